@@ -1,0 +1,107 @@
+"""The corpus in memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+NO_ENTRY = -1
+_CLOSER = 0.99  # A record must fall by this factor, or rounding noise would fill the corpus.
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Inputs admitted in one step. Entry `i` is seed `i` for as long as there are seeds."""
+
+    step: int
+    stage: str
+    seeds: np.ndarray
+    parents: np.ndarray
+    inputs: dict[str, np.ndarray]
+    vectors: np.ndarray
+    distances: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+
+def beats(distances: np.ndarray, records: np.ndarray) -> np.ndarray:
+    return distances < records * _CLOSER
+
+
+def first_of_each(groups: np.ndarray, order_by: np.ndarray) -> np.ndarray:
+    """The position of the smallest `order_by` within each group."""
+    order = np.lexsort((order_by, groups))
+    return order[np.unique(groups[order], return_index=True)[1]]
+
+
+def record_breakers(seeds: np.ndarray, distances: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """The rows that come closest to failing for some seed and goal, if they beat `records`."""
+    rows, goals = np.nonzero(beats(distances, records))
+    if not len(rows):
+        return rows
+    best = first_of_each(seeds[rows] * distances.shape[1] + goals, distances[rows, goals])
+    return np.unique(rows[best])
+
+
+class Corpus:
+    """Entries as columns, and for each seed and goal the entry that is closest to failing.
+
+    Columns are longer than `len(corpus)`, to leave room for growth.
+    """
+
+    def __init__(self, seeds: dict[str, np.ndarray], goals: int, width: int) -> None:
+        self.seed_count = count = len(next(iter(seeds.values())))
+        self.inputs = dict(seeds)
+        self.seeds = np.arange(count)
+        self.vectors = np.zeros((count, width), np.float32)
+        self.picks = np.zeros(count, np.int32)
+        """How often each entry was a parent."""
+        self.yields = np.zeros(count, np.int32)
+        """How many of each entry's children were admitted."""
+        self.records = np.full((count, goals), np.inf)
+        self.champions = np.repeat(self.seeds[:, None], goals, axis=1)
+        self.open = np.ones((count, goals), bool)
+        """False once the seed has a finding for that goal."""
+        self._size = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def rows(self, entries: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: values[entries] for name, values in self.inputs.items()}
+
+    def add(self, entries: Entries) -> float:
+        """Append `entries`, and return the progress: the shares by which records fell, summed."""
+        start, end = self._size, self._size + len(entries)
+        if end > len(self.seeds):
+            self._grow(2 * end)
+        if start >= self.seed_count:
+            for name, values in entries.inputs.items():
+                self.inputs[name][start:end] = values
+            np.add.at(self.yields, entries.parents, 1)
+        self.seeds[start:end] = entries.seeds
+        self.vectors[start:end] = entries.vectors
+        self._size = end
+        return self._update_records(entries, start)
+
+    def _update_records(self, entries: Entries, first_id: int) -> float:
+        rows, goals = np.nonzero(beats(entries.distances, self.records[entries.seeds]))
+        if not len(rows):
+            return 0.0
+        seeds, distances = entries.seeds[rows], entries.distances[rows, goals]
+        best = first_of_each(seeds * self.records.shape[1] + goals, distances)
+        cells = seeds[best], goals[best]
+        progress = (1 - distances[best] / self.records[cells]) * self.open[cells]
+        self.records[cells] = distances[best]
+        self.champions[cells] = first_id + rows[best]
+        return float(progress.sum())
+
+    def _grow(self, capacity: int) -> None:
+        def grown(column: np.ndarray) -> np.ndarray:
+            larger = np.zeros((capacity, *column.shape[1:]), column.dtype)
+            larger[: len(column)] = column
+            return larger
+
+        self.inputs = {name: grown(values) for name, values in self.inputs.items()}
+        self.seeds, self.vectors = grown(self.seeds), grown(self.vectors)
+        self.picks, self.yields = grown(self.picks), grown(self.yields)

@@ -1,0 +1,214 @@
+"""A campaign on disk: one SQLite database, changed only by whole transactions."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from corpus import schema
+from corpus.entries import NO_ENTRY, Entries
+from corpus.schema import Finding, RowFormat
+
+DATABASE = "campaign.sqlite"
+_LOCK = "writer.lock"
+
+
+class StoreError(Exception):
+    """A campaign cannot be read or written. The message names the cause and the remedy."""
+
+
+class Store:
+    """Use as a context manager, which also turns SQLite's errors into `StoreError`."""
+
+    def __init__(self, directory: Path, *, write: bool = False) -> None:
+        self.directory = directory
+        if not (directory / DATABASE).is_file():
+            raise StoreError(
+                f"{directory} holds no campaign: name the folder that `fuzz run` printed."
+            )
+        with ExitStack() as stack:
+            stack.enter_context(_explained(directory))
+            if write:
+                stack.enter_context(_only_writer(directory))
+            self._db = stack.enter_context(closing(sqlite3.connect(directory / DATABASE, 30)))
+            self._check_format()
+            if write:
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+                stack.callback(self._leave_one_file)
+            else:
+                self._db.execute("BEGIN")  # One snapshot, though a writer may be at work.
+            self._format = RowFormat(self.meta()["row_format"])
+            self._resources = stack.pop_all()
+
+    @classmethod
+    def create(cls, directory: Path, seeds: Mapping[str, np.ndarray], meta: dict[str, Any]) -> Self:
+        """A new campaign appears whole or not at all."""
+        row_format = RowFormat.of(seeds)
+        draft = directory / f"{DATABASE}.new"
+        with _explained(directory):
+            directory.mkdir(parents=True, exist_ok=True)
+            with _only_writer(directory):
+                if (directory / DATABASE).exists():
+                    raise StoreError(
+                        f"{directory} already holds a campaign: choose another folder."
+                    )
+                draft.unlink(missing_ok=True)
+                with closing(sqlite3.connect(draft)) as db, db:
+                    db.executescript("PRAGMA journal_mode = OFF;" + schema.TABLES)
+                    db.executemany(
+                        "INSERT INTO seeds VALUES (?, ?)", enumerate(row_format.pack(seeds))
+                    )
+                    _write_meta(db, {**meta, "row_format": row_format.fields})
+                draft.replace(directory / DATABASE)
+        return cls(directory, write=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._resources.__exit__(*error)
+
+    def meta(self) -> dict[str, Any]:
+        return {key: json.loads(value) for key, value in self._db.execute("SELECT * FROM meta")}
+
+    def state(self) -> dict[str, np.ndarray]:
+        rows = self._db.execute("SELECT * FROM state")
+        return {key: schema.unpack_array(value) for key, value in rows}
+
+    def seeds(self) -> dict[str, np.ndarray]:
+        rows = self._db.execute("SELECT inputs FROM seeds ORDER BY id")
+        return self._format.unpack(inputs for (inputs,) in rows)
+
+    def entries(self) -> Iterator[Entries]:
+        """The entries in the batches in which they were admitted."""
+        rows = self._db.execute(
+            "SELECT step, stage, seed, coalesce(parent, ?), vector, distances, inputs "
+            "FROM entries ORDER BY id",
+            (NO_ENTRY,),
+        )
+        for (step, stage), group in groupby(rows, lambda row: row[:2]):
+            _, _, seeds, parents, vectors, distances, inputs = zip(*group, strict=True)
+            yield Entries(
+                step,
+                stage,
+                np.array(seeds),
+                np.array(parents),
+                self._format.unpack(filter(None, inputs)),
+                np.frombuffer(b"".join(vectors), "<f4").reshape(len(seeds), -1),
+                np.frombuffer(b"".join(distances), "<f8").reshape(len(seeds), -1),
+            )
+
+    def findings(self) -> list[Finding]:
+        rows = self._db.execute("SELECT * FROM findings ORDER BY executions, seed, cause")
+        return [self._finding(*row) for row in rows]
+
+    def stack(self, findings: Iterable[Finding]) -> dict[str, np.ndarray]:
+        """The findings' inputs as one batch, which keeps its shape when there are none."""
+        return self._format.unpack(self._packed(finding) for finding in findings)
+
+    def commit(
+        self,
+        meta: Mapping[str, Any],
+        state: Mapping[str, np.ndarray] | None = None,
+        entries: Iterable[Entries] = (),
+        findings: Iterable[Finding] = (),
+    ) -> None:
+        with self._db as db:
+            _write_meta(db, meta)
+            arrays = ((key, schema.pack_array(array)) for key, array in (state or {}).items())
+            db.executemany("REPLACE INTO state VALUES (?, ?)", arrays)
+            (first,) = db.execute("SELECT coalesce(max(id) + 1, 0) FROM entries").fetchone()
+            rows = (row for batch in entries for row in self._entry_rows(batch))
+            db.executemany(
+                "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                ((number, *row) for number, row in enumerate(rows, first)),
+            )
+            db.executemany(
+                "REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                map(self._finding_row, findings),
+            )
+
+    def _entry_rows(self, entries: Entries) -> Iterator[tuple[Any, ...]]:
+        are_seeds = entries.parents[0] == NO_ENTRY
+        absent = [None] * len(entries)
+        columns = zip(
+            entries.seeds.tolist(),
+            absent if are_seeds else entries.parents.tolist(),
+            (vector.tobytes() for vector in entries.vectors.astype("<f4")),
+            (distances.tobytes() for distances in entries.distances.astype("<f8")),
+            absent if are_seeds else self._format.pack(entries.inputs),
+            strict=True,
+        )
+        return ((entries.step, entries.stage, *row) for row in columns)
+
+    def _packed(self, finding: Finding) -> bytes:
+        (row,) = self._format.pack({name: value[None] for name, value in finding.inputs.items()})
+        return row
+
+    def _finding_row(self, finding: Finding) -> tuple[Any, ...]:
+        *plain, details, environment, _ = vars(finding).values()
+        return *plain, json.dumps(details), json.dumps(environment), self._packed(finding)
+
+    def _finding(self, *row: Any) -> Finding:
+        *plain, details, environment, packed = row
+        inputs = {name: rows[0, ...] for name, rows in self._format.unpack([packed]).items()}
+        return Finding(*[*plain, json.loads(details), json.loads(environment), inputs])
+
+    def _check_format(self) -> None:
+        (application,) = self._db.execute("PRAGMA application_id").fetchone()
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        path = self.directory / DATABASE
+        if application != schema.APPLICATION_ID:
+            raise StoreError(f"{path} is not a modelfuzz campaign: check the folder's name.")
+        if version > schema.FORMAT_VERSION:
+            raise StoreError(
+                f"{path} has format version {version}, and this modelfuzz reads up to "
+                f"{schema.FORMAT_VERSION}: upgrade modelfuzz."
+            )
+
+    def _leave_one_file(self) -> None:
+        """Without its write-ahead log, a campaign can be copied and read from a read-only disk."""
+        with suppress(sqlite3.OperationalError):  # A reader still has it open.
+            self._db.executescript("PRAGMA busy_timeout = 200; PRAGMA journal_mode = DELETE")
+
+
+def _write_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
+    rows = ((key, json.dumps(value)) for key, value in meta.items())
+    db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
+
+
+@contextmanager
+def _only_writer(directory: Path) -> Iterator[None]:
+    """A lock that is portable, and that ends with its process however that ends."""
+    with closing(sqlite3.connect(directory / _LOCK, timeout=0)) as lock:
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise StoreError(
+                f"{directory} is in use by a running campaign: stop it first."
+            ) from None
+        yield
+
+
+@contextmanager
+def _explained(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise StoreError(
+            f"Cannot use the campaign in {directory}: {error}. "
+            "Check the folder's permissions and the free space on its disk."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise StoreError(
+            f"{directory / DATABASE} is damaged ({error}): restore it from a copy."
+        ) from error

@@ -1,0 +1,50 @@
+"""modelfuzz: search for valid inputs that break a model.
+
+Names load on first use, so that importing this package imports no runtime.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from corpus.schema import Finding
+    from fuzzer.api.export import export
+    from fuzzer.api.reproduce import reproduce
+    from fuzzer.api.resume import resume
+    from fuzzer.api.run import run
+    from fuzzer.api.status import status
+    from fuzzer.errors import InputError
+    from fuzzer.objectives import Run, Verdict
+    from fuzzer.report.results import Replay, Reproduction, Summary
+
+__all__ = [
+    "Finding",
+    "InputError",
+    "Replay",
+    "Reproduction",
+    "Run",
+    "Summary",
+    "Verdict",
+    "export",
+    "reproduce",
+    "resume",
+    "run",
+    "status",
+]
+
+_HOMES = {
+    "Finding": "corpus.schema",
+    "InputError": "fuzzer.errors",
+    **dict.fromkeys(("Run", "Verdict"), "fuzzer.objectives"),
+    **dict.fromkeys(("Replay", "Reproduction", "Summary"), "fuzzer.report.results"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'fuzzer' has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, f"fuzzer.api.{name}")), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,60 @@
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from fuzzer.api.session import measure, objects_by_name, require_trust, search, stored_source
+from fuzzer.api.stored import ModelFile, PathLike, open_store
+from fuzzer.engine.parts import assemble
+from fuzzer.engine.settings import Budget, Settings
+from fuzzer.errors import InputError
+from fuzzer.report.live import Silent, Terminal
+from fuzzer.report.results import Summary
+from fuzzer.targets.model import Model
+from mutators.domain import Domain, InputDomain
+
+
+def resume(
+    directory: PathLike,
+    *,
+    time: float | str | None = None,
+    executions: int | None = None,
+    max_findings: int | None = None,
+    model: Any = None,
+    parts: Sequence[Any] = (),
+    trust: bool = False,
+    verbose: bool = False,
+) -> Summary:
+    """Search for `time` more, or up to a total of `executions`; with neither, finish the budget.
+
+    `model` is the same model in a new place. `parts` are the objects that `run` was given.
+    """
+    with open_store(directory, write=True) as store:
+        meta = store.meta()
+        settings, budget = Settings(**meta["settings"]), Budget(**meta["budget"])
+        if (time, executions, max_findings) != (None, None, None):
+            budget = Budget.parse(time, executions, max_findings, spent=meta["seconds"])
+        require_trust(settings, trust, store.directory)
+        source, unchanged = stored_source(store, model)
+        if not unchanged:
+            raise InputError(
+                f"{source.name} has changed since the campaign began. Name the original with "
+                "--model, check the findings with `fuzz reproduce`, or start a new campaign."
+            )
+        seeds = store.seeds()
+        domain = Domain(
+            [InputDomain(**each | {"shape": tuple(each["shape"])}) for each in meta["domain"]]
+        )
+        target = source.open(settings, trust, meta["environment"].get("backend"))
+        loaded = Model(target, seeds, source.name, on_host=domain.needs_64_bits)
+        assembled = assemble(settings, loaded, domain, objects_by_name(parts))
+        goals, width = measure(assembled, seeds)
+        if (len(goals), width) != (len(meta["goals"]), meta["coverage_width"]):
+            raise InputError(
+                f"{source.name} has other operations here than in the campaign's environment "
+                f"({meta['environment']}). Resume it there, or start a new campaign."
+            )
+        changes: dict[str, Any] = {"budget": asdict(budget)}
+        if model is not None and source.path:
+            changes["model"] = asdict(ModelFile.of(source.path, store.directory))
+        store.commit(changes)
+        return search(assembled, store, budget, Terminal() if verbose else Silent())

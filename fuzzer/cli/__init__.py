@@ -1,0 +1,47 @@
+"""The `fuzz` command. Each verb parses its options, calls the API and prints."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from fuzzer.cli import export, reproduce, resume, run, status
+from fuzzer.cli.output import Exit
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command(cls=run.RunCommand)(run.run)
+for verb in (resume.resume, status.status, reproduce.reproduce, export.export):
+    app.command()(verb)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"modelfuzz {version('modelfuzz')}")
+        raise typer.Exit
+
+
+@app.callback()
+def fuzz(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Search for valid inputs that break a model. Try: fuzz run --objective nan"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="fuzz")
+    except Exception:
+        traceback.print_exc()
+        print("This is a fault in modelfuzz or in a plug-in, not in the model.", file=sys.stderr)
+        sys.exit(Exit.FAULT)

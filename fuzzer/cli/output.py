@@ -1,0 +1,70 @@
+"""What the verbs share: common options, printing and exit codes."""
+
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from fuzzer.errors import InputError
+
+if TYPE_CHECKING:
+    from fuzzer.report.results import Summary
+
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The campaign's folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Allow code stored in a model (Lambda) or named by a campaign."),
+]
+Executions = Annotated[int | None, typer.Option(metavar="N", help="Stop at this many in total.")]
+MaxFindings = Annotated[int | None, typer.Option(metavar="N", help="Stop at this many in total.")]
+
+
+class Exit(IntEnum):
+    CLEAN = 0
+    FOUND = 1
+    BAD_INPUT = 2
+    UNDECIDED = 3
+    FAULT = 70
+
+
+@contextmanager
+def working(as_json: bool) -> Iterator[None]:
+    """Around an API call: bad input becomes one message, and JSON keeps standard output."""
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except InputError as error:
+        from fuzzer.report.text import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"error": str(error)}))
+        raise typer.Exit(Exit.BAD_INPUT) from None
+
+
+def finish(as_json: bool, facts: dict[str, Any], text: str, code: Exit = Exit.CLEAN) -> NoReturn:
+    from fuzzer.report.text import printable
+
+    print(json.dumps(facts, allow_nan=False) if as_json else printable(text))
+    raise typer.Exit(code)
+
+
+def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoReturn:
+    from fuzzer.report.text import summary_text
+
+    code = (
+        Exit.FOUND
+        if summary.findings
+        else Exit.UNDECIDED
+        if summary.unmutated_seeds
+        else Exit.CLEAN
+    )
+    finish(as_json, summary.to_json(), summary_text(summary), code if searched else Exit.CLEAN)

@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import fuzzer
+from fuzzer.cli.output import Directory, Exit, Json, Trust, finish, working
+
+
+def reproduce(
+    directory: Directory,
+    finding: Annotated[
+        str | None, Argument(metavar="[ID]", help="One finding. Default: all.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(metavar="PATH", help="Another model, such as a repaired one.")
+    ] = None,
+    trust: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Run a campaign's findings again.
+
+    Example: fuzz reproduce fuzz-runs/nightly --model repaired.keras
+    """
+    from fuzzer.report.text import reproduction_text
+
+    with working(as_json):
+        result = fuzzer.reproduce(directory, finding, model=model, trust=trust)
+    unexplained = result.same_model and result.total > 0
+    code = Exit.FOUND if result.reproduced else Exit.UNDECIDED if unexplained else Exit.CLEAN
+    finish(as_json, result.to_json(), reproduction_text(result), code)

@@ -1,0 +1,12 @@
+import fuzzer
+from fuzzer.cli.output import Directory, Json, finish_summary, working
+
+
+def status(directory: Directory, as_json: Json = False) -> None:
+    """Show a campaign's progress and findings, also while it runs.
+
+    Example: fuzz status fuzz-runs/nightly --json
+    """
+    with working(as_json):
+        summary = fuzzer.status(directory)
+    finish_summary(as_json, summary, searched=False)

@@ -1,0 +1,1 @@
+"""The search: one coordinator that remembers, and steps that do not."""

@@ -1,0 +1,31 @@
+"""Share the executions among the stages, by what each has yielded lately."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_MEMORY = 0.8
+_LEAST_SHARE = 0.02
+
+
+class Bandit:
+    """Stride scheduling: the stage that is furthest behind its share goes next."""
+
+    def __init__(self, stages: Sequence[str]) -> None:
+        self.stages = list(stages)
+        self.state = np.zeros((4, len(stages)))
+        self._due, self._gains, self._costs, self.executions = self.state
+
+    def by_turn(self) -> list[str]:
+        return [self.stages[arm] for arm in np.argsort(self._due, kind="stable")]
+
+    def update(self, stage: str, gain: float, executions: int) -> None:
+        arm = self.stages.index(stage)
+        self._gains[arm] = _MEMORY * self._gains[arm] + gain
+        self._costs[arm] = _MEMORY * self._costs[arm] + executions
+        self.executions[arm] += executions
+        yields = self._gains / np.maximum(self._costs, 1)
+        share = _LEAST_SHARE + (yields[arm] / yields.sum() if yields[arm] else 0)
+        # A stage that had to pass saves up no turns.
+        np.maximum(self._due, self._due[arm], out=self._due)
+        self._due[arm] += executions / share

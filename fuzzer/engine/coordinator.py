@@ -1,0 +1,207 @@
+"""The campaign's loop. It alone changes the corpus and the store."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from corpus.entries import NO_ENTRY, Corpus, Entries
+from corpus.schema import Finding
+from corpus.store import Store
+from fuzzer.engine.executors import Executor
+from fuzzer.engine.ledger import Ledger, changes
+from fuzzer.engine.parts import Parts
+from fuzzer.engine.planner import Planner
+from fuzzer.engine.settings import Budget
+from fuzzer.engine.tasks import SEED_STAGE, Candidates, Suspects, Task
+from fuzzer.errors import InputError
+from fuzzer.objectives import executions_per_input
+from mutators.device import flat, take_rows
+
+NO_PROGRESS: dict[str, object] = {
+    "steps": 0,
+    "executions": 0,
+    "seconds": 0.0,
+    "corpus_size": 0,
+    "seeds_mutated": 0,
+    "threshold": 0.0,
+    "stages": {},
+}
+_SAVE_SECONDS = 1.0
+_ANNOUNCE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Progress:
+    executions: int
+    seconds: float
+    corpus_size: int
+    findings: int
+    closest: tuple[str, float] | None
+    """The open goal that is nearest to failing, and its distance."""
+
+
+class Observer(Protocol):
+    """Hears only of what is already on disk."""
+
+    def found(self, finding: Finding) -> None: ...
+
+    def advanced(self, progress: Progress) -> None: ...
+
+
+class Coordinator:
+    def __init__(self, parts: Parts, store: Store, executor: Executor) -> None:
+        self._parts, self._store, self._executor = parts, store, executor
+        meta = store.meta()
+        self._goals: list[str] = meta["goals"]
+        self._corpus = Corpus(store.seeds(), len(self._goals), meta["coverage_width"])
+        self._planner = Planner(parts, self._corpus)
+        self._ledger = Ledger(store.findings())
+        self._step: int = meta["steps"]
+        self._executions: int = meta["executions"]
+        self._seconds: float = meta["seconds"]
+        self._unsaved_entries: list[Entries] = []
+        self._unsaved_findings: dict[str, Finding] = {}
+        self._unannounced: list[str] = []
+        if self._step:
+            self._restore()
+
+    def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
+        """Clocks decide only when to save and when to stop, never what is searched."""
+        self._started = time.perf_counter() - self._seconds
+        saved_at, save_cost = -math.inf, 0.0
+        while (allowance := self._allowance(budget)) and not interrupted():
+            self._advance(allowance, budget)
+            self._seconds = time.perf_counter() - self._started
+            interval = _ANNOUNCE_SECONDS if self._unannounced else _SAVE_SECONDS
+            if self._seconds - saved_at >= max(interval, 10 * save_cost):
+                self._save(observer)
+                saved_at = time.perf_counter() - self._started
+                save_cost = saved_at - self._seconds
+        self._save(observer)
+
+    def _allowance(self, budget: Budget) -> int:
+        """How many more inputs the budget allows."""
+        if self._seconds >= (budget.seconds or math.inf) or self._has_enough_findings(budget):
+            return 0
+        left = (budget.executions or 2**62) - self._executions
+        return max(0, left // executions_per_input(self._parts.objective))
+
+    def _has_enough_findings(self, budget: Budget) -> bool:
+        return len(self._ledger.findings) >= (budget.findings or math.inf)
+
+    def _advance(self, allowance: int, budget: Budget) -> None:
+        task, parents = self._planner.plan(self._step, allowance)
+        result = self._executor.step(task)
+        known = len(self._ledger.findings)
+        progress = self._admit(task, parents, result.candidates)
+        for suspects in result.suspects:
+            self._triage(task, parents, suspects, budget)
+        self._planner.learn(task, parents, result, progress + len(self._ledger.findings) - known)
+        self._executions += result.executions
+        self._step += 1
+
+    def _admit(self, task: Task, parents: np.ndarray, candidates: Candidates) -> float:
+        origins = candidates.origins
+        if not len(origins):
+            return 0.0
+        _require_numbers(candidates.inputs, task.stage)
+        lineage = np.full(len(origins), NO_ENTRY) if task.stage == SEED_STAGE else parents[origins]
+        entries = Entries(
+            task.step,
+            task.stage,
+            task.seeds[origins],
+            lineage,
+            candidates.inputs,
+            candidates.vectors,
+            candidates.distances,
+        )
+        self._unsaved_entries.append(entries)
+        return self._remember(entries)
+
+    def _remember(self, entries: Entries) -> float:
+        self._executor.learn(entries.vectors)
+        return self._corpus.add(entries)
+
+    def _triage(self, task: Task, parents: np.ndarray, suspects: Suspects, budget: Budget) -> None:
+        _require_numbers(suspects.inputs, task.stage)
+        are_seeds = task.stage == SEED_STAGE
+        centres = take_rows(task.centres, suspects.origins)
+        seeds, signatures = task.seeds[suspects.origins].tolist(), suspects.signatures.tolist()
+        for row, change in enumerate(changes(suspects.inputs, centres).tolist()):
+            if self._has_enough_findings(budget) and not are_seeds:
+                return
+            seed, signature = seeds[row], signatures[row]
+            if not self._ledger.sight(seed, signature, change):
+                continue
+            if not (cause := self._executor.replay(take_rows(suspects.inputs, [row]))):
+                continue
+            if cause.goal is not None:
+                self._corpus.open[seed, cause.goal] = False
+            failure = Finding(
+                id="",
+                seed=seed,
+                cause=cause.name,
+                executions=self._executions + suspects.executions,
+                seconds=time.perf_counter() - self._started,
+                parent=None if are_seeds else int(parents[suspects.origins[row]]),
+                stage=task.stage,
+                change=change,
+                details=cause.details,
+                environment=self._parts.model.target.environment,
+                inputs={name: rows[row, ...].copy() for name, rows in suspects.inputs.items()},
+            )
+            is_new = (seed, cause.name) not in self._ledger.findings
+            if finding := self._ledger.record(signature, failure, take_rows(centres, [row])):
+                self._unsaved_findings[finding.id] = finding
+                self._unannounced += [finding.id] * is_new
+
+    def _save(self, observer: Observer) -> None:
+        corpus, planner = self._corpus, self._planner
+        meta = {
+            "steps": self._step,
+            "executions": self._executions,
+            "seconds": self._seconds,
+            "corpus_size": len(corpus),
+            "seeds_mutated": planner.mutated,
+            "threshold": planner.threshold.value,
+            "stages": dict(
+                zip(planner.bandit.stages, map(int, planner.bandit.executions), strict=True)
+            ),
+        }
+        state = {"picks": corpus.picks[: len(corpus)], "open": corpus.open}
+        state |= planner.state() | self._ledger.state()
+        self._store.commit(meta, state, self._unsaved_entries, self._unsaved_findings.values())
+        for name in self._unannounced:
+            observer.found(self._unsaved_findings[name])
+        self._unsaved_entries, self._unsaved_findings, self._unannounced = [], {}, []
+        findings = len(self._ledger.findings)
+        observer.advanced(
+            Progress(self._executions, self._seconds, len(corpus), findings, self._closest())
+        )
+
+    def _restore(self) -> None:
+        # Only the original batches, in their order, rebuild the index exactly.
+        for entries in self._store.entries():
+            self._remember(entries)
+        state = self._store.state()
+        self._corpus.picks[: len(self._corpus)] = state["picks"]
+        self._corpus.open[:] = state["open"]
+        self._planner.restore(state)
+        self._ledger.restore(state)
+
+    def _closest(self) -> tuple[str, float] | None:
+        records = self._corpus.records
+        nearest = np.where(self._corpus.open & (records > 0), records, np.inf).min(axis=0)
+        if not np.isfinite(nearest).any():
+            return None
+        return self._goals[nearest.argmin()], float(nearest.min())
+
+
+def _require_numbers(inputs: dict[str, np.ndarray], stage: str) -> None:
+    """Clipping lets a NaN through, and a NaN that we put in is not the model's fault."""
+    if any(np.isnan(flat(rows)).any() for rows in inputs.values()):
+        raise InputError(f"The mutator {stage} made an input that holds NaN. Repair the mutator.")

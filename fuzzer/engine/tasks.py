@@ -1,0 +1,64 @@
+"""The plain data that passes between the coordinator and a worker."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mutators.device import Batch
+
+SEED_STAGE = "seed"
+
+
+@dataclass(frozen=True)
+class Task:
+    """One step. Its arrays have one row per parent."""
+
+    step: int
+    stage: str
+    inputs: int
+    """How many inputs the step may try."""
+    parents: Batch
+    seeds: np.ndarray
+    centres: Batch
+    """The parents' original seeds."""
+    vectors: np.ndarray
+    records: np.ndarray
+    """The least distances so far for the parents' seeds."""
+    threshold: float = 0.0
+    quota: int = 0
+    """How many novel mutants to bring back."""
+    goals: np.ndarray | None = None
+    """For a guided stage: the goal that each parent descends."""
+    stalled: np.ndarray | None = None
+    """For a guided stage: whether the last descent got stuck, so that this one starts elsewhere."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Inputs that are new, or closer to failing than any before."""
+
+    inputs: Batch
+    origins: np.ndarray
+    """The row of each one's parent in the task."""
+    vectors: np.ndarray
+    distances: np.ndarray
+    gaps: np.ndarray
+    """The distance to the nearest entry; 0 for a candidate that is not new."""
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Inputs that failed in their batch, at most one per parent and signature."""
+
+    inputs: Batch
+    origins: np.ndarray
+    signatures: np.ndarray
+    executions: int
+    """How far into the step they failed."""
+
+
+@dataclass(frozen=True)
+class Result:
+    executions: int
+    candidates: Candidates
+    suspects: list[Suspects]

@@ -1,0 +1,40 @@
+"""The one error that callers are expected to handle."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+_MOST_NAMES = 20
+_LONGEST_REASON = 300
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the file or option, the cause and the remedy."""
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
+    names = list(known)
+    if len(names) > _MOST_NAMES:
+        names = [*get_close_matches(name, names, _MOST_NAMES, cutoff=0), "..."]
+    return InputError(f"There is no {what} {name!r}. Choose from: {', '.join(names)}.")
+
+
+def reason(error: BaseException) -> str:
+    """Another library's error as one short line."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    text = " ".join(re.sub(r"\x1b\[\d*m", "", text).split()).rstrip(".")
+    return text if len(text) <= _LONGEST_REASON else text[:_LONGEST_REASON] + "..."
+
+
+@contextmanager
+def as_input_error(
+    problem: str, remedy: str, caught: type[Exception] = Exception
+) -> Iterator[None]:
+    """Around code that reads or runs what the user gave us, and so can raise anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except caught as error:
+        raise InputError(f"{problem}: {reason(error)}. {remedy}") from error

@@ -1,0 +1,203 @@
+"""What each kind of operation means: where it is invalid, what it can give, and its repair."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import inf, log
+from typing import Any, Literal
+
+import numpy as np
+
+from fuzzer.graph import intervals
+from fuzzer.graph.records import Op, TensorInfo
+from fuzzer.graph.regions import FullyMasked, Region, Tails, Zero
+
+Invalid = Callable[[Sequence[TensorInfo], bool], list[tuple[int, Region]]]
+"""From the operands, and whether gradients count: the invalid region of each operand at risk."""
+
+OVERFLOW_REPAIR = "Rescale or clip the values that reach it, or compute it in a wider type."
+MASK_REPAIR = "Mask with a large finite number instead of infinity, or apply the mask with `where`."
+
+
+@dataclass(frozen=True)
+class Kind:
+    cellwise: bool = False
+    """Each cell of the result depends on the same cell of the operands."""
+    nan: Literal["keeps", "may hide", "selects"] = "may hide"
+    """What becomes of a NaN operand. An operation that selects drops cells on purpose."""
+    interval: intervals.Rule | None = None
+    apply: Callable[..., Any] | None = None
+    """The operation itself in NumPy, for those that are cellwise and monotone."""
+    saturates: bool = False
+    invalid: Invalid | None = None
+    repair: str = OVERFLOW_REPAIR
+
+
+def _cellwise(apply: Callable[..., Any] | None = None, **traits: Any) -> Kind:
+    interval = intervals.monotone(apply) if apply else None
+    return Kind(
+        **{"cellwise": True, "nan": "keeps", "interval": interval, "apply": apply, **traits}
+    )
+
+
+def _saturating(apply: Callable[..., Any]) -> Kind:
+    # Fast kernels clamp their operand first, which can turn a NaN into a number.
+    return _cellwise(apply, nan="may hide", saturates=True)
+
+
+def _always(region: Region, operand: int = 0) -> Invalid:
+    return lambda operands, gradients: [(operand, region)]
+
+
+def _outside(low: float, high: float = inf) -> Invalid:
+    """Valid on a closed interval, at whose ends the gradient is infinite."""
+
+    def invalid(operands: Sequence[TensorInfo], gradients: bool) -> list[tuple[int, Region]]:
+        limits = operands[0].limits
+        step = 0.0 if gradients else float(limits.eps if low else limits.tiny)
+        return [(0, Tails(low - step, high + step))]
+
+    return invalid
+
+
+def _overflows(both_ways: bool = False) -> Invalid:
+    def invalid(operands: Sequence[TensorInfo], gradients: bool) -> list[tuple[int, Region]]:
+        edge = log(float(operands[0].limits.max))
+        return [(0, Tails(-edge - log(2), edge + log(2)) if both_ways else Tails(high=edge))]
+
+    return invalid
+
+
+def _invalid_power(operands: Sequence[TensorInfo], gradients: bool) -> list[tuple[int, Region]]:
+    base, exponent = operands
+    if base.scalar is not None and 0 < base.scalar != 1:
+        edge = log(float(base.limits.max)) / log(base.scalar)
+        return [(1, Tails(high=edge) if edge > 0 else Tails(low=edge))]
+    if exponent.scalar is None or exponent.scalar % 1:
+        return _outside(0)(operands, gradients or (exponent.scalar or 0) < 0)
+    if exponent.scalar < 0:
+        return [(0, Zero())]
+    if exponent.scalar > 3:  # Squares and cubes are common, and overflow only on absurd values.
+        edge = float(base.limits.max) ** (1 / exponent.scalar)
+        return [(0, Tails(-edge, edge))]
+    return []
+
+
+def _zero_for_gradients(
+    operands: Sequence[TensorInfo], gradients: bool
+) -> list[tuple[int, Region]]:
+    return [(0, Zero())] if gradients else []
+
+
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+_STABLE_EXP = "Subtract the row's maximum first (or use the built-in softmax), or clip the operand."
+_SAFE_LOG = (
+    "Use log_softmax, log_sigmoid or a loss on logits, or clip the operand to at least 1e-7."
+)
+_SAFE_DIVISOR = "Keep the divisor away from zero: add a small epsilon, or take maximum(x, epsilon)."
+_SAFE_ROOT = "Take maximum(x, epsilon) first; compute a variance as mean((x - mean)**2)."
+_INSIDE_ONE = "Clip the operand to [-1 + 1e-7, 1 - 1e-7]: rounding can carry it past 1."
+_UNMASK = "Mask with a large finite number instead of -inf, or keep one position of each row open."
+
+_exponential = _cellwise(invalid=_overflows(both_ways=True), repair="Clip the operand.")
+_arc = _cellwise(invalid=_outside(-1, 1), repair=_INSIDE_ONE)
+
+KINDS: dict[str, Kind] = {
+    # Risky operations.
+    "exp": _cellwise(np.exp, saturates=True, invalid=_overflows(), repair=_STABLE_EXP),
+    "expm1": _cellwise(np.expm1, saturates=True, invalid=_overflows(), repair=_STABLE_EXP),
+    "sinh": _exponential,
+    "cosh": _exponential,
+    "log": _cellwise(
+        np.log,
+        interval=intervals.over((0, inf), np.log),
+        invalid=_always(Tails(low=0)),
+        repair=_SAFE_LOG,
+    ),
+    "log1p": _cellwise(invalid=_always(Tails(low=-1)), repair="Clip the operand to above -1."),
+    "xlogy": _cellwise(invalid=_always(Tails(low=0), 1), repair=_SAFE_LOG),
+    "log_sum": Kind(nan="keeps", invalid=_always(Tails(low=0)), repair=_SAFE_LOG),
+    "div": _cellwise(
+        np.divide, interval=intervals.quotient, invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR
+    ),
+    "reciprocal": _cellwise(
+        np.reciprocal,
+        interval=lambda operand: intervals.quotient((1, 1), operand),
+        invalid=_always(Zero()),
+        repair=_SAFE_DIVISOR,
+    ),
+    "floor_div": _cellwise(invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR),
+    "mod": _cellwise(invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR),
+    "sqrt": _cellwise(
+        np.sqrt, interval=intervals.over((0, inf), np.sqrt), invalid=_outside(0), repair=_SAFE_ROOT
+    ),
+    "rsqrt": _cellwise(
+        interval=intervals.fixed(0, inf), invalid=_always(Tails(low=0)), repair=_SAFE_ROOT
+    ),
+    "pow": _cellwise(
+        interval=intervals.power,
+        invalid=_invalid_power,
+        repair="Keep the base positive, with maximum(x, epsilon), and bound the result's size.",
+    ),
+    "acos": _arc,
+    "asin": _arc,
+    "atanh": _cellwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
+    "acosh": _cellwise(invalid=_outside(1), repair="Clip the operand to at least 1 + 1e-7."),
+    "atan2": _cellwise(invalid=_zero_for_gradients, repair="Add an epsilon to one operand."),
+    "gamma": _cellwise(invalid=_always(Zero()), repair="Keep the operand positive."),
+    "to_float16": _cellwise(np.positive, invalid=_always(Tails(-65520, 65520))),
+    "softmax": Kind(interval=intervals.fixed(0, 1), invalid=_always(FullyMasked()), repair=_UNMASK),
+    "log_softmax": Kind(
+        interval=intervals.fixed(-inf, 0), invalid=_always(FullyMasked()), repair=_UNMASK
+    ),
+    # Arithmetic.
+    "add": _cellwise(lambda *terms: reduce(np.add, terms)),
+    "sub": _cellwise(np.subtract),
+    "mul": _cellwise(np.multiply),
+    "neg": _cellwise(np.negative),
+    "abs": _cellwise(interval=intervals.magnitude),
+    "square": _cellwise(interval=intervals.square),
+    "squared_difference": _cellwise(interval=intervals.difference_squared),
+    "linear": Kind(nan="keeps"),
+    "sum": Kind(nan="keeps", interval=intervals.total),
+    "mean": Kind(nan="keeps", interval=intervals.same),
+    "norm": Kind(nan="keeps", interval=intervals.fixed(0, inf)),
+    # Operations that can hide a NaN.
+    "relu": _saturating(lambda x: np.maximum(x, 0)),
+    "sigmoid": _saturating(_sigmoid),
+    "tanh": _saturating(np.tanh),
+    "softplus": _saturating(lambda x: np.logaddexp(x, 0)),
+    "max": _saturating(lambda *operands: reduce(np.maximum, operands)),
+    "min": _saturating(lambda *operands: reduce(np.minimum, operands)),
+    "clip": _saturating(lambda x, low=-inf, high=inf: np.clip(x, low, high)),
+    "reduce_max": Kind(interval=intervals.same),
+    "reduce_min": Kind(interval=intervals.same),
+    "max_pool": Kind(interval=intervals.same),
+    "compare": Kind(cellwise=True, interval=intervals.fixed(0, 1)),
+    # Operations that move or choose values.
+    "identity": _cellwise(np.positive),
+    "cast": _cellwise(np.positive),
+    "reshape": Kind(nan="keeps", interval=intervals.same),
+    "concat": Kind(nan="keeps", interval=intervals.hull),
+    "slice": Kind(nan="selects", interval=intervals.same),
+    "gather": Kind(nan="selects", interval=intervals.same),
+    "where": Kind(cellwise=True, nan="selects", interval=intervals.either_branch),
+    "is_finite": Kind(cellwise=True, nan="selects", interval=intervals.fixed(0, 1)),
+    "logic": Kind(cellwise=True, interval=intervals.fixed(0, 1)),
+    "shape": Kind(nan="selects"),
+    "random": Kind(),
+}
+_UNKNOWN = Kind()
+
+
+def kind_of(op: Op) -> Kind:
+    return KINDS.get(op.kind, _UNKNOWN)
+
+
+def kinds_by_native_name(**names: str) -> dict[str, str]:
+    """An adapter's table, from each kind to the runtime's names for it, turned around."""
+    assert names.keys() <= KINDS.keys(), names.keys() - KINDS.keys()
+    return {native: kind for kind, natives in names.items() for native in natives.split()}

@@ -1,0 +1,153 @@
+"""The records, and questions about how they are wired."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from fuzzer.errors import unknown_name
+
+_GRADIENT = "gradient of "
+
+
+def gradient_name(tensor: str) -> str:
+    """The name under which a target gives the loss's gradient at `tensor`."""
+    return _GRADIENT + tensor
+
+
+def gradient_source(name: str) -> str | None:
+    return name.removeprefix(_GRADIENT) if name.startswith(_GRADIENT) else None
+
+
+@dataclass(frozen=True)
+class Op:
+    kind: str
+    """A key of `kinds.KINDS`, or the runtime's own name for an operation that has no entry."""
+    layer: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return "".join(word[:1].upper() + word[1:] for word in self.kind.split("_"))
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What one run on a single input showed about a tensor."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    span: tuple[float, float] | None = None
+    """The least and greatest value of a constant."""
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f" or self.dtype == ml_dtypes.bfloat16
+
+    @property
+    def limits(self) -> np.finfo[np.floating]:
+        return ml_dtypes.finfo(self.dtype)
+
+    @property
+    def scalar(self) -> float | None:
+        return self.span[0] if self.span and self.span[0] == self.span[1] else None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    ops: tuple[Op, ...]
+    """In an order in which they can run. An opaque model lists none."""
+    inputs: Mapping[str, str]
+    """The tensor behind each named input."""
+    outputs: Mapping[str, str]
+
+    @cached_property
+    def producers(self) -> dict[str, Op]:
+        return {tensor: op for op in self.ops for tensor in op.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[Op]]:
+        consumers = defaultdict(list)
+        for op in self.ops:
+            for tensor in dict.fromkeys(op.inputs):
+                consumers[tensor].append(op)
+        return consumers
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The tensors whose values can differ from one input to the next."""
+        random = [tensor for op in self.ops if op.kind == "random" for tensor in op.outputs]
+        sources = [*self.inputs.values(), *random, *(() if self.ops else self.outputs.values())]
+        return self.downstream(sources, lambda op: op.kind != "shape")
+
+    @cached_property
+    def active_ops(self) -> list[Op]:
+        return [op for op in self.ops if not self.varying.isdisjoint(op.outputs)]
+
+    @cached_property
+    def tensors(self) -> tuple[str, ...]:
+        """Every varying tensor, and the constants that they are computed from."""
+        inner = (tensor for op in self.active_ops for tensor in (*op.inputs, *op.outputs))
+        names = dict.fromkeys([*self.inputs.values(), *inner, *self.outputs.values()])
+        return tuple(filter(None, names))
+
+    @cached_property
+    def layers(self) -> dict[str, str]:
+        """The last tensor that each layer computes. A nested layer is `outer/inner`."""
+        layers = {}
+        for op in self.active_ops:
+            parts = op.layer.split("/")
+            for depth in range(1, len(parts) + 1):
+                layers["/".join(parts[:depth])] = op.outputs[0]
+        layers.pop("", None)
+        return layers
+
+    @cached_property
+    def labels(self) -> dict[Op, str]:
+        """A name for each operation, such as `Log in loss`, that is the same in every run."""
+        seen: Counter[tuple[str, str]] = Counter()
+        labels = {}
+        for op in self.active_ops:
+            seen[op.kind, op.layer] += 1
+            number = seen[op.kind, op.layer]
+            labels[op] = f"{op.title}{f' #{number}' * (number > 1)} in {op.layer or 'the model'}"
+        return labels
+
+    @cached_property
+    def loss_terms(self) -> list[str]:
+        """The outputs whose sum is the loss: those named so, or else all of them."""
+        named = [tensor for name, tensor in self.outputs.items() if "loss" in name.lower()]
+        return named or list(self.outputs.values())
+
+    def resolve(self, name: str) -> str:
+        """The tensor that a user means by the name of an output, a layer, an input or a tensor."""
+        if source := gradient_source(name):
+            return gradient_name(self.resolve(source))
+        for names in (self.outputs, self.layers, self.inputs):
+            if name in names:
+                return names[name]
+        if name in self.tensors:
+            return name
+        raise unknown_name("layer or output", name, {**self.layers, **self.outputs})
+
+    def downstream(
+        self, sources: Iterable[str], through: Callable[[Op], bool] = lambda op: True
+    ) -> set[str]:
+        reached = set(sources)
+        for op in self.ops:
+            if not reached.isdisjoint(op.inputs) and through(op):
+                reached.update(op.outputs)
+        return reached
+
+    def pruned(self) -> "Graph":
+        """Without the operations that no output depends on."""
+        needed, kept = set(self.outputs.values()), []
+        for op in reversed(self.ops):
+            if not needed.isdisjoint(op.outputs):
+                needed.update(op.inputs)
+                kept.append(op)
+        return Graph(tuple(reversed(kept)), self.inputs, self.outputs)

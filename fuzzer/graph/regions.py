@@ -1,0 +1,62 @@
+"""The operands for which an operation has no finite result, and the distance to them."""
+
+from dataclasses import dataclass
+from math import inf
+
+from fuzzer.graph.intervals import Interval
+from mutators.device import Array, namespace
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Everything at or below `low`, and at or above `high`."""
+
+    low: float = -inf
+    high: float = inf
+
+    def margins(self, values: Array) -> Array:
+        if self.high == inf:
+            return values - self.low
+        if self.low == -inf:
+            return self.high - values
+        return namespace(values).minimum(values - self.low, self.high - values)
+
+    def slopes(self, values: Array) -> Array:
+        xp = namespace(values)
+        ones = xp.ones_like(values)
+        return xp.where(values - self.low < self.high - values, ones, -ones)
+
+    def touches(self, interval: Interval) -> bool:
+        return -inf < self.low >= interval[0] or inf > self.high <= interval[1]
+
+
+@dataclass(frozen=True)
+class Zero:
+    def margins(self, values: Array) -> Array:
+        return abs(values)
+
+    def slopes(self, values: Array) -> Array:
+        return namespace(values).sign(values)
+
+    def touches(self, interval: Interval) -> bool:
+        return interval[0] <= 0 <= interval[1]
+
+
+@dataclass(frozen=True)
+class FullyMasked:
+    """Rows of nothing but minus infinity. The margin counts the cells that are not masked."""
+
+    def margins(self, values: Array) -> Array:
+        xp = namespace(values)
+        return xp.sum(xp.astype(values != -inf, values.dtype), axis=1, keepdims=True)
+
+    def slopes(self, values: Array) -> Array:
+        xp = namespace(values)
+        return xp.astype(values != -inf, values.dtype)
+
+    def touches(self, interval: Interval) -> bool:
+        return interval[0] == -inf
+
+
+Region = Tails | Zero | FullyMasked
+"""`margins` takes flat rows, and is positive where a cell is valid."""

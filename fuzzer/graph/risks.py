@@ -1,0 +1,148 @@
+"""Which operations of a graph can go non-finite, and where a NaN could vanish unseen."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, isinf, isnan
+
+import numpy as np
+
+from fuzzer.graph import intervals
+from fuzzer.graph.guards import find_guards, tests_its_own_branch
+from fuzzer.graph.intervals import ANYTHING, Interval
+from fuzzer.graph.kinds import kind_of
+from fuzzer.graph.records import Graph, Op, TensorInfo
+from fuzzer.graph.regions import FullyMasked, Region, Tails
+
+_PROBES = np.linspace(-800, 800, 32001)  # Past where float64's exp overflows and underflows.
+_OVERSHOOT = 1.1  # A runtime's own exp or sigmoid may saturate a little later than NumPy's.
+
+
+@dataclass(frozen=True)
+class Risk:
+    """`op` has no finite result when `operand` enters `region`."""
+
+    op: Op
+    operand: str
+    region: Region
+    lever: str
+    """The tensor to push: the operand, or an earlier one if the operand saturates."""
+    lever_region: Region
+
+
+class Risks:
+    def __init__(self, graph: Graph, info: Mapping[str, TensorInfo], gradients: bool) -> None:
+        self.graph, self.info, self.gradients = graph, info, gradients
+        self.guards = find_guards(graph)
+        with np.errstate(all="ignore"):
+            self.bounds = self._propagate_bounds()
+            self.risky = list(self._find_risks())
+
+    def is_float(self, tensor: str) -> bool:
+        return tensor in self.info and self.info[tensor].is_float
+
+    def is_masked(self, tensor: str) -> bool:
+        """Whether an infinite constant can reach `tensor`."""
+        return any(map(isinf, self.bounds.get(tensor, (0, 0))))
+
+    def may_hide_nan(self, op: Op) -> bool:
+        to_integer = op.kind == "cast" and not self.is_float(op.outputs[0])
+        hides = kind_of(op).nan == "may hide" or to_integer
+        return hides and not tests_its_own_branch(self.graph, op)
+
+    @cached_property
+    def hiding_places(self) -> list[tuple[Op, str]]:
+        """The first operations after each risky one that could swallow its NaN, with the operand."""
+        exposed = {tensor for risk in self.risky for tensor in risk.op.outputs}
+        exposed |= {name for name, info in self.info.items() if info.span and isnan(info.span[0])}
+        places = []
+        for op in self.graph.active_ops:
+            operands = [tensor for tensor in dict.fromkeys(op.inputs) if tensor in exposed]
+            if operands and self.may_hide_nan(op):
+                places += [(op, tensor) for tensor in operands if self.is_float(tensor)]
+            elif operands or (op.kind in ("mul", "sub") and any(map(self.is_masked, op.inputs))):
+                exposed.update(filter(self.is_float, op.outputs))
+        return places
+
+    def _propagate_bounds(self) -> dict[str, Interval]:
+        """One interval per tensor, for any finite input. Only masks have infinite ends."""
+        bounds = {name: self._rounded(name, ANYTHING, False) for name in self.graph.inputs.values()}
+        for name, info in self.info.items():
+            if info.span and not isnan(info.span[0]):
+                bounds[name] = info.span
+        for op in self.graph.active_ops:
+            operands = [bounds.get(tensor) for tensor in op.inputs]
+            masked = any(isinf(end) for known in operands if known for end in known)
+            result = self._interval(op, operands)
+            for position, tensor in enumerate(op.outputs):
+                shared = position == 0 or op.kind == "slice"
+                bounds[tensor] = self._rounded(tensor, result if shared else ANYTHING, masked)
+        return bounds
+
+    def _interval(self, op: Op, operands: list[Interval | None]) -> Interval:
+        known = [interval or ANYTHING for interval in operands]
+        if op.kind == "mul" and op.inputs[0] == op.inputs[1]:
+            return intervals.square(known[0])
+        rule = kind_of(op).interval
+        too_many_corners = kind_of(op).apply and len(known) > 8
+        return rule(*known) if rule and not too_many_corners else ANYTHING
+
+    def _rounded(self, tensor: str, interval: Interval, masked: bool) -> Interval:
+        """The ends as the tensor's dtype holds them, so that a lost epsilon is lost here too."""
+        if not self.is_float(tensor):
+            low, high = np.clip(interval, -(2.0**64), 2.0**64)
+            return float(np.floor(low)), float(np.ceil(high))
+        info = self.info[tensor]
+        ends = np.array(interval).astype(info.dtype).astype(np.float64)
+        ends[abs(ends) < float(info.limits.tiny)] = 0
+        largest = inf if masked else float(info.limits.max)
+        low, high = ends.clip(-largest, largest).tolist()
+        return low, high
+
+    def _find_risks(self) -> Iterator[Risk]:
+        for op in self.graph.active_ops:
+            invalid = kind_of(op).invalid
+            if not invalid or not self.is_float(op.outputs[0]) or not self.is_float(op.inputs[0]):
+                continue
+            for slot, region in invalid([self.info[name] for name in op.inputs], self.gradients):
+                operand = op.inputs[slot]
+                if operand in self.graph.varying and region.touches(self.bounds[operand]):
+                    yield Risk(op, operand, region, *self._lever(operand, region))
+
+    def _lever(self, operand: str, region: Region) -> tuple[str, Region]:
+        """Look behind a sigmoid or the like, where the distance to failing is not flat."""
+        chain = self._saturating_chain(operand)
+        if not chain or isinstance(region, FullyMasked):
+            return operand, region
+        lever = next(tensor for tensor in chain[0].inputs if tensor in self.graph.varying)
+        values = _PROBES
+        for op in chain:
+            apply, dtype = kind_of(op).apply, self.info[op.outputs[0]].dtype
+            assert apply
+            operands = (
+                values if t in self.graph.varying else self.info[t].scalar for t in op.inputs
+            )
+            values = apply(*operands).astype(dtype).astype(np.float64)
+        valid = np.flatnonzero(~(region.margins(values) <= 0))
+        if len(valid) in (0, len(_PROBES)) or valid[-1] - valid[0] >= len(valid):
+            return operand, region
+
+        def edge(position: int, outward: int) -> float:
+            if not 0 <= position < len(_PROBES):
+                return outward * inf
+            return float(_PROBES[position] + outward * abs(_PROBES[position]) * (_OVERSHOOT - 1))
+
+        return lever, Tails(edge(valid[0] - 1, -1), edge(valid[-1] + 1, 1))
+
+    def _saturating_chain(self, tensor: str) -> list[Op]:
+        """The one-argument monotone operations that lead to `tensor`, from the first to saturate."""
+        chain: list[Op] = []
+        start = 0
+        while (op := self.graph.producers.get(tensor)) and kind_of(op).apply:
+            free = [name for name in op.inputs if self.info[name].scalar is None]
+            if len(free) != 1 or free[0] not in self.graph.varying or not self.is_float(free[0]):
+                break
+            chain.append(op)
+            start = len(chain) if kind_of(op).saturates else start
+            tensor = free[0]
+        return chain[:start][::-1]

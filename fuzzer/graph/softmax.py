@@ -1,0 +1,84 @@
+"""Softmax written out as primitive operations, by hand or by a framework."""
+
+from dataclasses import replace
+
+from fuzzer.graph.records import Graph, Op
+
+_TRANSPARENT = {"identity", "reshape", "cast", "to_float16"}
+
+
+def fuse_stable_softmax(graph: Graph) -> Graph:
+    """Make each max-shifted softmax one record, since its exp, division and log cannot fail."""
+
+    def fused(op: Op) -> Op:
+        kind, shifted = _written_softmax(graph, op)
+        logits = shifted and _before_max_shift(graph, shifted)
+        return replace(op, kind=kind, inputs=(logits,)) if logits else op
+
+    return replace(graph, ops=tuple(map(fused, graph.ops))).pruned()
+
+
+def logits(graph: Graph) -> list[str]:
+    """What each output is computed from before a final softmax or sigmoid, or else the output.
+
+    An output that follows from another's logits, such as a loss, adds nothing and is left out.
+    """
+    stripped = {output: _before_squashing(graph, output) for output in graph.outputs.values()}
+    found = [tensor for tensor in stripped.values() if tensor]
+    derived = graph.downstream(found)
+    return list(dict.fromkeys([*found, *(output for output in stripped if output not in derived)]))
+
+
+def _before_squashing(graph: Graph, tensor: str) -> str | None:
+    op = graph.producers.get(_source(graph, tensor))
+    if op is None:
+        return None
+    if op.kind in ("softmax", "log_softmax", "sigmoid"):
+        return op.inputs[0]
+    if op.kind == "log":
+        return _before_squashing(graph, op.inputs[0])
+    return _written_softmax(graph, op)[1]
+
+
+def _written_softmax(graph: Graph, op: Op) -> tuple[str, str | None]:
+    """If `op` ends exp(x) / sum(exp(x)) or x - log(sum(exp(x))): which of the two, and x."""
+    if op.kind == "div":
+        kind, top = "softmax", _operand(graph, op.inputs[0], "exp")
+        bottom = _operand(graph, op.inputs[1], "sum", "exp")
+    elif op.kind == "sub":
+        kind, top = "log_softmax", op.inputs[0]
+        bottom = _operand(graph, op.inputs[1], "log", "sum", "exp")
+    else:
+        return "", None
+    matches = top and bottom and _source(graph, top) == _source(graph, bottom)
+    return kind, top if matches else None
+
+
+def _before_max_shift(graph: Graph, tensor: str) -> str | None:
+    op = graph.producers.get(_source(graph, tensor))
+    if op is None or op.kind != "sub":
+        return None
+    values, shift = op.inputs
+    # JAX starts its maximum from minus infinity, as one more operation.
+    start = graph.producers.get(_source(graph, shift))
+    for candidate in start.inputs if start and start.kind == "max" else [shift]:
+        reduced = _operand(graph, candidate, "reduce_max")
+        if reduced and _source(graph, reduced) == _source(graph, values):
+            return values
+    return None
+
+
+def _operand(graph: Graph, tensor: str, *kinds: str) -> str | None:
+    """Walk back from `tensor` through one operation of each kind in turn."""
+    for kind in kinds:
+        op = graph.producers.get(_source(graph, tensor))
+        if op is None or op.kind != kind:
+            return None
+        tensor = op.inputs[0]
+    return tensor
+
+
+def _source(graph: Graph, tensor: str) -> str:
+    while (op := graph.producers.get(tensor)) and op.kind in _TRANSPARENT:
+        tensor = op.inputs[0]
+    return tensor

@@ -1,0 +1,29 @@
+"""Python files that the user names."""
+
+import hashlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from fuzzer.errors import InputError, as_input_error
+
+
+def import_file(path: Path) -> ModuleType:
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"{path}: no such Python file. Check the path.")
+    name = f"{path.stem}_{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # For its imports of the files beside it.
+    try:
+        with as_input_error(f"{path} failed on import", "Repair the file."):
+            spec.loader.exec_module(module)
+    except InputError:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,152 @@
+"""The NaN objective: drive each risky operation's operand toward its invalid region."""
+
+from collections.abc import Iterable
+from math import inf
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.graph import Op, gradient_name
+from fuzzer.graph.guards import Guard, kept_cells
+from fuzzer.graph.regions import Region
+from fuzzer.graph.risks import Risk, Risks
+from fuzzer.graph.softmax import logits
+from fuzzer.objectives import Run, Verdict
+from fuzzer.targets.model import Model
+from mutators.device import Array, Batch, flat
+
+
+class NonFinite:
+    """One goal per risky operation, and a last one for overflow in plain arithmetic.
+
+    A row that fails here is a suspect; triage follows it through the whole graph.
+    """
+
+    def __init__(self, model: Model, gradients: bool = False) -> None:
+        if gradients and not model.has_gradients:
+            raise InputError(
+                f"--gradients: the runtime of {model.name} has none. Use the Keras model."
+            )
+        graph, self._device = model.graph, model.device
+        self.risks = risks = Risks(graph, model.info, gradients)
+        self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
+        self.entrances = self._entrances() if gradients else []
+        """Where gradients are watched: the float inputs, and what is looked up by integer ones."""
+        scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
+        self._scores = [tensor for tensor in scores if not risks.is_masked(tensor)]
+        self.goal_names = [graph.labels[risk.op] for risk in risks.risky]
+        self.goal_names += ["overflow"] * bool(self._scores)
+
+        watched = [*(risk.op for risk in risks.risky), *(op for op, _ in risks.hiding_places)]
+        names = [
+            *self.outputs,
+            *self._scores,
+            *(tensor for risk in risks.risky for tensor in (risk.operand, risk.lever)),
+            *(operand for _, operand in risks.hiding_places),
+            *(guard.condition for op in watched for guard in self._guards(op)),
+            *map(gradient_name, self.entrances),
+        ]
+        if not names:
+            raise InputError(
+                f"{model.name} has no float result that could be NaN. Export its scores too."
+            )
+        self.runs = [Run(tuple(dict.fromkeys(names)))]
+
+    def judge(self, *results: Batch) -> Verdict:
+        (tensors,) = results
+        xp = self._device.xp
+        distances, invalid = [], []
+        for risk in self.risks.risky:
+            distance = self._distance(risk.op, risk.lever, risk.lever_region, tensors)
+            distances.append(distance)
+            if risk.lever != risk.operand:
+                distance = self._distance(risk.op, risk.operand, risk.region, tensors)
+            invalid.append(distance <= 0)
+        if self._scores:
+            distances.append(self._headroom(tensors))
+
+        symptoms = [self._bad_output(name, tensors, invalid) for name in self.outputs]
+        symptoms += [
+            self._any(~xp.isfinite(tensors[gradient_name(name)])) for name in self.entrances
+        ]
+        for op, operand in self.risks.hiding_places:
+            values = kept_cells(tensors[operand], self.risks.guards[op], tensors, 0.0)
+            symptoms.append(self._any(xp.isnan(values)))
+        signs = xp.stack([*symptoms, *invalid])
+        failed = xp.any(signs[: len(symptoms)], axis=0)
+        weights = np.random.RandomState(0).randint(1 << 20, size=(len(signs), 1), dtype=np.int32)
+        signatures = xp.sum(signs * self._device.put(weights), axis=0)
+        table = xp.stack(distances, axis=1) if distances else xp.zeros((len(failed), 0))
+        return Verdict(failed, table, signatures)
+
+    def slopes(self, tensors: Batch, goals: Array) -> Batch:
+        xp = self._device.xp
+        slopes: Batch = {}
+
+        def add(tensor: str, slope: Array, goal: int) -> None:
+            slope = xp.where((goals == goal)[:, None], slope, 0.0).reshape(tensors[tensor].shape)
+            slopes[tensor] = slopes.get(tensor, 0.0) + slope
+
+        for goal, risk in enumerate(self.risks.risky):
+            add(risk.lever, self._risk_slope(risk, tensors), goal)
+        for tensor in self._scores:
+            values = flat(tensors[tensor])
+            largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
+            add(tensor, -xp.sign(values) * largest, len(self.risks.risky))
+        return slopes
+
+    def _guards(self, op: Op) -> Iterable[Guard]:
+        return sorted(self.risks.guards[op])
+
+    def _margins(self, op: Op, tensor: str, region: Region, tensors: Batch) -> Array:
+        values = tensors[tensor]
+        margins = region.margins(flat(values))
+        # A `where` discards a value but not its gradient.
+        if self.risks.guards[op] and not self.entrances and margins.shape == flat(values).shape:
+            margins = flat(
+                kept_cells(margins.reshape(values.shape), self._guards(op), tensors, inf)
+            )
+        return margins
+
+    def _distance(self, op: Op, tensor: str, region: Region, tensors: Batch) -> Array:
+        return self._device.row_min(self._margins(op, tensor, region, tensors))
+
+    def _risk_slope(self, risk: Risk, tensors: Batch) -> Array:
+        xp = self._device.xp
+        margins = self._margins(risk.op, risk.lever, risk.lever_region, tensors)
+        least = xp.min(margins, axis=1, keepdims=True)
+        # Near a margin of 1e-30, a slope of 1 underflows on the way back, and 1e30 overflows.
+        size = xp.clip(least, 1e-36, 1.0) ** -0.5
+        return risk.lever_region.slopes(flat(tensors[risk.lever])) * (margins == least) * size
+
+    def _headroom(self, tensors: Batch) -> Array:
+        """How many times the scores can double before they overflow."""
+        xp = self._device.xp
+        rooms = []
+        for tensor in self._scores:
+            largest = -self._device.row_min(-xp.abs(flat(tensors[tensor])))
+            rooms.append(self.risks.info[tensor].limits.maxexp - xp.log2(largest + 1e-30))
+        return xp.min(xp.stack(rooms), axis=0)
+
+    def _bad_output(self, name: str, tensors: Batch, invalid: list[Array]) -> Array:
+        xp, values = self._device.xp, tensors[name]
+        bad = self._any(~xp.isfinite(values))
+        if not self.risks.is_masked(name):
+            return bad
+        has_nan = self._any(xp.isnan(values))
+        return has_nan | (bad & xp.any(xp.stack(invalid), axis=0)) if invalid else has_nan
+
+    def _any(self, cells: Array) -> Array:
+        return self._device.xp.any(flat(cells), axis=1)
+
+    def _entrances(self) -> list[str]:
+        risks, graph = self.risks, self.risks.graph
+        floats = [tensor for tensor in graph.inputs.values() if risks.is_float(tensor)]
+        looked_up = [
+            op.outputs[0]
+            for op in graph.active_ops
+            if risks.is_float(op.outputs[0])
+            and not any(risks.is_float(tensor) and tensor in graph.varying for tensor in op.inputs)
+            and op.kind in ("gather", "ResourceGather")
+        ]
+        return floats + looked_up

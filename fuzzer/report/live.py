@@ -1,0 +1,117 @@
+"""What a running campaign prints."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from corpus.schema import Finding
+from fuzzer.engine.coordinator import Progress
+from fuzzer.engine.parts import Parts
+from fuzzer.engine.settings import Budget
+from fuzzer.objectives.nan import NonFinite
+from fuzzer.report.text import counted, domain_line, finding_line, printable
+
+_ANNOUNCED_PER_CAUSE = 3
+_FIRST_PLAIN_LINE = 2.0
+_LONGEST_SILENCE = 300.0
+
+
+class Silent:
+    def say(self, text: str) -> None: ...
+
+    def started(self, parts: Parts, directory: Path, seeds: int, budget: Budget) -> None: ...
+
+    def found(self, finding: Finding) -> None: ...
+
+    def advanced(self, progress: Progress) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Terminal(Silent):
+    """Facts go to standard output; progress goes to standard error, as a bar if it is a terminal."""
+
+    def __init__(self) -> None:
+        self._causes: Counter[str] = Counter()
+        self._bar: Any = None
+        self._budget = Budget()
+        self._last: Progress | None = None
+        self._rate = 0.0
+        self._pause = self._next_line = _FIRST_PLAIN_LINE
+
+    def say(self, text: str) -> None:
+        tqdm.write(printable(text), sys.stdout)
+        sys.stdout.flush()
+
+    def started(self, parts: Parts, directory: Path, seeds: int, budget: Budget) -> None:
+        environment = parts.model.target.environment
+        runtime = " on ".join(
+            environment[key] for key in ("runtime", "backend") if key in environment
+        )
+        alone = "" if parts.model.batched else ", one input at a time"
+        self.say(
+            f"Model:    {parts.model.name} ({runtime}, {environment['device'].upper()}{alone})"
+        )
+        self.say("Domain:   " + "\n          ".join(map(domain_line, parts.domain.inputs)))
+        if isinstance(parts.objective, NonFinite):
+            risky = parts.objective.goal_names[: len(parts.objective.risks.risky)]
+            more = f" and {len(risky) - 4} more" * (len(risky) > 4)
+            self.say(
+                f"Risky:    {', '.join(risky[:4]) or 'no operation; watching the outputs'}{more}"
+            )
+        self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {_limits(budget)})\n")
+        self._budget = budget
+        if sys.stderr.isatty():
+            bounded = budget.seconds or budget.executions
+            layout = "{percentage:3.0f}%|{bar:10}| {desc}" if bounded else "{desc}"
+            self._bar = tqdm(total=1.0, bar_format=layout, leave=False, dynamic_ncols=True)
+
+    def found(self, finding: Finding) -> None:
+        self._causes[finding.cause] += 1
+        if self._causes[finding.cause] <= _ANNOUNCED_PER_CAUSE:
+            self.say(finding_line(finding))
+
+    def advanced(self, progress: Progress) -> None:
+        if self._last is None:
+            self._last, self._rate = progress, progress.executions / max(progress.seconds, 1e-9)
+            self._next_line = progress.seconds + self._pause
+        elif (elapsed := progress.seconds - self._last.seconds) > 0.5:
+            self._last, self._rate = (
+                progress,
+                (progress.executions - self._last.executions) / elapsed,
+            )
+        line = (
+            f"{progress.seconds:,.0f} s, {self._rate:,.0f} exec/s, corpus {progress.corpus_size:,}, "
+            f"findings {progress.findings:,}"
+        )
+        if progress.closest:
+            line += printable(f", closest {progress.closest[1]:.2g} ({progress.closest[0]})")
+        if self._bar is not None:
+            spent = zip(
+                (progress.seconds, progress.executions),
+                (self._budget.seconds, self._budget.executions),
+                strict=True,
+            )
+            self._bar.n = min(1.0, max((used / limit for used, limit in spent if limit), default=0))
+            self._bar.set_description_str(line)
+        elif progress.seconds >= self._next_line:
+            print(line, file=sys.stderr, flush=True)
+            self._pause = min(2 * self._pause, _LONGEST_SILENCE)
+            self._next_line = progress.seconds + self._pause
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self.say("")
+
+
+def _limits(budget: Budget) -> str:
+    limits = [
+        budget.seconds and f"{round(budget.seconds, 1):,.12g} s",
+        budget.executions and counted(budget.executions, "execution"),
+        budget.findings and counted(budget.findings, "finding"),
+    ]
+    return "until " + (" or ".join(filter(None, limits)) or "it is stopped")

@@ -1,0 +1,156 @@
+"""A target whose tensors all have one row per input, whatever the model does with its batch."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.graph import TensorInfo, gradient_source
+from fuzzer.graph.softmax import fuse_stable_softmax
+from fuzzer.targets import Differentiable, Target
+from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
+
+
+class _NotBatched(Exception):
+    """A tensor does not grow with the batch, so it mixes rows or has a shape of its own."""
+
+
+class Model:
+    def __init__(self, target: Target, seeds: Batch, name: str, *, on_host: bool = False) -> None:
+        """`on_host` keeps arrays in NumPy, even if the target could keep them on its device."""
+        self.target, self.name = target, name
+        self.device = HOST if on_host else target.device
+        self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._batch_axes: dict[str, int] = {}
+        row = take_rows(seeds, slice(1))
+        with as_input_error(
+            f"{name} fails on the first seed", "Check the seeds' shape and values."
+        ):
+            self.graph = fuse_stable_softmax(target.describe(row).pruned())
+            if self.graph.varying.isdisjoint(self.graph.outputs.values()):
+                raise InputError(
+                    f"{name} has no numeric output that depends on its input. Export it again."
+                )
+            tensors = target.run(row, self.graph.tensors)
+        self.info = {name: self._describe(name, values) for name, values in tensors.items()}
+        self.batched = self._keeps_rows_apart(seeds)
+
+    @property
+    def has_gradients(self) -> bool:
+        return isinstance(self.target, Differentiable)
+
+    @cached_property
+    def activations(self) -> int:
+        """How many numbers the model computes for one input."""
+        return sum(
+            prod(info.shape) for name, info in self.info.items() if name in self.graph.varying
+        )
+
+    def run(self, batch: Batch, names: Iterable[str]) -> Batch:
+        """Outputs, layers or tensors by name. Floats come back at least 32 bits wide."""
+        names = tuple(names)
+        if names not in self._resolved:
+            self._resolved[names] = tuple(map(self.graph.resolve, names))
+        tensors = self._resolved[names]
+        remedy = "If that input is not valid, narrow --range or use --freeze."
+        with as_input_error(f"{self.name} raised an error on an input in the domain", remedy):
+            found = self._run(batch, tuple(dict.fromkeys(tensors)))
+        return {name: found[tensor] for name, tensor in zip(names, tensors, strict=True)}
+
+    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        assert isinstance(self.target, Differentiable)
+        rows = row_count(batch)
+        if rows > 1 and not self.batched:
+            singles = [slice(row, row + 1) for row in range(rows)]
+            return _stack(
+                [self.pullback(take_rows(batch, s), take_rows(slopes, s)) for s in singles]
+            )
+        native = {self.graph.resolve(name): slope for name, slope in slopes.items()}
+        native = {name: self._as_native(name, slope) for name, slope in native.items()}
+        return {name: self._settled(g) for name, g in self.target.pullback(batch, native).items()}
+
+    def _run(self, batch: Batch, tensors: tuple[str, ...]) -> Batch:
+        rows = row_count(batch)
+        if rows > 1 and not self.batched:
+            return _stack(
+                [self._run(take_rows(batch, slice(i, i + 1)), tensors) for i in range(rows)]
+            )
+        found = self.target.run(batch, tensors)
+        try:
+            return {name: self._as_rows(name, self._settled(v), rows) for name, v in found.items()}
+        except _NotBatched:
+            self.batched = False
+            return self._run(batch, tensors)
+
+    def _settled(self, values: Array) -> Array:
+        values = np.asarray(values) if self.device.is_host else values
+        is_narrow = values.dtype.itemsize == 2 and values.dtype.kind in "fV"
+        return self.device.cast(values, "float32") if is_narrow else values
+
+    def _as_rows(self, name: str, values: Array, rows: int) -> Array:
+        """Move the batch to the front from whichever axis holds it, alone or merged."""
+        xp = namespace(values)
+        if rows == 1:
+            return values if values.shape[:1] == (1,) else values[None]
+        tensor = gradient_source(name) or name
+        alone = self.info[tensor].shape
+        row_shape = alone[1:] if alone[:1] == (1,) else alone
+        for axis, length in enumerate(alone):
+            if values.shape == (*alone[:axis], rows * length, *alone[axis + 1 :]):
+                self._batch_axes[tensor] = axis
+                if axis > 0:
+                    values = xp.moveaxis(
+                        values.reshape(*alone[:axis], rows, *alone[axis:]), axis, 0
+                    )
+                return values.reshape(rows, *row_shape)
+        if values.shape != alone or tensor in self.graph.varying:
+            raise _NotBatched
+        return xp.broadcast_to(values.reshape(row_shape), (rows, *row_shape))
+
+    def _as_native(self, tensor: str, values: Array) -> Array:
+        """The inverse of `_as_rows`, for a tensor that has been run."""
+        rows, alone = len(values), self.info[tensor].shape
+        if rows == 1:
+            return values.reshape(alone)
+        axis = self._batch_axes[tensor]
+        values = namespace(values).moveaxis(values.reshape(rows, *alone), 0, axis)
+        return values.reshape(*alone[:axis], -1, *alone[axis + 1 :])
+
+    def _describe(self, name: str, values: Array) -> TensorInfo:
+        span = None
+        if name not in self.graph.varying and values.size and values.dtype.kind != "c":
+            span = float(values.min()), float(values.max())
+        return TensorInfo(np.dtype(values.dtype), tuple(values.shape), span)
+
+    def _keeps_rows_apart(self, seeds: Batch) -> bool:
+        """Whether the model takes a batch, and gives each row what it gives that row alone."""
+        outputs = tuple(t for t in dict.fromkeys(self.graph.outputs.values()) if t in self.info)
+        sample = take_rows(seeds, np.linspace(0, row_count(seeds) - 1, 3).astype(int))
+        self.batched = False
+        alone = self.run(sample, outputs)
+        self.batched = True
+        try:
+            together = self._run(sample, outputs)
+        except Exception:  # A fixed batch size, declared or built into a reshape.
+            return False
+        fetch = self.device.fetch
+        return self.batched and all(_close(fetch(alone[t]), fetch(together[t])) for t in outputs)
+
+
+def _close(left: np.ndarray, right: np.ndarray) -> bool:
+    scale = np.abs(left[np.isfinite(left)].astype(float)).max(initial=0)
+    return left.shape == right.shape and np.allclose(left, right, 0, 0.02 * scale, equal_nan=True)
+
+
+def _stack(singles: list[Batch]) -> Batch:
+    stacked = {}
+    for name in singles[0]:
+        rows = [single[name] for single in singles]
+        xp = namespace(rows[0])
+        if len({row.shape for row in rows}) > 1:  # Repeat cells, so that no new value appears.
+            longest = max(row.size for row in rows)
+            rows = [xp.resize(row, (1, longest)) for row in rows]
+        stacked[name] = xp.concat(rows)
+    return stacked

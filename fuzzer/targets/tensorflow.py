@@ -1,0 +1,187 @@
+"""Keras on TensorFlow: the traced graph shows every operation, inside custom layers too."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.targets import Options
+from fuzzer.targets.keras import KerasModel
+from mutators.device import HOST, Batch
+
+_KINDS = kinds_by_native_name(
+    exp="Exp", expm1="Expm1", sinh="Sinh", cosh="Cosh", log="Log", log1p="Log1p", xlogy="Xlogy",
+    div="RealDiv Div", reciprocal="Reciprocal Inv", floor_div="FloorDiv",
+    mod="FloorMod Mod TruncateMod", sqrt="Sqrt", rsqrt="Rsqrt", pow="Pow", acos="Acos",
+    asin="Asin", atanh="Atanh", acosh="Acosh", atan2="Atan2", gamma="Lgamma Digamma",
+    softmax="Softmax", log_softmax="LogSoftmax", add="Add AddV2 AddN BiasAdd", sub="Sub",
+    mul="Mul", neg="Neg", abs="Abs", square="Square", squared_difference="SquaredDifference",
+    linear="MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D DepthwiseConv2dNative",
+    sum="Sum Cumsum", mean="Mean AvgPool AvgPool3D", norm="EuclideanNorm", relu="Relu",
+    sigmoid="Sigmoid", tanh="Tanh", softplus="Softplus", max="Maximum", min="Minimum",
+    clip="ClipByValue", reduce_max="Max", reduce_min="Min", max_pool="MaxPool MaxPoolV2 MaxPool3D",
+    compare="Equal NotEqual Less LessEqual Greater GreaterEqual",
+    identity="Identity StopGradient EnsureShape", cast="Cast",
+    reshape="Reshape Squeeze ExpandDims Transpose BroadcastTo Tile ReverseV2",
+    concat="ConcatV2 Pack", slice="Slice StridedSlice SplitV Split Unpack",
+    gather="GatherV2 GatherNd", where="Select SelectV2", is_finite="IsNan IsInf IsFinite",
+    logic="LogicalAnd LogicalOr LogicalNot", shape="Shape ShapeN Size Rank ZerosLike OnesLike",
+    random="RandomStandardNormal RandomUniform StatelessRandomNormalV2 StatelessRandomUniformV2",
+)  # fmt: skip
+_DATA_OPERANDS = {"ConcatV2": slice(-1), "Split": slice(1, None)}  # The other one is an axis.
+
+
+class TensorFlowTarget:
+    device = HOST
+
+    def __init__(self, load: Callable[[], KerasModel], options: Options) -> None:
+        tf.get_logger().setLevel(logging.ERROR)
+        gpus = tf.config.list_physical_devices("GPU")
+        on_gpu = options.wants_gpu(bool(gpus), "TensorFlow")
+        _configure(options.threads, gpus)
+        self._place = "/GPU:0" if on_gpu else "/CPU:0"
+        with tf.device(self._place):
+            self._model = load()
+        self.inputs = self._model.inputs
+        self._functions: dict[Any, Any] = {}
+        self._signature: dict[str, Any] = {}
+        self._inline = True
+        self._as_written = _unoptimised_call_options()
+        self.environment = {
+            "runtime": "keras",
+            "backend": "tensorflow",
+            "keras": self._model.version,
+            "tensorflow": tf.__version__,
+            "device": "gpu" if on_gpu else "cpu",
+            "threads": str(tf.config.threading.get_intra_op_parallelism_threads() or "all"),
+        }
+
+    def describe(self, row: Batch) -> Graph:
+        self._signature = {n: tf.TensorSpec((None, *v.shape[1:]), v.dtype) for n, v in row.items()}
+        try:
+            self._graph = self._describe()
+        except tf.errors.OperatorNotAllowedInGraphError:
+            self._inline = False  # A nested tf.function relies on AutoGraph for an `if` or a loop.
+            self._graph = self._describe()
+        return self._graph
+
+    def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
+        def tapped(inputs: Batch, slopes: Batch) -> Batch:
+            tensors = {name: _tensor(gradient_source(name) or name) for name in names}
+            if wanted := {n: tensor for n, tensor in tensors.items() if gradient_source(n)}:
+                terms = [_tensor(name) for name in self._graph.loss_terms]
+                tensors |= _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
+            return {n: t for n, t in tensors.items() if t.dtype.is_numeric or t.dtype.is_bool}
+
+        return self._call(names, tapped, batch, {})
+
+    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        def pulled(inputs: Batch, slopes: Batch) -> Batch:
+            tensors = [_tensor(name) for name in slopes]
+            weights = [tf.cast(s, t.dtype) for s, t in zip(slopes.values(), tensors, strict=True)]
+            return _gradients(
+                tensors, weights, {n: v for n, v in inputs.items() if v.dtype.is_floating}
+            )
+
+        return self._call(frozenset(slopes), pulled, batch, slopes)
+
+    def _describe(self) -> Graph:
+        ends = []
+
+        def note_ends(inputs: Batch) -> None:
+            for tensors in (inputs, self._trace(inputs)):
+                ends.append({name: tensor.name for name, tensor in tensors.items()})
+            ends.append([self._op(op) for op in tf.compat.v1.get_default_graph().get_operations()])
+
+        tf.function(note_ends, autograph=False).get_concrete_function(self._signature)
+        inputs, outputs, ops = ends[-3:]
+        return Graph(tuple(ops), inputs, outputs)
+
+    def _op(self, op: Any) -> Op:
+        kind = _KINDS.get(op.type, op.type)
+        if kind == "cast" and op.outputs[0].dtype == tf.float16 != op.inputs[0].dtype:
+            kind = "to_float16"
+        operands = list(op.inputs)[_DATA_OPERANDS.get(op.type, slice(None))]
+        inputs, outputs = (tuple(tensor.name for tensor in each) for each in (operands, op.outputs))
+        return Op(kind, self._model.layer_of(op.name), inputs, outputs)
+
+    def _trace(self, inputs: Batch) -> Batch:
+        """Every trace names its tensors alike, so a name from one finds the tensor in another."""
+        eager = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(self._inline)  # Nested functions join this graph.
+        try:
+            with tf.device(self._place):
+                return self._model(inputs, tf.name_scope)
+        finally:
+            tf.config.run_functions_eagerly(eager)
+
+    def _call(
+        self, key: Any, finish: Callable[[Batch, Batch], Batch], batch: Batch, slopes: Batch
+    ) -> Batch:
+        if key not in self._functions:
+
+            def traced(inputs: Batch, weights: Batch) -> Batch:
+                self._trace(inputs)
+                with tf.device(self._place):
+                    return finish(inputs, weights)
+
+            specs = {n: tf.TensorSpec([None] * s.ndim, s.dtype) for n, s in slopes.items()}
+            function = tf.function(traced, autograph=False)
+            self._functions[key] = function.get_concrete_function(self._signature, specs)
+        with _call_options(self._as_written):
+            results = self._functions[key](_constants(batch), _constants(slopes))
+        return {name: np.asarray(tensor) for name, tensor in results.items()}
+
+
+def _tensor(name: str) -> Any:
+    return tf.compat.v1.get_default_graph().get_tensor_by_name(name)
+
+
+def _constants(arrays: Batch) -> Batch:
+    return {name: tf.constant(values) for name, values in arrays.items()}
+
+
+def _gradients(tensors: list[Any], weights: list[Any] | None, at: Batch) -> Batch:
+    found = tf.gradients(tensors, list(at.values()), weights, unconnected_gradients="zero")
+    return {name: tf.convert_to_tensor(g) for name, g in zip(at, found, strict=True)}
+
+
+def _configure(threads: int | None, gpus: list[Any]) -> None:
+    with suppress(RuntimeError):  # TensorFlow has started, and the caller's choice stands.
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if threads:
+        try:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_inter_op_parallelism_threads(1)
+        except RuntimeError:
+            warnings.warn(
+                "TensorFlow has already started, so its threads stay as they are.", stacklevel=1
+            )
+
+
+def _unoptimised_call_options() -> Any:
+    """The graph optimiser hides NaN: it fuses Dense with ReLU, and rewrites log(softmax).
+
+    The public switch is global, and would slow the caller's other models.
+    """
+    config = context.context().config
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions(config_proto=config)
+
+
+@contextmanager
+def _call_options(options: Any) -> Iterator[None]:
+    eager = context.context()
+    previous, eager.function_call_options = eager.function_call_options, options
+    try:
+        yield
+    finally:
+        eager.function_call_options = previous

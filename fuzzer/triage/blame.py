@@ -1,0 +1,202 @@
+"""Trace a non-finite value back to the operation that made it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fuzzer.graph import Op, gradient_name
+from fuzzer.graph.guards import kept_cells
+from fuzzer.graph.kinds import MASK_REPAIR, kind_of
+from fuzzer.objectives.nan import NonFinite
+from fuzzer.targets.model import Model
+from fuzzer.triage import Cause
+from mutators.device import Batch
+
+_GRADIENT_REPAIR = "A `where` after it does not protect its gradient: guard the operand itself."
+_WEIGHTS_REPAIR = "The model holds a NaN weight or constant: retrain it, or restore a checkpoint."
+
+
+@dataclass(frozen=True)
+class _Origin:
+    op: Op
+    cells: np.ndarray
+    """The cells of its result that lead to the failure."""
+    tensor: str
+
+
+class Blame:
+    """Every tensor of one input's run. Each keeps a leading axis of length 1."""
+
+    def __init__(self, model: Model, objective: NonFinite, row: Batch) -> None:
+        self._model, self._objective, self._row = model, objective, row
+        self._graph, self._risks = model.graph, objective.risks
+        self._values = self._read([t for t in model.graph.tensors if t in model.info])
+
+    def cause(self) -> Cause | None:
+        return self._output_cause() or self._swallowed_cause() or self._gradient_cause()
+
+    def _read(self, names: list[str]) -> dict[str, np.ndarray]:
+        found = self._model.run(self._row, names)
+        return {name: self._model.device.fetch(values) for name, values in found.items()}
+
+    def _output_cause(self) -> Cause | None:
+        bad = {name: ~np.isfinite(self._values[name]) for name in self._objective.outputs}
+        bad = {name: cells for name, cells in bad.items() if cells.any()}
+        if not bad:
+            return None
+        # With nothing tapped, the runtime is free to compute as it does for the user.
+        untapped = self._read(self._objective.outputs)
+        bad = {name: cells for name, cells in bad.items() if not np.isfinite(untapped[name]).all()}
+        if not (origin := self._origin(bad)):
+            return None
+        names = [name for name, tensor in self._graph.outputs.items() if tensor in bad]
+        return self._cause(origin, "", effect="output", outputs=names)
+
+    def _swallowed_cause(self) -> Cause | None:
+        if not self._risks.hiding_places:
+            return None
+        floats = filter(self._risks.is_float, self._values)
+        with_nan = {name for name in floats if np.isnan(self._values[name]).any()}
+        for op in self._graph.active_ops:
+            operands = with_nan.intersection(op.inputs)
+            if (
+                not operands
+                or with_nan.intersection(op.outputs)
+                or not self._risks.may_hide_nan(op)
+            ):
+                continue
+            guards = self._risks.guards[op]
+            bad = {
+                t: np.isnan(kept_cells(self._values[t], guards, self._values, 0.0))
+                for t in operands
+            }
+            if origin := self._origin(bad):
+                by = self._graph.labels[op]
+                return self._cause(
+                    origin, f", swallowed by {by}", effect="swallowed", swallowed_by=by
+                )
+        return None
+
+    def _gradient_cause(self) -> Cause | None:
+        if not self._objective.entrances:
+            return None
+        floats = [t for t in self._values if self._risks.is_float(t) and t in self._graph.varying]
+        found = self._read([gradient_name(tensor) for tensor in floats])
+        bad = {tensor: ~np.isfinite(found[gradient_name(tensor)]) for tensor in floats}
+        broken = {tensor for tensor, cells in bad.items() if cells.any()}
+        entered = broken.intersection(self._objective.entrances)
+        reached = self._graph.downstream(entered, lambda op: not broken.isdisjoint(op.outputs))
+        suspects = [
+            op
+            for op in self._graph.active_ops
+            if not reached.isdisjoint(op.inputs)
+            and broken.isdisjoint(op.outputs)
+            and op.kind != "shape"
+        ]
+        if not suspects:
+            return None
+        # An operand that several operations share got its gradient from the one that is singular.
+        op = max(reversed(suspects), key=self._is_singular)
+        operand = self._operand(op)
+        operand = operand if operand in broken else next(t for t in op.inputs if t in broken)
+        details = self._details(op) | {
+            "effect": "gradient",
+            "operand": _number(self._values[operand][bad[operand]][0]),
+            "result": _number(found[gradient_name(operand)][bad[operand]][0]),
+        }
+        if self._risks.guards[op]:
+            details["repair"] = f"{_GRADIENT_REPAIR} {details['repair']}"
+        return Cause(f"gradient of {self._graph.labels[op]}", details, self._goal(op))
+
+    def _is_singular(self, op: Op) -> bool:
+        risks = (risk for risk in self._risks.risky if risk.op is op)
+        return any(
+            (r.region.margins(self._values[r.operand].reshape(1, -1)) <= 0).any() for r in risks
+        )
+
+    def _origin(self, bad: dict[str, np.ndarray]) -> _Origin | None:
+        """The first operation that made a `bad` cell non-finite; None if all come from masks."""
+        bad, first = dict(bad), None
+        for op in reversed(self._graph.active_ops):
+            for tensor in op.outputs:
+                if tensor not in bad or not bad[tensor].any():
+                    continue
+                cells = bad[tensor]
+                sources = self._bad_operands(op, cells)
+                for source, source_cells in sources.items():
+                    bad[source] = bad.get(source, False) | source_cells
+                # A mask is no cause, but the operation that turns one into NaN is. An earlier
+                # operation that made its own infinity replaces it later in this walk.
+                inherited = any(
+                    np.isnan(self._values[t][c]).any()
+                    for t, c in sources.items()
+                    if t in self._graph.varying
+                )
+                if not sources or (np.isnan(self._values[tensor][cells]).any() and not inherited):
+                    first = _Origin(op, cells, tensor)
+        return first
+
+    def _bad_operands(self, op: Op, cells: np.ndarray) -> dict[str, np.ndarray]:
+        """The non-finite cells of `op`'s operands that `cells` of its result depend on."""
+        sources: dict[str, np.ndarray] = {}
+        for slot, tensor in enumerate(op.inputs):
+            if not self._risks.is_float(tensor):
+                continue
+            bad = ~np.isfinite(self._values[tensor])
+            if kind_of(op).cellwise and bad.any():
+                used = cells
+                if op.kind == "where" and slot:
+                    used = cells & (_spread(self._values[op.inputs[0]], cells) == (slot == 1))
+                bad &= _gathered(used, bad)
+            if bad.any():
+                sources[tensor] = sources.get(tensor, False) | bad
+        return sources
+
+    def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
+        op, cells = origin.op, origin.cells
+        details = self._details(op) | effect
+        details["result"] = _number(self._values[origin.tensor][cells][0])
+        if (operand := self._values.get(self._operand(op))) is not None and operand.size:
+            if kind_of(op).cellwise:
+                value = _spread(operand, cells)[cells][0]
+            else:
+                value = operand.flat[np.abs(operand.astype(float)).argmax()]
+            details["operand"] = _number(value)
+        if any(
+            np.isnan(info.span[0])
+            for t in op.inputs
+            if (info := self._model.info.get(t)) and info.span
+        ):
+            details["repair"] = _WEIGHTS_REPAIR
+        elif not kind_of(op).invalid and any(map(self._risks.is_masked, op.inputs)):
+            details["repair"] = MASK_REPAIR
+        return Cause(self._graph.labels[op] + suffix, details, self._goal(op))
+
+    def _details(self, op: Op) -> dict[str, Any]:
+        return {"operation": op.title, "layer": op.layer, "repair": kind_of(op).repair}
+
+    def _operand(self, op: Op) -> str:
+        at_risk = (risk.operand for risk in self._risks.risky if risk.op is op)
+        varying = (tensor for tensor in op.inputs if tensor in self._graph.varying)
+        return next(at_risk, None) or next(varying, op.inputs[0])
+
+    def _goal(self, op: Op) -> int | None:
+        return next((goal for goal, risk in enumerate(self._risks.risky) if risk.op is op), None)
+
+
+def _spread(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """An operand, broadcast to the shape of the result."""
+    return np.broadcast_to(values[0], like.shape[1:])[None]
+
+
+def _gathered(cells: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """The cells of an operand that are broadcast to `cells` of the result."""
+    hit = np.zeros(like.size, bool)
+    hit[_spread(np.arange(like.size).reshape(like.shape), cells)[cells]] = True
+    return hit.reshape(like.shape)
+
+
+def _number(value: Any) -> float | str:
+    """As strict JSON holds it, with the digits of its own dtype."""
+    return float(str(value)) if np.isfinite(value) else str(float(value))

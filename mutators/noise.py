@@ -1,0 +1,38 @@
+"""Additive changes, each child at its own scale."""
+
+from mutators.device import Array
+from mutators.domain import InputDomain
+from mutators.draws import Draws
+from mutators.regions import blocks, cells
+
+
+def _scales(rows: int, space: InputDomain, draws: Draws, least: float, most: float) -> Array:
+    """Sizes between two shares of the input's reach. Less than half a unit moves no integer."""
+    floor = 0.5 if space.is_integer else 0.0
+    return draws.scales(max(least * space.reach, floor), max(most * space.reach, floor), rows, 1)
+
+
+def noise(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    rows += draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-3, 0.5)
+    return rows
+
+
+def jitter(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    """Noise near the last digits, for faults that hang on a rounding error."""
+    rows += draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-7, 1e-3)
+    return rows
+
+
+def sparse(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    columns = cells(len(rows), space, draws)
+    least = 0.0 if space.is_integer else 1e-4
+    steps = draws.normal(*columns.shape) * _scales(len(rows), space, draws, least, 1.0)
+    values = draws.device.xp.take_along_axis(rows, columns, axis=1) + steps
+    return draws.device.scatter(rows, columns, values)
+
+
+def block(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    """Raise or lower one box of features together."""
+    steps = draws.normal(len(rows), 1) * _scales(len(rows), space, draws, 1e-2, 1.0)
+    rows += blocks(len(rows), space, draws) * steps
+    return rows

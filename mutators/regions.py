@@ -1,0 +1,31 @@
+"""Which features of a row a mutation touches."""
+
+import numpy as np
+
+from mutators.device import Array
+from mutators.domain import InputDomain
+from mutators.draws import Draws
+
+_MOST_CELLS = 16
+_BLOCK_PATTERNS = 32
+
+
+def cells(rows: int, space: InputDomain, draws: Draws) -> Array:
+    """A few column numbers for each row."""
+    most = min(_MOST_CELLS, max(1, space.size // 2))
+    count = 1 << int(draws.generator.integers(most.bit_length()))
+    return draws.integers(space.size, rows, count)
+
+
+def blocks(rows: int, space: InputDomain, draws: Draws) -> Array:
+    """For each row, a flat mask of a box: a patch, a stripe, a channel, a prefix or a suffix."""
+    generator = draws.generator
+    count = min(rows, _BLOCK_PATTERNS)
+    masks = np.ones((count, 1), bool)
+    for length in (length for length in space.shape if length > 1):
+        # Ends drawn past the edges make boxes that touch an edge, or span the axis, common.
+        ends = np.sort(generator.uniform(-0.3, 1.3, (2, count, 1)), axis=0)
+        first, last = (ends * length).clip(0, length - 1).astype(int)
+        inside = (first <= np.arange(length)) & (np.arange(length) <= last)
+        masks = (masks[:, :, None] & inside[:, None, :]).reshape(count, -1)
+    return draws.device.put(masks)[draws.integers(count, rows)]
