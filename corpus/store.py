@@ -157,7 +157,8 @@ class Store:
     def _finding(self, *row: Any) -> Finding:
         *plain, details, environment, packed = row
         inputs = {name: rows[0, ...] for name, rows in self._format.unpack([packed]).items()}
-        return Finding(*[*plain, json.loads(details), json.loads(environment), inputs])
+        fields: list[Any] = [*plain, json.loads(details), json.loads(environment), inputs]
+        return Finding(*fields)
 
     def _check_format(self) -> None:
         (application,) = self._db.execute("PRAGMA application_id").fetchone()

@@ -10,6 +10,8 @@ Array: TypeAlias = Any
 Batch: TypeAlias = dict[str, Array]
 """Named arrays with one row per input."""
 
+ALIGNMENT = 64
+"""TensorFlow can use an array at such an address without copying it."""
 _SHORT_ROW = 32
 
 
@@ -57,6 +59,14 @@ class Device:
     def fetch_rows(self, array: Array, rows: np.ndarray) -> np.ndarray:
         return self.fetch(self.gather(array, rows))[: len(rows)]
 
+    def repeat(self, array: Array, times: int) -> Array:
+        """Each row `times` over, in a new array."""
+        space = np.empty(array.nbytes * times + ALIGNMENT, np.uint8)
+        start = -space.ctypes.data % ALIGNMENT
+        copies = space[start : start + array.nbytes * times].view(array.dtype)
+        copies.reshape(len(array), times, -1)[:] = flat(array)[:, None]
+        return copies.reshape(len(array) * times, *array.shape[1:])
+
     def window(self, bank: Array, start: int, size: int) -> Array:
         return bank[start : start + size]
 
@@ -69,7 +79,10 @@ class Device:
         return array
 
     def clip(self, array: Array, low: Array, high: Array) -> Array:
-        return array.clip(low, high, out=array)
+        if np.ndim(low) == 0:
+            return array.clip(low, high, out=array)
+        # With arrays for bounds, NumPy's clip is several times slower than this.
+        return np.minimum(np.maximum(array, low, out=array), high, out=array)
 
     def row_min(self, rows: Array) -> Array:
         """Infinity for a row with no cells, NaN for one that holds a NaN."""
@@ -77,9 +90,15 @@ class Device:
             return np.ascontiguousarray(rows.T).min(axis=0, initial=np.inf)
         return rows.min(axis=1)
 
+    def row_any(self, rows: Array) -> Array:
+        return rows.any(axis=1) if rows.any() else np.zeros(len(rows), bool)
+
 
 class _Accelerator(Device):
     is_host = False
+
+    def repeat(self, array: Array, times: int) -> Array:
+        return self.xp.repeat(array, times, axis=0)
 
     def overwrite(self, array: Array, mask: Array, values: Array) -> Array:
         return self.xp.where(mask, values, array)
@@ -89,6 +108,9 @@ class _Accelerator(Device):
 
     def row_min(self, rows: Array) -> Array:
         return self.xp.min(rows, axis=1)
+
+    def row_any(self, rows: Array) -> Array:
+        return self.xp.any(rows, axis=1)
 
 
 class JaxDevice(_Accelerator):
@@ -101,7 +123,7 @@ class JaxDevice(_Accelerator):
         return self._jax.device_put(array, self._device)
 
     def gather(self, array: Array, rows: np.ndarray) -> Array:
-        return super().gather(array, np.resize(rows, padded_length(len(rows))))
+        return super().gather(array, np.resize(rows, padded_length(max(len(rows), 64))))
 
     def window(self, bank: Array, start: int, size: int) -> Array:
         return self._jax.lax.dynamic_slice_in_dim(bank, start, size)

@@ -129,7 +129,7 @@ class Domain:
                 values = values.reshape(len(centres), -1, space.size)
                 values = space.project(values, flat(centres)[:, None], device)
             else:
-                values = device.xp.repeat(centres, count // len(centres), axis=0)
+                values = device.repeat(centres, count // len(centres))
             batch[space.name] = values.reshape(count, *space.shape)
         return batch
 

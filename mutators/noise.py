@@ -33,6 +33,6 @@ def sparse(rows: Array, space: InputDomain, draws: Draws) -> Array:
 
 def block(rows: Array, space: InputDomain, draws: Draws) -> Array:
     """Raise or lower one box of features together."""
-    steps = draws.normal(len(rows), 1) * _scales(len(rows), space, draws, 1e-2, 1.0)
-    rows += blocks(len(rows), space, draws) * steps
-    return rows
+    groups, masks = blocks(rows, space, draws)
+    groups += masks * (draws.normal(len(masks), 1) * _scales(len(masks), space, draws, 1e-2, 1.0))
+    return groups

@@ -1,5 +1,7 @@
 """Which features of a row a mutation touches."""
 
+from math import gcd
+
 import numpy as np
 
 from mutators.device import Array
@@ -7,7 +9,7 @@ from mutators.domain import InputDomain
 from mutators.draws import Draws
 
 _MOST_CELLS = 16
-_BLOCK_PATTERNS = 32
+_BLOCK_PATTERNS = 64
 
 
 def cells(rows: int, space: InputDomain, draws: Draws) -> Array:
@@ -17,10 +19,13 @@ def cells(rows: int, space: InputDomain, draws: Draws) -> Array:
     return draws.integers(space.size, rows, count)
 
 
-def blocks(rows: int, space: InputDomain, draws: Draws) -> Array:
-    """For each row, a flat mask of a box: a patch, a stripe, a channel, a prefix or a suffix."""
+def blocks(rows: Array, space: InputDomain, draws: Draws) -> tuple[Array, Array]:
+    """`rows` in groups, and a mask for each member of a group.
+
+    A mask is a box: a patch, a stripe, a channel, a prefix or a suffix.
+    """
     generator = draws.generator
-    count = min(rows, _BLOCK_PATTERNS)
+    count = gcd(len(rows), _BLOCK_PATTERNS)
     masks = np.ones((count, 1), bool)
     for length in (length for length in space.shape if length > 1):
         # Ends drawn past the edges make boxes that touch an edge, or span the axis, common.
@@ -28,4 +33,4 @@ def blocks(rows: int, space: InputDomain, draws: Draws) -> Array:
         first, last = (ends * length).clip(0, length - 1).astype(int)
         inside = (first <= np.arange(length)) & (np.arange(length) <= last)
         masks = (masks[:, :, None] & inside[:, None, :]).reshape(count, -1)
-    return draws.device.put(masks)[draws.integers(count, rows)]
+    return rows.reshape(-1, count, space.size), draws.device.put(masks)

@@ -21,8 +21,8 @@ def special_cells(rows: Array, space: InputDomain, draws: Draws) -> Array:
 
 
 def special_block(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    mask = blocks(len(rows), space, draws)
-    return draws.device.overwrite(rows, mask, _special_values(space, draws, len(rows), 1))
+    groups, masks = blocks(rows, space, draws)
+    return draws.device.overwrite(groups, masks, _special_values(space, draws, len(masks), 1))
 
 
 def constant(rows: Array, space: InputDomain, draws: Draws) -> Array:

@@ -8,5 +8,5 @@ from mutators.regions import blocks
 
 def splice(rows: Array, space: InputDomain, draws: Draws) -> Array:
     """Replace one box of each row with the same box of another parent."""
-    donors = rows[draws.integers(len(rows), len(rows))]
-    return draws.device.overwrite(rows, blocks(len(rows), space, draws), donors)
+    groups, masks = blocks(rows, space, draws)
+    return draws.device.overwrite(groups, masks, rows[draws.integers(len(rows), len(masks))])

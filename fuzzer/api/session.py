@@ -47,7 +47,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        return str(self.path or getattr(self.model, "name", "the model"))
+        return str(self.path) if self.path else getattr(self.model, "name", "the model")
 
     def open(self, settings: Settings, trust: bool, backend: str | None = None) -> Target:
         imports = [Path(file) for file in settings.imports]

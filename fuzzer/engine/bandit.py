@@ -19,13 +19,14 @@ class Bandit:
     def by_turn(self) -> list[str]:
         return [self.stages[arm] for arm in np.argsort(self._due, kind="stable")]
 
-    def update(self, stage: str, gain: float, executions: int) -> None:
+    def update(self, stage: str, gain: float, executions: int, hope: float = 0.0) -> None:
+        """`hope` is a share that the stage gets whatever it has yielded."""
         arm = self.stages.index(stage)
         self._gains[arm] = _MEMORY * self._gains[arm] + gain
         self._costs[arm] = _MEMORY * self._costs[arm] + executions
         self.executions[arm] += executions
         yields = self._gains / np.maximum(self._costs, 1)
-        share = _LEAST_SHARE + (yields[arm] / yields.sum() if yields[arm] else 0)
+        share = _LEAST_SHARE + hope + (yields[arm] / yields.sum() if yields[arm] else 0)
         # A stage that had to pass saves up no turns.
         np.maximum(self._due, self._due[arm], out=self._due)
         self._due[arm] += executions / share

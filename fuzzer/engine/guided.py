@@ -1,5 +1,6 @@
 """The guided stages: descend one goal's distance from each parent, all parents at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,14 @@ from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import Task
 from fuzzer.engine.trial import Outcome, Trial
 from fuzzer.objectives import Sloped
-from mutators.device import Array
+from mutators.device import Array, Batch
 from mutators.draws import Draws
 
 GRADIENT, ESTIMATE = GUIDED_STAGES = ("gradient", "estimate")
 
 _MIRRORED_PAIRS = 64
 _ITERATIONS = 16
+_NOISY_ITERATIONS = 3
 _PATIENCE = 3
 _PROGRESS = 0.999
 _SMALLEST_STEP = 1e-9
@@ -74,12 +76,13 @@ class Descent:
         step = xp.full_like(self._distance, 0.25)[:, None]
         misses = np.zeros(count, int)
         slope = xp.zeros_like(self._point)
-        while self._can_afford_more() and (misses < _PATIENCE).any():
+        probes = self._probes()
+        while self._can_afford_more():
             before = self._distance
             if self._task.stage == GRADIENT:
                 slope = _normalised(self._gradient(), xp)
             else:  # One estimate is mostly noise, so each keeps some of the last.
-                slope = _normalised(self._estimate(step), xp) + 0.5 * slope
+                slope = _normalised(self._estimate(next(probes), step), xp) + 0.5 * slope
             step = self._search_line(slope, step)
             moved = self._device.fetch(self._distance < before * _PROGRESS)
             arrived = self._device.fetch(self._distance == 0)
@@ -101,7 +104,7 @@ class Descent:
         )
         return point + self._draws.normal(*point.shape) * kick * self._reach
 
-    def _project(self, points: Array) -> Array:
+    def _project(self, points: Array) -> tuple[Batch, Array]:
         """`points` is (parent, trial, feature), and is overwritten."""
         batch = self._trial.project(self._domain.split(points.reshape(-1, self._domain.size)))
         return batch, self._domain.join(batch, self._device).reshape(points.shape)
@@ -134,23 +137,37 @@ class Descent:
         zeros = {space.name: xp.zeros_like(batch[space.name]) for space in self._domain.mutable}
         return self._domain.join(zeros | gradients, self._device) * self._reach
 
-    def _estimate(self, step: Array) -> Array:
-        """From mirrored probes: along each feature if there are few, else at random."""
-        xp, (count, size) = self._xp, self._point.shape
-        pairs = self._effort.slope // 2
-        if pairs == size:
-            offsets = self._device.put(np.eye(size, dtype=np.float32))[None]
-        else:
-            offsets = self._draws.normal(count, pairs, size)
+    def _probes(self) -> Iterator[Array]:
+        """Directions to probe in each iteration.
+
+        Noise shows the rough way soonest. Features taken in turn, alone or in runs of
+        neighbours, then give the exact slope that the last stretch needs.
+        """
+        (count, size), pairs = self._point.shape, self._effort.slope // 2
+        for _ in range(_NOISY_ITERATIONS if size > 2 * pairs else 0):
+            yield self._draws.normal(count, pairs, size)
+        groups = min(size, pairs * (_ITERATIONS - _NOISY_ITERATIONS))
+        group_of = self._device.put(np.arange(size) * groups // size)
+        order = self._draws.generator.permutation(groups)
+        while True:
+            chosen = self._device.put(order[:pairs])[:, None]
+            yield self._device.cast(group_of == chosen, "float32")[None]
+            order = np.roll(order, -pairs)
+
+    def _estimate(self, offsets: Array, step: Array) -> Array:
+        """The slope, from a mirrored pair of probes along each of `offsets`."""
+        xp, count, pairs = self._xp, len(step), offsets.shape[1]
         radius = step * self._draws.scales(0.05, 1.0, count, 1) * self._reach
-        offsets = offsets * xp.maximum(radius, self._unit)[:, None]
-        centre = self._point[:, None]
-        points, distances = self._try(xp.concat([centre + offsets, centre - offsets], axis=1))
+        radius = xp.maximum(radius, self._unit)
+        points = offsets[:, None] * xp.stack([radius, -radius], axis=1)[:, :, None]
+        points += self._point[:, None, None]
+        points, distances = self._try(points.reshape(count, 2 * pairs, -1))
         # Distances span many orders of magnitude; their ratios say more than their differences.
         forward, backward = distances[:, :pairs], distances[:, pairs:]
-        rises = _finite((forward - backward) / (forward + backward), xp)
-        rises = self._device.cast(rises, self._domain.working_dtype)
-        slope = (rises[:, None] @ (points[:, :pairs] - points[:, pairs:]))[:, 0] / self._reach
+        rises = self._device.cast(
+            _finite((forward - backward) / (forward + backward), xp), "float32"
+        )
+        slope = self._device.cast((rises[:, None] @ offsets)[:, 0], self._domain.working_dtype)
         self._move_to_best(points, distances)
         return slope
 
@@ -168,9 +185,9 @@ class Descent:
             self._device.put(np.arange(line, dtype=np.float32)) + self._draws.uniform(count, line)
         ) / line
         lengths = xp.clip(8 * step, None, 4.0) * (16.0 * line) ** -spread
-        best, better = self._move_to_best(
-            *self._try(self._point[:, None] + directions * lengths[..., None])
-        )
+        directions *= lengths[..., None]
+        directions += self._point[:, None]
+        best, better = self._move_to_best(*self._try(directions))
         # After a miss, any scale may be the right one.
         retry = xp.where(
             self._draws.uniform(count, 1) < 0.7, step / 16, self._draws.scales(1e-3, 1.0, count, 1)

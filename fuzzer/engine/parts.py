@@ -20,7 +20,7 @@ from mutators.domain import Domain
 
 OBJECTIVES = {"nan": lambda model, settings: NonFinite(model, settings.gradients)}
 
-_INPUT_NUMBERS = 1 << 20  # Per batch: it stays in the cache while it is mutated and run.
+_INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
 _ACTIVATIONS = 1 << 24  # Per batch: a step stays short, so a stop is prompt.
 _GPU_FACTOR = 16
 _CORPUS_BYTES = 2 << 30
@@ -40,7 +40,7 @@ class Parts:
     def batch_size(self) -> int:
         """From sizes alone, never from timing, so that a campaign repeats exactly."""
         features = sum(space.size for space in self.domain.inputs)
-        rows = min(2 * _INPUT_NUMBERS // features, _ACTIVATIONS // self.model.activations, 4096)
+        rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // self.model.activations, 4096)
         if self.model.target.environment["device"] == "gpu":
             rows *= _GPU_FACTOR
         if not self.model.batched:

@@ -1,5 +1,7 @@
 """Decide each step: which stage, from which parents, and what counts as new."""
 
+from typing import Any
+
 import numpy as np
 
 from corpus.entries import Corpus
@@ -11,8 +13,9 @@ from fuzzer.engine.tasks import SEED_STAGE, Result, Task
 
 _FANOUT = 32
 _NOVELTY_ROOM = 0.75  # The rest of a full corpus is kept for inputs that are closer to failing.
-_NOVELTY_GAIN = 0.05  # Beside 1 for a finding, or for a distance that falls to zero.
+_NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _HEADWAY = 0.9
+_HOPE = 2.0
 
 
 class Planner:
@@ -24,21 +27,22 @@ class Planner:
         fixed = parts.settings.threshold
         self.threshold = Threshold(fixed or 0.0, calibrates=fixed is None)
         self.bandit = Bandit([*guided_stages(parts), *parts.mutators])
-        self._stalls = np.zeros(corpus.records.shape, np.int32)
+        self._descents = np.zeros((2, *corpus.records.shape), np.int32)
+        self._turns, self._stalls = self._descents
         self.mutated = 0
         """Seeds are first mutated in order; this many have been."""
 
     def state(self) -> dict[str, np.ndarray]:
         return {
             "bandit": self.bandit.state,
-            "stalls": self._stalls,
+            "descents": self._descents,
             "threshold": np.array(self.threshold.value),
             "mutated": np.array(self.mutated),
         }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.bandit.state[:] = state["bandit"]
-        self._stalls[:] = state["stalls"]
+        self._descents[:] = state["descents"]
         self.mutated = int(state["mutated"])
         if self.threshold.calibrates:
             self.threshold.value = float(state["threshold"])
@@ -68,12 +72,17 @@ class Planner:
         if task.stage == SEED_STAGE:
             return
         gaps = result.candidates.gaps[result.candidates.gaps > 0]
-        self.bandit.update(task.stage, gain + _NOVELTY_GAIN * len(gaps), result.executions)
+        gain += _NOVELTY_GAIN * len(gaps)
         if task.goals is not None:
             before = task.records[np.arange(len(parents)), task.goals]
             cells = task.seeds, task.goals
+            self._turns[cells] += 1
             self._stalls[cells] += ~(self._corpus.records[cells] < before * _HEADWAY)
+            # A descent pays all at once, when it arrives; it is trusted until it keeps stalling.
+            hope = _HOPE / (1 + self._stalls[cells].mean())
+            self.bandit.update(task.stage, gain, result.executions, hope)
             return
+        self.bandit.update(task.stage, gain, result.executions)
         np.add.at(self._corpus.picks, parents, 1)
         self.mutated = min(self._corpus.seed_count, self.mutated + len(parents))
         if task.quota:
@@ -96,7 +105,7 @@ class Planner:
     def _plan_descent(
         self, step: int, stage: str, allowance: int, generator: np.random.Generator
     ) -> tuple[Task, np.ndarray] | None:
-        """Take the seeds and goals that have stalled least, and among them the closest."""
+        """Take the seeds and goals that have had the least effort, and first the closest."""
         corpus, effort = self._corpus, Effort.of(stage, self._parts)
         records = corpus.records
         pending = corpus.open & (records > 0) & np.isfinite(records)
@@ -106,9 +115,9 @@ class Planner:
         if count < 1:
             return None
         count = 1 << int(count).bit_length() - 1
-        typical = np.where(pending, records, 0).sum(axis=0) / np.maximum(pending.sum(axis=0), 1)
-        with np.errstate(invalid="ignore"):
-            order = np.where(pending, self._stalls + records / (records + typical), np.inf)
+        least = records.min(axis=0, where=pending, initial=np.inf)
+        with np.errstate(all="ignore"):
+            order = np.where(pending, self._turns / 2 + self._stalls - least / records, np.inf)
         chosen = np.sort(np.argpartition(order.ravel(), count - 1)[:count])
         seeds, goals = np.unravel_index(chosen, records.shape)
         stalled = self._stalls[seeds, goals] > 0
@@ -119,7 +128,7 @@ class Planner:
         return self._task(step, stage, inputs, parents, goals=goals, stalled=stalled)
 
     def _task(
-        self, step: int, stage: str, inputs: int, parents: np.ndarray, **rest: object
+        self, step: int, stage: str, inputs: int, parents: np.ndarray, **rest: Any
     ) -> tuple[Task, np.ndarray]:
         corpus = self._corpus
         seeds = corpus.seeds[parents]
@@ -129,5 +138,5 @@ class Planner:
         rows, centres = corpus.rows(parents), corpus.rows(seeds)
         task = Task(
             step, stage, inputs, rows, seeds, centres, corpus.vectors[parents], records, **rest
-        )  # type: ignore[arg-type]
+        )
         return task, parents

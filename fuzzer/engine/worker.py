@@ -52,7 +52,7 @@ class Worker:
         parents = {}
         for space in self._parts.domain.mutable:
             rows = device.cast(device.put(task.parents[space.name]), space.working_dtype)
-            parents[space.name] = device.xp.repeat(rows, fanout, axis=0)
+            parents[space.name] = device.repeat(rows, fanout)
         return self._parts.mutators[task.stage](parents, draws)
 
     def _candidates(self, task: Task, trial: Trial, outcome: Outcome) -> Candidates:

@@ -52,7 +52,7 @@ class Risks:
 
     @cached_property
     def hiding_places(self) -> list[tuple[Op, str]]:
-        """The first operations after each risky one that could swallow its NaN, with the operand."""
+        """After each risky operation, the first that could swallow its NaN, and by what operand."""
         exposed = {tensor for risk in self.risky for tensor in risk.op.outputs}
         exposed |= {name for name, info in self.info.items() if info.span and isnan(info.span[0])}
         places = []
@@ -135,7 +135,7 @@ class Risks:
         return lever, Tails(edge(valid[0] - 1, -1), edge(valid[-1] + 1, 1))
 
     def _saturating_chain(self, tensor: str) -> list[Op]:
-        """The one-argument monotone operations that lead to `tensor`, from the first to saturate."""
+        """The monotone functions of one tensor that lead to this, from the first to saturate."""
         chain: list[Op] = []
         start = 0
         while (op := self.graph.producers.get(tensor)) and kind_of(op).apply:

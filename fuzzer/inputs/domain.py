@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from mutators.domain import Domain, InputDomain
 
 T = TypeVar("T")
 Range = tuple[float, float]
-PerInput = T | Mapping[str | None, T] | None
+PerInput: TypeAlias = T | Mapping[str | None, T] | None
 """One value, or values by input name; the key None serves the inputs that are not named."""
 
 NORMS = ("inf", "2", "1")

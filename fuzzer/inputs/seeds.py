@@ -82,7 +82,8 @@ def _match(arrays: Arrays, specs: Sequence[InputSpec], origin: str) -> Arrays:
         example = ", ".join(f"{spec.name}=..." for spec in specs)
         raise InputError(
             f"{origin} has no array for the model's input {missing[0].name!r} "
-            f"(it has: {', '.join(arrays) or 'none'}). Save one per input: numpy.savez(file, {example})."
+            f"(it has: {', '.join(arrays) or 'none'}). "
+            f"Save one per input: numpy.savez(file, {example})."
         )
     return matched
 

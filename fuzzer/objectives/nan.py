@@ -1,6 +1,7 @@
 """The NaN objective: drive each risky operation's operand toward its invalid region."""
 
 from collections.abc import Iterable
+from functools import cache
 from math import inf
 
 import numpy as np
@@ -14,6 +15,14 @@ from fuzzer.graph.softmax import logits
 from fuzzer.objectives import Run, Verdict
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat
+
+_ORDINARY = 1 / 8  # Of the exponent's range: up to 65,536 in float32.
+
+
+@cache
+def _sign_weights(count: int) -> np.ndarray:
+    """Summed over the signs that a row shows, they give each combination its own number."""
+    return np.random.default_rng(0).integers(1 << 20, size=(count, 1), dtype=np.int32)
 
 
 class NonFinite:
@@ -74,8 +83,7 @@ class NonFinite:
             symptoms.append(self._any(xp.isnan(values)))
         signs = xp.stack([*symptoms, *invalid])
         failed = xp.any(signs[: len(symptoms)], axis=0)
-        weights = np.random.RandomState(0).randint(1 << 20, size=(len(signs), 1), dtype=np.int32)
-        signatures = xp.sum(signs * self._device.put(weights), axis=0)
+        signatures = xp.sum(signs * self._device.put(_sign_weights(len(signs))), axis=0)
         table = xp.stack(distances, axis=1) if distances else xp.zeros((len(failed), 0))
         return Verdict(failed, table, signatures)
 
@@ -120,12 +128,13 @@ class NonFinite:
         return risk.lever_region.slopes(flat(tensors[risk.lever])) * (margins == least) * size
 
     def _headroom(self, tensors: Batch) -> Array:
-        """How many times the scores can double before they overflow."""
+        """How often the scores can double before they overflow; infinite if they are ordinary."""
         xp = self._device.xp
         rooms = []
         for tensor in self._scores:
             largest = -self._device.row_min(-xp.abs(flat(tensors[tensor])))
-            rooms.append(self.risks.info[tensor].limits.maxexp - xp.log2(largest + 1e-30))
+            doublings, most = xp.log2(largest + 1), self.risks.info[tensor].limits.maxexp
+            rooms.append(xp.where(doublings > most * _ORDINARY, most - doublings, inf))
         return xp.min(xp.stack(rooms), axis=0)
 
     def _bad_output(self, name: str, tensors: Batch, invalid: list[Array]) -> Array:
@@ -137,7 +146,7 @@ class NonFinite:
         return has_nan | (bad & xp.any(xp.stack(invalid), axis=0)) if invalid else has_nan
 
     def _any(self, cells: Array) -> Array:
-        return self._device.xp.any(flat(cells), axis=1)
+        return self._device.row_any(flat(cells))
 
     def _entrances(self) -> list[str]:
         risks, graph = self.risks, self.risks.graph

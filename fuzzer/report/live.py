@@ -32,7 +32,7 @@ class Silent:
 
 
 class Terminal(Silent):
-    """Facts go to standard output; progress goes to standard error, as a bar if it is a terminal."""
+    """Facts go to standard output; progress goes to standard error, as a bar on a terminal."""
 
     def __init__(self) -> None:
         self._causes: Counter[str] = Counter()
@@ -84,8 +84,8 @@ class Terminal(Silent):
                 (progress.executions - self._last.executions) / elapsed,
             )
         line = (
-            f"{progress.seconds:,.0f} s, {self._rate:,.0f} exec/s, corpus {progress.corpus_size:,}, "
-            f"findings {progress.findings:,}"
+            f"{progress.seconds:,.0f} s, {self._rate:,.0f} exec/s, "
+            f"corpus {progress.corpus_size:,}, findings {progress.findings:,}"
         )
         if progress.closest:
             line += printable(f", closest {progress.closest[1]:.2g} ({progress.closest[0]})")
@@ -114,4 +114,4 @@ def _limits(budget: Budget) -> str:
         budget.executions and counted(budget.executions, "execution"),
         budget.findings and counted(budget.findings, "finding"),
     ]
-    return "until " + (" or ".join(filter(None, limits)) or "it is stopped")
+    return "until " + (" or ".join(str(limit) for limit in limits if limit) or "it is stopped")

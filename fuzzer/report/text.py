@@ -104,7 +104,7 @@ def _explanation(details: dict[str, Any]) -> Iterator[str]:
     if details["effect"] == "output":
         yield f"  Non-finite output: {', '.join(details['outputs'])}."
     elif details["effect"] == "swallowed":
-        yield f"  The outputs look finite, because {details['swallowed_by']} silently swallows the NaN."
+        yield f"  The outputs look finite: {details['swallowed_by']} silently swallows the NaN."
     yield f"  Repair: {details['repair']}"
 
 

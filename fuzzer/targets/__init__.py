@@ -12,7 +12,7 @@ from mutators.device import Batch, Device
 
 
 class Target(Protocol):
-    inputs: Sequence[InputSpec]
+    inputs: list[InputSpec]
     """Empty if the model does not declare them."""
     environment: dict[str, str]
     """The runtime's versions and the options that can change a result."""
@@ -24,6 +24,9 @@ class Target(Protocol):
 
     def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
         """The named tensors. One that is no array of numbers may be left out."""
+
+    def predict(self, row: Batch) -> Batch:
+        """The outputs by name, in NumPy, from the call that a user would make with no taps."""
 
 
 @runtime_checkable

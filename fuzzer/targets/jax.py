@@ -69,6 +69,7 @@ class JaxTarget:
         }
 
     def describe(self, row: Batch) -> Graph:
+        self._model.build(row)
         trace = jax.make_jaxpr(
             lambda inputs: self._model(inputs, jax.named_scope), return_shape=True
         )
@@ -100,6 +101,10 @@ class JaxTarget:
             return {name: _without_batch_axis(v) for name, v in found.items() if _is_numbers(v)}
 
         return self._call(names, tapped, batch, {})
+
+    def predict(self, row: Batch) -> Batch:
+        with jax.default_device(self._place):
+            return self._model.predict(row)
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
         def pulled(weights: Batch, row: Batch, slopes: Batch) -> Batch:

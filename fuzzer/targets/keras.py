@@ -6,7 +6,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -53,10 +53,16 @@ class KerasModel:
             )
         self.version = keras.__version__
         self._structure, self.inputs = self._declared_inputs()
+        self._parts: list[tuple[str, Any]] = []
+
+    def build(self, row: Batch) -> None:
+        """A subclassed model may make its weights and layers only on its first call."""
+        if not self.inputs:
+            self.predict(row)
         self._parts = list(self._named_parts(self.model, ""))
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
-        """Trace the model, with each layer's operations inside a `scope` that `layer_of` can read."""
+        """Trace the model, with each layer inside a `scope` that `layer_of` can read."""
         values = [inputs[spec.name] for spec in self.inputs] or list(inputs.values())
         if self._structure is not None:
             packed = self._keras.tree.pack_sequence_as(self._structure, values)
@@ -71,6 +77,12 @@ class KerasModel:
         return {
             name: leaf for name, (_, leaf) in zip(names, leaves, strict=True) if leaf is not None
         }
+
+    def predict(self, row: Batch) -> Batch:
+        """The outputs of an eager `model(x)`."""
+        ops = self._keras.ops
+        outputs = self({name: ops.convert_to_tensor(v) for name, v in row.items()}, nullcontext)
+        return {name: ops.convert_to_numpy(values) for name, values in outputs.items()}
 
     def layer_of(self, scopes: str) -> str:
         marks = re.findall(r"part(\d+)\.", scopes)
@@ -170,7 +182,7 @@ def _load(keras: Any, path: Path, options: Options) -> Any:
                 "would run Python code stored in it (a Lambda layer). If you trust it, add --trust"
             )
         elif missing := re.search(r"Could not locate (?:class|function) '(.+?)'", text):
-            problem = f"uses {missing[1]!r}, which Keras does not know. Name its file with --import FILE.py"
+            problem = f"uses the custom {missing[1]!r}. Name its file with --import FILE.py"
         else:
             problem = f"cannot be loaded: {reason(error)}. Save it again with Keras 3"
         raise InputError(f"{path} {problem}.") from error

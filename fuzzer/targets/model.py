@@ -34,7 +34,7 @@ class Model:
                     f"{name} has no numeric output that depends on its input. Export it again."
                 )
             tensors = target.run(row, self.graph.tensors)
-        self.info = {name: self._describe(name, values) for name, values in tensors.items()}
+        self.info = {n: self._describe(n, target.device.fetch(v)) for n, v in tensors.items()}
         self.batched = self._keeps_rows_apart(seeds)
 
     @property
@@ -85,8 +85,8 @@ class Model:
             return self._run(batch, tensors)
 
     def _settled(self, values: Array) -> Array:
-        values = np.asarray(values) if self.device.is_host else values
-        is_narrow = values.dtype.itemsize == 2 and values.dtype.kind in "fV"
+        values = self.target.device.fetch(values) if self.device.is_host else values
+        is_narrow = str(values.dtype).endswith("float16")
         return self.device.cast(values, "float32") if is_narrow else values
 
     def _as_rows(self, name: str, values: Array, rows: int) -> Array:
@@ -118,11 +118,11 @@ class Model:
         values = namespace(values).moveaxis(values.reshape(rows, *alone), 0, axis)
         return values.reshape(*alone[:axis], -1, *alone[axis + 1 :])
 
-    def _describe(self, name: str, values: Array) -> TensorInfo:
+    def _describe(self, name: str, values: np.ndarray) -> TensorInfo:
         span = None
         if name not in self.graph.varying and values.size and values.dtype.kind != "c":
             span = float(values.min()), float(values.max())
-        return TensorInfo(np.dtype(values.dtype), tuple(values.shape), span)
+        return TensorInfo(values.dtype, values.shape, span)
 
     def _keeps_rows_apart(self, seeds: Batch) -> bool:
         """Whether the model takes a batch, and gives each row what it gives that row alone."""

@@ -31,10 +31,7 @@ _KINDS = kinds_by_native_name(
     where="Where", is_finite="IsNaN IsInf", logic="And Or Xor Not", shape="Shape Size",
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
-_NUMPY_TYPES = {
-    getattr(onnx.TensorProto, name)
-    for name in "FLOAT16 FLOAT DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()  # noqa: SIM905
-}
+_NUMPY_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
 
 
 class OnnxTarget:
@@ -53,7 +50,7 @@ class OnnxTarget:
                 self._model = onnx.inliner.inline_local_functions(self._model)
             self._outputs = tuple(output.name for output in self._model.graph.output)
             typed = onnx.shape_inference.infer_shapes(self._model).graph
-            session = self._session(self._outputs)
+            self._plain = session = self._open(self._model.SerializeToString(), optimised=True)
         self._unreadable = {
             value.name
             for value in (*typed.value_info, *typed.output)
@@ -74,15 +71,22 @@ class OnnxTarget:
     def describe(self, row: Batch) -> Graph:
         ops = tuple(self._op(node) for node in self._model.graph.node)
         outputs = {name: name for name in self._outputs if name not in self._unreadable}
-        return Graph(ops, {spec.name: spec.name for spec in self.inputs}, outputs)
+        self._graph = Graph(ops, {spec.name: spec.name for spec in self.inputs}, outputs)
+        return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
         names = tuple(name for name in names if name not in self._unreadable)
+        return self._run(self._session(names), batch, names)
+
+    def predict(self, row: Batch) -> Batch:
+        return self._run(self._plain, row, tuple(self._graph.outputs))
+
+    def _run(self, session: Any, batch: Batch, names: tuple[str, ...]) -> Batch:
         if self._batch_size > 1:  # A fixed batch is filled with copies of a single row.
             batch = {
                 name: np.repeat(rows, self._batch_size, axis=0) for name, rows in batch.items()
             }
-        values = self._session(names).run(names, batch)
+        values = session.run(names, batch)
         return {n: v for n, v in zip(names, values, strict=True) if isinstance(v, np.ndarray)}
 
     def _session(self, names: tuple[str, ...]) -> Any:
@@ -91,15 +95,17 @@ class OnnxTarget:
             outputs.extend(onnx.ValueInfoProto(name=n) for n in names if n not in self._outputs)
             tapped = self._model.SerializeToString()
             del outputs[len(self._outputs) :]
-            options = onnxruntime.SessionOptions()
             # Rewriting the graph can hide a NaN, and would remove the tensors that we watch.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.intra_op_num_threads = self._threads
-            options.log_severity_level = 4
-            self._sessions[names] = onnxruntime.InferenceSession(
-                tapped, options, self._providers, enable_fallback=False
-            )
+            self._sessions[names] = self._open(tapped, optimised=False)
         return self._sessions[names]
+
+    def _open(self, model: bytes, *, optimised: bool) -> Any:
+        options = onnxruntime.SessionOptions()
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = 4
+        return onnxruntime.InferenceSession(model, options, self._providers, enable_fallback=False)
 
     def _op(self, node: Any) -> Op:
         kind = node.op_type if node.domain else _KINDS.get(node.op_type, node.op_type)

@@ -14,7 +14,7 @@ from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options
 from fuzzer.targets.keras import KerasModel
-from mutators.device import HOST, Batch
+from mutators.device import ALIGNMENT, HOST, Batch
 
 _KINDS = kinds_by_native_name(
     exp="Exp", expm1="Expm1", sinh="Sinh", cosh="Cosh", log="Log", log1p="Log1p", xlogy="Xlogy",
@@ -64,6 +64,7 @@ class TensorFlowTarget:
         }
 
     def describe(self, row: Batch) -> Graph:
+        self._model.build(row)
         self._signature = {n: tf.TensorSpec((None, *v.shape[1:]), v.dtype) for n, v in row.items()}
         try:
             self._graph = self._describe()
@@ -82,6 +83,10 @@ class TensorFlowTarget:
 
         return self._call(names, tapped, batch, {})
 
+    def predict(self, row: Batch) -> Batch:
+        with tf.device(self._place):
+            return self._model.predict(row)
+
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
         def pulled(inputs: Batch, slopes: Batch) -> Batch:
             tensors = [_tensor(name) for name in slopes]
@@ -93,7 +98,7 @@ class TensorFlowTarget:
         return self._call(frozenset(slopes), pulled, batch, slopes)
 
     def _describe(self) -> Graph:
-        ends = []
+        ends: list[Any] = []
 
         def note_ends(inputs: Batch) -> None:
             for tensors in (inputs, self._trace(inputs)):
@@ -145,7 +150,13 @@ def _tensor(name: str) -> Any:
 
 
 def _constants(arrays: Batch) -> Batch:
-    return {name: tf.constant(values) for name, values in arrays.items()}
+    return {name: _constant(values) for name, values in arrays.items()}
+
+
+def _constant(values: np.ndarray) -> Any:
+    if values.size and values.flags.carray and values.ctypes.data % ALIGNMENT == 0:
+        return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
+    return tf.constant(values)
 
 
 def _gradients(tensors: list[Any], weights: list[Any] | None, at: Batch) -> Batch:

@@ -34,37 +34,38 @@ class Blame:
         self._values = self._read([t for t in model.graph.tensors if t in model.info])
 
     def cause(self) -> Cause | None:
-        return self._output_cause() or self._swallowed_cause() or self._gradient_cause()
+        bad = {name: ~np.isfinite(self._values[name]) for name in self._objective.outputs}
+        bad = {name: cells for name, cells in bad.items() if cells.any()}
+        return (
+            self._output_cause(bad)
+            or self._swallowed_cause(any(np.isnan(self._values[t]).any() for t in bad))
+            or self._gradient_cause()
+        )
 
     def _read(self, names: list[str]) -> dict[str, np.ndarray]:
         found = self._model.run(self._row, names)
         return {name: self._model.device.fetch(values) for name, values in found.items()}
 
-    def _output_cause(self) -> Cause | None:
-        bad = {name: ~np.isfinite(self._values[name]) for name in self._objective.outputs}
-        bad = {name: cells for name, cells in bad.items() if cells.any()}
+    def _output_cause(self, bad: dict[str, np.ndarray]) -> Cause | None:
         if not bad:
             return None
-        # With nothing tapped, the runtime is free to compute as it does for the user.
-        untapped = self._read(self._objective.outputs)
-        bad = {name: cells for name, cells in bad.items() if not np.isfinite(untapped[name]).all()}
-        if not (origin := self._origin(bad)):
+        # Taps change how a runtime fuses and rounds, so the user's own call has the last word.
+        plain, outputs = self._model.target.predict(self._row), self._graph.outputs
+        names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
+        if not (origin := self._origin({outputs[name]: bad[outputs[name]] for name in names})):
             return None
-        names = [name for name, tensor in self._graph.outputs.items() if tensor in bad]
         return self._cause(origin, "", effect="output", outputs=names)
 
-    def _swallowed_cause(self) -> Cause | None:
+    def _swallowed_cause(self, once_fused: bool) -> Cause | None:
+        """`once_fused`: the NaN reaches an output as written, but not in the user's own call."""
         if not self._risks.hiding_places:
             return None
         floats = filter(self._risks.is_float, self._values)
         with_nan = {name for name in floats if np.isnan(self._values[name]).any()}
         for op in self._graph.active_ops:
             operands = with_nan.intersection(op.inputs)
-            if (
-                not operands
-                or with_nan.intersection(op.outputs)
-                or not self._risks.may_hide_nan(op)
-            ):
+            passes = not once_fused and with_nan.intersection(op.outputs)
+            if not operands or passes or not self._risks.may_hide_nan(op):
                 continue
             guards = self._risks.guards[op]
             bad = {

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test
+
+# The demo succeeds when the search makes its finding, for which `fuzz` exits 1.
+demo: .venv/installed
+	$(BIN)/fuzz run --objective nan; test $$? -eq 1
+
+# Keras picks its backend once per process, so its tests run a second time.
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 tests/keras
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@ .venv/installed
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv

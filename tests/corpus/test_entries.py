@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from corpus.entries import NO_ENTRY, Corpus, Entries
+from corpus.schedulers import SCHEDULERS, productive, recent
+
+
+def grown_corpus(steps=50):
+    generator = np.random.default_rng(0)
+    seeds = {"x": generator.random((3, 2))}
+    corpus = Corpus(seeds, goals=2, width=1)
+    batches = [
+        Entries(
+            0,
+            "seed",
+            np.arange(3),
+            np.full(3, NO_ENTRY),
+            seeds,
+            np.zeros((3, 1)),
+            np.full((3, 2), 9.0),
+        )
+    ]
+    for step in range(1, steps):
+        owners = generator.integers(3, size=4)
+        distances = generator.choice([1.0, 2, 4, 8], (4, 2)) / step
+        batches.append(
+            Entries(
+                step,
+                "noise",
+                owners,
+                owners,
+                {"x": generator.random((4, 2))},
+                np.zeros((4, 1)),
+                distances,
+            )
+        )
+    for batch in batches:
+        corpus.add(batch)
+    return corpus, batches
+
+
+def test_champions_are_the_closest_entries_of_each_seed_and_goal():
+    corpus, batches = grown_corpus()
+    owners = np.concatenate([batch.seeds for batch in batches])
+    distances = np.concatenate([batch.distances for batch in batches])
+    inputs = np.concatenate([batch.inputs["x"] for batch in batches])
+    assert (corpus.rows(np.arange(len(corpus)))["x"] == inputs).all()
+    for seed, goal in np.ndindex(3, 2):
+        champion = corpus.champions[seed, goal]
+        assert owners[champion] == seed
+        assert distances[champion, goal] == pytest.approx(
+            distances[owners == seed, goal].min(), rel=0.011
+        )
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_schedulers_can_reach_every_entry(name):
+    corpus, _ = grown_corpus(5)
+    assert set(SCHEDULERS[name](corpus, 5000, np.random.default_rng(0))) == set(range(len(corpus)))
+
+
+def test_the_recency_rule_takes_five_in_six_from_the_last_five():
+    corpus, _ = grown_corpus(500)
+    picks = recent(corpus, 6000, np.random.default_rng(0))
+    assert (picks >= len(corpus) - 5).mean() == pytest.approx(5 / 6, abs=0.02)
+
+
+def test_the_default_favours_entries_that_yield():
+    corpus, _ = grown_corpus()
+    corpus.open[:], corpus.picks[:], corpus.yields[:] = False, 10, 0
+    corpus.yields[77] = 10
+    counts = np.bincount(productive(corpus, 20_000, np.random.default_rng(0)))
+    assert counts[77] > 3 * np.median(counts)
