@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/fuzz run --objective nan; test $$? -eq 1
 
-# Keras picks its backend once per process, so its tests run a second time.
+# Keras picks its backend once per process, so its tests run again for each.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -15,6 +15,7 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 tests/keras
+	KERAS_BACKEND=torch $(BIN)/pytest -q -n 2 tests/keras
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .

@@ -30,7 +30,10 @@ def baseline_on(model):
     def baseline(trial):
         def forward(images):
             labels = np.full(len(images), SEEDS["label"][trial])
-            return [tensor.numpy() for tensor in traced({"image": images, "label": labels})]
+            logits, loss = traced({"image": images, "label": labels})
+            # The paper's coverage for this experiment. With the logits themselves, every mutant
+            # is new and the baseline all but stops.
+            return np.abs(logits).sum(axis=1, keepdims=True), loss.numpy()
 
         seed = SEEDS["image"][[trial]]
         executions, seconds = tensorfuzz.fuzz(forward, seed, -1, 1, math.inf, trial, EXECUTIONS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 NO_ENTRY = -1
+_LEAST_GROWTH = 256
 _CLOSER = 0.99  # A record must fall by this factor, or rounding noise would fill the corpus.
 
 
@@ -51,7 +52,8 @@ class Corpus:
 
     def __init__(self, seeds: dict[str, np.ndarray], goals: int, width: int) -> None:
         self.seed_count = count = len(next(iter(seeds.values())))
-        self.inputs = dict(seeds)
+        self._seed_inputs = seeds
+        self._inputs = {name: values[:0] for name, values in seeds.items()}
         self.seeds = np.arange(count)
         self.vectors = np.zeros((count, width), np.float32)
         self.picks = np.zeros(count, np.int32)
@@ -68,16 +70,20 @@ class Corpus:
         return self._size
 
     def rows(self, entries: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: values[entries] for name, values in self.inputs.items()}
+        rows = {name: values[self.seeds[entries]] for name, values in self._seed_inputs.items()}
+        grown = entries >= self.seed_count
+        for name, values in self._inputs.items():
+            rows[name][grown] = values[entries[grown] - self.seed_count]
+        return rows
 
     def add(self, entries: Entries) -> float:
         """Append `entries`, and return the progress: the shares by which records fell, summed."""
         start, end = self._size, self._size + len(entries)
         if end > len(self.seeds):
-            self._grow(2 * end)
+            self._grow(2 * end - self.seed_count + _LEAST_GROWTH)
         if start >= self.seed_count:
             for name, values in entries.inputs.items():
-                self.inputs[name][start:end] = values
+                self._inputs[name][start - self.seed_count : end - self.seed_count] = values
             np.add.at(self.yields, entries.parents, 1)
         self.seeds[start:end] = entries.seeds
         self.vectors[start:end] = entries.vectors
@@ -97,11 +103,11 @@ class Corpus:
         return float(progress.sum())
 
     def _grow(self, capacity: int) -> None:
-        def grown(column: np.ndarray) -> np.ndarray:
-            larger = np.zeros((capacity, *column.shape[1:]), column.dtype)
+        def grown(column: np.ndarray, length: int = capacity) -> np.ndarray:
+            larger = np.zeros((length, *column.shape[1:]), column.dtype)
             larger[: len(column)] = column
             return larger
 
-        self.inputs = {name: grown(values) for name, values in self.inputs.items()}
+        self._inputs = {n: grown(v, capacity - self.seed_count) for n, v in self._inputs.items()}
         self.seeds, self.vectors = grown(self.seeds), grown(self.vectors)
         self.picks, self.yields = grown(self.picks), grown(self.yields)

@@ -46,7 +46,13 @@ class Store:
             self._resources = stack.pop_all()
 
     @classmethod
-    def create(cls, directory: Path, seeds: Mapping[str, np.ndarray], meta: dict[str, Any]) -> Self:
+    def create(
+        cls,
+        directory: Path,
+        seeds: Mapping[str, np.ndarray],
+        meta: dict[str, Any],
+        state: Mapping[str, np.ndarray] | None = None,
+    ) -> Self:
         """A new campaign appears whole or not at all."""
         row_format = RowFormat.of(seeds)
         draft = directory / f"{DATABASE}.new"
@@ -63,7 +69,7 @@ class Store:
                     db.executemany(
                         "INSERT INTO seeds VALUES (?, ?)", enumerate(row_format.pack(seeds))
                     )
-                    _write_meta(db, {**meta, "row_format": row_format.fields})
+                    _write_records(db, {**meta, "row_format": row_format.fields}, state)
                 draft.replace(directory / DATABASE)
         return cls(directory, write=True)
 
@@ -119,9 +125,7 @@ class Store:
         findings: Iterable[Finding] = (),
     ) -> None:
         with self._db as db:
-            _write_meta(db, meta)
-            arrays = ((key, schema.pack_array(array)) for key, array in (state or {}).items())
-            db.executemany("REPLACE INTO state VALUES (?, ?)", arrays)
+            _write_records(db, meta, state)
             (first,) = db.execute("SELECT coalesce(max(id) + 1, 0) FROM entries").fetchone()
             rows = (row for batch in entries for row in self._entry_rows(batch))
             db.executemany(
@@ -178,9 +182,13 @@ class Store:
             self._db.executescript("PRAGMA busy_timeout = 200; PRAGMA journal_mode = DELETE")
 
 
-def _write_meta(db: sqlite3.Connection, meta: Mapping[str, Any]) -> None:
+def _write_records(
+    db: sqlite3.Connection, meta: Mapping[str, Any], state: Mapping[str, np.ndarray] | None
+) -> None:
     rows = ((key, json.dumps(value)) for key, value in meta.items())
     db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
+    arrays = ((key, schema.pack_array(array)) for key, array in (state or {}).items())
+    db.executemany("REPLACE INTO state VALUES (?, ?)", arrays)
 
 
 @contextmanager

@@ -9,23 +9,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from corpus.schema import Finding
     from fuzzer.api.export import export
+    from fuzzer.api.inspect import inspect
     from fuzzer.api.reproduce import reproduce
     from fuzzer.api.resume import resume
     from fuzzer.api.run import run
     from fuzzer.api.status import status
     from fuzzer.errors import InputError
     from fuzzer.objectives import Run, Verdict
-    from fuzzer.report.results import Replay, Reproduction, Summary
+    from fuzzer.report.results import Inspection, Replay, Reproduction, Summary
 
 __all__ = [
     "Finding",
     "InputError",
+    "Inspection",
     "Replay",
     "Reproduction",
     "Run",
     "Summary",
     "Verdict",
     "export",
+    "inspect",
     "reproduce",
     "resume",
     "run",
@@ -36,7 +39,7 @@ _HOMES = {
     "Finding": "corpus.schema",
     "InputError": "fuzzer.errors",
     **dict.fromkeys(("Run", "Verdict"), "fuzzer.objectives"),
-    **dict.fromkeys(("Replay", "Reproduction", "Summary"), "fuzzer.report.results"),
+    **dict.fromkeys(("Inspection", "Replay", "Reproduction", "Summary"), "fuzzer.report.results"),
 }
 
 

@@ -1,13 +1,46 @@
 """What may change in an input, and how."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from mutators import noise, special, splice
+from mutators import image, noise, special, splice, table, tokens
 from mutators.device import Array, Batch, flat
-from mutators.domain import Domain, InputDomain
+from mutators.domain import Domain, InputDomain, TableDomain, TokenDomain
 from mutators.draws import Draws
+
+Change = Callable[[Array, Any, Draws], Array]
+"""From the flat rows of one input, and that input's domain."""
+
+_ANY_TENSOR: dict[str, Change] = {
+    "noise": noise.noise,
+    "constant": special.constant,
+    "special-block": special.special_block,
+    "special-cells": special.special_cells,
+    "copy-feature": special.copy_feature,
+    "sparse": noise.sparse,
+    "block": noise.block,
+    "splice": splice.splice,
+    "jitter": noise.jitter,
+}
+_LIGHT = (image.brightness, image.contrast, image.gamma, image.blur)
+_GEOMETRY: dict[str, Change] = {
+    "rotate": image.rotate,
+    "shift": image.shift,
+    "scale": image.scale,
+    "shear": image.shear,
+    "flip": image.flip,
+}
+_EDITS = (
+    tokens.truncate,
+    tokens.replace,
+    tokens.insert,
+    tokens.delete,
+    tokens.swap,
+    tokens.repeat,
+    tokens.pad,
+)
 
 
 class Mutator(Protocol):
@@ -20,35 +53,64 @@ class Mutator(Protocol):
 
 @dataclass(frozen=True)
 class EachInput:
-    """Apply a change of flat rows to one mutable input, or to all of them."""
+    """Apply a change to one of the inputs that it suits, or to all of them."""
 
-    change: Callable[[Array, InputDomain, Draws], Array]
-    domain: Domain
+    changes: list[tuple[InputDomain, Change]]
+    from_seeds: bool = False
+    """Whether its parents are always the seeds themselves, so that its changes never pile up."""
 
     def __call__(self, parents: Batch, draws: Draws) -> Batch:
-        spaces = self.domain.mutable
-        pick = draws.generator.integers(len(spaces) + 1)
+        pick = draws.generator.integers(len(self.changes) + 1)
         children = dict(parents)
-        for space in spaces[pick : pick + 1] or spaces:
+        for space, change in self.changes[pick : pick + 1] or self.changes:
             rows = parents[space.name]
-            children[space.name] = self.change(flat(rows), space, draws).reshape(rows.shape)
+            children[space.name] = change(flat(rows), space, draws).reshape(rows.shape)
         return children
 
 
 def built_in_mutators(domain: Domain) -> dict[str, Mutator]:
-    """The mutators that apply to `domain`, by name."""
-    changes = {
-        "noise": noise.noise,
-        "constant": special.constant,
-        "special-block": special.special_block,
-        "special-cells": special.special_cells,
-        "copy-feature": special.copy_feature,
-        "sparse": noise.sparse,
-        "block": noise.block,
-        "splice": splice.splice,
-        "jitter": noise.jitter,
-    }
-    found: dict[str, Mutator] = {name: EachInput(each, domain) for name, each in changes.items()}
+    """The mutators that suit `domain`, by name."""
+    changes = defaultdict(list)
+    for space in domain.mutable:
+        for name, view, change in _changes_for(space):
+            changes[name].append((view, change))
+    found: dict[str, Mutator] = {n: EachInput(each, n in _GEOMETRY) for n, each in changes.items()}
     if (copy_input := special.CopyInput(domain)).pairs:
         found["copy-input"] = copy_input
     return found
+
+
+def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]]:
+    changes: dict[str, Change] = {}
+    if isinstance(space, TokenDomain):
+        changes = {edit.__name__: tokens.on_sequences(edit) for edit in _EDITS}
+        changes["splice"] = splice.splice
+    elif isinstance(space, TableDomain):
+        if space.reach:
+            changes |= {"step": table.step, "boundary": table.boundary}
+        if space.categories or space.groups:
+            changes["category"] = table.category
+        if space.may_miss.any():
+            changes["missing"] = table.missing
+        changes["splice"] = splice.splice
+        if space.reach and space.size > 1:
+            changes["constant"] = special.constant
+    else:
+        changes = dict(_ANY_TENSOR)
+        if space.image:
+            changes["occlusion"] = changes.pop("special-block")
+            changes |= {change.__name__: change for change in _LIGHT} | _GEOMETRY
+        elif (
+            space.is_integer and len(space.shape) == 1 and space.size > 1 and space.epsilon is None
+        ):
+            yield from _changes_for(_as_tokens(space))
+            del changes["splice"]
+    yield from ((name, space, change) for name, change in changes.items())
+
+
+def _as_tokens(space: InputDomain) -> TokenDomain:
+    """A row of integers may well be tokens, most likely padded with the lowest."""
+    low, high = space.span
+    return TokenDomain(
+        space.name, space.shape, space.dtype, low, high, pad=int(low), max_length=space.size
+    )

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from array_api_compat import array_namespace
 
@@ -142,7 +143,12 @@ class TorchDevice(_Accelerator):
         return self.xp.asarray(array, device=self._device, copy=True)
 
     def fetch(self, array: Array) -> np.ndarray:
-        return array.detach().cpu().numpy()
+        if isinstance(array, np.ndarray):
+            return array
+        array = array.detach().cpu()
+        if array.dtype == self.xp.bfloat16:  # NumPy has no such type of its own.
+            return array.view(self.xp.int16).numpy().view(ml_dtypes.bfloat16)
+        return array.numpy()
 
     def scatter(self, rows: Array, columns: Array, values: Array) -> Array:
         return rows.scatter_(1, columns, values)

@@ -8,7 +8,7 @@ from mutators.regions import blocks, cells
 
 def _scales(rows: int, space: InputDomain, draws: Draws, least: float, most: float) -> Array:
     """Sizes between two shares of the input's reach. Less than half a unit moves no integer."""
-    floor = 0.5 if space.is_integer else 0.0
+    floor = 0.5 if space.whole else 0.0
     return draws.scales(max(least * space.reach, floor), max(most * space.reach, floor), rows, 1)
 
 
@@ -25,7 +25,7 @@ def jitter(rows: Array, space: InputDomain, draws: Draws) -> Array:
 
 def sparse(rows: Array, space: InputDomain, draws: Draws) -> Array:
     columns = cells(len(rows), space, draws)
-    least = 0.0 if space.is_integer else 1e-4
+    least = 0.0 if space.whole else 1e-4
     steps = draws.normal(*columns.shape) * _scales(len(rows), space, draws, least, 1.0)
     values = draws.device.xp.take_along_axis(rows, columns, axis=1) + steps
     return draws.device.scatter(rows, columns, values)

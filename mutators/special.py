@@ -9,7 +9,7 @@ from mutators.regions import blocks, cells
 
 
 def _special_values(space: InputDomain, draws: Draws, *shape: int) -> Array:
-    low, high = space.bounds
+    low, high = space.span
     options = np.array([0, 0, low, low, high, high, 1, -1, low / 2 + high / 2])
     valid = options[(low <= options) & (options <= high)]
     return draws.choice(valid.astype(space.working_dtype), *shape)
@@ -51,7 +51,7 @@ class CopyInput:
             (source.name, target.name)
             for source in domain.mutable
             for target in domain.mutable
-            if source is not target and source.shape == target.shape
+            if source is not target and (source.shape, type(source)) == (target.shape, type(target))
         ]
 
     def __call__(self, parents: Batch, draws: Draws) -> Batch:

@@ -7,8 +7,10 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from fuzzer.targets import Options, open_target
+from fuzzer.targets import Options
 from fuzzer.targets.model import Model
+from fuzzer.targets.opening import open_target
+from mutators.domain import Domain, InputDomain
 
 
 def onnx_file(name, graph, opset=18, **constants):
@@ -28,7 +30,11 @@ def cellwise(body, width=4, **constants):
 
 
 def load(path, **seeds):
-    return Model(open_target(path, Options()), seeds, path.name)
+    spaces = [
+        InputDomain(name, rows.shape[1:], rows.dtype.name, 0, 1) for name, rows in seeds.items()
+    ]
+    path = Path(path) if isinstance(path, str) else path
+    return Model(open_target(path, Options(trust=True)), seeds, "model", Domain(spaces))
 
 
 def outputs(path, finding):

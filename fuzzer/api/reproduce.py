@@ -3,16 +3,20 @@ from dataclasses import replace
 from typing import Any
 
 from corpus.schema import Finding
-from fuzzer.api.session import objects_by_name, require_trust, stored_source
+from fuzzer.api.session import objects_by_name, require_trust, target_options
+from fuzzer.api.source import StoredModel
 from fuzzer.api.stored import PathLike, open_store
 from fuzzer.engine.parts import build_objective
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import unknown_name
-from fuzzer.inputs.seeds import fit_seeds
+from fuzzer.inputs import InputSpec, are_numbered
+from fuzzer.inputs.fitting import fit_arrays
 from fuzzer.report.results import Replay, Reproduction
+from fuzzer.targets import TakesObjects
 from fuzzer.targets.model import Model
 from fuzzer.triage.replay import replay
-from mutators.device import take_rows
+from mutators.device import Batch, take_rows
+from mutators.domain import Domain, TableDomain
 
 
 def reproduce(
@@ -31,18 +35,22 @@ def reproduce(
         meta, findings = store.meta(), _select(store.findings(), id)
         settings = Settings(**meta["settings"])
         require_trust(settings, trust, store.directory)
-        source, same_model = stored_source(store, model)
-        inputs = store.stack(findings)
+        stored = StoredModel(store, model, trust)
+        source, inputs, seeds = stored.source, store.stack(findings), store.seeds()
     if not findings:
-        return Reproduction([], source.name, same_model, [])
+        return Reproduction([], source.name, not stored.has_changed(), [])
 
     recorded = meta["environment"]
     # A finding from a GPU is still worth trying where there is none.
     settings = replace(settings, device="auto" if recorded["device"] == "gpu" else "cpu")
-    target = source.open(settings, trust, recorded.get("backend"))
-    if target.inputs:
-        inputs = fit_seeds(inputs, target.inputs, f"The campaign in {directory}")
-    loaded = Model(target, inputs, source.name, on_host=True)
+    target = source.open(target_options(settings, trust, recorded.get("backend")))
+    domain = Domain.from_json(meta["domain"])
+    if target.inputs and not isinstance(target, TakesObjects):
+        origin = f"The campaign in {directory}"
+        inputs, seeds = (
+            _for_model(rows, domain, target.inputs, origin) for rows in (inputs, seeds)
+        )
+    loaded = Model(target, seeds, source.name, domain, on_host=True)
     objective = build_objective(settings, loaded, objects_by_name(parts))
     replays = []
     for row, finding in enumerate(findings):
@@ -55,7 +63,23 @@ def reproduce(
         for key, then in finding.environment.items()
         if target.environment.get(key) != then
     }
-    return Reproduction(replays, source.name, same_model, sorted(differences))
+    return Reproduction(replays, source.name, not stored.has_changed(loaded), sorted(differences))
+
+
+def _for_model(rows: Batch, domain: Domain, specs: Sequence[InputSpec], origin: str) -> Batch:
+    """A retrained model may order its features, or code its categories, in another way."""
+    space, features = domain.inputs[0], specs[0].features
+    if isinstance(space, TableDomain) and not are_numbered(features):
+        from fuzzer.inputs.tables import table_seeds
+
+        # Categories that a spec coded for the model keep the spec's codes.
+        codes = {each.name: each.labels for each in space.features}
+        coded = tuple(
+            replace(each, codes=each.codes or codes.get(each.name, ())) for each in features
+        )
+        frame = space.present(rows[space.name])
+        rows = table_seeds(frame, [replace(specs[0], features=coded)], False, origin)[0]
+    return fit_arrays(rows, specs, None, origin)
 
 
 def _select(findings: list[Finding], prefix: str | None) -> list[Finding]:

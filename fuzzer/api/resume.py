@@ -2,15 +2,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from fuzzer.api.session import measure, objects_by_name, require_trust, search, stored_source
-from fuzzer.api.stored import ModelFile, PathLike, open_store
+from fuzzer.api.session import measure, objects_by_name, require_trust, search, target_options
+from fuzzer.api.source import StoredModel
+from fuzzer.api.stored import PathLike, open_store
 from fuzzer.engine.parts import assemble
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError
 from fuzzer.report.live import Silent, Terminal
 from fuzzer.report.results import Summary
 from fuzzer.targets.model import Model
-from mutators.domain import Domain, InputDomain
+from mutators.domain import Domain
 
 
 def resume(
@@ -34,18 +35,12 @@ def resume(
         if (time, executions, max_findings) != (None, None, None):
             budget = Budget.parse(time, executions, max_findings, spent=meta["seconds"])
         require_trust(settings, trust, store.directory)
-        source, unchanged = stored_source(store, model)
-        if not unchanged:
-            raise InputError(
-                f"{source.name} has changed since the campaign began. Name the original with "
-                "--model, check the findings with `fuzz reproduce`, or start a new campaign."
-            )
-        seeds = store.seeds()
-        domain = Domain(
-            [InputDomain(**each | {"shape": tuple(each["shape"])}) for each in meta["domain"]]
-        )
-        target = source.open(settings, trust, meta["environment"].get("backend"))
-        loaded = Model(target, seeds, source.name, on_host=domain.needs_64_bits)
+        stored = StoredModel(store, model, trust)
+        source, seeds, domain = stored.source, store.seeds(), Domain.from_json(meta["domain"])
+        _require_original(stored)
+        target = source.open(target_options(settings, trust, meta["environment"].get("backend")))
+        loaded = Model(target, seeds, source.name, domain)
+        _require_original(stored, loaded)
         assembled = assemble(settings, loaded, domain, objects_by_name(parts))
         goals, width = measure(assembled, seeds)
         if (len(goals), width) != (len(meta["goals"]), meta["coverage_width"]):
@@ -54,7 +49,15 @@ def resume(
                 f"({meta['environment']}). Resume it there, or start a new campaign."
             )
         changes: dict[str, Any] = {"budget": asdict(budget)}
-        if model is not None and source.path:
-            changes["model"] = asdict(ModelFile.of(source.path, store.directory))
+        if model is not None and (record := source.record(target, store.directory)):
+            changes["model"] = asdict(record)
         store.commit(changes)
-        return search(assembled, store, budget, Terminal() if verbose else Silent())
+        return search(assembled, store, seeds, budget, Terminal() if verbose else Silent())
+
+
+def _require_original(stored: StoredModel, loaded: Model | None = None) -> None:
+    if stored.has_changed(loaded):
+        raise InputError(
+            f"{stored.source.name} has changed since the campaign began. Name the original with "
+            "--model, check the findings with `fuzz reproduce`, or start a new campaign."
+        )

@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import tempfile
@@ -11,18 +12,25 @@ from pathlib import Path
 from typing import Any
 
 from corpus.store import DATABASE, Store
-from fuzzer.api.session import Source, code_files, measure, objects_by_name, search, weights_hash
-from fuzzer.api.stored import ModelFile, PathLike, file_hash, store_errors
+from fuzzer.api.preparation import prepare
+from fuzzer.api.session import code_files, listed, measure, objects_by_name, search, target_options
+from fuzzer.api.source import Source
+from fuzzer.api.stored import PathLike, file_hash, store_errors
 from fuzzer.demo import EXAMPLES, Example
 from fuzzer.engine.coordinator import NO_PROGRESS
-from fuzzer.engine.parts import OBJECTIVES, assemble, part_file, part_name
+from fuzzer.engine.parts import OBJECTIVES, assemble, part_name
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, as_input_error, unknown_name
-from fuzzer.inputs.domain import PerInput, Range, build_domain
-from fuzzer.inputs.seeds import SeedSource, fit_seeds, read_seeds
+from fuzzer.inputs.code import split_name
+from fuzzer.inputs.domain import Limits, PerInput
+from fuzzer.inputs.scaling import Numbers, Scaling
+from fuzzer.inputs.spaces import Range
+from fuzzer.inputs.spec import SpecSource
 from fuzzer.report.live import Silent, Terminal
 from fuzzer.report.results import Summary
-from fuzzer.targets.model import Model
+from fuzzer.report.text import accuracy_line
+from fuzzer.targets.accuracy import measure_accuracy
+from fuzzer.targets.opening import is_instance
 from mutators.device import row_count
 
 RUNS = Path("fuzz-runs")
@@ -32,7 +40,12 @@ def run(
     model: Any = None,
     *,
     objective: Any = "nan",
-    seeds: SeedSource | None = None,
+    seeds: Any = None,
+    labels: Any = None,
+    spec: SpecSource | None = None,
+    scale: Numbers = None,
+    mean: Numbers = None,
+    std: Numbers = None,
     range: PerInput[Range] = None,
     epsilon: PerInput[float] = None,
     norm: str | float = "inf",
@@ -58,11 +71,11 @@ def run(
     out: PathLike | None = None,
     verbose: bool = False,
 ) -> Summary:
-    """Search for inputs that break `model`: a .keras or .onnx file, or a Keras model in memory.
+    """Search for inputs that break `model`: a path, `FILE.py:NAME`, an object or a function.
 
     The options are those of `fuzz run`. With no model, the objective's bundled example is used.
     """
-    coverage, mutators = _listed(coverage) or ["logits"], _listed(mutators)
+    coverage, mutators = listed(coverage) or ["logits"], listed(mutators)
     settings = Settings(
         objective=part_name(objective),
         gradients=gradients,
@@ -77,9 +90,9 @@ def run(
         device=device,
         batch_size=batch_size,
         max_corpus=max_corpus,
-        imports=[str(Path(file).resolve()) for file in _listed(imports)],
+        imports=[str(Path(file).resolve()) for file in listed(imports)],
     )
-    if isinstance(objective, str) and objective not in OBJECTIVES and not part_file(objective):
+    if isinstance(objective, str) and objective not in OBJECTIVES and not split_name(objective):
         raise unknown_name("objective", objective, [*OBJECTIVES, "FILE.py:NAME"])
     budget = Budget.parse(time, executions, max_findings)
     if out is not None:
@@ -91,64 +104,58 @@ def run(
         display.say(f"No model given, so this is the bundled example: {example.description}.")
         model, seeds = example.model, example.seeds if seeds is None else seeds
     source = Source.of(model)
-    if seeds is None:
-        raise InputError(
-            f"{source.name} needs seeds. Give a few real inputs with --seeds FILE.npy."
-        )
-    arrays, origin = read_seeds(seeds)
-    target = source.open(settings, trust)
-    rows = fit_seeds(arrays, target.inputs, origin)
+    target = source.open(target_options(settings, trust))
+    ready = prepare(
+        target,
+        example.model.name if example else source.name,
+        seeds=seeds,
+        labels=labels,
+        spec=spec,
+        scaling=Scaling(scale, mean, std),
+        limits=Limits(range, epsilon, str(norm).lower(), listed(mutate), listed(freeze)),
+        seed=seed,
+    )
+    rows = ready.seeds.rows
     if example and (time, executions, max_findings) == (None, None, None):
         budget = replace(budget, findings=row_count(rows))
-    domain = build_domain(
-        rows,
-        origin,
-        ranges=range,
-        epsilon=epsilon,
-        norm=str(norm).lower(),
-        mutate=_listed(mutate),
-        freeze=_listed(freeze),
-    )
-    loaded = Model(
-        target,
-        rows,
-        source.path.name if example and source.path else source.name,
-        on_host=domain.needs_64_bits,
-    )
-    parts = assemble(
-        settings, loaded, domain, objects_by_name([objective, scheduler, *coverage, *mutators])
-    )
+    objects = objects_by_name([objective, scheduler, *coverage, *mutators])
+    parts = assemble(settings, ready.model, ready.domain, objects)
     goals, width = measure(parts, rows)
+    accuracy, known = None, {}
+    if ready.seeds.labels is not None:
+        known = {"labels": ready.seeds.labels}
+        accuracy = measure_accuracy(ready.model, rows, ready.seeds.labels, parts.batch_size)
+        display.say(accuracy_line(accuracy))
+    if seeds is None:
+        display.say(
+            f"Seeds:    none given, so {row_count(rows)} were drawn at random from the domain"
+        )
 
-    unwritable = as_input_error(
-        f"{out or RUNS} cannot be written", "Choose another --out.", OSError
-    )
     with store_errors():
-        with unwritable:
+        with as_input_error(f"{out or RUNS} cannot be written", "Choose another --out.", OSError):
             directory = Path(out) if out is not None else _new_directory(source)
             directory.mkdir(parents=True, exist_ok=True)
-            file = source.path if source.path and not example else _keep_copy(source, directory)
+            if example or is_instance(source.model, "keras", "Model"):
+                source = _keep_copy(source, directory)
+            record = source.record(target, directory)
             meta = {
                 "created": datetime.now().astimezone().isoformat(timespec="seconds"),
                 "modelfuzz": version("modelfuzz"),
-                "model": file and asdict(ModelFile.of(file, directory)),
-                "weights_sha256": weights_hash(source.model),
+                "model": record and asdict(record),
+                "fingerprint": ready.model.fingerprint,
                 "environment": target.environment,
                 "settings": asdict(settings),
                 "budget": asdict(budget),
-                "domain": [asdict(space) for space in domain.inputs],
-                "needs_trust": trust or bool(code_files(settings)),
+                "domain": ready.domain.to_json(),
+                "needs_trust": trust or bool(source.attribute or code_files(settings)),
                 "seeds": row_count(rows),
+                "accuracy": accuracy and asdict(accuracy),
                 "goals": goals,
                 "coverage_width": width,
             }
-            store = Store.create(directory, rows, meta | NO_PROGRESS)
+            store = Store.create(directory, rows, meta | NO_PROGRESS, known)
         with store:
-            return search(parts, store, budget, display)
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+            return search(parts, store, rows, budget, display)
 
 
 def _example(objective: str) -> Example:
@@ -168,7 +175,8 @@ def _require_free(directory: Path) -> None:
 
 
 def _new_directory(source: Source) -> Path:
-    stem = f"{Path(source.name).stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    name = re.sub(r"[^\w-]", "", source.path.stem if source.path else source.name)
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     RUNS.mkdir(exist_ok=True)
     for number in count(1):
         directory = RUNS / (stem if number == 1 else f"{stem}-{number}")
@@ -180,8 +188,8 @@ def _new_directory(source: Source) -> Path:
     return directory
 
 
-def _keep_copy(source: Source, directory: Path) -> Path | None:
-    """A model that lives in memory or inside this package is stored with its campaign."""
+def _keep_copy(source: Source, directory: Path) -> Source:
+    """A Keras model that lives in memory or inside this package is stored with its campaign."""
     with tempfile.TemporaryDirectory(dir=directory) as scratch:
         draft = Path(scratch, "model.keras")
         if source.path:
@@ -191,5 +199,5 @@ def _keep_copy(source: Source, directory: Path) -> Path | None:
                 source.model.save(draft)
             except Exception as error:
                 warnings.warn(f"The model cannot be saved with its campaign: {error}", stacklevel=3)
-                return None
-        return draft.replace(directory / f"model-{file_hash(draft)[:12]}.keras")
+                return source
+        return Source(draft.replace(directory / f"model-{file_hash(draft)[:12]}.keras"))

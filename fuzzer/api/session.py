@@ -1,12 +1,9 @@
-"""What the verbs that run a model share: loading it, and searching until the budget ends."""
+"""What `run`, `resume` and `reproduce` share."""
 
-import hashlib
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,82 +11,42 @@ import numpy as np
 
 from corpus.store import Store
 from fuzzer.api.status import summarise
-from fuzzer.api.stored import ModelFile, file_hash
 from fuzzer.engine.coordinator import Coordinator
-from fuzzer.engine.parts import Parts, part_file, part_name
+from fuzzer.engine.parts import Parts, part_name
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.trial import Trial
 from fuzzer.engine.worker import Worker
 from fuzzer.errors import InputError
+from fuzzer.inputs.code import split_name
 from fuzzer.report.live import Silent
 from fuzzer.report.results import Summary
-from fuzzer.targets import Options, Target, open_target
-from mutators.device import Batch, take_rows
+from fuzzer.targets import Options
+from mutators.device import Batch, row_count, take_rows
 
 
-@dataclass(frozen=True)
-class Source:
-    """A model file, or a Keras model in memory."""
-
-    model: Any
-
-    @classmethod
-    def of(cls, model: Any) -> "Source":
-        if not isinstance(model, str | PathLike):
-            return cls(model)
-        if not Path(model).is_file():
-            raise InputError(f"{model}: no such model file. Name a .keras or .onnx file.")
-        return cls(Path(model))
-
-    @property
-    def path(self) -> Path | None:
-        return self.model if isinstance(self.model, Path) else None
-
-    @property
-    def name(self) -> str:
-        return str(self.path) if self.path else getattr(self.model, "name", "the model")
-
-    def open(self, settings: Settings, trust: bool, backend: str | None = None) -> Target:
-        imports = [Path(file) for file in settings.imports]
-        return open_target(
-            self.model, Options(settings.device, settings.threads, backend, trust, imports)
-        )
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def stored_source(store: Store, given: Any) -> tuple[Source, bool]:
-    """The campaign's model, or the one `given` in its place, and whether it is the original."""
-    record = store.meta()["model"]
-    if given is not None:
-        source = Source.of(given)
-        if source.path:
-            return source, bool(record) and file_hash(source.path) == record["sha256"]
-        return source, weights_hash(given) == store.meta()["weights_sha256"]
-    path, unchanged = ModelFile(**record).locate(store.directory) if record else (None, False)
-    if path is None:
-        raise InputError(summarise(store).warnings[0])
-    return Source(path), unchanged
-
-
-def weights_hash(model: Any) -> str | None:
-    """Tells whether a model in memory is the same; saving it twice gives two different files."""
-    if not hasattr(model, "get_weights"):
-        return None
-    digest = hashlib.sha256()
-    for weights in model.get_weights():
-        digest.update(np.asarray(weights).tobytes())
-    return digest.hexdigest()
+def target_options(settings: Settings, trust: bool, backend: str | None = None) -> Options:
+    return Options(
+        settings.device,
+        settings.threads,
+        backend,
+        trust,
+        list(map(Path, settings.imports)),
+        settings.gradients,
+    )
 
 
 def code_files(settings: Settings) -> list[Path]:
     names = [settings.objective, settings.scheduler, *settings.coverage, *settings.mutators]
-    return [*map(Path, settings.imports), *filter(None, map(part_file, names))]
+    return [*map(Path, settings.imports), *(split[0] for split in map(split_name, names) if split)]
 
 
 def require_trust(settings: Settings, trust: bool, directory: Path) -> None:
-    if (files := code_files(settings)) and not trust:
-        raise InputError(
-            f"The campaign in {directory} runs {files[0]}. If you trust that file, add --trust."
-        )
+    for file in code_files(settings):
+        Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {file}")
 
 
 def objects_by_name(parts: Iterable[Any]) -> dict[str, Any]:
@@ -114,10 +71,10 @@ def measure(parts: Parts, seeds: Batch) -> tuple[list[str], int]:
     return list(getattr(parts.objective, "goal_names", numbered)), width
 
 
-def search(parts: Parts, store: Store, budget: Budget, display: Silent) -> Summary:
-    coordinator = Coordinator(parts, store, Worker(parts))
+def search(parts: Parts, store: Store, seeds: Batch, budget: Budget, display: Silent) -> Summary:
+    coordinator = Coordinator(parts, store, seeds, Worker(parts))
     with _stop_signals() as interrupted, closing(display):
-        display.started(parts, store.directory, store.meta()["seeds"], budget)
+        display.started(parts, store.directory, row_count(seeds), budget)
         coordinator.search(budget, display, interrupted)
     return summarise(store)
 

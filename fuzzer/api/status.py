@@ -24,13 +24,14 @@ def summarise(store: Store) -> Summary:
         threshold=meta["threshold"] if meta["coverage_width"] else None,
         stages=meta["stages"],
         needs_trust=meta["needs_trust"],
-        warnings=_model_warnings(store, meta["model"]),
+        accuracy=meta["accuracy"],
+        warnings=model_warnings(store),
     )
 
 
-def _model_warnings(store: Store, record: dict[str, str] | None) -> list[str]:
-    if record is None:
-        return ["The model could not be saved with the campaign. Pass it again as `model`."]
+def model_warnings(store: Store) -> list[str]:
+    if (record := store.meta()["model"]) is None:
+        return ["The model was in memory only. Pass it again as `model`, or with --model."]
     path, unchanged = ModelFile(**record).locate(store.directory)
     if path is None:
         return [f"{record['path']} is gone. Name its new place with --model."]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,12 +27,18 @@ def open_store(directory: PathLike, *, write: bool = False) -> Iterator[Store]:
         yield store
 
 
-def file_hash(path: Path) -> str:
-    with (
-        as_input_error(f"{path} cannot be read", "Check the path.", OSError),
-        path.open("rb") as file,
-    ):
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def file_hash(path: Path, companions: Sequence[str] = ()) -> str:
+    """Of a file; for a model in several, of their hashes in turn."""
+    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    files += filter(Path.is_file, (path.parent / name for name in companions))
+    hashes = []
+    for each in files:
+        with (
+            as_input_error(f"{each} cannot be read", "Check the path.", OSError),
+            each.open("rb") as file,
+        ):
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -41,18 +47,29 @@ class ModelFile:
 
     path: str
     relative_path: str
+    attribute: str | None
+    """The model's name inside a Python file."""
+    companions: Sequence[str]
     sha256: str
 
     @classmethod
-    def of(cls, path: Path, directory: Path) -> "ModelFile":
-        path = relative = path.resolve()
+    def of(
+        cls, path: Path, attribute: str | None, companions: Sequence[str], directory: Path
+    ) -> "ModelFile":
+        # Not `resolve`: a link in a model cache leads to a file with no suffix.
+        path = relative = path.parent.resolve() / path.name
         with suppress(ValueError):  # On another drive.
             relative = Path(os.path.relpath(path, directory.resolve()))
-        return cls(str(path), relative.as_posix(), file_hash(path))
+        return cls(
+            str(path), relative.as_posix(), attribute, list(companions), file_hash(path, companions)
+        )
+
+    def matches(self, path: Path) -> bool:
+        return file_hash(path, self.companions) == self.sha256
 
     def locate(self, directory: Path) -> tuple[Path | None, bool]:
         """The file if there is one, and whether it is unchanged."""
         nearby = Path(os.path.normpath(directory.resolve() / self.relative_path))
-        found = [path for path in dict.fromkeys([nearby, Path(self.path)]) if path.is_file()]
-        unchanged = next((path for path in found if file_hash(path) == self.sha256), None)
+        found = [path for path in dict.fromkeys([nearby, Path(self.path)]) if path.exists()]
+        unchanged = next(filter(self.matches, found), None)
         return unchanged or next(iter(found), None), unchanged is not None

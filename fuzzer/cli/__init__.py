@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from fuzzer.cli import export, reproduce, resume, run, status
+from fuzzer.cli import export, inspect, reproduce, resume, run, status
 from fuzzer.cli.output import Exit
+from fuzzer.cli.values import SeveralWords
 
 app = typer.Typer(
     add_completion=False,
@@ -16,9 +17,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command(cls=run.RunCommand)(run.run)
-for verb in (resume.resume, status.status, reproduce.reproduce, export.export):
-    app.command()(verb)
+for verb in (
+    run.run,
+    resume.resume,
+    status.status,
+    reproduce.reproduce,
+    export.export,
+    inspect.inspect,
+):
+    app.command(cls=SeveralWords)(verb)
 
 
 def _print_version(wanted: bool) -> None:

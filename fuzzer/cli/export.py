@@ -4,13 +4,14 @@ from typing import Annotated
 from typer import Option
 
 import fuzzer
-from fuzzer.cli.output import Directory, Json, finish, working
+from fuzzer.cli import options
+from fuzzer.cli.output import finish, working
 
 
 def export(
-    directory: Directory,
+    directory: options.Directory,
     npz: Annotated[Path, Option(metavar="FILE", help="One row per finding.")],
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Write the findings' exact inputs to a file.
 

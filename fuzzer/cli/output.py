@@ -1,4 +1,4 @@
-"""What the verbs share: common options, printing and exit codes."""
+"""What the verbs share: printing and exit codes."""
 
 import json
 import sys
@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
@@ -15,15 +14,6 @@ from fuzzer.errors import InputError
 
 if TYPE_CHECKING:
     from fuzzer.report.results import Summary
-
-Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The campaign's folder.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Trust = Annotated[
-    bool,
-    typer.Option("--trust", help="Allow code stored in a model (Lambda) or named by a campaign."),
-]
-Executions = Annotated[int | None, typer.Option(metavar="N", help="Stop at this many in total.")]
-MaxFindings = Annotated[int | None, typer.Option(metavar="N", help="Stop at this many in total.")]
 
 
 class Exit(IntEnum):

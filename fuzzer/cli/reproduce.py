@@ -1,22 +1,22 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import fuzzer
-from fuzzer.cli.output import Directory, Exit, Json, Trust, finish, working
+from fuzzer.cli import options
+from fuzzer.cli.output import Exit, finish, working
 
 
 def reproduce(
-    directory: Directory,
+    directory: options.Directory,
     finding: Annotated[
         str | None, Argument(metavar="[ID]", help="One finding. Default: all.")
     ] = None,
     model: Annotated[
-        Path | None, Option(metavar="PATH", help="Another model, such as a repaired one.")
+        str | None, Option(metavar="PATH", help="Another model, such as a repaired one.")
     ] = None,
-    trust: Trust = False,
-    as_json: Json = False,
+    trust: options.Trust = False,
+    as_json: options.Json = False,
 ) -> None:
     """Run a campaign's findings again.
 

@@ -1,32 +1,24 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import fuzzer
-from fuzzer.cli.output import (
-    Directory,
-    Executions,
-    Json,
-    MaxFindings,
-    Trust,
-    finish_summary,
-    working,
-)
+from fuzzer.cli import options
+from fuzzer.cli.output import finish_summary, working
 
 
 def resume(
-    directory: Directory,
+    directory: options.Directory,
     time: Annotated[
         str | None, Option(metavar="T", help="More search time: 30s, 12h, forever.")
     ] = None,
-    executions: Executions = None,
-    max_findings: MaxFindings = None,
+    executions: options.Executions = None,
+    max_findings: options.MaxFindings = None,
     model: Annotated[
-        Path | None, Option(metavar="PATH", help="The model file, if it has moved.")
+        str | None, Option(metavar="PATH", help="The model file, if it has moved.")
     ] = None,
-    trust: Trust = False,
-    as_json: Json = False,
+    trust: options.Trust = False,
+    as_json: options.Json = False,
 ) -> None:
     """Continue a campaign; with no budget, finish the last one.
 

@@ -1,49 +1,43 @@
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 import fuzzer
-from fuzzer.cli.output import Executions, Json, MaxFindings, Trust, finish_summary, working
-from fuzzer.errors import InputError
-
-_NUMBERS_AFTER = {"--range": 2, "--epsilon": 1}
-
-
-class RunCommand(TyperCommand):
-    """Lets `--range` and `--epsilon` take an input's name before their numbers."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(_join_values(args)))
+from fuzzer.cli import options
+from fuzzer.cli.output import finish_summary, working
+from fuzzer.cli.values import numbers, per_input
 
 
 def run(
     model: Annotated[
-        Path | None,
-        Argument(metavar="[MODEL]", help="A .keras or .onnx file; omit it for an example."),
+        str | None,
+        Argument(
+            metavar="[MODEL]",
+            help="A model file or folder, or FILE.py:NAME. Omit it for an example.",
+        ),
     ] = None,
     objective: Annotated[str, Option(metavar="NAME", help="nan, or FILE.py:NAME.")] = "nan",
-    seeds: Annotated[
-        Path | None, Option(metavar="PATH", help="Inputs to start from: .npy or .npz.")
-    ] = None,
+    seeds: options.Seeds = None,
+    labels: options.Labels = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    spec: options.Spec = None,
     ranges: Annotated[
         list[str] | None,
-        Option(
-            "--range", metavar="[INPUT] LOW HIGH", help="Valid values. Default: the seeds' own."
-        ),
+        Option("--range", metavar="[NAME] LOW HIGH", help="Valid values. Default: the seeds' own."),
     ] = None,
     epsilon: Annotated[
         list[str] | None,
-        Option(metavar="[INPUT] E", help="How far an input may move from its seed. Default: any."),
+        Option(metavar="[NAME] E", help="How far an input may move from its seed. Default: any."),
     ] = None,
     norm: Annotated[str, Option(metavar="inf|2|1", help="How --epsilon is measured.")] = "inf",
     mutate: Annotated[
-        list[str] | None, Option(metavar="INPUT", help="Vary this integer input too.")
+        list[str] | None, Option(metavar="NAME", help="Vary this integer input too.")
     ] = None,
     freeze: Annotated[
-        list[str] | None, Option(metavar="INPUT", help="Keep this input as it is.")
+        list[str] | None, Option(metavar="NAME", help="Keep this input or feature as it is.")
     ] = None,
     gradients: Annotated[
         bool, Option("--gradients", help="Also look for non-finite gradients.")
@@ -51,8 +45,8 @@ def run(
     time: Annotated[
         str | None, Option(metavar="T", help="Search time: 30s (the default), 12h, forever.")
     ] = None,
-    executions: Executions = None,
-    max_findings: MaxFindings = None,
+    executions: options.Executions = None,
+    max_findings: options.MaxFindings = None,
     coverage: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="logits (the default), a layer (repeatable), or none."),
@@ -79,29 +73,29 @@ def run(
     max_corpus: Annotated[
         int | None, Option(metavar="N", help="Entries beyond the seeds. Default: about 2 GB.")
     ] = None,
-    imports: Annotated[
-        list[Path] | None,
-        Option("--import", metavar="FILE.py", help="Defines custom Keras layers."),
-    ] = None,
-    trust: Trust = False,
+    imports: options.Imports = None,
+    trust: options.Trust = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Default: a new folder in fuzz-runs/.")
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Start a campaign.
 
     Example: fuzz run model.keras --objective nan --seeds seeds.npy --range 0 1
     """
     with working(as_json):
-        radii = _per_input("--epsilon", epsilon)
+        radii = per_input("--epsilon", epsilon)
         summary = fuzzer.run(
             model,
             objective=objective,
             seeds=seeds,
-            range={
-                name: (low, high) for name, (low, high) in _per_input("--range", ranges).items()
-            },
+            labels=labels,
+            spec=spec,
+            scale=numbers("--scale", scale),
+            mean=numbers("--mean", mean),
+            std=numbers("--std", std),
+            range={name: (low, high) for name, (low, high) in per_input("--range", ranges).items()},
             epsilon={name: radius for name, (radius,) in radii.items()},
             norm=norm,
             mutate=mutate or (),
@@ -127,40 +121,3 @@ def run(
             verbose=True,
         )
     finish_summary(as_json, summary, searched=True)
-
-
-def _join_values(args: list[str]) -> Iterator[str]:
-    """Make `--range image 0 1` one value, since the parser needs a fixed count."""
-    rest = list(args)
-    while rest:
-        option, equals, attached = rest[0].partition("=")
-        if option not in _NUMBERS_AFTER:
-            yield rest.pop(0)
-            continue
-        rest[:1] = [attached] if equals else []
-        words: list[str] = []
-        while rest and not rest[0].startswith("--"):
-            words += rest.pop(0).replace("=", " ").split()
-            if not words or len(words) - (not _is_number(words[0])) >= _NUMBERS_AFTER[option]:
-                break
-        yield f"{option}={' '.join(words)}"
-
-
-def _per_input(option: str, values: list[str] | None) -> dict[str | None, list[float]]:
-    parsed = {}
-    for value in values or ():
-        words = value.split()
-        name = words.pop(0) if words and not _is_number(words[0]) else None
-        if len(words) != _NUMBERS_AFTER[option] or not all(map(_is_number, words)):
-            usage = "LOW HIGH" if option == "--range" else "E"
-            raise InputError(f"{option} {value} is not valid. Write {option} [INPUT] {usage}.")
-        parsed[name] = list(map(float, words))
-    return parsed
-
-
-def _is_number(word: str) -> bool:
-    try:
-        float(word)
-    except ValueError:
-        return False
-    return True

@@ -1,8 +1,9 @@
 import fuzzer
-from fuzzer.cli.output import Directory, Json, finish_summary, working
+from fuzzer.cli import options
+from fuzzer.cli.output import finish_summary, working
 
 
-def status(directory: Directory, as_json: Json = False) -> None:
+def status(directory: options.Directory, as_json: options.Json = False) -> None:
     """Show a campaign's progress and findings, also while it runs.
 
     Example: fuzz status fuzz-runs/nightly --json

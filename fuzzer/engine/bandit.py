@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _MEMORY = 0.8
-_LEAST_SHARE = 0.02
+_SHARED_EVENLY = 0.2
 
 
 class Bandit:
@@ -26,7 +26,11 @@ class Bandit:
         self._costs[arm] = _MEMORY * self._costs[arm] + executions
         self.executions[arm] += executions
         yields = self._gains / np.maximum(self._costs, 1)
-        share = _LEAST_SHARE + hope + (yields[arm] / yields.sum() if yields[arm] else 0)
+        share = (
+            _SHARED_EVENLY / len(self.stages)
+            + hope
+            + (yields[arm] / yields.sum() if yields[arm] else 0)
+        )
         # A stage that had to pass saves up no turns.
         np.maximum(self._due, self._due[arm], out=self._due)
         self._due[arm] += executions / share

@@ -19,7 +19,8 @@ from fuzzer.engine.settings import Budget
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Suspects, Task
 from fuzzer.errors import InputError
 from fuzzer.objectives import executions_per_input
-from mutators.device import flat, take_rows
+from mutators.device import Batch, take_rows
+from mutators.domain import TableDomain
 
 NO_PROGRESS: dict[str, object] = {
     "steps": 0,
@@ -53,11 +54,11 @@ class Observer(Protocol):
 
 
 class Coordinator:
-    def __init__(self, parts: Parts, store: Store, executor: Executor) -> None:
+    def __init__(self, parts: Parts, store: Store, seeds: Batch, executor: Executor) -> None:
         self._parts, self._store, self._executor = parts, store, executor
         meta = store.meta()
         self._goals: list[str] = meta["goals"]
-        self._corpus = Corpus(store.seeds(), len(self._goals), meta["coverage_width"])
+        self._corpus = Corpus(seeds, len(self._goals), meta["coverage_width"])
         self._planner = Planner(parts, self._corpus)
         self._ledger = Ledger(store.findings())
         self._step: int = meta["steps"]
@@ -108,7 +109,7 @@ class Coordinator:
         origins = candidates.origins
         if not len(origins):
             return 0.0
-        _require_numbers(candidates.inputs, task.stage)
+        self._require_numbers(candidates.inputs, task.stage)
         lineage = np.full(len(origins), NO_ENTRY) if task.stage == SEED_STAGE else parents[origins]
         entries = Entries(
             task.step,
@@ -127,7 +128,7 @@ class Coordinator:
         return self._corpus.add(entries)
 
     def _triage(self, task: Task, parents: np.ndarray, suspects: Suspects, budget: Budget) -> None:
-        _require_numbers(suspects.inputs, task.stage)
+        self._require_numbers(suspects.inputs, task.stage)
         are_seeds = task.stage == SEED_STAGE
         centres = take_rows(task.centres, suspects.origins)
         seeds, signatures = task.seeds[suspects.origins].tolist(), suspects.signatures.tolist()
@@ -139,8 +140,7 @@ class Coordinator:
                 continue
             if not (cause := self._executor.replay(take_rows(suspects.inputs, [row]))):
                 continue
-            if cause.goal is not None:
-                self._corpus.open[seed, cause.goal] = False
+            self._corpus.open[seed, list(cause.goals)] = False
             failure = Finding(
                 id="",
                 seed=seed,
@@ -150,7 +150,7 @@ class Coordinator:
                 parent=None if are_seeds else int(parents[suspects.origins[row]]),
                 stage=task.stage,
                 change=change,
-                details=cause.details,
+                details=cause.details | self._wording(suspects.inputs, centres, row),
                 environment=self._parts.model.target.environment,
                 inputs={name: rows[row, ...].copy() for name, rows in suspects.inputs.items()},
             )
@@ -200,8 +200,17 @@ class Coordinator:
             return None
         return self._goals[nearest.argmin()], float(nearest.min())
 
+    def _wording(self, inputs: Batch, seeds: Batch, row: int) -> dict[str, str]:
+        spaces = self._parts.domain.mutable
+        said = filter(None, (s.describe(inputs[s.name][row], seeds[s.name][row]) for s in spaces))
+        return {"input": text} if (text := "; ".join(said)) else {}
 
-def _require_numbers(inputs: dict[str, np.ndarray], stage: str) -> None:
-    """Clipping lets a NaN through, and a NaN that we put in is not the model's fault."""
-    if any(np.isnan(flat(rows)).any() for rows in inputs.values()):
-        raise InputError(f"The mutator {stage} made an input that holds NaN. Repair the mutator.")
+    def _require_numbers(self, inputs: Batch, stage: str) -> None:
+        """Clipping lets a NaN through, and a NaN that we put in is not the model's fault."""
+        tensors = (
+            space for space in self._parts.domain.mutable if not isinstance(space, TableDomain)
+        )
+        if any(np.isnan(inputs[space.name]).any() for space in tensors):
+            raise InputError(
+                f"The mutator {stage} made an input that holds NaN. Repair the mutator."
+            )

@@ -45,10 +45,10 @@ class Effort:
 
 
 def guided_stages(parts: Parts) -> list[str]:
-    if not parts.settings.guidance:
+    if not parts.settings.guidance or not parts.domain.reaches.any():
         return []
-    has_floats = not all(space.is_integer for space in parts.domain.mutable)
-    exact = parts.model.has_gradients and isinstance(parts.objective, Sloped) and has_floats
+    has_floats = any(space.reach and not space.is_integer for space in parts.domain.mutable)
+    exact = has_floats and isinstance(parts.objective, Sloped) and parts.model.has_gradients
     return [GRADIENT] * exact + [ESTIMATE]
 
 
@@ -62,12 +62,8 @@ class Descent:
         self._device, self._xp = trial.device, trial.device.xp
         self._effort = Effort.of(task.stage, trial.parts)
         self._goals = self._device.put(task.goals)
-        self._reach = self._device.put(
-            domain.per_feature([space.reach for space in domain.mutable])
-        )
-        self._unit = self._device.put(
-            domain.per_feature([space.is_integer for space in domain.mutable])
-        )
+        self._reach = self._device.put(domain.reaches)
+        self._unit = self._device.put(domain.units)
 
     def run(self) -> Outcome:
         xp, count = self._xp, len(self._task.seeds)
@@ -175,7 +171,7 @@ class Descent:
         """Try several directions at many lengths, and return the length to try next."""
         xp, count, line = self._xp, len(slope), self._effort.line
         _, corner = self._project((self._point - xp.sign(slope) * self._reach)[:, None])
-        to_corner = corner[:, 0] - self._point
+        to_corner = _finite(corner[:, 0] - self._point, xp)
         downhill = _normalised(-slope * (to_corner != 0), xp)
         steepest = downhill * (xp.abs(downhill) == 1)
         directions = xp.stack([to_corner, downhill * self._reach, steepest * self._reach], axis=1)

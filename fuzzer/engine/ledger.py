@@ -16,8 +16,9 @@ _EAGER_TRIES = 8
 
 
 def changes(inputs: Batch, seeds: Batch) -> np.ndarray:
-    """The Euclidean distance of each row from its seed."""
+    """The Euclidean distance of each row from its seed, over the values that both have."""
     moves = (flat(inputs[name]).astype(np.float64) - flat(seeds[name]) for name in inputs)
+    moves = (np.where(np.isnan(move), 0, move) for move in moves)
     return np.sqrt(sum(np.einsum("ij,ij->i", move, move) for move in moves))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from corpus.novelty import INDEXES, ExactIndex, Index
@@ -11,9 +10,10 @@ from fuzzer.coverage import Coverage
 from fuzzer.coverage.activations import Activations
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError, as_input_error, unknown_name
-from fuzzer.inputs.code import import_file
+from fuzzer.inputs.code import import_name, split_name
 from fuzzer.objectives import Objective
 from fuzzer.objectives.nan import NonFinite
+from fuzzer.targets import Raises
 from fuzzer.targets.model import Model
 from mutators import Mutator, built_in_mutators
 from mutators.domain import Domain
@@ -22,6 +22,8 @@ OBJECTIVES = {"nan": lambda model, settings: NonFinite(model, settings.gradients
 
 _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
 _ACTIVATIONS = 1 << 24  # Per batch: a step stays short, so a stop is prompt.
+_MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
+_BLIND_BATCH = 64  # For a loop, or for a function whose cost nothing shows.
 _GPU_FACTOR = 16
 _CORPUS_BYTES = 2 << 30
 
@@ -43,9 +45,10 @@ class Parts:
         rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // self.model.activations, 4096)
         if self.model.target.environment["device"] == "gpu":
             rows *= _GPU_FACTOR
-        if not self.model.batched:
-            rows = min(rows, 256)
-        return self.settings.batch_size or 1 << max(rows, 8).bit_length() - 1
+        if not self.model.batched or isinstance(self.model.target, Raises):
+            rows = min(rows, _BLIND_BATCH)
+        least = max(1, min(8, _MOST_ACTIVATIONS // self.model.activations))
+        return self.settings.batch_size or 1 << max(rows, least).bit_length() - 1
 
     @property
     def max_corpus(self) -> int:
@@ -88,13 +91,8 @@ def part_name(part: Any) -> str:
     """What the settings record for a part, whatever the working directory is later."""
     if not isinstance(part, str):
         return f"<{getattr(part, '__name__', type(part).__name__)}>"
-    file = part_file(part)
-    return f"{file.resolve()}:{part.rpartition(':')[2]}" if file else part
-
-
-def part_file(name: str) -> Path | None:
-    file = name.rpartition(":")[0]
-    return Path(file) if file.endswith(".py") else None
+    split = split_name(part)
+    return f"{split[0].resolve()}:{split[1]}" if split else part
 
 
 def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:
@@ -104,9 +102,8 @@ def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:
 
 
 def _own_part(name: str, objects: Mapping[str, Any], method: str = "__call__") -> Any:
-    if file := part_file(name):
-        attribute = name.rpartition(":")[2]
-        part = getattr(import_file(file), attribute, None)
+    if split := split_name(name):
+        part = import_name(*split)
     elif name.startswith("<"):
         if name not in objects:
             raise InputError(
@@ -117,5 +114,5 @@ def _own_part(name: str, objects: Mapping[str, Any], method: str = "__call__") -
         return None
     part = part() if isinstance(part, type) else part
     if not hasattr(part, method):
-        raise InputError(f"{name} is missing, or has no `{method}` method. Check the name.")
+        raise InputError(f"{name} has no `{method}` method. Check the name.")
     return part

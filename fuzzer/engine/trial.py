@@ -7,6 +7,7 @@ import numpy as np
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import Suspects
 from fuzzer.objectives import execute, executions_per_input
+from fuzzer.targets import RAISED
 from mutators.device import Array, Batch, flat, row_count
 
 _LARGEST = 1e15  # Squared distances between coverage vectors stay finite in float32.
@@ -28,6 +29,7 @@ class Trial:
         self.centres = self.put(centres)
         self.parents = row_count(centres)
         self.inputs = 0
+        self._may_raise = RAISED in parts.model.graph.outputs
         self.suspects: list[Suspects] = []
         self._seen: set[int] = set()
 
@@ -47,13 +49,17 @@ class Trial:
     def run(self, batch: Batch) -> Outcome:
         """Each parent owns an equal run of the rows of `batch`, which lie in the domain."""
         parts, xp = self.parts, self.device.xp
-        extra = parts.coverage.tensors if parts.coverage else ()
+        extra = [*(parts.coverage.tensors if parts.coverage else ()), *[RAISED] * self._may_raise]
         results = execute(parts.objective, parts.model, batch, extra)
         verdict = parts.objective.judge(*results)
         self.inputs += row_count(batch)
-        failed = self.device.fetch(verdict.failed)
+        failed, signatures = self.device.fetch(verdict.failed), verdict.signatures
+        if self._may_raise:
+            raised = results[0][RAISED].ravel()
+            failed = failed | (raised > 0)
+            signatures = np.where(raised > 0, -raised, 0 if signatures is None else signatures)
         if failed.any():
-            self._note_suspects(batch, failed, verdict.signatures)
+            self._note_suspects(batch, failed, signatures)
         distances = verdict.distances
         distances = distances[:, None] if distances.ndim == 1 else distances
         # A NaN operand says nothing about how far its own operation is from failing.

@@ -15,7 +15,7 @@ class Guard:
     condition: str
     kept_when: bool
     cellwise: bool = True
-    """False when cells are mixed on the way, so that only a wholly discarded row is known."""
+    """False when cells are mixed on the way, so that only leading axes can be matched."""
 
 
 def find_guards(graph: Graph) -> dict[Op, frozenset[Guard]]:
@@ -29,10 +29,17 @@ def find_guards(graph: Graph) -> dict[Op, frozenset[Guard]]:
             guards = frozenset(replace(guard, cellwise=False) for guard in guards)
         of_op[op] = guards
         for slot, tensor in enumerate(op.inputs):
-            is_branch = op.kind == "where" and slot > 0
-            path = guards | {Guard(op.inputs[0], slot == 1)} if is_branch else guards
+            path = guards | _own_guard(op, slot)
             of_tensor[tensor] = of_tensor.get(tensor, path) & path
     return of_op
+
+
+def _own_guard(op: Op, slot: int) -> set[Guard]:
+    if op.kind == "where" and slot > 0:
+        return {Guard(op.inputs[0], slot == 1)}
+    if op.kind in ("logical_and", "logical_or") and len(op.inputs) == 2:
+        return {Guard(op.inputs[1 - slot], op.kind == "logical_and")}
+    return set()
 
 
 def tests_its_own_branch(graph: Graph, op: Op) -> bool:
@@ -40,7 +47,7 @@ def tests_its_own_branch(graph: Graph, op: Op) -> bool:
     if op.kind != "compare":
         return False
     conditions = graph.downstream(
-        op.outputs, lambda later: later.kind in ("logic", "reshape", "cast")
+        op.outputs, lambda later: later.kind.startswith(("logic", "reshape", "cast"))
     )
     values = graph.downstream(graph.varying.intersection(op.inputs))
     return any(
@@ -51,17 +58,29 @@ def tests_its_own_branch(graph: Graph, op: Op) -> bool:
 
 
 def kept_cells(
-    values: Array, guards: Iterable[Guard], tensors: Mapping[str, Array], fill: float
+    values: Array,
+    guards: Iterable[Guard],
+    tensors: Mapping[str, Array],
+    fill: float,
+    *,
+    surely: bool,
 ) -> Array:
-    """`values`, with `fill` in the cells that are discarded."""
+    """`values`, with `fill` in the cells that are discarded.
+
+    Where a condition cannot be matched to the cells, they are kept `surely` only if it keeps all.
+    """
     xp = namespace(values)
     for guard in guards:
         kept = xp.astype(tensors[guard.condition], xp.bool)
         kept = kept if guard.kept_when else ~kept
-        if not (guard.cellwise and _fits(kept.shape[1:], values.shape[1:])):
-            kept = xp.any(flat(kept), axis=1)
-        padding = (1,) * (values.ndim - kept.ndim)
-        values = xp.where(kept.reshape(len(kept), *padding, *kept.shape[1:]), values, fill)
+        leading = tuple(length for length in kept.shape[1:] if length > 1)
+        if guard.cellwise and _fits(kept.shape[1:], values.shape[1:]):
+            shape = (1,) * (values.ndim - kept.ndim) + tuple(kept.shape[1:])
+        else:
+            if leading != tuple(values.shape[1 : 1 + len(leading)]):
+                kept, leading = (xp.all if surely else xp.any)(flat(kept), axis=1), ()
+            shape = leading + (1,) * (values.ndim - 1 - len(leading))
+        values = xp.where(kept.reshape(len(kept), *shape), values, fill)
     return values
 
 

@@ -16,7 +16,8 @@ Invalid = Callable[[Sequence[TensorInfo], bool], list[tuple[int, Region]]]
 """From the operands, and whether gradients count: the invalid region of each operand at risk."""
 
 OVERFLOW_REPAIR = "Rescale or clip the values that reach it, or compute it in a wider type."
-MASK_REPAIR = "Mask with a large finite number instead of infinity, or apply the mask with `where`."
+MASK_REPAIR = "Mask with a large finite number instead of infinity, or handle a fully masked row."
+HIDDEN_REPAIR = "The fault lies inside this operation: check its epsilon, or the code of its body."
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ _INSIDE_ONE = "Clip the operand to [-1 + 1e-7, 1 - 1e-7]: rounding can carry it 
 _UNMASK = "Mask with a large finite number instead of -inf, or keep one position of each row open."
 
 _exponential = _cellwise(invalid=_overflows(both_ways=True), repair="Clip the operand.")
+_logic = Kind(cellwise=True, interval=intervals.fixed(0, 1))
 _arc = _cellwise(invalid=_outside(-1, 1), repair=_INSIDE_ONE)
 
 KINDS: dict[str, Kind] = {
@@ -117,6 +119,7 @@ KINDS: dict[str, Kind] = {
         invalid=_always(Tails(low=0)),
         repair=_SAFE_LOG,
     ),
+    "log_base": _cellwise(invalid=_always(Tails(low=0)), repair=_SAFE_LOG),
     "log1p": _cellwise(invalid=_always(Tails(low=-1)), repair="Clip the operand to above -1."),
     "xlogy": _cellwise(invalid=_always(Tails(low=0), 1), repair=_SAFE_LOG),
     "log_sum": Kind(nan="keeps", invalid=_always(Tails(low=0)), repair=_SAFE_LOG),
@@ -145,6 +148,7 @@ KINDS: dict[str, Kind] = {
     "acos": _arc,
     "asin": _arc,
     "atanh": _cellwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
+    "logit": _cellwise(invalid=_always(Tails(0, 1)), repair="Pass eps, or keep the logits."),
     "acosh": _cellwise(invalid=_outside(1), repair="Clip the operand to at least 1 + 1e-7."),
     "atan2": _cellwise(invalid=_zero_for_gradients, repair="Add an epsilon to one operand."),
     "gamma": _cellwise(invalid=_always(Zero()), repair="Keep the operand positive."),
@@ -165,6 +169,7 @@ KINDS: dict[str, Kind] = {
     "sum": Kind(nan="keeps", interval=intervals.total),
     "mean": Kind(nan="keeps", interval=intervals.same),
     "norm": Kind(nan="keeps", interval=intervals.fixed(0, inf)),
+    "replace": Kind(cellwise=True, nan="selects"),
     # Operations that can hide a NaN.
     "relu": _saturating(lambda x: np.maximum(x, 0)),
     "sigmoid": _saturating(_sigmoid),
@@ -186,7 +191,9 @@ KINDS: dict[str, Kind] = {
     "gather": Kind(nan="selects", interval=intervals.same),
     "where": Kind(cellwise=True, nan="selects", interval=intervals.either_branch),
     "is_finite": Kind(cellwise=True, nan="selects", interval=intervals.fixed(0, 1)),
-    "logic": Kind(cellwise=True, interval=intervals.fixed(0, 1)),
+    "logic": _logic,
+    "logical_and": _logic,
+    "logical_or": _logic,
     "shape": Kind(nan="selects"),
     "random": Kind(),
 }

@@ -10,7 +10,10 @@ import numpy as np
 
 from fuzzer.errors import unknown_name
 
+ADDED_LOSS = "added terms"
+"""The output that sums what Keras layers pass to `add_loss`."""
 _GRADIENT = "gradient of "
+_MOST_NUMBERED = 4
 
 
 def gradient_name(tensor: str) -> str:
@@ -50,7 +53,7 @@ class TensorInfo:
 
     @property
     def limits(self) -> np.finfo[np.floating]:
-        return ml_dtypes.finfo(self.dtype)
+        return ml_dtypes.finfo(self.dtype if self.is_float else np.float32)
 
     @property
     def scalar(self) -> float | None:
@@ -108,12 +111,16 @@ class Graph:
 
     @cached_property
     def labels(self) -> dict[Op, str]:
-        """A name for each operation, such as `Log in loss`, that is the same in every run."""
+        """A name for each operation, such as `Log in loss`, that is the same in every run.
+
+        A few of one kind in a layer are numbered. Many are the turns of a loop, and share a name.
+        """
+        totals = Counter((op.kind, op.layer) for op in self.active_ops)
         seen: Counter[tuple[str, str]] = Counter()
         labels = {}
         for op in self.active_ops:
             seen[op.kind, op.layer] += 1
-            number = seen[op.kind, op.layer]
+            number = seen[op.kind, op.layer] if totals[op.kind, op.layer] <= _MOST_NUMBERED else 1
             labels[op] = f"{op.title}{f' #{number}' * (number > 1)} in {op.layer or 'the model'}"
         return labels
 
@@ -121,7 +128,12 @@ class Graph:
     def loss_terms(self) -> list[str]:
         """The outputs whose sum is the loss: those named so, or else all of them."""
         named = [tensor for name, tensor in self.outputs.items() if "loss" in name.lower()]
-        return named or list(self.outputs.values())
+        added = [tensor for name, tensor in self.outputs.items() if name == ADDED_LOSS]
+        return named + added if named else list(self.outputs.values())
+
+    @property
+    def is_random(self) -> bool:
+        return any(op.kind == "random" for op in self.ops)
 
     def resolve(self, name: str) -> str:
         """The tensor that a user means by the name of an output, a layer, an input or a tensor."""

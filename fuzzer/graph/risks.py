@@ -13,8 +13,10 @@ from fuzzer.graph.intervals import ANYTHING, Interval
 from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.records import Graph, Op, TensorInfo
 from fuzzer.graph.regions import FullyMasked, Region, Tails
+from fuzzer.graph.softmax import source
 
 _PROBES = np.linspace(-800, 800, 32001)  # Past where float64's exp overflows and underflows.
+_COMBINING = {"sum", "mean", "norm", "log_sum", "linear", "reduce_max", "reduce_min", "max_pool"}
 _OVERSHOOT = 1.1  # A runtime's own exp or sigmoid may saturate a little later than NumPy's.
 
 
@@ -42,8 +44,29 @@ class Risks:
         return tensor in self.info and self.info[tensor].is_float
 
     def is_masked(self, tensor: str) -> bool:
-        """Whether an infinite constant can reach `tensor`."""
+        """Whether a deliberate infinity can reach `tensor`."""
         return any(map(isinf, self.bounds.get(tensor, (0, 0))))
+
+    def makes_mask(self, op: Op) -> bool:
+        """The log of a boolean is 0 or minus infinity on purpose."""
+        return op.kind == "log" and self.info[source(self.graph, op.inputs[0])].dtype == bool
+
+    def carries_masks(self, op: Op) -> bool:
+        """An infinity that is summed, or picked by the input, is a result and no longer a mask."""
+        picks = op.kind == "gather" and not self.graph.varying.isdisjoint(op.inputs[1:])
+        return not picks and op.kind not in _COMBINING
+
+    @cached_property
+    def masks(self) -> dict[str, set[float]]:
+        """The infinities that each tensor may hold on purpose."""
+        masks = {name: set(filter(isinf, info.span or ())) for name, info in self.info.items()}
+        for op in filter(self.carries_masks, self.graph.active_ops):
+            held = {value for tensor in op.inputs for value in masks.get(tensor, ())}
+            if held and op.kind in ("neg", "sub", "mul", "div", "abs", "square"):
+                held = {-inf, inf}
+            for tensor in filter(self.is_masked, op.outputs):
+                masks[tensor] = held | ({-inf} if self.makes_mask(op) else set())
+        return masks
 
     def may_hide_nan(self, op: Op) -> bool:
         to_integer = op.kind == "cast" and not self.is_float(op.outputs[0])
@@ -72,7 +95,9 @@ class Risks:
                 bounds[name] = info.span
         for op in self.graph.active_ops:
             operands = [bounds.get(tensor) for tensor in op.inputs]
-            masked = any(isinf(end) for known in operands if known for end in known)
+            masked = any(
+                isinf(end) for known in operands if known for end in known
+            ) or self.makes_mask(op)
             result = self._interval(op, operands)
             for position, tensor in enumerate(op.outputs):
                 shared = position == 0 or op.kind == "slice"
@@ -102,7 +127,7 @@ class Risks:
     def _find_risks(self) -> Iterator[Risk]:
         for op in self.graph.active_ops:
             invalid = kind_of(op).invalid
-            if not invalid or not self.is_float(op.outputs[0]) or not self.is_float(op.inputs[0]):
+            if not invalid or self.makes_mask(op) or not self.is_float(op.outputs[0]):
                 continue
             for slot, region in invalid([self.info[name] for name in op.inputs], self.gradients):
                 operand = op.inputs[slot]

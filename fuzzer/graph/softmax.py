@@ -1,19 +1,24 @@
 """Softmax written out as primitive operations, by hand or by a framework."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 
-from fuzzer.graph.records import Graph, Op
+from fuzzer.graph.records import Graph, Op, TensorInfo
 
 _TRANSPARENT = {"identity", "reshape", "cast", "to_float16"}
 
 
-def fuse_stable_softmax(graph: Graph) -> Graph:
+def fuse_stable_softmax(graph: Graph, info: Mapping[str, TensorInfo]) -> Graph:
     """Make each max-shifted softmax one record, since its exp, division and log cannot fail."""
 
     def fused(op: Op) -> Op:
         kind, shifted = _written_softmax(graph, op)
-        logits = shifted and _before_max_shift(graph, shifted)
-        return replace(op, kind=kind, inputs=(logits,)) if logits else op
+        shift = shifted and _max_shift(graph, shifted)
+        # A maximum over more cells than the sum leaves rows that can underflow to 0 / 0.
+        if not shift or _size(graph, info, shift.inputs[1]) != _size(graph, info, op.inputs[1]):
+            return op
+        return replace(op, kind=kind, inputs=shift.inputs[:1])
 
     return replace(graph, ops=tuple(map(fused, graph.ops))).pruned()
 
@@ -30,7 +35,7 @@ def logits(graph: Graph) -> list[str]:
 
 
 def _before_squashing(graph: Graph, tensor: str) -> str | None:
-    op = graph.producers.get(_source(graph, tensor))
+    op = graph.producers.get(source(graph, tensor))
     if op is None:
         return None
     if op.kind in ("softmax", "log_softmax", "sigmoid"):
@@ -50,35 +55,41 @@ def _written_softmax(graph: Graph, op: Op) -> tuple[str, str | None]:
         bottom = _operand(graph, op.inputs[1], "log", "sum", "exp")
     else:
         return "", None
-    matches = top and bottom and _source(graph, top) == _source(graph, bottom)
+    matches = top and bottom and source(graph, top) == source(graph, bottom)
     return kind, top if matches else None
 
 
-def _before_max_shift(graph: Graph, tensor: str) -> str | None:
-    op = graph.producers.get(_source(graph, tensor))
+def _size(graph: Graph, info: Mapping[str, TensorInfo], tensor: str) -> int:
+    return prod(info[source(graph, tensor)].shape)
+
+
+def _max_shift(graph: Graph, tensor: str) -> Op | None:
+    """The subtraction, if `tensor` is x - max(x)."""
+    op = graph.producers.get(source(graph, tensor))
     if op is None or op.kind != "sub":
         return None
     values, shift = op.inputs
     # JAX starts its maximum from minus infinity, as one more operation.
-    start = graph.producers.get(_source(graph, shift))
+    start = graph.producers.get(source(graph, shift))
     for candidate in start.inputs if start and start.kind == "max" else [shift]:
         reduced = _operand(graph, candidate, "reduce_max")
-        if reduced and _source(graph, reduced) == _source(graph, values):
-            return values
+        if reduced and source(graph, reduced) == source(graph, values):
+            return op
     return None
 
 
 def _operand(graph: Graph, tensor: str, *kinds: str) -> str | None:
     """Walk back from `tensor` through one operation of each kind in turn."""
     for kind in kinds:
-        op = graph.producers.get(_source(graph, tensor))
+        op = graph.producers.get(source(graph, tensor))
         if op is None or op.kind != kind:
             return None
         tensor = op.inputs[0]
     return tensor
 
 
-def _source(graph: Graph, tensor: str) -> str:
+def source(graph: Graph, tensor: str) -> str:
+    """The tensor whose values these are, before any reshaping or casting."""
     while (op := graph.producers.get(tensor)) and op.kind in _TRANSPARENT:
         tensor = op.inputs[0]
     return tensor

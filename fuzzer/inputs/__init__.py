@@ -1,20 +1,72 @@
-"""Seeds and domains, from users' files and options."""
+"""Seeds, labels and domains, from users' files and options."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a spec file or a model says of one feature or one input. docs/spec.md lists the keys."""
+
+    name: str
+    type: str | None = None
+    lower: float | tuple[float, ...] | None = None
+    upper: float | tuple[float, ...] | None = None
+    cont_value_flag: bool = True
+    frozen: bool = False
+    missing: bool | None = None
+    values: tuple[Any, ...] = ()
+    one_hot: str | None = None
+    column: str | None = None
+    shape: tuple[int, ...] | None = None
+    vocabulary: int | str | tuple[int, ...] | None = None
+    pad: int | None = None
+    protected: tuple[int, ...] = ()
+    min_length: int | None = None
+    max_length: int | None = None
+    derived_from: str | None = None
+    rule: str = "mask"
+    codes: tuple[Any, ...] = ()
+    """The categories in the order of their codes. Never read from a spec: the model decides it."""
 
 
 @dataclass(frozen=True)
 class InputSpec:
-    """One input as the model declares it."""
+    """One input as the model declares it, and then as the spec and the seeds complete it."""
 
     name: str
     dtype: str
     shape: tuple[int | None, ...]
     """Of one row. None stands for a length that the model leaves open."""
+    batch: int | None = None
+    """A fixed length of the batch axis; 0 if there is no such axis."""
+    features: tuple[Entry, ...] = ()
+    """The columns, if the input is a table."""
+    takes_missing: bool = False
+    entry: Entry | None = None
 
     def __str__(self) -> str:
         return f"{self.name} {self.dtype}{shape_text(self.shape)}"
 
+    @property
+    def is_text(self) -> bool:
+        return bool(self.entry and self.entry.type == "text")
+
 
 def shape_text(shape: tuple[int | None, ...]) -> str:
     return f"[{', '.join('?' if length is None else str(length) for length in shape)}]"
+
+
+def plain(name: Any) -> str:
+    """A name without what people and libraries vary: letter case, and spaces for underscores."""
+    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+
+
+def numbered_features(count: int) -> tuple[Entry, ...]:
+    return tuple(Entry(f"f{column}") for column in range(count))
+
+
+def are_numbered(features: tuple[Entry, ...]) -> bool:
+    """Whether the names are only positions, which say nothing about what a column holds."""
+    return all(plain(each.column or each.name) == f"f{n}" for n, each in enumerate(features))

@@ -5,8 +5,9 @@ import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError, as_input_error, unknown_name
 
 
 def import_file(path: Path) -> ModuleType:
@@ -27,3 +28,18 @@ def import_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def split_name(name: str) -> tuple[Path, str] | None:
+    """The two halves of `FILE.py:NAME`."""
+    file, _, attribute = name.rpartition(":")
+    return (Path(file), attribute) if file.endswith(".py") else None
+
+
+def import_name(path: Path, name: str) -> Any:
+    module = import_file(path)
+    if not hasattr(module, name):
+        raise unknown_name(
+            f"name in {path} such as", name, (n for n in vars(module) if n[0] != "_")
+        )
+    return getattr(module, name)

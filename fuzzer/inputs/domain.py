@@ -1,109 +1,152 @@
-"""Build the domain from the seeds and the user's options."""
+"""Build the domain from the seeds, the spec and the user's options."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
-from mutators.domain import Domain, InputDomain
+from fuzzer.inputs import Entry, InputSpec, plain
+from fuzzer.inputs.seeds import Seeds
+from fuzzer.inputs.spaces import Range, table_space, tensor_space, token_space
+from mutators.domain import DerivedDomain, Domain, InputDomain, TokenDomain
 
 T = TypeVar("T")
-Range = tuple[float, float]
 PerInput: TypeAlias = T | Mapping[str | None, T] | None
-"""One value, or values by input name; the key None serves the inputs that are not named."""
+"""One value, or values by name; the key None serves the inputs that are not named."""
 
 NORMS = ("inf", "2", "1")
-_EXACT_IN_FLOAT64 = 2**53
 
 
-def build_domain(
-    seeds: Mapping[str, np.ndarray],
-    origin: str,
-    *,
-    ranges: PerInput[Range],
-    epsilon: PerInput[float],
-    norm: str,
-    mutate: Sequence[str],
-    freeze: Sequence[str],
-) -> Domain:
-    if norm not in NORMS:
-        raise unknown_name("norm", norm, NORMS)
-    named_ranges, named_epsilons = _by_name(ranges), _by_name(epsilon)
-    for name in (*mutate, *freeze, *named_ranges, *named_epsilons):
-        if name is not None and name not in seeds:
-            raise unknown_name("input", name, seeds)
-    if both := set(mutate) & set(freeze):
-        raise InputError(f"{both.pop()!r} is given to both --mutate and --freeze. Choose one.")
-    has_floats = any(rows.dtype.kind == "f" for rows in seeds.values())
-    varies_floats = any(
-        rows.dtype.kind == "f" and name not in freeze for name, rows in seeds.items()
-    )
+@dataclass(frozen=True)
+class Limits:
+    """The options that shape the domain. Names are of inputs, or of a table's features."""
 
-    spaces = []
-    for name, rows in seeds.items():
-        is_integer = rows.dtype.kind != "f"
-        frozen = name in freeze or (is_integer and has_floats and name not in mutate)
+    range: PerInput[Range] = None
+    epsilon: PerInput[float] = None
+    norm: str = "inf"
+    mutate: Sequence[str] = ()
+    freeze: Sequence[str] = ()
+
+    def range_of(self, *names: str) -> Range | None:
+        ranges = by_plain_name(self.range)
+        return next((ranges[key] for key in (*map(plain, names), None) if key in ranges), None)
+
+
+def by_plain_name(option: PerInput[T]) -> dict[str | None, T]:
+    values = {} if option is None else option if isinstance(option, Mapping) else {None: option}
+    return {name and plain(name): value for name, value in values.items()}
+
+
+def build_domain(seeds: Seeds, limits: Limits) -> Domain:
+    ranges, epsilons = by_plain_name(limits.range), by_plain_name(limits.epsilon)
+    mutate, freeze = set(map(plain, limits.mutate)), set(map(plain, limits.freeze))
+    _check(seeds.inputs, limits, ranges, epsilons)
+    specs = [_with_found_mask(spec, seeds, mutate | freeze) for spec in seeds.inputs]
+    floats = {
+        plain(spec.name) for spec in specs if np.dtype(spec.dtype).kind == "f" and not _source(spec)
+    }
+
+    spaces: dict[str, InputDomain] = {}
+    for spec in (spec for spec in specs if not _source(spec)):
+        name, entry = plain(spec.name), spec.entry
+        described = bool(entry or spec.features)
+        is_label = name not in floats and bool(floats) and not described and name not in mutate
+        frozen = name in freeze or is_label or bool(entry and entry.frozen and name not in mutate)
         # An unnamed range or epsilon is in the floats' units, and would make no sense for a label.
-        takes_unnamed = not frozen and not (is_integer and varies_floats)
-        low, high = _range(name, rows, _pick(named_ranges, name, takes_unnamed), origin)
-        radius = _pick(named_epsilons, name, takes_unnamed)
-        if radius is not None and not 0 <= radius < math.inf:
-            raise InputError(f"--epsilon {radius} is not a distance. Give a number from 0 up.")
-        if is_integer and not frozen and max(-low, high) > _EXACT_IN_FLOAT64:
-            raise InputError(f"{name!r} has integers beyond 2**53. Narrow --range, or --freeze it.")
-        spaces.append(
-            InputDomain(name, rows.shape[1:], rows.dtype.name, low, high, frozen, radius, norm)
-        )
-    domain = Domain(spaces)
+        takes_unnamed = not frozen and (name in floats or not floats - freeze)
+        given = ranges.get(name, ranges.get(None) if takes_unnamed else None)
+        epsilon = epsilons.get(name, epsilons.get(None) if takes_unnamed else None)
+        common = {"frozen": frozen, "epsilon": epsilon, "norm": limits.norm}
+        if spec.features:
+            features = tuple(
+                replace(f, frozen=False) if plain(f.name) in mutate else f for f in spec.features
+            )
+            by_feature = {key: value for key, value in (ranges | {None: given}).items() if value}
+            spaces[spec.name] = table_space(
+                replace(spec, features=features), seeds, by_feature, freeze, **common
+            )
+        elif entry and entry.type in ("tokens", "text"):
+            if epsilon is not None:
+                raise InputError(
+                    f"{spec.name!r} holds tokens, which have no distance. Remove --epsilon."
+                )
+            spaces[spec.name] = token_space(spec, seeds, given, **common)
+        else:
+            spaces[spec.name] = tensor_space(spec, seeds, given, **common)
+    domain = Domain([spaces.get(spec.name) or _derived_space(spec, spaces) for spec in specs])
     if not domain.mutable:
-        reasons = "; ".join(f"{space.name!r} {_why_fixed(space)}" for space in spaces)
+        reasons = "; ".join(f"{space.name!r} {_why_fixed(space)}" for space in spaces.values())
         raise InputError(f"Nothing can vary: {reasons}. Use --range, --epsilon or --mutate.")
     return domain
 
 
-def _by_name(option: PerInput[T]) -> Mapping[str | None, T]:
-    if option is None:
-        return {}
-    return option if isinstance(option, Mapping) else {None: option}
+def _check(
+    specs: Sequence[InputSpec],
+    limits: Limits,
+    ranges: Mapping[str | None, Range],
+    epsilons: Mapping[str | None, float],
+) -> None:
+    if limits.norm not in NORMS:
+        raise unknown_name("norm", limits.norm, NORMS)
+    inputs = [spec.name for spec in specs]
+    everything = [*inputs, *(feature.name for spec in specs for feature in spec.features)]
+    for names, known in (
+        ((*limits.mutate, *limits.freeze, *ranges), everything),
+        (epsilons, inputs),
+    ):
+        for name in filter(None, names):
+            if plain(name) not in map(plain, known):
+                raise unknown_name("input", name, known)
+    if both := set(limits.mutate) & set(limits.freeze):
+        raise InputError(f"{both.pop()!r} is given to both --mutate and --freeze. Choose one.")
+    for radius in epsilons.values():
+        if not 0 <= radius < math.inf:
+            raise InputError(f"--epsilon {radius} is not a distance. Give a number from 0 up.")
 
 
-def _pick(values: Mapping[str | None, T], name: str, takes_unnamed: bool) -> T | None:
-    return values.get(name, values.get(None) if takes_unnamed else None)
+def _source(spec: InputSpec) -> str | None:
+    return spec.entry.derived_from if spec.entry else None
 
 
-def _range(name: str, rows: np.ndarray, given: Range | None, origin: str) -> Range:
-    least, greatest = rows.min(), rows.max()
-    if given is None:
-        return float(least), float(greatest)
-    low, high = map(float, given)
-    if not (math.isfinite(low) and math.isfinite(high) and low <= high):
-        raise InputError(
-            f"--range {low:g} {high:g} is not a range. Give two finite numbers, low first."
-        )
-    # NumPy compares in the seeds' dtype, so a float32 0.1 lies inside a range that ends at 0.1.
-    with np.errstate(over="ignore"):
-        inside = low <= least and greatest <= high
-    if not inside:
-        raise InputError(
-            f"{origin}: {name!r} runs from {least:g} to {greatest:g}, outside --range {low:g} "
-            f"{high:g}. Widen the range, or scale the seeds as the model expects."
-        )
-    lowest, highest = _dtype_range(rows.dtype)
-    return max(min(low, float(least)), lowest), min(max(high, float(greatest)), highest)
+def _with_found_mask(spec: InputSpec, seeds: Seeds, named: set[str]) -> InputSpec:
+    """An input called a mask, which marks another's padding in every seed, keeps doing so."""
+    if spec.entry or "mask" not in spec.name.lower() or plain(spec.name) in named:
+        return spec
+    mask = seeds.rows[spec.name]
+    for name, tokens in seeds.rows.items():
+        if (
+            name != spec.name
+            and tokens.dtype.kind in "iu"
+            and tokens.shape == mask.shape
+            and tokens.max() > 1
+        ):
+            pad = int(tokens[mask == 0][0]) if not mask.all() else int(tokens.min()) - 1
+            if ((tokens != pad) == mask).all():
+                return replace(
+                    spec, entry=Entry(spec.name, derived_from=name, pad=pad, shape=mask.shape[1:])
+                )
+    return spec
 
 
-def _dtype_range(dtype: np.dtype) -> Range:
-    if dtype.kind == "b":
-        return 0.0, 1.0
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    return float(limits.min), float(limits.max)
+def _derived_space(spec: InputSpec, spaces: Mapping[str, InputDomain]) -> DerivedDomain:
+    entry = spec.entry
+    assert entry and entry.derived_from
+    if entry.derived_from not in spaces:
+        raise unknown_name("input to derive from", entry.derived_from, spaces)
+    source = spaces[entry.derived_from]
+    pad = source.pad if isinstance(source, TokenDomain) else entry.pad or 0
+    shape = (1,) * len(spec.shape) if entry.rule == "length" else source.shape
+    return DerivedDomain(
+        spec.name, shape, spec.dtype, 0, source.size, source=source.name, rule=entry.rule, pad=pad
+    )
 
 
 def _why_fixed(space: InputDomain) -> str:
     if space.frozen:
         return "is frozen"
-    if space.bounds[0] == space.bounds[1]:
-        return f"has only the value {space.bounds[0]:g}"
-    return f"cannot move within epsilon {space.epsilon:g}"
+    if space.epsilon is not None and space.span[0] < space.span[1]:
+        return f"cannot move within epsilon {space.epsilon:g}"
+    return "has no room between its limits"

@@ -1,140 +1,180 @@
-"""Read seeds and fit them to a model's inputs."""
+"""Read seeds and labels from wherever the user keeps them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.inputs import InputSpec, shape_text
+from fuzzer.inputs import Entry, InputSpec, images, plain
+from fuzzer.inputs.arrays import code_points, is_idx, read_idx, read_lines, read_numpy
+from fuzzer.inputs.fitting import Arrays, fit_arrays
+from fuzzer.inputs.scaling import Scaling
 
-SeedSource = str | PathLike[str] | ArrayLike | Mapping[str, ArrayLike]
-Arrays = dict[str, np.ndarray]
+_TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+_TEXTS = (".txt", ".text")
 
 
-def read_seeds(source: SeedSource) -> tuple[Arrays, str]:
-    """The arrays in `source`, and what to call it in a message."""
+@dataclass(frozen=True)
+class Expectations:
+    """What the model asks of its seeds."""
+
+    inputs: Sequence[InputSpec]
+    """Empty if neither the model nor a spec declares them."""
+    takes_objects: bool = False
+    """Whether it is given strings and data frames, and not only arrays."""
+    channels_first: bool = False
+    """The layout for pictures, if the inputs do not show it."""
+
+
+@dataclass(frozen=True)
+class Seeds:
+    rows: Arrays
+    inputs: Sequence[InputSpec]
+    origin: str
+    labels: np.ndarray | None = None
+    scaling: Scaling = field(default_factory=Scaling)
+    are_pictures: bool = False
+
+
+def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling) -> Seeds:
+    """`source` is a path, an array, a dict of arrays, a data frame or a list of strings."""
+    origin = str(source) if isinstance(source, str | PathLike) else "seeds"
+    content, found_labels, are_pictures = _read(source, wanted)
+    specs = list(wanted.inputs)
+    if _is_frame(content):
+        from fuzzer.inputs.tables import find_column, table_seeds
+
+        column = find_column(content, labels, origin) if isinstance(labels, str) else None
+        if column is not None:
+            found_labels, labels = column.to_numpy(), None
+            if plain(column.name) not in (plain(spec.name) for spec in specs):
+                content = content.drop(columns=column.name)
+        arrays, specs = table_seeds(content, _stored(specs), wanted.takes_objects, origin)
+        specs += [spec for spec in wanted.inputs if _is_derived(spec)]
+    else:
+        arrays = dict(content)
+        declared = {plain(spec.name) for spec in specs}
+        for key in (
+            [labels]
+            if isinstance(labels, str)
+            else ["y", "labels", "label"][: 3 * (labels is None)]
+        ):
+            name = next((name for name in arrays if plain(name) == plain(key)), None)
+            if name and len(arrays) > 1 and found_labels is None:
+                found_labels, labels = (
+                    arrays[name] if plain(name) in declared else arrays.pop(name),
+                    None,
+                )
+    if labels is not None:
+        found_labels = _read_labels(labels, origin)
+    arrays, specs = _with_text(arrays, specs, wanted, origin)
+    specs = specs or _specs_from(arrays, wanted)
+    given = arrays if found_labels is None or len(specs) == 1 else {"y": found_labels} | arrays
+    rows = fit_arrays(given, _stored(specs), scaling, origin)
+    count = len(next(iter(rows.values())))
+    return Seeds(rows, specs, origin, _checked(found_labels, count, origin), scaling, are_pictures)
+
+
+def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bool]:
+    """A data frame or named arrays; the labels that come with them; whether they are pictures."""
+    if _is_frame(source):
+        return source, None, False
     if not isinstance(source, str | PathLike):
         given = source if isinstance(source, Mapping) else {"x": source}
         with as_input_error("The seeds are not arrays", "Pass an array, or a dict of arrays."):
-            return {name: np.asarray(values) for name, values in given.items()}, "seeds"
-    path = Path(source)
-    if path.suffix.lower() not in (".npy", ".npz"):
-        raise InputError(f"{path}: seeds must be a .npy or .npz file. Save them with numpy.save.")
-    if not path.is_file():
-        raise InputError(f"{path}: no such seeds file. Check the path.")
-    remedy = "Save the seeds again, as arrays of numbers, with numpy.save or numpy.savez."
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return ({"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)), str(path)
-    except Exception as error:
-        # NumPy's own message would advise loading pickles, which runs the file's code.
-        cause = "it is cut short, holds Python objects, or is not in NumPy's format"
-        detail = error.strerror if isinstance(error, OSError) and error.strerror else cause
-        raise InputError(f"{path} cannot be read: {detail}. {remedy}") from error
+            return {name: np.asarray(values) for name, values in given.items()}, None, False
+    path, suffix = Path(source), Path(source).suffix.lower()
+    if not path.exists():
+        raise InputError(f"{path}: no such seeds file or folder. Check the path.")
+    if path.is_dir() or suffix in images.SUFFIXES:
+        undeclared = (3, None, None) if wanted.channels_first else (None, None, 3)
+        shape = max((spec.shape for spec in wanted.inputs), key=len, default=undeclared)
+        rows, labels = images.read_images(path, shape)
+        return {"x": rows}, labels, True
+    if suffix in (".npy", ".npz"):
+        return read_numpy(path), None, False
+    if suffix in _TABLES or (suffix in _TEXTS and any(spec.features for spec in wanted.inputs)):
+        from fuzzer.inputs.tables import read_table
 
-
-def fit_seeds(arrays: Arrays, specs: Sequence[InputSpec], origin: str) -> Arrays:
-    """One array per input, in the model's shape and dtype, with one row per seed."""
-    specs = specs or _specs_from(arrays)
-    matched = _match(arrays, specs, origin)
-    seeds = {}
-    for spec in specs:
-        where = origin if len(specs) == 1 else f"{origin}, input {spec.name!r}"
-        seeds[spec.name] = _convert(_reshape(matched[spec.name], spec, where), spec, where)
-    if len({len(rows) for rows in seeds.values()}) > 1:
-        counts = ", ".join(f"{len(rows)} for {name!r}" for name, rows in seeds.items())
-        raise InputError(
-            f"{origin}: the row counts differ ({counts}). Give one row per seed in each."
-        )
-    return seeds
-
-
-def _specs_from(arrays: Arrays) -> list[InputSpec]:
-    """For a model that declares no inputs, such as a Keras subclass."""
-    inputs = {"x": arrays["x"]} if arrays.keys() == {"x", "y"} else arrays
-    narrowed = {"float64": "float32", "int64": "int32"}
-    return [
-        InputSpec(name, narrowed.get(rows.dtype.name, rows.dtype.name), rows.shape[1:])
-        for name, rows in inputs.items()
-    ]
-
-
-def _match(arrays: Arrays, specs: Sequence[InputSpec], origin: str) -> Arrays:
-    matched, unused = {}, dict(arrays)
-    for same in (str.__eq__, lambda left, right: left.lower() == right.lower()):
-        for spec in specs:
-            keys = [key for key in unused if same(key, spec.name)]
-            if len(keys) == 1 and spec.name not in matched:
-                matched[spec.name] = unused.pop(keys[0])
-    missing = [spec for spec in specs if spec.name not in matched]
-    spare = {key.lower(): rows for key, rows in unused.items()}
-    labels = [spec for spec in missing if np.dtype(spec.dtype).kind in "iu"]
-    if len(specs) > 1 and len(labels) == 1 and "y" in spare:
-        matched[labels[0].name] = spare.pop("y")
-        missing.remove(labels[0])
-    if len(missing) == 1 and ("x" in spare or len(arrays) == len(specs) == 1):
-        matched[missing.pop().name] = spare["x"] if "x" in spare else spare.popitem()[1]
-    if missing:
-        example = ", ".join(f"{spec.name}=..." for spec in specs)
-        raise InputError(
-            f"{origin} has no array for the model's input {missing[0].name!r} "
-            f"(it has: {', '.join(arrays) or 'none'}). "
-            f"Save one per input: numpy.savez(file, {example})."
-        )
-    return matched
-
-
-def _reshape(rows: np.ndarray, spec: InputSpec, where: str) -> np.ndarray:
-    """Allow only what cannot be misread: axes of length 1, and a lone seed with no batch axis."""
-    if rows.size == 0:
-        raise InputError(f"{where} is empty. Give at least one seed.")
-    for candidate in (rows, rows[None]):
-        shape = _fitted_shape(candidate.shape[1:], spec.shape) if candidate.ndim else None
-        if shape is not None:
-            return candidate.reshape(len(candidate), *shape)
+        return read_table(path, wanted.inputs), None, False
+    if suffix in _TEXTS:
+        return {"x": read_lines(path)}, None, False
+    if is_idx(path):
+        return {"x": read_idx(path)}, None, True
     raise InputError(
-        f"{where} has shape {shape_text(rows.shape)}, but the model takes rows of "
-        f"{shape_text(spec.shape)}. Reshape or transpose the seeds, with one seed per row."
+        f"{path} is not a kind of seeds that can be read. Use .npy, .npz, IDX, .csv, .tsv, "
+        ".parquet, .txt or a folder of pictures."
     )
 
 
-def _fitted_shape(given: tuple[int, ...], wanted: tuple[int | None, ...]) -> tuple[int, ...] | None:
-    def agree(left: Sequence[int], right: Sequence[int | None]) -> bool:
-        return len(left) == len(right) and all(
-            b in (None, a) for a, b in zip(left, right, strict=True)
-        )
-
-    if agree(given, wanted):
-        return given
-    lengths = [length for length in given if length != 1]
-    if not agree(lengths, [length for length in wanted if length != 1]):
-        return None
-    return tuple(1 if length == 1 else lengths.pop(0) for length in wanted)
+def _is_frame(value: Any) -> bool:
+    return type(value).__name__ == "DataFrame"
 
 
-def _convert(rows: np.ndarray, spec: InputSpec, where: str) -> np.ndarray:
-    if rows.dtype.kind not in "fiub":
-        raise InputError(f"{where} has dtype {rows.dtype}. Convert the seeds to {spec.dtype}.")
-    to_float = np.dtype(spec.dtype).kind == "f"
-    if to_float and rows.dtype == np.uint8:
+def _is_derived(spec: InputSpec) -> bool:
+    return bool(spec.entry and spec.entry.derived_from)
+
+
+def _stored(specs: Sequence[InputSpec]) -> list[InputSpec]:
+    return [spec for spec in specs if not _is_derived(spec)]
+
+
+def _with_text(
+    arrays: Arrays, specs: list[InputSpec], wanted: Expectations, origin: str
+) -> tuple[Arrays, list[InputSpec]]:
+    texts = [name for name, rows in arrays.items() if rows.dtype.kind in "UT"]
+    if not texts or (specs and not any(spec.is_text for spec in specs)):
+        return arrays, specs
+    if not wanted.takes_objects:
         raise InputError(
-            f"{where} has dtype uint8, but the model takes {spec.dtype} and does not say how it is "
-            f"scaled. Scale the seeds as in training, for example (x / 255).astype('{spec.dtype}')."
+            f"{origin} holds text, but the model takes numbers. Put its tokenizer and the model in "
+            "one function, and name that as FILE.py:NAME."
         )
-    _require(np.isfinite(rows), rows, where, "is not finite. Remove or repair that seed.")
-    with np.errstate(all="ignore"):
-        converted = np.ascontiguousarray(rows, spec.dtype)
-    if rows.dtype != converted.dtype:
-        fits = np.isfinite(converted) if to_float else converted == rows
-        _require(fits, rows, where, f"does not fit the model's dtype. Convert to {spec.dtype}.")
-    return converted
+    limit = max((spec.entry.max_length or 0 for spec in specs if spec.entry), default=0)
+    arrays = arrays | {name: code_points(arrays[name], limit, origin) for name in texts}
+    if not specs:
+        specs = _specs_from(arrays, wanted)
+        specs = [replace(s, entry=Entry(s.name, "text")) if s.name in texts else s for s in specs]
+    return arrays, specs
 
 
-def _require(good: np.ndarray, rows: np.ndarray, where: str, complaint: str) -> None:
-    if not good.all():
-        cell = np.unravel_index(good.argmin(), good.shape)
-        raise InputError(f"{where}: the value {rows[cell]} in seed {cell[0]} {complaint}")
+def _specs_from(arrays: Arrays, wanted: Expectations) -> list[InputSpec]:
+    """For a model that declares no inputs. A network computes in float32 unless it says so."""
+    narrowed = {"uint8": "float32"} | ({} if wanted.takes_objects else {"float64": "float32"})
+    return [
+        InputSpec(name, narrowed.get(rows.dtype.name, rows.dtype.name), rows.shape[1:])
+        for name, rows in arrays.items()
+    ]
+
+
+def _read_labels(source: Any, origin: str) -> np.ndarray:
+    if not isinstance(source, str | PathLike):
+        return np.asarray(source)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(
+            f"--labels {source} is no file, and no array or column of {origin}. Check the name."
+        )
+    content = _read(path, Expectations([]))[0]
+    columns = (
+        {name: content[name].to_numpy() for name in content} if _is_frame(content) else content
+    )
+    if len(columns) > 1 and "y" not in columns:
+        raise InputError(
+            f"{path} holds several arrays or columns. Keep only the labels, or call them y."
+        )
+    return columns.get("y", next(iter(columns.values())))
+
+
+def _checked(labels: np.ndarray | None, count: int, origin: str) -> np.ndarray | None:
+    if labels is None:
+        return None
+    if labels.shape[:1] != (count,):
+        raise InputError(f"{origin} has {count} seeds but {labels.size} labels. Give one per seed.")
+    if labels.dtype.kind in "OT":
+        labels = np.array([str(label).strip() for label in labels.ravel()]).reshape(labels.shape)
+    return labels

@@ -16,6 +16,8 @@ class Run:
     transform: Callable[[Batch], Batch] | None = None
     model: Model | None = None
     """Another model than the one under test."""
+    as_written: bool = False
+    """Whether to keep the runtime from rewriting the graph, which is slower but hides nothing."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def execute(
     results = []
     for run in objective.runs:
         inputs = run.transform(batch) if run.transform else batch
-        results.append((run.model or model).run(inputs, (*run.tensors, *extra)))
+        results.append((run.model or model).run(inputs, (*run.tensors, *extra), run.as_written))
         extra = ()
     return results
 

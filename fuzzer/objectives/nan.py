@@ -13,8 +13,9 @@ from fuzzer.graph.regions import Region
 from fuzzer.graph.risks import Risk, Risks
 from fuzzer.graph.softmax import logits
 from fuzzer.objectives import Run, Verdict
+from fuzzer.targets import RAISED, Raises
 from fuzzer.targets.model import Model
-from mutators.device import Array, Batch, flat
+from mutators.device import Array, Batch, flat, row_count
 
 _ORDINARY = 1 / 8  # Of the exponent's range: up to 65,536 in float32.
 
@@ -34,15 +35,14 @@ class NonFinite:
     def __init__(self, model: Model, gradients: bool = False) -> None:
         if gradients and not model.has_gradients:
             raise InputError(
-                f"--gradients: the runtime of {model.name} has none. Use the Keras model."
+                f"--gradients: {model.name} has none in its runtime. Use Keras or PyTorch."
             )
         graph, self._device = model.graph, model.device
         self.risks = risks = Risks(graph, model.info, gradients)
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
-        """Where gradients are watched: the float inputs, and what is looked up by integer ones."""
-        scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
-        self._scores = [tensor for tensor in scores if not risks.is_masked(tensor)]
+        """Where gradients are watched: the float inputs, and the first floats from integers."""
+        self._scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
         self.goal_names = [graph.labels[risk.op] for risk in risks.risky]
         self.goal_names += ["overflow"] * bool(self._scores)
 
@@ -55,11 +55,12 @@ class NonFinite:
             *(guard.condition for op in watched for guard in self._guards(op)),
             *map(gradient_name, self.entrances),
         ]
-        if not names:
+        if not names and not isinstance(model.target, Raises):
             raise InputError(
                 f"{model.name} has no float result that could be NaN. Export its scores too."
             )
-        self.runs = [Run(tuple(dict.fromkeys(names)))]
+        names = names or [RAISED]
+        self.runs = [Run(tuple(dict.fromkeys(names)), as_written=bool(watched or gradients))]
 
     def judge(self, *results: Batch) -> Verdict:
         (tensors,) = results
@@ -79,8 +80,9 @@ class NonFinite:
             self._any(~xp.isfinite(tensors[gradient_name(name)])) for name in self.entrances
         ]
         for op, operand in self.risks.hiding_places:
-            values = kept_cells(tensors[operand], self.risks.guards[op], tensors, 0.0)
+            values = kept_cells(tensors[operand], self.risks.guards[op], tensors, 0.0, surely=True)
             symptoms.append(self._any(xp.isnan(values)))
+        symptoms = symptoms or [np.zeros(row_count(tensors), bool)]
         signs = xp.stack([*symptoms, *invalid])
         failed = xp.any(signs[: len(symptoms)], axis=0)
         signatures = xp.sum(signs * self._device.put(_sign_weights(len(signs))), axis=0)
@@ -96,9 +98,10 @@ class NonFinite:
             slopes[tensor] = slopes.get(tensor, 0.0) + slope
 
         for goal, risk in enumerate(self.risks.risky):
-            add(risk.lever, self._risk_slope(risk, tensors), goal)
+            if self.risks.is_float(risk.lever):
+                add(risk.lever, self._risk_slope(risk, tensors), goal)
         for tensor in self._scores:
-            values = flat(tensors[tensor])
+            values = self._unmasked(tensor, tensors)
             largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
             add(tensor, -xp.sign(values) * largest, len(self.risks.risky))
         return slopes
@@ -106,13 +109,20 @@ class NonFinite:
     def _guards(self, op: Op) -> Iterable[Guard]:
         return sorted(self.risks.guards[op])
 
+    def _floats(self, name: str, tensors: Batch) -> Array:
+        """PyTorch takes the log of an integer, and divides by one."""
+        values = tensors[name]
+        return values if self.risks.is_float(name) else self._device.cast(values, "float32")
+
     def _margins(self, op: Op, tensor: str, region: Region, tensors: Batch) -> Array:
-        values = tensors[tensor]
+        values = self._floats(tensor, tensors)
         margins = region.margins(flat(values))
         # A `where` discards a value but not its gradient.
         if self.risks.guards[op] and not self.entrances and margins.shape == flat(values).shape:
             margins = flat(
-                kept_cells(margins.reshape(values.shape), self._guards(op), tensors, inf)
+                kept_cells(
+                    margins.reshape(values.shape), self._guards(op), tensors, inf, surely=False
+                )
             )
         return margins
 
@@ -132,18 +142,23 @@ class NonFinite:
         xp = self._device.xp
         rooms = []
         for tensor in self._scores:
-            largest = -self._device.row_min(-xp.abs(flat(tensors[tensor])))
+            largest = -self._device.row_min(-xp.abs(self._unmasked(tensor, tensors)))
             doublings, most = xp.log2(largest + 1), self.risks.info[tensor].limits.maxexp
             rooms.append(xp.where(doublings > most * _ORDINARY, most - doublings, inf))
         return xp.min(xp.stack(rooms), axis=0)
 
+    def _unmasked(self, name: str, tensors: Batch) -> Array:
+        values = flat(tensors[name])
+        for mask in sorted(self.risks.masks[name]):
+            values = self._device.xp.where(values == mask, 0.0, values)
+        return values
+
     def _bad_output(self, name: str, tensors: Batch, invalid: list[Array]) -> Array:
-        xp, values = self._device.xp, tensors[name]
-        bad = self._any(~xp.isfinite(values))
-        if not self.risks.is_masked(name):
-            return bad
-        has_nan = self._any(xp.isnan(values))
-        return has_nan | (bad & xp.any(xp.stack(invalid), axis=0)) if invalid else has_nan
+        xp = self._device.xp
+        bad = self._any(~xp.isfinite(self._unmasked(name, tensors)))
+        if self.risks.masks[name] and invalid:  # A real infinity can look like a mask.
+            bad |= self._any(xp.isinf(tensors[name])) & xp.any(xp.stack(invalid), axis=0)
+        return bad
 
     def _any(self, cells: Array) -> Array:
         return self._device.row_any(flat(cells))
@@ -151,11 +166,19 @@ class NonFinite:
     def _entrances(self) -> list[str]:
         risks, graph = self.risks, self.risks.graph
         floats = [tensor for tensor in graph.inputs.values() if risks.is_float(tensor)]
-        looked_up = [
+        converted = [
             op.outputs[0]
             for op in graph.active_ops
             if risks.is_float(op.outputs[0])
-            and not any(risks.is_float(tensor) and tensor in graph.varying for tensor in op.inputs)
-            and op.kind in ("gather", "ResourceGather")
+            and {
+                risks.info[t].dtype.kind
+                for t in op.inputs
+                if t in graph.varying and t in risks.info
+            }
+            in ({"i"}, {"u"})
         ]
-        return floats + looked_up
+        if not floats + converted:
+            raise InputError(
+                "--gradients: the model computes nothing that has one. Remove the option."
+            )
+        return floats + converted

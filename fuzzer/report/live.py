@@ -12,7 +12,8 @@ from fuzzer.engine.coordinator import Progress
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.settings import Budget
 from fuzzer.objectives.nan import NonFinite
-from fuzzer.report.text import counted, domain_line, finding_line, printable
+from fuzzer.report.domain import domain_lines
+from fuzzer.report.text import counted, finding_line, printable, runtime_text
 
 _ANNOUNCED_PER_CAUSE = 3
 _FIRST_PLAIN_LINE = 2.0
@@ -47,17 +48,14 @@ class Terminal(Silent):
         sys.stdout.flush()
 
     def started(self, parts: Parts, directory: Path, seeds: int, budget: Budget) -> None:
-        environment = parts.model.target.environment
-        runtime = " on ".join(
-            environment[key] for key in ("runtime", "backend") if key in environment
-        )
-        alone = "" if parts.model.batched else ", one input at a time"
-        self.say(
-            f"Model:    {parts.model.name} ({runtime}, {environment['device'].upper()}{alone})"
-        )
-        self.say("Domain:   " + "\n          ".join(map(domain_line, parts.domain.inputs)))
+        runtime = runtime_text(parts.model.target.environment, parts.model.batched)
+        self.say(f"Model:    {parts.model.name} ({runtime})")
+        lines = (line for space in parts.domain.inputs for line in domain_lines(space))
+        self.say("Domain:   " + "\n          ".join(lines))
         if isinstance(parts.objective, NonFinite):
-            risky = parts.objective.goal_names[: len(parts.objective.risks.risky)]
+            risky = list(
+                dict.fromkeys(parts.objective.goal_names[: len(parts.objective.risks.risky)])
+            )
             more = f" and {len(risky) - 4} more" * (len(risky) > 4)
             self.say(
                 f"Risky:    {', '.join(risky[:4]) or 'no operation; watching the outputs'}{more}"

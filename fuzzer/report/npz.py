@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from corpus.store import Store
+from mutators.domain import Domain, TextDomain
 
 
 def write_npz(store: Store, path: Path) -> int:
@@ -17,7 +18,10 @@ def write_npz(store: Store, path: Path) -> int:
         "id": np.array([finding.id for finding in findings], str),
         "cause": np.array([finding.cause for finding in findings], str),
     }
-    for name, rows in inputs.items():
+    for space in Domain.from_json(store.meta()["domain"]).inputs:
+        name, rows = space.name, inputs[space.name]
+        if isinstance(space, TextDomain):
+            rows = np.array(space.present(rows), str)
         key = "x" if len(inputs) == 1 else name
         arrays[f"input_{key}" if key in arrays else key] = rows
     draft = path.with_name(f".{path.name}.partial")

@@ -30,6 +30,8 @@ class Summary:
     """The coverage distance beyond which a mutant is new; None with coverage off."""
     stages: dict[str, int]
     """The executions that each mutator and guided stage has had."""
+    accuracy: dict[str, Any] | None
+    """On the labelled seeds: `seeds`, and `correct` (a share) or `mean_error`."""
     needs_trust: bool
     """Whether reopening the campaign runs code, and so takes --trust."""
     warnings: list[str]
@@ -76,3 +78,37 @@ class Reproduction:
 
     def to_json(self) -> dict[str, Any]:
         return {"total": self.total, "reproduced": self.reproduced} | asdict(self)
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: list[int | None]
+    """Of one row. None is a length that the model leaves open."""
+    features: dict[str, list[Any]]
+    """A table's columns, each with its categories in the order of their codes."""
+
+
+@dataclass(frozen=True)
+class RiskyOperation:
+    operation: str
+    layer: str
+    repair: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    environment: dict[str, str]
+    inputs: list[Port]
+    outputs: list[Port]
+    layers: list[Port]
+    risky: list[RiskyOperation]
+    batched: bool
+    """False if the model must be run one input at a time."""
+    supports: dict[str, bool]
+    oracles: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

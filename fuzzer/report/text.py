@@ -3,16 +3,16 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from corpus.schema import Finding
-from fuzzer.inputs import shape_text
 from fuzzer.report.results import Reproduction, Summary
-from mutators.domain import InputDomain
+
+if TYPE_CHECKING:
+    from fuzzer.targets.accuracy import Accuracy
 
 T = TypeVar("T")
 _IDS_SHOWN = 4
-_NORM_NAMES = {"inf": "L-infinity", "2": "L2", "1": "L1"}
 
 
 def printable(text: str) -> str:
@@ -24,16 +24,21 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def domain_line(space: InputDomain) -> str:
-    head = f"{space.name} {space.dtype}{shape_text(space.shape)}"
-    if space.reach == 0:
-        return f"{head}: frozen" + ("" if space.frozen else ", as it has no room to vary")
-    low, high = (f"{end:.15g}" if space.is_integer else f"{end:.7g}" for end in space.bounds)
-    if space.epsilon is None:
-        return f"{head}: {low} to {high}, any distance from its seed"
-    return (
-        f"{head}: {low} to {high}, within {space.epsilon:g} of its seed ({_NORM_NAMES[space.norm]})"
+def runtime_text(environment: dict[str, str], batched: bool) -> str:
+    names = dict.fromkeys(environment[key] for key in ("runtime", "backend") if key in environment)
+    return f"{' on '.join(names)}, {environment['device'].upper()}" + ", one input at a time" * (
+        not batched
     )
+
+
+def accuracy_line(accuracy: "Accuracy") -> str:
+    seeds = counted(accuracy.seeds, "labelled seed")
+    if accuracy.correct is not None:
+        doubt = "; if that is too low, check --scale, --mean and --std" * (accuracy.correct < 0.5)
+        return f"Accuracy: {accuracy.correct:.1%} on {seeds}{doubt}"
+    if accuracy.mean_error is not None:
+        return f"Accuracy: a mean absolute error of {accuracy.mean_error:,.6g} on {seeds}"
+    return "Accuracy: unknown, since the labels match none of the model's outputs"
 
 
 def finding_line(finding: Finding) -> str:
@@ -96,16 +101,21 @@ def reproduction_text(result: Reproduction) -> str:
 
 
 def _explanation(details: dict[str, Any]) -> Iterator[str]:
-    if "operation" not in details:
-        return
-    operand = f" for the operand {details['operand']}" if "operand" in details else ""
-    verb = "has the gradient" if details["effect"] == "gradient" else "gives"
-    yield f"  {details['operation']} {verb} {details['result']}{operand}."
-    if details["effect"] == "output":
+    effect = details.get("effect")
+    if "input" in details:
+        yield f"  Input: {details['input']}"
+    if "operation" in details:
+        operand = f" for the operand {details['operand']}" if "operand" in details else ""
+        verb = "has the gradient" if effect == "gradient" else "gives"
+        yield f"  {details['operation']} {verb} {details['result']}{operand}."
+    if effect == "exception":
+        yield f"  It raises: {details['message']}."
+    elif effect == "output":
         yield f"  Non-finite output: {', '.join(details['outputs'])}."
-    elif details["effect"] == "swallowed":
+    elif effect == "swallowed":
         yield f"  The outputs look finite: {details['swallowed_by']} silently swallows the NaN."
-    yield f"  Repair: {details['repair']}"
+    if "repair" in details:
+        yield f"  Repair: {details['repair']}"
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:

@@ -1,6 +1,7 @@
 """A model behind one protocol, with one thin adapter per runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -9,6 +10,21 @@ from fuzzer.errors import InputError
 from fuzzer.graph import Graph
 from fuzzer.inputs import InputSpec
 from mutators.device import Batch, Device
+from mutators.domain import Domain
+
+Scope = Callable[[str], AbstractContextManager[Any]]
+RAISED = "(raised)"
+"""An output of a `Raises` target: 0 for a row that ran, else a number for its kind of error."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    channels_first: bool = False
+    """The layout for pictures, where the inputs do not show it."""
+    classes: Sequence[Any] = ()
+    """What the columns of a classifier's output stand for."""
+    companions: Sequence[str] = ()
+    """Other files that hold part of the model, relative to its folder."""
 
 
 class Target(Protocol):
@@ -18,12 +34,16 @@ class Target(Protocol):
     """The runtime's versions and the options that can change a result."""
     device: Device
     """Whose arrays `run` takes and gives. It always takes NumPy's too."""
+    traits: Traits
 
     def describe(self, row: Batch) -> Graph:
-        """The model's operations on inputs shaped like `row`. It is called once, before `run`."""
+        """The model's operations on inputs shaped like `row`. It is called before `run`."""
 
-    def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
-        """The named tensors. One that is no array of numbers may be left out."""
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        """The named tensors; one that is no array of numbers may be left out.
+
+        Unless `as_written`, the runtime may rewrite the graph for speed, which can hide a NaN.
+        """
 
     def predict(self, row: Batch) -> Batch:
         """The outputs by name, in NumPy, from the call that a user would make with no taps."""
@@ -37,6 +57,34 @@ class Differentiable(Protocol):
         """The gradient, at each float input, of the named tensors weighted by `slopes`."""
 
 
+@runtime_checkable
+class TakesObjects(Protocol):
+    """A target that is given strings and data frames, as the domain presents them."""
+
+    def use_domain(self, domain: Domain) -> None: ...
+
+
+@runtime_checkable
+class Raises(Protocol):
+    """A target whose exceptions are findings."""
+
+    def error(self, row: Batch) -> tuple[str, str] | None: ...
+
+
+class Traceable(Protocol):
+    """A model that TensorFlow, JAX or PyTorch can watch as it is called."""
+
+    inputs: list[InputSpec]
+    environment: dict[str, str]
+
+    def build(self, row: Batch) -> None: ...
+
+    def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        """The named outputs. Each layer runs inside a `scope` whose name `layer_of` can read."""
+
+    def layer_of(self, scopes: str) -> str: ...
+
+
 @dataclass(frozen=True)
 class Options:
     device: str = "auto"
@@ -45,25 +93,34 @@ class Options:
     """The Keras backend to use, unless the user has chosen one."""
     trust: bool = False
     imports: Sequence[Path] = ()
-    """Python files that define custom layers."""
+    """Python files that define custom layers and classes."""
+    gradients: bool = False
+    """Whether the loss matters, and with it the terms that layers add."""
 
     def wants_gpu(self, present: bool, runtime: str) -> bool:
         if self.device == "gpu" and not present:
-            raise InputError(
-                f"--device gpu: {runtime} sees no GPU. Install its GPU build, or use --device cpu."
-            )
+            raise InputError(f"--device gpu: {runtime} has no GPU to use here. Use --device cpu.")
         return present and self.device != "cpu"
 
+    def environment(self, on_gpu: bool, **versions: str) -> dict[str, str]:
+        return versions | {
+            "device": "gpu" if on_gpu else "cpu",
+            "threads": str(self.threads or "all"),
+        }
 
-def open_target(model: Path | Any, options: Options) -> Target:
-    """Import only the runtime that `model` needs: a file, or a Keras model in memory."""
-    suffix = model.suffix.lower() if isinstance(model, Path) else ".keras"
-    if suffix == ".onnx":
-        from fuzzer.targets.onnx import OnnxTarget
+    def require_trust(self, path: Path | str, why: str) -> None:
+        if not self.trust:
+            raise InputError(
+                f"{path} {why}, which can run any code. If you trust the file, add --trust."
+            )
 
-        return OnnxTarget(model, options)
-    if suffix == ".keras":
-        from fuzzer.targets.keras import open_keras
 
-        return open_keras(model, options)
-    raise InputError(f"{model} is not a .keras or .onnx file. Save or export the model as one.")
+def named_leaves(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays in nested dicts, tuples and lists, named by their paths."""
+    if isinstance(result, tuple) and hasattr(result, "_asdict"):
+        result = result._asdict()
+    if isinstance(result, Mapping | tuple | list):
+        for key, value in result.items() if isinstance(result, Mapping) else enumerate(result):
+            yield from named_leaves(value, f"{name}/{key}" if name else str(key))
+    elif result is not None:
+        yield name or "output", result

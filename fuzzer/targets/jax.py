@@ -1,7 +1,8 @@
 """Keras on JAX: a small interpreter over the model's jaxpr, which can tap any value."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -11,8 +12,7 @@ from jax.extend.core import Literal
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.kinds import kinds_by_native_name
-from fuzzer.targets import Options
-from fuzzer.targets.keras import KerasModel
+from fuzzer.targets import Options, Traceable, Traits
 from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
 
 _KINDS = kinds_by_native_name(
@@ -26,7 +26,8 @@ _KINDS = kinds_by_native_name(
     compare="eq ne lt le gt ge", identity="copy copy_p stop_gradient",
     cast="convert_element_type", reshape="reshape squeeze transpose broadcast_in_dim rev",
     concat="concatenate", slice="slice dynamic_slice split", gather="gather", where="select_n",
-    is_finite="is_finite", logic="and or not xor", random="random_bits",
+    is_finite="is_finite", logical_and="and", logical_or="or", logic="not xor",
+    random="random_bits",
 )  # fmt: skip
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
 
@@ -46,27 +47,23 @@ def find_gpu() -> Any | None:
 class JaxTarget:
     """The model is traced for one row and mapped over the batch, so names never change."""
 
-    def __init__(self, model: KerasModel, options: Options) -> None:
+    traits = Traits()
+
+    def __init__(self, model: Traceable, options: Options) -> None:
         gpu = find_gpu()
         on_gpu = options.wants_gpu(gpu is not None, "JAX")
         self._place = gpu if on_gpu else jax.devices("cpu")[0]
         # On the CPU, NumPy mutates faster than JAX does.
         self.device = JaxDevice(self._place) if on_gpu else HOST
         self._model = model
-        self.inputs = model.inputs
+        self.inputs = [replace(spec, batch=None) for spec in model.inputs]
         self._steps: list[_Step] = []
         self._weights: dict[str, Any] = {}
         self._literals: dict[str, Any] = {}
         self._names = (f"v{number}" for number in count())
         self._functions: dict[Any, Any] = {}
-        self.environment = {
-            "runtime": "keras",
-            "backend": "jax",
-            "keras": model.version,
-            "jax": jax.__version__,
-            "device": "gpu" if on_gpu else "cpu",
-            "threads": str(options.threads or "all"),
-        }
+        versions = {**model.environment, "backend": "jax", "jax": jax.__version__}
+        self.environment = options.environment(on_gpu, **versions)
 
     def describe(self, row: Batch) -> Graph:
         self._model.build(row)
@@ -81,7 +78,7 @@ class JaxTarget:
         self._graph = Graph(tuple(map(self._op, self._steps)), inputs, outputs)
         return self._graph
 
-    def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         sources = {name: source for name in names if (source := gradient_source(name))}
         taps = tuple(gradient_source(name) or name for name in names)
 
@@ -104,7 +101,7 @@ class JaxTarget:
 
     def predict(self, row: Batch) -> Batch:
         with jax.default_device(self._place):
-            return self._model.predict(row)
+            return jax.device_get(self._model(row, nullcontext))
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
         def pulled(weights: Batch, row: Batch, slopes: Batch) -> Batch:

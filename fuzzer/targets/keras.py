@@ -1,92 +1,119 @@
-"""Keras 3 models: loading, and what the backends' adapters share."""
+"""A Keras 2 or Keras 3 model, as a function that its backend can trace."""
 
-import importlib
-import os
 import re
-import sys
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fuzzer.errors import InputError, reason
+from fuzzer.errors import InputError
+from fuzzer.graph.records import ADDED_LOSS
 from fuzzer.inputs import InputSpec
-from fuzzer.inputs.code import import_file
-from fuzzer.targets import Options, Target
+from fuzzer.targets import Options, Scope, Target, named_leaves
 from mutators.device import Batch
 
-Scope = Callable[[str], AbstractContextManager[Any]]
+_LONGEST_UNROLLED = 256
 
 
-def open_keras(source: Path | Any, options: Options) -> Target:
-    if isinstance(source, Path) and not zipfile.is_zipfile(source):
-        raise InputError(f"{source} is cut short or is not a Keras 3 file. Save or copy it again.")
-    keras = _import_keras(options)
-    if keras.backend.backend() == "tensorflow":
+def open_keras(keras: Any, load: Callable[[], Any], options: Options) -> Target:
+    """`load` runs once the backend has its threads and its device."""
+    backend = keras.backend.backend()
+
+    def traceable() -> KerasModel:
+        return KerasModel(keras, load(), options.gradients)
+
+    if backend == "tensorflow":
         from fuzzer.targets.tensorflow import TensorFlowTarget
 
-        return TensorFlowTarget(lambda: KerasModel(keras, source, options), options)
-    if keras.backend.backend() == "jax":
+        return TensorFlowTarget(traceable, options)
+    if backend == "jax":
         from fuzzer.targets.jax import JaxTarget
 
-        return JaxTarget(KerasModel(keras, source, options), options)
+        return JaxTarget(traceable(), options)
+    if backend == "torch":
+        from fuzzer.targets.torch import TorchTarget
+
+        def placed(device: Any) -> KerasModel:
+            with keras.device(str(device)):
+                return traceable()
+
+        return TorchTarget(placed, options, channels_first=False)
     raise InputError(
-        f"Keras's {keras.backend.backend()} backend is not supported. "
-        "Set KERAS_BACKEND to tensorflow or jax."
+        f"The {backend} backend is not supported. Set KERAS_BACKEND to tensorflow, jax or torch."
     )
 
 
-class KerasModel:
-    """A model as a function from named inputs to named outputs."""
+def is_keras_own(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).split(".")[0] in ("keras", "tf_keras")
 
-    def __init__(self, keras: Any, source: Path | Any, options: Options) -> None:
-        self._keras = keras
-        self.model = _load(keras, source, options) if isinstance(source, Path) else source
-        if not isinstance(self.model, keras.Model):
-            raise InputError(
-                f"A {type(self.model).__name__} is not a Keras 3 model. "
-                "Pass a keras.Model, or the path of a .keras or .onnx file."
-            )
-        self.version = keras.__version__
+
+class KerasModel:
+    def __init__(self, keras: Any, model: Any, with_losses: bool) -> None:
+        self._keras, self.model, self._with_losses = keras, model, with_losses
+        self._is_short = False
+        self._is_keras_3 = hasattr(keras, "StatelessScope")
+        self.environment = {"runtime": "keras", "keras": keras.__version__}
+        self._parts = list(self._named_parts(model, ""))
         self._structure, self.inputs = self._declared_inputs()
-        self._parts: list[tuple[str, Any]] = []
 
     def build(self, row: Batch) -> None:
         """A subclassed model may make its weights and layers only on its first call."""
+        self._is_short = all(rows.shape[1:2] <= (_LONGEST_UNROLLED,) for rows in row.values())
         if not self.inputs:
-            self.predict(row)
-        self._parts = list(self._named_parts(self.model, ""))
+            self.model(self._packed(row), training=False)
+            self._parts = list(self._named_parts(self.model, ""))
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
-        """Trace the model, with each layer inside a `scope` that `layer_of` can read."""
-        values = [inputs[spec.name] for spec in self.inputs] or list(inputs.values())
-        if self._structure is not None:
-            packed = self._keras.tree.pack_sequence_as(self._structure, values)
-        else:
-            packed = values[0] if len(values) == 1 else inputs
-        with self._scoped(scope):
-            result = self.model(packed, training=False)
-        leaves = self._keras.tree.flatten_with_path(result)
+        with self._scoped(scope), self._unrolled(), self._without_memory() as state:
+            result = self.model(self._packed(inputs), training=False)
+        outputs = dict(named_leaves(result))
         names = getattr(self.model, "output_names", None) or []
-        if isinstance(result, dict) or len(set(names)) != len(leaves):
-            names = ["/".join(map(str, path)) or "output" for path, _ in leaves]
-        return {
-            name: leaf for name, (_, leaf) in zip(names, leaves, strict=True) if leaf is not None
-        }
-
-    def predict(self, row: Batch) -> Batch:
-        """The outputs of an eager `model(x)`."""
-        ops = self._keras.ops
-        outputs = self({name: ops.convert_to_tensor(v) for name, v in row.items()}, nullcontext)
-        return {name: ops.convert_to_numpy(values) for name, values in outputs.items()}
+        if not isinstance(result, dict) and len(set(names)) == len(outputs):
+            outputs = dict(zip(names, outputs.values(), strict=True))
+        if self._with_losses and state and state.losses:
+            outputs[ADDED_LOSS] = sum(map(self._keras.ops.sum, state.losses))
+        return outputs
 
     def layer_of(self, scopes: str) -> str:
         marks = re.findall(r"part(\d+)\.", scopes)
         return self._parts[int(marks[-1])][0] if marks else ""
+
+    def _packed(self, inputs: Batch) -> Any:
+        """The inputs in the list or dict that the model was built with."""
+        if self._is_keras_3:
+            inputs = {name: self._keras.ops.convert_to_tensor(v) for name, v in inputs.items()}
+        values = iter([inputs[spec.name] for spec in self.inputs] or inputs.values())
+
+        def like(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {key: like(value) for key, value in part.items()}
+            return list(map(like, part)) if isinstance(part, list | tuple) else next(values)
+
+        return like(self._structure if self.inputs else inputs if len(inputs) > 1 else None)
+
+    def _without_memory(self) -> Any:
+        """No input may reach the next through a layer's state, or change the user's model."""
+        cells = (part for _, part in self._parts if getattr(part, "stateful", False))
+        states = [leaf for cell in cells for _, leaf in named_leaves(getattr(cell, "states", None))]
+        if self._is_keras_3:
+            zeros = [(state, self._keras.ops.zeros(state.shape, state.dtype)) for state in states]
+            return self._keras.StatelessScope(zeros, collect_losses=self._with_losses)
+        for state in states:
+            state.assign(np.zeros(state.shape, state.dtype.name))
+        return nullcontext()
+
+    @contextmanager
+    def _unrolled(self) -> Iterator[None]:
+        """A loop hides its operations. Keras's own cells have no risky ones, and stay loops."""
+        with ExitStack() as undo:
+            for _, part in self._parts if self._is_short else ():
+                cell = getattr(part, "cell", None)
+                if hasattr(part, "unroll") and not is_keras_own(type(cell)):
+                    undo.callback(vars(part).update, unroll=part.unroll)
+                    vars(part)["unroll"] = True
+            yield
 
     def _declared_inputs(self) -> tuple[Any, list[InputSpec]]:
         tensors = getattr(self.model, "inputs", None)
@@ -96,14 +123,15 @@ class KerasModel:
         if not isinstance(self.model, self._keras.Sequential):
             structure = self.model.input
         specs = []
-        for path, tensor in self._keras.tree.flatten_with_path(structure):
-            name = "/".join(map(str, path)) if isinstance(structure, dict) else tensor.name
-            if tensor.dtype == "string" or np.dtype(tensor.dtype).kind not in "fiub":
+        for path, tensor in named_leaves(structure):
+            name = path if isinstance(structure, dict) else tensor.name
+            dtype = getattr(tensor.dtype, "name", tensor.dtype)
+            if dtype == "string" or np.dtype(dtype).kind not in "fiub":
                 raise InputError(
-                    f"The model's input {name!r} has dtype {tensor.dtype}. "
-                    "Fuzz the part of the model that takes floats or integers."
+                    f"The model's input {name!r} has dtype {dtype}. Call the model from a function "
+                    "and name that as FILE.py:NAME, or fuzz the part that takes numbers."
                 )
-            specs.append(InputSpec(name, tensor.dtype, tuple(tensor.shape[1:])))
+            specs.append(InputSpec(name, dtype, tuple(tensor.shape[1:]), tensor.shape[0]))
         return structure, specs
 
     def _named_parts(self, owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -111,7 +139,7 @@ class KerasModel:
         layers = owner._flatten_layers(include_self=False, recursive=False)
         for part in dict.fromkeys([*layers, *getattr(owner, "operations", ())]):
             yield prefix + part.name, part
-            if isinstance(part, self._keras.Layer):
+            if isinstance(part, self._keras.layers.Layer):
                 yield from self._named_parts(part, f"{prefix}{part.name}/")
 
     @contextmanager
@@ -134,55 +162,3 @@ class KerasModel:
             for (_, part), call in zip(self._parts, own_calls, strict=True):
                 vars(part).pop("call", None)
                 vars(part).update({"call": call} if call else {})
-
-
-def _import_keras(options: Options) -> Any:
-    if "keras" in sys.modules:
-        return sys.modules["keras"]
-    if options.backend:
-        os.environ.setdefault("KERAS_BACKEND", options.backend)
-    if options.threads:
-        os.environ.setdefault("PJRT_NPROC", str(options.threads))  # JAX has no other setting.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    try:
-        with _native_logs_silenced():
-            return importlib.import_module("keras")
-    except (ImportError, ValueError) as error:
-        raise InputError(
-            f"Keras cannot start: {reason(error)}. Install its backend, or change KERAS_BACKEND."
-        ) from error
-
-
-@contextmanager
-def _native_logs_silenced() -> Iterator[None]:
-    """TensorFlow writes to the descriptor itself, before it reads its log level."""
-    saved = os.dup(2)
-    with Path(os.devnull).open("w") as sink:
-        os.dup2(sink.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-def _load(keras: Any, path: Path, options: Options) -> Any:
-    custom = {
-        name: value
-        for file in options.imports
-        for name, value in vars(import_file(file)).items()
-        if callable(value) and not getattr(value, "__module__", "keras.").startswith("keras.")
-    }
-    try:
-        return keras.saving.load_model(path, custom, compile=False, safe_mode=not options.trust)
-    except Exception as error:
-        text = str(error)
-        if "enable_unsafe_deserialization" in text or "safe_mode=False" in text:
-            problem = (
-                "would run Python code stored in it (a Lambda layer). If you trust it, add --trust"
-            )
-        elif missing := re.search(r"Could not locate (?:class|function) '(.+?)'", text):
-            problem = f"uses the custom {missing[1]!r}. Name its file with --import FILE.py"
-        else:
-            problem = f"cannot be loaded: {reason(error)}. Save it again with Keras 3"
-        raise InputError(f"{path} {problem}.") from error

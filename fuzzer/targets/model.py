@@ -1,16 +1,23 @@
 """A target whose tensors all have one row per input, whatever the model does with its batch."""
 
+import hashlib
 from collections.abc import Iterable
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import TensorInfo, gradient_source
-from fuzzer.graph.softmax import fuse_stable_softmax
-from fuzzer.targets import Differentiable, Target
+from fuzzer.graph.softmax import fuse_stable_softmax, logits
+from fuzzer.targets import Differentiable, Raises, TakesObjects, Target
+from fuzzer.targets.batching import FixedBatch, batched
 from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
+from mutators.domain import Domain
+
+_SEEDS_PROBED = 4
+_SEEDS_TRIED = 32
 
 
 class _NotBatched(Exception):
@@ -18,28 +25,53 @@ class _NotBatched(Exception):
 
 
 class Model:
-    def __init__(self, target: Target, seeds: Batch, name: str, *, on_host: bool = False) -> None:
+    def __init__(
+        self, target: Target, seeds: Batch, name: str, domain: Domain, *, on_host: bool = False
+    ) -> None:
         """`on_host` keeps arrays in NumPy, even if the target could keep them on its device."""
         self.target, self.name = target, name
-        self.device = HOST if on_host else target.device
+        self.device = HOST if on_host or domain.needs_host else target.device
+        if isinstance(target, TakesObjects):
+            target.use_domain(domain)
         self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._batch_axes: dict[str, int] = {}
-        row = take_rows(seeds, slice(1))
+        self._row = self._first_that_runs(seeds)
+        self._runner = batched(target, self._row)
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
         ):
-            self.graph = fuse_stable_softmax(target.describe(row).pruned())
+            self.graph = self._runner.describe(self._row).pruned()
             if self.graph.varying.isdisjoint(self.graph.outputs.values()):
                 raise InputError(
                     f"{name} has no numeric output that depends on its input. Export it again."
                 )
-            tensors = target.run(row, self.graph.tensors)
+            tensors = self._runner.run(self._row, self.graph.tensors, True)
         self.info = {n: self._describe(n, target.device.fetch(v)) for n, v in tensors.items()}
+        self.graph = fuse_stable_softmax(self.graph, self.info)
         self.batched = self._keeps_rows_apart(seeds)
 
-    @property
+    @cached_property
     def has_gradients(self) -> bool:
-        return isinstance(self.target, Differentiable)
+        """Some operations have none, even in a runtime that does."""
+        if not isinstance(self.target, Differentiable):
+            return False
+        outputs = [
+            t for t in self.graph.outputs.values() if t in self.info and self.info[t].is_float
+        ]
+        try:
+            self.pullback(self._row, self.run(self._row, outputs))
+        except Exception:
+            return False
+        return True
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells whether a model that has no file is the same: by its graph, or else its answers."""
+        facts: list[Any] = [op.kind for op in self.graph.ops]
+        facts += [(info.shape, info.span) for info in self.info.values()]
+        if not self.graph.ops:
+            facts += [values.tolist() for values in self.predict(self._row).values()]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @cached_property
     def activations(self) -> int:
@@ -48,7 +80,7 @@ class Model:
             prod(info.shape) for name, info in self.info.items() if name in self.graph.varying
         )
 
-    def run(self, batch: Batch, names: Iterable[str]) -> Batch:
+    def run(self, batch: Batch, names: Iterable[str], as_written: bool = False) -> Batch:
         """Outputs, layers or tensors by name. Floats come back at least 32 bits wide."""
         names = tuple(names)
         if names not in self._resolved:
@@ -56,11 +88,14 @@ class Model:
         tensors = self._resolved[names]
         remedy = "If that input is not valid, narrow --range or use --freeze."
         with as_input_error(f"{self.name} raised an error on an input in the domain", remedy):
-            found = self._run(batch, tuple(dict.fromkeys(tensors)))
+            found = self._run(batch, tuple(dict.fromkeys(tensors)), as_written)
         return {name: found[tensor] for name, tensor in zip(names, tensors, strict=True)}
 
+    def predict(self, row: Batch) -> Batch:
+        """The outputs of the call that a user would make."""
+        return self._runner.predict(row)
+
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        assert isinstance(self.target, Differentiable)
         rows = row_count(batch)
         if rows > 1 and not self.batched:
             singles = [slice(row, row + 1) for row in range(rows)]
@@ -69,20 +104,29 @@ class Model:
             )
         native = {self.graph.resolve(name): slope for name, slope in slopes.items()}
         native = {name: self._as_native(name, slope) for name, slope in native.items()}
-        return {name: self._settled(g) for name, g in self.target.pullback(batch, native).items()}
+        return {name: self._settled(g) for name, g in self._runner.pullback(batch, native).items()}
 
-    def _run(self, batch: Batch, tensors: tuple[str, ...]) -> Batch:
+    def _run(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
         rows = row_count(batch)
         if rows > 1 and not self.batched:
             return _stack(
-                [self._run(take_rows(batch, slice(i, i + 1)), tensors) for i in range(rows)]
+                [
+                    self._run(take_rows(batch, slice(i, i + 1)), tensors, as_written)
+                    for i in range(rows)
+                ]
             )
-        found = self.target.run(batch, tensors)
+        found = self._runner.run(batch, tensors, as_written)
         try:
             return {name: self._as_rows(name, self._settled(v), rows) for name, v in found.items()}
         except _NotBatched:
             self.batched = False
-            return self._run(batch, tensors)
+            return self._run(batch, tensors, as_written)
+
+    def _first_that_runs(self, seeds: Batch) -> Batch:
+        rows = [take_rows(seeds, [n]) for n in range(min(row_count(seeds), _SEEDS_TRIED))]
+        if not isinstance(target := self.target, Raises):
+            return rows[0]
+        return next((row for row in rows if not target.error(row)), rows[0])
 
     def _settled(self, values: Array) -> Array:
         values = self.target.device.fetch(values) if self.device.is_host else values
@@ -126,17 +170,27 @@ class Model:
 
     def _keeps_rows_apart(self, seeds: Batch) -> bool:
         """Whether the model takes a batch, and gives each row what it gives that row alone."""
-        outputs = tuple(t for t in dict.fromkeys(self.graph.outputs.values()) if t in self.info)
-        sample = take_rows(seeds, np.linspace(0, row_count(seeds) - 1, 3).astype(int))
+        ends = dict.fromkeys([*self.graph.outputs.values(), *logits(self.graph)])
+        outputs = tuple(tensor for tensor in ends if tensor in self.info)
+        sample = take_rows(seeds, np.linspace(0, row_count(seeds) - 1, _SEEDS_PROBED).astype(int))
         self.batched = False
         alone = self.run(sample, outputs)
         self.batched = True
         try:
-            together = self._run(sample, outputs)
+            together = self._run(sample, outputs, False)
         except Exception:  # A fixed batch size, declared or built into a reshape.
             return False
         fetch = self.device.fetch
-        return self.batched and all(_close(fetch(alone[t]), fetch(together[t])) for t in outputs)
+        # A model that samples gives each row of a batch other noise.
+        same = self.graph.is_random or all(
+            _close(fetch(alone[t]), fetch(together[t])) for t in outputs
+        )
+        if not same and isinstance(self._runner, FixedBatch):
+            raise InputError(
+                f"{self.name} mixes the rows of its fixed batch, so the whole batch is one input. "
+                "Give seeds with one more axis: each seed a full batch."
+            )
+        return self.batched and same
 
 
 def _close(left: np.ndarray, right: np.ndarray) -> bool:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 import onnxruntime
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
-from fuzzer.targets import Options
+from fuzzer.targets import Options, Traits
+from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.onnx_files import external_files, lift_batch, load_model
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -28,7 +29,8 @@ _KINDS = kinds_by_native_name(
     compare="Equal Less LessOrEqual Greater GreaterOrEqual", identity="Identity Dropout",
     cast="Cast", reshape="Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile",
     concat="Concat", slice="Slice Split Compress", gather="Gather GatherElements GatherND",
-    where="Where", is_finite="IsNaN IsInf", logic="And Or Xor Not", shape="Shape Size",
+    where="Where", is_finite="IsNaN IsInf", logical_and="And", logical_or="Or", logic="Xor Not",
+    shape="Shape Size",
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
 _NUMPY_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
@@ -41,70 +43,66 @@ class OnnxTarget:
         cuda = "CUDAExecutionProvider"
         gpu = options.wants_gpu(cuda in onnxruntime.get_available_providers(), "ONNX Runtime")
         self._providers = [cuda] * gpu + ["CPUExecutionProvider"]
-        self._threads = options.threads or 0
-        self._sessions: dict[tuple[str, ...], Any] = {}
+        self._threads, self._folder = options.threads or 0, str(path.resolve().parent)
+        self._sessions: dict[Any, Any] = {}
         onnxruntime.set_default_logger_severity(4)
         with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
-            self._model = onnx.load(path, format="protobuf")
-            if self._model.functions:
-                self._model = onnx.inliner.inline_local_functions(self._model)
-            self._outputs = tuple(output.name for output in self._model.graph.output)
+            self._model = load_model(path)
+            self.traits = Traits(companions=external_files(self._model, path))
+            self._plain = self._open(self._model.SerializeToString(), as_written=False)
             typed = onnx.shape_inference.infer_shapes(self._model).graph
-            self._plain = session = self._open(self._model.SerializeToString(), optimised=True)
+        self._outputs = tuple(output.name for output in typed.output)
         self._unreadable = {
             value.name
             for value in (*typed.value_info, *typed.output)
             if value.type.tensor_type.elem_type not in _NUMPY_TYPES
         }
-        fed = {value.name for value in session.get_inputs()}
-        declared = [value for value in typed.input if value.name in fed]
-        self.inputs = [_input_spec(value, path) for value in declared]
-        self._batch_size = max((_dimensions(value)[0] or 1 for value in declared), default=1)
-        on_gpu = options.wants_gpu(cuda in session.get_providers(), "ONNX Runtime")
-        self.environment = {
-            "runtime": "onnxruntime",
-            "onnxruntime": onnxruntime.__version__,
-            "device": "gpu" if on_gpu else "cpu",
-            "threads": str(self._threads or "all"),
-        }
+        fed = {value.name for value in self._plain.get_inputs()}
+        self.inputs = batch_specs(
+            [_declared(value, path) for value in typed.input if value.name in fed]
+        )
+        if all(spec.batch == 1 for spec in self.inputs):
+            lift_batch(self._model, typed, fed)
+        on_gpu = options.wants_gpu(cuda in self._plain.get_providers(), "ONNX Runtime")
+        self.environment = options.environment(
+            on_gpu, runtime="onnxruntime", onnxruntime=onnxruntime.__version__
+        )
 
     def describe(self, row: Batch) -> Graph:
         ops = tuple(self._op(node) for node in self._model.graph.node)
         outputs = {name: name for name in self._outputs if name not in self._unreadable}
-        self._graph = Graph(ops, {spec.name: spec.name for spec in self.inputs}, outputs)
-        return self._graph
+        return Graph(ops, {spec.name: spec.name for spec in self.inputs}, outputs)
 
-    def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
-        names = tuple(name for name in names if name not in self._unreadable)
-        return self._run(self._session(names), batch, names)
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        if (names, as_written) not in self._sessions:
+            outputs = self._model.graph.output
+            wanted = (
+                name for name in names if name not in self._outputs and name not in self._unreadable
+            )
+            outputs.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+            self._sessions[names, as_written] = self._open(
+                self._model.SerializeToString(), as_written
+            )
+            del outputs[len(self._outputs) :]
+        return self._run(self._sessions[names, as_written], batch, names)
 
     def predict(self, row: Batch) -> Batch:
-        return self._run(self._plain, row, tuple(self._graph.outputs))
+        return self._run(self._plain, row, self._outputs)
 
     def _run(self, session: Any, batch: Batch, names: tuple[str, ...]) -> Batch:
-        if self._batch_size > 1:  # A fixed batch is filled with copies of a single row.
-            batch = {
-                name: np.repeat(rows, self._batch_size, axis=0) for name, rows in batch.items()
-            }
+        names = tuple(name for name in names if name not in self._unreadable)
         values = session.run(names, batch)
         return {n: v for n, v in zip(names, values, strict=True) if isinstance(v, np.ndarray)}
 
-    def _session(self, names: tuple[str, ...]) -> Any:
-        if names not in self._sessions:
-            outputs = self._model.graph.output
-            outputs.extend(onnx.ValueInfoProto(name=n) for n in names if n not in self._outputs)
-            tapped = self._model.SerializeToString()
-            del outputs[len(self._outputs) :]
-            # Rewriting the graph can hide a NaN, and would remove the tensors that we watch.
-            self._sessions[names] = self._open(tapped, optimised=False)
-        return self._sessions[names]
-
-    def _open(self, model: bytes, *, optimised: bool) -> Any:
+    def _open(self, model: bytes, as_written: bool) -> Any:
         options = onnxruntime.SessionOptions()
-        if not optimised:
+        if as_written:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = self._threads
         options.log_severity_level = 4
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", self._folder
+        )
         return onnxruntime.InferenceSession(model, options, self._providers, enable_fallback=False)
 
     def _op(self, node: Any) -> Op:
@@ -130,16 +128,13 @@ def _captured(node: Any) -> Iterator[str]:
         yield from (name for name in read if name not in own)
 
 
-def _dimensions(value: Any) -> list[int | None]:
-    return [d.dim_value if d.dim_value > 0 else None for d in value.type.tensor_type.shape.dim]
-
-
-def _input_spec(value: Any, path: Path) -> InputSpec:
-    element, dimensions = value.type.tensor_type.elem_type, _dimensions(value)
-    if element not in _NUMPY_TYPES or not dimensions:
+def _declared(value: Any, path: Path) -> InputSpec:
+    tensor = value.type.tensor_type
+    if tensor.elem_type not in _NUMPY_TYPES or not tensor.HasField("shape"):
         raise InputError(
-            f"{path}: the input {value.name!r} is not a batch of numbers with a declared shape. "
-            "Export the model with numeric inputs whose first axis is the batch."
+            f"{path}: the input {value.name!r} is not an array of numbers with a declared shape. "
+            "Call the model from a function, and name that as FILE.py:NAME."
         )
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
-    return InputSpec(value.name, np.dtype(dtype).name, tuple(dimensions[1:]))
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
+    shape = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
+    return InputSpec(value.name, dtype, shape)

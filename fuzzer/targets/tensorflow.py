@@ -1,9 +1,11 @@
-"""Keras on TensorFlow: the traced graph shows every operation, inside custom layers too."""
+"""TensorFlow: the traced graph shows every operation, inside custom layers too."""
 
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,7 @@ from tensorflow.python.eager import context
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.kinds import kinds_by_native_name
-from fuzzer.targets import Options
-from fuzzer.targets.keras import KerasModel
+from fuzzer.targets import Options, Traceable, Traits
 from mutators.device import ALIGNMENT, HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -32,16 +33,19 @@ _KINDS = kinds_by_native_name(
     reshape="Reshape Squeeze ExpandDims Transpose BroadcastTo Tile ReverseV2",
     concat="ConcatV2 Pack", slice="Slice StridedSlice SplitV Split Unpack",
     gather="GatherV2 GatherNd", where="Select SelectV2", is_finite="IsNan IsInf IsFinite",
-    logic="LogicalAnd LogicalOr LogicalNot", shape="Shape ShapeN Size Rank ZerosLike OnesLike",
+    logical_and="LogicalAnd", logical_or="LogicalOr", logic="LogicalNot",
+    shape="Shape ShapeN Size Rank ZerosLike OnesLike",
     random="RandomStandardNormal RandomUniform StatelessRandomNormalV2 StatelessRandomUniformV2",
 )  # fmt: skip
 _DATA_OPERANDS = {"ConcatV2": slice(-1), "Split": slice(1, None)}  # The other one is an axis.
+_REACHES_OUTSIDE = re.compile("File|Reader|Save|Restore|PyFunc|Print|Dataset|Summary|Rpc|Debug")
 
 
 class TensorFlowTarget:
     device = HOST
+    traits = Traits()
 
-    def __init__(self, load: Callable[[], KerasModel], options: Options) -> None:
+    def __init__(self, load: Callable[[], Traceable], options: Options) -> None:
         tf.get_logger().setLevel(logging.ERROR)
         gpus = tf.config.list_physical_devices("GPU")
         on_gpu = options.wants_gpu(bool(gpus), "TensorFlow")
@@ -54,26 +58,28 @@ class TensorFlowTarget:
         self._signature: dict[str, Any] = {}
         self._inline = True
         self._as_written = _unoptimised_call_options()
-        self.environment = {
-            "runtime": "keras",
+        self._options = options
+        threads = str(tf.config.threading.get_intra_op_parallelism_threads() or "all")
+        versions = {
+            **self._model.environment,
             "backend": "tensorflow",
-            "keras": self._model.version,
             "tensorflow": tf.__version__,
-            "device": "gpu" if on_gpu else "cpu",
-            "threads": str(tf.config.threading.get_intra_op_parallelism_threads() or "all"),
         }
+        self.environment = options.environment(on_gpu, **versions) | {"threads": threads}
 
     def describe(self, row: Batch) -> Graph:
         self._model.build(row)
-        self._signature = {n: tf.TensorSpec((None, *v.shape[1:]), v.dtype) for n, v in row.items()}
-        try:
-            self._graph = self._describe()
-        except tf.errors.OperatorNotAllowedInGraphError:
-            self._inline = False  # A nested tf.function relies on AutoGraph for an `if` or a loop.
-            self._graph = self._describe()
-        return self._graph
+        fixed = {spec.name for spec in self.inputs if spec.batch is not None}
+        liftable = all(spec.batch == 1 for spec in self.inputs)
+        # Prefer any batch size to a fixed one. A nested tf.function that relies on AutoGraph for
+        # an `if` or a loop cannot be inlined.
+        *attempts, last = product([set()] * liftable + [fixed], (True, False))
+        for attempt in attempts:
+            with suppress(Exception):
+                return self._describe(row, *attempt)
+        return self._describe(row, *last)
 
-    def run(self, batch: Batch, names: tuple[str, ...]) -> Batch:
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         def tapped(inputs: Batch, slopes: Batch) -> Batch:
             tensors = {name: _tensor(gradient_source(name) or name) for name in names}
             if wanted := {n: tensor for n, tensor in tensors.items() if gradient_source(n)}:
@@ -81,11 +87,13 @@ class TensorFlowTarget:
                 tensors |= _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
             return {n: t for n, t in tensors.items() if t.dtype.is_numeric or t.dtype.is_bool}
 
-        return self._call(names, tapped, batch, {})
+        with _call_options(self._as_written) if as_written else nullcontext():
+            return self._call(names, tapped, batch, {})
 
     def predict(self, row: Batch) -> Batch:
         with tf.device(self._place):
-            return self._model.predict(row)
+            outputs = self._model(_constants(row), nullcontext)
+        return {name: np.asarray(values) for name, values in outputs.items()}
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
         def pulled(inputs: Batch, slopes: Batch) -> Batch:
@@ -95,9 +103,17 @@ class TensorFlowTarget:
                 tensors, weights, {n: v for n, v in inputs.items() if v.dtype.is_floating}
             )
 
-        return self._call(frozenset(slopes), pulled, batch, slopes)
+        with _call_options(self._as_written):
+            return self._call(frozenset(slopes), pulled, batch, slopes)
 
-    def _describe(self) -> Graph:
+    def _describe(self, row: Batch, fixed: set[str], inline: bool) -> Graph:
+        self._inline = inline
+        self._signature = {
+            name: tf.TensorSpec(
+                rows.shape if name in fixed else (None, *rows.shape[1:]), rows.dtype
+            )
+            for name, rows in row.items()
+        }
         ends: list[Any] = []
 
         def note_ends(inputs: Batch) -> None:
@@ -105,9 +121,11 @@ class TensorFlowTarget:
                 ends.append({name: tensor.name for name, tensor in tensors.items()})
             ends.append([self._op(op) for op in tf.compat.v1.get_default_graph().get_operations()])
 
-        tf.function(note_ends, autograph=False).get_concrete_function(self._signature)
+        traced = tf.function(note_ends, autograph=False).get_concrete_function(self._signature)
+        refuse_side_effects(traced.graph, self._options)
         inputs, outputs, ops = ends[-3:]
-        return Graph(tuple(ops), inputs, outputs)
+        self._graph = Graph(tuple(ops), inputs, outputs)
+        return self._graph
 
     def _op(self, op: Any) -> Op:
         kind = _KINDS.get(op.type, op.type)
@@ -140,9 +158,17 @@ class TensorFlowTarget:
             specs = {n: tf.TensorSpec([None] * s.ndim, s.dtype) for n, s in slopes.items()}
             function = tf.function(traced, autograph=False)
             self._functions[key] = function.get_concrete_function(self._signature, specs)
-        with _call_options(self._as_written):
-            results = self._functions[key](_constants(batch), _constants(slopes))
+        results = self._functions[key](_constants(batch), _constants(slopes))
         return {name: np.asarray(tensor) for name, tensor in results.items()}
+
+
+def refuse_side_effects(graph: Any, options: Options) -> None:
+    """A stored graph can read and write files."""
+    definition = graph.as_graph_def()
+    bodies = (function.node_def for function in definition.library.function)
+    for node in (node for nodes in (definition.node, *bodies) for node in nodes):
+        if _REACHES_OUTSIDE.search(node.op):
+            options.require_trust("The model", f"has a {node.op} operation")
 
 
 def _tensor(name: str) -> Any:

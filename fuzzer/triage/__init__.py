@@ -9,5 +9,5 @@ class Cause:
     name: str
     """The same for every input that fails in this way, in every run."""
     details: dict[str, Any] = field(default_factory=dict)
-    goal: int | None = None
-    """The objective's goal that this failure reaches."""
+    goals: tuple[int, ...] = ()
+    """The objective's goals that this failure reaches."""

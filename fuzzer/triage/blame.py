@@ -7,13 +7,14 @@ import numpy as np
 
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_cells
-from fuzzer.graph.kinds import MASK_REPAIR, kind_of
+from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.targets.model import Model
 from fuzzer.triage import Cause
 from mutators.device import Batch
 
 _GRADIENT_REPAIR = "A `where` after it does not protect its gradient: guard the operand itself."
+_LARGE = 1e4
 _WEIGHTS_REPAIR = "The model holds a NaN weight or constant: retrain it, or restore a checkpoint."
 
 
@@ -43,15 +44,17 @@ class Blame:
         )
 
     def _read(self, names: list[str]) -> dict[str, np.ndarray]:
-        found = self._model.run(self._row, names)
+        found = self._model.run(self._row, names, as_written=True)
         return {name: self._model.device.fetch(values) for name, values in found.items()}
 
     def _output_cause(self, bad: dict[str, np.ndarray]) -> Cause | None:
         if not bad:
             return None
         # Taps change how a runtime fuses and rounds, so the user's own call has the last word.
-        plain, outputs = self._model.target.predict(self._row), self._graph.outputs
+        plain, outputs = self._model.predict(self._row), self._graph.outputs
         names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
+        if names and not self._graph.ops:
+            return Cause(f"non-finite {names[0]}", {"effect": "output", "outputs": names})
         if not (origin := self._origin({outputs[name]: bad[outputs[name]] for name in names})):
             return None
         return self._cause(origin, "", effect="output", outputs=names)
@@ -69,7 +72,7 @@ class Blame:
                 continue
             guards = self._risks.guards[op]
             bad = {
-                t: np.isnan(kept_cells(self._values[t], guards, self._values, 0.0))
+                t: np.isnan(kept_cells(self._values[t], guards, self._values, 0.0, surely=True))
                 for t in operands
             }
             if origin := self._origin(bad):
@@ -108,7 +111,7 @@ class Blame:
         }
         if self._risks.guards[op]:
             details["repair"] = f"{_GRADIENT_REPAIR} {details['repair']}"
-        return Cause(f"gradient of {self._graph.labels[op]}", details, self._goal(op))
+        return Cause(f"gradient of {self._graph.labels[op]}", details, self._goals(op))
 
     def _is_singular(self, op: Op) -> bool:
         risks = (risk for risk in self._risks.risky if risk.op is op)
@@ -127,14 +130,16 @@ class Blame:
                 sources = self._bad_operands(op, cells)
                 for source, source_cells in sources.items():
                     bad[source] = bad.get(source, False) | source_cells
-                # A mask is no cause, but the operation that turns one into NaN is. An earlier
-                # operation that made its own infinity replaces it later in this walk.
+                # A mask is no cause, but an operation that turns one into NaN or a result is. An
+                # earlier operation that made its own infinity replaces it later in this walk.
                 inherited = any(
                     np.isnan(self._values[t][c]).any()
                     for t, c in sources.items()
-                    if t in self._graph.varying
+                    if t in self._graph.varying and t in self._graph.producers
                 )
-                if not sources or (np.isnan(self._values[tensor][cells]).any() and not inherited):
+                makes_nan = np.isnan(self._values[tensor][cells]).any() and not inherited
+                passes_on = self._risks.carries_masks(op) if sources else self._risks.makes_mask(op)
+                if makes_nan or not passes_on:
                     first = _Origin(op, cells, tensor)
         return first
 
@@ -172,18 +177,22 @@ class Blame:
             details["repair"] = _WEIGHTS_REPAIR
         elif not kind_of(op).invalid and any(map(self._risks.is_masked, op.inputs)):
             details["repair"] = MASK_REPAIR
-        return Cause(self._graph.labels[op] + suffix, details, self._goal(op))
+        elif op.kind not in KINDS and not abs(float(details.get("operand", 0))) > _LARGE:
+            details["repair"] = HIDDEN_REPAIR
+        return Cause(self._graph.labels[op] + suffix, details, self._goals(op))
 
     def _details(self, op: Op) -> dict[str, Any]:
         return {"operation": op.title, "layer": op.layer, "repair": kind_of(op).repair}
 
     def _operand(self, op: Op) -> str:
         at_risk = (risk.operand for risk in self._risks.risky if risk.op is op)
-        varying = (tensor for tensor in op.inputs if tensor in self._graph.varying)
-        return next(at_risk, None) or next(varying, op.inputs[0])
+        return next(at_risk, None) or max(
+            op.inputs, key=lambda t: (self._risks.is_float(t), t in self._graph.varying)
+        )
 
-    def _goal(self, op: Op) -> int | None:
-        return next((goal for goal, risk in enumerate(self._risks.risky) if risk.op is op), None)
+    def _goals(self, op: Op) -> tuple[int, ...]:
+        names = self._objective.goal_names
+        return tuple(goal for goal, name in enumerate(names) if name == self._graph.labels[op])
 
 
 def _spread(values: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -200,4 +209,6 @@ def _gathered(cells: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 def _number(value: Any) -> float | str:
     """As strict JSON holds it, with the digits of its own dtype."""
-    return float(str(value)) if np.isfinite(value) else str(float(value))
+    if not np.isfinite(value):
+        return str(float(value))
+    return float(str(value) if value.dtype.kind == "f" else value)

@@ -4,6 +4,7 @@ import numpy as np
 
 from fuzzer.objectives import Objective, execute
 from fuzzer.objectives.nan import NonFinite
+from fuzzer.targets import Raises
 from fuzzer.targets.model import Model
 from fuzzer.triage import Cause
 from fuzzer.triage.blame import Blame
@@ -16,7 +17,13 @@ def replay(model: Model, objective: Objective, objective_name: str, row: Batch) 
     Kernels round differently in a batch, so only a failure that survives this is a finding.
     """
     with np.errstate(all="ignore"):
+        if isinstance(model.target, Raises) and (error := model.target.error(row)):
+            return Cause(error[0], {"effect": "exception", "message": error[1]})
         if isinstance(objective, NonFinite):
             return Blame(model, objective, row).cause()
         verdict = objective.judge(*execute(objective, model, row))
-    return Cause(objective_name, goal=0) if model.device.fetch(verdict.failed)[0] else None
+    return (
+        Cause(objective_name, goals=(0,) * (verdict.distances.ndim == 1))
+        if model.device.fetch(verdict.failed)[0]
+        else None
+    )

@@ -98,7 +98,7 @@ def test_exit_codes_without_a_finding():
         ("faulty.onnx>cut.keras", "cut.keras is cut short"),
         ("seeds.npy>cut.npy", "cut.npy cannot be read"),
         ("seeds.npy>wide.npy", "wide.npy has shape"),
-        ("0 1>0.05 1", "outside --range"),
+        ("0 1>0.05 1", "outside its range"),
         ("0 1>1 0", "not a range"),
         ("0 1>0", "LOW HIGH"),
         ("0 1>0 1 --epsilon 0", "Nothing can vary"),

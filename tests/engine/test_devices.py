@@ -1,18 +1,18 @@
 """The whole step on another library's arrays, through a target that stands in for its model."""
 
 import numpy as np
-import pytest
 
 import fuzzer
 from fuzzer.graph import Graph, Op
 from fuzzer.inputs import InputSpec
+from fuzzer.targets import Traits
 
 WEIGHTS = np.random.default_rng(0).normal(0, 1.2, (256, 3)).astype("f")
 
 
 class ExpOfLinear:
     def __init__(self, device):
-        self.device = device
+        self.device, self.traits = device, Traits()
         self.inputs = [InputSpec("x", "float32", (256,))]
         self.environment = {"runtime": "test", "device": "cpu"}
 
@@ -24,7 +24,7 @@ class ExpOfLinear:
         )
         return Graph(ops, {"x": "x"}, {"y": "y", "s": "s"})
 
-    def run(self, batch, names):
+    def run(self, batch, names, as_written=True):
         x = self.device.put(batch["x"]) if isinstance(batch["x"], np.ndarray) else batch["x"]
         z = x @ self.device.put(WEIGHTS)
         with np.errstate(over="ignore"):
@@ -45,16 +45,15 @@ def test_a_campaign_finds_the_fault_and_keeps_its_batches_on_the_device(device, 
     monkeypatch.setattr(
         type(device), "fetch", lambda self, a: fetched.append(a.nbytes) or fetch(self, a)
     )
-    monkeypatch.setattr("fuzzer.api.session.open_target", lambda *_: ExpOfLinear(device))
-    with pytest.warns(UserWarning, match="cannot be saved"):
-        summary = fuzzer.run(
-            object(),
-            seeds=np.zeros((2, 256)),
-            epsilon=0.9,
-            range=(0, 1),
-            executions=40_000,
-            batch_size=1024,
-        )
+    monkeypatch.setattr("fuzzer.api.source.open_target", lambda *_: ExpOfLinear(device))
+    summary = fuzzer.run(
+        object(),
+        seeds=np.zeros((2, 256)),
+        epsilon=0.9,
+        range=(0, 1),
+        executions=40_000,
+        batch_size=1024,
+    )
     assert summary.seeds.broken == 2 and all(summary.stages.values())
     assert all((finding.inputs["x"] @ WEIGHTS).max() > 88.7 for finding in summary.findings)
     assert device.is_host or max(fetched) <= 1024 * 256 * 4 / 4

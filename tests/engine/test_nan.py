@@ -48,6 +48,13 @@ def fuzz(body, **options):
         ("d = Sub(x, half) r = Sqrt(d) c = Equal(r, r) y = Where(c, r, zero)", None),
         ("d = Sub(x, half) r = Sqrt(d) c = IsNaN(r) y = Where(c, zero, r)", None),
         ("d = Sub(x, point) l = Log(d) c = Greater(x, zero) y = Where(c, l, zero)", "Log in l"),
+        ("c = Less(x, high) m = Where(c, x, mask) y = ReduceMax(m, last)", "ReduceMax in y"),
+        ("c = Less(x, high) f = Cast<to=1>(c) l = Log(f) y = Add(x, l)", None),
+        (
+            "d = Sub(x, half) l = Log(d) a = Greater(d, zero) b = Less(l, one) "
+            "c = And(a, b) y = Where(c, x, zero)",
+            None,
+        ),
         ("a = Mul(x, big) b = Pow(a, big) y = Neg(b)", "Pow in b"),
     ],
 )
@@ -89,6 +96,21 @@ def test_findings_stay_in_the_ball_around_their_own_seed():
         assert np.abs(finding.inputs["x"].astype(float) - SEEDS[finding.seed]).max() <= 0.05
 
 
+def test_the_edge_of_the_ball_is_reached():
+    assert fuzz("y = Log(x)", seeds=np.full((1, 4), 0.3, "f"), epsilon=0.3)[1].findings
+
+
+def test_a_softmax_shifted_by_the_wrong_maximum_is_not_taken_for_a_stable_one():
+    body = """r = Reshape(x, pairs) a = Mul(r, big) z = Add(a, a)
+        m = ReduceMax(z, both) s = Sub(z, m)
+        e = Exp(s) t = ReduceSum(e, inner) p = Div(e, t) y = Flatten(p)"""
+    axes = {"pairs": np.array([-1, 2, 2]), "both": np.array([1, 2]), "inner": np.array([2])}
+    summary = fuzzer.run(
+        cellwise(body, big=100, **axes), seeds=SEEDS, range=(0, 1), executions=30_000
+    )
+    assert causes(summary) == {"Div in p"}
+
+
 def test_overflow_in_plain_arithmetic_is_found():
     summary = fuzz("a = Mul(x, x) b = Mul(a, a) y = Mul(b, b)", range=(0, 1e5))[1]
     assert causes(summary) == {"Mul in y"}
@@ -106,7 +128,7 @@ def test_an_integer_beside_a_float_is_frozen_unless_named():
 
 def test_the_body_of_a_branch_is_blamed_as_a_whole():
     summary = fuzz(
-        """yes = Less(zero, one)
+        """top = ReduceMax<keepdims=0>(x) yes = Less(top, big)
         y = If(yes) <then_branch = a () => (float[N, 4] l) { l = Log(x) },
                      else_branch = b () => (float[N, 4] n) { n = Neg(x) }>"""
     )[1]

@@ -5,15 +5,15 @@ import pytest
 
 from fuzzer import InputError
 from fuzzer.inputs import InputSpec
-from fuzzer.inputs.seeds import fit_seeds, read_seeds
+from fuzzer.inputs.scaling import Scaling
+from fuzzer.inputs.seeds import Expectations, load_seeds
 
 IMAGE, LABEL = InputSpec("image", "float32", (3, 2, 1)), InputSpec("label", "int32", ())
 CLEAN = np.arange(24, dtype="f").reshape(4, 3, 2, 1)
 
 
 def fit(source, *specs):
-    arrays, origin = read_seeds(source)
-    return fit_seeds(arrays, specs or [IMAGE], origin)
+    return load_seeds(source, None, Expectations(specs or [IMAGE]), Scaling()).rows
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_x_and_y_fill_an_image_and_its_label():
         (CLEAN.transpose(0, 2, 1, 3), r"shape \[4, 2, 3, 1\].*\[3, 2, 1\]"),
         (np.where(CLEAN == 13, np.nan, CLEAN), "nan in seed 2 is not finite"),
         (CLEAN.astype(float) * 1e300, "does not fit"),
-        (CLEAN.astype("uint8"), "uint8.*scaled"),
+        (CLEAN.astype("uint8"), "8-bit.*--scale"),
         (CLEAN.astype(str), "dtype"),
         (CLEAN.astype(complex), "dtype"),
         ({"a": CLEAN, "b": CLEAN}, "no array for the model's input 'image'"),

@@ -8,11 +8,9 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops
-from models import causes
+from models import causes, load
 
 import fuzzer
-from fuzzer.targets import Options, open_target
-from fuzzer.targets.model import Model
 
 SEEDS = np.random.default_rng(0).uniform(0.4, 0.6, (2, 6)).astype("f")
 BACKEND = keras.backend.backend()
@@ -92,6 +90,42 @@ def test_standard_layers_raise_no_false_alarm():
     assert not summary.findings and summary.corpus_size > 10
 
 
+def test_a_custom_recurrent_cell_is_looked_into_and_is_one_cause():
+    class Cell(layers.Layer):
+        state_size = 1
+
+        def call(self, x, states):
+            state = 0.5 * states[0] + x
+            return ops.log(1.9 - state), [state]
+
+    model = model_of(layers.Reshape((6, 1)), layers.RNN(Cell(name="cell"), name="rnn"))
+    assert causes(fuzz(model)) == {"Log in rnn/cell"}
+    assert not model.get_layer("rnn").unroll
+
+
+def test_state_and_noise_do_not_pass_between_inputs_or_into_the_model():
+    x = keras.Input(batch_shape=(1, 6), name="x")
+    noisy = layers.GaussianNoise(0.1, seed=1)(layers.Reshape((6, 1))(x), training=True)
+    model = keras.Model(x, layers.SimpleRNN(3, stateful=True)(noisy))
+    before = [ops.convert_to_numpy(variable) for variable in model.variables]
+    loaded = load(model, x=SEEDS)
+    first, second = (loaded.run({"x": SEEDS[:1]}, loaded.graph.outputs) for _ in range(2))
+    np.testing.assert_equal(first, second)
+    np.testing.assert_equal(
+        [ops.convert_to_numpy(variable) for variable in model.variables], before
+    )
+
+
+def test_added_losses_count_when_gradients_do():
+    class Penalised(layers.Layer):
+        def call(self, x):
+            self.add_loss(ops.sum(ops.log(x)))
+            return 2 * x
+
+    model = model_of(Penalised(name="penalty"))
+    assert causes(fuzz(model, gradients=True, executions=1500)) == {"Log in penalty"}
+
+
 def test_nested_layers_are_named_by_their_path():
     inner = keras.Sequential([layers.Dense(6, name="dense"), Apply(ops.log)], name="block")
     summary = fuzz(model_of(inner), coverage=["block/dense", "block"])
@@ -121,6 +155,11 @@ def input_gradient(model, x):
         import jax
 
         return np.asarray(jax.grad(lambda x: model(x).sum())(x))
+    if BACKEND == "torch":
+        import torch
+
+        x = torch.tensor(x, requires_grad=True)
+        return torch.autograd.grad(model(x).sum(), x)[0].numpy()
     import tensorflow as tf
 
     with tf.GradientTape() as tape:
@@ -158,9 +197,9 @@ def test_gradients_reach_an_embedding():
 def test_the_pullback_is_the_frameworks_gradient():
     model = model_of(layers.Dense(5, activation="tanh"), layers.Dense(3, name="last"))
     rows = np.random.default_rng(1).random((5, 6), dtype="f")
-    loaded = Model(open_target(model, Options()), {"x": rows}, "m")
+    loaded = load(model, x=rows)
     values = loaded.run({"x": rows}, ["last"])["last"]
-    np.testing.assert_allclose(values, model(rows), atol=1e-6)
+    np.testing.assert_allclose(values, ops.convert_to_numpy(model(rows)), atol=1e-6)
     slopes = loaded.pullback({"x": rows}, {"last": np.ones_like(values)})
     np.testing.assert_allclose(slopes["x"], input_gradient(model, rows), atol=1e-6)
 
@@ -235,7 +274,7 @@ def test_the_bundled_example_is_finite_on_its_seeds_and_broken_by_search():
     (finding,) = summary.findings
     model = keras.saving.load_model(next(summary.directory.glob("*.keras")))
     assert finding.parent is not None and finding.cause == "Exp in exp"
-    assert np.isnan(model(finding.inputs["image"][None])["probabilities"]).any()
+    assert ops.any(ops.isnan(model(finding.inputs["image"][None])["probabilities"]))
 
 
 def test_the_papers_loss_breaks_within_a_few_hundred_executions(data):

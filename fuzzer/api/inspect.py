@@ -1,0 +1,134 @@
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuzzer.api.preparation import prepare
+from fuzzer.api.session import listed
+from fuzzer.api.source import Source
+from fuzzer.api.stored import PathLike
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.graph.kinds import kind_of
+from fuzzer.graph.risks import Risks
+from fuzzer.inputs import InputSpec
+from fuzzer.inputs.domain import Limits
+from fuzzer.inputs.draft import draft_spec
+from fuzzer.inputs.scaling import Numbers, Scaling
+from fuzzer.inputs.spec import SpecSource
+from fuzzer.report.results import Inspection, Port, RiskyOperation
+from fuzzer.targets import RAISED, Options, Raises, Target
+from fuzzer.targets.model import Model
+from mutators.domain import Domain, Feature, InputDomain, TableDomain
+
+_OPEN_LENGTH = 64  # Stands in for a length that the model leaves open.
+
+
+def inspect(
+    model: Any,
+    *,
+    seeds: Any = None,
+    labels: Any = None,
+    spec: SpecSource | None = None,
+    scale: Numbers = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    write_spec: PathLike | None = None,
+    imports: PathLike | Sequence[PathLike] = (),
+    trust: bool = False,
+) -> Inspection:
+    """Describe a model. `write_spec` drafts a spec from it and the seeds, in a new file."""
+    if write_spec is not None and Path(write_spec).exists():
+        raise InputError(
+            f"{write_spec} exists, and may hold your corrections. Choose another name."
+        )
+    if write_spec is not None and seeds is None:
+        raise InputError("A spec's limits are drafted from real inputs. Give them with --seeds.")
+    source = Source.of(model)
+    target = source.open(Options("cpu", trust=trust, imports=list(map(Path, listed(imports)))))
+    if seeds is None and spec is None:
+        loaded, inputs = _on_made_up_row(target, source.name), list(target.inputs)
+    else:
+        scaling = Scaling(scale, mean, std)
+        ready = prepare(
+            target,
+            source.name,
+            seeds=seeds,
+            labels=labels,
+            spec=spec,
+            scaling=scaling,
+            limits=Limits(),
+        )
+        loaded, inputs = ready.model, list(ready.seeds.inputs)
+        if write_spec is not None:
+            draft = draft_spec(
+                ready.domain, ready.seeds.rows, (port.name for port in _outputs(loaded))
+            )
+            with as_input_error(f"{write_spec} cannot be written", "Choose another path.", OSError):
+                Path(write_spec).write_text(
+                    json.dumps(draft, indent=2, ensure_ascii=False) + "\n", "utf-8"
+                )
+
+    graph, info = loaded.graph, loaded.info
+    risky = Risks(graph, info, gradients=False).risky
+    can_fail = isinstance(target, Raises) or any(
+        port.dtype.count("float") for port in _outputs(loaded)
+    )
+    return Inspection(
+        model=source.name,
+        environment=target.environment,
+        inputs=list(map(_input_port, inputs)),
+        outputs=_outputs(loaded),
+        layers=[
+            _port(loaded, name, tensor) for name, tensor in graph.layers.items() if tensor in info
+        ],
+        risky=[RiskyOperation(r.op.title, r.op.layer, kind_of(r.op).repair) for r in risky],
+        batched=loaded.batched,
+        supports={
+            "run --objective nan": can_fail or bool(risky),
+            "run --gradients": loaded.has_gradients,
+            "run --coverage LAYER": bool(graph.layers),
+        },
+        oracles=[],
+    )
+
+
+def _on_made_up_row(target: Target, name: str) -> Model:
+    if not target.inputs:
+        raise InputError(f"{name} does not declare its inputs. Show them with --seeds or --spec.")
+    spaces = []
+    for spec in target.inputs:
+        shape = tuple(length or _OPEN_LENGTH for length in spec.shape)
+        features = tuple(Feature(each.name, labels=each.codes) for each in spec.features)
+        space = InputDomain(spec.name, shape, spec.dtype, 0, 1)
+        spaces.append(TableDomain(**vars(space), features=features) if features else space)
+    row = {space.name: np.zeros((1, *space.shape), space.dtype) for space in spaces}
+    for spec in target.inputs:
+        for column, feature in enumerate(spec.features):
+            row[spec.name][0, column] = next(iter(feature.values), 0)
+    with np.errstate(all="ignore"):
+        return Model(target, row, name, Domain(spaces))
+
+
+def _input_port(spec: InputSpec) -> Port:
+    features = {each.name: list(each.codes or each.values) for each in spec.features}
+    port = Port(spec.name, spec.dtype, list(spec.shape), features)
+    return replace(port, dtype="text", shape=[]) if spec.is_text else port
+
+
+def _outputs(model: Model) -> list[Port]:
+    outputs = model.graph.outputs.items()
+    return [
+        _port(model, name, tensor)
+        for name, tensor in outputs
+        if tensor in model.info and name != RAISED
+    ]
+
+
+def _port(model: Model, name: str, tensor: str) -> Port:
+    info = model.info[tensor]
+    return Port(
+        name, info.dtype.name, list(info.shape[1:] if info.shape[:1] == (1,) else info.shape), {}
+    )

@@ -1,0 +1,83 @@
+"""Delimited text as people and spreadsheets save it."""
+
+import csv
+from collections.abc import Collection
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs import plain
+
+_ENCODING = "utf-8-sig"
+_SEPARATORS = ",;\t|"
+_LINES_SAMPLED = 60
+
+
+def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> pd.DataFrame:
+    """The table, indexed by line number. `wanted` and `as_text` are columns' plain names."""
+    with as_input_error(f"{path} cannot be read as a table", "Save it again as CSV in UTF-8."):
+        with path.open(encoding=_ENCODING, newline="") as file:
+            lines = list(islice(file, _LINES_SAMPLED))
+        separator, first, header = _find_header(lines, wanted, path)
+        has_header = not all(map(_is_number, filter(None, header)))
+        frame = pd.read_csv(
+            path,
+            sep=separator,
+            encoding=_ENCODING,
+            header=None,
+            names=range(len(header)),
+            index_col=False if has_header else None,
+            skiprows=first + has_header,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+            dtype={n: str for n, name in enumerate(header) if plain(name) in as_text},
+            float_precision="round_trip",
+            low_memory=False,
+        )
+    frame.index += first + has_header + 1
+    frame = frame.dropna(how="all")
+    if has_header:
+        frame.columns = header
+    # Spreadsheets leave empty columns behind, and pandas writes its index under no name.
+    unnamed = [name == "" if has_header else frame[name].isna().all() for name in frame.columns]
+    frame = frame.loc[:, [not drop for drop in unnamed]]
+    frame.attrs = {"row": "line"}
+    return frame
+
+
+def _find_header(
+    lines: list[str], wanted: Collection[str], path: Path
+) -> tuple[str, int, list[str]]:
+    """The separator and the row that best explain the lines: titles above it are skipped."""
+    best: tuple[tuple[int, ...], str, int, list[str]] | None = None
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in reader]
+        used = [row for row in rows if any(row)]
+        for number, row in enumerate(rows):
+            if not any(row):
+                continue
+            known = sum(plain(cell) in wanted for cell in row)
+            is_split = len(row) > 1 and 2 * sum(len(other) == len(row) for other in used) > len(
+                used
+            )
+            # A row of data may fill one cell more than the header: the unnamed index.
+            filled = sum(map(bool, row[1:])) + (len(row) > 1 and any(row[1:]))
+            score = known, is_split, filled, -number
+            if best is None or score > best[0]:
+                best = score, separator, number, row
+    if best is None:
+        raise InputError(f"{path} is empty. Give at least one seed.")
+    return best[1:]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text.replace(",", "."))
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,121 @@
+"""Seeds drawn at random, for a user who has only a range or a spec."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.inputs import Entry, InputSpec, images
+from fuzzer.inputs.domain import Limits
+from fuzzer.inputs.seeds import Seeds
+from fuzzer.inputs.spaces import category_numbers
+
+COUNT = 32
+_TEXT_LENGTH = 64
+_REMEDY = "Give real inputs with --seeds, or what is missing with --range or --spec."
+
+
+def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int) -> Seeds:
+    if not specs:
+        raise InputError(f"The model does not declare its inputs. {_REMEDY}")
+    generator = np.random.default_rng(seed)
+    specs = list(map(_with_length, specs))
+    rows = {}
+    for spec in specs:
+        entry = spec.entry or Entry(spec.name)
+        if entry.derived_from:
+            continue
+        if None in spec.shape:
+            raise InputError(f"The input {spec} has no fixed shape. {_REMEDY}")
+        shape: Any = (COUNT, *spec.shape)
+        if spec.features:
+            values = _table(spec, limits, generator).reshape(shape)
+        elif entry.type in ("tokens", "text"):
+            values = _tokens(entry, shape, limits, generator)
+        else:
+            is_first = images.layout(spec.shape) == images.FIRST
+            values = np.empty(shape)
+            channels = np.moveaxis(values, 1, -1) if is_first else values
+            channels[:] = _uniform(entry, spec, channels.shape, limits, generator)
+        rows[spec.name] = values.astype(spec.dtype)
+    return Seeds(rows, [_typed(spec) for spec in specs], "The drawn seeds")
+
+
+def _with_length(spec: InputSpec) -> InputSpec:
+    if spec.entry and spec.shape == (None,) and (spec.entry.max_length or spec.is_text):
+        return replace(spec, shape=(spec.entry.max_length or _TEXT_LENGTH,))
+    return spec
+
+
+def _typed(spec: InputSpec) -> InputSpec:
+    """Drawn values say nothing about a feature's type."""
+    features = (
+        replace(each, type=each.type or "float") if not each.codes else each
+        for each in spec.features
+    )
+    return replace(spec, features=tuple(features))
+
+
+def _uniform(
+    entry: Entry, spec: InputSpec, shape: Any, limits: Limits, generator: np.random.Generator
+) -> np.ndarray:
+    is_binary = entry.type == "bool" or spec.dtype == "bool"
+    low, high = (
+        (0, 1)
+        if is_binary
+        else limits.range_of(entry.name, spec.name) or (entry.lower, entry.upper)
+    )
+    if low is None or high is None:
+        raise InputError(
+            f"There are no seeds, and {entry.name!r} has no range to draw them from. {_REMEDY}"
+        )
+    if not (
+        np.isfinite([low, high] if np.ndim(low) == np.ndim(high) else low).all()
+        and np.all(np.less_equal(low, high))
+    ):
+        raise InputError(
+            f"{low} to {high} is not a range for {entry.name!r}. Give two numbers, low first."
+        )
+    if is_binary or entry.type in ("int", "tokens") or np.dtype(spec.dtype).kind != "f":
+        return generator.integers(np.ceil(low), np.floor(high), shape, endpoint=True)
+    return generator.uniform(low, high, shape)
+
+
+def _table(spec: InputSpec, limits: Limits, generator: np.random.Generator) -> np.ndarray:
+    columns = []
+    hot: dict[str, np.ndarray] = {}
+    for feature in spec.features:
+        if feature.one_hot:
+            members = [each.name for each in spec.features if each.one_hot == feature.one_hot]
+            hot.setdefault(feature.one_hot, generator.choice(members, COUNT))
+            columns.append(hot[feature.one_hot] == feature.name)
+        elif choices := category_numbers(feature):
+            columns.append(generator.choice(choices, COUNT))
+        else:
+            columns.append(_uniform(feature, spec, COUNT, limits, generator))
+    return np.stack(columns, axis=1)
+
+
+def _tokens(entry: Entry, shape: Any, limits: Limits, generator: np.random.Generator) -> np.ndarray:
+    if entry.protected:
+        raise InputError(
+            f"Only real seeds show where the protected tokens of {entry.name!r} go. Give --seeds."
+        )
+    vocabulary: Any = entry.vocabulary or (
+        "abcdefghijklmnopqrstuvwxyz " if entry.type == "text" else None
+    )
+    if vocabulary is None:
+        vocabulary = _uniform(entry, InputSpec(entry.name, "int64", ()), 10_000, limits, generator)
+    options = np.arange(vocabulary) if isinstance(vocabulary, int) else vocabulary
+    options = np.setdiff1d(
+        list(map(ord, options)) if isinstance(options, str) else options, entry.pad or 0
+    )
+    longest = min(entry.max_length or shape[-1], shape[-1])
+    lengths = generator.integers(
+        min(entry.min_length or 1, longest), longest, (COUNT, 1), endpoint=True
+    )
+    return np.where(
+        np.arange(shape[-1]) < lengths, generator.choice(options, shape), entry.pad or 0
+    )

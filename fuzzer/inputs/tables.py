@@ -1,0 +1,156 @@
+"""Turn a table's columns into the numbers that a model takes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs import Entry, InputSpec, are_numbered, numbered_features, plain
+from fuzzer.inputs.csv import read_csv
+
+_GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
+_TRUTHS = {"true": "1", "false": "0"}
+
+
+def read_table(path: Path, specs: Sequence[InputSpec]) -> pd.DataFrame:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        with as_input_error(f"{path} cannot be read as Parquet", "Save it again."):
+            return pd.read_parquet(path).reset_index(drop=True)
+    features = [feature for spec in specs for feature in spec.features or [Entry(spec.name)]]
+    names = {plain(feature.column or feature.name): feature for feature in features}
+    return read_csv(path, names, {name for name, feature in names.items() if feature.codes})
+
+
+def find_column(frame: pd.DataFrame, name: str, origin: str) -> "pd.Series[Any] | None":
+    for same in (str, plain):
+        places = [place for place, each in enumerate(frame.columns) if same(each) == same(name)]
+        if len(places) > 1:
+            raise InputError(
+                f"{origin} has {len(places)} columns called {name!r}. Rename or remove one."
+            )
+        if places:
+            return frame.iloc[:, places[0]]
+    return None
+
+
+def table_seeds(
+    frame: pd.DataFrame, specs: Sequence[InputSpec], takes_objects: bool, origin: str
+) -> tuple[dict[str, np.ndarray], list[InputSpec]]:
+    """One array per input, and the inputs with their features named and typed."""
+    if frame.empty:
+        raise InputError(f"{origin} is empty. Give at least one seed.")
+    specs = specs or [InputSpec("x", "float64" if takes_objects else "float32", (None,))]
+    arrays, completed = {}, []
+    for spec in specs:
+        features, columns = _columns_for(frame, spec, len(specs) == 1, origin)
+        if takes_objects:
+            features = tuple(map(_with_found_categories, features, columns))
+        values = [
+            _numbers(column, each, frame.attrs.get("row", "row"), origin)
+            for column, each in zip(columns, features, strict=True)
+        ]
+        arrays[spec.name] = np.stack(values, axis=1)
+        shape = tuple(len(features) if length is None else length for length in spec.shape)
+        if sum(length > 1 for length in shape) > 1:  # Pixels in columns are no table.
+            arrays[spec.name], features = arrays[spec.name].reshape(-1, *shape), ()
+        completed.append(replace(spec, shape=shape, features=features))
+    return arrays, completed
+
+
+def _columns_for(
+    frame: pd.DataFrame, spec: InputSpec, is_only_input: bool, origin: str
+) -> tuple[tuple[Entry, ...], list["pd.Series[Any]"]]:
+    width = None if None in spec.shape else int(np.prod(spec.shape))  # type: ignore[arg-type]
+    features = spec.features or ((Entry(spec.name),) if width == 1 else ())
+    found = [find_column(frame, each.column or each.name, origin) for each in features]
+    columns = [column for column in found if column is not None]
+    if features and len(columns) == len(features):
+        return features, columns
+    has_header = not all(isinstance(name, int) for name in frame.columns)
+    nameless = not has_header or (are_numbered(spec.features) and not columns)
+    if nameless and is_only_input and width in (None, frame.shape[1]):
+        features = spec.features or numbered_features(frame.shape[1])
+        if has_header:
+            features = tuple(
+                replace(each, name=str(name))
+                for each, name in zip(features, frame.columns, strict=True)
+            )
+        return features, [frame.iloc[:, place] for place in range(frame.shape[1])]
+    if nameless:
+        raise InputError(
+            f"{origin} has {frame.shape[1]} columns, but {spec.name!r} takes {width} and the model "
+            "does not name them. Keep only the inputs, in the model's order; name the label column "
+            'with --labels; or name the columns in --spec ("name" or "column").'
+        )
+    absent = [
+        each.column or each.name
+        for each, column in zip(features, found, strict=True)
+        if column is None
+    ]
+    raise InputError(
+        f"{origin} has no column {', '.join(map(repr, absent[:5]))} (it has: "
+        f"{', '.join(map(str, frame.columns[:30]))}). Add or rename it."
+    )
+
+
+def _with_found_categories(feature: Entry, column: "pd.Series[Any]") -> Entry:
+    """A model that takes the words themselves cannot be given the wrong codes."""
+    if feature.codes or feature.type in ("int", "float") or pd.api.types.is_numeric_dtype(column):
+        return feature
+    words = column.dropna().astype(str).str.strip()
+    words = words[~words.str.casefold().isin(_GAPS)]
+    if pd.to_numeric(words.str.replace(",", "."), errors="coerce").notna().any() or words.empty:
+        return feature
+    return replace(feature, codes=tuple(sorted(words.unique())))
+
+
+def _numbers(column: "pd.Series[Any]", feature: Entry, row_word: str, origin: str) -> np.ndarray:
+    if not feature.codes and pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    # Each distinct value is read once; a gap has the place -1, and so the last number.
+    places, distinct = pd.factorize(column)
+    words = pd.Series(np.asarray(distinct, object), dtype=str).str.strip()
+    is_gap = words.str.casefold().isin(_GAPS).to_numpy()
+    if feature.codes:
+        numbers = _codes(words, feature.codes)
+        remedy = (
+            f"is not one of its categories ({', '.join(map(str, feature.codes[:20]))}). Correct it."
+        )
+    else:
+        numbers = _parse(words)
+        remedy = (
+            "is not a plain number. Write it with no thousands separator or unit and with a "
+            'decimal point; for a category, list its "values" in --spec in their codes\' order.'
+        )
+    if (unread := np.isnan(numbers) & ~is_gap).any():
+        row = column.index[(places == unread.argmax()).argmax()]
+        raise InputError(
+            f"{origin}, {row_word} {row}: {words[unread.argmax()]!r} in column "
+            f"{column.name!r} {remedy}"
+        )
+    return np.append(numbers, np.nan)[places]
+
+
+def _codes(words: "pd.Series[str]", categories: tuple[Any, ...]) -> np.ndarray:
+    def key(value: Any) -> str:
+        return plain(value).removesuffix(".0")
+
+    keys = list(map(key, categories))
+    loose = {name: code for code, name in enumerate(keys) if keys.count(name) == 1}
+    exact = {str(value).strip(): code for code, value in enumerate(categories)}
+    return np.array([exact.get(word, loose.get(key(word), np.nan)) for word in words], np.float64)
+
+
+def _parse(words: "pd.Series[str]") -> np.ndarray:
+    words = words.str.casefold().replace(_TRUTHS).str.replace("\N{MINUS SIGN}", "-")
+    commas = words[words.str.contains(",")]
+    # "1,234" alone could be a thousand or about one.
+    could_be_thousands = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+").all()
+    if not could_be_thousands and not words.str.contains(".", regex=False).any():
+        words = words.str.replace(",", ".")
+    readable = pd.to_numeric(words, errors="coerce").notna()
+    return words.where(readable, "nan").to_numpy(object).astype(np.float64)

@@ -1,0 +1,86 @@
+"""How well a model does on its seeds, where a wrong scaling shows at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fuzzer.inputs import plain
+from fuzzer.targets import RAISED
+from fuzzer.targets.model import Model
+from mutators.device import Batch, flat, take_rows
+
+_MOST_SEEDS = 1000
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    seeds: int
+    """How many were scored: all of them, or an even sample of many."""
+    correct: float | None = None
+    """A classifier's share of right answers."""
+    mean_error: float | None = None
+    """A regressor's mean absolute error. Both are None if no output matches the labels."""
+
+
+def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size: int) -> Accuracy:
+    count = min(len(labels), _MOST_SEEDS, 32 * batch_size)
+    sample = np.linspace(0, len(labels) - 1, count).astype(int)
+    names = [
+        name
+        for name, tensor in model.graph.outputs.items()
+        if tensor in model.info and name != RAISED
+    ]
+    results = [
+        model.run(take_rows(seeds, rows), names)
+        for rows in np.array_split(sample, -(-count // batch_size))
+    ]
+    outputs = [
+        np.concatenate([flat(model.device.fetch(each[name])) for each in results]) for name in names
+    ]
+    for scores in sorted(outputs, key=lambda scores: -scores.shape[1]):
+        if accuracy := _score(scores, flat(labels), sample, model.target.traits.classes):
+            return accuracy
+    return Accuracy(count)
+
+
+def _score(
+    scores: np.ndarray, labels: np.ndarray, sample: np.ndarray, classes: Any
+) -> Accuracy | None:
+    width, count = scores.shape[1], len(sample)
+    numbers = _as_numbers(labels, classes, max(width, 2))
+    if numbers is None:
+        return None
+    is_binary = np.isin(numbers, (0, 1)).all()
+    if numbers.shape[1] == width > 1 and is_binary and (numbers.sum(axis=1) == 1).all():
+        numbers = numbers.argmax(axis=1, keepdims=True)
+    wanted = numbers[sample]
+    if wanted.shape[1] == 1 < width:
+        are_classes = np.isin(numbers, np.arange(-1, width)).all()
+        return (
+            Accuracy(count, float((scores.argmax(axis=1) == wanted[:, 0]).mean()))
+            if are_classes
+            else None
+        )
+    if wanted.shape != scores.shape or not np.isfinite(scores - wanted).all():
+        return None
+    if is_binary:
+        are_probabilities = scores.min() >= 0 and scores.max() <= 1
+        return Accuracy(count, float(((scores > 0.5 * are_probabilities) == wanted).mean()))
+    if (scores % 1 == 0).all() and (wanted % 1 == 0).all():
+        return Accuracy(count, float((scores == wanted).mean()))
+    return Accuracy(count, mean_error=float(np.abs(scores - wanted).mean()))
+
+
+def _as_numbers(labels: np.ndarray, classes: Any, width: int) -> np.ndarray | None:
+    """Names count in the model's order of classes, or else alphabetically, as in training."""
+    if labels.dtype.kind in "fiub" and not classes:
+        return labels.astype(float)
+    names, places = np.unique(labels, return_inverse=True)
+    keys = [plain(name).removesuffix(".0") for name in names]
+    if classes:
+        known = {plain(name).removesuffix(".0"): number for number, name in enumerate(classes)}
+        return np.array([known.get(key, -1) for key in keys])[places]
+    if all(key.isdecimal() for key in keys):
+        return np.array(list(map(int, keys)))[places]
+    return places if len(names) == width else None

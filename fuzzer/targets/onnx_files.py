@@ -1,0 +1,79 @@
+"""Prepare an ONNX file for running in batches."""
+
+import copy
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+
+from fuzzer.errors import InputError
+
+_OLDEST_OPSET = 7  # That ONNX Runtime has kernels for.
+
+
+def load_model(path: Path) -> Any:
+    """External weights stay on disk, where the runtime reads them, whatever their size."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    if any(not each.domain and each.version < _OLDEST_OPSET for each in model.opset_import):
+        model = _upgraded(model)
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def _upgraded(model: Any) -> Any:
+    """The converter needs fixed shapes, so open lengths are 1 while it works."""
+    declared = copy.deepcopy([*model.graph.input, *model.graph.output])
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for length in value.type.tensor_type.shape.dim:
+            length.dim_value = max(length.dim_value, 1)
+    model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    originals = {value.name: value for value in declared}
+    for value in (*model.graph.input, *model.graph.output):
+        value.CopyFrom(originals.get(value.name, value))
+    del model.graph.value_info[:]
+    return model
+
+
+def external_files(model: Any, path: Path) -> list[str]:
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    if absent := next((name for name in names if not (path.parent / name).is_file()), None):
+        raise InputError(
+            f"{path} keeps its weights in {absent}, which is missing. Put it beside the model."
+        )
+    return names
+
+
+def lift_batch(model: Any, typed: Any, inputs: Collection[str]) -> None:
+    """Let a model built for one row take many. What it computes for one row stays the same."""
+    graph = model.graph
+    for value in graph.input:
+        if value.name in inputs:
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    for value in graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    del graph.value_info[:]
+
+    shapes = {v.name: v.type.tensor_type.shape.dim for v in (*typed.input, *typed.value_info)}
+    constants = {tensor.name: tensor for tensor in graph.initializer if not tensor.external_data}
+    constants |= {
+        node.output[0]: node.attribute[0].t
+        for node in graph.node
+        if node.op_type == "Constant" and node.attribute[0].HasField("t")
+    }
+    for node in graph.node:
+        if node.op_type != "Reshape" or node.input[1] not in constants:
+            continue
+        wanted, before = (
+            onnx.numpy_helper.to_array(constants[node.input[1]]).copy(),
+            shapes.get(node.input[0]),
+        )
+        if wanted[:1].tolist() == [1] and before and before[0].dim_value == 1 and wanted.all():
+            wanted[0] = 0  # Whatever length the operand has there.
+            node.input[1] = f"{node.output[0]}/batched shape"
+            del node.attribute[:]  # Its only attribute would make that 0 a length.
+            graph.initializer.append(onnx.numpy_helper.from_array(wanted, node.input[1]))
+            model.ir_version = max(model.ir_version, 4)  # Before it, weights must be inputs too.

@@ -1,0 +1,25 @@
+"""What the models that show only their outputs have in common."""
+
+from fuzzer.graph import Graph
+from fuzzer.inputs import InputSpec
+from fuzzer.targets import Traits
+from mutators.device import HOST, Batch
+
+
+class Opaque:
+    device = HOST
+    traits = Traits()
+    inputs: list[InputSpec]
+    environment: dict[str, str]
+
+    def predict(self, row: Batch) -> Batch:
+        """Takes any number of rows."""
+        raise NotImplementedError
+
+    def describe(self, row: Batch) -> Graph:
+        outputs = {name: name for name in self.predict(row)}
+        return Graph((), {name: f"input {name}" for name in row}, outputs)
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        tensors = {f"input {name}": rows for name, rows in batch.items()} | self.predict(batch)
+        return {name: tensors[name] for name in names if name in tensors}

@@ -1,0 +1,128 @@
+"""Choose the adapter for a model, and import only the runtime that it needs."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs.code import import_file
+from fuzzer.targets import Options, Target
+
+FORMATS = (
+    ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
+    "LightGBM's .txt, .pkl, .joblib or FILE.py:NAME"
+)
+_EXTRAS = {
+    "torch": "torch",
+    "xgboost": "trees",
+    "lightgbm": "trees",
+    "joblib": "sklearn",
+    "jax": "jax",
+}
+
+
+def open_target(model: Path | Any, options: Options) -> Target:
+    """`model` is a file, a folder, or an object in memory."""
+    try:
+        return (
+            _open_file(model, options) if isinstance(model, Path) else _open_object(model, options)
+        )
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        raise InputError(
+            f"{model} needs {error.name}. Install it, or modelfuzz's `{_EXTRAS[error.name]}` extra."
+        ) from error
+
+
+def _open_file(path: Path, options: Options) -> Target:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        from fuzzer.targets.startup import start_tensorflow
+
+        if not (path / "saved_model.pb").is_file():
+            raise InputError(
+                f"{path} is a folder with no saved_model.pb. Name the model's own file."
+            )
+        start_tensorflow()
+        from fuzzer.targets.saved_model import open_saved_model
+
+        return open_saved_model(path, options)
+    if suffix in (".keras", ".h5", ".hdf5"):
+        from fuzzer.targets.keras_files import open_keras_file
+
+        return open_keras_file(path, options)
+    if suffix == ".onnx":
+        from fuzzer.targets.onnx import OnnxTarget
+
+        return OnnxTarget(path, options)
+    if suffix in (".tflite", ".lite"):
+        from fuzzer.targets.tflite import TfliteTarget
+
+        return TfliteTarget(path, options)
+    if suffix == ".pt2":
+        options.require_trust(path, "holds pickles")
+        from fuzzer.targets.torch_models import open_export
+
+        return open_export(path, options)
+    if suffix in (".pkl", ".pickle", ".joblib"):
+        return _open_object(_unpickled(path, options), options)
+    if suffix in (".json", ".ubj", ".txt", ".lgb", ".model", ".bst", ".xgb"):
+        from fuzzer.targets.trees import open_tree_file
+
+        return open_tree_file(path, options)
+    if suffix in (".pt", ".pth", ".ckpt", ".safetensors"):
+        raise InputError(
+            f"{path} is a checkpoint, which does not say how to call the model. Export it with "
+            "torch.export.save, or build the module in a Python file and name it as FILE.py:NAME."
+        )
+    raise InputError(f"{path} is not a kind of model that can be read. Use {FORMATS}.")
+
+
+def _unpickled(path: Path, options: Options) -> Any:
+    options.require_trust(path, "is a pickle")
+    import joblib
+
+    # A pickle made by a script looks for its classes in `__main__`.
+    for file in options.imports:
+        module = sys.modules.setdefault(file.stem, import_file(file))
+        for name, value in vars(module).items():
+            vars(sys.modules["__main__"]).setdefault(name, value)
+    with as_input_error(
+        f"{path} cannot be loaded", "Name its classes' file with --import, or save it again."
+    ):
+        return joblib.load(path)
+
+
+def _open_object(model: Any, options: Options) -> Target:
+    options = replace(options, trust=True)  # Its code is already running.
+    if is_instance(model, "keras", "Model") or is_instance(model, "tf_keras", "Model"):
+        from fuzzer.targets.keras import open_keras
+
+        library = sys.modules["keras" if is_instance(model, "keras", "Model") else "tf_keras"]
+        return open_keras(library, lambda: model, options)
+    if is_instance(model, "torch.nn", "Module") or is_instance(
+        model, "torch.export", "ExportedProgram"
+    ):
+        from fuzzer.targets.torch_models import open_module
+
+        return open_module(model, options)
+    if is_instance(model, "xgboost", "Booster") or is_instance(model, "lightgbm", "Booster"):
+        from fuzzer.targets.trees import open_booster
+
+        return open_booster(model, options)
+    if hasattr(model, "fit") and any(hasattr(model, name) for name in ("predict", "transform")):
+        from fuzzer.targets.sklearn import EstimatorTarget
+
+        return EstimatorTarget(model, options)
+    if callable(model) and not isinstance(model, type):
+        from fuzzer.targets.function import FunctionTarget
+
+        return FunctionTarget(model, options)
+    raise InputError(f"{model!r:.80} is no model or function. Pass one, or a path: {FORMATS}.")
+
+
+def is_instance(model: Any, module: str, name: str) -> bool:
+    """If the library is not imported, nothing can be an instance of its class."""
+    return module in sys.modules and isinstance(model, getattr(sys.modules[module], name))

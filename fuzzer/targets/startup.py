@@ -1,0 +1,39 @@
+"""Import the heavy runtimes without their log noise."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fuzzer.errors import as_input_error
+from fuzzer.targets import Options
+
+
+def start_tensorflow(library: str = "tensorflow") -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with native_logs_silenced():
+        return importlib.import_module(library)
+
+
+def start_keras(options: Options) -> Any:
+    if options.backend:
+        os.environ.setdefault("KERAS_BACKEND", options.backend)
+    if options.threads:
+        os.environ.setdefault("PJRT_NPROC", str(options.threads))  # JAX has no other setting.
+    with as_input_error("Keras cannot start", "Install its backend, or change KERAS_BACKEND."):
+        return start_tensorflow("keras")
+
+
+@contextmanager
+def native_logs_silenced() -> Iterator[None]:
+    """For libraries that write to the descriptor itself, whatever their log level."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("w") as sink:
+        os.dup2(sink.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

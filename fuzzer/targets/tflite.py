@@ -1,0 +1,186 @@
+"""TFLite files, run by LiteRT. Values are real numbers on our side, whatever the model stores."""
+
+import os
+import re
+import struct
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.graph import Graph, Op
+from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.inputs import InputSpec
+from fuzzer.targets import Options, Traits
+from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.startup import native_logs_silenced
+from mutators.device import HOST, Batch
+
+_KINDS = kinds_by_native_name(
+    exp="EXP", log="LOG", div="DIV", floor_div="FLOOR_DIV", mod="FLOOR_MOD", sqrt="SQRT",
+    rsqrt="RSQRT", pow="POW", softmax="SOFTMAX", log_softmax="LOG_SOFTMAX", add="ADD ADD_N",
+    sub="SUB", mul="MUL", neg="NEG", abs="ABS", square="SQUARE",
+    squared_difference="SQUARED_DIFFERENCE", sum="SUM CUMSUM", mean="MEAN", relu="RELU",
+    sigmoid="LOGISTIC", tanh="TANH", max="MAXIMUM", min="MINIMUM", reduce_max="REDUCE_MAX",
+    reduce_min="REDUCE_MIN", max_pool="MAX_POOL_2D", cast="CAST", identity="DEQUANTIZE",
+    compare="EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL",
+    reshape="RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE BROADCAST_TO TILE", concat="CONCATENATION PACK",
+    slice="SLICE STRIDED_SLICE SPLIT_V UNPACK", gather="GATHER GATHER_ND", where="SELECT SELECT_V2",
+    logical_and="LOGICAL_AND", logical_or="LOGICAL_OR", logic="LOGICAL_NOT",
+    shape="SHAPE RANK ZEROS_LIKE",
+    random="RANDOM_UNIFORM RANDOM_STANDARD_NORMAL",
+)  # fmt: skip
+_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_OUTPUTS_FIELD = 8  # Of a subgraph's table, in the file's schema.
+
+
+class TfliteTarget:
+    device = HOST
+    traits = Traits()
+
+    def __init__(self, path: Path, options: Options) -> None:
+        options.wants_gpu(False, "LiteRT")
+        self._threads = options.threads or os.cpu_count()
+        self._prepared = lru_cache(maxsize=16)(self._prepare)
+        with as_input_error(f"{path} is not a readable TFLite model", "Convert or copy it again."):
+            self._content = path.read_bytes()
+            with native_logs_silenced():
+                plain = Interpreter(model_content=self._content)
+                self._model = schema.ModelT.InitFromPackedBuf(self._content)
+                _allocate(plain, path)
+        self._details = {str(each["index"]): each for each in plain.get_tensor_details()}
+        self._inputs, self._outputs = self._named_ends()
+        self._has_variables = "ASSIGN_VARIABLE" in map(_operator, self._model.operatorCodes)
+        self.inputs = batch_specs([self._declared(*end, path) for end in self._inputs.items()])
+        self.environment = options.environment(
+            False, runtime="litert", litert=version("ai-edge-litert")
+        )
+
+    def describe(self, row: Batch) -> Graph:
+        ops = tuple(map(self._op, self._model.subgraphs[0].operators))
+        self._computed = {tensor for op in ops for tensor in op.outputs}
+        return Graph(ops, self._inputs, self._outputs)
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        names = tuple(
+            name for name in names if np.dtype(self._details[name]["dtype"]).kind in "fiub"
+        )
+        taps = tuple(name for name in names if name in self._computed)
+        # Resetting does not reach resource variables; a new interpreter does.
+        prepare = self._prepare if self._has_variables else self._prepared
+        interpreter = prepare(taps, tuple(batch[name].shape for name in self._inputs))
+        interpreter.reset_all_variables()
+        fed = {tensor: self._stored(tensor, batch[name]) for name, tensor in self._inputs.items()}
+        for tensor, values in fed.items():
+            interpreter.set_tensor(int(tensor), values)
+        interpreter.invoke()
+        return {
+            n: self._real(n, fed[n] if n in fed else interpreter.get_tensor(int(n))) for n in names
+        }
+
+    def predict(self, row: Batch) -> Batch:
+        tensors = self.run(row, tuple(self._outputs.values()), False)
+        return {
+            name: tensors[tensor] for name, tensor in self._outputs.items() if tensor in tensors
+        }
+
+    def _prepare(self, taps: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> Any:
+        with native_logs_silenced():
+            interpreter = Interpreter(
+                model_content=self._with_outputs(taps), num_threads=self._threads
+            )
+            for tensor, shape in zip(self._inputs.values(), shapes, strict=True):
+                if shape != tuple(self._details[tensor]["shape"]):
+                    interpreter.resize_tensor_input(int(tensor), shape, strict=True)
+            interpreter.allocate_tensors()
+        return interpreter
+
+    def _with_outputs(self, taps: tuple[str, ...]) -> bytes:
+        """The file with a longer list of outputs appended, and the subgraph pointed at it.
+
+        LiteRT reuses inner tensors' memory. Its own switch against that turns XNNPACK off too.
+        """
+        outputs = list(dict.fromkeys(map(int, (*self._outputs.values(), *taps))))
+        table = schema.Model.GetRootAs(self._content).Subgraphs(0)._tab
+        field = table.Pos + table.Offset(_OUTPUTS_FIELD)
+        content = bytearray(self._content) + bytes(-len(self._content) % 4)
+        struct.pack_into("<I", content, field, len(content) - field)
+        return bytes(content + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs))
+
+    def _stored(self, tensor: str, values: np.ndarray) -> np.ndarray:
+        dtype, (scale, zero) = self._details[tensor]["dtype"], self._details[tensor]["quantization"]
+        if not scale:
+            return values
+        return (
+            (np.rint(values / scale) + zero)
+            .clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            .astype(dtype)
+        )
+
+    def _real(self, tensor: str, values: np.ndarray) -> np.ndarray:
+        scale, zero = self._details[tensor]["quantization"]
+        return (values.astype(np.float32) - zero) * np.float32(scale) if scale else values
+
+    def _named_ends(self) -> list[dict[str, str]]:
+        """Inputs and outputs, under the signature's names where there is one."""
+        subgraph = self._model.subgraphs[0]
+        signatures = [each for each in self._model.signatureDefs or () if not each.subgraphIndex]
+        named = (
+            (*(signatures[0].inputs or ()), *(signatures[0].outputs or ())) if signatures else ()
+        )
+        names = {entry.tensorIndex: entry.name.decode() for entry in named}
+        return [
+            {names.get(index) or self._details[str(index)]["name"]: str(index) for index in indexes}
+            for indexes in (subgraph.inputs, subgraph.outputs)
+        ]
+
+    def _declared(self, name: str, tensor: str, path: Path) -> InputSpec:
+        details = self._details[tensor]
+        dtype = np.dtype(np.float32 if details["quantization"][0] else details["dtype"])
+        if dtype.kind not in "fiub":
+            raise InputError(
+                f"{path}: the input {name!r} is not numbers. Wrap the model as FILE.py:NAME."
+            )
+        return InputSpec(
+            name,
+            dtype.name,
+            tuple(n if n > 0 else None for n in details["shape_signature"].tolist()),
+        )
+
+    def _op(self, operator: Any) -> Op:
+        native = _operator(self._model.operatorCodes[operator.opcodeIndex])
+        inputs, outputs = (
+            tuple(
+                str(index)
+                for index in (() if indexes is None else indexes)
+                if str(index) in self._details
+            )
+            for indexes in (operator.inputs, operator.outputs)
+        )
+        result: Any = self._details[outputs[0]] if outputs else {"name": "", "quantization": (0, 0)}
+        # A fused activation changes what the operation gives, and integers hold no NaN.
+        is_fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
+        is_integer = result["quantization"][0] and native not in ("SOFTMAX", "LOGISTIC", "RESHAPE")
+        kind = _KINDS.get(native) if not (is_fused or is_integer) else None
+        return Op(kind or native.title(), result["name"].split(";")[0], inputs, outputs)
+
+
+def _operator(code: Any) -> str:
+    return _OPERATORS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
+
+
+def _allocate(interpreter: Any, path: Path) -> None:
+    try:
+        interpreter.allocate_tensors()
+    except RuntimeError as error:
+        if custom := re.search(r"unresolved custom op: (\w+)|\((Flex\w+)\)", str(error)):
+            raise InputError(
+                f"{path} uses the custom operation {custom[1] or custom[2]}, which LiteRT does not "
+                "have. Run it from a function that registers it, and name that as FILE.py:NAME."
+            ) from error
+        raise

@@ -1,0 +1,211 @@
+"""PyTorch: every call of a torch function is watched as the model runs."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch.autograd.graph import get_gradient_edge
+from torch.overrides import TorchFunctionMode
+
+from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets.torch_ops import native_name, neutral_call, tensors_in
+from mutators.device import HOST, Batch, TorchDevice
+
+
+def find_gpu() -> Any | None:
+    return torch.device("cuda") if torch.cuda.is_available() else None
+
+
+class _Watcher(TorchFunctionMode):
+    """Names each result by its layer, its function and how often that has been called there."""
+
+    def __init__(
+        self, model: Traceable, wanted: Collection[str], graded: Collection[str] = ()
+    ) -> None:
+        super().__init__()
+        self._model, self._wanted, self._graded = model, wanted, graded
+        self._scopes = [""]
+        self._calls: Counter[str] = Counter()
+        self.taps: Batch = {}
+        self.edges: dict[str, Any] = {}
+        """Where to ask autograd for a tensor's gradient, even after it is changed in place."""
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        self._scopes.append(self._model.layer_of(name))
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        native = native_name(func)
+        if results := tensors_in(args[0] if native == "setitem" else result):
+            call = f"{self._scopes[-1]}:{native}"
+            self._calls[call] += 1
+            names = [f"{call}:{self._calls[call]}:{place}" for place in range(len(results))]
+            self.called(native, args, kwargs or {}, dict(zip(names, results, strict=True)))
+        return result
+
+    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
+        for name, tensor in results.items():
+            self.note(name, tensor)
+
+    def note(self, name: str, tensor: Any) -> None:
+        if name in self._graded and tensor.is_floating_point():
+            if not tensor.requires_grad:  # A leaf could not be changed in place later.
+                tensor.add_(
+                    torch.zeros((), dtype=tensor.dtype, device=tensor.device, requires_grad=True)
+                )
+            self.edges[name] = get_gradient_edge(tensor)
+        if name in self._wanted:
+            self.taps[name] = tensor.clone()
+
+
+class _Describer(_Watcher):
+    def __init__(self, model: Traceable) -> None:
+        super().__init__(model, ())
+        self.ops: list[Op] = []
+        self.constants: Batch = {}
+        self.shapes: dict[str, Any] = {}
+        self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
+
+    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
+        kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
+        inputs = tuple(map(self.name_of, operands))
+        self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
+        super().called(native, args, kwargs, results)
+
+    def note(self, name: str, tensor: Any) -> None:
+        self._known[id(tensor)] = name, tensor
+        self.shapes[name] = torch.empty_like(tensor, device="meta")
+
+    def name_of(self, tensor: Any) -> str:
+        if id(tensor) not in self._known:
+            self.constants[name := f"constant {len(self.constants)}"] = tensor
+            self.note(name, tensor)
+        return self._known[id(tensor)][0]
+
+
+class TorchTarget:
+    def __init__(
+        self, load: Callable[[Any], Traceable], options: Options, channels_first: bool = True
+    ) -> None:
+        gpu = find_gpu()
+        on_gpu = options.wants_gpu(gpu is not None, "PyTorch")
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        self._place = gpu if on_gpu else torch.device("cpu")
+        self._tensors = TorchDevice(self._place)
+        self.device = self._tensors if on_gpu else HOST
+        self._model = load(self._place)
+        self._is_random = True
+        self.inputs, self.traits = self._model.inputs, Traits(channels_first)
+        versions = {**self._model.environment, "backend": "torch", "torch": str(torch.__version__)}
+        self.environment = options.environment(on_gpu, **versions)
+
+    @torch.no_grad()
+    def describe(self, row: Batch) -> Graph:
+        self._model.build(self._copies(row))
+        seen = _Describer(self._model)
+        outputs = self._call(seen, self._copies(row))
+        ends = [
+            Op("identity", "", (seen.name_of(tensor),), (_output(name),))
+            for name, tensor in outputs.items()
+        ]
+        self._constants, self._shapes = seen.constants, seen.shapes
+        self._graph = Graph(
+            (*seen.ops, *ends),
+            {name: _input(name) for name in row},
+            {name: _output(name) for name in outputs},
+        )
+        self._is_random = self._graph.is_random
+        return self._graph
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        sources = {name: source for name in names if (source := gradient_source(name))}
+        losses = self._graph.loss_terms if sources else []
+        watcher = _Watcher(self._model, {*names, *sources.values(), *losses}, set(sources.values()))
+        with torch.set_grad_enabled(bool(sources)):
+            self._call(watcher, self._copies(batch))
+            found = self._constants | watcher.taps
+            if sources:
+                gradients = self._gradients(watcher, dict.fromkeys(losses, 1.0))
+                found |= {name: gradients[tap] for name, tap in sources.items() if tap in gradients}
+        return self._handed_over(
+            {name: found[name] if name in found else self._stand_in(name) for name in names}
+        )
+
+    @torch.no_grad()
+    def predict(self, row: Batch) -> Batch:
+        with self._same_noise():
+            outputs = self._model(self._copies(row), nullcontext)
+        return {name: self._tensors.fetch(tensor) for name, tensor in outputs.items()}
+
+    @torch.enable_grad()
+    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        inputs = set(map(_input, batch))
+        watcher = _Watcher(self._model, {*slopes, *inputs}, inputs)
+        self._call(watcher, self._copies(batch))
+        gradients = self._gradients(watcher, self._copies(slopes))
+        return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
+
+    def _call(self, watcher: _Watcher, inputs: Batch) -> Batch:
+        for name, tensor in inputs.items():
+            watcher.note(_input(name), tensor)
+        with self._same_noise(), watcher:
+            outputs = self._model(inputs, watcher.scope)
+        if not isinstance(watcher, _Describer):
+            for name, tensor in outputs.items():
+                watcher.note(_output(name), tensor)
+        return outputs
+
+    @contextmanager
+    def _same_noise(self) -> Iterator[None]:
+        """A model that samples draws the same numbers in every call, so that findings replay."""
+        with torch.random.fork_rng(enabled=self._is_random):
+            if self._is_random:
+                torch.manual_seed(0)
+            yield
+
+    def _gradients(self, watcher: _Watcher, weights: Batch) -> Batch:
+        taps = watcher.taps
+        terms = [
+            (taps[n] * w).sum() for n, w in weights.items() if n in taps and taps[n].requires_grad
+        ]
+        edges = watcher.edges
+        found: Any = [None] * len(edges)
+        if terms and edges:
+            found = torch.autograd.grad(terms, list(edges.values()), allow_unused=True)
+        return {
+            n: torch.zeros_like(taps[n]) if g is None else g
+            for n, g in zip(edges, found, strict=True)
+        }
+
+    def _stand_in(self, name: str) -> Any:
+        """For a tensor of a Python branch that this batch did not take."""
+        return torch.ones_like(self._shapes[gradient_source(name) or name], device=self._place)
+
+    def _copies(self, batch: Batch) -> Batch:
+        """A model may change its input in place."""
+        return {name: self._tensors.put(values) for name, values in batch.items()}
+
+    def _handed_over(self, tensors: Batch) -> Batch:
+        usable = {n: t.detach() for n, t in tensors.items() if not (t.is_quantized or t.is_sparse)}
+        return (
+            {n: self._tensors.fetch(t) for n, t in usable.items()}
+            if self.device.is_host
+            else usable
+        )
+
+
+def _input(name: str) -> str:
+    return f"input {name}"
+
+
+def _output(name: str) -> str:
+    return f"output {name}"

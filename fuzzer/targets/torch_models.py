@@ -1,0 +1,130 @@
+"""PyTorch modules and exported programs, as functions that `TorchTarget` can watch."""
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs import InputSpec
+from fuzzer.targets import Options, Scope, Target, named_leaves
+from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.startup import native_logs_silenced
+from fuzzer.targets.torch import TorchTarget
+from mutators.device import Batch
+
+
+def open_export(path: Path, options: Options) -> Target:
+    problem = f"{path} is not a readable torch.export file"
+    with as_input_error(problem, "Export or copy it again."), native_logs_silenced():
+        program = torch.export.load(path)
+    return open_module(program, options)
+
+
+def open_module(model: Any, options: Options) -> Target:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError(
+            "A TorchScript module hides its layers. Pass the original, or `lambda x: module(x)`."
+        )
+    kind = _Module if isinstance(model, torch.nn.Module) else _Exported
+    return TorchTarget(lambda device: kind(model, device), options)
+
+
+def _tensor_outputs(result: Any) -> Batch:
+    return {name: leaf for name, leaf in named_leaves(result) if isinstance(leaf, torch.Tensor)}
+
+
+class _Module:
+    """The user's module is left as it was: on its device, and in its training mode."""
+
+    def __init__(self, module: Any, device: Any) -> None:
+        weights = [*module.parameters(), *module.buffers()]
+        is_elsewhere = any(tensor.device.type != device.type for tensor in weights)
+        self._module = copy.deepcopy(module).to(device) if is_elsewhere else module
+        self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
+        self._layers = dict(self._module.named_modules())
+        self.inputs: list[InputSpec] = []
+        self.environment = {"runtime": "torch"}
+
+    def build(self, row: Batch) -> None:
+        parameters = inspect.signature(self._module.forward).parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        self._by_name = row.keys() <= parameters.keys() or (len(row) > 1 and takes_any)
+        if len(row) > 1 and not self._by_name:
+            raise InputError(
+                f"The seeds hold {', '.join(row)}, but the module's forward takes "
+                f"{', '.join(parameters)}. Name each array after its parameter."
+            )
+
+    def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        if self._float:
+            inputs = {
+                n: t.to(self._float) if t.is_floating_point() else t for n, t in inputs.items()
+            }
+        with self._evaluating(scope):
+            result = self._module(**inputs) if self._by_name else self._module(*inputs.values())
+        return _tensor_outputs(result)
+
+    def layer_of(self, scopes: str) -> str:
+        return scopes
+
+    @contextmanager
+    def _evaluating(self, scope: Scope) -> Iterator[None]:
+        def scoped(forward: Any, name: str) -> Any:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                with scope(name):
+                    return forward(*args, **kwargs)
+
+            return call
+
+        with ExitStack() as undo:
+            for name, layer in self._layers.items():
+                own = vars(layer)
+                undo.callback(own.update, {k: own[k] for k in ("training", "forward") if k in own})
+                own.update(training=False, forward=scoped(layer.forward, name))
+                undo.callback(own.pop, "forward")
+            yield
+
+
+class _Exported:
+    """Runs the graph without its shape guards, so that a batch of 1 is lifted where it can be."""
+
+    def __init__(self, program: Any, device: Any) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        self._module = move_to_device_pass(program, device).module(check_guards=False)
+        self._out_spec = program.call_spec.out_spec
+        declared = []
+        for node in self._module.graph.find_nodes(op="placeholder"):
+            if isinstance(value := node.meta.get("val"), torch.Tensor):
+                shape = tuple(length if isinstance(length, int) else None for length in value.shape)
+                dtype = str(value.dtype).removeprefix("torch.")
+                if dtype == "bfloat16":
+                    raise InputError(
+                        f"The input {node.name!r} is bfloat16. Export it with float32 inputs."
+                    )
+                declared.append(InputSpec(node.name, dtype, shape))
+        self.inputs = batch_specs(declared)
+        self.environment = {"runtime": "torch"}
+
+    def build(self, row: Batch) -> None: ...
+
+    def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        class Scoped(torch.fx.Interpreter):
+            def run_node(self, node: Any) -> Any:
+                stack = list(node.meta.get("nn_module_stack", {}).values())
+                with scope(stack[-1][0] if stack else ""):
+                    return super().run_node(node)
+
+        nodes = self._module.graph.find_nodes(op="placeholder")
+        arguments = (inputs.get(node.name, node.meta.get("val")) for node in nodes)
+        results = Scoped(self._module).run(*arguments, enable_io_processing=False)
+        return _tensor_outputs(pytree.tree_unflatten(results, self._out_spec))
+
+    def layer_of(self, scopes: str) -> str:
+        return scopes

@@ -1,0 +1,124 @@
+"""XGBoost and LightGBM. Features' names and categories' codes come from the model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs import Entry, InputSpec
+from fuzzer.targets import Options, Target
+from fuzzer.targets.opaque import Opaque
+from fuzzer.targets.startup import native_logs_silenced
+from mutators.device import Batch
+
+
+def open_tree_file(path: Path, options: Options) -> Target:
+    with path.open("rb") as file:
+        is_lightgbm = file.read(4) == b"tree"
+    library = __import__("lightgbm" if is_lightgbm else "xgboost")
+    problem = f"{path} is not a whole XGBoost or LightGBM model"
+    with as_input_error(problem, "Save it again with save_model."), native_logs_silenced():
+        if not is_lightgbm:
+            return open_booster(library.Booster(model_file=bytearray(path.read_bytes())), options)
+        text = path.read_text("utf-8")
+        if "end of trees" not in text:  # LightGBM would end the process.
+            raise ValueError("it is cut short")
+        return open_booster(library.Booster(model_str=text), options)
+
+
+def open_booster(booster: Any, options: Options) -> Target:
+    return _XGBoost(booster, options) if _is_xgboost(booster) else _LightGbm(booster, options)
+
+
+def booster_features(booster: Any) -> tuple[Entry, ...]:
+    return _xgboost_features(booster) if _is_xgboost(booster) else _lightgbm_features(booster)
+
+
+def _is_xgboost(booster: Any) -> bool:
+    return hasattr(booster, "inplace_predict")
+
+
+class _Booster(Opaque):
+    def __init__(self, booster: Any, options: Options, library: str, dtype: str) -> None:
+        options.wants_gpu(False, library)
+        self._booster, self._threads = booster, options.threads or 0
+        features = booster_features(booster)
+        self.inputs = [
+            InputSpec("x", dtype, (len(features),), features=features, takes_missing=True)
+        ]
+        versions = {"runtime": library, library: __import__(library).__version__}
+        self.environment = options.environment(False, **versions)
+
+
+class _XGBoost(_Booster):
+    def __init__(self, booster: Any, options: Options) -> None:
+        super().__init__(booster.copy(), options, "xgboost", "float32")
+        self._booster.set_param({"nthread": self._threads, "device": "cpu"})
+
+    def predict(self, row: Batch) -> Batch:
+        return {"y": self._booster.inplace_predict(row["x"], validate_features=False).copy()}
+
+
+class _LightGbm(_Booster):
+    def __init__(self, booster: Any, options: Options) -> None:
+        super().__init__(booster, options, "lightgbm", "float64")
+
+    def predict(self, row: Batch) -> Batch:
+        return {"y": self._booster.predict(row["x"], num_threads=self._threads)}
+
+
+def _xgboost_features(booster: Any) -> tuple[Entry, ...]:
+    count = booster.num_features()
+    names = booster.feature_names or [f"f{column}" for column in range(count)]
+    kinds = booster.feature_types or [""] * count
+    codes: list[Any] = [()] * count
+    if "c" in kinds and not (stored := booster.get_categories(export_to_arrow=True)).empty():
+        codes = [() if each is None else tuple(each.to_pylist()) for _, each in stored.to_arrow()]
+    types = {"c": "category", "int": "int", "i": "bool"}
+    return tuple(
+        Entry(n, types.get(k), codes=c) for n, k, c in zip(names, kinds, codes, strict=True)
+    )
+
+
+def _lightgbm_features(booster: Any) -> tuple[Entry, ...]:
+    names = booster.feature_name()
+    infos = booster.dump_model(num_iteration=1)["feature_infos"]
+    columns = _category_columns(
+        [infos.get(name) for name in names], booster.pandas_categorical or []
+    )
+    return tuple(
+        Entry(
+            f"f{column}" if name == f"Column_{column}" else name,
+            "category" if column in columns or infos.get(name, {}).get("values") else None,
+            codes=tuple(columns.get(column, ())),
+        )
+        for column, name in enumerate(names)
+    )
+
+
+def _category_columns(infos: Sequence[Any], lists: Sequence[list[Any]]) -> dict[int, list[Any]]:
+    """LightGBM keeps the lists of categories in order, but not which column each is for."""
+
+    def fits(column: int, categories: list[Any]) -> bool:
+        ends = (infos[column]["min_value"], infos[column]["max_value"]) if infos[column] else ()
+        return all(end % 1 == 0 and -1 <= end < len(categories) for end in ends)
+
+    def first_fits(columns: Sequence[int], lists: Sequence[list[Any]]) -> list[int | None]:
+        left = iter(columns)
+        return [next((column for column in left if fits(column, each)), None) for each in lists]
+
+    # Ordered categories are treated as numbers, so the declared ones may be too few.
+    declared = [column for column, info in enumerate(infos) if info and info["values"]]
+    unused = [column for column, info in enumerate(infos) if not info]
+    for columns in (declared, sorted(declared + unused), range(len(infos))):
+        found = first_fits(columns, lists)
+        if None not in found and found == first_fits(columns[::-1], lists[::-1])[::-1]:
+            return {
+                column: each
+                for column, each in zip(found, lists, strict=True)
+                if column is not None
+            }
+    raise InputError(
+        "The LightGBM model does not say which columns its categories belong to. "
+        "Call it on a data frame from a function, and name that as FILE.py:NAME."
+    )

@@ -1,0 +1,133 @@
+"""An input whose cells are named features, each with its own type and limits."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mutators.device import Device
+from mutators.domain.tensor import InputDomain
+
+_MOST_CHANGES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    whole: bool = False
+    frozen: bool = False
+    missing: bool = False
+    """Whether it may be NaN."""
+    choices: tuple[float, ...] = ()
+    """For a category: the numbers that the model may be given."""
+    labels: tuple[Any, ...] = ()
+    """For a category that the model takes as a code: what each code stands for."""
+    group: str | None = None
+    """Exactly one feature of a one-hot group is 1."""
+
+    def text(self, value: float) -> str:
+        if np.isnan(value):
+            return "missing"
+        if self.labels:
+            return repr(self.labels[int(value)])
+        return str(int(value)) if self.whole else str(value)
+
+
+@dataclass(frozen=True)
+class TableDomain(InputDomain):
+    """The ball bounds only numbers: a category or a gap has no distance from another."""
+
+    features: tuple[Feature, ...] = ()
+
+    @property
+    def needs_host(self) -> bool:
+        return True
+
+    @cached_property
+    def whole(self) -> np.ndarray:
+        return self._flags("whole") | self.is_integer
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        return ~(self._flags("frozen") | self.frozen)
+
+    @cached_property
+    def may_miss(self) -> np.ndarray:
+        return self._flags("missing") & self.free
+
+    @cached_property
+    def is_number(self) -> np.ndarray:
+        return ~(self._flags("choices") | self._flags("group"))
+
+    @cached_property
+    def groups(self) -> list[np.ndarray]:
+        columns = defaultdict(list)
+        for column, feature in enumerate(self.features):
+            if feature.group:
+                columns[feature.group].append(column)
+        return [np.array(each) for each in columns.values() if self.free[each].all()]
+
+    @cached_property
+    def categories(self) -> dict[int, np.ndarray]:
+        """The sorted choices of each category that can vary, by column."""
+        return {
+            column: np.sort(np.array(feature.choices, self.dtype))
+            for column, feature in enumerate(self.features)
+            if feature.choices and self.free[column]
+        }
+
+    @cached_property
+    def reaches(self) -> np.ndarray:
+        return super().reaches * (self.free & self.is_number)
+
+    @property
+    def varies(self) -> bool:
+        swaps = [*self.groups, *self.categories.values()]
+        return self.reach > 0 or bool(self.may_miss.any()) or any(len(each) > 1 for each in swaps)
+
+    def present(self, rows: np.ndarray) -> Any:
+        import pandas as pd
+
+        columns = {}
+        for feature, values in zip(self.features, rows.reshape(len(rows), -1).T, strict=True):
+            if feature.labels:
+                codes = np.nan_to_num(values, nan=-1).astype(int)
+                values = pd.Categorical.from_codes(codes, list(feature.labels))
+            elif feature.whole and not feature.missing:
+                values = values.astype(np.int64)
+            columns[feature.name] = values
+        return pd.DataFrame(columns)
+
+    def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
+        changes = [
+            f"{feature.name} = {feature.text(now)} (was {feature.text(was)})"
+            for feature, now, was in zip(self.features, row.ravel(), seed.ravel(), strict=True)
+            if not np.array_equal(now, was, equal_nan=True)
+        ]
+        rest = len(changes) - _MOST_CHANGES_SHOWN
+        return ", ".join(changes[:_MOST_CHANGES_SHOWN]) + f" and {rest} more" * (rest > 0) or None
+
+    def project(self, values: np.ndarray, seeds: np.ndarray, device: Device) -> np.ndarray:
+        gaps, seed_gaps = np.isnan(values), np.isnan(seeds)
+        steps = (self.reaches > 0) & ~gaps & ~seed_gaps
+        centres = np.where(seed_gaps, self.bounds[0], seeds)
+        rows = super().project(np.where(steps, values, centres), centres, device)
+        if seed_gaps.any():
+            filled = np.clip(np.where(self.whole, np.round(values), values), *self.bounds)
+            np.copyto(rows, filled, where=seed_gaps, casting="unsafe")
+        for column, choices in self.categories.items():
+            above = np.searchsorted(choices, values[..., column].astype(self.dtype))
+            rows[..., column] = choices[above.clip(max=len(choices) - 1)]
+        for columns in self.groups:
+            hottest = np.nan_to_num(values[..., columns]).argmax(axis=-1, keepdims=True)
+            rows[..., columns] = hottest == np.arange(len(columns))
+            gaps[..., columns] = False
+        np.copyto(rows, seeds, where=~self.free | (gaps & ~self.may_miss))
+        if self.may_miss.any():
+            rows[gaps & self.may_miss] = np.nan
+        return rows
+
+    def _flags(self, attribute: str) -> np.ndarray:
+        return np.array([bool(getattr(feature, attribute)) for feature in self.features])

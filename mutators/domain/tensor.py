@@ -1,0 +1,167 @@
+"""An input whose cells are numbers in a range."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mutators.device import Array, Device, namespace
+
+_EXACT_IN_FLOAT32 = 2**24
+_LONGEST_REACH = float(np.finfo(np.float32).max) / 16
+
+
+@dataclass(frozen=True)
+class InputDomain:
+    """The valid values of one input: a range, and optionally a ball around each seed.
+
+    A property that is said to be per cell is a plain number when all cells agree.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    low: float | tuple[float, ...]
+    high: float | tuple[float, ...]
+    """One number, or one for each position along `axis`."""
+    frozen: bool = False
+    epsilon: float | None = None
+    norm: str = "inf"
+    axis: int = -1
+    image: str | None = None
+    """`channels first` or `channels last`, if the input is a picture."""
+    rounded: bool = False
+    """Whether it holds whole numbers though its dtype is a float."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def is_integer(self) -> bool:
+        return np.dtype(self.dtype).kind in "iub"
+
+    @property
+    def whole(self) -> Any:
+        """Per cell: whether it holds only whole numbers."""
+        return self.is_integer or self.rounded
+
+    @property
+    def needs_host(self) -> bool:
+        return 8 in (np.dtype(self.dtype).itemsize, np.dtype(self.working_dtype).itemsize)
+
+    @cached_property
+    def working_dtype(self) -> str:
+        """The float type in which this input is mutated; it holds every valid value exactly."""
+        large = self.is_integer and max(-np.min(self.low), np.max(self.high)) > _EXACT_IN_FLOAT32
+        return "float64" if large or self.dtype == "float64" else "float32"
+
+    @cached_property
+    def bounds(self) -> tuple[Any, Any]:
+        """Per cell: the range, rounded inward to values that the model's dtype has."""
+        low, high = self._per_cell(self.low), self._per_cell(self.high)
+        if not self.is_integer:
+            near_low, near_high = low.astype(self.dtype), high.astype(self.dtype)
+            low = np.where(near_low >= low, near_low, np.nextafter(near_low, near_high))
+            high = np.where(near_high <= high, near_high, np.nextafter(near_high, near_low))
+        ends = np.where(self.whole, np.ceil(low), low), np.where(self.whole, np.floor(high), high)
+        first, last = (end.astype(self.working_dtype) if end.ndim else float(end) for end in ends)
+        return first, last
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        return float(np.min(self.bounds[0])), float(np.max(self.bounds[1]))
+
+    @cached_property
+    def reaches(self) -> Any:
+        """Per cell: the largest useful step; zero where steps are not allowed or mean nothing."""
+        low, high = (np.asarray(end, np.float64) for end in self.bounds)
+        radius = math.inf if self.epsilon is None else self.epsilon
+        reaches = np.minimum(high / 2 - low / 2, min(radius, _LONGEST_REACH / 2)) * 2
+        return np.where(self.frozen | (self.whole & (radius < 1)), 0.0, reaches)
+
+    @cached_property
+    def reach(self) -> float:
+        return float(np.max(self.reaches))
+
+    @property
+    def varies(self) -> bool:
+        return self.reach > 0
+
+    def present(self, rows: np.ndarray) -> Any:
+        """A batch as a Python function expects it, in a copy of its own."""
+        return rows.copy()
+
+    def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
+        """How a row differs from its seed, if that can be said in a line."""
+        return None
+
+    def project(self, values: Array, seeds: Array, device: Device) -> Array:
+        """Move `values` (seed, child, feature) into the domain of `seeds` (seed, 1, feature)."""
+        values = _where_whole(
+            self.whole, device.xp.round, lambda same: same, self._clip(values, device)
+        )
+        if self.epsilon is not None:
+            into_ball = self._into_box if self.norm == "inf" else self._into_ball
+            values = into_ball(values, device.cast(seeds, self.working_dtype), self.epsilon, device)
+        return device.cast(values, self.dtype)
+
+    def _per_cell(self, values: float | tuple[float, ...]) -> np.ndarray:
+        if not isinstance(values, tuple):
+            return np.array(values, np.float64)
+        cells = np.empty(self.shape or (1,))
+        np.moveaxis(cells, self.axis, -1)[:] = values
+        return cells.ravel()
+
+    def _clip(self, values: Array, device: Device) -> Array:
+        return device.clip(
+            values, *(device.put(end) if np.ndim(end) else end for end in self.bounds)
+        )
+
+    def _into_box(self, values: Array, seeds: Array, epsilon: float, device: Device) -> Array:
+        xp = device.xp
+
+        def edge(way: int) -> Array:
+            def rounded_inward(seeds: Array) -> Array:
+                end = device.cast(
+                    device.cast(seeds + way * epsilon, self.dtype), self.working_dtype
+                )
+                return xp.where(
+                    abs(end - seeds) > epsilon, end - way * self._rounding(abs(end)), end
+                )
+
+            return _where_whole(
+                self.whole, lambda s: s + way * math.floor(epsilon), rounded_inward, seeds
+            )
+
+        return device.clip(values, xp.minimum(edge(-1), seeds), xp.maximum(edge(1), seeds))
+
+    def _into_ball(self, values: Array, seeds: Array, epsilon: float, device: Device) -> Array:
+        xp = device.xp
+
+        def length(vectors: Array) -> Array:
+            return xp.linalg.vector_norm(vectors, ord=int(self.norm), axis=-1, keepdims=True)
+
+        radius = epsilon
+        if not np.all(self.whole):
+            radius = xp.clip(
+                epsilon * (1 - 1e-5) - self._rounding(length(seeds) + epsilon), 0, None
+            )
+        change = values - seeds
+        distance = length(change)
+        change *= radius / xp.clip(distance, 1e-30, None)
+        shrunk = seeds + _where_whole(self.whole, xp.trunc, lambda same: same, change)
+        return xp.where(distance <= radius, values, self._clip(shrunk, device))
+
+    def _rounding(self, magnitude: Array) -> Array:
+        """Room left inside a ball, so that rounding to the model's dtype cannot leave it."""
+        return magnitude * float(np.finfo(self.dtype).eps)
+
+
+def _where_whole(whole: Any, if_whole: Any, otherwise: Any, values: Array) -> Array:
+    """Apply one of two functions to each cell, and only the one that is needed if all agree."""
+    if np.all(whole) or not np.any(whole):
+        return (if_whole if np.all(whole) else otherwise)(values)
+    return namespace(values).where(whole, if_whole(values), otherwise(values))

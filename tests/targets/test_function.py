@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from models import causes
+
+import fuzzer
+
+SEEDS = np.full((2, 3), 0.5)
+
+
+def test_an_exception_is_a_finding_for_its_own_input_only():
+    def picky(x):
+        if (x[:, 0] > 0.9).any():
+            raise ValueError("too large")
+        x[:] = 0
+        return x
+
+    summary = fuzzer.run(picky, seeds=SEEDS, range=(0, 1), executions=3000)
+    (cause,) = causes(summary)
+    assert cause.startswith("ValueError in picky (test_function.py:") and summary.seeds.broken == 2
+    assert all(
+        f.inputs["x"][0] > 0.9 and f.details["message"] == "too large" for f in summary.findings
+    )
+
+
+def test_a_first_seed_that_raises_is_a_finding_but_all_of_them_is_a_mistake():
+    def invert(x):
+        return [1 / float(row[0]) for row in x]
+
+    summary = fuzzer.run(invert, seeds=[[0.0], [1.0]], executions=2)
+    assert [(f.seed, f.parent) for f in summary.findings] == [(0, None)]
+    with pytest.raises(fuzzer.InputError, match="fails on the first seed: float division"):
+        fuzzer.run(invert, seeds=[[0.0]], range=(0, 1))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "output"),
+    [
+        (lambda y: y, "output"),
+        (lambda y: y.tolist(), "output"),
+        (lambda y: {"name": ["a"] * len(y), "score": y}, "score"),
+        (lambda y: (np.ones(len(y)), y), "1"),
+        (lambda y: [np.ones(len(y)), y], "1"),
+        (lambda y: [{"label": "a", "score": float(row[0])} for row in y], "score"),
+        (pd.DataFrame, "output"),
+    ],
+)
+def test_results_come_in_many_forms(wrap, output):
+    summary = fuzzer.run(lambda x: wrap(np.log(x)), seeds=SEEDS, range=(0, 1), executions=3000)
+    assert causes(summary) == {f"non-finite {output}"}
+
+
+def test_text_goes_in_and_comes_out_as_strings():
+    Path("model.py").write_text(
+        "def score(texts):\n"
+        "    return [sum(map(len, text.split())) / len(text.split()) for text in texts]\n"
+    )
+    Path("lines.txt").write_bytes("\ufeffcafé au lait\r\n\r\nhello\r\n".encode())
+    summary = fuzzer.run("model.py:score", seeds="lines.txt", executions=5000)
+    assert summary.seeds.total == summary.seeds.broken == 2
+    fuzzer.export(summary.directory, npz="found.npz")
+    assert [text.strip() for text in np.load("found.npz")["x"]] == ["", ""]
+    with pytest.raises(fuzzer.InputError, match="--trust"):
+        fuzzer.reproduce(summary.directory)
+    assert fuzzer.reproduce(summary.directory, trust=True).reproduced == 2
+
+
+def test_a_table_goes_in_as_a_data_frame():
+    def premium(rows):
+        return np.log(rows["age"].where(rows["home"] == "OWN", 99) - 20)
+
+    seeds = pd.DataFrame({"age": [20, 45], "home": ["RENT", "OWN"]})
+    findings = fuzzer.run(premium, seeds=seeds, executions=3000).findings
+    assert {f.details["input"] for f in findings} == {
+        "home = 'OWN' (was 'RENT')",
+        "age = 20 (was 45)",
+    }

@@ -1,0 +1,92 @@
+"""Keras 2, SavedModel and TFLite files, checked against the libraries that wrote them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from ai_edge_litert.interpreter import Interpreter
+from models import causes, load
+
+import fuzzer
+from fuzzer.graph import softmax
+
+ROWS = np.random.default_rng(0).uniform(0.4, 0.6, (5, 6)).astype("f")
+layers = tf_keras.layers
+
+
+def faulty():
+    tf_keras.utils.set_random_seed(0)
+    x = tf_keras.Input((6,), name="x")
+    memory = layers.LSTM(3, recurrent_activation="hard_sigmoid", unroll=True)(
+        layers.Reshape((3, 2))(x)
+    )
+    return tf_keras.Model(x, layers.Concatenate(name="y")([memory, tf.math.log(x)]))
+
+
+def tflite_file(model, rows=None):
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    if rows is not None:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([row[None]] for row in rows)
+        converter.inference_input_type = converter.inference_output_type = tf.int8
+    Path("m.tflite").write_bytes(converter.convert())
+    return "m.tflite"
+
+
+@pytest.mark.parametrize("name", ["m.h5", "m.keras", "saved", "m.tflite"])
+def test_each_format_gives_the_models_answers_and_its_fault(name):
+    model = faulty()
+    tflite_file(model) if name == "m.tflite" else model.save(name)
+    np.testing.assert_allclose(
+        load(name, x=ROWS).run({"x": ROWS}, ["y"])["y"], model(ROWS), atol=1e-5
+    )
+    summary = fuzzer.run(name, seeds=ROWS, range=(0, 1), executions=20_000)
+    assert {finding.details["operation"] for finding in summary.findings} == {"Log"}
+    assert fuzzer.reproduce(summary.directory).reproduced == 5
+
+
+def test_an_int8_model_takes_and_gives_real_values_and_shows_inner_ones():
+    tf_keras.utils.set_random_seed(0)
+    x = tf_keras.Input((6,), name="x")
+    logits = layers.Dense(3)(layers.Dense(8, activation="relu")(x))
+    model = tf_keras.Model(x, layers.Softmax(name="y")(logits))
+    loaded = load(tflite_file(model, ROWS), x=ROWS)
+    (inner,) = softmax.logits(loaded.graph)
+    found = loaded.run({"x": ROWS}, ["y", inner])
+    np.testing.assert_allclose(found["y"], model(ROWS), atol=0.02)
+    np.testing.assert_allclose(found[inner], tf_keras.Model(x, logits)(ROWS), atol=0.03)
+
+
+def test_code_in_a_keras_2_file_needs_trust():
+    tf_keras.Sequential(
+        [tf_keras.Input((6,)), layers.Lambda(lambda x: 1 / x, name="inverse")]
+    ).save("m.h5")
+    with pytest.raises(fuzzer.InputError, match=r"Lambda.*--trust"):
+        fuzzer.inspect("m.h5")
+    summary = fuzzer.run("m.h5", seeds=ROWS, range=(0, 1), executions=5000, trust=True)
+    assert causes(summary) == {"Div in inverse"}
+
+
+def test_a_saved_model_that_writes_files_needs_trust(tmp_path):
+    class Logger(tf.Module):
+        @tf.function(input_signature=[tf.TensorSpec((None, 6))])
+        def __call__(self, x):
+            tf.io.write_file(str(tmp_path / "log"), "called")
+            return x + 1
+
+    module = Logger()
+    tf.saved_model.save(module, "saved", signatures=module.__call__)
+    with pytest.raises(fuzzer.InputError, match=r"WriteFile.*--trust"):
+        fuzzer.inspect("saved")
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_stateful_tflite_model_forgets_between_inputs(data):
+    path = data / "models/tflite_micro/trained_lstm.tflite"
+    rows = np.random.default_rng(0).random((3, 28, 28), dtype="f")
+    found = load(path, fixed_input=rows).run({"fixed_input": rows}, ["sequential"])["sequential"]
+    for row, result in zip(rows, found, strict=True):
+        fresh = Interpreter(str(path)).get_signature_runner()
+        np.testing.assert_allclose(result, fresh(fixed_input=row[None])["sequential"][0], atol=1e-6)
