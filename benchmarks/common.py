@@ -1,11 +1,14 @@
 """What the benchmarks share: the data folder, scratch campaigns, timing and the table."""
 
+import gzip
 import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
+
+import numpy as np
 
 import fuzzer
 
@@ -65,3 +68,9 @@ def keras_forward(path):
     tf.config.threading.set_inter_op_parallelism_threads(1)
     model = keras.saving.load_model(path, compile=False)
     return tf.function(lambda inputs: model(inputs))
+
+
+def mnist_digits(count):
+    with gzip.open(DATA / "mnist/t10k-images-idx3-ubyte.gz") as file:
+        pixels = np.frombuffer(file.read(), np.uint8, offset=16)
+    return (pixels.reshape(-1, 28, 28, 1)[:count] / 255).astype(np.float32)

@@ -1,6 +1,5 @@
 """Executions per second, beside the bare model and TensorFuzz: python benchmarks/throughput.py"""
 
-import gzip
 from statistics import median
 
 import numpy as np
@@ -12,6 +11,7 @@ from common import (
     header,
     keras_forward,
     median_ratio,
+    mnist_digits,
     rate,
     row,
     side_by_side,
@@ -97,12 +97,6 @@ def corpus_sizes():
     row("1,000", f"{median(rates['small']):,.0f}", "")
     row("100,000", f"{median(rates['large']):,.0f}", f"{share:.2f}")
     print(f"\nTarget, half: {verdict(share >= 0.5)}")
-
-
-def mnist_digits(count):
-    with gzip.open(DATA / "mnist/t10k-images-idx3-ubyte.gz") as file:
-        pixels = np.frombuffer(file.read(), np.uint8, offset=16)
-    return (pixels.reshape(-1, 28, 28, 1)[:count] / 255).astype(np.float32)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The `fuzz` command. Each verb parses its options, calls the API and prints."""
 
+import io
 import sys
 import traceback
 from typing import Annotated
@@ -46,6 +47,8 @@ def fuzz(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fuzz")
     except Exception:

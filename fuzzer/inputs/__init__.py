@@ -1,13 +1,14 @@
 """Seeds, labels and domains, from users' files and options."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Entry:
-    """What a spec file or a model says of one feature or one input. docs/spec.md lists the keys."""
+    """What a spec file or a model says of one feature or one input. docs/domain.md lists the keys."""
 
     name: str
     type: str | None = None
@@ -60,7 +61,7 @@ def shape_text(shape: tuple[int | None, ...]) -> str:
 
 def plain(name: Any) -> str:
     """A name without what people and libraries vary: letter case, and spaces for underscores."""
-    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
 def numbered_features(count: int) -> tuple[Entry, ...]:

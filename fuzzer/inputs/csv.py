@@ -1,6 +1,7 @@
 """Delimited text as people and spreadsheets save it."""
 
 import csv
+import re
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
@@ -22,9 +23,14 @@ def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> p
             lines = list(islice(file, _LINES_SAMPLED))
         separator, first, header = _find_header(lines, wanted, path)
         has_header = not all(map(_is_number, filter(None, header)))
+        # With semicolons and decimal commas, "1.500" is no number that can be trusted.
+        decimal_comma = separator == ";" and re.search(
+            r"(^|;) *-?\d+,\d+ *(;|\r?$)", "".join(lines), re.M
+        )
         frame = pd.read_csv(
             path,
             sep=separator,
+            decimal="," if decimal_comma else ".",
             encoding=_ENCODING,
             header=None,
             names=range(len(header)),
@@ -45,7 +51,7 @@ def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> p
     # Spreadsheets leave empty columns behind, and pandas writes its index under no name.
     unnamed = [name == "" if has_header else frame[name].isna().all() for name in frame.columns]
     frame = frame.loc[:, [not drop for drop in unnamed]]
-    frame.attrs = {"row": "line"}
+    frame.attrs = {"row": "line", "decimal_comma": bool(decimal_comma)}
     return frame
 
 

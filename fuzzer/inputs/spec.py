@@ -81,11 +81,10 @@ def read_spec(source: SpecSource) -> tuple[list[Entry], str]:
 
 
 def _entry(record: Any, origin: str) -> Entry:
-    if not isinstance(record, Mapping) or "name" not in map(plain, record):
+    pairs = record.items() if isinstance(record, Mapping) else ()
+    fields = {plain(key): _tidied(value) for key, value in pairs}
+    if not fields.get("name"):
         raise InputError(f'{origin}: {record!r} has no name. Give each input a "name".')
-    fields: dict[str, Any] = {
-        plain(key): tuple(v) if isinstance(v, list) else v for key, v in record.items()
-    }
     where = f"{origin}, {fields['name']!r}"
     if isinstance(fields.get("type"), str):
         fields["type"] = fields["type"].lower()
@@ -95,6 +94,16 @@ def _entry(record: Any, origin: str) -> Entry:
         if key in _KEYS and value is not None and not _KEYS[key][0](value):
             raise InputError(f"{where}: {key} is {value!r}. It must be {_KEYS[key][1]}.")
     return Entry(**{key: v for key, v in fields.items() if key in _KEYS and v is not None})
+
+
+def _tidied(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_tidied, value))
+    return (
+        int(value)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+        else value
+    )
 
 
 def apply_spec(

@@ -50,7 +50,7 @@ def table_seeds(
         if takes_objects:
             features = tuple(map(_with_found_categories, features, columns))
         values = [
-            _numbers(column, each, frame.attrs.get("row", "row"), origin)
+            _numbers(column, each, frame.attrs, origin)
             for column, each in zip(columns, features, strict=True)
         ]
         arrays[spec.name] = np.stack(values, axis=1)
@@ -108,7 +108,9 @@ def _with_found_categories(feature: Entry, column: "pd.Series[Any]") -> Entry:
     return replace(feature, codes=tuple(sorted(words.unique())))
 
 
-def _numbers(column: "pd.Series[Any]", feature: Entry, row_word: str, origin: str) -> np.ndarray:
+def _numbers(
+    column: "pd.Series[Any]", feature: Entry, traits: dict[Any, Any], origin: str
+) -> np.ndarray:
     if not feature.codes and pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
     # Each distinct value is read once; a gap has the place -1, and so the last number.
@@ -121,15 +123,15 @@ def _numbers(column: "pd.Series[Any]", feature: Entry, row_word: str, origin: st
             f"is not one of its categories ({', '.join(map(str, feature.codes[:20]))}). Correct it."
         )
     else:
-        numbers = _parse(words)
+        numbers = _parse(words, traits.get("decimal_comma", False))
         remedy = (
-            "is not a plain number. Write it with no thousands separator or unit and with a "
-            'decimal point; for a category, list its "values" in --spec in their codes\' order.'
+            "is not a plain number. Write it with no unit or thousands separator, and one "
+            'kind of decimal mark; for a category, list its "values" in --spec, by code.'
         )
     if (unread := np.isnan(numbers) & ~is_gap).any():
         row = column.index[(places == unread.argmax()).argmax()]
         raise InputError(
-            f"{origin}, {row_word} {row}: {words[unread.argmax()]!r} in column "
+            f"{origin}, {traits.get('row', 'row')} {row}: {words[unread.argmax()]!r} in column "
             f"{column.name!r} {remedy}"
         )
     return np.append(numbers, np.nan)[places]
@@ -145,12 +147,19 @@ def _codes(words: "pd.Series[str]", categories: tuple[Any, ...]) -> np.ndarray:
     return np.array([exact.get(word, loose.get(key(word), np.nan)) for word in words], np.float64)
 
 
-def _parse(words: "pd.Series[str]") -> np.ndarray:
-    words = words.str.casefold().replace(_TRUTHS).str.replace("\N{MINUS SIGN}", "-")
+def _parse(words: "pd.Series[str]", decimal_comma: bool) -> np.ndarray:
+    words = (
+        words.str.normalize("NFKC")
+        .str.casefold()
+        .replace(_TRUTHS)
+        .str.replace("\N{MINUS SIGN}", "-")
+    )
     commas = words[words.str.contains(",")]
     # "1,234" alone could be a thousand or about one.
     could_be_thousands = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+").all()
-    if not could_be_thousands and not words.str.contains(".", regex=False).any():
+    has_point = words.str.contains(".", regex=False)
+    if decimal_comma or not (could_be_thousands or has_point.any()):
+        words = words.mask(has_point, "")
         words = words.str.replace(",", ".")
     readable = pd.to_numeric(words, errors="coerce").notna()
     return words.where(readable, "nan").to_numpy(object).astype(np.float64)

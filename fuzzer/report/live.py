@@ -57,9 +57,8 @@ class Terminal(Silent):
                 dict.fromkeys(parts.objective.goal_names[: len(parts.objective.risks.risky)])
             )
             more = f" and {len(risky) - 4} more" * (len(risky) > 4)
-            self.say(
-                f"Risky:    {', '.join(risky[:4]) or 'no operation; watching the outputs'}{more}"
-            )
+            none = "no operation" if parts.model.graph.ops else "operations cannot be seen"
+            self.say(f"Risky:    {', '.join(risky[:4]) or f'{none}; watching the outputs'}{more}")
         self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {_limits(budget)})\n")
         self._budget = budget
         if sys.stderr.isatty():

@@ -13,17 +13,17 @@ from mutators.device import Batch
 
 
 def open_tree_file(path: Path, options: Options) -> Target:
-    with path.open("rb") as file:
-        is_lightgbm = file.read(4) == b"tree"
+    content = path.read_bytes()
+    is_lightgbm = content.startswith(b"tree")
     library = __import__("lightgbm" if is_lightgbm else "xgboost")
     problem = f"{path} is not a whole XGBoost or LightGBM model"
     with as_input_error(problem, "Save it again with save_model."), native_logs_silenced():
-        if not is_lightgbm:
-            return open_booster(library.Booster(model_file=bytearray(path.read_bytes())), options)
-        text = path.read_text("utf-8")
-        if "end of trees" not in text:  # LightGBM would end the process.
-            raise ValueError("it is cut short")
-        return open_booster(library.Booster(model_str=text), options)
+        # On a file that is cut short, either library can crash the process.
+        if is_lightgbm and b"end of parameters" in content:
+            return open_booster(library.Booster(model_str=content.decode()), options)
+        if b'"learner"' in content or (b"version" in content[-64:] and content.endswith(b"}")):
+            return open_booster(library.Booster(model_file=bytearray(content)), options)
+        raise ValueError("it is cut short, or is a dump or another kind of file")
 
 
 def open_booster(booster: Any, options: Options) -> Target:

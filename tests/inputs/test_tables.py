@@ -59,6 +59,7 @@ def test_parquet_reads_like_csv():
         (CLEAN.replace("home", "age"), "2 columns called"),
         (CLEAN.replace("1200.5", '"1,200"'), "line 2: '1,200' in column 'net income'"),
         (CLEAN.replace("1200.5", "1,200.5"), "line 2"),
+        ("net income;home;age\n1.200;OWN;31,5\n", "line 2: '1.200'"),
         (CLEAN.replace("64", "old"), "line 4: 'old'"),
         ("net income,home,age\n", "empty"),
         ("", "empty"),

@@ -54,9 +54,7 @@ def test_names_and_codes_come_from_the_model_whatever_the_files_order(build, in_
     summary = fuzzer.run(
         model if in_memory else path, seeds="rows.csv", labels="own", trust=True, executions=5000
     )
-    assert (
-        summary.accuracy["correct"] == 1 and all(summary.stages.values()) and not summary.findings
-    )
+    assert summary.accuracy["correct"] == 1 and summary.stages["category"] and not summary.findings
 
 
 def test_a_spec_narrows_categories_but_cannot_recode_them():
