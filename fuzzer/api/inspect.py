@@ -63,9 +63,7 @@ def inspect(
         )
         loaded, inputs = ready.model, list(ready.seeds.inputs)
         if write_spec is not None:
-            draft = draft_spec(
-                ready.domain, ready.seeds.rows, (port.name for port in _outputs(loaded))
-            )
+            draft = draft_spec(ready.domain, (port.name for port in _outputs(loaded)))
             with as_input_error(f"{write_spec} cannot be written", "Choose another path.", OSError):
                 Path(write_spec).write_text(
                     json.dumps(draft, indent=2, ensure_ascii=False) + "\n", "utf-8"

@@ -35,9 +35,8 @@ def prepare(
     if seeds is None:
         loaded = draw_seeds(inputs, limits, seed)
     else:
-        wanted = Expectations(
-            inputs, isinstance(target, TakesObjects), target.traits.channels_first
-        )
+        traits, takes_objects = target.traits, isinstance(target, TakesObjects)
+        wanted = Expectations(inputs, takes_objects, traits.channels_first, traits.takes_frames)
         loaded = load_seeds(seeds, labels, wanted, scaling)
     domain = build_domain(loaded, limits)
     rows = domain.with_derived(loaded.rows)

@@ -13,7 +13,6 @@ from fuzzer.errors import InputError, as_input_error, unknown_name
 from fuzzer.inputs.code import import_name, split_name
 from fuzzer.objectives import Objective
 from fuzzer.objectives.nan import NonFinite
-from fuzzer.targets import Raises
 from fuzzer.targets.model import Model
 from mutators import Mutator, built_in_mutators
 from mutators.domain import Domain
@@ -23,7 +22,7 @@ OBJECTIVES = {"nan": lambda model, settings: NonFinite(model, settings.gradients
 _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
 _ACTIVATIONS = 1 << 24  # Per batch: a step stays short, so a stop is prompt.
 _MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
-_BLIND_BATCH = 64  # For a loop, or for a function whose cost nothing shows.
+_LOOPED_BATCH = 256
 _GPU_FACTOR = 16
 _CORPUS_BYTES = 2 << 30
 
@@ -45,8 +44,9 @@ class Parts:
         rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // self.model.activations, 4096)
         if self.model.target.environment["device"] == "gpu":
             rows *= _GPU_FACTOR
-        if not self.model.batched or isinstance(self.model.target, Raises):
-            rows = min(rows, _BLIND_BATCH)
+        rows = min(rows, self.model.target.traits.largest_batch or rows)
+        if not self.model.batched:
+            rows = min(rows, _LOOPED_BATCH)
         least = max(1, min(8, _MOST_ACTIVATIONS // self.model.activations))
         return self.settings.batch_size or 1 << max(rows, least).bit_length() - 1
 

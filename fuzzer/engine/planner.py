@@ -12,8 +12,7 @@ from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Result, Task
 
 _FANOUT = 32
-# Batches start small, so that every mutator has had a turn before a short budget ends.
-_EARLY_BATCHES, _EARLY_DIVISOR = 2, 16
+_FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
 _NOVELTY_ROOM = 0.75  # The rest of a full corpus is kept for inputs that are closer to failing.
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _HEADWAY = 0.9
@@ -60,8 +59,6 @@ class Planner:
             seeds = np.arange(len(corpus), min(len(corpus) + rows, corpus.seed_count))
             return self._task(step, SEED_STAGE, len(seeds), seeds)
         generator = np.random.default_rng([self._parts.settings.seed, step, 1])
-        if self.bandit.executions.sum() < _EARLY_BATCHES * self._batch_size:
-            rows = min(rows, max(self._batch_size // _EARLY_DIVISOR, 8))
         for stage in self.bandit.by_turn():
             if stage not in GUIDED_STAGES:
                 return self._plan_mutation(step, stage, rows, generator)
@@ -96,6 +93,8 @@ class Planner:
         self, step: int, stage: str, rows: int, generator: np.random.Generator
     ) -> tuple[Task, np.ndarray]:
         corpus = self._corpus
+        if self.bandit.executions[self.bandit.stages.index(stage)] < 4 * _FIRST_BATCH:
+            rows = min(rows, _FIRST_BATCH, max(self._batch_size // 8, 8))
         waiting = min(corpus.seed_count - self.mutated, rows)
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, 1 << (max(waiting, rows // _FANOUT, 2) - 1).bit_length())

@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Entry:
-    """What a spec file or a model says of one feature or one input. docs/domain.md lists the keys."""
+    """What a spec or a model says of one feature or one input. docs/domain.md lists the keys."""
 
     name: str
     type: str | None = None
@@ -28,6 +28,8 @@ class Entry:
     max_length: int | None = None
     derived_from: str | None = None
     rule: str = "mask"
+    dtype: str | None = None
+    """Its pandas dtype in the seeds, for a model that is given data frames."""
     codes: tuple[Any, ...] = ()
     """The categories in the order of their codes. Never read from a spec: the model decides it."""
 
@@ -62,6 +64,12 @@ def shape_text(shape: tuple[int | None, ...]) -> str:
 def plain(name: Any) -> str:
     """A name without what people and libraries vary: letter case, and spaces for underscores."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
+
+
+def category_key(value: Any) -> str:
+    """The same for the ways in which one category is written: 1, 1.0, True and TRUE."""
+    key = plain(value).removesuffix(".0")
+    return {"true": "1", "false": "0"}.get(key, key)
 
 
 def numbered_features(count: int) -> tuple[Entry, ...]:

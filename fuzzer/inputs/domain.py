@@ -8,9 +8,10 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs import Entry, InputSpec, plain
+from fuzzer.inputs import InputSpec, plain
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spaces import Range, table_space, tensor_space, token_space
+from fuzzer.inputs.structure import with_found_structure
 from mutators.domain import DerivedDomain, Domain, InputDomain, TokenDomain
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
     ranges, epsilons = by_plain_name(limits.range), by_plain_name(limits.epsilon)
     mutate, freeze = set(map(plain, limits.mutate)), set(map(plain, limits.freeze))
     _check(seeds.inputs, limits, ranges, epsilons)
-    specs = [_with_found_mask(spec, seeds, mutate | freeze) for spec in seeds.inputs]
+    specs = with_found_structure(seeds, mutate | freeze)
     floats = {
         plain(spec.name) for spec in specs if np.dtype(spec.dtype).kind == "f" and not _source(spec)
     }
@@ -109,26 +110,6 @@ def _check(
 
 def _source(spec: InputSpec) -> str | None:
     return spec.entry.derived_from if spec.entry else None
-
-
-def _with_found_mask(spec: InputSpec, seeds: Seeds, named: set[str]) -> InputSpec:
-    """An input called a mask, which marks another's padding in every seed, keeps doing so."""
-    if spec.entry or "mask" not in spec.name.lower() or plain(spec.name) in named:
-        return spec
-    mask = seeds.rows[spec.name]
-    for name, tokens in seeds.rows.items():
-        if (
-            name != spec.name
-            and tokens.dtype.kind in "iu"
-            and tokens.shape == mask.shape
-            and tokens.max() > 1
-        ):
-            pad = int(tokens[mask == 0][0]) if not mask.all() else int(tokens.min()) - 1
-            if ((tokens != pad) == mask).all():
-                return replace(
-                    spec, entry=Entry(spec.name, derived_from=name, pad=pad, shape=mask.shape[1:])
-                )
-    return spec
 
 
 def _derived_space(spec: InputSpec, spaces: Mapping[str, InputDomain]) -> DerivedDomain:

@@ -8,21 +8,16 @@ import numpy as np
 from mutators.domain import DerivedDomain, Domain, InputDomain, TableDomain, TextDomain, TokenDomain
 
 
-def draft_spec(
-    domain: Domain, seeds: dict[str, np.ndarray], outputs: Iterable[str]
-) -> dict[str, Any]:
-    padding = {
-        space.source: space.pad for space in domain.inputs if isinstance(space, DerivedDomain)
-    }
+def draft_spec(domain: Domain, outputs: Iterable[str]) -> dict[str, Any]:
     entries = [
         {key: value for key, value in entry.items() if value is not None}
         for space in domain.inputs
-        for entry in _entries(space, seeds[space.name], padding.get(space.name))
+        for entry in _entries(space)
     ]
     return {"input": entries, "output": [{"name": name} for name in outputs]}
 
 
-def _entries(space: InputDomain, seeds: np.ndarray, pad: int | None) -> Iterator[dict[str, Any]]:
+def _entries(space: InputDomain) -> Iterator[dict[str, Any]]:
     head = {"name": space.name, "shape": list(space.shape), "frozen": space.frozen or None}
     if isinstance(space, TableDomain):
         yield from _features(space)
@@ -32,14 +27,8 @@ def _entries(space: InputDomain, seeds: np.ndarray, pad: int | None) -> Iterator
         alphabet = "".join(map(chr, space.vocabulary))
         yield {"name": space.name, "type": "text", "vocabulary": alphabet, **_lengths(space)}
     elif isinstance(space, TokenDomain):
-        yield head | {"type": "tokens", "pad": space.pad, **_limits(space), **_lengths(space)}
-    elif pad is not None:
-        yield head | {
-            "type": "tokens",
-            "pad": pad,
-            **_limits(space),
-            "protected": _markers(seeds, pad),
-        }
+        tokens = {"type": "tokens", "pad": space.pad, "protected": list(space.protected)}
+        yield head | tokens | _limits(space) | _lengths(space)
     else:
         yield head | {"type": "int" if space.whole else "float", **_limits(space)}
 
@@ -80,14 +69,3 @@ def _lengths(space: TokenDomain) -> dict[str, int]:
 
 def _number(value: Any, whole: bool) -> float:
     return int(value) if whole else float(str(value))
-
-
-def _markers(seeds: np.ndarray, pad: int) -> list[int] | None:
-    """The tokens with which every seed starts or ends."""
-    rows = [row[row != pad] for row in seeds[:1000] if (row != pad).any()]
-    ends = ({int(row[end]) for row in rows} for end in (0, -1))
-    return (
-        sorted({token for tokens in ends if len(tokens) == 1 for token in tokens})
-        if len(rows) > 1
-        else None
-    )

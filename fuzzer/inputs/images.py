@@ -13,6 +13,7 @@ FIRST, LAST = "channels first", "channels last"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SMALLEST_SIDE = 8
+_FILES_SAMPLED = 100
 
 Shape = tuple[int | None, ...]
 
@@ -76,6 +77,20 @@ def read_images(path: Path, shape: Shape) -> tuple[np.ndarray, np.ndarray | None
     folders = [file.relative_to(path).parts[:-1] for file in files]
     labels = np.array([parts[0] for parts in folders]) if all(folders) else None
     return np.moveaxis(rows, 3, 1) if is_first else rows, labels
+
+
+def channels_in(path: Path) -> int:
+    """1 if the first pictures are all grey, and else 3."""
+    from PIL import Image
+
+    for file in _picture_files(path)[:_FILES_SAMPLED]:
+        with (
+            as_input_error(f"{file} is not a readable picture", "Remove it."),
+            Image.open(file) as picture,
+        ):
+            if picture.mode not in ("1", "L", "LA"):
+                return 3
+    return 1
 
 
 def _picture_files(path: Path) -> list[Path]:

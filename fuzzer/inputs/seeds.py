@@ -16,6 +16,8 @@ from fuzzer.inputs.scaling import Scaling
 
 _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 _TEXTS = (".txt", ".text")
+_LABEL_KEYS = ("y", "labels", "label")
+_EXPORTED = {"seed", "id", "cause"}  # What `fuzz export` writes beside the inputs.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Expectations:
     """Whether it is given strings and data frames, and not only arrays."""
     channels_first: bool = False
     """The layout for pictures, if the inputs do not show it."""
+    takes_frames: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,35 +47,19 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
     """`source` is a path, an array, a dict of arrays, a data frame or a list of strings."""
     origin = str(source) if isinstance(source, str | PathLike) else "seeds"
     content, found_labels, are_pictures = _read(source, wanted)
+    content, own_labels = _without_labels(content, labels, wanted.inputs, origin)
+    if own_labels is not None or labels is not None:
+        found_labels = _read_labels(labels, origin) if own_labels is None else own_labels
     specs = list(wanted.inputs)
+    if _is_frame(content) and not wanted.takes_frames and content.shape[1] == 1:
+        content = {"x": np.array(content.iloc[:, 0].dropna().tolist())}
     if _is_frame(content):
-        from fuzzer.inputs.tables import find_column, table_seeds
+        from fuzzer.inputs.tables import table_seeds
 
-        column = find_column(content, labels, origin) if isinstance(labels, str) else None
-        if column is not None:
-            found_labels, labels = column.to_numpy(), None
-            if plain(column.name) not in (plain(spec.name) for spec in specs):
-                content = content.drop(columns=column.name)
-        arrays, specs = table_seeds(content, _stored(specs), wanted.takes_objects, origin)
+        content, specs = table_seeds(content, _stored(specs), wanted.takes_objects, origin)
         specs += [spec for spec in wanted.inputs if _is_derived(spec)]
-    else:
-        arrays = dict(content)
-        declared = {plain(spec.name) for spec in specs}
-        for key in (
-            [labels]
-            if isinstance(labels, str)
-            else ["y", "labels", "label"][: 3 * (labels is None)]
-        ):
-            name = next((name for name in arrays if plain(name) == plain(key)), None)
-            if name and len(arrays) > 1 and found_labels is None:
-                found_labels, labels = (
-                    arrays[name] if plain(name) in declared else arrays.pop(name),
-                    None,
-                )
-    if labels is not None:
-        found_labels = _read_labels(labels, origin)
-    arrays, specs = _with_text(arrays, specs, wanted, origin)
-    specs = specs or _specs_from(arrays, wanted)
+    arrays, specs = _with_text(content, specs, wanted, origin)
+    specs = specs or _specs_from(arrays, wanted, scaling)
     given = arrays if found_labels is None or len(specs) == 1 else {"y": found_labels} | arrays
     rows = fit_arrays(given, _stored(specs), scaling, origin)
     count = len(next(iter(rows.values())))
@@ -91,8 +78,10 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
     if not path.exists():
         raise InputError(f"{path}: no such seeds file or folder. Check the path.")
     if path.is_dir() or suffix in images.SUFFIXES:
-        undeclared = (3, None, None) if wanted.channels_first else (None, None, 3)
-        shape = max((spec.shape for spec in wanted.inputs), key=len, default=undeclared)
+        shape = max((spec.shape for spec in wanted.inputs), key=len, default=None)
+        if shape is None:
+            channels = images.channels_in(path)
+            shape = (channels, None, None) if wanted.channels_first else (None, None, channels)
         rows, labels = images.read_images(path, shape)
         return {"x": rows}, labels, True
     if suffix in (".npy", ".npz"):
@@ -109,6 +98,29 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
         f"{path} is not a kind of seeds that can be read. Use .npy, .npz, IDX, .csv, .tsv, "
         ".parquet, .txt or a folder of pictures."
     )
+
+
+def _without_labels(
+    content: Any, key: Any, specs: Sequence[InputSpec], origin: str
+) -> tuple[Any, np.ndarray | None]:
+    """Take the labels out of a frame or of named arrays, unless the model has them as an input."""
+    if _is_frame(content):
+        from fuzzer.inputs.tables import find_column
+
+        column = find_column(content, key, origin) if isinstance(key, str) else None
+        name = None if column is None else column.name
+    else:
+        if content.keys() >= _EXPORTED:
+            content = {
+                n: v for n, v in content.items() if n.split(":")[0] not in (*_EXPORTED, "feature")
+            }
+        keys = _LABEL_KEYS if key is None else [plain(key)] if isinstance(key, str) else []
+        name = next((n for n in content if plain(n) in keys and len(content) > 1), None)
+    if name is None:
+        return content, None
+    rest = content.copy()
+    labels = np.asarray(rest.pop(name))
+    return content if plain(name) in (plain(spec.name) for spec in specs) else rest, labels
 
 
 def _is_frame(value: Any) -> bool:
@@ -137,14 +149,15 @@ def _with_text(
     limit = max((spec.entry.max_length or 0 for spec in specs if spec.entry), default=0)
     arrays = arrays | {name: code_points(arrays[name], limit, origin) for name in texts}
     if not specs:
-        specs = _specs_from(arrays, wanted)
+        specs = _specs_from(arrays, wanted, Scaling())
         specs = [replace(s, entry=Entry(s.name, "text")) if s.name in texts else s for s in specs]
     return arrays, specs
 
 
-def _specs_from(arrays: Arrays, wanted: Expectations) -> list[InputSpec]:
-    """For a model that declares no inputs. A network computes in float32 unless it says so."""
-    narrowed = {"uint8": "float32"} | ({} if wanted.takes_objects else {"float64": "float32"})
+def _specs_from(arrays: Arrays, wanted: Expectations, scaling: Scaling) -> list[InputSpec]:
+    """For a model that declares no inputs. A network takes float32; a function, what is saved."""
+    narrowed = {"uint8": "float32"} if scaling or not wanted.takes_objects else {}
+    narrowed |= {} if wanted.takes_objects else {"float64": "float32"}
     return [
         InputSpec(name, narrowed.get(rows.dtype.name, rows.dtype.name), rows.shape[1:])
         for name, rows in arrays.items()

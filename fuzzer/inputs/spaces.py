@@ -10,6 +10,7 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.inputs import Entry, InputSpec, images, plain
 from fuzzer.inputs.seeds import Seeds
+from fuzzer.inputs.structure import pads_one_end
 from mutators.domain import Feature, InputDomain, TableDomain, TextDomain, TokenDomain
 
 Range = tuple[Any, Any]
@@ -143,7 +144,7 @@ def _feature(
             )
         low, high = min(choices), max(choices)
     else:
-        binary = entry.one_hot or entry.type == "bool"
+        binary = entry.one_hot or "bool" in (entry.type, entry.dtype)
         low, high = _range(
             entry.name, known, (0, 1) if binary else given or (entry.lower, entry.upper), origin
         )
@@ -159,7 +160,14 @@ def _feature(
         choices = tuple(range(math.ceil(low), math.floor(high) + 1))
     whole &= all(choice % 1 == 0 for choice in choices)
     feature = Feature(
-        entry.name, whole, frozen or entry.frozen, may_miss, choices, entry.codes, entry.one_hot
+        entry.name,
+        whole,
+        frozen or entry.frozen,
+        may_miss,
+        choices,
+        entry.codes,
+        entry.one_hot,
+        entry.dtype,
     )
     return feature, (low, high)
 
@@ -184,7 +192,7 @@ def category_numbers(entry: Entry) -> tuple[float, ...]:
 def token_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: Any) -> TokenDomain:
     rows, entry = seeds.rows[spec.name], spec.entry
     assert entry
-    if rows.ndim != 2 or rows.dtype.kind not in "iu":
+    if rows.ndim != 2 or (rows % 1).any():
         raise InputError(f"{spec} is not a row of integers. Give it another type than tokens.")
     pad = entry.pad or 0
     used = rows != pad
@@ -215,8 +223,7 @@ def token_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: An
             f"{seeds.origin}: seed {wrong.argmax()} has {lengths[wrong.argmax()]} tokens, outside "
             f"{shortest:d} to {longest}. Change min_length or max_length in the spec."
         )
-    steps = np.diff(used.astype(np.int8), axis=1)
-    if (steps > 0).any() and (steps < 0).any():
+    if not pads_one_end(used):
         raise InputError(
             f'{seeds.origin}: the padding {pad} is not all at one end. Set "pad" in the spec.'
         )
@@ -228,7 +235,7 @@ def token_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: An
         high,
         frozen=common["frozen"],
         pad=pad,
-        pad_left=bool((steps > 0).any()),
+        pad_left=bool((used[:, 1:] > used[:, :-1]).any()),
         vocabulary=listed,
         protected=entry.protected,
         min_length=int(shortest),

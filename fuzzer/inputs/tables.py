@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.inputs import Entry, InputSpec, are_numbered, numbered_features, plain
+from fuzzer.inputs import Entry, InputSpec, are_numbered, category_key, numbered_features, plain
 from fuzzer.inputs.csv import read_csv
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
+_MOST_TYPOS = 0.25  # A column of numbers with fewer words than this is refused, not a category.
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -48,7 +50,8 @@ def table_seeds(
     for spec in specs:
         features, columns = _columns_for(frame, spec, len(specs) == 1, origin)
         if takes_objects:
-            features = tuple(map(_with_found_categories, features, columns))
+            is_typed = repeat("row" not in frame.attrs)
+            features = tuple(map(_as_in_seeds, features, columns, is_typed))
         values = [
             _numbers(column, each, frame.attrs, origin)
             for column, each in zip(columns, features, strict=True)
@@ -97,15 +100,29 @@ def _columns_for(
     )
 
 
-def _with_found_categories(feature: Entry, column: "pd.Series[Any]") -> Entry:
-    """A model that takes the words themselves cannot be given the wrong codes."""
-    if feature.codes or feature.type in ("int", "float") or pd.api.types.is_numeric_dtype(column):
-        return feature
-    words = column.dropna().astype(str).str.strip()
-    words = words[~words.str.casefold().isin(_GAPS)]
-    if pd.to_numeric(words.str.replace(",", "."), errors="coerce").notna().any() or words.empty:
-        return feature
-    return replace(feature, codes=tuple(sorted(words.unique())))
+def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> Entry:
+    """For a model that is given the values themselves, and so cannot get the wrong codes."""
+    if feature.codes or feature.values or pd.api.types.is_numeric_dtype(column):
+        return replace(feature, dtype=str(column.dtype))
+    found = column.dropna().drop_duplicates()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        found = pd.Series(column.cat.categories)
+    elif is_typed:
+        found = found.sort_values()
+    else:  # In a text file, numbers can arrive as words, and so can gaps.
+        found = found.astype(str).str.strip().drop_duplicates().sort_values()
+        found = found[~found.str.casefold().isin(_GAPS)]
+        numbers = _parse(found.str.replace(",", ""), False)
+        if (
+            feature.type in ("int", "float")
+            or found.empty
+            or np.isnan(numbers).mean() < _MOST_TYPOS
+        ):
+            return feature
+    codes = tuple(
+        each if isinstance(each, str | int | float) else str(each) for each in found.tolist()
+    )
+    return replace(feature, codes=codes, dtype=str(column.dtype))
 
 
 def _numbers(
@@ -115,7 +132,7 @@ def _numbers(
         return column.to_numpy(np.float64, na_value=np.nan)
     # Each distinct value is read once; a gap has the place -1, and so the last number.
     places, distinct = pd.factorize(column)
-    words = pd.Series(np.asarray(distinct, object), dtype=str).str.strip()
+    words = pd.Series(list(map(str, distinct.tolist())), dtype=str).str.strip()
     is_gap = words.str.casefold().isin(_GAPS).to_numpy()
     if feature.codes:
         numbers = _codes(words, feature.codes)
@@ -138,13 +155,12 @@ def _numbers(
 
 
 def _codes(words: "pd.Series[str]", categories: tuple[Any, ...]) -> np.ndarray:
-    def key(value: Any) -> str:
-        return plain(value).removesuffix(".0")
-
-    keys = list(map(key, categories))
+    keys = list(map(category_key, categories))
     loose = {name: code for code, name in enumerate(keys) if keys.count(name) == 1}
     exact = {str(value).strip(): code for code, value in enumerate(categories)}
-    return np.array([exact.get(word, loose.get(key(word), np.nan)) for word in words], np.float64)
+    return np.array(
+        [exact.get(word, loose.get(category_key(word), np.nan)) for word in words], np.float64
+    )
 
 
 def _parse(words: "pd.Series[str]", decimal_comma: bool) -> np.ndarray:

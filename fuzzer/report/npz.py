@@ -2,11 +2,12 @@
 
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from corpus.store import Store
-from mutators.domain import Domain, TextDomain
+from mutators.domain import Domain, TableDomain, TextDomain
 
 
 def write_npz(store: Store, path: Path) -> int:
@@ -22,6 +23,9 @@ def write_npz(store: Store, path: Path) -> int:
         name, rows = space.name, inputs[space.name]
         if isinstance(space, TextDomain):
             rows = np.array(space.present(rows), str)
+        if isinstance(space, TableDomain):
+            for feature, column in space.present(rows).items():
+                arrays[f"feature:{feature}"] = _plain(column)
         key = "x" if len(inputs) == 1 else name
         arrays[f"input_{key}" if key in arrays else key] = rows
     draft = path.with_name(f".{path.name}.partial")
@@ -34,3 +38,9 @@ def write_npz(store: Store, path: Path) -> int:
     finally:
         draft.unlink(missing_ok=True)
     return len(findings)
+
+
+def _plain(column: Any) -> np.ndarray:
+    """Without Python objects, which would need a pickle. A missing category is an empty string."""
+    values = column.to_numpy()
+    return values if values.dtype != object else column.astype(object).fillna("").to_numpy(str)

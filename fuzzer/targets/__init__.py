@@ -25,6 +25,9 @@ class Traits:
     """What the columns of a classifier's output stand for."""
     companions: Sequence[str] = ()
     """Other files that hold part of the model, relative to its folder."""
+    largest_batch: int | None = None
+    takes_frames: bool = True
+    """False for a text pipeline, to which a table's only column is given as strings."""
 
 
 class Target(Protocol):
@@ -68,7 +71,7 @@ class TakesObjects(Protocol):
 class Raises(Protocol):
     """A target whose exceptions are findings."""
 
-    def error(self, row: Batch) -> tuple[str, str] | None: ...
+    def error(self, row: Batch) -> Exception | None: ...
 
 
 class Traceable(Protocol):

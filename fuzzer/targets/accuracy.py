@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.inputs import plain
+from fuzzer.inputs import category_key
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 from mutators.device import Batch, flat, take_rows
@@ -39,18 +39,14 @@ def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size:
         np.concatenate([flat(model.device.fetch(each[name])) for each in results]) for name in names
     ]
     for scores in sorted(outputs, key=lambda scores: -scores.shape[1]):
-        if accuracy := _score(scores, flat(labels), sample, model.target.traits.classes):
-            return accuracy
+        readings = _as_numbers(flat(labels), model.target.traits.classes, max(scores.shape[1], 2))
+        if scored := list(filter(None, (_score(scores, each, sample) for each in readings))):
+            return max(scored, key=lambda accuracy: accuracy.correct or 0)
     return Accuracy(count)
 
 
-def _score(
-    scores: np.ndarray, labels: np.ndarray, sample: np.ndarray, classes: Any
-) -> Accuracy | None:
+def _score(scores: np.ndarray, numbers: np.ndarray, sample: np.ndarray) -> Accuracy | None:
     width, count = scores.shape[1], len(sample)
-    numbers = _as_numbers(labels, classes, max(width, 2))
-    if numbers is None:
-        return None
     is_binary = np.isin(numbers, (0, 1)).all()
     if numbers.shape[1] == width > 1 and is_binary and (numbers.sum(axis=1) == 1).all():
         numbers = numbers.argmax(axis=1, keepdims=True)
@@ -72,15 +68,19 @@ def _score(
     return Accuracy(count, mean_error=float(np.abs(scores - wanted).mean()))
 
 
-def _as_numbers(labels: np.ndarray, classes: Any, width: int) -> np.ndarray | None:
-    """Names count in the model's order of classes, or else alphabetically, as in training."""
+def _as_numbers(labels: np.ndarray, classes: Any, width: int) -> list[np.ndarray]:
+    """The ways to read the labels. Names count in the model's order, or else alphabetically.
+
+    Folders called 0 to 11 have two readings, since training code sorts them as text.
+    """
     if labels.dtype.kind in "fiub" and not classes:
-        return labels.astype(float)
+        return [labels.astype(float)]
     names, places = np.unique(labels, return_inverse=True)
-    keys = [plain(name).removesuffix(".0") for name in names]
+    keys = list(map(category_key, names))
     if classes:
-        known = {plain(name).removesuffix(".0"): number for number, name in enumerate(classes)}
-        return np.array([known.get(key, -1) for key in keys])[places]
-    if all(key.isdecimal() for key in keys):
-        return np.array(list(map(int, keys)))[places]
-    return places if len(names) == width else None
+        known = {category_key(name): number for number, name in enumerate(classes)}
+        return (
+            [np.array([known.get(key, -1) for key in keys])[places]] if known.keys() & keys else []
+        )
+    as_written = [np.array(list(map(int, keys)))[places]] if all(map(str.isdecimal, keys)) else []
+    return as_written + [places] * (len(names) == width)

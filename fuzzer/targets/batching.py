@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.graph import Graph, gradient_source
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Target
-from mutators.device import Batch, namespace, row_count, take_rows
+from mutators.device import Batch, flat, namespace, row_count, take_rows
 
 
 def batch_specs(whole: Sequence[InputSpec]) -> list[InputSpec]:
@@ -30,6 +30,24 @@ def batched(target: Target, row: Batch) -> Any:
     bare = {s.name for s in target.inputs if s.batch == 0 or row[s.name].ndim - 1 > len(s.shape)}
     size = max((spec.batch or 1 for spec in target.inputs), default=1)
     return _NoBatch(target, bare) if bare else FixedBatch(target, size) if size > 1 else target
+
+
+def joined_rows(parts: Sequence[Batch]) -> Batch:
+    """One batch from several. Rows of unequal size repeat their cells, so no new value appears."""
+    joined = {}
+    for name in parts[0]:
+        arrays = [part[name] for part in parts]
+        if len({each.shape[1:] for each in arrays}) > 1:
+            arrays = [flat(each) for each in arrays]
+            columns = np.arange(max(each.shape[1] for each in arrays))
+            arrays = [
+                a[:, columns % a.shape[1]]
+                if a.shape[1]
+                else np.zeros((len(a), len(columns)), a.dtype)
+                for a in arrays
+            ]
+        joined[name] = namespace(arrays[0]).concat(arrays)
+    return joined
 
 
 class _Wrapper:

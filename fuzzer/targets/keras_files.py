@@ -1,6 +1,7 @@
 """Open a Keras file with the library that wrote it: Keras 3 changes what Keras 2 models compute."""
 
 import json
+import os
 import re
 import zipfile
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ def open_keras_file(path: Path, options: Options) -> Target:
     is_keras_2 = not version.startswith("3")
     if risk := next(_code_in(config, is_keras_2), None):
         options.require_trust(path, f"holds {risk}")
+    if is_keras_2 and options.imports:
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Their layers subclass `tf.keras`.
     keras = start_tensorflow("tf_keras") if is_keras_2 else start_keras(options)
     return open_keras(keras, lambda: _load(keras, path, options), options)
 

@@ -12,7 +12,7 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import TensorInfo, gradient_source
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.targets import Differentiable, Raises, TakesObjects, Target
-from fuzzer.targets.batching import FixedBatch, batched
+from fuzzer.targets.batching import FixedBatch, batched, joined_rows
 from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
 from mutators.domain import Domain
 
@@ -99,7 +99,7 @@ class Model:
         rows = row_count(batch)
         if rows > 1 and not self.batched:
             singles = [slice(row, row + 1) for row in range(rows)]
-            return _stack(
+            return joined_rows(
                 [self.pullback(take_rows(batch, s), take_rows(slopes, s)) for s in singles]
             )
         native = {self.graph.resolve(name): slope for name, slope in slopes.items()}
@@ -109,7 +109,7 @@ class Model:
     def _run(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
         rows = row_count(batch)
         if rows > 1 and not self.batched:
-            return _stack(
+            return joined_rows(
                 [
                     self._run(take_rows(batch, slice(i, i + 1)), tensors, as_written)
                     for i in range(rows)
@@ -196,15 +196,3 @@ class Model:
 def _close(left: np.ndarray, right: np.ndarray) -> bool:
     scale = np.abs(left[np.isfinite(left)].astype(float)).max(initial=0)
     return left.shape == right.shape and np.allclose(left, right, 0, 0.02 * scale, equal_nan=True)
-
-
-def _stack(singles: list[Batch]) -> Batch:
-    stacked = {}
-    for name in singles[0]:
-        rows = [single[name] for single in singles]
-        xp = namespace(rows[0])
-        if len({row.shape for row in rows}) > 1:  # Repeat cells, so that no new value appears.
-            longest = max(row.size for row in rows)
-            rows = [xp.resize(row, (1, longest)) for row in rows]
-        stacked[name] = xp.concat(rows)
-    return stacked

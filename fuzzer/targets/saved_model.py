@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from fuzzer.errors import InputError, as_input_error
@@ -14,22 +15,40 @@ from fuzzer.targets.tensorflow import TensorFlowTarget, refuse_side_effects
 from mutators.device import Batch
 
 _PREFIX = "saved"
+_VOCABULARY = "^InitializeTableFromTextFile"
+_SAVING = f"^(SaveV2|RestoreV2|ShardedFilename)$|{_VOCABULARY}"
 
 
 def open_saved_model(path: Path, options: Options) -> Target:
     return TensorFlowTarget(lambda: _Signature(path, options), options)
 
 
+def _check_before_loading(path: Path, options: Options) -> None:
+    """Loading runs a model's initialisers. Only its own saver may touch files."""
+    saved = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
+    for graph in (meta.graph_def for meta in saved.meta_graphs):
+        refuse_side_effects([graph.node], options, _SAVING)
+        for function in graph.library.function:
+            is_saver = re.search("_traced_(save|restore)_", function.signature.name)
+            refuse_side_effects([function.node_def], options, _SAVING if is_saver else _VOCABULARY)
+
+
 class _Signature:
     def __init__(self, path: Path, options: Options) -> None:
         self.environment = {"runtime": "SavedModel"}
         with as_input_error(f"{path} is not a readable SavedModel", "Export or copy it again."):
+            _check_before_loading(path, options)
             self._loaded = tf.saved_model.load(str(path))
             signatures = self._loaded.signatures
             if not signatures:
                 raise InputError(f"{path} has no signature to call. Export it with one.")
             function = signatures.get("serving_default") or next(iter(signatures.values()))
-            refuse_side_effects(function.graph, options)
+            bodies = (each.node_def for each in function.graph.as_graph_def().library.function)
+            if any(node.op.startswith("Assign") for nodes in bodies for node in nodes):
+                raise InputError(
+                    f"{path} changes its own variables, so one input would affect the next. "
+                    "Fuzz the Keras file that it was exported from, whose state can be reset."
+                )
             # Freezing inlines the nested calls, whose operations would otherwise be hidden.
             frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
         self._function, self._graph = function, frozen.graph.as_graph_def()
@@ -43,7 +62,13 @@ class _Signature:
         self.inputs = batch_specs(
             [InputSpec(n, s.dtype.name, tuple(s.shape)) for n, s in declared.items()]
         )
-        self._feeds = dict(zip(declared, (tensor.name for tensor in frozen.inputs), strict=True))
+        names = [tensor.name for tensor in frozen.inputs]
+        self._feeds = dict(zip(declared, names, strict=False))
+        weights = {id(variable.handle) for variable in function.graph.variables}
+        tables = (
+            t for t in function.captured_inputs if t.dtype == tf.resource and id(t) not in weights
+        )
+        self._tables = dict(zip(names[len(declared) :], tables, strict=True))
         self._fetches = dict(
             zip(sorted(function.structured_outputs), (t.name for t in frozen.outputs), strict=True)
         )
@@ -54,6 +79,7 @@ class _Signature:
         if tf.executing_eagerly():
             return self._function(**inputs)
         feeds = {tensor: inputs[name] for name, tensor in self._feeds.items()}
+        feeds |= {tensor: tf.convert_to_tensor(table) for tensor, table in self._tables.items()}
         outputs = tf.graph_util.import_graph_def(
             self._graph, feeds, list(self._fetches.values()), _PREFIX
         )

@@ -6,25 +6,32 @@ from typing import Any
 
 import numpy as np
 import sklearn
+from pandas import CategoricalDtype
 from sklearn.utils.validation import check_is_fitted
 
 from fuzzer.errors import as_input_error
-from fuzzer.inputs import Entry, InputSpec, numbered_features
+from fuzzer.inputs import Entry, InputSpec, numbered_features, plain
 from fuzzer.targets import Options, Traits
-from fuzzer.targets.opaque import Opaque
+from fuzzer.targets.raising import Raising
 from fuzzer.targets.trees import booster_features
 from mutators.device import Batch
-from mutators.domain import Domain
 
 _METHODS = ("predict_proba", "decision_function", "predict", "transform")
+_FILLERS = (None, "missing_value")  # What stands for a gap, before or after an imputer.
 
 
-class EstimatorTarget(Opaque):
+class EstimatorTarget(Raising):
     def __init__(self, estimator: Any, options: Options) -> None:
         options.wants_gpu(False, "scikit-learn")
         with as_input_error(f"{type(estimator).__name__} is not ready", "Fit it first."):
             check_is_fitted(estimator)
-        self._name = next(name for name in _METHODS if hasattr(estimator, name))
+        # One-against-one scores belong to pairs of classes.
+        is_pairwise = getattr(estimator, "decision_function_shape", None) == "ovo"
+        self._name = next(
+            n
+            for n in _METHODS
+            if hasattr(estimator, n) and not (is_pairwise and n == "decision_function")
+        )
         self._method = getattr(estimator, self._name)
         self._columns = list(getattr(estimator, "feature_names_in_", ()))
         self._takes_categoricals = bool(_booster(estimator))
@@ -33,20 +40,24 @@ class EstimatorTarget(Opaque):
             self.inputs = [
                 InputSpec("x", "float64", (len(features),), features=features, takes_missing=True)
             ]
-        self.traits = Traits(classes=np.ravel(getattr(estimator, "classes_", [])).tolist())
+        classes = getattr(estimator, "classes_", None)
+        named = classes.tolist() if isinstance(classes, np.ndarray) else ()
+        self.traits = Traits(classes=named, takes_frames=bool(self.inputs))
         self.environment = options.environment(
             False, runtime="scikit-learn", sklearn=sklearn.__version__
         )
 
-    def use_domain(self, domain: Domain) -> None:
-        (self._space,) = domain.inputs
-
-    def predict(self, row: Batch) -> Batch:
-        given = self._space.present(row[self._space.name])
+    def compute(self, batch: Batch) -> Batch:
+        space: Any = self.domain.inputs[0]
+        given = space.present(batch[space.name])
         if hasattr(given, "columns"):
-            if not self._takes_categoricals:
-                given = given.astype(dict.fromkeys(given.select_dtypes("category"), object))
-            given = given.set_axis(self._columns, axis=1) if self._columns else given.to_numpy()
+            if self._takes_categoricals:
+                labelled = (each for each in space.features if each.labels)
+                given = given.astype({f.name: CategoricalDtype(f.labels) for f in labelled})
+            # By name: a retrained model may order its columns in another way.
+            own = {plain(name): name for name in self._columns}
+            given = given.rename(columns=lambda name: own.get(plain(name), name))
+            given = given[self._columns] if self._columns else given.to_numpy()
         result = self._method(given)
         results = result if isinstance(result, list) else [result]
         arrays = (
@@ -80,7 +91,7 @@ def _features(estimator: Any, columns: list[str]) -> tuple[Entry, ...]:
     categories = dict(_learnt_categories(estimator))
     features = []
     for name in columns:
-        values = tuple(v for v in categories.get(name, ()) if v is not None and v == v)
+        values = tuple(v for v in categories.get(name, ()) if v == v and v not in _FILLERS)
         feature = Entry(name, "category" if values else None)
         named = any(isinstance(value, str) for value in values)
         features.append(
@@ -103,5 +114,6 @@ def _learnt_categories(step: Any, columns: Any = None) -> Iterator[tuple[str, li
     for _, inner in getattr(step, "steps", ()):
         yield from _learnt_categories(inner, columns)
         columns = columns if type(inner).__name__.endswith("Imputer") else None
-    if hasattr(step, "best_estimator_"):
-        yield from _learnt_categories(step.best_estimator_)
+    for attribute in ("best_estimator_", "_preprocessor"):
+        if getattr(step, attribute, None) is not None:
+            yield from _learnt_categories(getattr(step, attribute))

@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import product
 from typing import Any
@@ -80,10 +80,10 @@ class TensorFlowTarget:
         return self._describe(row, *last)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        def tapped(inputs: Batch, slopes: Batch) -> Batch:
-            tensors = {name: _tensor(gradient_source(name) or name) for name in names}
+        def tapped(traced: Batch, slopes: Batch) -> Batch:
+            tensors = {name: traced[gradient_source(name) or name] for name in names}
             if wanted := {n: tensor for n, tensor in tensors.items() if gradient_source(n)}:
-                terms = [_tensor(name) for name in self._graph.loss_terms]
+                terms = [traced[name] for name in self._graph.loss_terms]
                 tensors |= _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
             return {n: t for n, t in tensors.items() if t.dtype.is_numeric or t.dtype.is_bool}
 
@@ -96,9 +96,10 @@ class TensorFlowTarget:
         return {name: np.asarray(values) for name, values in outputs.items()}
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        def pulled(inputs: Batch, slopes: Batch) -> Batch:
-            tensors = [_tensor(name) for name in slopes]
+        def pulled(traced: Batch, slopes: Batch) -> Batch:
+            tensors = [traced[name] for name in slopes]
             weights = [tf.cast(s, t.dtype) for s, t in zip(slopes.values(), tensors, strict=True)]
+            inputs = {name: traced[tensor] for name, tensor in self._graph.inputs.items()}
             return _gradients(
                 tensors, weights, {n: v for n, v in inputs.items() if v.dtype.is_floating}
             )
@@ -114,36 +115,46 @@ class TensorFlowTarget:
             )
             for name, rows in row.items()
         }
-        ends: list[Any] = []
 
-        def note_ends(inputs: Batch) -> None:
-            for tensors in (inputs, self._trace(inputs)):
-                ends.append({name: tensor.name for name, tensor in tensors.items()})
-            ends.append([self._op(op) for op in tf.compat.v1.get_default_graph().get_operations()])
+        def note_graph(inputs: Batch) -> None:
+            traced, outputs = self._trace(inputs)
+            names = {tensor.name: name for name, tensor in traced.items()}
+            ops = tuple(self._op(op, names) for op in dict.fromkeys(t.op for t in traced.values()))
+            ends = ({key: names[t.name] for key, t in each.items()} for each in (inputs, outputs))
+            self._graph = Graph(ops, *ends)
 
-        traced = tf.function(note_ends, autograph=False).get_concrete_function(self._signature)
-        refuse_side_effects(traced.graph, self._options)
-        inputs, outputs, ops = ends[-3:]
-        self._graph = Graph(tuple(ops), inputs, outputs)
+        function = tf.function(note_graph, autograph=False).get_concrete_function(self._signature)
+        definition = function.graph.as_graph_def()
+        refuse_side_effects(
+            [definition.node, *(f.node_def for f in definition.library.function)], self._options
+        )
         return self._graph
 
-    def _op(self, op: Any) -> Op:
+    def _op(self, op: Any, names: dict[str, str]) -> Op:
         kind = _KINDS.get(op.type, op.type)
         if kind == "cast" and op.outputs[0].dtype == tf.float16 != op.inputs[0].dtype:
             kind = "to_float16"
         operands = list(op.inputs)[_DATA_OPERANDS.get(op.type, slice(None))]
-        inputs, outputs = (tuple(tensor.name for tensor in each) for each in (operands, op.outputs))
+        inputs, outputs = (tuple(names[t.name] for t in each) for each in (operands, op.outputs))
         return Op(kind, self._model.layer_of(op.name), inputs, outputs)
 
-    def _trace(self, inputs: Batch) -> Batch:
-        """Every trace names its tensors alike, so a name from one finds the tensor in another."""
-        eager = tf.config.functions_run_eagerly()
+    def _trace(self, inputs: Batch) -> tuple[Batch, Batch]:
+        """Every tensor, and the outputs.
+
+        Tensors are named by their order, which is the same in every trace; TensorFlow's own
+        names are not.
+        """
+        graph, eager = tf.compat.v1.get_default_graph(), tf.config.functions_run_eagerly()
+        start = len(graph.get_operations())
         tf.config.run_functions_eagerly(self._inline)  # Nested functions join this graph.
         try:
             with tf.device(self._place):
-                return self._model(inputs, tf.name_scope)
+                outputs = self._model(inputs, tf.name_scope)
         finally:
             tf.config.run_functions_eagerly(eager)
+        made = enumerate(graph.get_operations()[start:])
+        traced = {f"{number}:{t.value_index}": t for number, op in made for t in op.outputs}
+        return {f"input {name}": tensor for name, tensor in inputs.items()} | traced, outputs
 
     def _call(
         self, key: Any, finish: Callable[[Batch, Batch], Batch], batch: Batch, slopes: Batch
@@ -151,9 +162,9 @@ class TensorFlowTarget:
         if key not in self._functions:
 
             def traced(inputs: Batch, weights: Batch) -> Batch:
-                self._trace(inputs)
+                tensors, _ = self._trace(inputs)
                 with tf.device(self._place):
-                    return finish(inputs, weights)
+                    return finish(tensors, weights)
 
             specs = {n: tf.TensorSpec([None] * s.ndim, s.dtype) for n, s in slopes.items()}
             function = tf.function(traced, autograph=False)
@@ -162,17 +173,11 @@ class TensorFlowTarget:
         return {name: np.asarray(tensor) for name, tensor in results.items()}
 
 
-def refuse_side_effects(graph: Any, options: Options) -> None:
-    """A stored graph can read and write files."""
-    definition = graph.as_graph_def()
-    bodies = (function.node_def for function in definition.library.function)
-    for node in (node for nodes in (definition.node, *bodies) for node in nodes):
-        if _REACHES_OUTSIDE.search(node.op):
+def refuse_side_effects(bodies: Iterable[Any], options: Options, allowed: str = "^$") -> None:
+    """A stored graph can read and write files. Each body is a list of nodes."""
+    for node in (node for nodes in bodies for node in nodes):
+        if _REACHES_OUTSIDE.search(node.op) and not re.search(allowed, node.op):
             options.require_trust("The model", f"has a {node.op} operation")
-
-
-def _tensor(name: str) -> Any:
-    return tf.compat.v1.get_default_graph().get_tensor_by_name(name)
 
 
 def _constants(arrays: Batch) -> Batch:

@@ -164,7 +164,8 @@ class TfliteTarget:
         )
         result: Any = self._details[outputs[0]] if outputs else {"name": "", "quantization": (0, 0)}
         # A fused activation changes what the operation gives, and integers hold no NaN.
-        is_fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
+        activation = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
+        is_fused = activation and native != "DIV"
         is_integer = result["quantization"][0] and native not in ("SOFTMAX", "LOGISTIC", "RESHAPE")
         kind = _KINDS.get(native) if not (is_fused or is_integer) else None
         return Op(kind or native.title(), result["name"].split(";")[0], inputs, outputs)

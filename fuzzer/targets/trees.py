@@ -54,9 +54,13 @@ class _XGBoost(_Booster):
     def __init__(self, booster: Any, options: Options) -> None:
         super().__init__(booster.copy(), options, "xgboost", "float32")
         self._booster.set_param({"nthread": self._threads, "device": "cpu"})
+        # After early stopping, the scikit-learn wrapper that saved the file uses only these trees.
+        best = booster.attr("best_iteration") if booster.attr("scikit_learn") else None
+        self._trees = 0, 0 if best is None else int(best) + 1
 
     def predict(self, row: Batch) -> Batch:
-        return {"y": self._booster.inplace_predict(row["x"], validate_features=False).copy()}
+        scores = self._booster.inplace_predict(row["x"], self._trees, validate_features=False)
+        return {"y": scores.copy()}
 
 
 class _LightGbm(_Booster):

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fuzzer.errors import reason
+from fuzzer.targets.raising import error_site
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -11,3 +14,7 @@ class Cause:
     details: dict[str, Any] = field(default_factory=dict)
     goals: tuple[int, ...] = ()
     """The objective's goals that this failure reaches."""
+
+
+def exception_cause(error: Exception) -> Cause:
+    return Cause(error_site(error), {"effect": "exception", "message": reason(error)})

@@ -10,7 +10,7 @@ from fuzzer.graph.guards import kept_cells
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.targets.model import Model
-from fuzzer.triage import Cause
+from fuzzer.triage import Cause, exception_cause
 from mutators.device import Batch
 
 _GRADIENT_REPAIR = "A `where` after it does not protect its gradient: guard the operand itself."
@@ -51,7 +51,10 @@ class Blame:
         if not bad:
             return None
         # Taps change how a runtime fuses and rounds, so the user's own call has the last word.
-        plain, outputs = self._model.predict(self._row), self._graph.outputs
+        try:
+            plain, outputs = self._model.predict(self._row), self._graph.outputs
+        except Exception as error:  # Unwatched, PyTorch takes fast paths that refuse some inputs.
+            return exception_cause(error)
         names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
         if names and not self._graph.ops:
             return Cause(f"non-finite {names[0]}", {"effect": "output", "outputs": names})

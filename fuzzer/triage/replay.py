@@ -6,7 +6,7 @@ from fuzzer.objectives import Objective, execute
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.targets import Raises
 from fuzzer.targets.model import Model
-from fuzzer.triage import Cause
+from fuzzer.triage import Cause, exception_cause
 from fuzzer.triage.blame import Blame
 from mutators.device import Batch
 
@@ -18,7 +18,7 @@ def replay(model: Model, objective: Objective, objective_name: str, row: Batch) 
     """
     with np.errstate(all="ignore"):
         if isinstance(model.target, Raises) and (error := model.target.error(row)):
-            return Cause(error[0], {"effect": "exception", "message": error[1]})
+            return exception_cause(error)
         if isinstance(objective, NonFinite):
             return Blame(model, objective, row).cause()
         verdict = objective.judge(*execute(objective, model, row))

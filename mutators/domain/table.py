@@ -26,6 +26,8 @@ class Feature:
     """For a category that the model takes as a code: what each code stands for."""
     group: str | None = None
     """Exactly one feature of a one-hot group is 1."""
+    dtype: str | None = None
+    """The pandas dtype in which a Python function gets it."""
 
     def text(self, value: float) -> str:
         if np.isnan(value):
@@ -94,10 +96,13 @@ class TableDomain(InputDomain):
         for feature, values in zip(self.features, rows.reshape(len(rows), -1).T, strict=True):
             if feature.labels:
                 codes = np.nan_to_num(values, nan=-1).astype(int)
-                values = pd.Categorical.from_codes(codes, list(feature.labels))
-            elif feature.whole and not feature.missing:
-                values = values.astype(np.int64)
-            columns[feature.name] = values
+                column = pd.Series(pd.Categorical.from_codes(codes, list(feature.labels)))
+                dtype = feature.dtype or "str"
+            else:
+                column, dtype = pd.Series(values), feature.dtype or "int64"
+                holds_all = (feature.whole and not feature.missing) or "float" in dtype.lower()
+                dtype = dtype if holds_all else "float64"
+            columns[feature.name] = column.astype(dtype)
         return pd.DataFrame(columns)
 
     def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:

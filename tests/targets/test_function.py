@@ -77,3 +77,36 @@ def test_a_table_goes_in_as_a_data_frame():
         "home = 'OWN' (was 'RENT')",
         "age = 20 (was 45)",
     }
+
+
+def test_a_data_frame_keeps_its_dtypes_and_its_text():
+    seeds = pd.DataFrame(
+        {
+            "vip": [True, False],
+            "code": ["01", "None"],
+            "size": pd.Categorical(["S", "L"], ["S", "M", "L"]),
+            "day": pd.to_datetime(["2020-01-01", "2021-06-30"]),
+            "count": np.int32([1, 9]),
+        }
+    )
+    seen = []
+    fuzzer.run(lambda rows: seen.append(rows) or np.ones(len(rows)), seeds=seeds, executions=500)
+    rows = pd.concat(seen)
+    assert rows.dtypes.tolist() == seeds.dtypes.tolist()
+    assert set(rows["code"]) == {"01", "None"} and set(rows["size"]) == {"S", "M", "L"}
+
+
+def test_structure_that_every_seed_shows_is_kept():
+    def by_city(rows):
+        return np.log(rows["city_Oslo"] + rows["city_Rome"]) + rows["age"]
+
+    seeds = pd.DataFrame({"city_Oslo": [1, 0, 1], "city_Rome": [0, 1, 0], "age": [1, 2, 3]})
+    assert not fuzzer.run(by_city, seeds=seeds, executions=3000).findings
+
+    def needs_marker(ids, mask):
+        return np.log((ids[:, 0] == 101) * mask[:, 0])
+
+    ids = np.array([[101, 5, 9, 0], [101, 7, 0, 0]])
+    assert not fuzzer.run(
+        needs_marker, seeds={"ids": ids, "mask": ids > 0}, executions=3000
+    ).findings

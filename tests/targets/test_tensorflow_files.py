@@ -90,3 +90,11 @@ def test_a_stateful_tflite_model_forgets_between_inputs(data):
     for row, result in zip(rows, found, strict=True):
         fresh = Interpreter(str(path)).get_signature_runner()
         np.testing.assert_allclose(result, fresh(fixed_input=row[None])["sequential"][0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["m.h5", "saved"])
+def test_embeddings_and_lookup_tables(name):
+    lookup = [layers.IntegerLookup(vocabulary=[3, 5, 8])] * (name == "saved")
+    parts = [*lookup, layers.Embedding(9, 4), layers.LSTM(2)]
+    tf_keras.Sequential([tf_keras.Input((3,), dtype="int64"), *parts]).save(name)
+    assert fuzzer.run(name, seeds=[[3, 5, 8]], executions=2000).corpus_size > 3

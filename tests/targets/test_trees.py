@@ -100,3 +100,41 @@ def test_a_transformer_that_divides_by_zero_is_found():
         ratio.fit(LOANS), seeds=LOANS.query("age != 40").head(20), executions=20_000
     )
     assert summary.findings and all("age = 40 (was" in f.details["input"] for f in summary.findings)
+
+
+def test_a_pipeline_that_raises_is_a_finding_and_replays_on_reordered_columns():
+    def fitted(columns):
+        logs = make_column_transformer(
+            (FunctionTransformer(np.log), ["age"]), remainder="passthrough"
+        )
+        return make_pipeline(logs, LogisticRegression()).fit(LOANS[columns], REPAID)
+
+    columns = ["age", "Annual Income"]
+    summary = fuzzer.run(
+        fitted(columns), seeds=LOANS.head(3), range={"age": (0, 99)}, executions=300
+    )
+    assert summary.findings[0].details["effect"] == "exception"
+    retrained = fuzzer.reproduce(summary.directory, model=fitted(columns[::-1]))
+    assert retrained.reproduced == retrained.total
+
+
+def test_findings_follow_a_retrained_models_category_codes():
+    class Owner:
+        runs = (fuzzer.Run(["y"]),)
+
+        def judge(self, tensors):
+            return fuzzer.Verdict(tensors["y"] > 0.5, np.ones(len(tensors["y"])))
+
+    def booster(order, columns):
+        rows = LOANS.assign(home=LOANS["home"].cat.reorder_categories(order))[columns]
+        model = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True)
+        return model.fit(rows, rows["home"] == "OWN").get_booster()
+
+    first = booster(["RENT", "None", "OWN"], ["home", "age"])
+    summary = fuzzer.run(
+        first, objective=(objective := Owner()), seeds=LOANS.head(9), executions=3000
+    )
+    second = booster(["OWN", "RENT", "None"], ["age", "home"])
+    assert fuzzer.reproduce(summary.directory, model=second, parts=[objective]).reproduced == 9
+    fuzzer.export(summary.directory, npz="found.npz")
+    assert set(np.load("found.npz")["feature:home"]) == {"OWN"}
