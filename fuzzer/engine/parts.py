@@ -20,7 +20,7 @@ from mutators.domain import Domain
 OBJECTIVES = {"nan": lambda model, settings: NonFinite(model, settings.gradients)}
 
 _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
-_ACTIVATIONS = 1 << 24  # Per batch: a step stays short, so a stop is prompt.
+_ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
 _MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
 _LOOPED_BATCH = 256
 _GPU_FACTOR = 16

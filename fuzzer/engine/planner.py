@@ -93,8 +93,9 @@ class Planner:
         self, step: int, stage: str, rows: int, generator: np.random.Generator
     ) -> tuple[Task, np.ndarray]:
         corpus = self._corpus
-        if self.bandit.executions[self.bandit.stages.index(stage)] < 4 * _FIRST_BATCH:
-            rows = min(rows, _FIRST_BATCH, max(self._batch_size // 8, 8))
+        first = min(_FIRST_BATCH, max(self._batch_size // 8, 8))
+        if self.bandit.executions[self.bandit.stages.index(stage)] < 2 * first:
+            rows = min(rows, first)
         waiting = min(corpus.seed_count - self.mutated, rows)
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, 1 << (max(waiting, rows // _FANOUT, 2) - 1).bit_length())

@@ -5,6 +5,7 @@ import numpy as np
 from corpus.entries import record_breakers
 from corpus.novelty import Index, distinct
 from fuzzer.engine.guided import GUIDED_STAGES, Descent
+from fuzzer.engine.memory import reuse_freed_memory
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.engine.trial import Outcome, Trial
@@ -20,6 +21,7 @@ class Worker:
     """A result depends only on its task and on the vectors learnt, so a step can run anywhere."""
 
     def __init__(self, parts: Parts) -> None:
+        reuse_freed_memory()
         self._parts, self._device = parts, parts.model.device
         self._bulk = parts.batch_size * parts.domain.size
         self._index: Index | None = None

@@ -3,9 +3,9 @@
 import copy
 import inspect
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -99,8 +99,11 @@ class _Exported:
 
         self._module = move_to_device_pass(program, device).module(check_guards=False)
         self._out_spec = program.call_spec.out_spec
+        self._arguments = self._module.graph.find_nodes(op="placeholder")
+        self._current, self._scope = ExitStack(), cast(Scope, nullcontext)
+        self._mark_layers()
         declared = []
-        for node in self._module.graph.find_nodes(op="placeholder"):
+        for node in self._arguments:
             if isinstance(value := node.meta.get("val"), torch.Tensor):
                 shape = tuple(length if isinstance(length, int) else None for length in value.shape)
                 dtype = str(value.dtype).removeprefix("torch.")
@@ -115,16 +118,27 @@ class _Exported:
     def build(self, row: Batch) -> None: ...
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
-        class Scoped(torch.fx.Interpreter):
-            def run_node(self, node: Any) -> Any:
-                stack = list(node.meta.get("nn_module_stack", {}).values())
-                with scope(stack[-1][0] if stack else ""):
-                    return super().run_node(node)
-
-        nodes = self._module.graph.find_nodes(op="placeholder")
-        arguments = (inputs.get(node.name, node.meta.get("val")) for node in nodes)
-        results = Scoped(self._module).run(*arguments, enable_io_processing=False)
+        self._scope = scope
+        arguments = (inputs.get(node.name, node.meta.get("val")) for node in self._arguments)
+        with self._current:
+            results = self._module.forward(*arguments)
         return _tensor_outputs(pytree.tree_unflatten(results, self._out_spec))
 
     def layer_of(self, scopes: str) -> str:
         return scopes
+
+    def _mark_layers(self) -> None:
+        """An export has no modules left to hook, so its code is made to say where it is."""
+
+        def enter_layer(name: str) -> None:
+            self._current.close()
+            self._current.enter_context(self._scope(name))
+
+        graph, last = self._module.graph, ""
+        for node in [node for node in graph.nodes if node.op == "call_function"]:
+            stack = list(node.meta.get("nn_module_stack", {}).values())
+            if (layer := stack[-1][0] if stack else "") != last:
+                with graph.inserting_before(node):
+                    graph.call_function(enter_layer, (last := layer,))
+        graph.set_codegen(torch.fx.graph.CodeGen())  # Flat arguments and results.
+        self._module.recompile()
