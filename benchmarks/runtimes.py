@@ -19,6 +19,8 @@ from common import (
     verdict,
 )
 
+from fuzzer.engine.memory import reuse_freed_memory
+
 ROUNDS = 3
 SECONDS = 5
 FOLDER = DATA / "models/mlperf_tiny"
@@ -114,6 +116,7 @@ RUNTIMES = {
 
 
 def measure(name, folder):
+    reuse_freed_memory()  # The bare runtime gains from it too.
     opener, file = RUNTIMES[name]
     forward = opener(folder / file)
     model = forward if "function" in name else folder / file
@@ -122,7 +125,7 @@ def measure(name, folder):
         batch = np.resize(IMAGES, (size, *IMAGES.shape[1:]))
         return size * calls_per_second(lambda: forward(batch), seconds)
 
-    best = max((2, 8, 32, 128), key=lambda size: bare(size, 0.7))
+    best = max((2, 8, 32, 64, 128), key=lambda size: bare(size, 0.7))
     rates = side_by_side(
         ROUNDS,
         bare=lambda _: bare(best, SECONDS / 2),
