@@ -22,12 +22,12 @@ def main():
     image = keras.Input((8, 8), name="image")
     hidden = layers.Flatten(name="flatten")(image)
     for number in (1, 2, 3):
-        hidden = layers.Dense(48, activation="relu", name=f"hidden{number}")(hidden)
+        hidden = layers.Dense(64, activation="relu", name=f"hidden{number}")(hidden)
     logits = layers.Dense(10, name="logits")(hidden)
     trainer = keras.Model(image, logits)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     trainer.compile(keras.optimizers.Adam(0.01), loss)
-    trainer.fit(images[:TRAINING], digits.target[:TRAINING], epochs=60, verbose=0)
+    trainer.fit(images[:TRAINING], digits.target[:TRAINING], epochs=200, verbose=0)
 
     # The fault: a softmax that does not subtract the largest logit first.
     exponentials = ops.exp(logits)
