@@ -64,6 +64,8 @@ class Corpus:
         self.champions = np.repeat(self.seeds[:, None], goals, axis=1)
         self.open = np.ones((count, goals), bool)
         """False once the seed has a finding for that goal."""
+        self.has_records = False
+        """Whether any distance is finite. Asking the table is slow with a million seeds."""
         self._size = 0
 
     def __len__(self) -> int:
@@ -98,7 +100,7 @@ class Corpus:
         best = first_of_each(seeds * self.records.shape[1] + goals, distances)
         cells = seeds[best], goals[best]
         progress = (1 - distances[best] / self.records[cells]) * self.open[cells]
-        self.records[cells] = distances[best]
+        self.records[cells], self.has_records = distances[best], True
         self.champions[cells] = first_id + rows[best]
         return float(progress.sum())
 

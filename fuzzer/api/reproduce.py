@@ -25,6 +25,7 @@ def reproduce(
     *,
     model: Any = None,
     parts: Sequence[Any] = (),
+    imports: PathLike | Sequence[PathLike] = (),
     trust: bool = False,
 ) -> Reproduction:
     """Run each finding again, alone, on the campaign's model or on `model`.
@@ -43,7 +44,7 @@ def reproduce(
     recorded = meta["environment"]
     # A finding from a GPU is still worth trying where there is none.
     settings = replace(settings, device="auto" if recorded["device"] == "gpu" else "cpu")
-    target = source.open(target_options(settings, trust, recorded.get("backend")))
+    target = source.open(target_options(settings, trust, recorded.get("backend"), imports))
     domain = Domain.from_json(meta["domain"])
     if target.inputs and not isinstance(target, TakesObjects):
         origin = f"The campaign in {directory}"

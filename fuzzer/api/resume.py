@@ -22,6 +22,7 @@ def resume(
     max_findings: int | None = None,
     model: Any = None,
     parts: Sequence[Any] = (),
+    imports: PathLike | Sequence[PathLike] = (),
     trust: bool = False,
     verbose: bool = False,
 ) -> Summary:
@@ -38,7 +39,9 @@ def resume(
         stored = StoredModel(store, model, trust)
         source, seeds, domain = stored.source, store.seeds(), Domain.from_json(meta["domain"])
         _require_original(stored)
-        target = source.open(target_options(settings, trust, meta["environment"].get("backend")))
+        target = source.open(
+            target_options(settings, trust, meta["environment"].get("backend"), imports)
+        )
         loaded = Model(target, seeds, source.name, domain)
         _require_original(stored, loaded)
         assembled = assemble(settings, loaded, domain, objects_by_name(parts))

@@ -28,15 +28,11 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def target_options(settings: Settings, trust: bool, backend: str | None = None) -> Options:
-    return Options(
-        settings.device,
-        settings.threads,
-        backend,
-        trust,
-        list(map(Path, settings.imports)),
-        settings.gradients,
-    )
+def target_options(
+    settings: Settings, trust: bool, backend: str | None = None, imports: Any = ()
+) -> Options:
+    files = [Path(file) for file in (*settings.imports, *listed(imports))]
+    return Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
 
 
 def code_files(settings: Settings) -> list[Path]:

@@ -15,6 +15,7 @@ def reproduce(
     model: Annotated[
         str | None, Option(metavar="PATH", help="Another model, such as a repaired one.")
     ] = None,
+    imports: options.Imports = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
@@ -25,7 +26,9 @@ def reproduce(
     from fuzzer.report.text import reproduction_text
 
     with working(as_json):
-        result = fuzzer.reproduce(directory, finding, model=model, trust=trust)
+        result = fuzzer.reproduce(
+            directory, finding, model=model, imports=imports or (), trust=trust
+        )
     unexplained = result.same_model and result.total > 0
     code = Exit.FOUND if result.reproduced else Exit.UNDECIDED if unexplained else Exit.CLEAN
     finish(as_json, result.to_json(), reproduction_text(result), code)

@@ -17,6 +17,7 @@ def resume(
     model: Annotated[
         str | None, Option(metavar="PATH", help="The model file, if it has moved.")
     ] = None,
+    imports: options.Imports = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
@@ -31,6 +32,7 @@ def resume(
             executions=executions,
             max_findings=max_findings,
             model=model,
+            imports=imports or (),
             trust=trust,
             verbose=True,
         )

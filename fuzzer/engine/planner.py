@@ -64,7 +64,9 @@ class Planner:
                 return self._plan_mutation(step, stage, rows, generator)
             # Guidance leaves enough of a small budget to mutate every seed once.
             spare = allowance - (corpus.seed_count - self.mutated)
-            if planned := self._plan_descent(step, stage, spare, generator):
+            if corpus.has_records and (
+                planned := self._plan_descent(step, stage, spare, generator)
+            ):
                 return planned
         raise AssertionError("There is always a mutator.")
 
