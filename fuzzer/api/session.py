@@ -31,7 +31,7 @@ def listed(value: Any) -> list[Any]:
 def target_options(
     settings: Settings, trust: bool, backend: str | None = None, imports: Any = ()
 ) -> Options:
-    files = [Path(file) for file in (*settings.imports, *listed(imports))]
+    files = [Path(file) for file in listed(imports) or settings.imports]
     return Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
 
 

@@ -31,6 +31,7 @@ NO_PROGRESS: dict[str, object] = {
     "threshold": 0.0,
     "stages": {},
 }
+_SEEDS_INDEXED = 50_000
 _SAVE_SECONDS = 1.0
 _ANNOUNCE_SECONDS = 0.1
 
@@ -124,7 +125,9 @@ class Coordinator:
         return self._remember(entries)
 
     def _remember(self, entries: Entries) -> float:
-        self._executor.learn(entries.vectors)
+        # Indexing a million seeds would take longer than the default budget.
+        stride = 1 + self._corpus.seed_count // _SEEDS_INDEXED if entries.stage == SEED_STAGE else 1
+        self._executor.learn(np.ascontiguousarray(entries.vectors[::stride]))
         return self._corpus.add(entries)
 
     def _triage(self, task: Task, parents: np.ndarray, suspects: Suspects, budget: Budget) -> None:

@@ -51,7 +51,7 @@ class Risks:
         """The log of a boolean is 0 or minus infinity on purpose."""
         return op.kind == "log" and self.info[source(self.graph, op.inputs[0])].dtype == bool
 
-    def carries_masks(self, op: Op) -> bool:
+    def _carries_masks(self, op: Op) -> bool:
         """An infinity that is summed, or picked by the input, is a result and no longer a mask."""
         picks = op.kind == "gather" and not self.graph.varying.isdisjoint(op.inputs[1:])
         return not picks and op.kind not in _COMBINING
@@ -60,7 +60,7 @@ class Risks:
     def masks(self) -> dict[str, set[float]]:
         """The infinities that each tensor may hold on purpose."""
         masks = {name: set(filter(isinf, info.span or ())) for name, info in self.info.items()}
-        for op in filter(self.carries_masks, self.graph.active_ops):
+        for op in filter(self._carries_masks, self.graph.active_ops):
             held = {value for tensor in op.inputs for value in masks.get(tensor, ())}
             if held and op.kind in ("neg", "sub", "mul", "div", "abs", "square"):
                 held = {-inf, inf}

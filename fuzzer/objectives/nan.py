@@ -17,7 +17,7 @@ from fuzzer.targets import RAISED, Raises
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count
 
-_ORDINARY = 1 / 8  # Of the exponent's range: up to 65,536 in float32.
+_ORDINARY = 1 / 4  # Of the exponent's range: up to 4e9 in float32.
 
 
 @cache

@@ -133,18 +133,22 @@ class Blame:
                 sources = self._bad_operands(op, cells)
                 for source, source_cells in sources.items():
                     bad[source] = bad.get(source, False) | source_cells
-                # A mask is no cause, but an operation that turns one into NaN or a result is. An
-                # earlier operation that made its own infinity replaces it later in this walk.
-                inherited = any(
-                    np.isnan(self._values[t][c]).any()
-                    for t, c in sources.items()
-                    if t in self._graph.varying and t in self._graph.producers
-                )
-                makes_nan = np.isnan(self._values[tensor][cells]).any() and not inherited
-                passes_on = self._risks.carries_masks(op) if sources else self._risks.makes_mask(op)
-                if makes_nan or not passes_on:
+                # An earlier operation that made its own infinity replaces this one later on.
+                if self._is_at_fault(op, tensor, cells, sources):
                     first = _Origin(op, cells, tensor)
         return first
+
+    def _is_at_fault(
+        self, op: Op, tensor: str, cells: np.ndarray, sources: dict[str, np.ndarray]
+    ) -> bool:
+        """Passing on a NaN or a mask is no fault. Turning a mask into NaN, or into a result, is."""
+        results = self._values[tensor][cells]
+        computed = (t for t in sources if t in self._graph.varying and t in self._graph.producers)
+        inherits_nan = any(np.isnan(self._values[name][sources[name]]).any() for name in computed)
+        if np.isnan(results).any() and not inherits_nan:
+            return True
+        are_masks = np.isin(results[np.isinf(results)], list(self._risks.masks[tensor])).all()
+        return not (are_masks and (sources or self._risks.makes_mask(op)))
 
     def _bad_operands(self, op: Op, cells: np.ndarray) -> dict[str, np.ndarray]:
         """The non-finite cells of `op`'s operands that `cells` of its result depend on."""
