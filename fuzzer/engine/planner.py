@@ -12,6 +12,7 @@ from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Result, Task
 
 _FANOUT = 32
+_LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
 _FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
 _NOVELTY_ROOM = 0.75  # The rest of a full corpus is kept for inputs that are closer to failing.
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
@@ -99,8 +100,9 @@ class Planner:
         if self.bandit.executions[self.bandit.stages.index(stage)] < 2 * first:
             rows = min(rows, first)
         waiting = min(corpus.seed_count - self.mutated, rows)
+        fanout = min(_FANOUT, max(self._batch_size // _LEAST_PARENTS, 1))
         # A power of two divides the batch, so that its shape stays the same.
-        count = min(rows, 1 << (max(waiting, rows // _FANOUT, 2) - 1).bit_length())
+        count = min(rows, 1 << (max(waiting, rows // fanout, 2) - 1).bit_length())
         parents = np.array(self._parts.scheduler(corpus, count, generator))
         if getattr(self._parts.mutators[stage], "from_seeds", False):
             parents = corpus.seeds[parents]

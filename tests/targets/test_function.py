@@ -72,7 +72,7 @@ def test_a_table_goes_in_as_a_data_frame():
         return np.log(rows["age"].where(rows["home"] == "OWN", 99) - 20)
 
     seeds = pd.DataFrame({"age": [20, 45], "home": ["RENT", "OWN"]})
-    findings = fuzzer.run(premium, seeds=seeds, executions=3000).findings
+    findings = fuzzer.run(premium, seeds=seeds, executions=10_000).findings
     assert {f.details["input"] for f in findings} == {
         "home = 'OWN' (was 'RENT')",
         "age = 20 (was 45)",
