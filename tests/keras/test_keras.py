@@ -187,7 +187,7 @@ def test_non_finite_gradients_are_found_only_when_asked(function, operation):
 def test_gradients_reach_an_embedding():
     tokens = keras.Input((3,), dtype="int32", name="x")
     table = layers.Embedding(9, 2, weights=np.arange(9.0)[:, None].repeat(2, axis=1))
-    model = keras.Model(tokens, Apply(lambda x: ops.norm(x, axis=-1))(table(tokens)))
+    model = keras.Model(tokens, Apply(lambda x: ops.sqrt(ops.sum(x * x, axis=-1)))(table(tokens)))
     summary = fuzz(model, seeds=[[1, 2, 3]], range=(0, 8), gradients=True)
     assert (
         causes(summary) == {"gradient of Sqrt in custom"} and 0 in summary.findings[0].inputs["x"]
