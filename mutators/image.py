@@ -7,6 +7,7 @@ import numpy as np
 
 from mutators.device import Array
 from mutators.domain import InputDomain
+from mutators.domain.tensor import FIRST
 from mutators.draws import Draws
 
 MAX_ROTATION = radians(15)
@@ -62,7 +63,7 @@ def blur(rows: Array, space: InputDomain, draws: Draws) -> Array:
 
 def _planes(rows: Array, space: InputDomain) -> Array:
     """As (row, channel, height, width, channel), with one of the two channel axes of length 1."""
-    if space.image == "channels first":
+    if space.image == FIRST:
         return rows.reshape(len(rows), -1, *space.shape[-2:], 1)
     return rows.reshape(len(rows), 1, *space.shape[:2], -1)
 

@@ -10,6 +10,7 @@ from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.guided import GUIDED_STAGES, Effort, guided_stages
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Result, Task
+from mutators.device import padded_length
 
 _FANOUT = 32
 _LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
@@ -102,7 +103,7 @@ class Planner:
         waiting = min(corpus.seed_count - self.mutated, rows)
         fanout = min(_FANOUT, max(self._batch_size // _LEAST_PARENTS, 1))
         # A power of two divides the batch, so that its shape stays the same.
-        count = min(rows, 1 << (max(waiting, rows // fanout, 2) - 1).bit_length())
+        count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
         parents = np.array(self._parts.scheduler(corpus, count, generator))
         if getattr(self._parts.mutators[stage], "from_seeds", False):
             parents = corpus.seeds[parents]

@@ -11,6 +11,7 @@ from fuzzer.inputs import Entry, InputSpec, images
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spaces import category_numbers
+from mutators.domain.tensor import FIRST
 
 COUNT = 32
 _TEXT_LENGTH = 64
@@ -35,7 +36,7 @@ def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int) -> Seeds:
         elif entry.type in ("tokens", "text"):
             values = _tokens(entry, shape, limits, generator)
         else:
-            is_first = images.layout(spec.shape) == images.FIRST
+            is_first = images.layout(spec.shape) == FIRST
             values = np.empty(shape)
             channels = np.moveaxis(values, 1, -1) if is_first else values
             channels[:] = _uniform(entry, spec, channels.shape, limits, generator)

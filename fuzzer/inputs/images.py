@@ -8,8 +8,8 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import shape_text
 from fuzzer.inputs.arrays import require_room
+from mutators.domain.tensor import FIRST, LAST
 
-FIRST, LAST = "channels first", "channels last"
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SMALLEST_SIDE = 8

@@ -7,7 +7,8 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.inputs import shape_text
-from fuzzer.inputs.images import FIRST, layout
+from fuzzer.inputs.images import layout
+from mutators.domain.tensor import FIRST
 
 Numbers = float | Sequence[float] | None
 

@@ -12,6 +12,7 @@ from fuzzer.inputs import Entry, InputSpec, images, plain
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.structure import pads_one_end
 from mutators.domain import Feature, InputDomain, TableDomain, TextDomain, TokenDomain
+from mutators.domain.tensor import FIRST
 
 Range = tuple[Any, Any]
 _EXACT_IN_FLOAT64 = 2**53
@@ -25,7 +26,7 @@ def tensor_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: A
         rows.dtype.kind == "f" or rows.dtype.itemsize == 1
     )
     layout = images.layout(shape) if is_picture or seeds.are_pictures else None
-    axis = 0 if images.layout(shape) == images.FIRST else -1
+    axis = 0 if images.layout(shape) == FIRST else -1
     limits: Any = given or (entry.lower, entry.upper)
     per_channel = seeds.scaling.is_per_channel or any(isinstance(end, tuple) for end in limits)
     columns = rows.reshape(-1, 1)

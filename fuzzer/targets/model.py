@@ -123,10 +123,11 @@ class Model:
             return self._run(batch, tensors, as_written)
 
     def _first_that_runs(self, seeds: Batch) -> Batch:
-        rows = [take_rows(seeds, [n]) for n in range(min(row_count(seeds), _SEEDS_TRIED))]
-        if not isinstance(target := self.target, Raises):
-            return rows[0]
-        return next((row for row in rows if not target.error(row)), rows[0])
+        if isinstance(self.target, Raises):
+            for number in range(min(row_count(seeds), _SEEDS_TRIED)):
+                if not self.target.error(row := take_rows(seeds, [number])):
+                    return row
+        return take_rows(seeds, [0])
 
     def _settled(self, values: Array) -> Array:
         values = self.target.device.fetch(values) if self.device.is_host else values

@@ -9,6 +9,7 @@ import numpy as np
 
 from mutators.device import Array, Device, namespace
 
+FIRST, LAST = "channels first", "channels last"
 _EXACT_IN_FLOAT32 = 2**24
 _LONGEST_REACH = float(np.finfo(np.float32).max) / 16
 
@@ -31,7 +32,7 @@ class InputDomain:
     norm: str = "inf"
     axis: int = -1
     image: str | None = None
-    """`channels first` or `channels last`, if the input is a picture."""
+    """`FIRST` or `LAST`, if the input is a picture."""
     rounded: bool = False
     """Whether it holds whole numbers though its dtype is a float."""
 
