@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from corpus.schema import Finding
+    from fuzzer.api.certify import certify
+    from fuzzer.api.check import check
     from fuzzer.api.export import export
     from fuzzer.api.inspect import inspect
     from fuzzer.api.reproduce import reproduce
     from fuzzer.api.resume import resume
     from fuzzer.api.run import run
     from fuzzer.api.status import status
+    from fuzzer.api.verify import verify
     from fuzzer.errors import InputError
     from fuzzer.objectives import Run, Verdict
     from fuzzer.report.results import Inspection, Replay, Reproduction, Summary
@@ -27,12 +30,15 @@ __all__ = [
     "Run",
     "Summary",
     "Verdict",
+    "certify",
+    "check",
     "export",
     "inspect",
     "reproduce",
     "resume",
     "run",
     "status",
+    "verify",
 ]
 
 _HOMES = {

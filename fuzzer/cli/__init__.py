@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fuzzer.cli import export, inspect, reproduce, resume, run, status
+from fuzzer.cli import certify, check, export, inspect, reproduce, resume, run, status, verify
 from fuzzer.cli.output import Exit
 from fuzzer.cli.values import SeveralWords
 
@@ -25,6 +25,9 @@ for verb in (
     reproduce.reproduce,
     export.export,
     inspect.inspect,
+    certify.certify,
+    verify.verify,
+    check.check,
 ):
     app.command(cls=SeveralWords)(verb)
 

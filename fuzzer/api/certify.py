@@ -1,0 +1,2 @@
+def certify() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Provers behind one protocol."""

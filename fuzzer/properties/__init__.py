@@ -1,0 +1,1 @@
+"""Conditions and properties, parsed to one formula type."""

@@ -1,0 +1,1 @@
+"""The proof algorithms, which know nothing of campaigns."""
