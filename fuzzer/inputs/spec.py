@@ -67,10 +67,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 def read_spec(source: SpecSource) -> tuple[list[Entry], str]:
     """The spec's inputs, and what to call it in a message."""
-    origin = "The spec" if isinstance(source, Mapping) else str(source)
-    with as_input_error(f"{origin} cannot be read as JSON", "Check the path and the syntax."):
-        spec = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
-    records = spec.get("input") if isinstance(spec, Mapping) else None
+    records, origin = _section(source, "input")
     if not isinstance(records, list) or not records:
         raise InputError(f'{origin} lists no inputs. Write {{"input": [{{"name": ...}}, ...]}}.')
     entries = [_entry(record, origin) for record in records]
@@ -80,11 +77,26 @@ def read_spec(source: SpecSource) -> tuple[list[Entry], str]:
     return entries, origin
 
 
+def output_names(source: SpecSource | None) -> list[str]:
+    """What the spec calls the model's outputs, if it says."""
+    records, origin = _section(source or {}, "output")
+    if not isinstance(records, list | None):
+        raise InputError(f'{origin}: "output" is no list. Write "output": [{{"name": "y"}}].')
+    return [_entry(record, origin).name for record in records or ()]
+
+
+def _section(source: SpecSource, key: str) -> tuple[Any, str]:
+    origin = "The spec" if isinstance(source, Mapping) else str(source)
+    with as_input_error(f"{origin} cannot be read as JSON", "Check the path and the syntax."):
+        spec = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+    return spec.get(key) if isinstance(spec, Mapping) else None, origin
+
+
 def _entry(record: Any, origin: str) -> Entry:
     pairs = record.items() if isinstance(record, Mapping) else ()
     fields = {plain(key): _tidied(value) for key, value in pairs}
     if not fields.get("name"):
-        raise InputError(f'{origin}: {record!r} has no name. Give each input a "name".')
+        raise InputError(f'{origin}: {record!r} has no name. Give each a "name".')
     where = f"{origin}, {fields['name']!r}"
     if isinstance(fields.get("type"), str):
         fields["type"] = fields["type"].lower()

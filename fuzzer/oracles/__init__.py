@@ -1,1 +1,66 @@
-"""Provers behind one protocol."""
+"""Whatever can decide a claim, behind one protocol for `verify` and for campaigns."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+import numpy as np
+
+from fuzzer.properties.formula import Claim, Formula, Sum
+from fuzzer.properties.region import Region
+from fuzzer.targets.model import Model
+from fuzzer.verify.running import violates
+
+Outcome = Literal["holds", "violated", "unknown"]
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    verdict: Outcome
+    input: np.ndarray | None = None
+    """If it is violated: a flat row of the region."""
+    reason: str = ""
+    """If it is unknown: why, as a clause such as "the time ran out"."""
+
+
+HOLDS = Answer("holds")
+TIMED_OUT = Answer("unknown", reason="the time ran out")
+
+
+@runtime_checkable
+class Oracle(Protocol):
+    def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        """Whether the claim is true of every row in the region. `seconds` may be infinite.
+
+        A claim that the oracle cannot express is unknown, at once. A model that it cannot read
+        is an `InputError`. It is called many times with one model, and may keep what it learns.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    bound: float
+    """Proved: no row gives less. It is infinite if no row meets the condition."""
+    input: np.ndarray | None = None
+    """The row with the least value that was found."""
+    exact: bool = False
+    """Whether the search ended, so that only rounding lies between that value and `bound`."""
+
+
+@runtime_checkable
+class Minimiser(Protocol):
+    """An oracle that finds an extreme sooner than a bisection over `decide` would."""
+
+    def minimise(
+        self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
+    ) -> Minimum | None:
+        """None if it cannot express the question."""
+
+
+def ask(oracle: Oracle, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+    """An oracle's answer, with a counterexample believed only once it has replayed."""
+    answer = oracle.decide(model, region, claim, seconds) if seconds > 0 else TIMED_OUT
+    if answer.verdict != "violated":
+        return answer
+    if answer.input is None or not violates(model, region, claim, answer.input):
+        return Answer("unknown", reason="the oracle's counterexample did not replay")
+    return Answer("violated", np.asarray(answer.input, np.float64).ravel())

@@ -1,1 +1,1 @@
-"""Conditions and properties, parsed to one formula type."""
+"""What is claimed of a model: the condition language and VNN-LIB, parsed to one formula type."""
