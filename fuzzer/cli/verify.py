@@ -1,2 +1,84 @@
-def verify() -> None:
-    raise NotImplementedError
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fuzzer.cli import options
+from fuzzer.cli.output import Exit, finish, working
+from fuzzer.cli.values import per_input
+
+_EXITS = {"holds": Exit.CLEAN, "violated": Exit.FOUND, "unknown": Exit.UNDECIDED}
+
+
+def verify(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")
+    ],
+    spec: options.Spec = None,
+    limits: Annotated[
+        list[str] | None,
+        Option("--range", metavar="[NAME] LOW HIGH", help="Valid values. It overrides the spec."),
+    ] = None,
+    condition: Annotated[
+        str | None, Option(metavar="C", help="Which inputs are meant: a formula or a file.")
+    ] = None,
+    property: Annotated[
+        str | None, Option(metavar="P", help="What must be true of them: a formula or a file.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A DeepSaucer config.json that names all three.")
+    ] = None,
+    oracle: Annotated[
+        str | None,
+        Option(metavar="NAME", help="branch, smt or FILE.py:NAME. Default: the first two in turn."),
+    ] = None,
+    ranges: Annotated[
+        bool, Option("--ranges", help="Give boxes outside which the property is proved.")
+    ] = False,
+    extremes: Annotated[
+        bool, Option("--extremes", help="Give each output's minimum and maximum.")
+    ] = False,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For all of the work. Default: 300.")
+    ] = None,
+    threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
+    imports: options.Imports = None,
+    trust: options.Trust = False,
+    as_json: options.Json = False,
+) -> None:
+    """Prove a property for every valid input, or find a counterexample.
+
+    Example: fuzz verify model.json --spec spec.json --condition "f0 >= 7000" --property "y >= 5e5"
+    """
+    if Path(model).suffix.lower() in (".json", ".ubj", ".txt") and ".py:" not in (oracle or ""):
+        _skip_imports("sklearn", "pandas")
+    from fuzzer.api import verify as api
+    from fuzzer.report.verification_text import verification_text
+
+    with working(as_json):
+        result = api.verify(
+            model,
+            spec=spec,
+            range={name: (low, high) for name, (low, high) in per_input("--range", limits).items()},
+            condition=condition,
+            property=property,
+            config=config,
+            oracle=oracle,
+            ranges=ranges,
+            extremes=extremes,
+            timeout=timeout,
+            threads=threads,
+            imports=imports or (),
+            trust=trust,
+        )
+    ends = [end for each in (result.extremes or {}).values() for end in vars(each).values()]
+    code = _EXITS[result.verdict or ("holds" if all(end.exact for end in ends) else "unknown")]
+    finish(as_json, result.to_json(), verification_text(result), code)
+
+
+def _skip_imports(*names: str) -> None:
+    """XGBoost and LightGBM import these if they can, which takes longer than most proofs."""
+    modules: dict[str, Any] = sys.modules
+    for name in names:
+        modules.setdefault(name, None)

@@ -22,14 +22,12 @@ class Names:
         outputs: Mapping[str, int],
         aliases: Sequence[str] = (),
         classes: Sequence[Any] = (),
-        class_name: str = CLASS,
     ) -> None:
         """`outputs` are the model's, with their sizes. `aliases` are a spec's names for them: one
         for each number, or one for each of the model's outputs."""
         self.features: list[Feature] = []
         self.flags: set[str] = set()
         """The features that are only 0 or 1, and so can stand as conditions."""
-        self.class_name = class_name
         self._arrays: dict[str, list[Variable]] = {}
         for space in domain.inputs:
             cells = range(len(self.features), len(self.features) + space.size)
@@ -45,6 +43,7 @@ class Names:
                 self.flags |= {f.name for f in compress(space.features, is_flag) if not f.labels}
         self.inputs = [feature.name for feature in self.features]
         self.outputs = self._name_outputs(outputs, aliases)
+        self._boundary = 0 if "decision_function" in outputs else 0.5
         self.classes = list(classes or range(max(len(self.outputs), 2)))
         inputs: list[Variable] = list(map(Input, range(len(self.inputs))))
         ends: list[Variable] = list(map(Output, range(len(self.outputs))))
@@ -71,14 +70,18 @@ class Names:
         return self._arrays.get(plain(name), [])[position : position + 1]
 
     def is_class(self, name: str) -> bool:
-        taken = isinstance(self._plain.get(plain(name)), Input)
-        return plain(name) in (CLASS, plain(self.class_name)) and not taken
+        return plain(name) == CLASS and CLASS not in self._plain
 
     def predicts(self, position: int, first_output: int = 0) -> Formula:
-        """That the class is the one at this position: the first of the greatest outputs."""
+        """That the class is the one at this position: the first of the greatest outputs.
+
+        A lone output is the second class's probability or score, or else the class's number.
+        """
         own = Output(first_output + position)
+        if len(self.outputs) == 1 and len(self.classes) > 2:
+            return compare(Output(first_output), "==", position)
         if len(self.outputs) == 1:
-            return compare(Output(first_output), ">" if position else "<=", 0.5)
+            return compare(Output(first_output), ">" if position else "<=", self._boundary)
         return all_of(
             compare(own, ">" if other < position else ">=", Output(first_output + other))
             for other in range(len(self.outputs))

@@ -32,6 +32,7 @@ class EstimatorTarget(Raising):
             for n in _METHODS
             if hasattr(estimator, n) and not (is_pairwise and n == "decision_function")
         )
+        self.estimator = estimator
         self._method = getattr(estimator, self._name)
         self._columns = list(getattr(estimator, "feature_names_in_", ()))
         self._takes_categoricals = bool(_booster(estimator))

@@ -1,12 +1,13 @@
 """XGBoost and LightGBM. Features' names and categories' codes come from the model."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec
-from fuzzer.targets import Options, Target
+from fuzzer.targets import Options, Target, Traits
 from fuzzer.targets.opaque import Opaque
 from fuzzer.targets.startup import native_logs_silenced
 from mutators.device import Batch
@@ -27,7 +28,11 @@ def open_tree_file(path: Path, options: Options) -> Target:
 
 
 def open_booster(booster: Any, options: Options) -> Target:
-    return _XGBoost(booster, options) if _is_xgboost(booster) else _LightGbm(booster, options)
+    return (
+        XGBoostTarget(booster, options)
+        if _is_xgboost(booster)
+        else LightGbmTarget(booster, options)
+    )
 
 
 def booster_features(booster: Any) -> tuple[Entry, ...]:
@@ -41,7 +46,7 @@ def _is_xgboost(booster: Any) -> bool:
 class _Booster(Opaque):
     def __init__(self, booster: Any, options: Options, library: str, dtype: str) -> None:
         options.wants_gpu(False, library)
-        self._booster, self._threads = booster, options.threads or 0
+        self.booster, self._threads = booster, options.threads or 0
         features = booster_features(booster)
         self.inputs = [
             InputSpec("x", dtype, (len(features),), features=features, takes_missing=True)
@@ -50,25 +55,31 @@ class _Booster(Opaque):
         self.environment = options.environment(False, **versions)
 
 
-class _XGBoost(_Booster):
+class XGBoostTarget(_Booster):
     def __init__(self, booster: Any, options: Options) -> None:
         super().__init__(booster.copy(), options, "xgboost", "float32")
-        self._booster.set_param({"nthread": self._threads, "device": "cpu"})
+        self.booster.set_param({"nthread": self._threads, "device": "cpu"})
         # After early stopping, the scikit-learn wrapper that saved the file uses only these trees.
         best = booster.attr("best_iteration") if booster.attr("scikit_learn") else None
-        self._trees = 0, 0 if best is None else int(best) + 1
+        self.rounds = 0 if best is None else int(best) + 1
+        """How many are in use; 0 for all."""
+        learner = json.loads(self.booster.save_config())["learner"]
+        if learner["objective"]["name"] == "multi:softmax":
+            self.traits = Traits(classes=range(int(learner["learner_model_param"]["num_class"])))
 
     def predict(self, row: Batch) -> Batch:
-        scores = self._booster.inplace_predict(row["x"], self._trees, validate_features=False)
+        scores = self.booster.inplace_predict(
+            row["x"], iteration_range=(0, self.rounds), validate_features=False
+        )
         return {"y": scores.copy()}
 
 
-class _LightGbm(_Booster):
+class LightGbmTarget(_Booster):
     def __init__(self, booster: Any, options: Options) -> None:
         super().__init__(booster, options, "lightgbm", "float64")
 
     def predict(self, row: Batch) -> Batch:
-        return {"y": self._booster.predict(row["x"], num_threads=self._threads)}
+        return {"y": self.booster.predict(row["x"], num_threads=self._threads)}
 
 
 def _xgboost_features(booster: Any) -> tuple[Entry, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fuzzer.properties.evaluation import evaluate_claim
 from fuzzer.properties.formula import Claim
-from fuzzer.properties.names import CLASS, Names
+from fuzzer.properties.names import Names
 from fuzzer.properties.region import Region
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
@@ -23,10 +23,8 @@ def output_sizes(model: Model) -> dict[str, int]:
     }
 
 
-def names_of(
-    model: Model, domain: Domain, aliases: Sequence[str] = (), class_name: str = CLASS
-) -> Names:
-    return Names(domain, output_sizes(model), aliases, model.target.traits.classes, class_name)
+def names_of(model: Model, domain: Domain, aliases: Sequence[str] = ()) -> Names:
+    return Names(domain, output_sizes(model), aliases, model.target.traits.classes)
 
 
 def flat_outputs(model: Model, region: Region, rows: np.ndarray) -> np.ndarray:

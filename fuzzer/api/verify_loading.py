@@ -1,0 +1,59 @@
+"""A model and all its valid inputs, from a spec or a range and with no seeds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.inputs import Entry, InputSpec
+from fuzzer.inputs.domain import Limits, build_domain
+from fuzzer.inputs.drawn import draw_seeds
+from fuzzer.inputs.spec import SpecSource, apply_spec, read_spec
+from fuzzer.properties.region import Region
+from fuzzer.targets import Target
+from fuzzer.targets.model import Model
+
+_LARGEST = {"float": float(np.finfo(np.float32).max), "int": 2.0**53}
+
+
+def load(
+    target: Target, name: str, spec: SpecSource | None, limits: Limits
+) -> tuple[Model, Region]:
+    inputs = target.inputs if spec is None else apply_spec(target.inputs, *read_spec(spec))
+    # The rows on which the model is first tried stay small, whatever limits are left out.
+    seeds = draw_seeds([_completed(each, is_wide=False) for each in inputs], limits, 0)
+    seeds = replace(seeds, inputs=[_completed(each, is_wide=True) for each in inputs])
+    domain = build_domain(seeds, limits)
+    region = Region.of(domain)
+    return Model(target, seeds.rows, name, domain, on_host=True), region
+
+
+def is_unbounded(region: Region) -> np.ndarray:
+    largest = np.where(region.whole, _LARGEST["int"], _LARGEST["float"])
+    return (region.low <= -largest) | (region.high >= largest)
+
+
+def _completed(spec: InputSpec, is_wide: bool) -> InputSpec:
+    """Nothing may be left for the drawn rows to decide, as real seeds would."""
+    if spec.features:
+        return replace(spec, features=tuple(_limited(each, is_wide) for each in spec.features))
+    whole = "float" if np.dtype(spec.dtype).kind == "f" else "int"
+    entry = spec.entry or Entry(spec.name)
+    return replace(spec, entry=_limited(replace(entry, type=entry.type or whole), is_wide))
+
+
+def _limited(entry: Entry, is_wide: bool) -> Entry:
+    kind = entry.type or ("category" if entry.codes else "float")
+    if kind == "category" and not (entry.values or entry.codes):
+        if entry.lower is None or entry.upper is None:
+            raise InputError(f'{entry.name!r} is a category. List its "values" in --spec.')
+        kind = "int"
+    entry = replace(entry, type=kind, frozen=False)
+    if kind not in _LARGEST:
+        return entry
+    low, high = entry.lower, entry.upper
+    if low is None:
+        low = -_LARGEST[kind] if is_wide else float(np.min(high or 0)) - 1
+    if high is None:
+        high = _LARGEST[kind] if is_wide else float(np.max(low)) + 1
+    return replace(entry, lower=low, upper=high)

@@ -1,0 +1,83 @@
+"""Choose the oracles for a model, and import only those."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fuzzer.errors import InputError, unknown_name
+from fuzzer.inputs.code import import_name, split_name
+from fuzzer.oracles import Answer, Minimiser, Minimum, Oracle, ask
+from fuzzer.properties.formula import Claim, Formula, Sum
+from fuzzer.properties.region import Region
+from fuzzer.targets.model import Model
+from fuzzer.verify.deadline import Deadline
+
+_TREE_RUNTIMES = ("xgboost", "lightgbm", "scikit-learn")
+_DEFAULTS = ("branch", "smt")
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """Each oracle gets what those before it could not decide, and the time that they left."""
+
+    oracles: Mapping[str, Oracle]
+
+    def prepare(self, model: Model, region: Region) -> None:
+        """Let the first oracle read the model now, so that this is not taken from a time limit."""
+        if prepare := getattr(self._first, "prepare", None):
+            prepare(model, region)
+
+    def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        return self.named_answer(model, region, claim, seconds)[1]
+
+    def named_answer(
+        self, model: Model, region: Region, claim: Claim, seconds: float
+    ) -> tuple[str, Answer]:
+        deadline = Deadline(seconds)
+        for name, oracle in self.oracles.items():
+            last = name, ask(oracle, model, region, claim, deadline.left)
+            if last[1].verdict != "unknown" or not deadline.left:
+                break
+        return last
+
+    def minimise(
+        self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
+    ) -> Minimum | None:
+        if isinstance(first := self._first, Minimiser):
+            return first.minimise(model, region, condition, term, seconds)
+        return None
+
+    @property
+    def _first(self) -> Oracle:
+        return next(iter(self.oracles.values()))
+
+
+def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | None = None) -> InTurn:
+    """`choice` is a built-in name, `FILE.py:NAME` or an oracle; None for the default ones."""
+    if isinstance(choice, str) and not split_name(choice):
+        return _built_in([choice], model, threads)
+    if choice is None:
+        return _built_in(_DEFAULTS, model, threads)
+    split = split_name(choice) if isinstance(choice, str) else None
+    oracle: Any = import_name(*split) if split else choice
+    oracle = oracle() if isinstance(oracle, type) else oracle
+    name = split[1] if split else type(oracle).__name__
+    if not isinstance(oracle, Oracle):
+        raise InputError(f"The oracle {name} has no `decide` method. Check the name.")
+    return InTurn({name: oracle})
+
+
+def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn:
+    known: Mapping[str, Callable[[], Oracle]]
+    if model.target.environment.get("runtime") in _TREE_RUNTIMES:
+        from fuzzer.oracles.trees import TreeBranch, TreeSmt
+
+        known = {"branch": TreeBranch, "smt": TreeSmt}
+    else:
+        raise InputError(
+            f"No built-in oracle can read {model.name}. "
+            "Search it with `fuzz run --objective property`."
+        )
+    if unknown := [name for name in names if name not in known]:
+        raise unknown_name("oracle", unknown[0], [*known, "FILE.py:NAME"])
+    return InTurn({name: known[name]() for name in names})

@@ -1,0 +1,135 @@
+"""What `verify` asks of the oracles, for any kind of model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fuzzer.oracles import HOLDS, Answer, Minimum
+from fuzzer.oracles.choice import InTurn
+from fuzzer.properties.evaluation import evaluate, value
+from fuzzer.properties.formula import FALSE, TRUE, Claim, Formula, Sum, compare, reads_outputs
+from fuzzer.properties.region import Region
+from fuzzer.targets.model import Model
+from fuzzer.verify.deadline import Deadline, Undecided
+from fuzzer.verify.extents import Extent, Steps
+from fuzzer.verify.points import find_row, random_rows
+from fuzzer.verify.running import flat_outputs
+
+_MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 400_000
+_RESOLUTION = 1e-6
+"""Of a bisection, as a share of the output's size."""
+_ROUNDING = 1e-4
+
+
+@dataclass
+class Inquiry:
+    model: Model
+    region: Region
+    oracles: InTurn
+    generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    def decide(self, claims: Sequence[Claim], deadline: Deadline) -> tuple[Claim, str, Answer]:
+        """The first claim that is violated, or else undecided, with its oracle and the answer."""
+        # A hard proof must not keep an easy counterexample waiting, so each first gets a share.
+        for share in (1 / len(claims), 1.0)[len(claims) == 1 :]:
+            results, seconds = [], deadline.left * share
+            for claim in claims:
+                region = self.region.doubled(claim.varied)
+                found = self.oracles.named_answer(
+                    self.model, region, claim, min(seconds, deadline.left)
+                )
+                if found[1].verdict == "violated":
+                    return claim, *found
+                results.append((claim, *found))
+            claims = [claim for claim, _, answer in results if answer.verdict == "unknown"]
+            if not claims or not deadline.left:
+                break
+        return next((each for each in results if each[2].verdict == "unknown"), results[-1])
+
+    def is_vacuous(self, claim: Claim, deadline: Deadline) -> bool:
+        """Whether no row meets the claim's condition. It may be `Undecided`."""
+        region = self.region.doubled(claim.varied)
+        if not reads_outputs(claim.condition):
+            return find_row(region, claim.condition, deadline) is None
+        empty = Claim(FALSE, claim.condition, claim.varied)
+        return _found(self.oracles.decide(self.model, region, empty, deadline.left)) is None
+
+    def minimum(self, condition: Formula, term: Sum, deadline: Deadline) -> Minimum:
+        found = self.oracles.minimise(self.model, self.region, condition, term, deadline.left)
+        return found or self._bisected(condition, term, deadline)
+
+    def probe(
+        self, claims: Sequence[Claim], steps: Steps, extent: Extent, seconds: float
+    ) -> np.ndarray | None:
+        """A row in the box that violates some claim. It may be `Undecided`."""
+        answer, deadline = HOLDS, Deadline(seconds)
+        for claim in claims:
+            region = steps.narrow(self.region.doubled(claim.varied), extent)
+            if answer.verdict == "holds" and not region.is_empty:
+                answer = self.oracles.decide(self.model, region, claim, deadline.left)
+        row = _found(answer)
+        return None if row is None else row[: len(self.region.low)]
+
+    def sample(
+        self, claims: Sequence[Claim], region: Region, condition: Formula
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Random rows that meet the condition, and whether each violates some claim. For a
+        two-copy claim, each row gets one random partner."""
+        rows, outputs = self._rows(region, condition)
+        violates = np.zeros(len(rows), bool)
+        for claim in claims if len(rows) else ():
+            pairs, both = rows, outputs
+            if claim.varied:
+                partners = random_rows(self.region, TRUE, len(rows), self.generator)
+                pairs = np.hstack([rows, np.resize(partners, rows.shape)[:, claim.varied]])
+                both = flat_outputs(self.model, self.region.doubled(claim.varied), pairs)
+            violates |= evaluate(claim.violation, pairs, both).holds
+        return rows, violates
+
+    def _rows(self, region: Region, condition: Formula) -> tuple[np.ndarray, np.ndarray]:
+        count = np.clip(_SAMPLED_VALUES // len(region.low), _FEWEST_SAMPLES, _MOST_SAMPLES)
+        rows = random_rows(region.narrowed(condition)[0], condition, count, self.generator)
+        if not len(rows):
+            return rows, rows
+        outputs = flat_outputs(self.model, region, rows)
+        applies = evaluate(condition, rows, outputs).holds
+        return rows[applies], outputs[applies]
+
+    def _bisected(self, condition: Formula, term: Sum, deadline: Deadline) -> Minimum:
+        """Step down from the best row in growing steps until a proof comes, then halve the gap."""
+
+        def below(formula: Formula) -> Answer:
+            claim = Claim(formula, condition)
+            return self.oracles.decide(self.model, self.region, claim, deadline.left)
+
+        rows, outputs = self._rows(self.region, condition)
+        if not len(rows):
+            if (answer := below(FALSE)).input is None:
+                return (
+                    Minimum(np.inf, None, True) if answer.verdict == "holds" else Minimum(-np.inf)
+                )
+            rows = answer.input[None]
+            outputs = flat_outputs(self.model, self.region, rows)
+        values = np.nan_to_num(value(term, rows, outputs), nan=np.inf)
+        best, least, bound = rows[values.argmin()], float(values.min()), -np.inf
+        size = float(abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
+        step = 0.01 * size
+        while np.isfinite(least) and least - bound > _RESOLUTION * max(size, abs(least)):
+            target = max(least - step, (least + bound) / 2)
+            answer = below(compare(term, ">=", target))
+            if answer.verdict == "holds":
+                bound = target
+            elif answer.input is None:
+                break
+            else:
+                best, step = answer.input, 2 * step
+                outputs = flat_outputs(self.model, self.region, best[None])
+                least = float(value(term, best[None], outputs)[0])
+        return Minimum(bound, best, least - bound <= _ROUNDING * max(size, abs(least)))
+
+
+def _found(answer: Answer) -> np.ndarray | None:
+    if answer.verdict == "unknown":
+        raise Undecided(answer.reason)
+    return answer.input

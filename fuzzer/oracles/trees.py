@@ -1,0 +1,76 @@
+"""The oracles for tree ensembles."""
+
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fuzzer.oracles import HOLDS, Answer, Minimum
+from fuzzer.properties.formula import Claim, Formula, Sum
+from fuzzer.properties.region import Region
+from fuzzer.targets.model import Model
+from fuzzer.verify.deadline import Deadline, Undecided
+from fuzzer.verify.running import flat_outputs
+from fuzzer.verify.trees.branch import Brancher
+from fuzzer.verify.trees.ensemble import Ensemble
+from fuzzer.verify.trees.grid import Grid
+from fuzzer.verify.trees.loading import load_ensemble
+
+_ENSEMBLES: WeakKeyDictionary[Model, Ensemble] = WeakKeyDictionary()
+
+
+class TreeBranch:
+    def __init__(self) -> None:
+        self._grids: dict[tuple[Ensemble, tuple[int, ...]], Grid] = {}
+
+    def prepare(self, model: Model, region: Region) -> None:
+        self._brancher(model, region, np.inf).compile(region)
+
+    def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        brancher = self._brancher(model, region, seconds)
+        return _answer(partial(brancher.find, region, claim.violation))
+
+    def minimise(
+        self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
+    ) -> Minimum | None:
+        try:
+            found = self._brancher(model, region, seconds).minimum(region, condition, term)
+        except Undecided:
+            return None
+        return found and Minimum(*found)
+
+    def _brancher(self, model: Model, region: Region, seconds: float) -> Brancher:
+        key = _ensemble(model, region), region.varied
+        if key not in self._grids:
+            self._grids[key] = Grid(key[0], Region.of(region.domain).doubled(region.varied))
+        return Brancher(self._grids[key], partial(_run, model, region), Deadline(seconds))
+
+
+class TreeSmt:
+    def prepare(self, model: Model, region: Region) -> None:
+        _ensemble(model, region)
+
+    def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        from fuzzer.verify.trees.smt import find
+
+        ensemble, run = _ensemble(model, region), partial(_run, model, region)
+        return _answer(partial(find, ensemble, region, claim.violation, run, Deadline(seconds)))
+
+
+def _ensemble(model: Model, region: Region) -> Ensemble:
+    if model not in _ENSEMBLES:
+        _ENSEMBLES[model] = load_ensemble(model, Region.of(region.domain))
+    return _ENSEMBLES[model]
+
+
+def _run(model: Model, region: Region, row: np.ndarray) -> np.ndarray:
+    return flat_outputs(model, region, row[None])[0]
+
+
+def _answer(find: Callable[[], np.ndarray | None]) -> Answer:
+    try:
+        row = find()
+    except Undecided as why:
+        return Answer("unknown", reason=str(why))
+    return HOLDS if row is None else Answer("violated", row)

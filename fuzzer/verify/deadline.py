@@ -1,0 +1,25 @@
+"""How a search ends without an answer."""
+
+import time
+
+
+class Undecided(Exception):
+    """The message says why, as a clause."""
+
+
+class OutOfTime(Undecided):
+    def __init__(self) -> None:
+        super().__init__("the time ran out")
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    @property
+    def left(self) -> float:
+        return max(self._end - time.monotonic(), 0.0)
+
+    def check(self) -> None:
+        if not self.left:
+            raise OutOfTime

@@ -1,0 +1,1 @@
+"""Proofs about tree ensembles, as their own libraries compute them."""

@@ -1,0 +1,57 @@
+"""How a library turns the sums of its trees, the margins, into outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+_CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda m: m,
+    "step": lambda m: (m > 0) * 1.0,
+    "sigmoid": lambda m: 1 / (1 + np.exp(-m)),
+    "exp": np.exp,
+    "softplus": lambda m: np.logaddexp(0, m),
+    "square": lambda m: m * abs(m),
+}
+_RANGES = {"sigmoid": (0, 1), "exp": (0, np.inf), "softplus": (0, np.inf)}
+ROUNDINGS = 8
+"""The relative error that is allowed to a library's curves, in units of its dtype's epsilon."""
+
+
+@dataclass(frozen=True)
+class Link:
+    kind: str = "identity"
+    """A rising curve that each margin goes through alone, or softmax or argmax over them all."""
+    divisor: float = 1.0
+    """Of the margins, before that. A forest's is its number of trees."""
+    pair: bool = False
+    """Whether one margin gives the two outputs 1 - p and p."""
+
+    @property
+    def is_curve(self) -> bool:
+        return self.kind in _CURVES
+
+    def source(self, output: int) -> tuple[int, int]:
+        """The margin behind an output, and 1 if they rise together or else -1."""
+        return (0, 2 * output - 1) if self.pair else (output, 1)
+
+    def outputs(self, margins: np.ndarray) -> np.ndarray:
+        if self.kind == "argmax":
+            return margins.argmax(axis=1, keepdims=True) * 1.0
+        if self.kind == "softmax":
+            shares = np.exp((margins - margins.max(axis=1, keepdims=True)) / self.divisor)
+            return shares / shares.sum(axis=1, keepdims=True)
+        return self.curve(np.hstack([-margins, margins]) if self.pair else margins)
+
+    def curve(self, margins: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return _CURVES[self.kind](margins / self.divisor)
+
+    def envelope(self, margins: np.ndarray, side: int, dtype: str) -> np.ndarray:
+        """The most (`side` 1) or the least (-1) that the library's own curve may give."""
+        exact, limits = self.curve(margins), np.finfo(dtype)
+        if self.kind in ("identity", "step"):
+            return exact
+        size = 1 if self.pair else np.minimum(abs(exact), float(limits.max))
+        error = ROUNDINGS * float(limits.eps) * size + float(limits.tiny)
+        return np.clip(exact + side * error, *_RANGES.get(self.kind, (-np.inf, np.inf)))
