@@ -1,2 +1,58 @@
-def check() -> None:
-    raise NotImplementedError
+"""Model-check a network of timed automata."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from math import inf
+from pathlib import Path
+
+from fuzzer.errors import InputError
+from fuzzer.report.check import Check
+from fuzzer.report.check_live import Live
+from fuzzer.verify.timed.budget import default_memory
+from fuzzer.verify.timed.kernel.native import prepare
+from fuzzer.verify.timed.language.document import read_document, read_queries
+from fuzzer.verify.timed.session import Session
+
+
+def check(
+    model: str | os.PathLike[str],
+    *,
+    query: str | Iterable[str] = (),
+    queries: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+    memory: float | None = None,
+    verbose: bool = False,
+) -> Check:
+    """Answer queries about an UPPAAL model, an .xml or .xta file.
+
+    `query` is one or several as text, and `queries` a .q file. With neither, those stored in the
+    model are used, or else those in the .q file of the same name. `timeout` is in seconds, for all
+    queries together. `memory` is in MB, for the stored states. `verbose` shows progress.
+    """
+    for option, limit in (("--timeout", timeout), ("--memory", memory)):
+        if limit is not None and not limit > 0:
+            raise InputError(f"{option} {limit:g} is not valid. Give a number above 0.")
+    path, typed = Path(model), [query] if isinstance(query, str) else list(query)
+    document = read_document(path)
+    if queries is not None:
+        texts = typed + read_queries(Path(queries))
+    else:
+        beside = path.with_suffix(".q")
+        texts = typed or document.queries or (read_queries(beside) if beside.is_file() else [])
+    with closing(Live(verbose)) as live:
+        session = Session(document, texts, memory * 2**20 if memory else default_memory(), live.show)
+        if not texts:
+            raise InputError(
+                f"{queries or path} holds no query. Give one, such as --query 'A[] not deadlock'."
+            )
+        # A stored query that has gone stale does not keep the others from running.
+        for answer in session.answers[: len(typed)]:
+            if answer.error:
+                raise InputError(answer.reason)
+        if session.open:
+            prepare(live.compiling)
+        start = time.perf_counter()
+        session.answer(timeout or inf)
+        return Check(time.perf_counter() - start, session.answers)

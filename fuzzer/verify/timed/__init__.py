@@ -1,0 +1,1 @@
+"""A zone-based model checker for UPPAAL's networks of timed automata."""

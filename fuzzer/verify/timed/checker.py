@@ -1,0 +1,221 @@
+"""Each kind of query, as a search for a run."""
+
+from collections.abc import Callable
+
+from fuzzer.errors import InputError
+from fuzzer.verify.timed.answers import Answer, Extreme
+from fuzzer.verify.timed.bounds import LOWER, UPPER, Bounds, Limits
+from fuzzer.verify.timed.budget import Budget
+from fuzzer.verify.timed.exploration import Exploration, Route
+from fuzzer.verify.timed.growth import can_be_stretched
+from fuzzer.verify.timed.language.network import Network
+from fuzzer.verify.timed.language.queries import Measure, Query
+from fuzzer.verify.timed.language.syntax import Unsupported
+from fuzzer.verify.timed.language.terms import (
+    ONE,
+    TRUE,
+    ZERO,
+    Term,
+    binary,
+    bound,
+    const,
+    joined,
+    negated,
+    sequence,
+    timed_atoms,
+)
+from fuzzer.verify.timed.replay import Replayer, Run
+from fuzzer.verify.timed.simulator import ModelError, Simulator
+from fuzzer.verify.timed.tables import Machine
+
+_LARGEST_CEILING = 2**31 - 1
+
+
+class Undecided(Exception):
+    """The message says why there is no answer."""
+
+
+class _Faulty(Exception):
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class Checker:
+    def __init__(self, network: Network, queries: list[Query], budget: Budget) -> None:
+        self._budget = budget
+        self._replayer = Replayer(Simulator(network), budget)
+        _require_initial_state(self._replayer.simulator)
+        conditions = [term for query in queries for term in (query.condition, query.premise) if term]
+        self._bounds = Bounds(network, conditions)
+        self._machine = Machine(network)
+        self._latest: Exploration | None = None
+
+    def decide(self, query: Query, answer: Answer) -> None:
+        """Fills in the answer. Its counts are set even if a limit ends the search."""
+        run = None
+        try:
+            if query.measures:
+                self._measure(query, answer)
+            else:
+                run = self._find_run(query)
+                answer.verdict = "holds" if bool(run) == query.kind.startswith("E") else "violated"
+                answer.warnings = self._vacuity(query, answer)
+        except _Faulty as faulty:
+            run = faulty.run
+            answer.reason, answer.error = f"{self._machine.network.file}: {run.error}.", True
+        finally:
+            if self._latest:
+                answer.states = self._latest.states
+                answer.discrete_states = self._latest.discrete_states
+        if run:
+            answer.trace = self._replayer.steps(run)
+            answer.ending, answer.loop_start = run.ending, run.loop_start
+
+    def forget(self) -> None:
+        """After a search was cut short at a point from which it cannot go on."""
+        self._latest = None
+        self._machine.model.endless = False
+
+    def _find_run(self, query: Query) -> Run | None:
+        """A witness for an E query, and a counterexample for the others."""
+        wanted = query.condition if query.kind.startswith("E") else negated(query.condition)
+        if query.kind in ("E<>", "A[]"):
+            return self._reach(wanted, self._bounds.limits([wanted]))
+        kinds = {atom.op for atom in timed_atoms(wanted)}
+        if len(kinds) > 1:
+            raise Unsupported(
+                f"{query.kind} with both deadlock and a clock constraint cannot be checked."
+            )
+        premise = query.premise if query.kind == "-->" else None
+        start = premise and joined("and", [premise, wanted])
+        return self._confirmed(
+            lambda exploration: exploration.last(wanted, start),
+            self._bounds.limits([start or wanted, wanted], both_sides=True),
+            start or TRUE,
+            wanted,
+            exact="deadlock" in kinds,
+        )
+
+    def _reach(self, goal: Term, limits: Limits, *, exact: bool = False) -> Run | None:
+        return self._confirmed(lambda each: each.reach(goal), limits, goal, TRUE, exact=exact)
+
+    def _confirmed(
+        self,
+        search: Callable[[Exploration], Route | None],
+        limits: Limits,
+        goal: Term,
+        stay: Term,
+        *,
+        exact: bool,
+    ) -> Run | None:
+        """LU extrapolation only adds valuations, so where it finds nothing there is nothing.
+
+        A deadlock that it finds may be one that it added. That fails to replay, and the search is
+        then repeated with exact bounds.
+        """
+        route = search(self._exploration(limits, exact))
+        if route is None:
+            return None
+        run = self._replayer.replay(route, goal, stay)
+        if run is None and exact:
+            raise Undecided("A run was found, but it did not replay. Please report this model.")
+        if run is None:
+            return self._confirmed(search, limits, goal, stay, exact=True)
+        if run.error:
+            raise _Faulty(run)
+        return run
+
+    def _exploration(self, limits: Limits, exact: bool) -> Exploration:
+        known = self._latest
+        if known and (
+            (known.limits, known.exact) == (limits, exact)
+            or (known.complete and known.exact >= exact and known.limits.includes(limits))
+        ):
+            return known
+        known = self._latest = None  # frees its memory first
+        self._latest = Exploration(self._machine, self._bounds, limits, exact, self._budget)
+        return self._latest
+
+    def _vacuity(self, query: Query, answer: Answer) -> list[str]:
+        if not query.premise or answer.verdict != "holds":
+            return []
+        if query.kind in ("E<>", "A<>"):
+            return [
+                f"{query.kind} p imply q is met by any state in which p is false. "
+                "You may mean E<> p and q, or p --> q."
+            ]
+        known = self._latest
+        if query.kind != "E[]" and known and known.complete and not known.reach(query.premise):
+            return ["This holds vacuously: its left side is never true."]
+        return []
+
+    def _measure(self, query: Query, answer: Answer) -> None:
+        found = [
+            (self._clock_extreme if measure.is_clock else self._integer_extreme)(query, measure)
+            for measure in query.measures
+        ]
+        answer.verdict = "holds"
+        if extremes := [extreme for extreme in found if extreme is not None]:
+            answer.value = extremes if len(extremes) > 1 else extremes[0]
+        else:
+            answer.warnings = ["There is no value: no reachable state meets the condition."]
+
+    def _maximum(self, query: Query, measure: Term | int, limits: Limits) -> int | None:
+        exploration = self._exploration(limits, _tests_deadlock(query))
+        found = exploration.maximum(query.condition, measure)
+        if not isinstance(found, Route):
+            return found
+        evaluated = TRUE if isinstance(measure, int) else sequence(measure, ONE)
+        goal = joined("and", [query.condition, evaluated])
+        self._confirmed(lambda _: found, limits, goal, TRUE, exact=True)
+        raise Undecided("An error was found, but it did not replay. Please report this model.")
+
+    def _integer_extreme(self, query: Query, measure: Measure) -> Extreme | None:
+        # Complementing the bits reverses the order and, unlike negating, never overflows.
+        flip = 0 if query.kind == "sup" else -1
+        limits = self._bounds.limits([query.condition])
+        found = self._maximum(query, binary("^", measure.term, const(flip)), limits)
+        return None if found is None else found ^ flip
+
+    def _clock_extreme(self, query: Query, measure: Measure) -> Extreme | None:
+        """Zones give a clock's bound exactly up to a ceiling, which is raised until it suffices."""
+        clock, n = measure.term.data, self._machine.model.n
+        ceilings = self._bounds.ceilings(self._bounds.limits([query.condition]))
+        ceiling = min(2 * max(ceilings) + 4, _LARGEST_CEILING)
+        while ceiling <= _LARGEST_CEILING:
+            limits = self._bounds.limits([query.condition])
+            limits.admit(LOWER if query.kind == "sup" else UPPER, clock, ceiling)
+            if query.kind == "inf":
+                found = self._maximum(query, clock, limits)
+                if found is None:
+                    return None
+                if found > -2 * ceiling:
+                    return f"{'>=' if found & 1 else '>'}{-(found >> 1)}"
+            else:
+                beyond = bound(ZERO, measure.term, const(-ceiling), strict=True)
+                goal = joined("and", [query.condition, beyond])
+                run = self._reach(goal, limits, exact=_tests_deadlock(query))
+                if run is None:
+                    found = self._maximum(query, clock * n, limits)
+                    return None if found is None else f"{'<=' if found & 1 else '<'}{found >> 1}"
+                assert self._latest
+                if can_be_stretched(run.states, clock, ceilings, self._latest.diagonals):
+                    return "inf"
+            ceiling = min(4 * ceiling, max(ceiling + 1, _LARGEST_CEILING))
+        raise Undecided(f"The bound lies beyond {_LARGEST_CEILING:,}.")
+
+
+def _tests_deadlock(query: Query) -> bool:
+    return any(atom.op == "deadlock" for atom in timed_atoms(query.condition))
+
+
+def _require_initial_state(simulator: Simulator) -> None:
+    try:
+        broken = simulator.broken_invariant(simulator.initial)
+    except ModelError as error:
+        raise InputError(f"{simulator.network.file}: {error}, in the initial state.") from None
+    if broken:
+        raise InputError(
+            f"{simulator.network.file}: {broken} is false in the initial state. "
+            "Change it or the initial values."
+        )

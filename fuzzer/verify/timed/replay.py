@@ -1,0 +1,145 @@
+"""A route from the search, given times and then run in the simulator. Only that is shown."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from fuzzer.verify.timed.answers import Ending, Step, Transition
+from fuzzer.verify.timed.budget import Budget
+from fuzzer.verify.timed.exploration import Route
+from fuzzer.verify.timed.kernel.layout import Outcome
+from fuzzer.verify.timed.language.terms import TRUE, Term
+from fuzzer.verify.timed.schedule import Action, schedule
+from fuzzer.verify.timed.simulator import ModelError, Simulator, State
+
+_ENDINGS: dict[Outcome, Ending] = {
+    Outcome.REACHED: "reached",
+    Outcome.LOOP: "loop",
+    Outcome.IDLE: "idle",
+    Outcome.STUCK: "stuck",
+    Outcome.ERROR: "error",
+}
+
+
+@dataclass
+class Run:
+    ending: Ending
+    states: list[State]
+    actions: list[Action] = field(default_factory=lambda: [()])
+    """What led to each state, after a delay."""
+    loop_start: int | None = None
+    error: str | None = None
+
+    def add(self, state: State, action: Action) -> None:
+        if action or state.now > self.states[-1].now:
+            self.states.append(state)
+            self.actions.append(action)
+
+
+@dataclass
+class Replayer:
+    simulator: Simulator
+    budget: Budget
+
+    def replay(self, route: Route, goal: Term, stay: Term = TRUE) -> Run | None:
+        """None if the route is not a real run that meets the goal and then keeps to `stay`."""
+        clocks = len(self.simulator.network.memory.clocks)
+        for last_zone in route.last_zones:
+            self.budget.check_time()
+            if times := schedule(route.legs, last_zone, clocks):
+                run = Run(_ENDINGS[route.outcome], [self.simulator.initial])
+                try:
+                    if self._follow(run, route, times, goal, stay):
+                        return run
+                except ModelError as error:
+                    run.add(self._state, ())
+                    run.ending, run.loop_start, run.error = "error", None, str(error)
+                    return run
+        return None
+
+    def steps(self, run: Run) -> list[Step]:
+        network, memory = self.simulator.network, self.simulator.network.memory
+        cells = [cell for cell in range(network.first_location_cell) if not memory.cells[cell].fixed]
+        names = [location.name for location in network.locations]
+        steps = []
+        for before, state, action in zip(
+            [run.states[0], *run.states], run.states, run.actions, strict=False
+        ):
+            synchronised = action and action[0][0].sync
+            places = zip(network.processes, self.simulator.locations(state.values), strict=True)
+            step = Step(
+                state.now - before.now,
+                state.now,
+                [
+                    Transition(
+                        network.processes[edge.process].name,
+                        names[edge.source],
+                        names[edge.target],
+                        edge.selected(choice),
+                    )
+                    for edge, choice in action
+                ],
+                memory.channels[self.simulator.channel(before, action[0])] if synchronised else None,
+                {process.name: names[here] for process, here in places},
+                {
+                    memory.cells[cell].name: int(state.values[cell])
+                    for cell in cells
+                    if not steps or state.values[cell] != before.values[cell]
+                },
+                {name: state.clock(number) for number, name in enumerate(memory.clocks) if number},
+            )
+            steps.append(step)
+        return steps
+
+    def _follow(self, run: Run, route: Route, times: list[Fraction], goal: Term, stay: Term) -> bool:
+        simulator = self.simulator
+        self._state, lasting = simulator.initial, TRUE
+        for position, (leg, time) in enumerate(zip(route.legs, times, strict=False)):
+            self.budget.check_time()
+            if not self._wait(time, lasting):
+                return False
+            if position == route.stays_from:
+                if not simulator.holds(goal, self._state):
+                    return False
+                lasting = stay
+            if position == route.loops_from:
+                run.loop_start = len(run.states)
+            if leg.action:
+                if not (after := simulator.take(self._state, leg.action)):
+                    return False
+                self._state = after
+                run.add(after, leg.action)
+        if not self._wait(times[-1], lasting):
+            return False
+        run.add(self._state, ())
+        return self._ends(run, goal, stay)
+
+    def _wait(self, time: Fraction, stay: Term) -> bool:
+        simulator, state = self.simulator, self._state
+        if time < state.now or (time > state.now and not simulator.may_delay(state)):
+            return False
+        if stay != TRUE and not simulator.throughout(state, time, lambda s: simulator.holds(stay, s)):
+            return False
+        self._state = state.at(time)
+        return simulator.is_valid(self._state)
+
+    def _ends(self, run: Run, goal: Term, stay: Term) -> bool:
+        simulator, state = self.simulator, self._state
+        match run.ending:
+            case "reached":
+                return simulator.holds(goal, state)
+            case "loop":
+                start = run.loop_start or len(run.states)
+                return start < len(run.states) and run.states[start - 1].values == state.values
+            case "error":
+                simulator.successors(state)
+                return False
+        waits = simulator.may_delay(state)
+        if run.ending == "idle":
+            ends = waits and simulator.throughout(state, None, simulator.is_valid)
+        else:
+            ends = simulator.deadlocked(state)
+        return ends and simulator.throughout(
+            state,
+            None if waits else state.now,
+            lambda later: not simulator.is_valid(later) or simulator.holds(stay, later),
+        )
