@@ -171,7 +171,8 @@ class Model:
         return after, later if not frozen and self.valid(*later) else None
 
     def tick(self, clocks):
-        if self.closed:
+        clocks = [value for value in clocks if value <= LARGEST]
+        if self.closed or not clocks:
             return 1
         to_next_integer = min(1 - value % 1 for value in clocks)
         return to_next_integer if all(value % 1 for value in clocks) else Fraction(to_next_integer, 2)

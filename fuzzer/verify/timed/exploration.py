@@ -113,7 +113,7 @@ class Exploration:
             tables = (
                 rows
                 for store in self._stores
-                for rows in (store.states, store.buckets, store.slots, store.nodes, store.stack)
+                for rows in (store.states, store.buckets, store.slots, store.nodes, store.agenda)
             )
             self._budget.check(self.states, sum(rows.bytes_used() for rows in tables))
         return outcome

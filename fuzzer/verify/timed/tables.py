@@ -99,7 +99,7 @@ class Machine:
             buckets=Rows.of(Words, tail=1),
             slots=Rows.of(layout.Slot, tail=zone_words),
             nodes=Rows.of(layout.Node),
-            stack=Rows.of(Words, tail=1),
+            agenda=Rows.of(Words, tail=1),
             free_slot=NONE,
         )
 

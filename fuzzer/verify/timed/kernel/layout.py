@@ -246,7 +246,8 @@ class Store(Struct):
     buckets: Rows[Words]
     slots: Rows[Slot]
     nodes: Rows[Node]
-    stack: Rows[Words]
+    agenda: Rows[Words]
+    """Nodes to take out of turn: the urgent ones, or the stack of a depth-first search."""
     free_slot: int
     zones: int
     next_node: int

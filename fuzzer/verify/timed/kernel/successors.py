@@ -24,6 +24,8 @@ from fuzzer.verify.timed.kernel.zones import (
     subtract,
 )
 
+_MOST_WASTE = 4
+
 
 @kernel
 def restrict(search: Search) -> bool:
@@ -104,11 +106,14 @@ def _file(search: Search, zone: Words) -> None:
     pack(model, store, zone)
     if not is_covered(model, store, state, store.packed):
         node = add_node(store, state, search.node, search.ordinal)
-        if search.stay == NONE:
+        goes_next = search.stay != NONE
+        if not goes_next:
             enlist(store, node)
-        # A zone that supersedes an expanded one goes first, before that one's offspring multiply.
-        if search.stay != NONE or drop_covered(store, node):
-            append(store.stack)[0] = node
+            # The offspring of a superseded zone keep their lead, and can multiply exponentially.
+            # Letting the new zone jump the queue stops that, but costs more where waste is low.
+            goes_next = drop_covered(store, node) and store.nodes.count > _MOST_WASTE * store.zones
+        if goes_next:
+            append(store.agenda)[0] = node
 
 
 @kernel

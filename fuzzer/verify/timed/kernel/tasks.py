@@ -21,12 +21,12 @@ from fuzzer.verify.timed.kernel.zones import add_piece
 
 @kernel
 def _explore(search: Search) -> int:
-    """Breadth first, but for the nodes on the stack."""
+    """Breadth first, but for the nodes on the agenda."""
     store = search.reached
     while search.model.effort < 0:
-        if store.stack.count:
-            store.stack.count -= 1
-            node = store.stack[store.stack.count][0]
+        if store.agenda.count:
+            store.agenda.count -= 1
+            node = store.agenda[store.agenda.count][0]
         elif store.next_node < store.nodes.count:
             node, store.next_node = store.next_node, store.next_node + 1
         else:
@@ -126,7 +126,7 @@ def _descend(search: Search) -> int:
     """Depth first, for a path that never leaves the condition. Seeds come from reached zones."""
     model, store, reached = search.model, search.lasting, search.reached
     while model.effort < 0:
-        if store.stack.count == 0:
+        if store.agenda.count == 0:
             if search.cursor >= reached.nodes.count:
                 return Outcome.EXHAUSTED.value
             node, search.cursor = search.cursor, search.cursor + 1
@@ -135,15 +135,15 @@ def _descend(search: Search) -> int:
                 search.node = -2 - node
                 expand(search, Origin.SEEDS.value)
             continue
-        node = store.stack[store.stack.count - 1][0]
+        node = store.agenda[store.agenda.count - 1][0]
         slot = store.slots[store.nodes[node].slot]
         if slot.mark == Mark.ON_PATH:
             slot.mark = Mark.DONE.value
             drop_covered(store, node)
-            store.stack.count -= 1
+            store.agenda.count -= 1
         elif is_covered(model, store, slot.state, slot.zone):
             release(store, store.nodes[node].slot)
-            store.stack.count -= 1
+            store.agenda.count -= 1
         else:
             outcome = _open(search, node)
             if outcome != Outcome.PAUSED:
