@@ -44,7 +44,9 @@ def as_xta(text):
     processes = [name for (name,), _ in declared["process"]]
     for process in processes:
         places = {name: marks for (owner, name), marks in declared["location"] if owner == process}
-        states = ", ".join(f"{name} {{{marks.get('invariant', '')}}}" for name, marks in places.items())
+        states = ", ".join(
+            f"{name} {{{marks.get('invariant', '')}}}" for name, marks in places.items()
+        )
         flags = [
             f"{word} {name};"
             for mark, word in (("committed", "commit"), ("urgent", "urgent"), ("initial", "init"))
@@ -91,7 +93,9 @@ def generated(family, size):
 
 def compare(path, rounds, start_up):
     results = side_by_side(rounds, ours=lambda _: ours(path), theirs=lambda _: theirs(path))
-    zones, seconds, peaks = zip(*(zip(*runs, strict=True) for runs in results.values()), strict=True)
+    zones, seconds, peaks = zip(
+        *(zip(*runs, strict=True) for runs in results.values()), strict=True
+    )
     speed_up = median_ratio(seconds[1], seconds[0])
     memory = [median(peak) - base for peak, base in zip(peaks, start_up, strict=True)]
     row(

@@ -42,7 +42,9 @@ def check(
         beside = path.with_suffix(".q")
         texts = typed or document.queries or (read_queries(beside) if beside.is_file() else [])
     with closing(Live(verbose)) as live:
-        session = Session(document, texts, memory * 2**20 if memory else default_memory(), live.show)
+        session = Session(
+            document, texts, memory * 2**20 if memory else default_memory(), live.show
+        )
         if not texts:
             raise InputError(
                 f"{queries or path} holds no query. Give one, such as --query 'A[] not deadlock'."

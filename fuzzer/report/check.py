@@ -4,7 +4,7 @@ from dataclasses import dataclass, is_dataclass
 from fractions import Fraction
 from typing import Any
 
-from fuzzer.verify.timed.answers import Answer
+from fuzzer.verify.timed.answers import Answer, Time
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Check:
         return _plain(self) | ({"error": self.errors[0]} if self.errors else {})
 
 
-def plain_number(value: Fraction) -> int | float:
+def plain_number(value: Time) -> int | float:
     return value.numerator if value.denominator == 1 else float(value)
 
 

@@ -24,7 +24,9 @@ class Live:
 
     def compiling(self) -> None:
         if self._verbose:
-            print("Compiling the checker. This happens once, and takes about 15 s.", file=sys.stderr)
+            print(
+                "Compiling the checker. This happens once, and takes about 10 s.", file=sys.stderr
+            )
 
     def show(self, answer: Answer, states: int) -> None:
         self._start = self._start or time.perf_counter()

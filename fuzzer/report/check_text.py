@@ -30,7 +30,8 @@ def check_text(check: Check) -> str:
 
 
 def _answer_lines(answer: Answer) -> Iterator[str]:
-    yield f"{'error' if answer.error else answer.verdict:{len(_INDENT)}}{' '.join(answer.query.split())}"
+    heading = "error" if answer.error else answer.verdict
+    yield heading.ljust(len(_INDENT)) + " ".join(answer.query.split())
     if answer.value is not None:
         values = answer.value if isinstance(answer.value, list) else [answer.value]
         shown = ("unbounded" if value == "inf" else str(value) for value in values)
@@ -52,7 +53,9 @@ def _trace_lines(answer: Answer) -> Iterator[str]:
     left_out = range(_FIRST_STEPS, len(trace) - _LAST_STEPS)
 
     def rows(head: object, text: str) -> list[str]:
-        lines = wrap(text, _WIDTH - len(_INDENT) - width - 2, subsequent_indent="  ", break_on_hyphens=False)
+        lines = wrap(
+            text, _WIDTH - len(_INDENT) - width - 2, subsequent_indent="  ", break_on_hyphens=False
+        )
         return [
             f"{head if k == 0 else '':>{width}}  {line}".replace("\xa0", " ")
             for k, line in enumerate(lines)
@@ -80,7 +83,9 @@ def _step_text(step: Step) -> str:
     moves = []
     for edge in step.edges:
         selected = f" ({', '.join(_assignments(edge.selected))})" if edge.selected else ""
-        moves.append(f"{edge.process}: {edge.source} -> {edge.target}{selected}".replace(" ", "\xa0"))
+        moves.append(
+            f"{edge.process}: {edge.source} -> {edge.target}{selected}".replace(" ", "\xa0")
+        )
     text = ", ".join(moves) or f"wait {plain_number(step.delay)}"
     if step.channel:
         text += f" on\xa0{step.channel}"
@@ -93,7 +98,7 @@ def _places(step: Step) -> list[str]:
 
 def _assignments(values: Mapping[str, float]) -> list[str]:
     """No-break spaces keep each on one line."""
-    return [f"{name}\xa0=\xa0{value}" for name, value in values.items()]
+    return [f"{name}\xa0=\xa0{str(value).lower()}" for name, value in values.items()]
 
 
 def _listed(items: list[str]) -> str:

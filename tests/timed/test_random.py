@@ -17,7 +17,13 @@ import pytest
 
 import fuzzer
 
-COMPARE = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
+COMPARE = {
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    ">=": operator.ge,
+    ">": operator.gt,
+}
 CLOCKS = "xyz"
 LARGEST = 2
 ROUNDS = int(os.environ.get("FUZZ_RANDOM_MODELS", 60))
@@ -90,7 +96,9 @@ class Model:
         sync = random.choice([""] * 7 + ["a!", "a?", "b!", "b?", "b?", "u!", "u?"])
         timeless = "u" in sync or (self.closed and sync == "b?")
         guard = [self.constraint() for _ in range(0 if timeless else random.choice([0, 1, 1, 2]))]
-        resets = {c: random.choice([0, 0, 0, 1]) for c in range(self.clocks) if random.random() < 0.3}
+        resets = {
+            c: random.choice([0, 0, 0, 1]) for c in range(self.clocks) if random.random() < 0.3
+        }
         needs, adds = random.choice([None] * 8 + [0, 1]), random.choice([0, 0, 1, 2])
         return Edge(process, source, random.randrange(3), guard, needs, sync, resets, adds)
 
@@ -102,14 +110,20 @@ class Model:
             states = (f"L{k} {{{' '.join(map(str, self.invariants[p, k]))}}}" for k in range(3))
             flags = "".join(f"{self.kinds[p, k]} L{k}; " for k in range(3) if self.kinds[p, k])
             edges = ",\n".join(str(edge) for edge in self.edges if edge.process == p)
-            text += f"process P{p}() {{ state {', '.join(states)}; {flags}init L0; trans\n{edges}; }}\n"
+            text += (
+                f"process P{p}() {{ state {', '.join(states)}; {flags}init L0; trans\n{edges}; }}\n"
+            )
         names = (f"P{p}" for p in self.processes)
         return f"{text}system {(' < ' if self.process_ranks else ', ').join(names)};"
 
     def condition(self, timed):
         """As text, and as a function of a state."""
         random = self.random
-        process, place, value = random.choice(self.processes), random.randrange(3), random.randrange(3)
+        process, place, value = (
+            random.choice(self.processes),
+            random.randrange(3),
+            random.randrange(3),
+        )
         atom = self.constraint()
         options = [
             (f"P{process}.L{place}", lambda s: s[0][process] == place),
@@ -139,7 +153,11 @@ class Model:
         ]
         for edge in ready:
             partners = [
-                [other for other in ready if other.process == p and other.sync == edge.sync[:1] + "?"]
+                [
+                    other
+                    for other in ready
+                    if other.process == p and other.sync == edge.sync[:1] + "?"
+                ]
                 for p in self.processes
                 if p != edge.process
             ]
@@ -175,7 +193,9 @@ class Model:
         if self.closed or not clocks:
             return 1
         to_next_integer = min(1 - value % 1 for value in clocks)
-        return to_next_integer if all(value % 1 for value in clocks) else Fraction(to_next_integer, 2)
+        return (
+            to_next_integer if all(value % 1 for value in clocks) else Fraction(to_next_integer, 2)
+        )
 
     def canonical(self, clocks):
         """One valuation for all that no constraint can tell apart."""
@@ -220,7 +240,9 @@ class Model:
 
 def expectations(model, states):
     """Each query with its verdict, or its value."""
-    for timed in ("clocks", "clocks", None) if model.closed else ("clocks", "clocks", "deadlock", None):
+    for timed in (
+        ("clocks", "clocks", None) if model.closed else ("clocks", "clocks", "deadlock", None)
+    ):
         (p, first), (q, second) = model.condition(timed), model.condition(timed)
         yield f"E<> {p}", any(map(first, states))
         yield f"A[] !({q})", not any(map(second, states))

@@ -6,6 +6,7 @@ from typing import Literal
 
 Verdict = Literal["holds", "violated", "unknown", "unsupported"]
 Ending = Literal["reached", "loop", "idle", "stuck", "error"]
+Time = int | Fraction
 Extreme = int | str
 """An integer; or a clock's bound, such as "<=50", ">3" or "inf"."""
 
@@ -22,15 +23,15 @@ class Transition:
 class Step:
     """A delay, then the edges that fire together. The first step is the initial state."""
 
-    delay: Fraction
-    time: Fraction
+    delay: Time
+    time: Time
     edges: list[Transition]
     """The sender first. Empty if only time passes."""
     channel: str | None
     locations: dict[str, str]
     variables: dict[str, int]
     """All in the first step, and then those that change."""
-    clocks: dict[str, Fraction]
+    clocks: dict[str, Time]
 
 
 @dataclass

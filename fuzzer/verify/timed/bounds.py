@@ -1,134 +1,166 @@
 """The largest constant that matters for each clock in each location, which extrapolation keeps."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import product
+from typing import NamedTuple
 
 from fuzzer.verify.timed.language.network import Network
 from fuzzer.verify.timed.language.syntax import Unsupported
 from fuzzer.verify.timed.language.terms import Term, subterms, timed_atoms
 from fuzzer.verify.timed.ranges import Ranges
 
-LOWER, UPPER = 0, 1
+_LOWER, _UPPER = _SIDES = 0, 1
 _MOST_DIAGONALS = 5_000
 
 Diagonal = tuple[int, int, int]
 """Two clocks and a bound on their difference, encoded as in a zone."""
 
 
-@dataclass
-class Limits:
-    """What a set of constraints can tell apart."""
+class Precision(NamedTuple):
+    """What extrapolation must keep apart."""
 
-    constants: dict[tuple[int, int], int] = field(default_factory=dict)
-    """By side and clock."""
+    lower: list[int]
+    upper: list[int]
+    """By location and then clock; -1 where no constant matters."""
+    diagonals: frozenset[Diagonal]
+
+    def includes(self, other: "Precision") -> bool:
+        return self.diagonals >= other.diagonals and all(
+            map(operator.ge, self.lower + self.upper, other.lower + other.upper)
+        )
+
+    def exact(self) -> "Precision":
+        """With equal bounds, extrapolation adds only valuations that behave alike."""
+        both = list(map(max, self.lower, self.upper))
+        return Precision(both, both, self.diagonals)
+
+
+@dataclass
+class _Limits:
+    constants: dict[int, dict[tuple[int, int], int]] = field(default_factory=dict)
+    """By location, then by side and clock."""
     diagonals: set[Diagonal] = field(default_factory=set)
 
-    def admit(self, side: int, clock: int, constant: int) -> bool:
+    def admit(self, location: int, side: int, clock: int, constant: int) -> bool:
         """Returns whether that was news."""
-        if raised := constant > self.constants.get((side, clock), -1):
-            self.constants[side, clock] = constant
+        known = self.constants.setdefault(location, {})
+        if raised := constant > known.get((side, clock), -1):
+            known[side, clock] = constant
         return raised
-
-    def includes(self, other: "Limits") -> bool:
-        return self.diagonals >= other.diagonals and all(
-            self.constants.get(key, -1) >= constant for key, constant in other.constants.items()
-        )
 
 
 class Bounds:
     def __init__(self, network: Network, conditions: list[Term]) -> None:
         self._network = network
-        self._updates = [edge.update for edge in network.edges]
+        updates = [edge.update for edge in network.edges]
         labels = [
             *(location.invariant for location in network.locations),
             *(edge.guard for edge in network.edges),
             *(edge.sync.channel for edge in network.edges if edge.sync),
         ]
-        self._ranges = Ranges(network.memory, [*self._updates, *labels, *conditions])
+        self._ranges = Ranges(network.memory, [*updates, *labels, *conditions])
         self._largest_resets: dict[int, int] = defaultdict(int)
-        for term in subterms(*self._updates):
+        for term in subterms(*updates):
             for clock in self._ranges.clocks(term.args[0]) if term.op == "reset" else ():
                 value = self._ranges.of(term.args[1])[1]
                 self._largest_resets[clock] = max(self._largest_resets[clock], value)
-        self._local = self._by_location()
+        self._incoming = defaultdict(list)
+        self._own = _Limits()
+        # Priorities and broadcasts also ask whether a constraint fails.
+        both_sides = network.prioritised
+        for number, location in enumerate(network.locations):
+            self._add(self._own, location.invariant, [number], both_sides)
+        for edge in network.edges:
+            listens = bool(edge.sync and edge.sync.kind.broadcast and not edge.sync.sends)
+            self._add(self._own, edge.guard, [edge.source], both_sides or listens)
+            self._incoming[edge.target].append((edge.source, set(_certain_resets(edge.update))))
+        self._spread(self._own)
+        self._model_only = self._precision(deepcopy(self._own))
 
-    def limits(self, conditions: Iterable[Term], *, both_sides: bool = False) -> Limits:
-        """`both_sides` is for constraints that are also used negated."""
-        found = Limits()
-        for atom in (atom for condition in conditions for atom in timed_atoms(condition)):
+    def precision(self, goal: Term, stay: Term) -> Precision:
+        """For a search that tests `goal` in each state, and tracks `stay` as time passes."""
+        if not (goal.timed or stay.timed):
+            return self._model_only
+        limits, everywhere = deepcopy(self._own), list(self._network.processes[0].locations)
+        self._add_goal(limits, goal, everywhere)
+        self._add(limits, stay, everywhere, both_sides=True)
+        self._spread(limits)
+        return self._precision(limits)
+
+    def ceilings(self, precision: Precision) -> list[int]:
+        """For each clock, the value above which nothing tells its values apart."""
+        n, table = len(self._network.memory.clocks), precision.exact().lower
+        return [max(self._largest_resets[clock], *table[clock::n]) for clock in range(n)]
+
+    def _precision(self, limits: _Limits) -> Precision:
+        # Resetting one clock turns a difference into a constraint on the other.
+        needed: dict[int, int] = defaultdict(int)
+        for i, j, bound in limits.diagonals:
+            for clock, other in ((i, j), (j, i)):
+                needed[clock] = max(needed[clock], abs(bound >> 1) + self._largest_resets[other])
+        for location, side, clock in product(self._network.processes[0].locations, _SIDES, needed):
+            limits.admit(location, side, clock, needed[clock])
+        n = len(self._network.memory.clocks)
+        tables = [[-1] * (n * len(self._network.locations)) for _ in _SIDES]
+        for location, constants in limits.constants.items():
+            for (side, clock), constant in constants.items():
+                tables[side][location * n + clock] = constant
+        return Precision(tables[_LOWER], tables[_UPPER], frozenset(limits.diagonals))
+
+    def _add_goal(self, limits: _Limits, goal: Term, locations: list[int]) -> None:
+        """In `P.here and x > 5`, the constant matters in that location only."""
+        if goal.op == "bound":
+            self._add(limits, goal, locations, both_sides=False)
+        elif goal.timed:
+            named = [part.args[1].data for part in goal.args if self._is_location_test(part)]
+            for part in goal.args:
+                self._add_goal(limits, part, named[:1] if named and goal.op == "and" else locations)
+
+    def _is_location_test(self, term: Term) -> bool:
+        match term:
+            case Term("==", (Term("load", (Term("const", _, cell),)), Term("const", _, number))):
+                process = cell - self._network.first_location_cell
+                return process >= 0 and number in self._network.processes[process].locations
+        return False
+
+    def _add(self, limits: _Limits, term: Term, locations: list[int], both_sides: bool) -> None:
+        for atom in timed_atoms(term):
             if atom.op != "bound":
                 continue
             low, high = self._ranges.of(atom.args[2])
             for i, j in product(*map(self._ranges.clocks, atom.args[:2])):
                 if i and j and i != j:
                     weak = not atom.data
-                    self._add_diagonals(found, i, j, range(2 * low + weak, 2 * high + 2, 2))
+                    self._add_diagonals(limits, i, j, range(2 * low + weak, 2 * high + 2, 2))
                 elif i != j:
-                    for side in (LOWER, UPPER) if both_sides else [UPPER if i else LOWER]:
-                        found.admit(side, i or j, high if i else -low)
-        return found
+                    sides = _SIDES if both_sides else [_UPPER if i else _LOWER]
+                    for location, side in product(locations, sides):
+                        limits.admit(location, side, i or j, high if i else -low)
 
-    def tables(self, everywhere: Limits, *, exact: bool) -> tuple[list[list[int]], list[Diagonal]]:
-        """The lower and upper bounds, by location and then clock; and all the diagonals.
-
-        With `exact` the two are equal, so that extrapolation adds only valuations that behave alike.
-        """
-        n = len(self._network.memory.clocks)
-        diagonals = everywhere.diagonals.union(*(each.diagonals for each in self._local))
-        shared = Limits(dict(everywhere.constants))
-        for i, j, bound in diagonals:
-            # Resetting one clock turns the difference into a constraint on the other.
-            for side, (clock, other) in product((LOWER, UPPER), [(i, j), (j, i)]):
-                shared.admit(side, clock, abs(bound >> 1) + self._largest_resets[other])
-        tables = [[-1] * (n * len(self._local)) for _ in (LOWER, UPPER)]
-        always = self._network.processes[0].locations
-        for number, local in enumerate(self._local):
-            for limits in (local, shared) if number in always else [local]:
-                for (side, clock), constant in limits.constants.items():
-                    for table in tables if exact else [tables[side]]:
-                        table[number * n + clock] = max(table[number * n + clock], constant)
-        return tables, sorted(diagonals)
-
-    def ceilings(self, everywhere: Limits) -> list[int]:
-        """For each clock, the value above which nothing tells its values apart."""
-        n = len(self._network.memory.clocks)
-        (table, _), _ = self.tables(everywhere, exact=True)
-        return [max(self._largest_resets[clock], *table[clock::n]) for clock in range(n)]
-
-    def _add_diagonals(self, limits: Limits, i: int, j: int, bounds: range) -> None:
-        if len(bounds) + len(limits.diagonals) > _MOST_DIAGONALS:
+    def _add_diagonals(self, limits: _Limits, i: int, j: int, bounds: range) -> None:
+        limits.diagonals |= {
+            (i, j, bound) if i < j else (j, i, 1 - bound) for bound in bounds[: _MOST_DIAGONALS + 1]
+        }
+        if len(limits.diagonals) > _MOST_DIAGONALS:
             clocks = self._network.memory.clocks
             raise Unsupported(
-                f"A clock difference, {clocks[i]} - {clocks[j]}, that is compared with over "
-                f"{_MOST_DIAGONALS:,} values cannot be checked. Narrow the range of its limit."
+                f"Over {_MOST_DIAGONALS:,} limits on clock differences, such as {clocks[i]} - "
+                f"{clocks[j]}, cannot be checked. Narrow the variables that they are compared with."
             )
-        limits.diagonals |= {(i, j, bound) if i < j else (j, i, 1 - bound) for bound in bounds}
 
-    def _by_location(self) -> list[Limits]:
-        """A constraint matters wherever it can be reached from without a reset of its clock."""
-        network = self._network
-        found = [
-            self.limits([location.invariant], both_sides=network.prioritised)
-            for location in network.locations
-        ]
-        incoming = defaultdict(list)
-        for edge in network.edges:
-            listens = bool(edge.sync and edge.sync.kind.broadcast and not edge.sync.sends)
-            guard = self.limits([edge.guard], both_sides=network.prioritised or listens)
-            found[edge.source].diagonals |= guard.diagonals
-            for key, constant in guard.constants.items():
-                found[edge.source].admit(*key, constant)
-            incoming[edge.target].append((edge.source, set(_certain_resets(edge.update))))
-        pending = set(incoming)
+    def _spread(self, limits: _Limits) -> None:
+        """A constant matters wherever it can be reached from without a reset of its clock."""
+        pending = set(limits.constants)
         while pending:
             target = pending.pop()
-            for source, resets in incoming[target]:
-                for (side, clock), constant in found[target].constants.items():
-                    if clock not in resets and found[source].admit(side, clock, constant):
+            for source, resets in self._incoming[target]:
+                for (side, clock), constant in limits.constants[target].items():
+                    if clock not in resets and limits.admit(source, side, clock, constant):
                         pending.add(source)
-        return found
 
 
 def _certain_resets(term: Term) -> Iterator[int]:

@@ -108,7 +108,7 @@ class Assembler:
             case "loop":
                 self._loop(*args, body_first=data)
             case "each":
-                self._each(*args, *data)
+                self._each(args[0], args[1], *data)
             case "invoke":
                 self._invoke(data)
             case "fail":

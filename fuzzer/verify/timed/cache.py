@@ -6,12 +6,12 @@ from pathlib import Path
 
 
 def cache_file(name: str) -> Path | None:
-    """Beside the package's bytecode, else in the user's cache; None if neither can be written."""
+    """Beside the package's bytecode, else in the user's cache; None if neither can serve."""
     user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "modelfuzz")
     for folder in (Path(__file__).with_name("__pycache__"), user):
         with suppress(OSError, RuntimeError):
             folder = folder.expanduser()
             folder.mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
+            if os.access(folder, os.W_OK) or os.access(folder / name, os.R_OK):
                 return folder / name
     return None

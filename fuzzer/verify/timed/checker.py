@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fuzzer.errors import InputError
 from fuzzer.verify.timed.answers import Answer, Extreme
-from fuzzer.verify.timed.bounds import LOWER, UPPER, Bounds, Limits
+from fuzzer.verify.timed.bounds import Bounds, Precision
 from fuzzer.verify.timed.budget import Budget
 from fuzzer.verify.timed.exploration import Exploration, Route
 from fuzzer.verify.timed.growth import can_be_stretched
@@ -27,8 +27,10 @@ from fuzzer.verify.timed.language.terms import (
 from fuzzer.verify.timed.replay import Replayer, Run
 from fuzzer.verify.timed.simulator import ModelError, Simulator
 from fuzzer.verify.timed.tables import Machine
+from fuzzer.verify.timed.traces import trace
 
 _LARGEST_CEILING = 2**31 - 1
+_NO_REPLAY = "A run was found, but it did not replay. Please report this model."
 
 
 class Undecided(Exception):
@@ -45,7 +47,9 @@ class Checker:
         self._budget = budget
         self._replayer = Replayer(Simulator(network), budget)
         _require_initial_state(self._replayer.simulator)
-        conditions = [term for query in queries for term in (query.condition, query.premise) if term]
+        conditions = [
+            term for query in queries for term in (query.condition, query.premise) if term
+        ]
         self._bounds = Bounds(network, conditions)
         self._machine = Machine(network)
         self._latest: Exploration | None = None
@@ -59,7 +63,6 @@ class Checker:
             else:
                 run = self._find_run(query)
                 answer.verdict = "holds" if bool(run) == query.kind.startswith("E") else "violated"
-                answer.warnings = self._vacuity(query, answer)
         except _Faulty as faulty:
             run = faulty.run
             answer.reason, answer.error = f"{self._machine.network.file}: {run.error}.", True
@@ -68,8 +71,10 @@ class Checker:
                 answer.states = self._latest.states
                 answer.discrete_states = self._latest.discrete_states
         if run:
-            answer.trace = self._replayer.steps(run)
+            answer.trace = trace(self._replayer.simulator, run)
             answer.ending, answer.loop_start = run.ending, run.loop_start
+        if query.premise and answer.verdict == "holds":
+            answer.warnings = self._vacuity(query.kind, query.premise)
 
     def forget(self) -> None:
         """After a search was cut short at a point from which it cannot go on."""
@@ -80,7 +85,7 @@ class Checker:
         """A witness for an E query, and a counterexample for the others."""
         wanted = query.condition if query.kind.startswith("E") else negated(query.condition)
         if query.kind in ("E<>", "A[]"):
-            return self._reach(wanted, self._bounds.limits([wanted]))
+            return self._reach(wanted, self._bounds.precision(wanted, TRUE))
         kinds = {atom.op for atom in timed_atoms(wanted)}
         if len(kinds) > 1:
             raise Unsupported(
@@ -88,64 +93,57 @@ class Checker:
             )
         premise = query.premise if query.kind == "-->" else None
         start = premise and joined("and", [premise, wanted])
+        precision = self._bounds.precision(start or TRUE, wanted)
+        precision = precision.exact() if "deadlock" in kinds else precision
         return self._confirmed(
-            lambda exploration: exploration.last(wanted, start),
-            self._bounds.limits([start or wanted, wanted], both_sides=True),
-            start or TRUE,
-            wanted,
-            exact="deadlock" in kinds,
+            lambda each: each.last(wanted, start), precision, start or TRUE, wanted
         )
 
-    def _reach(self, goal: Term, limits: Limits, *, exact: bool = False) -> Run | None:
-        return self._confirmed(lambda each: each.reach(goal), limits, goal, TRUE, exact=exact)
+    def _reach(self, goal: Term, precision: Precision) -> Run | None:
+        return self._confirmed(lambda each: each.reach(goal), precision, goal, TRUE)
 
     def _confirmed(
         self,
         search: Callable[[Exploration], Route | None],
-        limits: Limits,
+        precision: Precision,
         goal: Term,
         stay: Term,
-        *,
-        exact: bool,
     ) -> Run | None:
         """LU extrapolation only adds valuations, so where it finds nothing there is nothing.
 
         A deadlock that it finds may be one that it added. That fails to replay, and the search is
         then repeated with exact bounds.
         """
-        route = search(self._exploration(limits, exact))
+        route = search(self._exploration(precision))
         if route is None:
             return None
         run = self._replayer.replay(route, goal, stay)
-        if run is None and exact:
-            raise Undecided("A run was found, but it did not replay. Please report this model.")
+        if run is None and precision == precision.exact():
+            raise Undecided(_NO_REPLAY)
         if run is None:
-            return self._confirmed(search, limits, goal, stay, exact=True)
+            return self._confirmed(search, precision.exact(), goal, stay)
         if run.error:
             raise _Faulty(run)
         return run
 
-    def _exploration(self, limits: Limits, exact: bool) -> Exploration:
+    def _exploration(self, precision: Precision) -> Exploration:
         known = self._latest
         if known and (
-            (known.limits, known.exact) == (limits, exact)
-            or (known.complete and known.exact >= exact and known.limits.includes(limits))
+            known.precision == precision or (known.complete and known.precision.includes(precision))
         ):
             return known
         known = self._latest = None  # frees its memory first
-        self._latest = Exploration(self._machine, self._bounds, limits, exact, self._budget)
+        self._latest = Exploration(self._machine, precision, self._budget)
         return self._latest
 
-    def _vacuity(self, query: Query, answer: Answer) -> list[str]:
-        if not query.premise or answer.verdict != "holds":
-            return []
-        if query.kind in ("E<>", "A<>"):
+    def _vacuity(self, kind: str, premise: Term) -> list[str]:
+        if kind in ("E<>", "A<>"):
             return [
-                f"{query.kind} p imply q is met by any state in which p is false. "
+                f"This is vacuous: {kind} p imply q is met by any state in which p is false. "
                 "You may mean E<> p and q, or p --> q."
             ]
         known = self._latest
-        if query.kind != "E[]" and known and known.complete and not known.reach(query.premise):
+        if kind != "E[]" and known and known.complete and not known.reach(premise):
             return ["This holds vacuously: its left side is never true."]
         return []
 
@@ -160,53 +158,51 @@ class Checker:
         else:
             answer.warnings = ["There is no value: no reachable state meets the condition."]
 
-    def _maximum(self, query: Query, measure: Term | int, limits: Limits) -> int | None:
-        exploration = self._exploration(limits, _tests_deadlock(query))
-        found = exploration.maximum(query.condition, measure)
+    def _measuring(self, goal: Term) -> Precision:
+        """A value has no trace to confirm it, so deadlock needs exact bounds from the start."""
+        precision = self._bounds.precision(goal, TRUE)
+        exact = any(atom.op == "deadlock" for atom in timed_atoms(goal))
+        return precision.exact() if exact else precision
+
+    def _maximum(self, query: Query, measure: Term | int, precision: Precision) -> int | None:
+        found = self._exploration(precision).maximum(query.condition, measure)
         if not isinstance(found, Route):
             return found
         evaluated = TRUE if isinstance(measure, int) else sequence(measure, ONE)
-        goal = joined("and", [query.condition, evaluated])
-        self._confirmed(lambda _: found, limits, goal, TRUE, exact=True)
-        raise Undecided("An error was found, but it did not replay. Please report this model.")
+        run = self._replayer.replay(found, joined("and", [query.condition, evaluated]))
+        raise _Faulty(run) if run and run.error else Undecided(_NO_REPLAY)
 
     def _integer_extreme(self, query: Query, measure: Measure) -> Extreme | None:
         # Complementing the bits reverses the order and, unlike negating, never overflows.
         flip = 0 if query.kind == "sup" else -1
-        limits = self._bounds.limits([query.condition])
-        found = self._maximum(query, binary("^", measure.term, const(flip)), limits)
+        flipped = binary("^", measure.term, const(flip))
+        found = self._maximum(query, flipped, self._measuring(query.condition))
         return None if found is None else found ^ flip
 
     def _clock_extreme(self, query: Query, measure: Measure) -> Extreme | None:
         """Zones give a clock's bound exactly up to a ceiling, which is raised until it suffices."""
         clock, n = measure.term.data, self._machine.model.n
-        ceilings = self._bounds.ceilings(self._bounds.limits([query.condition]))
+        plain = self._measuring(query.condition)
+        ceilings = self._bounds.ceilings(plain)
         ceiling = min(2 * max(ceilings) + 4, _LARGEST_CEILING)
         while ceiling <= _LARGEST_CEILING:
-            limits = self._bounds.limits([query.condition])
-            limits.admit(LOWER if query.kind == "sup" else UPPER, clock, ceiling)
+            within = bound(measure.term, ZERO, const(ceiling), strict=False)
+            goal = joined(
+                "and", [query.condition, within if query.kind == "inf" else negated(within)]
+            )
+            precision = self._measuring(goal)
             if query.kind == "inf":
-                found = self._maximum(query, clock, limits)
-                if found is None:
+                if (found := self._maximum(query, clock, precision)) is None:
                     return None
                 if found > -2 * ceiling:
                     return f"{'>=' if found & 1 else '>'}{-(found >> 1)}"
-            else:
-                beyond = bound(ZERO, measure.term, const(-ceiling), strict=True)
-                goal = joined("and", [query.condition, beyond])
-                run = self._reach(goal, limits, exact=_tests_deadlock(query))
-                if run is None:
-                    found = self._maximum(query, clock * n, limits)
-                    return None if found is None else f"{'<=' if found & 1 else '<'}{found >> 1}"
-                assert self._latest
-                if can_be_stretched(run.states, clock, ceilings, self._latest.diagonals):
-                    return "inf"
+            elif not (run := self._reach(goal, precision)):
+                found = self._maximum(query, clock * n, precision)
+                return None if found is None else f"{'<=' if found & 1 else '<'}{found >> 1}"
+            elif can_be_stretched(run.states, clock, ceilings, plain.diagonals):
+                return "inf"
             ceiling = min(4 * ceiling, max(ceiling + 1, _LARGEST_CEILING))
         raise Undecided(f"The bound lies beyond {_LARGEST_CEILING:,}.")
-
-
-def _tests_deadlock(query: Query) -> bool:
-    return any(atom.op == "deadlock" for atom in timed_atoms(query.condition))
 
 
 def _require_initial_state(simulator: Simulator) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fuzzer.verify.timed.bounds import Bounds, Limits
+from fuzzer.verify.timed.bounds import Precision
 from fuzzer.verify.timed.budget import Budget
 from fuzzer.verify.timed.kernel.layout import (
     AT_MOST_ZERO,
@@ -36,26 +36,23 @@ class Route:
 
 
 class Exploration:
-    def __init__(
-        self, machine: Machine, bounds: Bounds, limits: Limits, exact: bool, budget: Budget
-    ) -> None:
-        self.limits, self.exact = limits, exact
-        self.complete = False
+    def __init__(self, machine: Machine, precision: Precision, budget: Budget) -> None:
+        self.precision, self.complete = precision, False
         self._machine, self._budget = machine, budget
-        self._tables, self.diagonals = bounds.tables(limits, exact=exact)
-        self._search = machine.search(self._tables, self.diagonals)
-        self._search.lasting = machine.store(self._tables)
+        self._search = machine.search(precision)
         self._effort = _FIRST_EFFORT
+        self._counted: list[Store] = []
+        """The stores that the latest query used."""
         self._faulty_node: int | None = None
         self._start()
 
     @property
     def states(self) -> int:
-        return sum(store.zones for store in self._stores)
+        return sum(store.zones for store in self._counted)
 
     @property
     def discrete_states(self) -> int:
-        return max(store.states.count for store in self._stores)
+        return max(store.states.count for store in self._counted)
 
     def reach(self, goal: Term) -> Route | None:
         """A route to the goal, or to an error."""
@@ -63,7 +60,7 @@ class Exploration:
         return self._sweep(Task.SCAN)
 
     def maximum(self, goal: Term, measure: Term | int) -> Route | int | None:
-        """The most that a term, or an entry of the zone, reaches in the goal; or a route to an error."""
+        """The most that a term or a zone's entry reaches in the goal; or a route to an error."""
         self._aim(goal)
         search = self._search
         if isinstance(measure, int):
@@ -83,21 +80,18 @@ class Exploration:
         search.stay_tests_deadlock = len(planes) < len(atoms)
         if start:
             return self._sweep(Task.DESCEND)
-        search.cursor = search.reached.nodes.count
+        search.cursor, self._counted = search.reached.nodes.count, [search.lasting]
         self._start()
         return self._finish(Task.DESCEND)
-
-    @property
-    def _stores(self) -> tuple[Store, Store]:
-        return self._search.reached, self._search.lasting
 
     def _aim(self, goal: Term) -> None:
         search = self._search
         (search.goal,) = self._machine.programs(goal)
         search.goal_is_timed, search.cursor = goal.timed, 0
-        search.stay = search.measure = search.measured_entry = NONE
+        search.stay = search.measure = search.measured_entry = search.wanted = NONE
         if search.lasting.nodes.count:
-            search.lasting = self._machine.store(self._tables)
+            search.lasting = self._machine.store(self.precision)
+        self._counted = [search.reached, search.lasting]
 
     def _start(self) -> None:
         search, model = self._search, self._machine.model
@@ -112,7 +106,7 @@ class Exploration:
         if outcome == Outcome.PAUSED:
             tables = (
                 rows
-                for store in self._stores
+                for store in (self._search.reached, self._search.lasting)
                 for rows in (store.states, store.buckets, store.slots, store.nodes, store.agenda)
             )
             self._budget.check(self.states, sum(rows.bytes_used() for rows in tables))
@@ -143,26 +137,28 @@ class Exploration:
     def _retrace(self, node: int, outcome: Outcome, *, lasting: bool) -> Route:
         """Nodes keep only which successor they were, so the path is computed again."""
         search, stay = self._search, self._search.stay
-        steps, loop_depth = [], None
+        steps: list[tuple[int, bool, bool]] = []
+        loop_depth = None
         while node != NONE:
             if lasting and outcome == Outcome.LOOP and node == search.loop_node:
                 loop_depth = len(steps)
             found = (search.lasting if lasting else search.reached).nodes[node]
-            steps.append((found.ordinal, lasting, found.parent < NONE))
-            lasting, node = (False, -2 - found.parent) if found.parent < NONE else (lasting, found.parent)
+            seeded = found.parent < NONE
+            steps.append((found.ordinal, lasting, seeded))
+            lasting, node = lasting and not seeded, -2 - found.parent if seeded else found.parent
         steps.reverse()
-        legs = []
+        legs: list[Leg] = []
         for ordinal, stays, seeded in steps:
+            self._budget.check_time()
             search.wanted, search.stay = ordinal, stay if stays else NONE
             if legs:
                 perform(search, Task.EXPAND, Origin.SEEDS if seeded else Origin.MOVES)
             else:
                 self._start()
-            legs.append(self._leg(split=stays or bool(self.diagonals)))
+            legs.append(self._leg(split=stays or bool(self.precision.diagonals)))
         route = Route(legs, self._last_zones(outcome), outcome)
         route.stays_from = next((k for k, (_, stays, _) in enumerate(steps) if stays), None)
         route.loops_from = None if loop_depth is None else len(legs) - loop_depth
-        search.wanted = NONE
         return route
 
     def _leg(self, *, split: bool) -> Leg:
@@ -170,7 +166,9 @@ class Exploration:
         action, resets = [], {}
         if search.took_move:
             move = mover.moves[mover.next_move - 1]
-            offers = [mover.offers[mover.parts[k][0]] for k in range(move.first_part, move.end_part)]
+            offers = [
+                mover.offers[mover.parts[k][0]] for k in range(move.first_part, move.end_part)
+            ]
             action = [(self._machine.edges[offer.edge], offer.choice) for offer in offers]
             resets = {clock: value for clock, value in enumerate(mover.resets) if value != NONE}
         entered = search.entered[:] if split else []

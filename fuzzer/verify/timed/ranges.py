@@ -114,9 +114,13 @@ def _combined(op: str, left: Interval, right: Interval) -> Interval:
         op in ("+", "-", "*", "<?", ">?")
         or (op == "/" and not right[0] <= 0 <= right[1])
         or (op in ("<<", ">>") and right[0] >= 0)
-        or (op == "**" and left[0] > 0 and 0 <= right[0] <= right[1] < 32 and left[1] ** right[1] <= INT_MAX)
     )
-    if not monotone:
+    if op == "**" and left[0] > 0 and right[0] >= 0 and right[1] < 32:
+        corners = [left[0] ** right[0], left[1] ** right[1]]
+    elif monotone:
+        corners = [ARITHMETIC[op](*corner) for corner in product(left, right)]
+    else:
         return _ANY
-    corners = [ARITHMETIC[op](*corner) for corner in product(left, right)]
-    return (min(corners), max(corners)) if min(corners) >= INT_MIN and max(corners) <= INT_MAX else _ANY
+    return (
+        _ANY if min(corners) < INT_MIN or max(corners) > INT_MAX else (min(corners), max(corners))
+    )

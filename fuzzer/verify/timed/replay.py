@@ -1,9 +1,8 @@
 """A route from the search, given times and then run in the simulator. Only that is shown."""
 
 from dataclasses import dataclass, field
-from fractions import Fraction
 
-from fuzzer.verify.timed.answers import Ending, Step, Transition
+from fuzzer.verify.timed.answers import Ending, Time
 from fuzzer.verify.timed.budget import Budget
 from fuzzer.verify.timed.exploration import Route
 from fuzzer.verify.timed.kernel.layout import Outcome
@@ -56,41 +55,7 @@ class Replayer:
                     return run
         return None
 
-    def steps(self, run: Run) -> list[Step]:
-        network, memory = self.simulator.network, self.simulator.network.memory
-        cells = [cell for cell in range(network.first_location_cell) if not memory.cells[cell].fixed]
-        names = [location.name for location in network.locations]
-        steps = []
-        for before, state, action in zip(
-            [run.states[0], *run.states], run.states, run.actions, strict=False
-        ):
-            synchronised = action and action[0][0].sync
-            places = zip(network.processes, self.simulator.locations(state.values), strict=True)
-            step = Step(
-                state.now - before.now,
-                state.now,
-                [
-                    Transition(
-                        network.processes[edge.process].name,
-                        names[edge.source],
-                        names[edge.target],
-                        edge.selected(choice),
-                    )
-                    for edge, choice in action
-                ],
-                memory.channels[self.simulator.channel(before, action[0])] if synchronised else None,
-                {process.name: names[here] for process, here in places},
-                {
-                    memory.cells[cell].name: int(state.values[cell])
-                    for cell in cells
-                    if not steps or state.values[cell] != before.values[cell]
-                },
-                {name: state.clock(number) for number, name in enumerate(memory.clocks) if number},
-            )
-            steps.append(step)
-        return steps
-
-    def _follow(self, run: Run, route: Route, times: list[Fraction], goal: Term, stay: Term) -> bool:
+    def _follow(self, run: Run, route: Route, times: list[Time], goal: Term, stay: Term) -> bool:
         simulator = self.simulator
         self._state, lasting = simulator.initial, TRUE
         for position, (leg, time) in enumerate(zip(route.legs, times, strict=False)):
@@ -113,11 +78,13 @@ class Replayer:
         run.add(self._state, ())
         return self._ends(run, goal, stay)
 
-    def _wait(self, time: Fraction, stay: Term) -> bool:
+    def _wait(self, time: Time, stay: Term) -> bool:
         simulator, state = self.simulator, self._state
         if time < state.now or (time > state.now and not simulator.may_delay(state)):
             return False
-        if stay != TRUE and not simulator.throughout(state, time, lambda s: simulator.holds(stay, s)):
+        if stay != TRUE and not simulator.throughout(
+            state, time, lambda s: simulator.holds(stay, s)
+        ):
             return False
         self._state = state.at(time)
         return simulator.is_valid(self._state)

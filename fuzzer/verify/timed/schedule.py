@@ -10,6 +10,7 @@ from itertools import chain, count
 from math import isqrt
 from typing import NamedTuple
 
+from fuzzer.verify.timed.answers import Time
 from fuzzer.verify.timed.kernel.layout import UNBOUNDED
 from fuzzer.verify.timed.language.network import Edge
 
@@ -31,7 +32,7 @@ class Leg(NamedTuple):
     """Afterwards."""
 
 
-def schedule(legs: list[Leg], last_zone: Zone, clocks: int) -> list[Fraction] | None:
+def schedule(legs: list[Leg], last_zone: Zone, clocks: int) -> list[Time] | None:
     """A time for each leg and one for the end; None if there are none."""
     gaps: _Gaps = [{} for _ in range(len(legs) + 1)]
     resets = [(0, 0)] * clocks
@@ -56,7 +57,7 @@ def schedule(legs: list[Leg], last_zone: Zone, clocks: int) -> list[Fraction] | 
             require(now + 1, now, 0)
     lie_in(last_zone, len(legs))
     earliest = _earliest(gaps)
-    return earliest and _rounded(earliest, gaps)
+    return _rounded(earliest, gaps) if earliest else None
 
 
 def _earliest(gaps: _Gaps) -> list[tuple[int, int]] | None:
@@ -78,7 +79,7 @@ def _earliest(gaps: _Gaps) -> list[tuple[int, int]] | None:
     return times
 
 
-def _rounded(earliest: list[tuple[int, int]], gaps: _Gaps) -> list[Fraction]:
+def _rounded(earliest: list[tuple[int, int]], gaps: _Gaps) -> list[Time]:
     """With the largest of 1, 0.5, 0.1, 0.01 and so on that can serve as the infinitesimal."""
 
     def fits(scale: int) -> bool:
@@ -90,4 +91,7 @@ def _rounded(earliest: list[tuple[int, int]], gaps: _Gaps) -> list[Fraction]:
         )
 
     scale = next(filter(fits, chain([1, 2], (10**digits for digits in count(1)))))
-    return [Fraction(whole * scale + small, scale) for whole, small in earliest]
+    return [
+        whole + (Fraction(small, scale) if small % scale else small // scale)
+        for whole, small in earliest
+    ]

@@ -22,7 +22,9 @@ Progress = Callable[[Answer, int], None]
 class Session:
     """Reading is apart from answering, so that bad input is reported before any wait."""
 
-    def __init__(self, document: Document, texts: list[str], memory: float, progress: Progress) -> None:
+    def __init__(
+        self, document: Document, texts: list[str], memory: float, progress: Progress
+    ) -> None:
         self.answers = [Answer(text) for text in texts]
         self.open: list[tuple[Query, Answer]] = []
         self._budget = Budget(memory, lambda states: progress(self._current, states))
@@ -49,9 +51,10 @@ class Session:
                 pending = [
                     (query, answer)
                     for position, (query, answer) in enumerate(pending)
-                    if time.perf_counter() >= end and answer.reason
-                    or not self._attempt(query, answer, end, len(pending) - position)
+                    if not self._attempt(query, answer, end, len(pending) - position)
                 ]
+                if time.perf_counter() >= end:
+                    break
         except KeyboardInterrupt:
             for _, answer in pending:
                 if answer.verdict == "unknown":

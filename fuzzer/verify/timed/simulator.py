@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import pairwise, product
 
+from fuzzer.verify.timed.answers import Time
 from fuzzer.verify.timed.language.evaluator import Evaluator
 from fuzzer.verify.timed.language.network import INTERNAL, Edge, Network
 from fuzzer.verify.timed.language.terms import Fault, Term
@@ -20,14 +21,14 @@ class ModelError(Exception):
 @dataclass(frozen=True)
 class State:
     values: list[int]
-    now: Fraction
-    origins: list[Fraction]
+    now: Time
+    origins: list[Time]
     """When each clock was 0."""
 
-    def clock(self, number: int) -> Fraction:
+    def clock(self, number: int) -> Time:
         return self.now - self.origins[number]
 
-    def at(self, time: Fraction) -> "State":
+    def at(self, time: Time) -> "State":
         return State(self.values, time, self.origins)
 
 
@@ -50,7 +51,9 @@ class _Run(Evaluator):
             self.resets[clock] = value
             return 0
         i, j, limit = map(self, term.args)
-        first, second = (self.resets[k] if k in self.resets else self.before.clock(k) for k in (i, j))
+        first, second = (
+            self.resets[k] if k in self.resets else self.before.clock(k) for k in (i, j)
+        )
         slack = limit - first + second
         if rate := (j in self.resets) - (i in self.resets):
             self.simulator.turning_points.add(self.before.now + slack * rate)
@@ -60,10 +63,9 @@ class _Run(Evaluator):
 class Simulator:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.turning_points: set[Fraction] = set()
+        self.turning_points: set[Time] = set()
         """The times at which the clock constraints that were evaluated change their value."""
-        zero = Fraction(0)
-        self.initial = State(network.memory.state, zero, [zero] * len(network.memory.clocks))
+        self.initial = State(network.memory.state, 0, [0] * len(network.memory.clocks))
 
     def locations(self, values: list[int]) -> list[int]:
         return values[self.network.first_location_cell :]
@@ -95,7 +97,9 @@ class Simulator:
     def successors(self, state: State) -> list[State]:
         actions = dict(self._actions(state))
         for level in sorted(set(actions.values()), reverse=True):
-            tried = (self._successor(state, action) for action in actions if actions[action] == level)
+            tried = (
+                self._successor(state, action) for action in actions if actions[action] == level
+            )
             if found := list(filter(None, tried)):
                 return found
         return []
@@ -106,15 +110,15 @@ class Simulator:
 
         return self.throughout(state, None if self.may_delay(state) else state.now, cannot_move)
 
-    def throughout(self, state: State, until: Fraction | None, test: Callable[[State], bool]) -> bool:
+    def throughout(self, state: State, until: Time | None, test: Callable[[State], bool]) -> bool:
         """Whether the test holds at every time from the state's to `until`, or for ever.
 
         It is tried at, between and after the turning points of whatever it evaluates.
         """
-        points, tried = {state.now, state.now if until is None else until}, set[Fraction]()
+        points, tried = {state.now, state.now if until is None else until}, set[Time]()
         while True:
             ordered = sorted(points)
-            between = [(earlier + later) / 2 for earlier, later in pairwise(ordered)]
+            between = [Fraction(earlier + later, 2) for earlier, later in pairwise(ordered)]
             untried = {*ordered, *between, *[ordered[-1] + 1] * (until is None)} - tried
             if not untried:
                 return True
@@ -124,7 +128,9 @@ class Simulator:
             if not held:
                 return False
             tried |= untried
-            points |= {time for time in seen if state.now < time and (until is None or time < until)}
+            points |= {
+                time for time in seen if state.now < time and (until is None or time < until)
+            }
 
     def channel(self, state: State, offer: _Offer) -> int:
         edge, choice = offer
@@ -173,14 +179,20 @@ class Simulator:
         receivers: dict[int, dict[int, list[_Offer]]] = {}
         for (edge, choice), channel in offers:
             if edge.sync and not edge.sync.sends:
-                receivers.setdefault(channel, {}).setdefault(edge.process, []).append((edge, choice))
+                receivers.setdefault(channel, {}).setdefault(edge.process, []).append(
+                    (edge, choice)
+                )
         for offer, channel in offers:
             sync, sender = offer[0].sync, offer[0].process
-            others = [own for process, own in receivers.get(channel, {}).items() if process != sender]
+            others = [
+                own for process, own in receivers.get(channel, {}).items() if process != sender
+            ]
             if sync and not sync.sends:
                 continue
             binary = sync and not sync.kind.broadcast
-            for partners in [(one,) for own in others for one in own] if binary else product(*others):
+            for partners in (
+                [(one,) for own in others for one in own] if binary else product(*others)
+            ):
                 processes = {sender, *(edge.process for edge, _ in partners)}
                 if not committed or committed & processes:
                     rank = max(network.processes[process].priority for process in processes)

@@ -2,13 +2,13 @@
 
 import ctypes
 
-from fuzzer.verify.timed.bounds import Diagonal
+from fuzzer.verify.timed.bounds import Precision
 from fuzzer.verify.timed.bytecode import Assembler
 from fuzzer.verify.timed.kernel import layout
 from fuzzer.verify.timed.kernel.layout import AT_MOST_ZERO, NONE, UNBOUNDED, Role
 from fuzzer.verify.timed.kernel.structs import Rows, Words, words
 from fuzzer.verify.timed.language.network import INTERNAL, Edge, Network
-from fuzzer.verify.timed.language.terms import ZERO, Term, conditional, const
+from fuzzer.verify.timed.language.terms import TRUE, ZERO, Term, const
 
 
 class Machine:
@@ -23,10 +23,9 @@ class Machine:
         n, below = len(memory.clocks), len(memory.rest)
         addresses = range(-below, len(memory.state))
 
-        def by_address(values: list[int], start: int = 0) -> Words:
-            return (ctypes.c_int64 * (addresses.stop - start)).from_buffer(
-                words(values), 8 * (below + start)
-            )
+        def by_address(values: list[int]) -> Words:
+            """The part from address 0 on, which keeps the part before it alive."""
+            return (ctypes.c_int64 * addresses.stop).from_buffer(words(values), 8 * below)
 
         cells = by_address([memory.initial(address) for address in addresses])
         locations, edges = self._automata()
@@ -58,17 +57,20 @@ class Machine:
         self.model.stack = _blank(len(self._assembler.code))
         return starts
 
-    def search(self, tables: list[list[int]], diagonals: list[Diagonal]) -> layout.Search:
+    def search(self, precision: Precision) -> layout.Search:
         n = self.model.n
-        lower, upper = tables
+        lower, upper, diagonals = precision
         return layout.Search(
             model=self.model,
             mover=self._mover(),
             probe=self._mover(),
-            reached=self.store(tables),
+            reached=self.store(precision),
+            lasting=self.store(precision),
             lower_table=words(lower),
             upper_table=words(upper),
-            diagonals=Rows.of(layout.Atom, [layout.Atom(i=i, j=j, bound=b) for i, j, b in diagonals]),
+            diagonals=Rows.of(
+                layout.Atom, [layout.Atom(i=i, j=j, bound=b) for i, j, b in sorted(diagonals)]
+            ),
             planes=Rows.of(layout.Atom),
             loosened=_blank(2 * n * n),
             **{name: _blank(n) for name in ("lower", "upper")},
@@ -77,15 +79,18 @@ class Machine:
             **dict.fromkeys(("stay", "measure", "measured_entry", "wanted"), NONE),
         )
 
-    def store(self, tables: list[list[int]]) -> layout.Store:
+    def store(self, precision: Precision) -> layout.Store:
         memory, n = self.network.memory, self.model.n
         ranges = (memory.cells[address].range for address in range(len(memory.state)))
         cell_bits = [(high - low).bit_length() for low, high, _ in ranges]
         key_words, used = 1, 0
         for bits in cell_bits:
-            key_words, used = (key_words + 1, bits) if used + bits > 63 else (key_words, used + bits)
+            key_words, used = (
+                (key_words + 1, bits) if used + bits > 63 else (key_words, used + bits)
+            )
         # No finite entry of an extrapolated zone exceeds the sum of the clocks' constants.
-        largest = sum(max(0, *tables[0][clock::n], *tables[1][clock::n]) for clock in range(n))
+        lower, upper, _ = precision
+        largest = sum(max(0, *lower[clock::n], *upper[clock::n]) for clock in range(n))
         zone_bits = (2 * largest + 2).bit_length() + 2  # with the sign and the spare bit
         per_word = 64 // zone_bits
         zone_words = max(1, -(-n * (n - 1) // per_word))
@@ -131,7 +136,9 @@ class Machine:
             choices=edge.choices,
             role=role,
             urgent=bool(sync and sync.kind.urgent),
-            guard=self._assembler.program(conditional(edge.guard._replace(timed=False), channel, ZERO)),
+            guard=self._assembler.program(
+                channel if edge.guard == TRUE else Term("if", (edge.guard, channel, ZERO))
+            ),
             update=self._assembler.program(edge.update),
         )
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from llvmlite import binding as llvm
+from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from fuzzer.verify.timed.kernel import tasks
 from fuzzer.verify.timed.kernel.native import ENTRY, target_machine

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any, TypeVar, get_args, get_origin
 
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import njit, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
@@ -89,7 +89,9 @@ def _set(context: Any, builder: Any, call: Any, args: Any, name: str) -> None:
 @intrinsic
 def at(_: Any, pointer: Any, offset: Any) -> Any:
     """The pointer, `offset` words on."""
-    return pointer(pointer, types.int64), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+    return pointer(pointer, types.int64), lambda _, builder, __, args: builder.gep(
+        args[0], args[1:]
+    )
 
 
 @intrinsic

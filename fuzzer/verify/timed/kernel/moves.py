@@ -179,7 +179,10 @@ def _update(mover: Mover, move: Move) -> int:
     for k in range(move.first_part, move.end_part):
         offer = mover.offers[mover.parts[k][0]]
         edge = model.edges[offer.edge]
-        if offer.channel == FAULT or run(mover, edge.update, model.universe, offer.choice, True) == FAULT:
+        if (
+            offer.channel == FAULT
+            or run(mover, edge.update, model.universe, offer.choice, True) == FAULT
+        ):
             return FAULT
         model.here[offer.process] = edge.target
     return read_invariants(mover)

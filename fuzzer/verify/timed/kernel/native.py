@@ -15,7 +15,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import llvmlite
+import llvmlite  # type: ignore[import-untyped]
 from llvmlite import binding as llvm
 
 from fuzzer.verify.timed.cache import cache_file

@@ -4,6 +4,8 @@ A zone's entries are packed several to a word, each below a spare bit. One subtr
 them all: a spare bit is borrowed exactly where the other zone's entry is larger.
 """
 
+from typing import Any
+
 from numpy import int64, uint64
 
 from fuzzer.verify.timed.kernel.jit import append, kernel
@@ -22,7 +24,7 @@ def _bucket(store: Store, key: Words) -> Words:
     for k in range(length):
         mixed = (mixed ^ uint64(key[k])) * _MIXER
         mixed ^= mixed >> uint64(32)
-    position = int64(mixed * _MIXER >> uint64(24))
+    position: Any = int64(mixed * _MIXER >> uint64(24))
     while True:
         bucket = store.buckets[position & (store.buckets.count - 1)]
         if bucket[0] == NONE:
@@ -112,14 +114,17 @@ def covers(store: Store, outer: Words, inner: Words) -> bool:
 
 @kernel
 def is_covered(model: Model, store: Store, state: int, zone: Words) -> bool:
-    """By a zone that is, or will be, searched whole."""
-    slot = store.states[state].first_slot
+    """By a zone that is, or will be, searched whole. That one moves to the front of its list."""
+    previous, slot = NONE, store.states[state].first_slot
     while slot != NONE:
         model.effort += 4
         other = store.slots[slot]
         if other.mark != Mark.ON_PATH and covers(store, other.zone, zone):
+            if previous != NONE:
+                store.slots[previous].next = other.next
+                other.next, store.states[state].first_slot = store.states[state].first_slot, slot
             return True
-        slot = other.next
+        previous, slot = slot, other.next
     return False
 
 
@@ -154,7 +159,7 @@ def enlist(store: Store, node: int) -> None:
 
 @kernel
 def drop_covered(store: Store, node: int) -> bool:
-    """Releases the zones that the node covers, of those listed before it. Was one expanded?"""
+    """Releases the zones that the node covers, of those behind it in the list. Was one expanded?"""
     new = previous = store.slots[store.nodes[node].slot]
     supersedes = False
     while previous.next != NONE:

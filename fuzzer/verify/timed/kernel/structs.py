@@ -25,7 +25,7 @@ class Struct:
 
     _positions: ClassVar[dict[str, int]]
 
-    def __init__(self, address: int = 0, **fields: Any) -> None:
+    def __init__(self, address: int = 0, /, **fields: Any) -> None:
         layout = ctypes.c_int64 * len(type(self).__annotations__)
         vars(self)["_words"] = layout.from_address(address) if address else layout()
         for name, value in fields.items():

@@ -9,7 +9,14 @@ from fuzzer.verify.timed.kernel.jit import append, at, kernel
 from fuzzer.verify.timed.kernel.layout import NONE, Origin, Search
 from fuzzer.verify.timed.kernel.machine import run
 from fuzzer.verify.timed.kernel.moves import fire_next, list_moves, may_delay, read_invariants
-from fuzzer.verify.timed.kernel.store import add_node, drop_covered, enlist, intern, is_covered, pack
+from fuzzer.verify.timed.kernel.store import (
+    add_node,
+    drop_covered,
+    enlist,
+    intern,
+    is_covered,
+    pack,
+)
 from fuzzer.verify.timed.kernel.structs import Words
 from fuzzer.verify.timed.kernel.zones import (
     add_atom,

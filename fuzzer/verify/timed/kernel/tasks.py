@@ -14,7 +14,14 @@ from fuzzer.verify.timed.kernel.layout import (
 )
 from fuzzer.verify.timed.kernel.machine import run
 from fuzzer.verify.timed.kernel.moves import may_delay
-from fuzzer.verify.timed.kernel.store import covers, drop_covered, enlist, is_covered, release, unpack
+from fuzzer.verify.timed.kernel.store import (
+    covers,
+    drop_covered,
+    enlist,
+    is_covered,
+    release,
+    unpack,
+)
 from fuzzer.verify.timed.kernel.successors import cross_planes, expand, restrict
 from fuzzer.verify.timed.kernel.zones import add_piece
 

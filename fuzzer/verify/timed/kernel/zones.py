@@ -146,14 +146,15 @@ def extrapolate(zone: Words, n: int, lower: Words, upper: Words, loosened: Words
     count = 0
     for i in range(1, n):
         row, limit = at(zone, i * n), 2 * lower[i] + 1
-        freed = zone[i] < -2 * lower[i]
-        for j in range(n):
-            if freed or zone[j] < -2 * upper[j]:
+        if zone[i] < -2 * lower[i]:
+            for j in range(n):
                 row[j] = UNBOUNDED
-            elif limit < row[j] < UNBOUNDED:
-                row[j] = UNBOUNDED
-                loosened[count], loosened[count + 1] = i, j
-                count += 2
+        else:
+            for j in range(n):
+                if limit < row[j] < UNBOUNDED:
+                    row[j] = UNBOUNDED
+                    loosened[count], loosened[count + 1] = i, j
+                    count += 2
         row[i] = AT_MOST_ZERO
     for k in range(n if count else 0):
         if zone[k] >= -2 * upper[k]:

@@ -34,9 +34,10 @@ int32_t abs(int32_t value) { return value >? -value; }
 """
 _ON_DOUBLES = """
     fabs fmod fma fmax fmin fdim exp exp2 expm1 ln log log10 log2 log1p pow sqrt cbrt hypot sin cos
-    tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma ceil floor trunc
-    round fint ldexp ilogb logb nextafter copysign signbit random random_normal random_poisson
-    random_arcsine random_beta random_gamma random_tri random_weibull M_PI M_E DBL_MAX DBL_MIN
+    tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc tgamma lgamma ceil floor
+    trunc round fint ldexp ilogb logb nextafter copysign signbit random random_normal
+    random_poisson random_arcsine random_beta random_gamma random_tri random_weibull
+    M_PI M_E DBL_MAX DBL_MIN
 """
 
 
@@ -176,7 +177,9 @@ def _function(scope: Scope, result: Syntax, name: Syntax, listed: Syntax, block:
     inner = replace(scope.inner(), owner=f"{scope.owner}{name}().")
     try:
         kind = Reader(scope).type(result).kind
-        returned = ZERO if kind == "void" else _local_cells(inner, name.update(value="result"), kind)
+        returned = (
+            ZERO if kind == "void" else _local_cells(inner, name.update(value="result"), kind)
+        )
         function = inner.function = Function([], kind, returned, Body(str(name), ZERO))
         inner.define(name, Foreign("recursion"))
         inner = inner.inner()
@@ -202,7 +205,7 @@ def _statement(scope: Scope, tree: Syntax) -> Term:
 
     def test(listed: Syntax) -> Term:
         *others, last = listed.children
-        return sequence(effect(reader, others), reader.integer(last)) if others else reader.integer(last)
+        return sequence(*(effect(reader, [other]) for other in others), reader.integer(last))
 
     def run(part: Syntax) -> Term:
         return _statement(scope, part) if part else ZERO

@@ -167,7 +167,7 @@ def _xta_template(file: str, tree: Syntax) -> Template:
     where = f"{file}: template {name}"
     places = {}
     for state in states.children:
-        title, invariant = [*state.children, None][:2]
+        title, invariant = state.children[0], [*state.children, None][1]
         label = Label(f"{where}, invariant of {title}", "expressions", invariant)
         if title in places:
             raise InputError(f"{where}, line {title.line}: {title} is listed twice. Rename one.")

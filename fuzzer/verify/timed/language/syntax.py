@@ -95,7 +95,9 @@ def blank(text: str) -> str:
 def _surprise(error: UnexpectedInput, text: str) -> str:
     if not isinstance(error, UnexpectedToken):
         return f"unexpected character {text[error.pos_in_stream or 0]!r}"
-    found = "the text ends too soon" if error.token.type == "$END" else f"unexpected '{error.token}'"
+    found = (
+        "the text ends too soon" if error.token.type == "$END" else f"unexpected '{error.token}'"
+    )
     return found + "; a ';' may be missing" * ("SEMICOLON" in (error.accepts or ()))
 
 

@@ -22,7 +22,7 @@ Data lives in integer cells. A clock's or a channel's cell holds its number. Eve
     return                                                leaves the Body
     fail                                message           an error
     choice                                                which of the edge's selections is taken
-    bound     clock, clock, limit       strict            whether clock - clock <= limit; 0 is no clock
+    bound     clock, clock, limit       strict            clock - clock <= limit; 0 is no clock
     deadlock                            wanted            whether being deadlocked equals `wanted`
 """
 
