@@ -1,6 +1,6 @@
 """Keras on JAX: a small interpreter over the model's jaxpr, which can tap any value."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import count
@@ -11,8 +11,10 @@ import numpy as np
 from jax.extend.core import Literal
 
 from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.forms import Form, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets.jax_forms import equation_form, leaky_form
 from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
 
 _KINDS = kinds_by_native_name(
@@ -75,7 +77,8 @@ class JaxTarget:
         inputs = {name: next(self._names) for name in sorted(row)}
         results = self._inline(closed, list(inputs.values()), "")
         outputs = dict(zip(sorted(shapes), results, strict=True))
-        self._graph = Graph(tuple(map(self._op, self._steps)), inputs, outputs)
+        self._equations = {self._op(step): step.equation for step in self._steps}
+        self._graph = Graph(tuple(self._equations), inputs, outputs)
         return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
@@ -112,6 +115,23 @@ class JaxTarget:
             return jax.grad(weighted)({n: v for n, v in row.items() if v.dtype.kind == "f"})
 
         return self._call(frozenset(slopes), pulled, batch, slopes)
+
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        equation = self._equations[op]
+        test = self._graph.producers.get(op.inputs[0]) if op.kind == "where" else None
+        is_leaky = test and self._equations[test].primitive.name in ("ge", "gt")
+        if is_leaky and (leaky := leaky_form(op, self._graph, values)):
+            return leaky
+
+        def shaped(operands: Operands) -> list[np.ndarray]:
+            """`run` leaves out a leading axis of length 1."""
+            pairs = zip(operands, equation.invars, strict=False)
+            return [each.reshape(variable.aval.shape) for each, variable in pairs]
+
+        def run_alone(operands: Operands) -> Operands:
+            return jax.device_get(_evaluate(equation, shaped(operands)))
+
+        return equation_form(op, equation, shaped([values[n] for n in op.inputs]), run_alone)
 
     def _call(self, key: Any, per_row: Callable[..., Batch], batch: Batch, slopes: Batch) -> Batch:
         if key not in self._functions:

@@ -1,6 +1,6 @@
 """ONNX files, run by ONNX Runtime."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ import onnxruntime
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
+from fuzzer.graph.forms import Form, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.onnx_files import external_files, lift_batch, load_model
+from fuzzer.targets.onnx_forms import node_form, single_node_model
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -69,9 +71,9 @@ class OnnxTarget:
         )
 
     def describe(self, row: Batch) -> Graph:
-        ops = tuple(self._op(node) for node in self._model.graph.node)
+        self._nodes = {self._op(node): node for node in self._model.graph.node}
         outputs = {name: name for name in self._outputs if name not in self._unreadable}
-        return Graph(ops, {spec.name: spec.name for spec in self.inputs}, outputs)
+        return Graph(tuple(self._nodes), {spec.name: spec.name for spec in self.inputs}, outputs)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         if (names, as_written) not in self._sessions:
@@ -88,6 +90,15 @@ class OnnxTarget:
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
+
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        node = self._nodes[op]
+
+        def run_alone(operands: Operands) -> Operands:
+            model, feeds = single_node_model(self._model, node, operands)
+            return self._open(model, as_written=True).run(None, feeds)
+
+        return node_form(op, node, [values[name] for name in op.inputs], run_alone)
 
     def _run(self, session: Any, batch: Batch, names: tuple[str, ...]) -> Batch:
         names = tuple(name for name in names if name not in self._unreadable)

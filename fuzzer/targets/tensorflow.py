@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import product
 from typing import Any
@@ -13,8 +13,10 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.forms import Form
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets.tensorflow_forms import operation_form
 from mutators.device import ALIGNMENT, HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -107,6 +109,11 @@ class TensorFlowTarget:
         with _call_options(self._as_written):
             return self._call(frozenset(slopes), pulled, batch, slopes)
 
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        native = self._natives[op]
+        places = range(len(native.inputs))[_DATA_OPERANDS.get(native.type, slice(None))]
+        return operation_form(op, native, places, [values[name] for name in op.inputs])
+
     def _describe(self, row: Batch, fixed: set[str], inline: bool) -> Graph:
         self._inline = inline
         self._signature = {
@@ -119,9 +126,10 @@ class TensorFlowTarget:
         def note_graph(inputs: Batch) -> None:
             traced, outputs = self._trace(inputs)
             names = {tensor.name: name for name, tensor in traced.items()}
-            ops = tuple(self._op(op, names) for op in dict.fromkeys(t.op for t in traced.values()))
+            natives = dict.fromkeys(tensor.op for tensor in traced.values())
+            self._natives = {self._op(native, names): native for native in natives}
             ends = ({key: names[t.name] for key, t in each.items()} for each in (inputs, outputs))
-            self._graph = Graph(ops, *ends)
+            self._graph = Graph(tuple(self._natives), *ends)
 
         function = tf.function(note_graph, autograph=False).get_concrete_function(self._signature)
         definition = function.graph.as_graph_def()

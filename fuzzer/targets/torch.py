@@ -1,18 +1,26 @@
 """PyTorch: every call of a torch function is watched as the model runs."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.forms import Form, Unsupported, plain_form
 from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets.torch_forms import Call, call_form
 from fuzzer.targets.torch_ops import native_name, neutral_call, tensors_in
 from mutators.device import HOST, Batch, TorchDevice
+
+_TO_PYTHON = (
+    "bool", "item", "tolist", "numpy", "array", "float", "int", "index", "equal", "allclose",
+    "is_nonzero", "contains", "dlpack",
+)  # fmt: skip
 
 
 def find_gpu() -> Any | None:
@@ -43,7 +51,7 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        native = native_name(func)
+        self.function, native = func, native_name(func)
         if results := tensors_in(args[0] if native == "setitem" else result):
             call = f"{self._scopes[-1]}:{native}"
             self._calls[call] += 1
@@ -72,16 +80,35 @@ class _Describer(_Watcher):
         self.ops: list[Op] = []
         self.constants: Batch = {}
         self.shapes: dict[str, Any] = {}
+        self.calls: dict[Op, Call] = {}
+        self.escaped: set[str] = set()
+        """Tensors whose values Python code read, or that changed through another view."""
         self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
+        self._versions: dict[str, int] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        read = [each for each in tensors_in([*args, *(kwargs or {}).values()]) if self._knows(each)]
+        before = {self.name_of(tensor): _version(tensor) for tensor in read}
+        result = super().__torch_function__(func, types, args, kwargs)
+        if tensors_in(result):
+            self.escaped.update(n for n, version in before.items() if version != self._versions[n])
+        elif native_name(func) in _TO_PYTHON:
+            self.escaped.update(before)
+        return result
+
+    def _knows(self, tensor: Any) -> bool:
+        return id(tensor) in self._known
 
     def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
         kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
         inputs = tuple(map(self.name_of, operands))
         self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
+        self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
         super().called(native, args, kwargs, results)
 
     def note(self, name: str, tensor: Any) -> None:
         self._known[id(tensor)] = name, tensor
+        self._versions[name] = _version(tensor)
         self.shapes[name] = torch.empty_like(tensor, device="meta")
 
     def name_of(self, tensor: Any) -> str:
@@ -118,6 +145,7 @@ class TorchTarget:
             for name, tensor in outputs.items()
         ]
         self._constants, self._shapes = seen.constants, seen.shapes
+        self._calls, self._escaped = seen.calls, seen.escaped
         self._graph = Graph(
             (*seen.ops, *ends),
             {name: _input(name) for name in row},
@@ -153,6 +181,16 @@ class TorchTarget:
         self._call(watcher, self._copies(batch))
         gradients = self._gradients(watcher, self._copies(slopes))
         return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
+
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        if escaped := sorted(self._escaped & self._graph.varying):
+            raise Unsupported(
+                f"is part of a model whose Python code reads {escaped[0]!r}, or changes it through "
+                "a view, so one run does not show all that the model can do"
+            )
+        if op not in self._calls:
+            return plain_form(op)
+        return call_form(op, self._calls[op], [values[name] for name in op.inputs])
 
     def _call(self, watcher: _Watcher, inputs: Batch) -> Batch:
         for name, tensor in inputs.items():
@@ -201,6 +239,11 @@ class TorchTarget:
             if self.device.is_host
             else usable
         )
+
+
+def _version(tensor: Any) -> int:
+    """How often its memory has been written in place."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def _input(name: str) -> str:

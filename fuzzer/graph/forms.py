@@ -1,0 +1,166 @@
+"""What an operation computes, with its attributes and weights, in terms that no runtime owns.
+
+Only a verifier needs this much, so a target works out an operation's form when asked for it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Literal, Protocol, runtime_checkable
+
+import numpy as np
+
+from fuzzer.graph.records import Op
+
+Operands = Sequence[np.ndarray]
+"""An operation's operands as one run gave them. Those that are weights are thus known."""
+Lengths = tuple[int, ...]
+
+
+class Unsupported(Exception):
+    """An operation, or one of its options, has no form. The text completes 'it ...'."""
+
+
+@dataclass(frozen=True)
+class Cellwise:
+    """Of all its operands, broadcast. `name` is a kind of operation, or `atan`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Move:
+    """Copies cells and constants into its results. The runtime itself shows where each goes."""
+
+    apply: Callable[[Operands], Operands]
+    data: Lengths = (0,)
+    """The operands that hold cells, and not shapes or positions."""
+
+
+@dataclass(frozen=True)
+class Leaky:
+    slope: np.ndarray | float
+    operand: int = 0
+
+
+@dataclass(frozen=True)
+class Clip:
+    low: np.ndarray | float
+    high: np.ndarray | float
+
+
+@dataclass(frozen=True)
+class Normalise:
+    """(x - mean) / sqrt(variance + epsilon) * scale + offset, with one of each along `axis`."""
+
+    axis: int
+    mean: np.ndarray | float = 0.0
+    variance: np.ndarray | float = 1.0
+    epsilon: float = 0.0
+    scale: np.ndarray | float = 1.0
+    offset: np.ndarray | float = 0.0
+
+
+@dataclass(frozen=True)
+class Contract:
+    """scale * einsum(equation, first, second) + bias, where one of the two is a weight."""
+
+    equation: str
+    operands: tuple[int, int] = (0, 1)
+    bias: np.ndarray | float = 0.0
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Window:
+    size: Lengths
+    strides: Lengths
+    before: Lengths
+    """The padding at the start of each axis. The result's shape implies the rest."""
+    dilations: Lengths
+
+    @classmethod
+    def same(
+        cls, lengths: Lengths, size: Lengths, strides: Lengths, dilations: Lengths, odd: int = 0
+    ) -> "Window":
+        """Padded to keep ceil(length / stride) places; `odd` of an uneven total goes first."""
+        totals = (
+            max((-(-length // stride) - 1) * stride + (each - 1) * dilation + 1 - length, 0)
+            for length, each, stride, dilation in zip(
+                lengths, size, strides, dilations, strict=True
+            )
+        )
+        return cls(size, strides, tuple((total + odd) // 2 for total in totals), dilations)
+
+
+@dataclass(frozen=True)
+class Convolve:
+    kernel: np.ndarray
+    """[output channel, input channel of its group, *window]"""
+    window: Window
+    axes: Lengths
+    """The batch, channel and spatial axes, in the operand and the result alike."""
+    bias: np.ndarray | float = 0.0
+
+
+@dataclass(frozen=True)
+class Pool:
+    how: Literal["max", "sum", "mean"]
+    window: Window
+    """Over the operand's last axes."""
+    counts_padding: bool = False
+
+
+@dataclass(frozen=True)
+class Reduce:
+    how: Literal["max", "sum", "mean"]
+    axes: Lengths
+
+
+Form = Cellwise | Move | Leaky | Clip | Normalise | Contract | Convolve | Pool | Reduce
+REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
+    "reduce_max": "max",
+    "max_pool": "max",
+    "sum": "sum",
+    "mean": "mean",
+}
+MOVING_KINDS = ("reshape", "concat", "slice", "gather")
+_CELLWISE_KINDS = (
+    "add sub mul div neg abs relu max min clip sigmoid tanh identity cast".split()  # noqa: SIM905
+)
+
+
+@runtime_checkable
+class HasForms(Protocol):
+    """A target whose operations can be lowered to a network."""
+
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        """`values` holds every tensor of one run. Raises `Unsupported`."""
+
+
+def plain_form(op: Op) -> Form:
+    """For the kinds that have no attributes, and so mean the same in every runtime."""
+    if op.kind not in _CELLWISE_KINDS:
+        raise Unsupported("is not an operation that can be bounded")
+    return Cellwise(op.kind)
+
+
+def matmul_equation(first: int, second: int, flips: Sequence[object] = (False, False)) -> str:
+    """For operands of those ranks, as NumPy multiplies them. Either may be transposed first."""
+    left, right = (
+        "...{}".format(axes[::-1] if flip else axes) if rank > 1 else "k"
+        for rank, axes, flip in zip((first, second), ("ik", "kj"), flips, strict=True)
+    )
+    return f"{left},{right}->...{'i' * (first > 1)}{'j' * (second > 1)}"
+
+
+def explicit_axes(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with `...` written out."""
+    operands, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        raise Unsupported("has an equation without '->'")
+    terms = operands.split(",")
+    spare = "".join(letter for letter in ascii_uppercase if letter not in equation)
+    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    filled = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, counts, strict=True)]
+    return filled, result.replace("...", spare[len(spare) - max(counts) :])

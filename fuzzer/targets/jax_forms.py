@@ -1,0 +1,67 @@
+"""The forms of the equations in a jaxpr."""
+
+from collections.abc import Callable, Mapping
+from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
+
+from fuzzer.graph import Graph, Op, forms
+from fuzzer.graph.forms import Form, Operands, Unsupported, Window
+
+
+def equation_form(
+    op: Op, equation: Any, operands: Operands, run_alone: Callable[[Operands], Operands]
+) -> Form:
+    native, given = equation.primitive.name, equation.params
+    if op.kind in forms.MOVING_KINDS or native == "pad":
+        return forms.Move(run_alone, tuple(range(len(operands) if op.kind == "concat" else 1)))
+    if op.kind == "relu6":
+        return forms.Clip(0, 6)
+    match native:
+        case "dot_general":
+            return forms.Contract(_dot_equation(*given["dimension_numbers"], operands))
+        case "conv_general_dilated":
+            axes, kernel_axes, result_axes = given["dimension_numbers"]
+            if axes != result_axes or given["batch_group_count"] > 1:
+                raise Unsupported("changes its layout")
+            kernel = operands[1].transpose(kernel_axes)
+            window = _window(given, kernel.shape[2:], "rhs_dilation", "lhs_dilation")
+            return forms.Convolve(kernel, window, tuple(axes))
+        case "reduce_window_max" | "reduce_window_sum":
+            window = _window(given, given["window_dimensions"], "window_dilation", "base_dilation")
+            return forms.Pool(forms.REDUCTIONS[op.kind], window)
+        case "reduce_max" | "reduce_sum":
+            return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(given["axes"]))
+        case "atan":
+            return forms.Cellwise("atan")
+    return forms.plain_form(op)
+
+
+def leaky_form(op: Op, graph: Graph, constants: Mapping[str, np.ndarray]) -> Form | None:
+    """JAX writes a leaky ReLU as where(x >= 0, x, slope * x), given here with its `>=`."""
+    condition, x, scaled = op.inputs
+    test, product = graph.producers[condition], graph.producers.get(scaled)
+    if product is None or product.kind != "mul" or test.inputs[0] != x or x not in product.inputs:
+        return None
+    slope, threshold = product.inputs[product.inputs[0] == x], test.inputs[1]
+    if {slope, threshold} & graph.varying or constants[threshold].any():
+        return None
+    return forms.Leaky(constants[slope], operand=1)
+
+
+def _window(given: Mapping[str, Any], size: Any, dilations: str, spread: str) -> Window:
+    if set(given[spread]) - {1}:
+        raise Unsupported("is transposed")
+    before = tuple(start for start, _ in given["padding"])
+    return Window(tuple(size), tuple(given["window_strides"]), before, tuple(given[dilations]))
+
+
+def _dot_equation(summed: Any, batch: Any, operands: Operands) -> str:
+    letters = iter(ascii_lowercase)
+    left, right = ([next(letters) for _ in each.shape] for each in operands)
+    for first, second in (*zip(*summed, strict=True), *zip(*batch, strict=True)):
+        right[second] = left[first]
+    alone = [letter for letter in left + right if (letter in left) != (letter in right)]
+    result = [left[axis] for axis in batch[0]] + alone
+    return "{},{}->{}".format(*map("".join, (left, right, result)))

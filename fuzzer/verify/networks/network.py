@@ -1,0 +1,154 @@
+"""The one network that every runtime's model is lowered to.
+
+All its values are numbered cells. Cell 0 is always zero, the inputs follow, and each layer adds
+a run of cells that it computes from earlier ones. Layouts, padding, reshaping, concatenation and
+skip connections are thus only a matter of which cells a layer reads.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+ZERO = 0
+AFFINE, MAX, SIGMOID, TANH, ARCTAN = range(5)
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """Kernels applied at positions. A dense layer has one position, and a sum has a width of 1."""
+
+    reads: np.ndarray
+    """[position, tap]"""
+    kernels: np.ndarray
+    """[group, width, tap]. The positions take the groups in turn."""
+    bias: np.ndarray
+    """[position, width], which is the order of the layer's cells."""
+    constants: np.ndarray
+    """The magnitudes of the terms that were folded into each bias, added up."""
+    roundings: int
+    """How often the runtime may round a term, apart from adding up the taps."""
+
+    kind = AFFINE
+
+    @property
+    def size(self) -> int:
+        return self.bias.size
+
+
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """max(left, right), which is a ReLU where `right` is ZERO; or an S-shaped curve of `left`."""
+
+    kind: int
+    left: np.ndarray
+    right: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return self.left.size
+
+
+Layer = Affine | Activation
+
+
+class Packed(NamedTuple):
+    """A network as flat arrays, for compiled code."""
+
+    layers: np.ndarray
+    """Rows of kind, first cell, end cell, width, taps, groups, first read and first weight."""
+    reads: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    slots: np.ndarray
+    """Each activation cell's number among all the activation cells."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    inputs: int
+    layers: tuple[Layer, ...]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each layer's first cell, and then the number of cells."""
+        return np.cumsum([1 + self.inputs, *(layer.size for layer in self.layers)]).tolist()
+
+    @property
+    def size(self) -> int:
+        return self.starts[-1]
+
+    @property
+    def input_cells(self) -> slice:
+        return slice(1, 1 + self.inputs)
+
+    def spans(self) -> Iterator[tuple[Layer, slice]]:
+        for number, layer in enumerate(self.layers):
+            yield layer, slice(*self.starts[number : number + 2])
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """Per cell. ZERO and the inputs count as affine."""
+        kinds = [AFFINE, *(layer.kind for layer in self.layers)]
+        return np.repeat(kinds, np.diff([0, *self.starts]))
+
+    @cached_property
+    def activations(self) -> np.ndarray:
+        return np.flatnonzero(self.kinds != AFFINE)
+
+    @cached_property
+    def fan_out(self) -> int:
+        """The most times that one cell is read."""
+        packed = self.packed
+        reads = np.concatenate([packed.reads, packed.left, packed.right])
+        return int(np.bincount(reads)[1:].max(initial=1))
+
+    @cached_property
+    def products(self) -> int:
+        """The work of one pass through the network."""
+        affine = (layer for layer in self.layers if isinstance(layer, Affine))
+        return self.size + sum(layer.size * layer.reads.shape[1] for layer in affine)
+
+    @cached_property
+    def packed(self) -> Packed:
+        bias = np.zeros(self.size, np.float32)
+        left, right, slots = np.zeros((3, self.size), np.uint32)
+        slots[self.activations] = np.arange(len(self.activations))
+        rows, reads, weights = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.float32)]
+        for layer, cells in self.spans():
+            groups = width = taps = 0
+            offsets = sum(map(len, reads)), sum(map(len, weights))
+            if isinstance(layer, Affine):
+                groups, width, taps = layer.kernels.shape
+                reads.append(layer.reads.astype(np.uint32).ravel())
+                weights.append(layer.kernels.astype(np.float32).ravel())
+                bias[cells] = layer.bias.ravel()
+            else:
+                left[cells], right[cells] = layer.left, layer.right
+            rows.append((layer.kind, cells.start, cells.stop, width, taps, groups, *offsets))
+        table = np.array(rows, np.int64).reshape(-1, 8)
+        return Packed(
+            table, np.concatenate(reads), np.concatenate(weights), bias, left, right, slots
+        )
+
+
+class Rows(NamedTuple):
+    """Differences of two cells, each in one region of a batch. They are what gets bounded."""
+
+    region: np.ndarray
+    """In ascending order."""
+    plus: np.ndarray
+    minus: np.ndarray
+
+    @classmethod
+    def of(cls, region: object, plus: object, minus: object) -> "Rows":
+        """From numbers or arrays that broadcast together."""
+        columns = np.broadcast_arrays(*map(np.asarray, (region, plus, minus)))
+        return cls(*(column.astype(np.int64).ravel() for column in columns))
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        return Rows(*(column[chosen] for column in self))

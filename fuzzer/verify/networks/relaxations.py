@@ -1,0 +1,175 @@
+"""Each layer's intervals, its allowance for rounding, and the planes around its activations.
+
+Two kinds of rounding are allowed for: the runtime's, which can move a cell's value, and that of
+back-substitution, which works in float32. A row pays |coefficient| * noise at every cell.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from fuzzer.verify.networks import curves
+from fuzzer.verify.networks.lanes import inner, kernel
+from fuzzer.verify.networks.network import MAX, ZERO, Network, Packed
+from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.sweeps import DEAD, LEFT, LIVE, OPEN, RIGHT
+
+UNIT = 2.0**-24
+"""The relative error of one rounding in float32."""
+BELOW, ABOVE = 0, 1
+_UNDERFLOW = 2.0**-126
+_PLANE_ROUNDINGS = 24
+_OWN_ROUNDINGS = 4
+
+
+class Relaxation(NamedTuple):
+    """What is known of every cell, in each region of a batch."""
+
+    low: np.ndarray
+    high: np.ndarray
+    noise: np.ndarray
+    state: np.ndarray
+    gap_low: np.ndarray
+    gap_high: np.ndarray
+    """Bounds on left - right. These and the planes are per activation, not per cell."""
+    planes: np.ndarray
+    """For an open cell, BELOW and ABOVE it: a plane's left slope, right slope and intercept; what
+    each gains as a dial turns from 0 to 1; and where that dial starts."""
+
+    @classmethod
+    def start(cls, network: Network, regions: Regions) -> "Relaxation":
+        shape, slots = (regions.total, network.size), (regions.total, len(network.activations))
+        low, high = np.full(shape, -np.inf), np.full(shape, np.inf)
+        low[:, ZERO] = high[:, ZERO] = 0
+        low[:, network.input_cells], high[:, network.input_cells] = regions.low, regions.high
+        state = np.full(shape, LIVE, np.uint8)
+        state[:, ZERO] = DEAD
+        gaps = np.full(slots, -np.inf), np.full(slots, np.inf)
+        planes = np.empty((*slots, 2, 7), np.float32)
+        return cls(low, high, np.zeros(shape, np.float32), state, *gaps, planes)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def bound_affine(
+    net: Packed, layer: int, known: Relaxation, constants: np.ndarray, roundings: int, fan_out: int
+) -> None:
+    _, start, end, width, taps, groups, first_read, first_weight = net.layers[layer]
+    middles, radii, sizes = np.empty(taps), np.empty(taps), np.empty(taps)
+    for region in range(len(known.low)):
+        low, high = known.low[region], known.high[region]
+        for position in range((end - start) // width):
+            terms = 1
+            for tap in range(taps):
+                read = net.reads[np.uint64(first_read + position * taps + tap)]
+                middles[tap], radii[tap] = (high[read] + low[read]) / 2, (high[read] - low[read]) / 2
+                sizes[tap] = abs(middles[tap]) + radii[tap]
+                terms += sizes[tap] > 0  # Adding a zero is exact.
+            first = first_weight + position % groups * width * taps
+            growth = UNIT / max(1 - (terms + roundings + width + fan_out + 8) * UNIT, 0.0)
+            for column in range(width):
+                middle = radius = size = 0.0
+                for tap in range(taps):
+                    weight = np.float64(net.weights[np.uint64(first + column * taps + tap)])
+                    middle += weight * middles[tap]
+                    radius += abs(weight) * radii[tap]
+                    size += abs(weight) * sizes[tap]
+                cell = np.uint64(start + position * width + column)
+                middle += net.bias[cell]
+                size += constants[position, column]
+                # No partial sum passes the total of the positive terms, or of the negative ones.
+                partial = (size + abs(middle) + radius) / 2
+                error = growth * (terms * partial + (roundings + 1) * size)
+                error += (terms + roundings) * _UNDERFLOW
+                known.noise[region, cell] = error + growth * size * (
+                    width + fan_out + _OWN_ROUNDINGS
+                )
+                low[cell] = max(low[cell], middle - radius - error)
+                high[cell] = min(high[cell], middle + radius + error)
+
+
+@kernel
+def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
+    """Settle each activation's state, interval and planes from what is known of its operands."""
+    kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
+    for region in range(len(known.low)):
+        low, high = known.low[region], known.high[region]
+        for cell in range(np.uint64(start), np.uint64(end)):
+            left, right, slot = net.left[cell], net.right[cell], net.slots[cell]
+            gap_low = max(known.gap_low[region, slot], low[left] - high[right])
+            gap_high = min(known.gap_high[region, slot], high[left] - low[right])
+            known.gap_low[region, slot], known.gap_high[region, slot] = gap_low, gap_high
+            size = max(-low[left], high[left]) + max(-low[right], high[right])
+            state, error = OPEN, 0.0
+            if kind == MAX:
+                least, most = max(low[left], low[right]), max(high[left], high[right])
+                state = RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else OPEN
+                if state == OPEN:
+                    planes = known.planes[region, slot]
+                    _max_planes(planes, low, high, left, right, gap_low, gap_high)
+            else:
+                _curve_planes(known.planes[region, slot], kind, low[left], high[left])
+                error, size = curves.CURVE_ERROR, size + 2
+                least = curves.middle(kind) + curves.odd_part(kind, low[left]) - error
+                most = curves.middle(kind) + curves.odd_part(kind, high[left]) + error
+            low[cell], high[cell] = max(low[cell], least), min(high[cell], most)
+            known.state[region, cell] = DEAD if least == most == 0 else state
+            roundings = fan_out + (_PLANE_ROUNDINGS if state == OPEN else 0)
+            known.noise[region, cell] = error + roundings * UNIT * size
+
+
+@inner
+def _max_planes(
+    planes: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    left: int,
+    right: int,
+    gap_low: float,
+    gap_high: float,
+) -> None:
+    """Below: any mix of the operands. Above: any mix of two chords, one along the operands'
+    difference and one along the operand that reaches higher. For a ReLU the chords are the same.
+    """
+    share = gap_high / (gap_high - gap_low)
+    _set(planes, BELOW, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, np.float64(share > 0.5))
+    top, other = (left, right) if high[left] >= high[right] else (right, left)
+    slope = min((high[top] - high[other]) / max(high[top] - low[top], _UNDERFLOW), 1.0)
+    intercept = max(high[other] - slope * low[top], (1 - slope) * high[top])
+    on_left, on_right = (slope, 0.0) if top == left else (0.0, slope)
+    loss = (on_left - share) * (low[left] + high[left]) / 2 + intercept + share * gap_low
+    loss += (on_right + share - 1) * (low[right] + high[right]) / 2
+    dial = np.float64(loss < 0)
+    _set(planes, ABOVE, share, 1 - share, -share * gap_low, on_left, on_right, intercept, dial)
+
+
+@inner
+def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
+    """The dial turns from the line of least area to the one that is tightest near the end at
+    which a row's worst case is likely to lie."""
+    middle = curves.middle(kind)
+    for side in range(2):
+        sign = 1.0 if side == BELOW else -1.0  # Above the curve is below its mirror image.
+        start, end = (low, high) if side == BELOW else (-high, -low)
+        first = curves.slope_below(kind, start, end, (start + end) / 2)
+        second = curves.slope_below(kind, start, end, (3 * start + end) / 4)
+        first_at_0 = middle + sign * curves.intercept_below(kind, first, start, end)
+        second_at_0 = middle + sign * curves.intercept_below(kind, second, start, end)
+        _set(planes, side, first, 0.0, first_at_0, second, 0.0, second_at_0, 0.0)
+
+
+@inner
+def _set(
+    planes: np.ndarray,
+    side: int,
+    left: float,
+    right: float,
+    intercept: float,
+    last_left: float,
+    last_right: float,
+    last_intercept: float,
+    dial: float,
+) -> None:
+    planes[side, 0], planes[side, 1], planes[side, 2] = left, right, intercept
+    planes[side, 3], planes[side, 4] = last_left - left, last_right - right
+    planes[side, 5], planes[side, 6] = last_intercept - intercept, dial
