@@ -132,7 +132,10 @@ _CELLWISE_KINDS = (
 
 @runtime_checkable
 class HasForms(Protocol):
-    """A target whose operations can be lowered to a network."""
+    """A target whose operations can be lowered to a network.
+
+    One whose `run` adds a batch axis to every tensor also has `native_shapes`, by tensor.
+    """
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         """`values` holds every tensor of one run. Raises `Unsupported`."""

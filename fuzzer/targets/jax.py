@@ -116,6 +116,18 @@ class JaxTarget:
 
         return self._call(frozenset(slopes), pulled, batch, slopes)
 
+    @property
+    def native_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {
+            name: variable.aval.shape
+            for step in self._steps
+            for names, variables in (
+                (step.inputs, step.equation.invars),
+                (step.outputs, step.equation.outvars),
+            )
+            for name, variable in zip(names, variables, strict=False)
+        }
+
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         equation = self._equations[op]
         test = self._graph.producers.get(op.inputs[0]) if op.kind == "where" else None
@@ -123,15 +135,10 @@ class JaxTarget:
         if is_leaky and (leaky := leaky_form(op, self._graph, values)):
             return leaky
 
-        def shaped(operands: Operands) -> list[np.ndarray]:
-            """`run` leaves out a leading axis of length 1."""
-            pairs = zip(operands, equation.invars, strict=False)
-            return [each.reshape(variable.aval.shape) for each, variable in pairs]
-
         def run_alone(operands: Operands) -> Operands:
-            return jax.device_get(_evaluate(equation, shaped(operands)))
+            return jax.device_get(_evaluate(equation, list(operands)))
 
-        return equation_form(op, equation, shaped([values[n] for n in op.inputs]), run_alone)
+        return equation_form(op, equation, [values[name] for name in op.inputs], run_alone)
 
     def _call(self, key: Any, per_row: Callable[..., Batch], batch: Batch, slopes: Batch) -> Batch:
         if key not in self._functions:

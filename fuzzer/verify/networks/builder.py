@@ -49,6 +49,22 @@ class Builder:
         layer = Affine(reads, kernels.astype(np.float64), zeros, zeros, roundings)
         return Tensor(np.arange(layer.size).reshape(zeros.shape), layer)
 
+    def dense(self, operand: Tensor, kernels: np.ndarray) -> Tensor:
+        """`linear` on a tensor shaped [position, tap]. A held rescaling joins the kernels."""
+        held = operand.held
+        is_rescaling = isinstance(held, Affine) and held.kernels.shape == (held.size, 1, 1)
+        if not is_rescaling or len(operand.index) != len(kernels):
+            return self.linear(self.cells(operand), kernels, 2)
+        assert isinstance(held, Affine)
+        reads, scale, shift, constants = (
+            each.ravel()[operand.index]
+            for each in (held.reads, held.kernels, held.bias, held.constants)
+        )
+        bias = np.einsum("pwt,pt->pw", kernels, shift)
+        sizes = np.einsum("pwt,pt->pw", np.abs(kernels), constants)
+        layer = Affine(reads, kernels * scale[:, None], bias, sizes, held.roundings + 3, True)
+        return Tensor(np.arange(layer.size).reshape(bias.shape), layer)
+
     def weighted_sum(self, cells: np.ndarray, weights: Numbers) -> Tensor:
         """Along the last axis."""
         reads = cells.reshape(-1, cells.shape[-1])
@@ -100,15 +116,19 @@ class Builder:
         flipped = self.maximum(*(self.rescale(each, -1.0, roundings=0) for each in tensors))
         return self.rescale(flipped, -1.0, roundings=0)
 
-    def largest(self, tensor: Tensor) -> Tensor:
+    def largest(self, tensor: Tensor, is_for_relu: bool = False) -> Tensor:
         """Along the last axis, by pairs. A monotone activation before it is moved after it."""
         held = tensor.held
         if isinstance(held, Activation) and held not in self._starts and not held.right.any():
-            return self.activate(held.kind, self.largest(Tensor(held.left[tensor.index])))
+            pooled = self.largest(Tensor(held.left[tensor.index]), held.kind == MAX)
+            return self.activate(held.kind, pooled)
         cells = self.cells(tensor)
         while (count := cells.shape[-1]) > 1:
             left, right = Tensor(cells[..., : count - 1 : 2]), Tensor(cells[..., 1::2])
-            paired = self.cells(self.maximum(left, right))
+            pairs = self.maximum(left, right)
+            assert isinstance(pairs.held, Activation)
+            layer = replace(pairs.held, is_pooling_for_relu=is_for_relu)
+            paired = self.cells(Tensor(pairs.index, layer))
             cells = np.concatenate([paired, cells[..., count - count % 2 :]], axis=-1)
         return Tensor(cells[..., 0])
 

@@ -30,12 +30,24 @@ class Affine:
     """The magnitudes of the terms that were folded into each bias, added up."""
     roundings: int
     """How often the runtime may round a term, apart from adding up the taps."""
+    is_shifted: bool = False
+    """Whether the runtime adds constants to the taps first, so that a zero is still a term."""
 
     kind = AFFINE
 
     @property
     def size(self) -> int:
         return self.bias.size
+
+    @cached_property
+    def has_distinct_reads(self) -> bool:
+        ordered = np.sort(self.reads, axis=1)
+        return not ordered[:, 1:][np.diff(ordered, axis=1) == 0].any()
+
+    @cached_property
+    def dual_norms(self) -> dict[float, np.ndarray]:
+        """How far each kernel can move within a unit ball of the L1 or the L2 norm."""
+        return {1: np.abs(self.kernels).max(axis=2), 2: np.linalg.norm(self.kernels, axis=2)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +57,8 @@ class Activation:
     kind: int
     left: np.ndarray
     right: np.ndarray
+    is_pooling_for_relu: bool = False
+    """Only a ReLU sees the result, so an operand that is never positive can be left out."""
 
     @property
     def size(self) -> int:
@@ -58,7 +72,8 @@ class Packed(NamedTuple):
     """A network as flat arrays, for compiled code."""
 
     layers: np.ndarray
-    """Rows of kind, first cell, end cell, width, taps, groups, first read and first weight."""
+    """Rows of kind, first cell, end cell, width, taps, groups, first read and first weight.
+    An activation's width says whether it is pooling for a ReLU."""
     reads: np.ndarray
     weights: np.ndarray
     bias: np.ndarray
@@ -129,6 +144,7 @@ class Network:
                 bias[cells] = layer.bias.ravel()
             else:
                 left[cells], right[cells] = layer.left, layer.right
+                width = layer.is_pooling_for_relu
             rows.append((layer.kind, cells.start, cells.stop, width, taps, groups, *offsets))
         table = np.array(rows, np.int64).reshape(-1, 8)
         return Packed(

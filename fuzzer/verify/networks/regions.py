@@ -60,6 +60,11 @@ class Regions(NamedTuple):
     def total(self) -> int:
         return len(self.low)
 
+    @property
+    def are_whole_balls(self) -> bool:
+        radii = self.radius[:, None]
+        return bool(((self.low <= self.centre - radii) & (self.high >= self.centre + radii)).all())
+
     def take(self, chosen: np.ndarray | list[int] | slice) -> "Regions":
         return Regions(*(array[chosen] for array in self[:4]), self.norm)  # type: ignore[call-arg]
 

@@ -18,9 +18,12 @@ from fuzzer.verify.networks.sweeps import DEAD, LEFT, LIVE, OPEN, RIGHT
 UNIT = 2.0**-24
 """The relative error of one rounding in float32."""
 BELOW, ABOVE = 0, 1
+INTERVALS, SUBSTITUTED, TUNED = range(3)
 _UNDERFLOW = 2.0**-126
 _PLANE_ROUNDINGS = 24
 _OWN_ROUNDINGS = 4
+_LIKELY = 2 / 3
+"""Where in their intervals operands tend to lie when a row pushes their maximum up."""
 
 
 class Relaxation(NamedTuple):
@@ -30,6 +33,8 @@ class Relaxation(NamedTuple):
     high: np.ndarray
     noise: np.ndarray
     state: np.ndarray
+    effort: np.ndarray
+    """What a cell's interval comes from: INTERVALS, SUBSTITUTED, or TUNED, which is the best."""
     gap_low: np.ndarray
     gap_high: np.ndarray
     """Bounds on left - right. These and the planes are per activation, not per cell."""
@@ -47,13 +52,26 @@ class Relaxation(NamedTuple):
         state[:, ZERO] = DEAD
         gaps = np.full(slots, -np.inf), np.full(slots, np.inf)
         planes = np.empty((*slots, 2, 7), np.float32)
-        return cls(low, high, np.zeros(shape, np.float32), state, *gaps, planes)
+        effort = np.full(shape, INTERVALS, np.uint8)
+        effort[:, : network.starts[0]] = TUNED
+        noise = np.full(shape, np.inf, np.float32)
+        noise[:, : network.starts[0]] = 0
+        return cls(low, high, noise, state, effort, *gaps, planes)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def bound_affine(
-    net: Packed, layer: int, known: Relaxation, constants: np.ndarray, roundings: int, fan_out: int
+    net: Packed,
+    layer: int,
+    known: Relaxation,
+    sources: tuple[np.ndarray, np.ndarray],
+    reach: np.ndarray,
+    constants: np.ndarray,
+    roundings: int,
+    is_shifted: bool,
+    fan_out: int,
 ) -> None:
+    """From intervals on the cells that it reads, widened by `reach`: [region, kernel]."""
     _, start, end, width, taps, groups, first_read, first_weight = net.layers[layer]
     middles, radii, sizes = np.empty(taps), np.empty(taps), np.empty(taps)
     for region in range(len(known.low)):
@@ -62,13 +80,16 @@ def bound_affine(
             terms = 1
             for tap in range(taps):
                 read = net.reads[np.uint64(first_read + position * taps + tap)]
-                middles[tap], radii[tap] = (high[read] + low[read]) / 2, (high[read] - low[read]) / 2
+                least, most = sources[0][region, read], sources[1][region, read]
+                middles[tap], radii[tap] = (most + least) / 2, (most - least) / 2
                 sizes[tap] = abs(middles[tap]) + radii[tap]
-                terms += sizes[tap] > 0  # Adding a zero is exact.
-            first = first_weight + position % groups * width * taps
+                terms += is_shifted | (max(-low[read], high[read]) > 0)  # Adding a zero is exact.
+            group = position % groups * width
+            first = first_weight + group * taps
             growth = UNIT / max(1 - (terms + roundings + width + fan_out + 8) * UNIT, 0.0)
             for column in range(width):
-                middle = radius = size = 0.0
+                middle = 0.0
+                radius = size = reach[region, group + column] if len(reach) else 0.0
                 for tap in range(taps):
                     weight = np.float64(net.weights[np.uint64(first + column * taps + tap)])
                     middle += weight * middles[tap]
@@ -81,9 +102,8 @@ def bound_affine(
                 partial = (size + abs(middle) + radius) / 2
                 error = growth * (terms * partial + (roundings + 1) * size)
                 error += (terms + roundings) * _UNDERFLOW
-                known.noise[region, cell] = error + growth * size * (
-                    width + fan_out + _OWN_ROUNDINGS
-                )
+                own_error = growth * size * (width + fan_out + _OWN_ROUNDINGS)
+                known.noise[region, cell] = min(known.noise[region, cell], error + own_error)
                 low[cell] = max(low[cell], middle - radius - error)
                 high[cell] = min(high[cell], middle + radius + error)
 
@@ -96,17 +116,19 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
         low, high = known.low[region], known.high[region]
         for cell in range(np.uint64(start), np.uint64(end)):
             left, right, slot = net.left[cell], net.right[cell], net.slots[cell]
-            gap_low = max(known.gap_low[region, slot], low[left] - high[right])
-            gap_high = min(known.gap_high[region, slot], high[left] - low[right])
-            known.gap_low[region, slot], known.gap_high[region, slot] = gap_low, gap_high
+            state = _state(net, layer, known, region, cell)
+            gap_low, gap_high = known.gap_low[region, slot], known.gap_high[region, slot]
             size = max(-low[left], high[left]) + max(-low[right], high[right])
-            state, error = OPEN, 0.0
-            if kind == MAX:
+            error, known.effort[region, cell] = 0.0, TUNED
+            if state != OPEN:
+                source = left if state == LEFT else right
+                least, most = low[source], high[source]
+                known.effort[region, cell] = known.effort[region, source]
+                if not net.layers[layer, 3]:
+                    least = max(low[left], low[right])
+            elif kind == MAX:
                 least, most = max(low[left], low[right]), max(high[left], high[right])
-                state = RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else OPEN
-                if state == OPEN:
-                    planes = known.planes[region, slot]
-                    _max_planes(planes, low, high, left, right, gap_low, gap_high)
+                _max_planes(known.planes[region, slot], low, high, left, right, gap_low, gap_high)
             else:
                 _curve_planes(known.planes[region, slot], kind, low[left], high[left])
                 error, size = curves.CURVE_ERROR, size + 2
@@ -116,6 +138,45 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
             known.state[region, cell] = DEAD if least == most == 0 else state
             roundings = fan_out + (_PLANE_ROUNDINGS if state == OPEN else 0)
             known.noise[region, cell] = error + roundings * UNIT * size
+
+
+@kernel
+def undecided(net: Packed, layer: int, known: Relaxation, effort: int, rows: np.ndarray) -> int:
+    """Write the rows that could tighten the layer's open cells, and return how many there are.
+
+    Each is a region, a plus and a minus cell, and the activation if it bounds a gap. They come in
+    pairs, of a difference and its negative.
+    """
+    count = 0
+    for region in range(len(known.low)):
+        for cell in range(np.uint64(net.layers[layer, 1]), np.uint64(net.layers[layer, 2])):
+            if _state(net, layer, known, region, cell) != OPEN:
+                continue
+            left, right = np.int64(net.left[cell]), np.int64(net.right[cell])
+            for plus, minus in ((left, ZERO), (right, ZERO), (left, right)):
+                if minus != ZERO or known.effort[region, plus] < effort:
+                    if minus == ZERO:
+                        known.effort[region, plus] = effort
+                    for row in range(count, count + 2):
+                        rows[0, row], rows[3, row] = region, net.slots[cell]
+                    rows[1, count], rows[2, count] = plus, minus
+                    rows[1, count + 1], rows[2, count + 1] = minus, plus
+                    count += 2
+    return count
+
+
+@inner
+def _state(net: Packed, layer: int, known: Relaxation, region: int, cell: int) -> int:
+    low, high = known.low[region], known.high[region]
+    left, right, slot = net.left[cell], net.right[cell], net.slots[cell]
+    gap_low = max(known.gap_low[region, slot], low[left] - high[right])
+    gap_high = min(known.gap_high[region, slot], high[left] - low[right])
+    known.gap_low[region, slot], known.gap_high[region, slot] = gap_low, gap_high
+    if net.layers[layer, 0] != MAX:
+        return OPEN
+    if net.layers[layer, 3] and min(high[left], high[right]) <= 0:
+        return LEFT if high[left] > high[right] else RIGHT
+    return RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else OPEN
 
 
 @inner
@@ -137,9 +198,10 @@ def _max_planes(
     slope = min((high[top] - high[other]) / max(high[top] - low[top], _UNDERFLOW), 1.0)
     intercept = max(high[other] - slope * low[top], (1 - slope) * high[top])
     on_left, on_right = (slope, 0.0) if top == left else (0.0, slope)
-    loss = (on_left - share) * (low[left] + high[left]) / 2 + intercept + share * gap_low
-    loss += (on_right + share - 1) * (low[right] + high[right]) / 2
-    dial = np.float64(loss < 0)
+    likely_left = low[left] + _LIKELY * (high[left] - low[left])
+    likely_right = low[right] + _LIKELY * (high[right] - low[right])
+    along_gap = likely_right + share * (likely_left - likely_right - gap_low)
+    dial = np.float64(on_left * likely_left + on_right * likely_right + intercept < along_gap)
     _set(planes, ABOVE, share, 1 - share, -share * gap_low, on_left, on_right, intercept, dial)
 
 

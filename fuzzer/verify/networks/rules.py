@@ -132,7 +132,7 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
         pair, letters = pair[::-1], letters[::-1]
     if isinstance(pair[1], Tensor) or any(len({*each}) < len(each) for each in letters):
         raise Unsupported("multiplies two values that depend on the input, or takes a diagonal")
-    arrays = build.cells(pair[0]), np.float64(pair[1]) * form.scale
+    arrays = pair[0].index, np.float64(pair[1]) * form.scale
     lengths: dict[str, int] = {}
     for axes, array in zip(letters, arrays, strict=True):
         lengths |= {a: max(n, lengths.get(a, 1)) for a, n in zip(axes, array.shape, strict=True)}
@@ -150,7 +150,8 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
         sizes = [prod(lengths[axis] for axis in part) for part in parts]
         return array.transpose([axes.index(axis) for axis in wanted]).reshape(sizes)
 
-    product = build.linear(arranged(0, places + groups, taps), arranged(1, groups, columns, taps), 2)
+    operand = Tensor(arranged(0, places + groups, taps), pair[0].held)
+    product = build.dense(operand, arranged(1, groups, columns, taps))
     order = places + groups + columns
     index = product.index.reshape([lengths[axis] for axis in order])
     tensor = Tensor(index.transpose([order.index(axis) for axis in result]), product.held)

@@ -60,6 +60,12 @@ def tiles_of(rows: Rows) -> np.ndarray:
     return np.append(numbers[rank % LANES == 0], len(numbers))
 
 
+def lanes_of(tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's tile and lane."""
+    tile = np.repeat(np.arange(len(tiles) - 1), np.diff(tiles))
+    return tile, np.arange(len(tile)) - tiles[tile]
+
+
 @inner
 def seed(scratch: Scratch, rows: Rows, first: int, end: int) -> None:
     for row in range(first, end):

@@ -1,0 +1,200 @@
+"""Bounds on a network over a batch of regions, layer by layer."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from fuzzer.verify.networks.lanes import LANES, lane_array
+from fuzzer.verify.networks.network import ZERO, Affine, Network, Rows
+from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.relaxations import (
+    INTERVALS,
+    SUBSTITUTED,
+    TUNED,
+    UNIT,
+    Relaxation,
+    bound_affine,
+    relax,
+    undecided,
+)
+from fuzzer.verify.networks.substitution import FIELDS, Found, Tuning, substitute
+from fuzzer.verify.networks.sweeps import OPEN, Scratch, lanes_of, tiles_of
+
+_NOTHING = np.zeros(0, np.int64)
+_LARGEST_NOISE = 1e24
+"""Noise is at least 1e-7 of a cell's size, so below this nothing overflows in float32."""
+_CELLS_PER_BATCH = 2**18
+_WORK_PER_CALL = 2**28
+_WORK_PER_THREAD = 2**22
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Bounds(NamedTuple):
+    """Per row. See `Found`."""
+
+    best: np.ndarray
+    last: np.ndarray
+    coefficients: np.ndarray
+    values: np.ndarray
+
+
+class Schedule(NamedTuple):
+    steps: int = 0
+    rate: float = 0.4
+    decay: float = 0.85
+    enough: float = inf
+
+
+UNTUNED = Schedule()
+
+
+class Bounder:
+    def __init__(self, network: Network, threads: int | None = 1) -> None:
+        self.network, self._threads = network, threads or os.cpu_count() or 1
+        self.deadline = inf
+        """Of `time.monotonic`. Past it, bounding raises `OutOfTime`."""
+        self.batch_size = max(1, _CELLS_PER_BATCH // network.size)
+        """How many regions to give at once."""
+        self._spaces: list[tuple[Scratch, np.ndarray, np.ndarray]] = []
+        self._pool = ThreadPoolExecutor(self._threads)
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def relax(
+        self,
+        regions: Regions,
+        schedule: Schedule = UNTUNED,
+        known: Relaxation | None = None,
+        slopes: np.ndarray | None = None,
+    ) -> Relaxation:
+        """Bound every cell. `known` may hold intervals that are already proved.
+
+        `slopes`, [region, activation, input], gains how much each input moves each open cell.
+        """
+        network, net = self.network, self.network.packed
+        known = known or Relaxation.start(network, regions)
+        for number, (layer, cells) in enumerate(network.spans()):
+            if isinstance(layer, Affine):
+                self._bound_affine(regions, known, number, layer, cells)
+                if slopes is not None:
+                    known.effort[:, cells] = INTERVALS
+                continue
+            self._tighten(regions, known, number, SUBSTITUTED, UNTUNED, slopes)
+            if schedule.steps and (known.state[:, : cells.start] == OPEN).any():
+                self._tighten(regions, known, number, TUNED, schedule)
+            relax(net, number, known, network.fan_out)
+        overflowed = ~(known.noise.max(axis=1) < _LARGEST_NOISE)
+        known.low[overflowed], known.high[overflowed] = -inf, inf
+        return known
+
+    def bound(
+        self,
+        regions: Regions,
+        known: Relaxation,
+        rows: Rows,
+        schedule: Schedule = UNTUNED,
+        watched: np.ndarray = _NOTHING,
+        warm: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Bounds:
+        """A lower bound on each row. `warm` is the slots and dials of `Tuning`."""
+        tiles = tiles_of(rows)
+        count = len(tiles) - 1
+        found = Found(*lane_array(2, count), watched, *lane_array(2, count, len(watched)))
+        self._substitute(regions, known, rows, tiles, schedule, warm, found)
+        tile, lane = lanes_of(tiles)
+        low, high = (
+            [ends[rows.region, cells] for cells in (rows.plus, rows.minus)]
+            for ends in (known.low, known.high)
+        )
+        sizes = np.maximum(np.negative(low), high).sum(axis=0)
+        seeding = sizes * (UNIT * self.network.fan_out)  # Sums may round a row's own two ones.
+        best, last = (each[tile, lane] - seeding for each in (found.best, found.last))
+        watching = (each[tile, :, lane] for each in (found.coefficients, found.values))
+        return Bounds(np.fmax(best, low[0] - high[1]), last, *watching)
+
+    def enclose(self, regions: Regions, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest that each of the cells can be, per region."""
+        both = np.stack([cells, np.full_like(cells, ZERO)])
+        rows = Rows.of(np.arange(regions.total)[:, None, None], both, both[::-1])
+        best = self.bound(regions, self.relax(regions), rows).best.reshape(-1, 2, len(cells))
+        return best[:, 0], -best[:, 1]
+
+    def _bound_affine(
+        self, regions: Regions, known: Relaxation, number: int, layer: Affine, cells: slice
+    ) -> None:
+        """Intervals are exact for a first layer, over a box or over a ball that is not cut."""
+        bound = partial(bound_affine, self.network.packed, number, known)
+        rounding = layer.constants, layer.roundings, layer.is_shifted, self.network.fan_out
+        is_exact = number == 0 and layer.has_distinct_reads
+        if is_exact and regions.norm != inf:
+            centre = np.pad(regions.centre, ((0, 0), (1, 0)))
+            reach = np.outer(regions.radius, layer.dual_norms[regions.norm])
+            bound((centre, centre), reach * (1 + UNIT), *rounding)
+            is_exact = regions.are_whole_balls
+        if not is_exact or regions.norm == inf:
+            bound((known.low, known.high), np.zeros((0, 0)), *rounding)
+        if is_exact:
+            known.effort[:, cells] = TUNED
+
+    def _tighten(
+        self, regions: Regions, known: Relaxation, layer: int, effort: int, schedule: Schedule, slopes: np.ndarray | None = None
+    ) -> None:
+        space = np.empty((4, 6 * regions.total * self.network.layers[layer].size), np.int64)
+        count = undecided(self.network.packed, layer, known, effort, space)
+        if not count:
+            return
+        rows = Rows(*space[:3, :count])
+        watched = _NOTHING if slopes is None else np.arange(1, self.network.starts[0])
+        best, _, coefficients, _ = self.bound(regions, known, rows, schedule, watched)
+        region, plus, minus, slot = space[:, :count:2]
+        if slopes is not None:
+            slopes[region, slot] = np.abs(coefficients[::2]) + np.abs(coefficients[1::2])
+        is_gap = minus != ZERO
+        for lows, highs, places, chosen in (
+            (known.low, known.high, plus, ~is_gap),
+            (known.gap_low, known.gap_high, slot, is_gap),
+        ):
+            at = region[chosen], places[chosen]
+            lows[at] = np.maximum(lows[at], best[::2][chosen])
+            highs[at] = np.minimum(highs[at], -best[1::2][chosen])
+
+    def _substitute(
+        self,
+        regions: Regions,
+        known: Relaxation,
+        rows: Rows,
+        tiles: np.ndarray,
+        schedule: Schedule,
+        warm: tuple[np.ndarray, np.ndarray] | None,
+        found: Found,
+    ) -> None:
+        network, count = self.network, len(tiles) - 1
+        work = network.products * (1 + 2 * schedule.steps)
+        threads = max(1, min(self._threads, count, count * work * LANES // _WORK_PER_THREAD // 4))
+        while len(self._spaces) < threads:
+            size = len(network.activations) * FIELDS
+            self._spaces.append((Scratch.of(network), lane_array(1, size), lane_array(2 * size)))
+
+        def run(thread: int) -> None:
+            scratch, dials, moments = self._spaces[thread]
+            start = warm or (network.packed.slots, dials)
+            tuning = Tuning(*schedule, warm is not None, *start, moments)
+            own, at_once = np.arange(thread, count, threads), max(1, _WORK_PER_CALL // work)
+            for first in range(0, len(own), at_once):
+                self.check_time()
+                chosen = own[first : first + at_once]
+                substitute(
+                    network.packed, regions, known, rows, tiles, chosen, tuning, scratch, found
+                )
+
+        list((self._pool.map if threads > 1 else map)(run, range(threads)))

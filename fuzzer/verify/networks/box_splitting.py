@@ -1,0 +1,142 @@
+"""Branch and bound over the inputs, for networks that have few."""
+
+import numpy as np
+
+from fuzzer.verify.networks.bounds import Bounder, Schedule
+from fuzzer.verify.networks.clipping import clip_boxes
+from fuzzer.verify.networks.evaluation import evaluate
+from fuzzer.verify.networks.frontier import Frontier
+from fuzzer.verify.networks.network import Activation, Rows
+from fuzzer.verify.networks.problem import TOO_CLOSE, Problem, Undecidable
+from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.relaxations import Relaxation
+from fuzzer.verify.networks.sweeps import OPEN
+
+_SCHEDULE = Schedule(steps=3, rate=0.5, decay=0.7)
+_MOST_SLOPES = 2**22
+_ROUNDS_PER_CHECK = 8
+_PATIENCE = 40
+"""Rounds spent seeking a counterexample once a proof is known to be out of reach."""
+_TINY = 1e-300
+_LINEAR = 0.0
+STATS = [0]
+
+
+class BoxSplitting:
+    def __init__(self, problem: Problem, bounder: Bounder) -> None:
+        self._problem, self._bounder, network = problem, bounder, problem.network
+        self._parts = np.concatenate(problem.goals)
+        self._ends = np.cumsum([0, *map(len, problem.goals)])
+        self._watched = np.concatenate([1 + np.arange(network.inputs), network.activations])
+        self._has_slopes = len(network.activations) * network.inputs <= _MOST_SLOPES
+        # A box hands these cells' intervals to its halves. What a pooling cell stands for can
+        # differ between the two, so only affine cells qualify.
+        layers = [layer for layer in network.layers if isinstance(layer, Activation)]
+        operands = np.unique([0, *(c for each in layers for c in (*each.left, *each.right))])
+        self._kept = np.setdiff1d(operands[operands > network.inputs], network.activations)
+
+    def run(self) -> None:
+        """Returns once every goal is proved out of reach."""
+        region, unknown = self._problem.region, np.full((1, len(self._kept)), np.inf)
+        is_open = np.ones((1, len(self._problem.goals)), bool)
+        frontier = Frontier(region.low, region.high, is_open, -unknown, unknown)
+        slopes = len(self._watched) * self._problem.network.inputs
+        batch = max(1, min(self._bounder.batch_size, _MOST_SLOPES // slopes))
+        self._rounds, self._give_up = 0, np.inf
+        while frontier and self._rounds < self._give_up:
+            self._rounds += 1
+            self._advance(frontier, *frontier.pop(batch))
+        if self._give_up < np.inf:
+            raise Undecidable(TOO_CLOSE)
+
+    def _advance(self, frontier: Frontier, *branches: np.ndarray) -> None:
+        low, high, is_open, kept_low, kept_high = branches
+        STATS[0] += len(low)
+        known, planes, blame = self._bound(Regions.boxes(low, high), is_open, kept_low, kept_high)
+        corners, whole = (low + high) / 2, self._problem.whole
+        clip_boxes(low, high, whole, planes, self._ends, is_open, corners)
+        left = np.flatnonzero(is_open.any(axis=1))
+        if not len(left):
+            return
+        low, high, is_open = low[left], high[left], is_open[left]
+        margins = self._try(np.stack([corners[left], (low + high) / 2]))
+        is_splittable = high - low > np.maximum(abs(low), abs(high)) * 2.0**-24
+        scores = np.where(is_splittable, (blame[left] + _TINY) * (high - low), -1)
+        can_split = is_splittable.any(axis=1)
+        if not can_split.all():
+            self._lose_hope()
+        boxes = np.flatnonzero(can_split)
+        axes = scores[boxes].argmax(axis=1)
+        middle = (low[boxes, axes] + high[boxes, axes]) / 2
+        below = np.where(whole[axes], np.floor(middle), middle)
+        both = np.tile(boxes, 2)
+        low, high = low[both], high[both]
+        high[np.arange(len(boxes)), axes] = below
+        low[np.arange(len(boxes), len(both)), axes] = below + whole[axes]
+        kept = (ends[left[both, None], self._kept] for ends in (known.low, known.high))
+        frontier.push(margins[both], low, high, is_open[both], *kept)
+
+    def _bound(
+        self, boxes: Regions, is_open: np.ndarray, kept_low: np.ndarray, kept_high: np.ndarray
+    ) -> tuple[Relaxation, np.ndarray, np.ndarray]:
+        """Also a plane below each part, and how much each input loosens it, per unit of width."""
+        network, inputs = self._problem.network, self._problem.network.inputs
+        known = Relaxation.start(network, boxes)
+        known.low[:, self._kept], known.high[:, self._kept] = kept_low, kept_high
+        shape = boxes.total, len(network.activations), inputs
+        slopes = np.zeros(shape, np.float32) if self._has_slopes else None
+        self._bounder.relax(boxes, known=known, slopes=slopes)
+        box, part = np.nonzero(np.repeat(is_open, np.diff(self._ends), axis=1))
+        rows = Rows.of(box, *self._parts[part].T)
+        found = self._bounder.bound(boxes, known, rows, _SCHEDULE, self._watched)
+        tilt = found.coefficients[:, :inputs].astype(np.float64)
+        lowest = (tilt * np.where(tilt > 0, boxes.low[box], boxes.high[box])).sum(axis=1)
+        is_settled = found.best > self._problem.margin
+        constant = np.where(is_settled, 1, found.last - lowest - self._problem.margin)
+        is_usable = np.isfinite(constant)
+        tilt[~is_usable] = 0
+        planes = np.zeros((boxes.total, len(self._parts), inputs + 1))
+        planes[box, part] = np.c_[tilt * ~is_settled[:, None], np.where(is_usable, constant, -1)]
+        firsts = np.searchsorted(box, np.arange(boxes.total))
+        blame = np.add.reduceat(np.abs(tilt), firsts)
+        if slopes is None:
+            return known, planes, blame
+        pull = np.add.reduceat(np.abs(found.coefficients[:, inputs:]), firsts)
+        return known, planes, self._looseness(boxes, known, slopes, pull) + (_LINEAR+1e-6) * blame
+
+    def _looseness(
+        self, boxes: Regions, known: Relaxation, slopes: np.ndarray, pull: np.ndarray
+    ) -> np.ndarray:
+        """Each open cell's cost to the bound, shared among the inputs that keep it open."""
+        box, slot = np.nonzero(known.state[:, self._problem.network.activations] == OPEN)
+        below, above = known.gap_low[box, slot], known.gap_high[box, slot]
+        own = slopes[box, slot]
+        with np.errstate(all="ignore"):
+            height = np.where(below * above < 0, -below * above / (above - below), above - below)
+            spread = np.einsum("ci,ci->c", own, (boxes.high - boxes.low)[box])
+            weights = np.zeros(pull.shape, np.float32)
+            weights[box, slot] = np.nan_to_num(pull[box, slot] * height / spread, posinf=0)
+            return np.nan_to_num((weights[:, None] @ slopes)[:, 0])
+
+    def _try(self, points: np.ndarray) -> np.ndarray:
+        """Points are [kind, box, input]. Gives each box's least margin."""
+        problem = self._problem
+        flat = np.where(problem.whole, np.rint(points), points).reshape(-1, points.shape[-1])
+        values = evaluate(problem.network, flat, self._parts.ravel())
+        parts = values[:, ::2] - values[:, 1::2]
+        margins = np.maximum.reduceat(parts, self._ends[:-1], axis=1).min(axis=1)
+        problem.try_points(flat, margins)
+        if self._rounds % _ROUNDS_PER_CHECK == 0 and self._give_up == np.inf:
+            self._check_provable(flat[margins.argmin()])
+        return margins.reshape(len(points), -1).min(axis=0)
+
+    def _check_provable(self, point: np.ndarray) -> None:
+        """If not even one point can be proved, no box around it can."""
+        alone = Regions.boxes(point, point)
+        rows = Rows.of(0, *self._parts.T)
+        best = self._bounder.bound(alone, self._bounder.relax(alone), rows, _SCHEDULE).best
+        if not (np.maximum.reduceat(best, self._ends[:-1]) > self._problem.margin).all():
+            self._lose_hope()
+
+    def _lose_hope(self) -> None:
+        self._give_up = min(self._give_up, self._rounds + _PATIENCE)

@@ -1,0 +1,179 @@
+"""From a model's neutral graph to the one network, checked against the real runtime."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.graph import Op
+from fuzzer.graph.forms import Cellwise, Form, HasForms, Unsupported
+from fuzzer.targets.model import Model
+from fuzzer.verify.networks.bounds import Bounder
+from fuzzer.verify.networks.builder import Builder, Tensor
+from fuzzer.verify.networks.evaluation import evaluate
+from fuzzer.verify.networks.network import Network
+from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.rules import apply_rule, data_operands
+from mutators.device import Batch
+
+SOFTMAX_TIE = 2e-5
+"""Logits that are closer than this may come out of a softmax equal, or in the other order."""
+_ORDER_KEEPING = ("identity", "cast", "reshape", "log")
+_ROWS_COMPARED = 8
+_REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    model: Model
+    network: Network
+    outputs: Mapping[str, np.ndarray]
+    """The cells of each output, flattened."""
+    softmaxed: frozenset[str]
+    """The outputs whose cells are the logits of a final softmax, and so give only its order."""
+    example: Batch
+    """One row, whose inputs come in the network's order."""
+
+    def rows(self, batch: Batch) -> np.ndarray:
+        parts = [np.asarray(batch[name], np.float64) for name in self.example]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        ends = np.cumsum([each.size for each in self.example.values()])
+        parts = zip(self.example.items(), np.split(rows, ends[:-1], axis=1), strict=True)
+        return {
+            name: np.ascontiguousarray(part, like.dtype).reshape(len(rows), *like.shape[1:])
+            for (name, like), part in parts
+        }
+
+    def predict(self, row: np.ndarray) -> Batch:
+        """The real runtime's outputs for one flat row alone."""
+        found = self.model.predict(self.batch(row[None]))
+        return {name: np.asarray(found[name], np.float64).ravel() for name in self.outputs}
+
+
+def is_network(model: Model) -> bool:
+    """Whether its runtime's models can be lowered. This one may still be refused."""
+    return isinstance(model.target, HasForms)
+
+
+def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
+    """The part of the model that computes those outputs. It is checked around the samples."""
+    if not isinstance(model.target, HasForms):
+        raise InputError(f"{model.name} is not a Keras, ONNX or PyTorch network. {_REMEDY}")
+    if any((spec.batch or 1) > 1 for spec in model.target.inputs):
+        raise InputError(
+            f"{model.name} takes a fixed batch of several rows. Export it for one, or any number."
+        )
+    example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
+    values = _values(model, example)
+    network = Network(sum(each.size for each in example.values()), ())
+    build, tensors, softmaxed, start = Builder(network), {}, set(), 1
+    for name, row in example.items():
+        tensor = model.graph.inputs[name]
+        tensors[tensor] = Tensor(start + np.arange(row.size).reshape(values[tensor].shape))
+        start += row.size
+    ends = {name: model.graph.outputs[name] for name in outputs}
+    for op, form in reversed(_plan(model, model.target, values, set(ends.values()))):
+        operands = [tensors.get(name, values[name]) for name in op.inputs]
+        if op.kind in ("softmax", "log_softmax") or not softmaxed.isdisjoint(op.inputs):
+            softmaxed.update(op.outputs)
+        with _refusing(model, op):
+            results = apply_rule(build, form, operands, values[op.outputs[0]])
+        tensors |= zip(op.outputs, results, strict=True)
+    cells = {
+        name: build.cells(tensors.get(tensor) or build.constant(values[tensor])).ravel()
+        for name, tensor in ends.items()
+    }
+    if not build.network().layers:  # The kernels find the inputs' end by the first layer's start.
+        build.cells(build.add(Tensor(np.ones(1, int))))
+    ordered = frozenset(name for name, tensor in ends.items() if tensor in softmaxed)
+    lowered = Lowered(model, build.network(), cells, ordered, example)
+    _compare(lowered, samples)
+    return lowered
+
+
+@contextmanager
+def _refusing(model: Model, op: Op) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as error:
+        name = model.graph.labels[op]
+        raise InputError(f"{model.name} cannot be verified: {name} {error}. {_REMEDY}") from error
+
+
+def _values(model: Model, row: Batch) -> dict[str, np.ndarray]:
+    shapes = {name: info.shape for name, info in model.info.items()}
+    shapes |= getattr(model.target, "native_shapes", {})
+    found = model.run(row, model.info, as_written=True)
+    return {name: model.device.fetch(v).reshape(shapes[name]) for name, v in found.items()}
+
+
+def _plan(
+    model: Model, target: HasForms, values: Mapping[str, np.ndarray], needed: set[str]
+) -> list[tuple[Op, Form]]:
+    """The operations that the needed tensors come from, last first."""
+    graph, plan, computed_on = model.graph, [], set()
+    for op in reversed(graph.active_ops):
+        if needed.isdisjoint(op.outputs) or op.outputs[0] in graph.inputs.values():
+            continue
+        with _refusing(model, op):
+            if any(name not in values for name in (*op.inputs, op.outputs[0])):
+                raise Unsupported("works on something other than arrays of numbers")
+            is_final = computed_on.isdisjoint(op.outputs)
+            producer = graph.producers.get(op.inputs[0]) if op.inputs else None
+            is_log_of_softmax = op.kind == "log" and producer and producer.kind == "softmax"
+            if op.kind in ("softmax", "log_softmax") or is_log_of_softmax:
+                if not is_final:
+                    raise Unsupported("is not the model's last operation")
+                form: Form = Cellwise("identity")
+            else:
+                form = target.form(op, values)
+            data = {op.inputs[place] for place in data_operands(form, len(op.inputs))}
+            _check_operands(model, op, data)
+        needed |= data
+        if not is_final or op.kind not in _ORDER_KEEPING:
+            computed_on |= data
+        plan.append((op, form))
+    return plan
+
+
+def _check_operands(model: Model, op: Op, data: set[str]) -> None:
+    varying = model.graph.varying
+    is_selection = op.kind == "where"  # Its form has looked at the other operands.
+    if not is_selection and (set(op.inputs) & varying) - data:
+        raise Unsupported("has weights or positions that depend on the input")
+    dtype = model.info[op.outputs[0]].dtype
+    if dtype not in (np.float32, np.float64):
+        raise Unsupported(f"computes in {dtype}, and not in float32 or float64")
+
+
+def _compare(lowered: Lowered, samples: Batch) -> None:
+    """The runtime's outputs must lie within the bounds that are proved for single points."""
+    given = np.nan_to_num(lowered.rows({n: v[:_ROWS_COMPARED] for n, v in samples.items()}))
+    generator = np.random.default_rng(0)
+    points = np.resize(given, (_ROWS_COMPARED, given.shape[1]))
+    moved = points[_ROWS_COMPARED // 2 :]
+    moved += generator.normal(size=moved.shape) * (given.std(axis=0) + 0.1 * (abs(moved) + 1))
+    with np.errstate(invalid="ignore"):
+        points = lowered.rows(lowered.batch(points))
+    found = lowered.model.run(lowered.batch(points), lowered.outputs)
+    for name, cells in lowered.outputs.items():
+        real = lowered.model.device.fetch(found[name]).reshape(len(points), -1).astype(np.float64)
+        own = evaluate(lowered.network, points, cells).astype(np.float64)
+        if name in lowered.softmaxed:
+            own = np.exp(own - np.logaddexp.reduce(own, axis=1, keepdims=True))
+            agree = np.isclose(own, real if real.max() > 0 else np.exp(real), 0, 1e-2)
+        else:
+            agree = np.isclose(own, real, 0, 1e-5 * np.abs(real).max())
+            if not agree.all():
+                low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), cells)
+                agree = (low <= real) & (real <= high)
+        if not agree.all():
+            raise InputError(
+                f"{lowered.model.name} cannot be verified: its output {name!r} differs between its "
+                "runtime and the network that was read from it. It may be random, keep state, "
+                "or take a softmax over only part of that output. `fuzz run` works on any model."
+            )

@@ -1,0 +1,165 @@
+"""Decide a problem: bounds, then an attack, then branching."""
+
+import time
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuzzer.verify.networks.attack import least_margins
+from fuzzer.verify.networks.bounds import UNTUNED, Bounder, Schedule
+from fuzzer.verify.networks.box_splitting import BoxSplitting
+from fuzzer.verify.networks.cell_splitting import CellSplitting
+from fuzzer.verify.networks.lanes import LANES
+from fuzzer.verify.networks.network import MAX
+from fuzzer.verify.networks.problem import Problem, Undecidable
+from fuzzer.verify.networks.sweeps import OPEN
+
+if TYPE_CHECKING:
+    from fuzzer.verify.networks.equations import Equations, Linear
+
+QUICK = Schedule(steps=4, rate=0.5, decay=0.7)
+THOROUGH = Schedule(steps=20, rate=0.4, decay=0.88)
+FINAL = Schedule(steps=50, rate=0.3, decay=0.94)
+_FEW_INPUTS = 12
+_ATTACK_STEPS = 25
+_ATTACK_WORK = 2**30
+_MOST_ATTACK_TILES = 32
+_MOST_BINARIES = 150
+_LONGEST_MILP = 5.0
+
+
+class Search:
+    """Each method may raise `Violated`, `Undecidable` or `OutOfTime`. Goals that are proved stay
+    proved, so a search that ran out of time can go on later."""
+
+    def __init__(self, problem: Problem, threads: int | None, seed: int = 0) -> None:
+        self.problem, self._threads = problem, threads
+        self._bounder = Bounder(problem.joined[0], threads)
+        self._generator = np.random.default_rng(seed)
+        self._rows = problem.rows()
+        self.bounds = np.full(len(problem.goals), -inf)
+        self._done: set[Schedule] = set()
+
+    @property
+    def open_goals(self) -> np.ndarray:
+        """The least promising first."""
+        order = np.argsort(self.bounds, kind="stable")
+        return order[~(self.bounds[order] > self.problem.margin)]
+
+    @property
+    def is_proved(self) -> bool:
+        return not len(self.open_goals)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._bounder.deadline - time.monotonic(), 0.0)
+
+    def allow(self, seconds: float) -> None:
+        self._bounder.deadline = time.monotonic() + seconds
+
+    def bound(self, schedule: Schedule = UNTUNED) -> bool:
+        """With the inner cells tuned to that schedule. Gives whether everything is proved."""
+        if self.is_proved or schedule in self._done:
+            return self.is_proved
+        region, goals = self.problem.region, self.open_goals
+        self.known = self._bounder.relax(region, schedule)
+        vars(self).pop("equations", None)
+        for last in (UNTUNED, FINAL._replace(enough=self.problem.margin)):
+            found = self._bounder.bound(region, self.known, self._rows.take(goals), last)
+            self.bounds[goals] = np.maximum(self.bounds[goals], found.best)
+            if self.is_proved:
+                break
+        self._done.add(schedule)
+        return self.is_proved
+
+    def certify(self) -> bool:
+        """By bounds alone."""
+        return any(map(self.bound, (UNTUNED, QUICK, THOROUGH)))
+
+    def attack(self, is_long: bool = False) -> None:
+        network, steps = self._bounder.network, _ATTACK_STEPS * (1 + 2 * is_long)
+        tiles = np.clip(_ATTACK_WORK // (network.products * steps * 2), 1, _MOST_ATTACK_TILES)
+        rows = self._rows.take(np.resize(self.open_goals, LANES * (tiles if is_long else 1)))
+        settings = steps, self._generator, self._bounder.check_time
+        self.problem.try_points(*least_margins(network, self.problem.region, rows, *settings))
+
+    def branch(self) -> None:
+        """Returns once everything is proved."""
+        if self.bound():
+            return
+        self.attack()
+        region = self.problem.region
+        if region.norm == inf and (region.high > region.low).sum() <= _FEW_INPUTS:
+            self._propose()
+            self._split_boxes()
+            return
+        if self.bound(QUICK):
+            return
+        self.attack(is_long=True)
+        if self.bound(THOROUGH):
+            return
+        self._propose()
+        try:
+            self._split_cells()
+        except Undecidable:  # Curves and whole numbers are beyond splitting cells.
+            if region.norm != inf:
+                raise
+            self._split_boxes()
+
+    @cached_property
+    def equations(self) -> "Equations":
+        from fuzzer.verify.networks.equations import Equations
+
+        return Equations(self._bounder.network, self.known)
+
+    def differences(self, pairs: np.ndarray) -> "Linear":
+        """Each pair's first cell less its second, less the margin."""
+        plus, minus = map(self.equations.express, pairs.T)
+        return (plus - minus).plus(-self.problem.margin)
+
+    def _split_boxes(self) -> None:
+        goals = [self.problem.goals[goal] for goal in self.open_goals]
+        bounder = Bounder(self.problem.network, self._threads)
+        bounder.deadline = self._bounder.deadline
+        BoxSplitting(replace(self.problem, goals=goals), bounder).run()
+        self.bounds[:] = inf
+
+    def _split_cells(self) -> None:
+        kinds = self._bounder.network.kinds[self.known.state[0] == OPEN]
+        if (kinds != MAX).sum() > len(kinds) / 2:
+            raise Undecidable("the bounds on its curves are too loose")
+        splitting = CellSplitting(self.problem, self._bounder, self.known, self._settle)
+        for goal in self.open_goals:
+            splitting.run(goal)
+            self.bounds[goal] = inf
+
+    def _settle(self, goal: int, signs: np.ndarray) -> bool:
+        from fuzzer.verify.networks.programs import settle_leaf
+
+        aim = self.differences(self.problem.joined[1][[goal]])
+        is_proved, point = settle_leaf(self.equations, aim, signs, self.seconds_left)
+        if not is_proved:
+            self._try(point)
+            self._bounder.check_time()
+        return is_proved
+
+    def _propose(self) -> None:
+        """Gradient steps seldom land on an equality between inputs. A MILP does."""
+        problem = self.problem
+        if not problem.constraints or (self.known.state == OPEN).sum() > _MOST_BINARIES:
+            return
+        from fuzzer.verify.networks.programs import propose
+
+        goals = self.open_goals
+        seconds = min(self.seconds_left / 4, _LONGEST_MILP) / len(goals)
+        for parts in (problem.goals[goal] for goal in goals):
+            is_hard = np.isin(parts[:, 0], list(problem.constraints))
+            aims = self.differences(parts)
+            self._try(propose(self.equations, aims, is_hard, problem.whole, seconds))
+
+    def _try(self, point: np.ndarray | None) -> None:
+        if point is not None:
+            self.problem.try_points(point[None], np.array([-inf]))
