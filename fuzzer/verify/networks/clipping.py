@@ -75,8 +75,10 @@ def _blend(mix: np.ndarray, plane: np.ndarray, low: np.ndarray, high: np.ndarray
     best, highest = 0.0, _lowest(mix, plane, 0.0, low, high)
     for axis in range(len(mix)):
         share = mix[axis] / (mix[axis] - plane[axis]) if axis < len(low) else 1.0
-        if 0 < share <= 1 and (bound := _lowest(mix, plane, share, low, high)) > highest:
-            best, highest = share, bound
+        if share > 0 and share <= 1:
+            bound = _lowest(mix, plane, share, low, high)
+            if bound > highest:
+                best, highest = share, bound
     for axis in range(len(mix)):
         mix[axis] = (1 - best) * mix[axis] + best * plane[axis]
 

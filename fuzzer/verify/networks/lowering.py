@@ -18,8 +18,6 @@ from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.rules import apply_rule, data_operands
 from mutators.device import Batch
 
-SOFTMAX_TIE = 2e-5
-"""Logits that are closer than this may come out of a softmax equal, or in the other order."""
 _ORDER_KEEPING = ("identity", "cast", "reshape", "log")
 _ROWS_COMPARED = 8
 _REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
@@ -31,8 +29,8 @@ class Lowered:
     network: Network
     outputs: Mapping[str, np.ndarray]
     """The cells of each output, flattened."""
-    softmaxed: frozenset[str]
-    """The outputs whose cells are the logits of a final softmax, and so give only its order."""
+    softmaxed: Mapping[str, bool]
+    """The outputs whose cells are the logits of a final softmax, and whether it is in logs."""
     example: Batch
     """One row, whose inputs come in the network's order."""
 
@@ -70,7 +68,8 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
     values = _values(model, example)
     network = Network(sum(each.size for each in example.values()), ())
-    build, tensors, softmaxed, start = Builder(network), {}, set(), 1
+    build, tensors, start = Builder(network), {}, 1
+    softmaxed: dict[str, bool] = {}
     for name, row in example.items():
         tensor = model.graph.inputs[name]
         tensors[tensor] = Tensor(start + np.arange(row.size).reshape(values[tensor].shape))
@@ -78,8 +77,9 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     ends = {name: model.graph.outputs[name] for name in outputs}
     for op, form in reversed(_plan(model, model.target, values, set(ends.values()))):
         operands = [tensors.get(name, values[name]) for name in op.inputs]
-        if op.kind in ("softmax", "log_softmax") or not softmaxed.isdisjoint(op.inputs):
-            softmaxed.update(op.outputs)
+        if op.kind in ("softmax", "log_softmax") or op.inputs[0] in softmaxed:
+            is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
+            softmaxed |= dict.fromkeys(op.outputs, is_log)
         with _refusing(model, op):
             results = apply_rule(build, form, operands, values[op.outputs[0]])
         tensors |= zip(op.outputs, results, strict=True)
@@ -89,7 +89,7 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     }
     if not build.network().layers:  # The kernels find the inputs' end by the first layer's start.
         build.cells(build.add(Tensor(np.ones(1, int))))
-    ordered = frozenset(name for name, tensor in ends.items() if tensor in softmaxed)
+    ordered = {name: softmaxed[tensor] for name, tensor in ends.items() if tensor in softmaxed}
     lowered = Lowered(model, build.network(), cells, ordered, example)
     _compare(lowered, samples)
     return lowered
@@ -165,7 +165,7 @@ def _compare(lowered: Lowered, samples: Batch) -> None:
         own = evaluate(lowered.network, points, cells).astype(np.float64)
         if name in lowered.softmaxed:
             own = np.exp(own - np.logaddexp.reduce(own, axis=1, keepdims=True))
-            agree = np.isclose(own, real if real.max() > 0 else np.exp(real), 0, 1e-2)
+            agree = np.isclose(own, np.exp(real) if lowered.softmaxed[name] else real, 0, 1e-2)
         else:
             agree = np.isclose(own, real, 0, 1e-5 * np.abs(real).max())
             if not agree.all():

@@ -6,7 +6,7 @@ skip connections are thus only a matter of which cells a layer reads.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -104,6 +104,21 @@ class Network:
     def spans(self) -> Iterator[tuple[Layer, slice]]:
         for number, layer in enumerate(self.layers):
             yield layer, slice(*self.starts[number : number + 2])
+
+    def doubled(self, varied: tuple[int, ...]) -> tuple["Network", np.ndarray]:
+        """Two copies that share all inputs but those, and each cell's number in either copy."""
+        numbers = np.tile(np.arange(self.size), (2, 1))
+        numbers[:, self.starts[0] :] += len(varied)
+        numbers[1, self.starts[0] :] += self.size - self.starts[0]
+        numbers[1, 1 + np.array(varied)] = self.starts[0] + np.arange(len(varied))
+        layers = tuple(
+            replace(layer, reads=copy[layer.reads])
+            if isinstance(layer, Affine)
+            else replace(layer, left=copy[layer.left], right=copy[layer.right])
+            for copy in numbers
+            for layer in self.layers
+        )
+        return Network(self.inputs + len(varied), layers), numbers
 
     @cached_property
     def kinds(self) -> np.ndarray:
