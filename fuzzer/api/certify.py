@@ -1,2 +1,154 @@
-def certify() -> None:
-    raise NotImplementedError
+import time
+from collections.abc import Sequence
+from math import inf
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from fuzzer.api.preparation import Prepared, prepare
+from fuzzer.api.session import listed
+from fuzzer.api.source import Source
+from fuzzer.api.stored import PathLike
+from fuzzer.errors import InputError, unknown_name
+from fuzzer.inputs.domain import Limits, PerInput
+from fuzzer.inputs.scaling import Numbers, Scaling
+from fuzzer.inputs.spaces import Range
+from fuzzer.properties.region import Region
+from fuzzer.report.certification import Certificate, Certification
+from fuzzer.targets import Options
+from fuzzer.targets.accuracy import _as_numbers
+from fuzzer.verify.networks.bounds import Bounder
+from fuzzer.verify.networks.classifier import Classifier
+from fuzzer.verify.networks.radius import Bracket, RadiusSearch
+
+METHODS = ("linear", "optimized", "complete")
+_NO_LIMITS = -(2.0**100), 2.0**100
+
+
+def certify(
+    model: Any,
+    *,
+    inputs: Any,
+    labels: Any = None,
+    norm: str | float = "inf",
+    range: PerInput[Range] = None,
+    target: int | None = None,
+    method: str = "linear",
+    timeout: float = 30.0,
+    attack: bool = True,
+    scale: Numbers = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    threads: int | None = None,
+    device: str = "auto",
+    imports: PathLike | Sequence[PathLike] = (),
+    trust: bool = False,
+    progress: bool = False,
+) -> Certification:
+    """For each input, the largest radius within which its class provably cannot change.
+
+    The options are those of `fuzz certify`. `timeout` is per input, and limits only `complete`.
+    """
+    norm = str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
+    _check(method, timeout, threads, device)
+    source = Source.of(model)
+    options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
+    ready = prepare(
+        source.open(options),
+        source.name,
+        seeds=inputs,
+        labels=labels,
+        spec=None,
+        scaling=Scaling(scale, mean, std),
+        limits=Limits(range or _NO_LIMITS, norm=norm),
+    )
+    classifier = Classifier.of(ready.model, ready.seeds.rows)
+    centres, classes = classifier.lowered.rows(ready.seeds.rows), len(classifier.scores)
+    if target is not None and not 0 <= target < classes:
+        raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
+    if (gaps := np.flatnonzero(~np.isfinite(centres).all(axis=1))).size:
+        raise InputError(f"Input {gaps[0]} holds a value that is not finite. Fill or remove it.")
+    bounder = Bounder(classifier.network, threads, ready.model.target.device)
+    search = _search(classifier, ready, float(norm), bool(range), target, bounder)
+    started = time.perf_counter()
+
+    predicted = classifier.predict(centres)
+    wanted = _labels(ready, predicted, classes)
+    brackets = [Bracket(*each) for each in zip(centres, wanted.tolist(), strict=True)]
+    todo = [brackets[row] for row in np.flatnonzero((wanted == predicted) & (wanted != target))]
+    at_once = 1 if method == "complete" else bounder.batch_size
+    with tqdm(total=len(todo), unit="input", delay=2, leave=False, disable=not progress or None) as bar:
+        for start in np.arange(0, len(todo), at_once):
+            batch = todo[start : start + at_once]
+            if attack:
+                search.attack(batch)
+            for each in METHODS[: 1 + (method != "linear")]:
+                search.bound(batch, each)
+            if method == "complete":
+                search.branch(batch[0], timeout)
+            bar.update(len(batch))
+    results = [
+        _certificate(classifier, row, bracket, int(predicted[row]), target)
+        for row, bracket in enumerate(brackets)
+    ]
+    return Certification(source.name, method, norm, target, time.perf_counter() - started, results)
+
+
+def _check(method: str, timeout: float, threads: int | None, device: str) -> None:
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    if device not in (devices := ("auto", "cpu", "gpu")):
+        raise unknown_name("device", device, devices)
+    if not timeout > 0:
+        raise InputError(f"--timeout {timeout} is not valid. Give a number of seconds above 0.")
+    if threads is not None and threads < 1:
+        raise InputError(f"--threads {threads} is not valid. Give a number from 1 up.")
+
+
+def _search(
+    classifier: Classifier,
+    ready: Prepared,
+    norm: float,
+    is_clipped: bool,
+    target: int | None,
+    bounder: Bounder,
+) -> RadiusSearch:
+    region = Region.of(ready.domain)
+    # A limit covers what it is cast to, as in `verify`.
+    low = np.minimum(region.low, region.low.astype(np.float32)) if is_clipped else -inf
+    high = np.maximum(region.high, region.high.astype(np.float32)) if is_clipped else inf
+    is_fixed = np.concatenate([np.full(s.size, s.frozen) for s in ready.domain.inputs])
+    return RadiusSearch(classifier, norm, (low, high), is_fixed, target, bounder)
+
+
+def _labels(ready: Prepared, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Without labels, each input keeps the class that the model gives it."""
+    labels = ready.seeds.labels
+    if labels is None:
+        return predicted
+    readings = _as_numbers(labels.reshape(len(labels), -1), (), classes)
+    readings = [each.argmax(axis=1) if each.shape[1] == classes else each.ravel() for each in readings]
+    valid = [r for r in readings if len(r) == len(labels) and np.isin(r, np.arange(classes)).all()]
+    if not valid:
+        raise InputError(
+            f"The labels of {ready.seeds.origin} are not classes of {ready.model.name}. Give "
+            f"numbers from 0 to {classes - 1}; without labels, the model's own answers are used."
+        )
+    return max(valid, key=lambda reading: (reading == predicted).sum()).astype(int)
+
+
+def _certificate(
+    classifier: Classifier, row: int, bracket: Bracket, predicted: int, target: int | None
+) -> Certificate:
+    label, point = bracket.label, bracket.counterexample
+    skipped = "its class is the target" if label == target else None
+    upper = None if point is None else bracket.upper
+    if predicted != label:
+        skipped, upper = "misclassified", 0.0 if target in (None, predicted) else None
+    found = None
+    if point is not None:
+        found = {name: rows[0] for name, rows in classifier.lowered.batch(point[None]).items()}
+    radius = float(bracket.radius)
+    return Certificate(row, label, predicted, radius, upper, found, skipped, bracket.steps)

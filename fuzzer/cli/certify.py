@@ -1,2 +1,73 @@
-def certify() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import fuzzer
+from fuzzer.cli import options
+from fuzzer.cli.output import finish, working
+from fuzzer.cli.values import numbers, per_input
+
+
+def certify(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A Keras, ONNX or PyTorch classifier, or FILE.py:NAME.")
+    ],
+    inputs: Annotated[
+        Path, Option("--inputs", "--seeds", metavar="PATH", help="In any format that run reads.")
+    ],
+    labels: options.Labels = None,
+    norm: Annotated[str, Option(metavar="inf|2|1", help="How distance is measured.")] = "inf",
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="[NAME] LOW HIGH", help="Clip the ball. Default: no clipping."),
+    ] = None,
+    target: Annotated[
+        int | None, Option(metavar="CLASS", help="Only against this class. Default: all.")
+    ] = None,
+    method: Annotated[
+        str, Option(metavar="NAME", help="linear; optimized, which is tighter; or complete.")
+    ] = "linear",
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="Per input, for --method complete.")
+    ] = 30.0,
+    attack: Annotated[bool, Option(help="Look for the nearest counterexample too.")] = True,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")] = "auto",
+    imports: options.Imports = None,
+    trust: options.Trust = False,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Show the margin's bounds at each radius tried.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Prove how far each input can move before its class can change.
+
+    Example: fuzz certify model.onnx --inputs images.npz --range 0 1
+    """
+    from fuzzer.report.certification import certification_text
+
+    with working(as_json):
+        result = fuzzer.certify(
+            model,
+            inputs=inputs,
+            labels=labels,
+            norm=norm,
+            range={name: (low, high) for name, (low, high) in per_input("--range", ranges).items()},
+            target=target,
+            method=method,
+            timeout=timeout,
+            attack=attack,
+            scale=numbers("--scale", scale),
+            mean=numbers("--mean", mean),
+            std=numbers("--std", std),
+            threads=threads,
+            device=device,
+            imports=imports or (),
+            trust=trust,
+            progress=True,
+        )
+    finish(as_json, result.to_json(verbose), certification_text(result, verbose))

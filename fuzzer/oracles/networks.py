@@ -89,7 +89,10 @@ class NetworkBranch(_NetworkOracle):
         search.branch()
 
 
-def outcome(step: Callable[[Search], None], search: Search) -> Answer:
+NETWORK_ORACLES = {"cert": NetworkCert, "branch": NetworkBranch}
+
+
+def outcome(step: Callable[[Search], object], search: Search) -> Answer:
     """`HOLDS` stands for a step that ran to its end."""
     try:
         step(search)

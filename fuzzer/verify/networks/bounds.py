@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.verify.networks.accelerated import Accelerated
 from fuzzer.verify.networks.lanes import LANES, lane_array
 from fuzzer.verify.networks.network import ZERO, Affine, Network, Rows
 from fuzzer.verify.networks.regions import Regions
@@ -24,6 +25,7 @@ from fuzzer.verify.networks.relaxations import (
 )
 from fuzzer.verify.networks.substitution import FIELDS, Found, Tuning, substitute
 from fuzzer.verify.networks.sweeps import OPEN, Scratch, lanes_of, tiles_of
+from mutators.device import HOST, Device
 
 _NOTHING = np.zeros(0, np.int64)
 _LARGEST_NOISE = 1e24
@@ -57,14 +59,15 @@ UNTUNED = Schedule()
 
 
 class Bounder:
-    def __init__(self, network: Network, threads: int | None = 1) -> None:
-        self.network, self._threads = network, threads or os.cpu_count() or 1
+    def __init__(self, network: Network, threads: int | None = 1, device: Device = HOST) -> None:
+        self.network, self.threads = network, threads or os.cpu_count() or 1
+        self._accelerated = None if device.is_host else Accelerated(network, device)
         self.deadline = inf
         """Of `time.monotonic`. Past it, bounding raises `OutOfTime`."""
         self.batch_size = max(1, _CELLS_PER_BATCH // network.size)
         """How many regions to give at once."""
         self._spaces: list[tuple[Scratch, np.ndarray, np.ndarray]] = []
-        self._pool = ThreadPoolExecutor(self._threads)
+        self._pool = ThreadPoolExecutor(self.threads)
 
     def check_time(self) -> None:
         if time.monotonic() > self.deadline:
@@ -110,8 +113,13 @@ class Bounder:
         tiles = tiles_of(rows)
         count = len(tiles) - 1
         found = Found(*lane_array(2, count), watched, *lane_array(2, count, len(watched)))
-        self._substitute(regions, known, rows, tiles, schedule, warm, found)
         tile, lane = lanes_of(tiles)
+        if self._accelerated and not (schedule.steps or warm or len(watched)):
+            self.check_time()
+            bounds = self._accelerated.substitute(regions, known, rows)
+            found.best[tile, lane] = found.last[tile, lane] = bounds - np.abs(bounds) * (2 * UNIT)
+        else:
+            self._substitute(regions, known, rows, tiles, schedule, warm, found)
         low, high = (
             [ends[rows.region, cells] for cells in (rows.plus, rows.minus)]
             for ends in (known.low, known.high)
@@ -180,7 +188,7 @@ class Bounder:
     ) -> None:
         network, count = self.network, len(tiles) - 1
         work = network.products * (1 + 2 * schedule.steps)
-        threads = max(1, min(self._threads, count, count * work * LANES // _WORK_PER_THREAD // 4))
+        threads = max(1, min(self.threads, count, count * work * LANES // _WORK_PER_THREAD // 4))
         while len(self._spaces) < threads:
             size = len(network.activations) * FIELDS
             self._spaces.append((Scratch.of(network), lane_array(1, size), lane_array(2 * size)))

@@ -15,6 +15,8 @@ from fuzzer.verify.networks.softmax import SOFTMAX_TIE
 from fuzzer.verify.running import output_sizes
 from mutators.device import Batch
 
+_ROWS_AT_ONCE = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
@@ -50,6 +52,15 @@ class Classifier:
         """From the real runtime, for one flat row alone."""
         (found,) = self.lowered.predict(row).values()
         return found if len(found) > 1 else np.array([self.threshold, found[0]])
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        """The real runtime's class for each flat row."""
+        model, found = self.lowered.model, []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            batch = self.lowered.batch(rows[start : start + _ROWS_AT_ONCE])
+            found += map(model.device.fetch, model.run(batch, self.lowered.outputs).values())
+        scores = np.concatenate(found).reshape(len(rows), -1)
+        return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > self.threshold) * 1
 
     def is_overtaken(self, row: np.ndarray, label: int, target: int | None) -> bool:
         """Whether the runtime prefers another class to `label`; or that one, if there is a target."""

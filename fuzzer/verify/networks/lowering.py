@@ -46,6 +46,11 @@ class Lowered:
             for (name, like), part in parts
         }
 
+    def held(self, row: np.ndarray) -> np.ndarray:
+        """The nearest row that the model's dtypes hold."""
+        is_whole = [np.full(v.size, v.dtype.kind != "f") for v in self.example.values()]
+        return self.rows(self.batch(np.where(np.concatenate(is_whole), np.rint(row), row)[None]))[0]
+
     def predict(self, row: np.ndarray) -> Batch:
         """The real runtime's outputs for one flat row alone."""
         found = self.model.predict(self.batch(row[None]))
