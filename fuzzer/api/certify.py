@@ -79,7 +79,9 @@ def certify(
     brackets = [Bracket(*each) for each in zip(centres, wanted.tolist(), strict=True)]
     todo = [brackets[row] for row in np.flatnonzero((wanted == predicted) & (wanted != target))]
     at_once = 1 if method == "complete" else bounder.batch_size
-    with tqdm(total=len(todo), unit="input", delay=2, leave=False, disable=not progress or None) as bar:
+    with tqdm(
+        total=len(todo), unit="input", delay=2, leave=False, disable=not progress or None
+    ) as bar:
         for start in np.arange(0, len(todo), at_once):
             batch = todo[start : start + at_once]
             if attack:
@@ -129,7 +131,9 @@ def _labels(ready: Prepared, predicted: np.ndarray, classes: int) -> np.ndarray:
     if labels is None:
         return predicted
     readings = _as_numbers(labels.reshape(len(labels), -1), (), classes)
-    readings = [each.argmax(axis=1) if each.shape[1] == classes else each.ravel() for each in readings]
+    readings = [
+        each.argmax(axis=1) if each.shape[1] == classes else each.ravel() for each in readings
+    ]
     valid = [r for r in readings if len(r) == len(labels) and np.isin(r, np.arange(classes)).all()]
     if not valid:
         raise InputError(

@@ -60,7 +60,9 @@ class SeedOracle:
                 is_broken = is_broken and self._classifier.is_overtaken(near, label, target)
                 return near if is_broken and (accept is None or accept(row, near)) else None
 
-            problem = self._classifier.problem(covering(region), label, target, confirm, region.whole)
+            problem = self._classifier.problem(
+                covering(region), label, target, confirm, region.whole
+            )
             return Search(problem, self._threads)
 
         # Only the bounds are kept between stages, since a search can take many megabytes.
@@ -68,7 +70,9 @@ class SeedOracle:
         stages = [Search.bound, partial(_second_look, attacks=oracle != "cert")]
         settle = NETWORK_ORACLES[oracle](self._threads).settle
         for stage in [*stages, settle]:
-            closest = sorted(bounds, key=lambda row: -np.min(b) if (b := bounds[row]) is not None else 0)
+            closest = sorted(
+                bounds, key=lambda row: -np.min(b) if (b := bounds[row]) is not None else 0
+            )
             for waiting, row in zip(range(len(closest), 0, -1), closest, strict=True):
                 left = deadline - time.monotonic()
                 if left <= 0:

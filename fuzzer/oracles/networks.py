@@ -68,7 +68,9 @@ class _NetworkOracle:
             outputs, softmaxes = {}, []
             for number, copy in enumerate(copies):
                 for name in names:
-                    span = range(spans[name].start + number * total, spans[name].stop + number * total)
+                    span = range(
+                        spans[name].start + number * total, spans[name].stop + number * total
+                    )
                     outputs |= dict(zip(span, copy[lowered.outputs[name]].tolist(), strict=True))
                     if name in lowered.softmaxed:
                         softmaxes.append(Softmax(span, lowered.softmaxed[name]))

@@ -90,7 +90,11 @@ def _run_alone(native: Any, places: Sequence[int], operands: Operands) -> Operan
         count = native.get_attr(argument.number_attr) if argument.number_attr else 1
         taken, inputs = inputs[:count], inputs[count:]
         arguments[argument.name] = taken if argument.number_attr else taken[0]
-    inferred = {name for each in definition.input_arg for name in (each.type_attr, each.number_attr)}
-    arguments |= {a.name: native.get_attr(a.name) for a in definition.attr if a.name not in inferred}
+    inferred = {
+        name for each in definition.input_arg for name in (each.type_attr, each.number_attr)
+    }
+    arguments |= {
+        a.name: native.get_attr(a.name) for a in definition.attr if a.name not in inferred
+    }
     results = getattr(tf.raw_ops, native.type)(**arguments)
     return [np.asarray(each) for each in tf.nest.flatten(results)]

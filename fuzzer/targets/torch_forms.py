@@ -110,13 +110,17 @@ def _pooling(native: str, call: Call, x: np.ndarray) -> Form:
         places = [each or length for each, length in zip(wanted, lengths, strict=True)]
         if (lengths % places).any():
             raise Unsupported("has windows of unequal size")
-        return forms.Pool(how, Window(*_each_axis(count, lengths // places, lengths // places, 0, 1)))
+        return forms.Pool(
+            how, Window(*_each_axis(count, lengths // places, lengths // places, 0, 1))
+        )
     last = "dilation" if how == "max" else "ceil_mode count_include_pad divisor_override"
     given = call.bound(f"input kernel_size stride padding {last}", padding=0, dilation=1)
     if not native.startswith(("max", "avg")) or "divisor_override" in given:
         raise Unsupported("is neither a maximum nor a mean")
     size = given["kernel_size"]
-    parts = _each_axis(count, size, given.get("stride") or size, given["padding"], given["dilation"])
+    parts = _each_axis(
+        count, size, given.get("stride") or size, given["padding"], given["dilation"]
+    )
     return forms.Pool(how, Window(*parts), given.get("count_include_pad", True) and any(parts[2]))
 
 

@@ -155,7 +155,13 @@ class Bounder:
             known.effort[:, cells] = TUNED
 
     def _tighten(
-        self, regions: Regions, known: Relaxation, layer: int, effort: int, schedule: Schedule, slopes: np.ndarray | None = None
+        self,
+        regions: Regions,
+        known: Relaxation,
+        layer: int,
+        effort: int,
+        schedule: Schedule,
+        slopes: np.ndarray | None = None,
     ) -> None:
         space = np.empty((4, 6 * regions.total * self.network.layers[layer].size), np.int64)
         count = undecided(self.network.packed, layer, known, effort, space)

@@ -102,7 +102,7 @@ class BoxSplitting:
         if slopes is None:
             return known, planes, blame
         pull = np.add.reduceat(np.abs(found.coefficients[:, inputs:]), firsts)
-        return known, planes, self._looseness(boxes, known, slopes, pull) + (_LINEAR+1e-6) * blame
+        return known, planes, self._looseness(boxes, known, slopes, pull) + (_LINEAR + 1e-6) * blame
 
     def _looseness(
         self, boxes: Regions, known: Relaxation, slopes: np.ndarray, pull: np.ndarray

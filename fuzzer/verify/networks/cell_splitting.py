@@ -24,8 +24,8 @@ _TRIAL = Schedule(steps=0, rate=0.3)
 _CANDIDATES = 4
 _MOST_DIALS = 2**21
 _LARGEST_BATCH = 128
-_POSITIVE = 0.3
-STATS=[0]
+_POSITIVE = 0.05
+STATS = [0]
 
 
 class CellSplitting:
@@ -58,7 +58,7 @@ class CellSplitting:
         frontier, schedule = Frontier(root), _ROOT
         while frontier:
             (dials,) = frontier.pop(batch)
-            STATS[0]+=len(dials)
+            STATS[0] += len(dials)
             self._advance(frontier, dials, schedule)
             schedule = _BRANCH
 
@@ -131,4 +131,6 @@ class CellSplitting:
         if schedule.steps:
             dials = lanes.transpose(0, 2, 1).reshape(tiles * LANES, *dials.shape[1:])[:count]
         return found, dials
-SCORE=lambda b:b.min(0)
+
+
+SCORE = lambda b: b.min(0)

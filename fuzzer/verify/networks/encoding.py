@@ -68,7 +68,9 @@ def nearest_row(region: Region, point: np.ndarray) -> np.ndarray:
     for ball in region.balls:
         inward[ball.columns], steps = ball.centre, point[ball.columns] - ball.centre
         steps *= min(1, ball.radius * (1 - 1e-6) / (np.linalg.norm(steps, ball.norm) or 1))
-        point[ball.columns] = ball.centre + np.where(region.whole[ball.columns], np.trunc(steps), steps)
+        point[ball.columns] = ball.centre + np.where(
+            region.whole[ball.columns], np.trunc(steps), steps
+        )
     near = point.astype(np.float32)
     is_further = abs(near - inward) > abs(point - inward)
     near = np.where(is_further, np.nextafter(near, inward.astype(np.float32)), near)

@@ -59,7 +59,8 @@ class Equations:
         self.gap_low, self.gap_high = known.gap_low[0, slots], known.gap_high[0, slots]
         self._planes = known.planes[0, slots].astype(np.float64)
         self.own, self.left, self.right = (
-            self.express(cells) for cells in (self.cells, net.left[self.cells], net.right[self.cells])
+            self.express(cells)
+            for cells in (self.cells, net.left[self.cells], net.right[self.cells])
         )
 
     def express(self, cells: np.ndarray) -> Linear:

@@ -51,12 +51,17 @@ def propose(
     # A binary per maximum is 1 where the left operand is the greater. The last column is the aim.
     blocks = [
         (parts, sparse.hstack([np.zeros((len(is_hard), count)), -1.0 * ~is_hard[:, None]])),
-        ((own - equations.left[maxima]).plus(below), sparse.diags_array(-below, shape=(count, count + 1))),
+        (
+            (own - equations.left[maxima]).plus(below),
+            sparse.diags_array(-below, shape=(count, count + 1)),
+        ),
         (own - equations.right[maxima], sparse.diags_array(-above, shape=(count, count + 1))),
         *((rows, None) for rows in equations.envelope()),
     ]
     matrix = sparse.block_array([[rows.matrix, extra] for rows, extra in blocks])
-    limits = np.concatenate([-rows.constant + rows.slack * (extra is None) for rows, extra in blocks])
+    limits = np.concatenate(
+        [-rows.constant + rows.slack * (extra is None) for rows, extra in blocks]
+    )
     found = optimize.milp(
         np.append(np.zeros(matrix.shape[1] - 1), 1),
         integrality=np.r_[whole, np.zeros(len(equations.cells)), np.ones(count), 0],

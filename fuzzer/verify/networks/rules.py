@@ -41,7 +41,9 @@ def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray
     return [Tensor(result.index.reshape(like.shape), result.held)]
 
 
-def _move(build: Builder, form: forms.Move, operands: list[Operand], dtype: np.dtype) -> list[Tensor]:
+def _move(
+    build: Builder, form: forms.Move, operands: list[Operand], dtype: np.dtype
+) -> list[Tensor]:
     """Send the cells' numbers through the operation. What stays the same is a constant."""
 
     def run(numbers: Callable[[Tensor], np.ndarray]) -> forms.Operands:
@@ -117,7 +119,9 @@ def _clip(build: Builder, form: forms.Clip, operands: list[Any], shape: Shape) -
 
 def _normalise(build: Builder, form: forms.Normalise, operands: list[Any], shape: Shape) -> Tensor:
     def along(values: Numbers) -> np.ndarray:
-        return np.reshape(np.float64(values), (-1, *[1] * (len(shape) - 1 - form.axis % len(shape))))
+        return np.reshape(
+            np.float64(values), (-1, *[1] * (len(shape) - 1 - form.axis % len(shape)))
+        )
 
     scale = along(form.scale) / np.sqrt(along(form.variance) + form.epsilon)
     mean, offset = along(form.mean) * scale, along(form.offset)

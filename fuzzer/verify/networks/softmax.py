@@ -4,8 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import log
 
-from fuzzer.properties.formula import FALSE, TRUE, Compare, Formula, Output, Sum, all_of, any_of, compare
-
+from fuzzer.properties.formula import (
+    FALSE,
+    TRUE,
+    Compare,
+    Formula,
+    Output,
+    Sum,
+    all_of,
+    any_of,
+    compare,
+)
 
 SOFTMAX_TIE = 2e-5
 """Logits that are closer than this may come out of a softmax equal, or in the other order."""
