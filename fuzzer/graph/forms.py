@@ -151,7 +151,7 @@ def plain_form(op: Op) -> Form:
 def matmul_equation(first: int, second: int, flips: Sequence[object] = (False, False)) -> str:
     """For operands of those ranks, as NumPy multiplies them. Either may be transposed first."""
     left, right = (
-        "...{}".format(axes[::-1] if flip else axes) if rank > 1 else "k"
+        f"...{axes[::-1] if flip else axes}" if rank > 1 else "k"
         for rank, axes, flip in zip((first, second), ("ik", "kj"), flips, strict=True)
     )
     return f"{left},{right}->...{'i' * (first > 1)}{'j' * (second > 1)}"

@@ -1,7 +1,7 @@
 """Decide, for many seeds at once, whether a classifier's answer can change around each."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from fuzzer.errors import unknown_name
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer
 from fuzzer.oracles.networks import NETWORK_ORACLES, outcome
+from fuzzer.properties.formula import Output, Sum, any_of, compare
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
+from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.networks.classifier import Classifier
-from fuzzer.verify.networks.encoding import covering, nearest_row
-from fuzzer.verify.networks.problem import Undecidable
+from fuzzer.verify.networks.encoding import Encoder
+from fuzzer.verify.networks.rows import covering, nearest_row
 from fuzzer.verify.networks.search import QUICK, Search
-from mutators.device import Batch, row_count, take_rows
+from mutators.device import Batch, take_rows
 from mutators.domain import Domain
 
 Accept = Callable[[int, np.ndarray], bool]
@@ -23,8 +25,17 @@ _SHARE = 2.0
 """A seed may take this many times an even share of the time left, since most need less."""
 
 
+@dataclass(eq=False)
+class _Seed:
+    row: int
+    region: Region
+    label: int
+    bounds: np.ndarray
+    """On its lead over each rival. Only these last between stages: a search takes megabytes."""
+
+
 class SeedOracle:
-    """Raises `InputError` if the model cannot be lowered."""
+    """Raises `InputError` if the model cannot be lowered. It is checked around the samples."""
 
     def __init__(self, model: Model, domain: Domain, samples: Batch, threads: int | None) -> None:
         self._region, self._threads = Region.of(domain), threads
@@ -47,52 +58,59 @@ class SeedOracle:
         """
         if oracle not in NETWORK_ORACLES:
             raise unknown_name("oracle", oracle, NETWORK_ORACLES)
-        deadline = time.monotonic() + seconds
+        deadline, waiting = Deadline(seconds), dict.fromkeys(range(len(labels)), np.array(-np.inf))
+        stages: list[Callable[[Search], object]] = [
+            Search.bound if oracle == "cert" else Search.glance,
+            partial(Search.bound, schedule=QUICK),
+            Search.certify if oracle == "cert" else Search.branch,
+        ]
 
-        def search_for(row: int) -> Search:
-            region, label = self._region.around(take_rows(seeds, [row])), int(labels[row])
-            if label == target:
-                raise Undecidable("its class is the target")
+        def attempt(seed: _Seed, stage: int, end: Deadline) -> None:
+            search = self._search(seed, target, accept, end)
+            seed.bounds = search.bounds = np.maximum(search.bounds, seed.bounds)
+            if oracle == "smt" and stages[stage] is Search.branch:
+                self._solve(seed, search, target)
+            else:
+                stages[stage](search)
 
-            def confirm(point: np.ndarray) -> np.ndarray | None:
-                near = nearest_row(region, point)
-                is_broken = region.contains(near[None])[0]
-                is_broken = is_broken and self._classifier.is_overtaken(near, label, target)
-                return near if is_broken and (accept is None or accept(row, near)) else None
-
-            problem = self._classifier.problem(
-                covering(region), label, target, confirm, region.whole
-            )
-            return Search(problem, self._threads)
-
-        # Only the bounds are kept between stages, since a search can take many megabytes.
-        bounds: dict[int, np.ndarray | None] = dict.fromkeys(range(row_count(seeds)))
-        stages = [Search.bound, partial(_second_look, attacks=oracle != "cert")]
-        settle = NETWORK_ORACLES[oracle](self._threads).settle
-        for stage in [*stages, settle]:
-            closest = sorted(
-                bounds, key=lambda row: -np.min(b) if (b := bounds[row]) is not None else 0
-            )
-            for waiting, row in zip(range(len(closest), 0, -1), closest, strict=True):
-                left = deadline - time.monotonic()
-                if left <= 0:
+        for stage in range(len(stages)):
+            is_last = stage == len(stages) - 1
+            for row in sorted(waiting, key=lambda row: -waiting[row].min()):
+                if not deadline.left:
                     break
-                try:
-                    search = search_for(row)
-                except Undecidable as error:
-                    answer = Answer("unknown", reason=str(error))
-                else:
-                    search.bounds = search.bounds if (b := bounds[row]) is None else b
-                    search.allow(left * min(_SHARE / waiting, 1) if stage is settle else left)
-                    answer, bounds[row] = outcome(stage, search), search.bounds
-                    if answer is HOLDS and not search.is_proved:
-                        continue
-                del bounds[row]
-                yield row, answer
-        yield from ((row, TIMED_OUT) for row in bounds)
+                region = self._region.around(take_rows(seeds, [row]))
+                seed = _Seed(row, region, int(labels[row]), waiting[row])
+                share = min(_SHARE / len(waiting), 1) if is_last else 1
+                answer = outcome(partial(attempt, seed, stage, Deadline(deadline.left * share)))
+                waiting[row] = seed.bounds
+                if answer is not HOLDS or is_last or seed.bounds.min() > self._classifier.margin:
+                    del waiting[row]
+                    yield row, answer
+        yield from ((row, TIMED_OUT) for row in waiting)
 
+    def _search(
+        self, seed: _Seed, target: int | None, accept: Accept | None, end: Deadline
+    ) -> Search:
+        classifier, region = self._classifier, seed.region
+        if seed.label == target or not 0 <= seed.label < len(classifier.scores):
+            raise Undecided("its label is the target, or is no class of the model")
 
-def _second_look(search: Search, attacks: bool) -> None:
-    if attacks:
-        search.attack()
-    search.bound(QUICK)
+        def confirm(point: np.ndarray) -> np.ndarray | None:
+            row = nearest_row(region, point)
+            if region.contains(row[None])[0] and classifier.is_overtaken(row, seed.label, target):
+                return row if accept is None or accept(seed.row, row) else None
+            return None
+
+        problem = classifier.problem(covering(region), seed.label, target, confirm, region.whole)
+        return Search(problem, end, self._threads)
+
+    def _solve(self, seed: _Seed, search: Search, target: int | None) -> None:
+        from fuzzer.verify.networks.smt import solve
+
+        classifier = self._classifier
+        encoder = Encoder(classifier.network, dict(enumerate(classifier.scores.tolist())), [])
+        violation = any_of(
+            compare(Output(seed.label), "<=", Sum.of(Output(int(rival)), classifier.margin))
+            for rival in classifier.rivals(seed.label, target)[search.open_goals]
+        )
+        solve(encoder, seed.region, violation, search.problem.confirm, search.deadline)

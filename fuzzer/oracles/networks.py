@@ -1,115 +1,122 @@
 """The oracles for neural networks: `cert`, `branch` and `smt`."""
 
-import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from fuzzer.oracles import HOLDS, TIMED_OUT, Answer
-from fuzzer.properties.formula import Claim, Output, all_of, variables
+from fuzzer.oracles import HOLDS, Answer
+from fuzzer.properties.formula import Claim, Formula, Output, all_of, variables
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.networks.bounds import OutOfTime
-from fuzzer.verify.networks.encoding import Encoder, nearest_row
+from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
+from fuzzer.verify.networks.encoding import Confirm, Encoder
 from fuzzer.verify.networks.lowering import lower
-from fuzzer.verify.networks.problem import Undecidable, Violated
+from fuzzer.verify.networks.problem import Violated
+from fuzzer.verify.networks.rows import nearest_row
 from fuzzer.verify.networks.search import Search
 from fuzzer.verify.networks.softmax import Softmax
 from fuzzer.verify.running import output_sizes, violates
 
-TOO_LOOSE = "the bounds are too loose without branching"
 _SAMPLES = 4
 
 
 class _NetworkOracle:
     def __init__(self, threads: int | None = None) -> None:
-        self.threads = threads
+        self._threads = threads
         self._encoders: dict[object, Encoder] = {}
-
-    def settle(self, search: Search) -> None:
-        """Returns once the problem is proved. See `Search` for what it raises."""
-        raise NotImplementedError
 
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
         def confirm(box: Region, point: np.ndarray) -> np.ndarray | None:
             row = nearest_row(box, point)
             return row if violates(model, region, claim, row) else None
 
-        deadline, answer = time.monotonic() + seconds, HOLDS
-        violation = all_of([claim.violation, region.rules])
-        try:
-            encoder = self._encoder(model, region, claim)
-            problems = encoder.problems(region, violation, confirm)
-            searches = [Search(problem, self.threads) for problem in problems]
-        except Undecidable as error:
-            return Answer("unknown", reason=str(error))
-        # An easy counterexample in one box must not wait for a hard proof in another.
-        glances = [(search, _glance) for search in searches if len(searches) > 1]
-        for search, step in [*glances, *((search, self.settle) for search in searches)]:
-            search.allow(deadline - time.monotonic())
-            found = outcome(step, search)
-            if found.verdict == "violated" or found is TIMED_OUT:
-                return found
-            answer = answer if found is HOLDS else found
-        return answer
+        deadline, violation = Deadline(seconds), all_of([claim.violation, region.rules])
+        encoder = self._encoder(model, region, violation)
+        return outcome(partial(self._prove, encoder, region, violation, confirm, deadline))
 
-    def _encoder(self, model: Model, region: Region, claim: Claim) -> Encoder:
+    def _prove(
+        self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
+    ) -> None:
+        """Returns if the violation is impossible. Else it raises `Violated` or `Undecided`."""
+        raise NotImplementedError
+
+    def _encoder(self, model: Model, region: Region, violation: Formula) -> Encoder:
+        """Only the outputs that are read are lowered."""
         sizes = output_sizes(model)
-        starts, total = np.cumsum([0, *sizes.values()]).tolist(), sum(sizes.values())
-        spans = {name: range(*starts[n : n + 2]) for n, name in enumerate(sizes)}
-        read = {v.index % total for v in variables(claim.violation) if isinstance(v, Output)}
-        names = tuple(name for name, span in spans.items() if not read.isdisjoint(span))
-        key = model, names, claim.varied
+        owners = np.repeat(list(sizes), list(sizes.values()))
+        read = [each.index for each in variables(violation) if isinstance(each, Output)]
+        names = tuple(sorted(set(owners.take(read, mode="wrap").tolist())))
+        key = model, names, region.varied
         if key not in self._encoders:
             lowered = lower(model, region.batch(_samples(region)), names)
             network, copies = lowered.network, np.arange(lowered.network.size)[None]
-            if claim.varied:
-                network, copies = network.doubled(claim.varied)
-            outputs, softmaxes = {}, []
+            if region.varied:
+                network, copies = network.doubled(region.varied)
+            outputs: dict[int, int] = {}
+            softmaxes = []
             for number, copy in enumerate(copies):
-                for name in names:
-                    span = range(
-                        spans[name].start + number * total, spans[name].stop + number * total
-                    )
-                    outputs |= dict(zip(span, copy[lowered.outputs[name]].tolist(), strict=True))
+                for name, cells in lowered.outputs.items():
+                    first = number * len(owners) + int(np.argmax(owners == name))
+                    outputs |= dict(enumerate(copy[cells].tolist(), first))
                     if name in lowered.softmaxed:
+                        span = range(first, first + len(cells))
                         softmaxes.append(Softmax(span, lowered.softmaxed[name]))
             self._encoders[key] = Encoder(network, outputs, softmaxes)
         return self._encoders[key]
 
 
 class NetworkCert(_NetworkOracle):
-    """Linear bounds, and then tuned ones. It proves, and never branches."""
+    """Linear bounds, and then tuned ones. It only ever proves."""
 
-    def settle(self, search: Search) -> None:
-        if not search.certify():
-            raise Undecidable(TOO_LOOSE)
+    def _prove(
+        self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
+    ) -> None:
+        for problem in encoder.problems(region, violation, confirm):
+            Search(problem, end, self._threads).certify()
 
 
 class NetworkBranch(_NetworkOracle):
-    def settle(self, search: Search) -> None:
-        search.branch()
+    def _prove(
+        self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
+    ) -> None:
+        # An easy counterexample in one box must not wait for a hard proof in another.
+        hard, failure = [], None
+        for problem in encoder.problems(region, violation, confirm):
+            if not (search := Search(problem, end, self._threads)).glance():
+                hard.append(search)
+        for search in hard:
+            try:
+                search.branch()
+            except OutOfTime:
+                raise
+            except Undecided as error:
+                failure = error
+        if failure:
+            raise failure
 
 
-NETWORK_ORACLES = {"cert": NetworkCert, "branch": NetworkBranch}
+class NetworkSmt(_NetworkOracle):
+    def _prove(
+        self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
+    ) -> None:
+        from fuzzer.verify.networks.smt import solve
+
+        solve(encoder, region, violation, partial(confirm, region.narrowed(violation)[0]), end)
 
 
-def outcome(step: Callable[[Search], object], search: Search) -> Answer:
+NETWORK_ORACLES = {"cert": NetworkCert, "branch": NetworkBranch, "smt": NetworkSmt}
+
+
+def outcome(step: Callable[[], object]) -> Answer:
     """`HOLDS` stands for a step that ran to its end."""
     try:
-        step(search)
+        step()
     except Violated as found:
         return Answer("violated", found.row)
-    except Undecidable as error:
-        return Answer("unknown", reason=str(error))
-    except OutOfTime:
-        return TIMED_OUT
+    except Undecided as why:
+        return Answer("unknown", reason=str(why))
     return HOLDS
-
-
-def _glance(search: Search) -> None:
-    if not search.bound():
-        search.attack()
 
 
 def _samples(region: Region) -> np.ndarray:

@@ -63,7 +63,7 @@ def read_vnnlib(path: Path) -> VnnLib:
         text = (gzip.decompress(content) if is_gzipped else content).decode("utf-8-sig", "replace")
     reader = _Reader(path)
     asserted = all_of(formula for command in reader.lists(text) for formula in reader.run(command))
-    inputs, outputs = map(reader.count, (Input, Output))
+    inputs, outputs = reader.count(Input), reader.count(Output)
     limits = _limits(asserted)
     low, high = np.array([limits.get(column, (-inf, inf)) for column in range(inputs)]).T
     if asserted != FALSE and (unbounded := np.flatnonzero(np.isinf(high - low))).size:
@@ -82,10 +82,11 @@ def _limits(formula: Formula) -> dict[int, tuple[float, float]]:
     if not isinstance(formula, AllOf | AnyOf):
         bound = as_interval(formula)
         return {bound[0]: bound[1:]} if bound else {}
-    parts, limits = list(map(_limits, formula.parts)), {}
+    parts = list(map(_limits, formula.parts))
     if isinstance(formula, AnyOf):
         shared = set.intersection(*map(set, parts)) if parts else ()
         return {c: (min(p[c][0] for p in parts), max(p[c][1] for p in parts)) for c in shared}
+    limits: dict[int, tuple[float, float]] = {}
     for column, (low, high) in (item for part in parts for item in part.items()):
         before = limits.get(column, (-inf, inf))
         limits[column] = max(before[0], low), min(before[1], high)
@@ -99,7 +100,7 @@ class _Reader:
 
     def lists(self, text: str) -> _List:
         stack = [_List()]
-        for self._line, line in enumerate(text.splitlines(), 1):  # noqa: B020
+        for self._line, line in enumerate(text.splitlines(), 1):
             for token in _TOKEN.findall(line.partition(";")[0]):
                 if token == "(":
                     stack.append(inner := _List())

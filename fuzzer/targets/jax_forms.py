@@ -20,7 +20,7 @@ def equation_form(
         return forms.Clip(0, 6)
     match native:
         case "dot_general":
-            return forms.Contract(_dot_equation(*given["dimension_numbers"], operands))
+            return forms.Contract(_dot_equation(operands, *given["dimension_numbers"]))
         case "conv_general_dilated":
             axes, kernel_axes, result_axes = given["dimension_numbers"]
             if axes != result_axes or given["batch_group_count"] > 1:
@@ -57,7 +57,7 @@ def _window(given: Mapping[str, Any], size: Any, dilations: str, spread: str) ->
     return Window(tuple(size), tuple(given["window_strides"]), before, tuple(given[dilations]))
 
 
-def _dot_equation(summed: Any, batch: Any, operands: Operands) -> str:
+def _dot_equation(operands: Operands, summed: Any, batch: Any) -> str:
     letters = iter(ascii_lowercase)
     left, right = ([next(letters) for _ in each.shape] for each in operands)
     for first, second in (*zip(*summed, strict=True), *zip(*batch, strict=True)):

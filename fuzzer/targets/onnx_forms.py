@@ -21,7 +21,8 @@ def node_form(
     given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
     values = iter(operands)
     # By their places in the node, where one that is left out has an empty name.
-    x, *rest = (*(next(values) if name else None for name in node.input), None, None)
+    placed: list[Any] = [next(values) if name else None for name in node.input]
+    x, rest = placed[0], [*placed[1:], None, None]
     native = node.op_type
     if node.domain not in ("", "ai.onnx") or x is None:
         raise Unsupported("is not a standard operation")

@@ -89,7 +89,7 @@ class TensorFlowTarget:
                 tensors |= _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
             return {n: t for n, t in tensors.items() if t.dtype.is_numeric or t.dtype.is_bool}
 
-        with _call_options(self._as_written) if as_written else nullcontext():
+        with _call_options(self._as_written) if as_written or self._has_groups else nullcontext():
             return self._call(names, tapped, batch, {})
 
     def predict(self, row: Batch) -> Batch:
@@ -128,6 +128,7 @@ class TensorFlowTarget:
             names = {tensor.name: name for name, tensor in traced.items()}
             natives = dict.fromkeys(tensor.op for tensor in traced.values())
             self._natives = {self._op(native, names): native for native in natives}
+            self._has_groups = any(map(_is_grouped_convolution, natives))
             ends = ({key: names[t.name] for key, t in each.items()} for each in (inputs, outputs))
             self._graph = Graph(tuple(self._natives), *ends)
 
@@ -186,6 +187,14 @@ def refuse_side_effects(bodies: Iterable[Any], options: Options, allowed: str = 
     for node in (node for nodes in bodies for node in nodes):
         if _REACHES_OUTSIDE.search(node.op) and not re.search(allowed, node.op):
             options.require_trust("The model", f"has a {node.op} operation")
+
+
+def _is_grouped_convolution(op: Any) -> bool:
+    """The graph optimiser fuses one with its bias, into a kernel that then refuses groups."""
+    if op.type != "Conv2D":
+        return False
+    channels = op.inputs[0].shape[1 if op.get_attr("data_format") == b"NCHW" else -1]
+    return channels != op.inputs[1].shape[-2]
 
 
 def _constants(arrays: Batch) -> Batch:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Operands, Unsupported, Window
@@ -85,16 +86,7 @@ def _run_alone(native: Any, places: Sequence[int], operands: Operands) -> Operan
         tf.constant(given[place] if place in given else tf.get_static_value(tensor))
         for place, tensor in enumerate(native.inputs)
     ]
-    definition, arguments = native.op_def, {}
-    for argument in definition.input_arg:
-        count = native.get_attr(argument.number_attr) if argument.number_attr else 1
-        taken, inputs = inputs[:count], inputs[count:]
-        arguments[argument.name] = taken if argument.number_attr else taken[0]
-    inferred = {
-        name for each in definition.input_arg for name in (each.type_attr, each.number_attr)
-    }
-    arguments |= {
-        a.name: native.get_attr(a.name) for a in definition.attr if a.name not in inferred
-    }
-    results = getattr(tf.raw_ops, native.type)(**arguments)
-    return [np.asarray(each) for each in tf.nest.flatten(results)]
+    names = (each.name for each in native.op_def.attr)
+    attributes = tuple(part for name in names for part in (name, native.get_attr(name)))
+    results = execute.execute(native.type, len(native.outputs), inputs, attributes, context.context())
+    return list(map(np.asarray, results))

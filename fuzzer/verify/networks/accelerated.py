@@ -34,11 +34,11 @@ class Accelerated:
 
     def substitute(self, regions: Regions, known: Relaxation, rows: Rows) -> np.ndarray:
         """A lower bound on each row. A ball's box counts only where it alone gives more."""
-        bounds, firsts = [], np.searchsorted(rows.region, np.arange(regions.total + 1))
+        bounds = []
         with self._in_float64():
             for region in np.unique(rows.region):
                 lines = self._device.put(self._lines(known, region))
-                own = np.arange(firsts[region], firsts[region + 1])
+                own = np.flatnonzero(rows.region == region)
                 for start in range(0, len(own), self._at_once):
                     chosen = own[start : start + self._at_once]
                     padded = rows.take(np.resize(chosen, padded_length(len(chosen))))
@@ -63,8 +63,11 @@ class Accelerated:
         cells = put(np.arange(network.size)[:, None])
         signs = [xp.astype(cells == put(each), xp.float64) for each in (rows.plus, rows.minus)]
         coefficients, total = signs[0] - signs[1], 0.0
+        last = max(rows.plus.max(), rows.minus.max())
         for layer, span in reversed(list(network.spans())):
             own, coefficients = coefficients[span], coefficients[: span.start]
+            if span.start > last:  # Nothing is known of this layer yet.
+                continue
             rising, falling = xp.clip(own, min=0.0), xp.clip(own, max=0.0)
             total = total + lines[0, 2, span] @ rising + lines[1, 2, span] @ falling
             if isinstance(layer, Affine):

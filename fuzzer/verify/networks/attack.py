@@ -4,10 +4,9 @@ Each step moves toward the point of the region where the gradient is least, so t
 ball and an L1 ball need no projection.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
+from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.networks.evaluation import differentiate, lowest_points
 from fuzzer.verify.networks.lanes import lane_array
 from fuzzer.verify.networks.network import Network, Rows
@@ -62,7 +61,7 @@ def least_margins(
     rows: Rows,
     steps: int,
     generator: np.random.Generator,
-    check_time: Callable[[], None],
+    deadline: Deadline,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, from a random start: the point where it was least, and its value there."""
     descent = _Descent(network, regions, rows)
@@ -71,7 +70,7 @@ def least_margins(
     points += (corners - points) * generator.random(points.shape, np.float32) ** 0.5
     heading = np.zeros_like(points)
     for stride in np.geomspace(_FIRST_STRIDE, _LAST_STRIDE, steps, dtype=np.float32):
-        check_time()
+        deadline.check()
         descent.measure()
         descent.keep(descent.margins)
         heading *= _MOMENTUM
@@ -93,13 +92,16 @@ def nearest_crossings(
     points, centre, radii = descent.points, descent.centre, descent.radii
     descent.measure()
     first, moves = np.abs(descent.margins), np.zeros_like(points)
+    heading = np.zeros_like(points)
     for step in range(steps):
         # Aim just past where the margin's tangent plane crosses zero, and further while that fails.
-        overshoot = first * np.where(np.isinf(descent.scores), 0.01 * 1.5**step, 0.002)
-        way = descent.lowest(descent.gradients) - centre
+        overshoot = first * np.where(np.isinf(descent.scores), 0.02 * 1.6**step, 0.002)
+        heading *= _MOMENTUM
+        heading += descent.gradients
+        way = descent.lowest(heading) - centre
         needed = descent.margins + overshoot - _dot(descent.gradients, moves)
         factor = needed / np.maximum(-_dot(descent.gradients, way), _TINY)
-        factor = np.clip(factor, 0.3, 3).astype(np.float32)
+        factor = np.clip(factor, 0.5, 2).astype(np.float32)
         radii *= factor
         way *= factor
         moves += (way - moves) * np.float32(1 if step < 2 else 0.7 if step < steps / 2 else 0.4)

@@ -1,7 +1,6 @@
 """Bounds on a network over a batch of regions, layer by layer."""
 
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import inf
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.networks.accelerated import Accelerated
 from fuzzer.verify.networks.lanes import LANES, lane_array
 from fuzzer.verify.networks.network import ZERO, Affine, Network, Rows
@@ -35,10 +35,6 @@ _WORK_PER_CALL = 2**28
 _WORK_PER_THREAD = 2**22
 
 
-class OutOfTime(Exception):
-    pass
-
-
 class Bounds(NamedTuple):
     """Per row. See `Found`."""
 
@@ -62,16 +58,11 @@ class Bounder:
     def __init__(self, network: Network, threads: int | None = 1, device: Device = HOST) -> None:
         self.network, self.threads = network, threads or os.cpu_count() or 1
         self._accelerated = None if device.is_host else Accelerated(network, device)
-        self.deadline = inf
-        """Of `time.monotonic`. Past it, bounding raises `OutOfTime`."""
+        self.deadline = Deadline(inf)
         self.batch_size = max(1, _CELLS_PER_BATCH // network.size)
         """How many regions to give at once."""
         self._spaces: list[tuple[Scratch, np.ndarray, np.ndarray]] = []
         self._pool = ThreadPoolExecutor(self.threads)
-
-    def check_time(self) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
 
     def relax(
         self,
@@ -112,10 +103,11 @@ class Bounder:
         """A lower bound on each row. `warm` is the slots and dials of `Tuning`."""
         tiles = tiles_of(rows)
         count = len(tiles) - 1
-        found = Found(*lane_array(2, count), watched, *lane_array(2, count, len(watched)))
+        totals, watching = lane_array(2, count), lane_array(2, count, len(watched))
+        found = Found(totals[0], totals[1], watched, watching[0], watching[1])
         tile, lane = lanes_of(tiles)
         if self._accelerated and not (schedule.steps or warm or len(watched)):
-            self.check_time()
+            self.deadline.check()
             bounds = self._accelerated.substitute(regions, known, rows)
             found.best[tile, lane] = found.last[tile, lane] = bounds - np.abs(bounds) * (2 * UNIT)
         else:
@@ -127,8 +119,8 @@ class Bounder:
         sizes = np.maximum(np.negative(low), high).sum(axis=0)
         seeding = sizes * (UNIT * self.network.fan_out)  # Sums may round a row's own two ones.
         best, last = (each[tile, lane] - seeding for each in (found.best, found.last))
-        watching = (each[tile, :, lane] for each in (found.coefficients, found.values))
-        return Bounds(np.fmax(best, low[0] - high[1]), last, *watching)
+        best = np.fmax(np.fmax(best, low[0] - high[1]), -inf)
+        return Bounds(best, last, found.coefficients[tile, :, lane], found.values[tile, :, lane])
 
     def enclose(self, regions: Regions, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest that each of the cells can be, per region."""
@@ -205,7 +197,7 @@ class Bounder:
             tuning = Tuning(*schedule, warm is not None, *start, moments)
             own, at_once = np.arange(thread, count, threads), max(1, _WORK_PER_CALL // work)
             for first in range(0, len(own), at_once):
-                self.check_time()
+                self.deadline.check()
                 chosen = own[first : first + at_once]
                 substitute(
                     network.packed, regions, known, rows, tiles, chosen, tuning, scratch, found

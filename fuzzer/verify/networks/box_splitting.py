@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from fuzzer.verify.deadline import Undecided
 from fuzzer.verify.networks.bounds import Bounder, Schedule
 from fuzzer.verify.networks.clipping import clip_boxes
 from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.frontier import Frontier
 from fuzzer.verify.networks.network import Activation, Rows
-from fuzzer.verify.networks.problem import TOO_CLOSE, Problem, Undecidable
+from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
-from fuzzer.verify.networks.relaxations import Relaxation
+from fuzzer.verify.networks.relaxations import UNIT, Relaxation
 from fuzzer.verify.networks.sweeps import OPEN
 
 _SCHEDULE = Schedule(steps=3, rate=0.5, decay=0.7)
@@ -18,8 +19,7 @@ _ROUNDS_PER_CHECK = 8
 _PATIENCE = 40
 """Rounds spent seeking a counterexample once a proof is known to be out of reach."""
 _TINY = 1e-300
-_LINEAR = 0.0
-STATS = [0]
+_TIE_BREAK = 1e-6
 
 
 class BoxSplitting:
@@ -47,32 +47,33 @@ class BoxSplitting:
             self._rounds += 1
             self._advance(frontier, *frontier.pop(batch))
         if self._give_up < np.inf:
-            raise Undecidable(TOO_CLOSE)
+            raise Undecided("it comes within rounding error of failing, or is not linear")
 
     def _advance(self, frontier: Frontier, *branches: np.ndarray) -> None:
         low, high, is_open, kept_low, kept_high = branches
-        STATS[0] += len(low)
         known, planes, blame = self._bound(Regions.boxes(low, high), is_open, kept_low, kept_high)
         corners, whole = (low + high) / 2, self._problem.whole
+        could_split = _splittable(low, high).any(axis=1)
         clip_boxes(low, high, whole, planes, self._ends, is_open, corners)
         left = np.flatnonzero(is_open.any(axis=1))
         if not len(left):
             return
         low, high, is_open = low[left], high[left], is_open[left]
         margins = self._try(np.stack([corners[left], (low + high) / 2]))
-        is_splittable = high - low > np.maximum(abs(low), abs(high)) * 2.0**-24
+        is_splittable = _splittable(low, high)
         scores = np.where(is_splittable, (blame[left] + _TINY) * (high - low), -1)
         can_split = is_splittable.any(axis=1)
-        if not can_split.all():
+        if not could_split[left].all():
             self._lose_hope()
         boxes = np.flatnonzero(can_split)
         axes = scores[boxes].argmax(axis=1)
         middle = (low[boxes, axes] + high[boxes, axes]) / 2
         below = np.where(whole[axes], np.floor(middle), middle)
-        both = np.tile(boxes, 2)
+        # A box that was just clipped to a point is bounded once more, as it is.
+        both = np.r_[boxes, boxes, np.flatnonzero(could_split[left] & ~can_split)]
         low, high = low[both], high[both]
         high[np.arange(len(boxes)), axes] = below
-        low[np.arange(len(boxes), len(both)), axes] = below + whole[axes]
+        low[np.arange(len(boxes)) + len(boxes), axes] = below + whole[axes]
         kept = (ends[left[both, None], self._kept] for ends in (known.low, known.high))
         frontier.push(margins[both], low, high, is_open[both], *kept)
 
@@ -102,7 +103,7 @@ class BoxSplitting:
         if slopes is None:
             return known, planes, blame
         pull = np.add.reduceat(np.abs(found.coefficients[:, inputs:]), firsts)
-        return known, planes, self._looseness(boxes, known, slopes, pull) + (_LINEAR + 1e-6) * blame
+        return known, planes, self._looseness(boxes, known, slopes, pull) + _TIE_BREAK * blame
 
     def _looseness(
         self, boxes: Regions, known: Relaxation, slopes: np.ndarray, pull: np.ndarray
@@ -140,3 +141,7 @@ class BoxSplitting:
 
     def _lose_hope(self) -> None:
         self._give_up = min(self._give_up, self._rounds + _PATIENCE)
+
+
+def _splittable(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return high - low > np.maximum(abs(low), abs(high)) * UNIT

@@ -8,24 +8,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fuzzer.verify.networks.bounds import Bounder, Bounds, Schedule
+from fuzzer.verify.deadline import Undecided
+from fuzzer.verify.networks.bounds import UNTUNED, Bounder, Bounds, Schedule
 from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.frontier import Frontier
 from fuzzer.verify.networks.lanes import LANES, lane_array
 from fuzzer.verify.networks.network import MAX, Rows
-from fuzzer.verify.networks.problem import Problem, Undecidable
+from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.relaxations import ABOVE, BELOW, Relaxation
 from fuzzer.verify.networks.substitution import FIELDS, MULTIPLIER, SPLIT
 from fuzzer.verify.networks.sweeps import OPEN
 
 _ROOT = Schedule(steps=40, rate=0.3, decay=0.93)
-_BRANCH = Schedule(steps=10, rate=0.2, decay=0.85)
-_TRIAL = Schedule(steps=0, rate=0.3)
+_BRANCH = Schedule(steps=5, rate=0.3, decay=0.8)
 _CANDIDATES = 4
 _MOST_DIALS = 2**21
 _LARGEST_BATCH = 128
-_POSITIVE = 0.05
-STATS = [0]
+_BELOW_WEIGHT = 0.05
+"""Tuning recovers most of what a plane below a cell loses, and none of what one above does."""
 
 
 class CellSplitting:
@@ -58,7 +58,6 @@ class CellSplitting:
         frontier, schedule = Frontier(root), _ROOT
         while frontier:
             (dials,) = frontier.pop(batch)
-            STATS[0] += len(dials)
             self._advance(frontier, dials, schedule)
             schedule = _BRANCH
 
@@ -76,22 +75,24 @@ class CellSplitting:
         is_leaf = ~is_free.any(axis=1)
         for leaf in dials[is_leaf]:
             if not self._settle(self._goal, np.sign(leaf[:, SPLIT])):
-                raise Undecidable("a fully split case could be neither proved nor broken")
+                raise Undecided("a fully split case could be neither proved nor broken")
         if not is_leaf.all():
             pulls = np.nan_to_num(found.coefficients[is_open, inputs:][~is_leaf])
             children = self._split(dials[~is_leaf], pulls, is_free[~is_leaf])
             frontier.push(np.tile(bounds[~is_leaf], 2), children)
 
     def _split(self, dials: np.ndarray, pulls: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-        """Try the few cells that cost the bound most, and keep the one whose children gain most."""
-        costs = np.where(pulls < 0, -pulls, _POSITIVE * pulls) * self._heights
+        """Try the few cells that cost the bound most, and keep the one with the best child."""
+        costs = np.where(pulls < 0, -pulls, _BELOW_WEIGHT * pulls) * self._heights
         costs = np.where(is_free, costs, -1)
         count = min(_CANDIDATES, int(is_free.sum(axis=1).min()))
         candidates = np.argpartition(-costs, count - 1, axis=1)[:, :count]
         parents = np.arange(len(dials))
         tried = self._children(dials, pulls, np.repeat(parents, count), candidates.ravel())
-        bounds = self._bound(tried, _TRIAL, self._watched[:0])[0].best.reshape(2, len(dials), count)
-        chosen = SCORE(bounds).argmax(axis=1)
+        bounds = self._bound(tried, UNTUNED, self._watched[:0])[0].best.reshape(
+            2, len(dials), count
+        )
+        chosen = bounds.max(axis=0).argmax(axis=1)
         return self._children(dials, pulls, parents, candidates[parents, chosen])
 
     def _children(
@@ -131,6 +132,3 @@ class CellSplitting:
         if schedule.steps:
             dials = lanes.transpose(0, 2, 1).reshape(tiles * LANES, *dials.shape[1:])[:count]
         return found, dials
-
-
-SCORE = lambda b: b.min(0)

@@ -55,7 +55,8 @@ class Classifier:
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """The real runtime's class for each flat row."""
-        model, found = self.lowered.model, []
+        model = self.lowered.model
+        found: list[np.ndarray] = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             batch = self.lowered.batch(rows[start : start + _ROWS_AT_ONCE])
             found += map(model.device.fetch, model.run(batch, self.lowered.outputs).values())
@@ -63,14 +64,18 @@ class Classifier:
         return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > self.threshold) * 1
 
     def is_overtaken(self, row: np.ndarray, label: int, target: int | None) -> bool:
-        """Whether the runtime prefers another class to `label`; or that one, if there is a target."""
+        """Whether the runtime prefers another class to `label`: the target, if there is one."""
         scores = self.real_scores(row)
-        rivals = range(len(scores)) if target is None else sorted({label, target})
-        return rivals[int(scores[rivals].argmax())] != label
+        classes = np.sort([label, *self.rivals(label, target)])
+        return bool(classes[scores[classes].argmax()] != label)
+
+    def rivals(self, label: int, target: int | None) -> np.ndarray:
+        others = np.delete(np.arange(len(self.scores)), label)
+        return others if target is None else np.array([target])
 
     def pairs(self, label: int, target: int | None) -> np.ndarray:
         """[rival, 2]: the cells whose difference must stay above the margin."""
-        rivals = np.delete(self.scores, label) if target is None else self.scores[[target]]
+        rivals = self.scores[self.rivals(label, target)]
         return np.stack(np.broadcast_arrays(self.scores[label], rivals), axis=1)
 
     def rows(self, labels: np.ndarray, target: int | None) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache, partial
 from math import inf
 
 import numpy as np
@@ -26,6 +27,7 @@ from fuzzer.properties.formula import (
     conjuncts,
     disjuncts,
     reads_outputs,
+    variables,
     with_atoms,
 )
 from fuzzer.properties.region import Region
@@ -33,50 +35,14 @@ from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.builder import Builder, Tensor
 from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.network import ZERO, Affine, Network
-from fuzzer.verify.networks.problem import Problem, Undecidable
+from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.rows import covering
 from fuzzer.verify.networks.softmax import Softmax, on_logits
 
 _MOST_CASES = 256
 _SAMPLES = 16
 Confirm = Callable[[Region, np.ndarray], np.ndarray | None]
-
-
-def covering(region: Region) -> Regions:
-    """All that the model can be given for the region's rows, once they are cast to float32."""
-    if region.missing.any():
-        raise Undecidable("an input may be missing, and a network then gives NaN")
-    with np.errstate(over="ignore"):
-        low = np.minimum(region.low, region.low.astype(np.float32))
-        high = np.maximum(region.high, region.high.astype(np.float32))
-    if not np.isfinite(high - low).all():
-        raise Undecidable("an input has no finite limits")
-    box, free = Regions.boxes(low, high), np.flatnonzero(region.low < region.high)
-    for ball in region.balls:
-        centre = box.centre[0].copy()
-        centre[ball.columns] = ball.centre
-        if np.isin(free, ball.columns).all() and box.contain(centre).all():
-            cast = np.linalg.norm(np.maximum(-low, high), ball.norm) * 2.0**-23
-            return Regions.balls(centre, ball.radius + cast, ball.norm, low, high)
-    return box
-
-
-def nearest_row(region: Region, point: np.ndarray) -> np.ndarray:
-    """A row near the point that the model's dtypes hold exactly, where the region has one."""
-    point = np.clip(np.where(region.whole, np.rint(point), point), region.low, region.high)
-    inward = (region.low + region.high) / 2
-    for ball in region.balls:
-        inward[ball.columns], steps = ball.centre, point[ball.columns] - ball.centre
-        steps *= min(1, ball.radius * (1 - 1e-6) / (np.linalg.norm(steps, ball.norm) or 1))
-        point[ball.columns] = ball.centre + np.where(
-            region.whole[ball.columns], np.trunc(steps), steps
-        )
-    near = point.astype(np.float32)
-    is_further = abs(near - inward) > abs(point - inward)
-    near = np.where(is_further, np.nextafter(near, inward.astype(np.float32)), near)
-    is_wide = np.concatenate([np.full(s.size, s.dtype != "float32") for s in region.domain.inputs])
-    is_wide = np.r_[is_wide, is_wide[list(region.varied)]]
-    return np.where(is_wide | (near < region.low) | (near > region.high), point, near)
 
 
 class Encoder:
@@ -94,33 +60,36 @@ class Encoder:
             goals = self.relaxed(box, regions, cases)
             if goals:
                 network, cells, constraints = self._encode(regions, goals)
-                accept = lambda point, box=box: confirm(box, point)  # noqa: E731
+                accept = partial(confirm, box)
                 yield Problem(network, regions, cells, box.whole, accept, 0.0, constraints)
 
     def cell_of(self, variable: object) -> int:
         assert isinstance(variable, Input | Output)
         return 1 + variable.index if isinstance(variable, Input) else self._outputs[variable.index]
 
-    def relaxed(self, box: Region, regions: Regions, cases: list[Formula]) -> list[Formula]:
-        """Cases that are true wherever those are, with only linear `<` and `<=` over cells."""
-        ends: list[np.ndarray] = []
+    def relaxed(
+        self, box: Region, regions: Regions, cases: list[Formula], is_linear: bool = True
+    ) -> list[Formula]:
+        """Cases that are true wherever those are, with only `<` and `<=` over cells."""
+
+        @cache
+        def output_limits() -> dict[int, tuple[float, float]]:
+            low, high = self._bounder.enclose(regions, np.array([*self._outputs.values()]))
+            return dict(zip(self._outputs, zip(low[0], high[0], strict=True), strict=True))
 
         def limits(variable: object) -> tuple[float, float]:
             if isinstance(variable, Input):
                 return box.low[variable.index], box.high[variable.index]
-            if not ends:
-                cells = np.array(list(self._outputs.values()))
-                low, high = self._bounder.enclose(regions, cells)
-                ends.append(np.zeros((max(self._outputs) + 1, 2)))
-                ends[0][list(self._outputs)] = np.c_[low[0], high[0]]
             assert isinstance(variable, Output)
-            return ends[0][variable.index, 0], ends[0][variable.index, 1]
+            return output_limits()[variable.index]
 
         def relax(atom: Atom) -> Formula:
             if isinstance(atom, Missing):
                 return FALSE if atom.expected else TRUE
             if not atom.sum.is_linear:
-                return TRUE
+                read = {each.index for each in variables(atom) if isinstance(each, Output)}
+                is_hidden = any(read & {*each.positions} for each in self._softmaxes)
+                return TRUE if is_linear or is_hidden else atom
             if atom.relation in ("==", "!="):
                 join, relation = (all_of, "<=") if atom.relation == "==" else (any_of, "<")
                 return join(relax(Compare(atom.sum.times(sign), relation)) for sign in (1, -1))

@@ -40,6 +40,13 @@ class Linear:
     def plus(self, constant: np.ndarray | float, slack: np.ndarray | float = 0.0) -> "Linear":
         return Linear(self.matrix, self.constant + constant, self.slack + slack)
 
+    def shortened(self, sizes: np.ndarray) -> "Linear":
+        """With numbers of few digits, for exact arithmetic. `sizes` bound the variables."""
+        matrix, constant = self.matrix.copy(), _short(self.constant)
+        matrix.data = _short(matrix.data)
+        error = abs(matrix - self.matrix) @ sizes + np.abs(constant - self.constant)
+        return Linear(matrix, constant, _short((self.slack + error) * 1.3, 3))
+
     @property
     def _parts(self) -> tuple[Any, np.ndarray, np.ndarray]:
         return self.matrix, self.constant, self.slack
@@ -82,14 +89,20 @@ class Equations:
         noise = np.where(network.kinds == MAX, 0, self._noise) * (self._state != OPEN)
         return Linear(rows[:, self._variables], rows @ net.bias.astype(float), abs(rows) @ noise)
 
-    def envelope(self) -> list[Linear]:
-        """Rows that are at most zero: every open cell lies between its planes."""
-        rows = []
+    def envelope(self, chosen: np.ndarray | slice = slice(None)) -> list[Linear]:
+        """Rows that are at most zero: each chosen open cell lies between its planes."""
+        rows, is_chosen = [], np.zeros(len(self.cells), bool)
+        is_chosen[chosen] = True
         for side, sign in enumerate((1.0, -1.0)):
             first = self._planes[:, side, :3]
             for plane in (first, first + self._planes[:, side, 3:6]):
                 height = self.left.times(plane[:, 0]) + self.right.times(plane[:, 1])
                 excess = (height - self.own).plus(plane[:, 2], self._noise[self.cells])
                 is_new = (plane != first).any(axis=1) | (plane is first)
-                rows.append(excess.times(sign)[np.flatnonzero(is_new)])
+                rows.append(excess.times(sign)[np.flatnonzero(is_new & is_chosen)])
         return rows
+
+
+def _short(values: np.ndarray, bits: int = 20) -> np.ndarray:
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.rint(fractions * 2**bits), exponents - bits)

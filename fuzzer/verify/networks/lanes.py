@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.cgutils import ir
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from mutators.device import ALIGNMENT

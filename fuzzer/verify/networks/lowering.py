@@ -8,7 +8,7 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.graph import Op
-from fuzzer.graph.forms import Cellwise, Form, HasForms, Unsupported
+from fuzzer.graph.forms import Cellwise, Form, HasForms, Move, Unsupported
 from fuzzer.targets.model import Model
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.builder import Builder, Tensor
@@ -87,7 +87,7 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
             softmaxed |= dict.fromkeys(op.outputs, is_log)
         with _refusing(model, op):
             results = apply_rule(build, form, operands, values[op.outputs[0]])
-        tensors |= zip(op.outputs, results, strict=True)
+        tensors |= zip(op.outputs, results, strict=False)
     cells = {
         name: build.cells(tensors.get(tensor) or build.constant(values[tensor])).ravel()
         for name, tensor in ends.items()
@@ -112,7 +112,7 @@ def _refusing(model: Model, op: Op) -> Iterator[None]:
 def _values(model: Model, row: Batch) -> dict[str, np.ndarray]:
     shapes = {name: info.shape for name, info in model.info.items()}
     shapes |= getattr(model.target, "native_shapes", {})
-    found = model.run(row, model.info, as_written=True)
+    found = model.run(row, filter(model.info.__contains__, model.graph.tensors), as_written=True)
     return {name: model.device.fetch(v).reshape(shapes[name]) for name, v in found.items()}
 
 
@@ -120,15 +120,18 @@ def _plan(
     model: Model, target: HasForms, values: Mapping[str, np.ndarray], needed: set[str]
 ) -> list[tuple[Op, Form]]:
     """The operations that the needed tensors come from, last first."""
-    graph, plan, computed_on = model.graph, [], set()
+    graph, plan = model.graph, []
+    computed_on: set[str] = set()
     for op in reversed(graph.active_ops):
         if needed.isdisjoint(op.outputs) or op.outputs[0] in graph.inputs.values():
             continue
         with _refusing(model, op):
+            if op.kind == "random" or not op.inputs:
+                raise Unsupported("is random")
             if any(name not in values for name in (*op.inputs, op.outputs[0])):
                 raise Unsupported("works on something other than arrays of numbers")
             is_final = computed_on.isdisjoint(op.outputs)
-            producer = graph.producers.get(op.inputs[0]) if op.inputs else None
+            producer = graph.producers.get(op.inputs[0])
             is_log_of_softmax = op.kind == "log" and producer and producer.kind == "softmax"
             if op.kind in ("softmax", "log_softmax") or is_log_of_softmax:
                 if not is_final:
@@ -136,6 +139,8 @@ def _plan(
                 form: Form = Cellwise("identity")
             else:
                 form = target.form(op, values)
+            if not isinstance(form, Move) and not needed.isdisjoint(op.outputs[1:]):
+                raise Unsupported("gives a second result, such as positions, which is used")
             data = {op.inputs[place] for place in data_operands(form, len(op.inputs))}
             _check_operands(model, op, data)
         needed |= data

@@ -20,13 +20,6 @@ class Violated(Exception):
         self.row = row
 
 
-class Undecidable(Exception):
-    """More time would not help this search. The text says why."""
-
-
-TOO_CLOSE = "the property comes within rounding error of failing"
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Is there an input in the region at which every part of some goal is at most `margin`?"""

@@ -28,7 +28,7 @@ def settle_leaf(
     for relaxed in (np.arange(len(limits)) == 0, is_soft):  # The splits may contradict each other.
         found = optimize.linprog(
             np.append(np.zeros(len(ends)), 1),
-            sparse.hstack([matrix, -1.0 * relaxed[:, None]]),
+            sparse.hstack([matrix, sparse.csr_array(-1.0 * relaxed[:, None])]),
             limits,
             bounds=[*ends, (None, None)],
             options={"time_limit": seconds},
@@ -50,7 +50,7 @@ def propose(
     own, count = equations.own[maxima], len(maxima)
     # A binary per maximum is 1 where the left operand is the greater. The last column is the aim.
     blocks = [
-        (parts, sparse.hstack([np.zeros((len(is_hard), count)), -1.0 * ~is_hard[:, None]])),
+        (parts, sparse.csr_array(np.c_[np.zeros((len(is_hard), count)), -1.0 * ~is_hard])),
         (
             (own - equations.left[maxima]).plus(below),
             sparse.diags_array(-below, shape=(count, count + 1)),

@@ -1,18 +1,19 @@
 """The largest ball around each input within which its class cannot change."""
 
-import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf, isfinite, sqrt
 
 import numpy as np
 
-from fuzzer.verify.networks.attack import nearest_crossings
-from fuzzer.verify.networks.bounds import UNTUNED, Bounder, OutOfTime
+from fuzzer.verify.deadline import Deadline, Undecided
+from fuzzer.verify.networks.attack import least_margins, nearest_crossings
+from fuzzer.verify.networks.bounds import UNTUNED, Bounder
 from fuzzer.verify.networks.classifier import Classifier
 from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.lanes import LANES
-from fuzzer.verify.networks.network import Rows
-from fuzzer.verify.networks.problem import Undecidable, Violated
+from fuzzer.verify.networks.network import AFFINE, Rows
+from fuzzer.verify.networks.problem import Violated
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.search import FINAL, THOROUGH, Search
 
@@ -20,7 +21,8 @@ _TOLERANCES = {"linear": 2e-3, "optimized": 1e-3, "complete": 1e-2}
 _MOST_STEPS = 40
 _LARGEST = 1e9
 _ATTACK_STEPS = 10
-_STRETCHES = 1, 1.001, 1.02, 1.3
+_BEYOND = 1, 1.001, 1.02, 1.3
+_ON_THE_WAY = np.geomspace(0.1, 1, 30)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class RadiusSearch:
         self,
         classifier: Classifier,
         norm: float,
-        limits: tuple[np.ndarray, np.ndarray],
+        limits: tuple[np.ndarray | float, np.ndarray | float],
         is_fixed: np.ndarray,
         target: int | None,
         bounder: Bounder,
@@ -73,10 +75,23 @@ class RadiusSearch:
         for number, bracket in enumerate(brackets):
             own = np.flatnonzero(rows.region == number)
             nearest = own[distances[own].argmin()]
-            for stretch in _STRETCHES if isfinite(distances[nearest]) else ():
-                point = bracket.centre + (points[nearest] - bracket.centre) * stretch
-                if self._confirm(bracket, point) is not None:
-                    break
+            if not isfinite(distances[nearest]) or not self._walk(bracket, points[nearest], _BEYOND):
+                self._attack_widely(bracket, Rows.of(0, rows.plus[own], rows.minus[own]), sizes[number])
+
+    def _attack_widely(self, bracket: Bracket, rows: Rows, size: float) -> None:
+        """Random starts in ever larger balls, for where the gradient is flat or misleads."""
+        rows, generator = rows.take(np.arange(LANES) % len(rows.plus)), np.random.default_rng(0)
+        settings = 2 * _ATTACK_STEPS, generator, self._bounder.deadline
+        for radius in size * 4.0 ** np.arange(-2, 4):
+            ball = self._balls([bracket], radius)
+            points, margins = least_margins(self._classifier.network, ball, rows, *settings)
+            if margins.min() < 0 and self._walk(bracket, points[margins.argmin()], _ON_THE_WAY):
+                return
+
+    def _walk(self, bracket: Bracket, point: np.ndarray, shares: Iterable[float]) -> bool:
+        """Whether the class changes at one of those shares of the way from the centre."""
+        stops = (bracket.centre + (point - bracket.centre) * share for share in shares)
+        return any(self._confirm(bracket, stop) is not None for stop in stops)
 
     def bound(self, brackets: list[Bracket], method: str) -> None:
         """Find each margin's root. All the brackets take each step together."""
@@ -84,8 +99,10 @@ class RadiusSearch:
         whole = self._balls(brackets, inf)
         reaches = np.maximum(whole.high - whole.centre, whole.centre - whole.low)
         ends = np.minimum(np.linalg.norm(reaches, self._norm, axis=1), _LARGEST)
+        depth = sum(layer.kind != AFFINE for layer in self._classifier.network.layers)
+        share = 1 / (1 + 0.6 * depth)
         roots = {
-            each: _Root(lead, each.radius, min(each.upper, end), _TOLERANCES[method])
+            each: _Root(lead, each.radius, min(each.upper, end), share, _TOLERANCES[method])
             for each, lead, end in zip(brackets, leads, ends, strict=True)
         }
         for _ in range(_MOST_STEPS):
@@ -101,8 +118,8 @@ class RadiusSearch:
 
     def branch(self, bracket: Bracket, seconds: float) -> None:
         """Bisect by complete search. A radius that takes too long is left for smaller ones."""
-        deadline, ceiling = time.monotonic() + seconds, inf
-        while (left := deadline - time.monotonic()) > 0 and len(bracket.steps) < 3 * _MOST_STEPS:
+        deadline, ceiling = Deadline(seconds), inf
+        while (left := deadline.left) and len(bracket.steps) < 3 * _MOST_STEPS:
             enough = bracket.radius * (1 + _TOLERANCES["complete"])
             if bracket.upper <= enough or not bracket.radius:
                 return
@@ -113,15 +130,15 @@ class RadiusSearch:
             problem = self._classifier.problem(
                 region, bracket.label, self._target, lambda point: self._confirm(bracket, point)
             )
-            search = Search(problem, self._bounder.threads, len(bracket.steps))
-            search.allow(left if is_last else left / 3)
+            end = Deadline(left if is_last else left / 3)
+            search = Search(problem, end, self._bounder.threads, len(bracket.steps))
             try:
                 search.branch()
                 bracket.radius, ceiling = radius, inf if is_last else ceiling
             except Violated:
                 pass
-            except (OutOfTime, Undecidable):
-                ceiling, deadline = radius, 0 if is_last else deadline
+            except Undecided:
+                ceiling, deadline = radius, Deadline(0) if is_last else deadline
             low = self._classifier.margin if search.is_proved else search.bounds.min()
             bracket.steps.append(Step("complete", radius, search.is_proved, float(low), inf))
 
@@ -166,7 +183,9 @@ class RadiusSearch:
 class _Root:
     """Bisection, sped up by interpolation: a margin's bound falls smoothly with the radius."""
 
-    def __init__(self, lead: float, low: float, limit: float, tolerance: float) -> None:
+    def __init__(self, lead: float, low: float, limit: float, share: float, tolerance: float) -> None:
+        """The root lies between `low` and `limit`, and perhaps at that share of `limit`."""
+        self._first = low * 1.05 or (limit * share if limit < _LARGEST else 0.01)
         self.low, self._high, self._limit, self._tolerance = low, inf, limit, tolerance
         self._points = [(0.0, float(lead))]
         self._misses = 0
@@ -182,8 +201,7 @@ class _Root:
         if high <= low * close or low >= self._limit or self._points[0][1] <= 0:
             return None
         if len(self._points) == 1:
-            first = self._limit * 0.6 if self._limit < _LARGEST else 0.01
-            return min(low * 1.05 or first, self._limit)
+            return min(self._first, self._limit)
         guess = self._estimate()
         if guess > low and guess <= low * close and len(self._points) > 2:
             return None

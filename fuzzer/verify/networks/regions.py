@@ -66,7 +66,8 @@ class Regions(NamedTuple):
         return bool(((self.low <= self.centre - radii) & (self.high >= self.centre + radii)).all())
 
     def take(self, chosen: np.ndarray | list[int] | slice) -> "Regions":
-        return Regions(*(array[chosen] for array in self[:4]), self.norm)  # type: ignore[call-arg]
+        low, high, centre, radius = (array[chosen] for array in self[:4])
+        return Regions(low, high, centre, radius, self.norm)
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         return np.linalg.norm(points - self.centre, self.norm, axis=-1)

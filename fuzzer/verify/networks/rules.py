@@ -204,14 +204,14 @@ def _windows(cells: np.ndarray, window: Window, places: Sequence[int]) -> np.nda
     """[*leading axes, *places, tap], for a window that slides over the last axes."""
     count = len(window.size)
     padded = np.pad(cells, [(0, 0)] * (cells.ndim - count) + [(0, 1)] * count, constant_values=-1)
-    picks = []
+    picks: list[Any] = [...]
     for axis, length in enumerate(cells.shape[-count:]):
         starts = np.arange(places[axis])[:, None] * window.strides[axis] - window.before[axis]
         at = starts + np.arange(window.size[axis]) * window.dilations[axis]
         spread = [1] * 2 * count
         spread[axis], spread[count + axis] = at.shape
         picks.append(np.where((at >= 0) & (at < length), at, _PADDING).reshape(spread))
-    return padded[(..., *picks)].reshape(*cells.shape[:-count], *places, -1)
+    return padded[tuple(picks)].reshape(*cells.shape[:-count], *places, -1)
 
 
 _RULES: dict[type, Callable[[Builder, Any, list[Any], Shape], Tensor]] = {

@@ -1,6 +1,5 @@
 """Decide a problem: bounds, then an attack, then branching."""
 
-import time
 from dataclasses import replace
 from functools import cached_property
 from math import inf
@@ -8,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.networks.attack import least_margins
 from fuzzer.verify.networks.bounds import UNTUNED, Bounder, Schedule
 from fuzzer.verify.networks.box_splitting import BoxSplitting
 from fuzzer.verify.networks.cell_splitting import CellSplitting
 from fuzzer.verify.networks.lanes import LANES
 from fuzzer.verify.networks.network import MAX
-from fuzzer.verify.networks.problem import Problem, Undecidable
+from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.sweeps import OPEN
 
 if TYPE_CHECKING:
@@ -32,12 +32,14 @@ _LONGEST_MILP = 5.0
 
 
 class Search:
-    """Each method may raise `Violated`, `Undecidable` or `OutOfTime`. Goals that are proved stay
-    proved, so a search that ran out of time can go on later."""
+    """Each method may raise `Violated` or `Undecided`."""
 
-    def __init__(self, problem: Problem, threads: int | None, seed: int = 0) -> None:
+    def __init__(
+        self, problem: Problem, deadline: Deadline, threads: int | None, seed: int = 0
+    ) -> None:
         self.problem, self._threads = problem, threads
         self._bounder = Bounder(problem.joined[0], threads)
+        self.deadline = self._bounder.deadline = deadline
         self._generator = np.random.default_rng(seed)
         self._rows = problem.rows()
         self.bounds = np.full(len(problem.goals), -inf)
@@ -52,13 +54,6 @@ class Search:
     @property
     def is_proved(self) -> bool:
         return not len(self.open_goals)
-
-    @property
-    def seconds_left(self) -> float:
-        return max(self._bounder.deadline - time.monotonic(), 0.0)
-
-    def allow(self, seconds: float) -> None:
-        self._bounder.deadline = time.monotonic() + seconds
 
     def bound(self, schedule: Schedule = UNTUNED) -> bool:
         """With the inner cells tuned to that schedule. Gives whether everything is proved."""
@@ -75,22 +70,28 @@ class Search:
         self._done.add(schedule)
         return self.is_proved
 
-    def certify(self) -> bool:
-        """By bounds alone."""
-        return any(map(self.bound, (UNTUNED, QUICK, THOROUGH)))
+    def certify(self) -> None:
+        """Returns if bounds alone prove everything."""
+        if not any(map(self.bound, (UNTUNED, QUICK, THOROUGH))):
+            raise Undecided("the bounds are too loose without branching")
+
+    def glance(self) -> bool:
+        """The cheapest bounds and attack. Gives whether everything is proved."""
+        if UNTUNED not in self._done and not self.bound():
+            self.attack()
+        return self.is_proved
 
     def attack(self, is_long: bool = False) -> None:
         network, steps = self._bounder.network, _ATTACK_STEPS * (1 + 2 * is_long)
         tiles = np.clip(_ATTACK_WORK // (network.products * steps * 2), 1, _MOST_ATTACK_TILES)
         rows = self._rows.take(np.resize(self.open_goals, LANES * (tiles if is_long else 1)))
-        settings = steps, self._generator, self._bounder.check_time
+        settings = steps, self._generator, self.deadline
         self.problem.try_points(*least_margins(network, self.problem.region, rows, *settings))
 
     def branch(self) -> None:
         """Returns once everything is proved."""
-        if self.bound():
+        if self.glance():
             return
-        self.attack()
         region = self.problem.region
         if region.norm == inf and (region.high > region.low).sum() <= _FEW_INPUTS:
             self._propose()
@@ -104,8 +105,8 @@ class Search:
         self._propose()
         try:
             self._split_cells()
-        except Undecidable:  # Curves and whole numbers are beyond splitting cells.
-            if region.norm != inf:
+        except Undecided:  # Curves and whole numbers are beyond splitting cells.
+            if region.norm != inf or not self.deadline.left:
                 raise
             self._split_boxes()
 
@@ -123,14 +124,14 @@ class Search:
     def _split_boxes(self) -> None:
         goals = [self.problem.goals[goal] for goal in self.open_goals]
         bounder = Bounder(self.problem.network, self._threads)
-        bounder.deadline = self._bounder.deadline
+        bounder.deadline = self.deadline
         BoxSplitting(replace(self.problem, goals=goals), bounder).run()
         self.bounds[:] = inf
 
     def _split_cells(self) -> None:
         kinds = self._bounder.network.kinds[self.known.state[0] == OPEN]
         if (kinds != MAX).sum() > len(kinds) / 2:
-            raise Undecidable("the bounds on its curves are too loose")
+            raise Undecided("the bounds on its curves are too loose")
         splitting = CellSplitting(self.problem, self._bounder, self.known, self._settle)
         for goal in self.open_goals:
             splitting.run(goal)
@@ -140,10 +141,10 @@ class Search:
         from fuzzer.verify.networks.programs import settle_leaf
 
         aim = self.differences(self.problem.joined[1][[goal]])
-        is_proved, point = settle_leaf(self.equations, aim, signs, self.seconds_left)
+        is_proved, point = settle_leaf(self.equations, aim, signs, self.deadline.left)
         if not is_proved:
             self._try(point)
-            self._bounder.check_time()
+            self.deadline.check()
         return is_proved
 
     def _propose(self) -> None:
@@ -154,7 +155,7 @@ class Search:
         from fuzzer.verify.networks.programs import propose
 
         goals = self.open_goals
-        seconds = min(self.seconds_left / 4, _LONGEST_MILP) / len(goals)
+        seconds = min(self.deadline.left / 4, _LONGEST_MILP) / len(goals)
         for parts in (problem.goals[goal] for goal in goals):
             is_hard = np.isin(parts[:, 0], list(problem.constraints))
             aims = self.differences(parts)

@@ -1,0 +1,92 @@
+"""No sample or attack may ever beat a bound or a certificate."""
+
+from itertools import product
+from math import inf
+
+import numpy as np
+import pytest
+from models import onnx_file
+from networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
+
+import fuzzer
+from fuzzer.verify.networks.regions import Regions
+
+
+def in_ball(generator, centre, radius, norm, count=4000):
+    """Points on the surface, from dense directions to those along one axis."""
+    moves = generator.normal(size=(count, len(centre)))
+    moves = np.sign(moves) * np.abs(moves) ** generator.choice([0, 1, 4, 20], (count, 1))
+    return centre + moves * (0.9999 * radius / np.linalg.norm(moves, norm, axis=1))[:, None]
+
+
+def worst_case(path, generator, centre, radius, norm, score, clip=(-inf, inf)):
+    """The least score that a search on the real runtime alone finds in the ball."""
+    points = in_ball(generator, centre, radius, norm, 1000).clip(*clip)
+    for spread in np.geomspace(0.5, 0.02, 8):
+        best = points[score(run(path, points)).argmin()]
+        moves = best - centre + generator.normal(0, spread * radius, (200, len(centre)))
+        moves = moves.clip(-0.9999 * radius, 0.9999 * radius)
+        moves /= np.maximum(np.linalg.norm(moves, norm, axis=1) / (0.9999 * radius), 1)[:, None]
+        points = np.vstack([best, (centre + moves).clip(*clip)])
+    return score(run(path, points)).min()
+
+
+@pytest.mark.parametrize(("activation", "kind"), list(product(ACTIVATIONS, ["mlp", "cnn"])))
+def test_bounds_hold_every_sample(activation, kind):
+    for seed, (norm, radius) in enumerate(product([inf, 2, 1], [1e-4, 0.1, 1.5])):
+        generator = np.random.default_rng(seed)
+        path = mlp(seed, [3, 6, 6, 3], activation) if kind == "mlp" else cnn(seed, activation)
+        x = generator.random((1, 3) if kind == "mlp" else (1, 1, 5, 5), "f")
+        found, clip = lowered(path, x), (0, 1) if seed % 2 else (-inf, inf)
+        outputs = run(path, in_ball(generator, x.ravel(), radius, norm).clip(*clip))
+        regions = Regions.balls(x.ravel(), radius + 2e-6, norm, *clip)
+        linear, tuned = lower_bounds(found, regions), lower_bounds(found, regions, steps=10)
+        assert (
+            np.maximum(linear, tuned) <= np.r_[outputs, -outputs].reshape(2, -1, 3).min(1).ravel()
+        ).all()
+
+
+@pytest.mark.parametrize("norm", [inf, 2, 1])
+@pytest.mark.parametrize("method", ["linear", "optimized", "complete"])
+def test_no_attack_beats_a_certificate(norm, method):
+    for seed in range(4):
+        generator = np.random.default_rng(seed)
+        activation = "relu" if seed < 3 else "tanh"
+        path, x = mlp(seed, [3, 8, 8, 3], activation), generator.random((1, 3), "f")
+        options = {"range": (-1, 2)} if seed % 2 else {}
+        certified = fuzzer.certify(path, inputs=x, norm=norm, method=method, timeout=0.3, **options)
+        (result,) = certified.results
+
+        def lead(outputs, label=result.label):
+            return outputs[:, label] - np.delete(outputs, label, axis=1).max(axis=1)
+
+        assert 0 < result.radius <= (result.upper or inf)
+        clip = options.get("range", (-inf, inf))
+        assert worst_case(path, generator, x[0], result.radius, norm, lead, clip) > 0
+
+
+def test_bounds_allow_for_the_runtimes_rounding():
+    """In real numbers the output is x. In float32 the large constant swallows its last digits."""
+    graph = (
+        "(float[N, 1] x) => (float[N, 1] y) { a = Add(x, large)  b = Relu(a)  y = Sub(b, large) }"
+    )
+    path, x = onnx_file("model.onnx", graph, large=4096.0), np.float32([[0.1]])
+    low, negative_high = lower_bounds(lowered(path, x), Regions.boxes(x, x))
+    assert abs(run(path, x)[0, 0] - x[0, 0]) > 5e-5
+    assert low <= run(path, x)[0, 0] <= -negative_high
+
+
+def test_nothing_is_proved_where_float32_overflows():
+    graph = (
+        "(float[N, 1] x) => (float[N, 1] y) { a = Mul(x, large)  b = Relu(a)  y = Div(b, large) }"
+    )
+    found = lowered(onnx_file("model.onnx", graph, large=1e30), np.float32([[1e-20]]))
+    assert lower_bounds(found, Regions.boxes([1], [1e10]))[1] == -inf
+
+
+@pytest.mark.parametrize("norm", [inf, 2])
+def test_devices_and_threads_give_the_same_bounds(device, norm):
+    x = np.random.default_rng(0).random((1, 3), "f")
+    found, regions = lowered(mlp(0, [3, 4, 4, 2], "relu6"), x), Regions.balls(x, 0.5, norm)
+    elsewhere = lower_bounds(found, regions, device=device, threads=2)
+    np.testing.assert_allclose(elsewhere, lower_bounds(found, regions), atol=1e-4)

@@ -1,0 +1,72 @@
+import csv
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import load
+
+from fuzzer import InputError
+from fuzzer.oracles import ask
+from fuzzer.oracles.networks import NetworkBranch
+from fuzzer.properties.evaluation import evaluate_claim
+from fuzzer.properties.region import Region
+from fuzzer.properties.vnnlib import read_vnnlib
+from mutators.domain import Domain, InputDomain
+
+DECLARED = "(declare-const X_0 Real) (declare-const X_1 Real)\n(declare-const Y_0 Real)\n"
+BOX = "(assert (<= -1 X_0 1)) (assert (>= X_1 (- 2))) (assert (< X_1 2e0))\n"
+TEXT = f"""; two boxes (and two ways to fail
+{DECLARED}{BOX}
+(assert (or (and (<= X_0 -.5)) (and (>= X_0 0.25) (<= X_0 0.75))))
+(assert (or (>= (* 2 Y_0) (+ X_1 1)) (not (> (- Y_0 (/ X_0 4)) -1))))  ; a comment
+(check-sat)
+"""
+
+
+def read(content):
+    Path("p.vnnlib").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_vnnlib(Path("p.vnnlib"))
+
+
+@pytest.mark.parametrize(
+    "content", [TEXT, gzip.compress(TEXT.encode()), "\ufeff" + TEXT.replace("\n", "\r\n").lower()]
+)
+def test_meaning(content):
+    found, (a, b, y) = read(content), np.random.default_rng(0).uniform(-2.5, 2.5, (3, 2000))
+    inside = (abs(a) <= 1) & (abs(b) <= 2) & ((a <= -0.5) | ((a >= 0.25) & (a <= 0.75)))
+    unsafe = inside & ((2 * y >= b + 1) | (y - a / 4 <= -1))
+    assert (evaluate_claim(found.claim, np.c_[a, b], y[:, None]).holds == ~unsafe).all()
+    np.testing.assert_allclose([found.low, found.high], [[-1, -2], [0.75, 2]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (DECLARED + BOX + "(assert (<= Y_0 1)", "line 4: a bracket is never closed"),
+        (DECLARED + BOX + "(assert (<= Y_1 1))", "line 4: 'Y_1' is no number or declared name"),
+        (DECLARED + BOX + "(assert (<= Y_0 0,5))", "'0,5' is no number"),
+        (DECLARED + BOX + "(assert (xor (<= Y_0 1)))", "this is no formula"),
+        (DECLARED + BOX, "asserts nothing of the outputs"),
+        (DECLARED + "(assert (<= X_0 Y_0 1))", "leaves X_0 unbounded"),
+        ("(declare-const X_1 Real)", "does not declare X_0"),
+        ("(declare-const X_0 Int)", "X_0 cannot be declared"),
+        ("(" * 500, "nest"),
+        ("", "does not declare X_0"),
+        (gzip.compress(TEXT.encode())[:40], "cannot be read"),
+    ],
+)
+def test_errors(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_acas_xu(data):
+    with (data / "acasxu/expected.csv").open() as file:
+        instances = list(csv.DictReader(file))
+    domain = Domain([InputDomain("input", (1, 1, 5), "float32", -1, 1)])
+    for instance in [*instances[:180:15], instances[180], instances[183]]:
+        model = load(data / "acasxu" / instance["onnx"], input=np.zeros((1, 1, 1, 5), "f"))
+        claim = read_vnnlib(data / "acasxu" / instance["vnnlib"]).claim
+        answer = ask(NetworkBranch(1), model, Region.of(domain), claim, 116)
+        assert answer.verdict == instance["expected"]
