@@ -77,8 +77,10 @@ def auto_lirpa(model, method, norm):
         while high > low * (1 + TOLERANCE):
             middle = (low + high) / 2
             low, high = (middle, high) if is_proved(middle) else (low, middle)
-        return low if method == "alpha-CROWN" or not tuned else radius(
-            image, label, "alpha-CROWN", low, 1.1 * low
+        return (
+            low
+            if method == "alpha-CROWN" or not tuned
+            else radius(image, label, "alpha-CROWN", low, 1.1 * low)
         )
 
     tuned, start = method != "CROWN", time.process_time()

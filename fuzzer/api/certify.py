@@ -22,6 +22,7 @@ from fuzzer.targets.accuracy import _as_numbers
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.classifier import Classifier
 from fuzzer.verify.networks.radius import Bracket, RadiusSearch
+from fuzzer.verify.networks.search import load_kernels
 
 METHODS = ("linear", "optimized", "complete")
 _NO_LIMITS = -(2.0**100), 2.0**100
@@ -72,6 +73,7 @@ def certify(
         raise InputError(f"Input {gaps[0]} holds a value that is not finite. Fill or remove it.")
     bounder = Bounder(classifier.network, threads, ready.model.target.device)
     search = _search(classifier, ready, float(norm), bool(range), target, bounder)
+    load_kernels()
     started = time.perf_counter()
 
     predicted = classifier.predict(centres)

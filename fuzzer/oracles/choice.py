@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fuzzer.errors import InputError, unknown_name
+from fuzzer.graph.forms import HasForms
 from fuzzer.inputs.code import import_name, split_name
 from fuzzer.oracles import Answer, Minimiser, Minimum, Oracle, ask
 from fuzzer.properties.formula import Claim, Formula, Sum
@@ -73,6 +75,10 @@ def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn
         from fuzzer.oracles.trees import TreeBranch, TreeSmt
 
         known = {"branch": TreeBranch, "smt": TreeSmt}
+    elif isinstance(model.target, HasForms):
+        from fuzzer.oracles.networks import NETWORK_ORACLES
+
+        known = {name: partial(kind, threads) for name, kind in NETWORK_ORACLES.items()}
     else:
         raise InputError(
             f"No built-in oracle can read {model.name}. "

@@ -16,7 +16,7 @@ from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.networks.classifier import Classifier
 from fuzzer.verify.networks.encoding import Encoder
 from fuzzer.verify.networks.rows import covering, nearest_row
-from fuzzer.verify.networks.search import QUICK, Search
+from fuzzer.verify.networks.search import QUICK, Search, load_kernels
 from mutators.device import Batch, take_rows
 from mutators.domain import Domain
 
@@ -41,6 +41,7 @@ class SeedOracle:
         self._region, self._threads = Region.of(domain), threads
         ordered = {space.name: samples[space.name] for space in domain.inputs}
         self._classifier = Classifier.of(model, ordered)
+        load_kernels()
 
     def decide(
         self,

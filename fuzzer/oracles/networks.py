@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fuzzer.oracles import HOLDS, Answer
-from fuzzer.properties.formula import Claim, Formula, Output, all_of, variables
+from fuzzer.properties.formula import Claim, Formula, Output, all_of, compare, variables
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
@@ -14,7 +14,7 @@ from fuzzer.verify.networks.encoding import Confirm, Encoder
 from fuzzer.verify.networks.lowering import lower
 from fuzzer.verify.networks.problem import Violated
 from fuzzer.verify.networks.rows import nearest_row
-from fuzzer.verify.networks.search import Search
+from fuzzer.verify.networks.search import Search, load_kernels
 from fuzzer.verify.networks.softmax import Softmax
 from fuzzer.verify.running import output_sizes, violates
 
@@ -25,6 +25,12 @@ class _NetworkOracle:
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads
         self._encoders: dict[object, Encoder] = {}
+
+    def prepare(self, model: Model, region: Region) -> None:
+        """With several outputs, only a claim can say which of them have to be lowered."""
+        if len(output_sizes(model)) == 1:
+            self._encoder(model, region, compare(Output(0), "<", 0))
+        load_kernels()
 
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
         def confirm(box: Region, point: np.ndarray) -> np.ndarray | None:

@@ -88,5 +88,7 @@ def _run_alone(native: Any, places: Sequence[int], operands: Operands) -> Operan
     ]
     names = (each.name for each in native.op_def.attr)
     attributes = tuple(part for name in names for part in (name, native.get_attr(name)))
-    results = execute.execute(native.type, len(native.outputs), inputs, attributes, context.context())
+    results = execute.execute(
+        native.type, len(native.outputs), inputs, attributes, context.context()
+    )
     return list(map(np.asarray, results))

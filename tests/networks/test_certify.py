@@ -40,7 +40,9 @@ def test_a_linear_model_has_its_exact_radius(linear, norm, dual, target):
 def test_clipping_can_make_the_whole_range_safe(linear):
     inputs = np.float32([[0, 0, 1, 1]])
     ranges = {"x": (0, 1)}
-    free, clipped = (fuzzer.certify(linear, inputs=inputs, range=r).results[0] for r in (None, ranges))
+    free, clipped = (
+        fuzzer.certify(linear, inputs=inputs, range=r).results[0] for r in (None, ranges)
+    )
     assert free.radius < clipped.radius
     assert 0 <= clipped.counterexample["x"].min() <= clipped.counterexample["x"].max() <= 1
     (whole,) = fuzzer.certify(linear, inputs=inputs * 0 + 0.95, range=(0.9, 1), target=1).results
@@ -89,7 +91,9 @@ def test_radii_match_auto_lirpa(data, model):
     with (data / "radius/auto_lirpa.csv").open() as file:
         rows = [r for r in csv.DictReader(file) if (r["model"], r["method"]) == (model, "CROWN")]
     for norm in {row["norm"] for row in rows}:
-        found = fuzzer.certify(data / "radius" / model, inputs=data / "radius/images.npz", norm=norm)
+        found = fuzzer.certify(
+            data / "radius" / model, inputs=data / "radius/images.npz", norm=norm
+        )
         theirs = [float(row["radius"]) for row in rows if row["norm"] == norm]
         ratios = np.divide([each.radius for each in found.results], theirs)
         assert 0.99 < ratios.min() <= ratios.max() < (inf if model == "maxpool.onnx" else 1.02)

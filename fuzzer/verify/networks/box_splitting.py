@@ -53,7 +53,7 @@ class BoxSplitting:
         low, high, is_open, kept_low, kept_high = branches
         known, planes, blame = self._bound(Regions.boxes(low, high), is_open, kept_low, kept_high)
         corners, whole = (low + high) / 2, self._problem.whole
-        could_split = _splittable(low, high).any(axis=1)
+        could_split = np.count_nonzero(_splittable(low, high), axis=1) > 0
         clip_boxes(low, high, whole, planes, self._ends, is_open, corners)
         left = np.flatnonzero(is_open.any(axis=1))
         if not len(left):

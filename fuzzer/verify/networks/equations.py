@@ -4,6 +4,7 @@ The stable cells are substituted away. LP, MILP and SMT all start from here.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,11 @@ class Equations:
         noise = np.where(network.kinds == MAX, 0, self._noise) * (self._state != OPEN)
         return Linear(rows[:, self._variables], rows @ net.bias.astype(float), abs(rows) @ noise)
 
-    def envelope(self, chosen: np.ndarray | slice = slice(None)) -> list[Linear]:
+    @cached_property
+    def envelope(self) -> list[Linear]:
+        return self.planes(np.arange(len(self.cells)))
+
+    def planes(self, chosen: np.ndarray) -> list[Linear]:
         """Rows that are at most zero: each chosen open cell lies between its planes."""
         rows, is_chosen = [], np.zeros(len(self.cells), bool)
         is_chosen[chosen] = True

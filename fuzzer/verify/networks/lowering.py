@@ -57,11 +57,6 @@ class Lowered:
         return {name: np.asarray(found[name], np.float64).ravel() for name in self.outputs}
 
 
-def is_network(model: Model) -> bool:
-    """Whether its runtime's models can be lowered. This one may still be refused."""
-    return isinstance(model.target, HasForms)
-
-
 def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     """The part of the model that computes those outputs. It is checked around the samples."""
     if not isinstance(model.target, HasForms):

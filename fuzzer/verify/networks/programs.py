@@ -20,7 +20,7 @@ def settle_leaf(
     left, right, own = equations.left[split], equations.right[split], equations.own[split]
     chosen = left.times(signs[split] > 0) + right.times(signs[split] < 0)
     soft = [goal, (right - left).times(signs[split]), own - chosen]
-    rows = [*soft, *equations.envelope()]
+    rows = [*soft, *equations.envelope]
     matrix = sparse.vstack([each.matrix for each in rows]).tocsr()
     limits = np.concatenate([each.slack - each.constant for each in rows])
     is_soft = np.arange(len(limits)) < sum(len(each.constant) for each in soft)
@@ -56,7 +56,7 @@ def propose(
             sparse.diags_array(-below, shape=(count, count + 1)),
         ),
         (own - equations.right[maxima], sparse.diags_array(-above, shape=(count, count + 1))),
-        *((rows, None) for rows in equations.envelope()),
+        *((rows, None) for rows in equations.envelope),
     ]
     matrix = sparse.block_array([[rows.matrix, extra] for rows, extra in blocks])
     limits = np.concatenate(

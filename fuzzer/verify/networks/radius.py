@@ -75,8 +75,12 @@ class RadiusSearch:
         for number, bracket in enumerate(brackets):
             own = np.flatnonzero(rows.region == number)
             nearest = own[distances[own].argmin()]
-            if not isfinite(distances[nearest]) or not self._walk(bracket, points[nearest], _BEYOND):
-                self._attack_widely(bracket, Rows.of(0, rows.plus[own], rows.minus[own]), sizes[number])
+            if not isfinite(distances[nearest]) or not self._walk(
+                bracket, points[nearest], _BEYOND
+            ):
+                self._attack_widely(
+                    bracket, Rows.of(0, rows.plus[own], rows.minus[own]), sizes[number]
+                )
 
     def _attack_widely(self, bracket: Bracket, rows: Rows, size: float) -> None:
         """Random starts in ever larger balls, for where the gradient is flat or misleads."""
@@ -183,7 +187,9 @@ class RadiusSearch:
 class _Root:
     """Bisection, sped up by interpolation: a margin's bound falls smoothly with the radius."""
 
-    def __init__(self, lead: float, low: float, limit: float, share: float, tolerance: float) -> None:
+    def __init__(
+        self, lead: float, low: float, limit: float, share: float, tolerance: float
+    ) -> None:
         """The root lies between `low` and `limit`, and perhaps at that share of `limit`."""
         self._first = low * 1.05 or (limit * share if limit < _LARGEST else 0.01)
         self.low, self._high, self._limit, self._tolerance = low, inf, limit, tolerance

@@ -1,7 +1,7 @@
 """Decide a problem: bounds, then an attack, then branching."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -11,10 +11,13 @@ from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.networks.attack import least_margins
 from fuzzer.verify.networks.bounds import UNTUNED, Bounder, Schedule
 from fuzzer.verify.networks.box_splitting import BoxSplitting
+from fuzzer.verify.networks.builder import Builder, Tensor
 from fuzzer.verify.networks.cell_splitting import CellSplitting
+from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.lanes import LANES
-from fuzzer.verify.networks.network import MAX
+from fuzzer.verify.networks.network import MAX, ZERO, Network
 from fuzzer.verify.networks.problem import Problem
+from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.sweeps import OPEN
 
 if TYPE_CHECKING:
@@ -164,3 +167,16 @@ class Search:
     def _try(self, point: np.ndarray | None) -> None:
         if point is not None:
             self.problem.try_points(point[None], np.array([-inf]))
+
+
+@cache
+def load_kernels() -> None:
+    """Compile them, or read them from the cache, so that no time limit pays for it."""
+    build = Builder(Network(1, ()))
+    cells = build.cells(build.activate(MAX, build.rescale(Tensor(np.ones(1, int)), 2.0)))
+    goal, region = np.array([[cells[0], ZERO]]), Regions.boxes(-np.ones(1), np.ones(1))
+    problem = Problem(build.network(), region, [goal], np.zeros(1, bool), lambda point: None, -1.0)
+    search = Search(problem, Deadline(inf), 1)
+    search.attack()
+    search._split_boxes()
+    evaluate(problem.network, region.centre, cells)

@@ -96,7 +96,7 @@ def _encode(solver: Solver, equations: Equations, cells: np.ndarray) -> list[Ter
     pairs = zip(named(equations.left[maxima]), named(equations.right[maxima]), strict=True)
     for place, (left, right) in zip(maxima, pairs, strict=True):
         solver.add(values[equations.inputs + place] == z3.If(left >= right, left, right))
-    planes = equations.envelope(np.flatnonzero(~equations.is_max))
+    planes = equations.planes(np.flatnonzero(~equations.is_max))
     solver.add(*(term <= 0 for rows in planes for term in named(rows)))
     return list(named(equations.express(cells)))
 
