@@ -1,5 +1,6 @@
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from fuzzer.properties.region import Region
 from fuzzer.report.certification import Certificate, Certification
 from fuzzer.targets import Options
 from fuzzer.targets.accuracy import _as_numbers
+from fuzzer.verify.networks.accelerated import bounding_device
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.classifier import Classifier
 from fuzzer.verify.networks.radius import Bracket, RadiusSearch
@@ -57,7 +59,7 @@ def certify(
     source = Source.of(model)
     options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
     ready = prepare(
-        source.open(options),
+        source.open(replace(options, device="cpu")),  # A GPU may round more than is allowed for.
         source.name,
         seeds=inputs,
         labels=labels,
@@ -71,7 +73,7 @@ def certify(
         raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
     if (gaps := np.flatnonzero(~np.isfinite(centres).all(axis=1))).size:
         raise InputError(f"Input {gaps[0]} holds a value that is not finite. Fill or remove it.")
-    bounder = Bounder(classifier.network, threads, ready.model.target.device)
+    bounder = Bounder(classifier.network, threads, bounding_device(classifier.network, options))
     search = _search(classifier, ready, float(norm), bool(range), target, bounder)
     load_kernels()
     started = time.perf_counter()

@@ -36,7 +36,7 @@ def certify(
     mean: options.Mean = None,
     std: options.Std = None,
     threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
-    device: Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")] = "auto",
+    device: Annotated[str, Option(metavar="auto|cpu|gpu", help="For linear bounds.")] = "auto",
     imports: options.Imports = None,
     trust: options.Trust = False,
     verbose: Annotated[

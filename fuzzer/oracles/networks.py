@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 import numpy as np
 
-from fuzzer.oracles import HOLDS, Answer
-from fuzzer.properties.formula import Claim, Formula, Output, all_of, compare, variables
+from fuzzer.oracles import HOLDS, Answer, Minimum
+from fuzzer.properties.evaluation import evaluate, value
+from fuzzer.properties.formula import Claim, Formula, Output, Sum, all_of, variables
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
+from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.encoding import Confirm, Encoder
 from fuzzer.verify.networks.lowering import lower
+from fuzzer.verify.networks.minimising import BoxMinimising
 from fuzzer.verify.networks.problem import Violated
 from fuzzer.verify.networks.rows import nearest_row
-from fuzzer.verify.networks.search import Search, load_kernels
+from fuzzer.verify.networks.search import Search, has_few_inputs, load_kernels
 from fuzzer.verify.networks.softmax import Softmax
-from fuzzer.verify.running import output_sizes, violates
+from fuzzer.verify.running import flat_outputs, output_sizes, violates
 
 _SAMPLES = 4
 
@@ -29,7 +33,7 @@ class _NetworkOracle:
     def prepare(self, model: Model, region: Region) -> None:
         """With several outputs, only a claim can say which of them have to be lowered."""
         if len(output_sizes(model)) == 1:
-            self._encoder(model, region, compare(Output(0), "<", 0))
+            self._encoder(model, region, [Sum.of(Output(0))])
         load_kernels()
 
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
@@ -38,7 +42,7 @@ class _NetworkOracle:
             return row if violates(model, region, claim, row) else None
 
         deadline, violation = Deadline(seconds), all_of([claim.violation, region.rules])
-        encoder = self._encoder(model, region, violation)
+        encoder = self._encoder(model, region, [violation])
         return outcome(partial(self._prove, encoder, region, violation, confirm, deadline))
 
     def _prove(
@@ -47,11 +51,11 @@ class _NetworkOracle:
         """Returns if the violation is impossible. Else it raises `Violated` or `Undecided`."""
         raise NotImplementedError
 
-    def _encoder(self, model: Model, region: Region, violation: Formula) -> Encoder:
+    def _encoder(self, model: Model, region: Region, parts: list[Formula | Sum]) -> Encoder:
         """Only the outputs that are read are lowered."""
         sizes = output_sizes(model)
         owners = np.repeat(list(sizes), list(sizes.values()))
-        read = [each.index for each in variables(violation) if isinstance(each, Output)]
+        read = [v.index for part in parts for v in variables(part) if isinstance(v, Output)]
         names = tuple(sorted(set(owners.take(read, mode="wrap").tolist())))
         key = model, names, region.varied
         if key not in self._encoders:
@@ -100,6 +104,35 @@ class NetworkBranch(_NetworkOracle):
                 failure = error
         if failure:
             raise failure
+
+    def minimise(
+        self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
+    ) -> Minimum | None:
+        """With many inputs, or if it takes half of the time, a bisection does as well."""
+        least, best, bound, end = inf, None, inf, Deadline(seconds / 2)
+
+        def record(point: np.ndarray) -> float:
+            nonlocal least, best
+            rows = nearest_row(region, point)[None]
+            outputs = flat_outputs(model, region, rows)
+            is_valid = region.contains(rows)[0] and evaluate(condition, rows, outputs).holds[0]
+            if is_valid and (found := float(value(term, rows, outputs)[0])) < least:
+                least, best = found, rows[0]
+            return least
+
+        encoder = self._encoder(model, region, [condition, term])
+        region, valid = region.narrowed(condition)[0], all_of([condition, region.rules])
+        try:
+            for plain in encoder.problems(region, valid, lambda box, point: None):
+                problem = encoder.with_objective(plain, term)
+                if problem is None or not has_few_inputs(problem.region):
+                    return None
+                bounder = Bounder(problem.network, self._threads)
+                bounder.deadline = end
+                bound = min(bound, BoxMinimising(problem, bounder, record).bound())
+        except Undecided:
+            return None
+        return Minimum(bound, best, exact=True)
 
 
 class NetworkSmt(_NetworkOracle):

@@ -8,8 +8,9 @@ from networks.nets import cnn, mlp, on_box, run
 from fuzzer.oracles import ask
 from fuzzer.oracles.network_seeds import SeedOracle
 from fuzzer.oracles.networks import NetworkBranch, NetworkCert, NetworkSmt
-from fuzzer.properties.evaluation import evaluate_claim
-from fuzzer.properties.language import parse_claims
+from fuzzer.properties.evaluation import evaluate, evaluate_claim
+from fuzzer.properties.formula import Output, Sum
+from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.verify.networks import search
 from fuzzer.verify.running import names_of
 from mutators.domain import Domain, InputDomain
@@ -27,7 +28,7 @@ def oracle(request, monkeypatch):
     return NetworkSmt() if request.param == "smt" else NetworkBranch()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 2])
 def test_whole_numbers_agree_with_brute_force(oracle, seed):
     path, grid = mlp(seed, [3, 4, 3, 2]), np.array(list(product(range(-3, 4), repeat=3)), float)
     model, region = on_box(path, [-3] * 3, [3] * 3, whole=True)
@@ -119,6 +120,24 @@ def test_two_copies_and_products():
         answer, claim = decide(NetworkSmt(), model, region, formula)
         assert (answer.verdict == "holds") == evaluate_claim(claim, grid, outputs).holds.all()
         assert answer.verdict != "unknown"
+
+
+@pytest.mark.parametrize("condition", [None, "x0 == x1 + x2", "x0 > 2 || x1 < -2", "y1 > 1e9"])
+def test_minima_agree_with_brute_force(condition):
+    path, grid = mlp(0, [3, 6, 5, 2]), np.array(list(product(range(-9, 10), repeat=3)), float)
+    model, region = on_box(path, [-9] * 3, [9] * 3, whole=True)
+    formula, outputs = parse_condition(condition, names_of(model, region.domain)), run(path, grid)
+    least = outputs[evaluate(formula, grid, outputs).holds, 0].min(initial=np.inf)
+    found = NetworkBranch().minimise(model, region, formula, Sum.of(Output(0)), 20)
+    assert least - 0.01 <= found.bound <= least
+    assert least == np.inf or run(path, found.input)[0, 0] == pytest.approx(least)
+
+
+def test_an_equation_between_floats_is_met_exactly():
+    model, region = on_box(mlp(0, [3, 6, 1]), [0.1] * 3, [0.9] * 3)
+    row = decide(NetworkBranch(), model, region, "y > 99", "x0 == x1 + x2")[0].input
+    assert (row == np.float32(row)).all()
+    assert row[0] == row[1] + row[2]
 
 
 def test_cert_only_proves():

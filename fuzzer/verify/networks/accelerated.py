@@ -5,19 +5,39 @@ GPU prefers to the sparse sweeps of `substitution`. It works in float64, because
 multiply float32 matrices with fewer bits than the allowance for rounding assumes.
 """
 
+import sys
 from contextlib import nullcontext
+from importlib import import_module
+from importlib.util import find_spec
 from math import inf
 from typing import Any
 
 import numpy as np
 
+from fuzzer.targets import Options
 from fuzzer.verify.networks.network import Affine, Network, Rows
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.relaxations import UNIT, Relaxation
 from fuzzer.verify.networks.sweeps import LEFT, OPEN, RIGHT
-from mutators.device import Array, Device, TorchDevice, padded_length
+from mutators.device import HOST, Array, Device, JaxDevice, TorchDevice, padded_length
 
 _MOST_NUMBERS = 2**27
+_LEAST_PRODUCTS = 2**21
+
+
+def bounding_device(network: Network, options: Options) -> Device:
+    """Left to choose, it takes a GPU only for a large network, and only through a library that is
+    already loaded."""
+    is_large = network.products >= _LEAST_PRODUCTS
+    for name, kind in ("torch", TorchDevice), ("jax", JaxDevice):
+        is_at_hand = (
+            find_spec(name) if options.device == "gpu" else is_large and name in sys.modules
+        )
+        is_wanted = is_at_hand and options.device != "cpu"
+        if is_wanted and (gpu := import_module(f"fuzzer.targets.{name}").find_gpu()):
+            return kind(gpu)
+    options.wants_gpu(False, "PyTorch or JAX")
+    return HOST
 
 
 class Accelerated:

@@ -7,7 +7,7 @@ from fuzzer.verify.networks.bounds import Bounder, Schedule
 from fuzzer.verify.networks.clipping import clip_boxes
 from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.frontier import Frontier
-from fuzzer.verify.networks.network import Activation, Rows
+from fuzzer.verify.networks.network import ZERO, Activation, Rows
 from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.relaxations import UNIT, Relaxation
@@ -18,6 +18,7 @@ _MOST_SLOPES = 2**22
 _ROUNDS_PER_CHECK = 8
 _PATIENCE = 40
 """Rounds spent seeking a counterexample once a proof is known to be out of reach."""
+_ON_CONSTRAINT = 1e-4
 _TINY = 1e-300
 _TIE_BREAK = 1e-6
 
@@ -27,6 +28,9 @@ class BoxSplitting:
         self._problem, self._bounder, network = problem, bounder, problem.network
         self._parts = np.concatenate(problem.goals)
         self._ends = np.cumsum([0, *map(len, problem.goals)])
+        self._limits = np.full(len(self._parts), problem.margin)
+        self._is_constraint = np.isin(self._parts[:, 0], [ZERO, *problem.constraints])
+        self._is_constraint &= self._parts[:, 1] == ZERO
         self._watched = np.concatenate([1 + np.arange(network.inputs), network.activations])
         self._has_slopes = len(network.activations) * network.inputs <= _MOST_SLOPES
         # A box hands these cells' intervals to its halves. What a pooling cell stands for can
@@ -59,18 +63,17 @@ class BoxSplitting:
         if not len(left):
             return
         low, high, is_open = low[left], high[left], is_open[left]
-        margins = self._try(np.stack([corners[left], (low + high) / 2]))
+        margins = self._try(corners[left], low, high)
         is_splittable = _splittable(low, high)
         scores = np.where(is_splittable, (blame[left] + _TINY) * (high - low), -1)
         can_split = is_splittable.any(axis=1)
-        if not could_split[left].all():
-            self._lose_hope()
+        is_kept = could_split[left].all() or self._concede()
         boxes = np.flatnonzero(can_split)
         axes = scores[boxes].argmax(axis=1)
         middle = (low[boxes, axes] + high[boxes, axes]) / 2
         below = np.where(whole[axes], np.floor(middle), middle)
         # A box that was just clipped to a point is bounded once more, as it is.
-        both = np.r_[boxes, boxes, np.flatnonzero(could_split[left] & ~can_split)]
+        both = np.r_[boxes, boxes, np.flatnonzero((could_split[left] | is_kept) & ~can_split)]
         low, high = low[both], high[both]
         high[np.arange(len(boxes)), axes] = below
         low[np.arange(len(boxes)) + len(boxes), axes] = below + whole[axes]
@@ -92,8 +95,8 @@ class BoxSplitting:
         found = self._bounder.bound(boxes, known, rows, _SCHEDULE, self._watched)
         tilt = found.coefficients[:, :inputs].astype(np.float64)
         lowest = (tilt * np.where(tilt > 0, boxes.low[box], boxes.high[box])).sum(axis=1)
-        is_settled = found.best > self._problem.margin
-        constant = np.where(is_settled, 1, found.last - lowest - self._problem.margin)
+        is_settled = found.best > self._limits[part]
+        constant = np.where(is_settled, 1, found.last - lowest - self._limits[part])
         is_usable = np.isfinite(constant)
         tilt[~is_usable] = 0
         planes = np.zeros((boxes.total, len(self._parts), inputs + 1))
@@ -119,28 +122,38 @@ class BoxSplitting:
             weights[box, slot] = np.nan_to_num(pull[box, slot] * height / spread, posinf=0)
             return np.nan_to_num((weights[:, None] @ slopes)[:, 0])
 
-    def _try(self, points: np.ndarray) -> np.ndarray:
-        """Points are [kind, box, input]. Gives each box's least margin."""
-        problem = self._problem
-        flat = np.where(problem.whole, np.rint(points), points).reshape(-1, points.shape[-1])
-        values = evaluate(problem.network, flat, self._parts.ravel())
-        parts = values[:, ::2] - values[:, 1::2]
-        margins = np.maximum.reduceat(parts, self._ends[:-1], axis=1).min(axis=1)
-        problem.try_points(flat, margins)
+    def _try(self, corners: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Look for a counterexample at each box's corner and middle. Gives its least margin."""
+        problem, both = self._problem, np.tile(np.arange(len(low)), 2)
+        points = problem.repaired(np.r_[corners, (low + high) / 2], low[both], high[both])
+        margins = self._margins(points)
+        self._replay(points, margins)
         if self._rounds % _ROUNDS_PER_CHECK == 0 and self._give_up == np.inf:
-            self._check_provable(flat[margins.argmin()])
-        return margins.reshape(len(points), -1).min(axis=0)
+            self._check_provable(points[margins.argmin()])
+        return margins.reshape(2, -1).min(axis=0)
+
+    def _margins(self, points: np.ndarray) -> np.ndarray:
+        """At most zero where a goal seems to be met."""
+        values = evaluate(self._problem.network, points, self._parts.ravel())
+        parts = values[:, ::2] - values[:, 1::2] - self._limits
+        parts[self._is_constraint & (parts < _ON_CONSTRAINT)] = -np.inf
+        return np.maximum.reduceat(parts, self._ends[:-1], axis=1).min(axis=1)
+
+    def _replay(self, points: np.ndarray, margins: np.ndarray) -> None:
+        self._problem.try_points(points, margins + self._problem.margin)
 
     def _check_provable(self, point: np.ndarray) -> None:
         """If not even one point can be proved, no box around it can."""
         alone = Regions.boxes(point, point)
         rows = Rows.of(0, *self._parts.T)
         best = self._bounder.bound(alone, self._bounder.relax(alone), rows, _SCHEDULE).best
-        if not (np.maximum.reduceat(best, self._ends[:-1]) > self._problem.margin).all():
-            self._lose_hope()
+        if not np.logical_or.reduceat(best > self._limits, self._ends[:-1]).all():
+            self._concede()
 
-    def _lose_hope(self) -> None:
+    def _concede(self) -> bool:
+        """Some point cannot be proved. Gives whether it may be now."""
         self._give_up = min(self._give_up, self._rounds + _PATIENCE)
+        return False
 
 
 def _splittable(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ _BRANCH = Schedule(steps=5, rate=0.3, decay=0.8)
 _CANDIDATES = 4
 _MOST_DIALS = 2**21
 _LARGEST_BATCH = 128
+_PATIENCE = 20
+"""Rounds in which a point meets the goal without replaying. No split can prove such a point."""
 _BELOW_WEIGHT = 0.05
 """Tuning recovers most of what a plane below a cell loses, and none of what one above does."""
 
@@ -55,7 +57,7 @@ class CellSplitting:
         root = np.zeros((1, len(self._cells), FIELDS), np.float32)
         root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, -1].T
         batch = min(max(_MOST_DIALS // (root.size * _CANDIDATES + 1), LANES), _LARGEST_BATCH)
-        frontier, schedule = Frontier(root), _ROOT
+        frontier, schedule, self._false_alarms = Frontier(root), _ROOT, 0
         while frontier:
             (dials,) = frontier.pop(batch)
             self._advance(frontier, dials, schedule)
@@ -70,7 +72,11 @@ class CellSplitting:
         dials, bounds = dials[is_open], found.best[is_open]
         points = found.values[is_open, :inputs][np.argsort(bounds)[:LANES]]
         values = evaluate(self._bounder.network, points, self._pair)
-        problem.try_points(points.astype(np.float64), values[:, 0] - values[:, 1])
+        margins = values[:, 0] - values[:, 1]
+        problem.try_points(points.astype(np.float64), margins)
+        self._false_alarms += margins.min() <= problem.margin
+        if self._false_alarms > _PATIENCE:
+            raise Undecided("it fails only between valid inputs, or within rounding error")
         is_free = self._can_split & (dials[:, :, SPLIT] == 0)
         is_leaf = ~is_free.any(axis=1)
         for leaf in dials[is_leaf]:

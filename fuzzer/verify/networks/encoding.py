@@ -60,8 +60,20 @@ class Encoder:
             goals = self.relaxed(box, regions, cases)
             if goals:
                 network, cells, constraints = self._encode(regions, goals)
+                rules = _shared_rules(goals, len(box.low))
                 accept = partial(confirm, box)
-                yield Problem(network, regions, cells, box.whole, accept, 0.0, constraints)
+                yield Problem(network, regions, cells, box.whole, accept, 0.0, constraints, rules)
+
+    def with_objective(self, problem: Problem, term: Sum) -> Problem | None:
+        """With a cell for the term as the last part of every goal, if the term can have one."""
+        if not term.terms or not term.is_linear or self._softmaxes:
+            return None
+        build = Builder(problem.network)
+        cells = np.array([self.cell_of(variable) for variable, _ in term.terms])
+        total = build.weighted_sum(cells, np.array([float(weight) for _, weight in term.terms]))
+        part = int(build.cells(build.rescale(total, 1.0, float(term.constant)))), ZERO
+        goals = [np.vstack([goal, part]) for goal in problem.goals]
+        return replace(problem, network=build.network(), goals=goals)
 
     def cell_of(self, variable: object) -> int:
         assert isinstance(variable, Input | Output)
@@ -154,6 +166,20 @@ def _cases(region: Region, violation: Formula) -> list[tuple[Region, list[Formul
             key = b"".join(each.tobytes() for each in (box.low, box.high, box.missing))
             boxes.setdefault(key, (box, []))[1].append(case)
     return list(boxes.values())
+
+
+def _shared_rules(goals: list[Formula], inputs: int) -> np.ndarray:
+    shared = [
+        part.sum
+        for part in conjuncts(goals[0])
+        if isinstance(part, Compare) and all(part in conjuncts(goal) for goal in goals)
+    ]
+    rules = np.zeros((len(shared), inputs + 1))
+    for rule, each in zip(rules, shared, strict=True):
+        for variable, weight in each.terms if not reads_outputs(each) else ():
+            assert isinstance(variable, Input)
+            rule[variable.index], rule[-1] = weight, each.constant
+    return rules[rules.any(axis=1)]
 
 
 def _sharpened(

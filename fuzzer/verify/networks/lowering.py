@@ -66,6 +66,8 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
             f"{model.name} takes a fixed batch of several rows. Export it for one, or any number."
         )
     example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
+    if narrow := [n for n, row in example.items() if row.dtype.name.endswith("float16")]:
+        raise InputError(f"{model.name} cannot be verified: {narrow[0]!r} has 16 bits. {_REMEDY}")
     values = _values(model, example)
     network = Network(sum(each.size for each in example.values()), ())
     build, tensors, start = Builder(network), {}, 1

@@ -35,6 +35,8 @@ class Problem:
     margin: float = 0.0
     constraints: frozenset[int] = field(default_factory=frozenset)
     """The parts' cells that read only inputs. A counterexample may lie right on these."""
+    rules: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """Planes over the inputs, with the constant last, that every goal needs to be at most zero."""
 
     @cached_property
     def joined(self) -> tuple[Network, np.ndarray]:
@@ -49,6 +51,31 @@ class Problem:
 
     def rows(self) -> Rows:
         return Rows.of(0, *self.joined[1].T)
+
+    def repaired(self, points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Whole where they must be, and moved within their boxes to meet the rules if they can.
+
+        The inputs of a rule share a grid on which float32 is exact, so that equations can hold.
+        """
+        points = np.where(self.whole, np.rint(points), points)
+        sizes = np.maximum(-self.region.low[0], self.region.high[0])
+        for *weights, constant in self.rules:
+            axes = np.flatnonzero(weights)
+            steps = np.maximum(
+                np.spacing(np.float32(sizes[axes].max())), self.whole[axes], dtype=float
+            )
+            least, most = np.ceil(low[:, axes] / steps), np.floor(high[:, axes] / steps)
+            counts, slopes = (
+                np.rint(points[:, axes] / steps).clip(least, most),
+                np.take(weights, axes) * steps,
+            )
+            for k in np.argsort(-np.abs(slopes) * (most - least).mean(axis=0)):
+                moves = np.ceil(np.maximum(counts @ slopes + constant, 0) / abs(slopes[k]))
+                counts[:, k] = (counts[:, k] - np.sign(slopes[k]) * moves).clip(
+                    least[:, k], most[:, k]
+                )
+            points[:, axes] = counts * steps
+        return points
 
     def try_points(self, points: np.ndarray, margins: np.ndarray) -> None:
         """Replay the most promising of the points at which a goal seems to be met."""

@@ -96,8 +96,7 @@ class Search:
         if self.glance():
             return
         region = self.problem.region
-        if region.norm == inf and (region.high > region.low).sum() <= _FEW_INPUTS:
-            self._propose()
+        if has_few_inputs(region):
             self._split_boxes()
             return
         if self.bound(QUICK):
@@ -166,7 +165,13 @@ class Search:
 
     def _try(self, point: np.ndarray | None) -> None:
         if point is not None:
-            self.problem.try_points(point[None], np.array([-inf]))
+            region = self.problem.region
+            points = self.problem.repaired(point[None], region.low, region.high)
+            self.problem.try_points(points, np.array([-inf]))
+
+
+def has_few_inputs(region: Regions) -> bool:
+    return region.norm == inf and int((region.high > region.low).sum()) <= _FEW_INPUTS
 
 
 @cache
