@@ -18,7 +18,7 @@ from fuzzer.verify.networks.lowering import lower
 from fuzzer.verify.networks.minimising import BoxMinimising
 from fuzzer.verify.networks.problem import Violated
 from fuzzer.verify.networks.rows import nearest_row
-from fuzzer.verify.networks.search import Search, has_few_inputs, load_kernels
+from fuzzer.verify.networks.search import MANY_INPUTS, Search, free_inputs, load_kernels
 from fuzzer.verify.networks.softmax import Softmax
 from fuzzer.verify.running import flat_outputs, output_sizes, violates
 
@@ -125,7 +125,7 @@ class NetworkBranch(_NetworkOracle):
         try:
             for plain in encoder.problems(region, valid, lambda box, point: None):
                 problem = encoder.with_objective(plain, term)
-                if problem is None or not has_few_inputs(problem.region):
+                if problem is None or free_inputs(problem.region) >= MANY_INPUTS:
                     return None
                 bounder = Bounder(problem.network, self._threads)
                 bounder.deadline = end

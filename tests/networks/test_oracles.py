@@ -21,10 +21,15 @@ def decide(oracle, model, region, formula, condition=None):
     return ask(oracle, model, region.doubled(claim.varied), claim, 20), claim
 
 
+def prefer_cells(monkeypatch):
+    monkeypatch.setattr(search, "_FEW_INPUTS", 0)
+    monkeypatch.setattr(search, "MANY_INPUTS", 0)
+
+
 @pytest.fixture(params=["boxes", "cells", "smt"])
 def oracle(request, monkeypatch):
     if request.param == "cells":
-        monkeypatch.setattr(search, "_FEW_INPUTS", 0)
+        prefer_cells(monkeypatch)
     return NetworkSmt() if request.param == "smt" else NetworkBranch()
 
 
@@ -65,9 +70,9 @@ def test_leaves_are_settled_by_checked_multipliers(monkeypatch):
 
     for module, name in (cell_splitting, "_ROOT"), (cell_splitting, "_BRANCH"), (search, "FINAL"):
         monkeypatch.setattr(module, name, search.UNTUNED)
-    monkeypatch.setattr(search, "_FEW_INPUTS", 0)
+    prefer_cells(monkeypatch)
     monkeypatch.setattr(search.Search, "attack", lambda *args, **options: None)
-    monkeypatch.delattr(search.Search, "_split_boxes")
+    monkeypatch.setattr(search.Search, "_split_boxes", lambda self: None)
     path = mlp(1, [2, 4, 3, 1])
     model, region = on_box(path, [-2, -2], [2, 2])
     least = run(path, np.random.default_rng(0).uniform(-2, 2, (100_000, 2))).min()
@@ -138,6 +143,15 @@ def test_an_equation_between_floats_is_met_exactly():
     row = decide(NetworkBranch(), model, region, "y > 99", "x0 == x1 + x2")[0].input
     assert (row == np.float32(row)).all()
     assert row[0] == row[1] + row[2]
+
+
+def test_boxes_and_cells_take_turns():
+    path = mlp(1, [10, 12, 12, 1])
+    model, region = on_box(path, [-1] * 10, [1] * 10)
+    least = run(path, list(product([-1, 1], repeat=10))).min()
+    assert decide(NetworkBranch(), model, region, f"y > {least + 0.01}")[0].verdict == "violated"
+    assert decide(NetworkCert(), model, region, f"y > {1.3 * least}")[0].verdict == "unknown"
+    assert decide(NetworkBranch(), model, region, f"y > {1.3 * least}")[0].verdict == "holds"
 
 
 def test_cert_only_proves():

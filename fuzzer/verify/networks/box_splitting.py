@@ -1,5 +1,7 @@
 """Branch and bound over the inputs, for networks that have few."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fuzzer.verify.deadline import Undecided
@@ -39,8 +41,8 @@ class BoxSplitting:
         operands = np.unique([0, *(c for each in layers for c in (*each.left, *each.right))])
         self._kept = np.setdiff1d(operands[operands > network.inputs], network.activations)
 
-    def run(self) -> None:
-        """Returns once every goal is proved out of reach."""
+    def rounds(self) -> Iterator[None]:
+        """They end once every goal is proved out of reach."""
         region, unknown = self._problem.region, np.full((1, len(self._kept)), np.inf)
         is_open = np.ones((1, len(self._problem.goals)), bool)
         frontier = Frontier(region.low, region.high, is_open, -unknown, unknown)
@@ -50,6 +52,7 @@ class BoxSplitting:
         while frontier and self._rounds < self._give_up:
             self._rounds += 1
             self._advance(frontier, *frontier.pop(batch))
+            yield
         if self._give_up < np.inf:
             raise Undecided("it comes within rounding error of failing, or is not linear")
 

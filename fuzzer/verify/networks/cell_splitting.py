@@ -4,7 +4,7 @@ All branches share the root's intervals. They differ in their splits, which ente
 through multipliers, and in their dials, which start where their parent's ended.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -51,8 +51,8 @@ class CellSplitting:
         below, above = known.gap_low[0, own], known.gap_high[0, own]
         self._heights = (-below * above / (above - below)).astype(np.float32)
 
-    def run(self, goal: int) -> None:
-        """Returns once the goal is proved out of reach."""
+    def rounds(self, goal: int) -> Iterator[None]:
+        """They end once the goal is proved out of reach."""
         self._goal, self._pair = goal, self._problem.joined[1][goal]
         root = np.zeros((1, len(self._cells), FIELDS), np.float32)
         root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, -1].T
@@ -62,6 +62,7 @@ class CellSplitting:
             (dials,) = frontier.pop(batch)
             self._advance(frontier, dials, schedule)
             schedule = _BRANCH
+            yield
 
     def _advance(self, frontier: Frontier, dials: np.ndarray, schedule: Schedule) -> None:
         problem, inputs = self._problem, self._bounder.network.inputs

@@ -31,7 +31,7 @@ class BoxMinimising(BoxSplitting):
 
     def bound(self) -> float:
         """No row gives less. It is infinite if no row meets the other parts."""
-        self.run()
+        list(self.rounds())
         proved = self._limits[-1]
         self._polish()
         return float(proved) if proved < _NO_LIMIT else np.inf

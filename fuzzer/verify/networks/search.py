@@ -1,5 +1,7 @@
 """Decide a problem: bounds, then an attack, then branching."""
 
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from math import inf
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 QUICK = Schedule(steps=4, rate=0.5, decay=0.7)
 THOROUGH = Schedule(steps=20, rate=0.4, decay=0.88)
 FINAL = Schedule(steps=50, rate=0.3, decay=0.94)
-_FEW_INPUTS = 12
+_FEW_INPUTS, MANY_INPUTS = 6, 20
 _ATTACK_STEPS = 25
 _ATTACK_WORK = 2**30
 _MOST_ATTACK_TILES = 32
@@ -92,25 +94,26 @@ class Search:
         self.problem.try_points(*least_margins(network, self.problem.region, rows, *settings))
 
     def branch(self) -> None:
-        """Returns once everything is proved."""
+        """Returns once everything is proved.
+
+        Boxes win with few inputs, and cells with many. In between, they take turns.
+        """
         if self.glance():
             return
         region = self.problem.region
-        if has_few_inputs(region):
-            self._split_boxes()
-            return
-        if self.bound(QUICK):
-            return
-        self.attack(is_long=True)
-        if self.bound(THOROUGH):
-            return
-        self._propose()
-        try:
-            self._split_cells()
-        except Undecided:  # Curves and whole numbers are beyond splitting cells.
-            if region.norm != inf or not self.deadline.left:
-                raise
-            self._split_boxes()
+        boxes = [self._split_boxes()] if region.norm == inf else []
+        inputs = free_inputs(region)
+        turns = boxes if inputs <= _FEW_INPUTS else [self._split_cells()]
+        spent = dict.fromkeys(turns + boxes * (inputs < MANY_INPUTS), 0.0)
+        while not self.is_proved:
+            way, start = min(spent, key=spent.__getitem__), time.monotonic()
+            try:
+                next(way, None)
+                spent[way] += time.monotonic() - start
+            except Undecided:
+                if not boxes or way in boxes:
+                    raise
+                spent = dict.fromkeys(boxes, 0.0)  # Curves and whole numbers need them.
 
     @cached_property
     def equations(self) -> "Equations":
@@ -123,20 +126,26 @@ class Search:
         plus, minus = map(self.equations.express, pairs.T)
         return (plus - minus).plus(-self.problem.margin)
 
-    def _split_boxes(self) -> None:
+    def _split_boxes(self) -> Iterator[None]:
         goals = [self.problem.goals[goal] for goal in self.open_goals]
         bounder = Bounder(self.problem.network, self._threads)
         bounder.deadline = self.deadline
-        BoxSplitting(replace(self.problem, goals=goals), bounder).run()
+        yield from BoxSplitting(replace(self.problem, goals=goals), bounder).rounds()
         self.bounds[:] = inf
 
-    def _split_cells(self) -> None:
+    def _split_cells(self) -> Iterator[None]:
+        if self.bound(QUICK):
+            return
+        self.attack(is_long=True)
+        if self.bound(THOROUGH):
+            return
+        self._propose()
         kinds = self._bounder.network.kinds[self.known.state[0] == OPEN]
         if (kinds != MAX).sum() > len(kinds) / 2:
             raise Undecided("the bounds on its curves are too loose")
         splitting = CellSplitting(self.problem, self._bounder, self.known, self._settle)
         for goal in self.open_goals:
-            splitting.run(goal)
+            yield from splitting.rounds(goal)
             self.bounds[goal] = inf
 
     def _settle(self, goal: int, signs: np.ndarray) -> bool:
@@ -170,8 +179,9 @@ class Search:
             self.problem.try_points(points, np.array([-inf]))
 
 
-def has_few_inputs(region: Regions) -> bool:
-    return region.norm == inf and int((region.high > region.low).sum()) <= _FEW_INPUTS
+def free_inputs(region: Regions) -> float:
+    """How many a box could be split along. A ball cannot be, and so counts as having no end."""
+    return int((region.high > region.low).sum()) if region.norm == inf else inf
 
 
 @cache
@@ -183,5 +193,5 @@ def load_kernels() -> None:
     problem = Problem(build.network(), region, [goal], np.zeros(1, bool), lambda point: None, -1.0)
     search = Search(problem, Deadline(inf), 1)
     search.attack()
-    search._split_boxes()
+    list(search._split_boxes())
     evaluate(problem.network, region.centre, cells)
