@@ -169,7 +169,7 @@ def test_seeds(norm):
     oracle = SeedOracle(load(path, x=x), Domain([space]), {"x": x}, 1)
     labels = run(path, x).argmax(axis=1)
     labels[0] = (labels[0] + 1) % 3
-    cert, branch = (dict(oracle.decide({"x": x}, labels, name, 2)) for name in ("cert", "branch"))
+    cert, branch = (dict(oracle.decide({"x": x}, labels, name, 1)) for name in ("cert", "branch"))
     assert sorted(cert) == sorted(branch) == list(range(8))
     assert {answer.verdict for answer in cert.values()} == {"holds", "unknown"}
     assert branch[0].verdict == "violated"

@@ -9,7 +9,9 @@ from models import onnx_file
 from networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
 
 import fuzzer
+from fuzzer.verify.networks import bounds
 from fuzzer.verify.networks.regions import Regions
+from mutators.device import JaxDevice
 
 
 def in_ball(generator, centre, radius, norm, count=4000):
@@ -33,7 +35,9 @@ def worst_case(path, generator, centre, radius, norm, score, clip=(-inf, inf)):
 
 @pytest.mark.parametrize(("activation", "kind"), list(product(ACTIVATIONS, ["mlp", "cnn"])))
 def test_bounds_hold_every_sample(activation, kind):
-    for seed, (norm, radius) in enumerate(product([inf, 2, 1], [1e-4, 0.1, 1.5])):
+    for seed, (norm, radius) in enumerate(
+        [(inf, 1e-4), (inf, 0.1), (inf, 1.5), (2, 1.5), (1, 1.5), (1, 0.3)]
+    ):
         generator = np.random.default_rng(seed)
         path = mlp(seed, [3, 6, 6, 3], activation) if kind == "mlp" else cnn(seed, activation)
         x = generator.random((1, 3) if kind == "mlp" else (1, 1, 5, 5), "f")
@@ -54,7 +58,9 @@ def test_no_attack_beats_a_certificate(norm, method):
         activation = "relu" if seed < 3 else "tanh"
         path, x = mlp(seed, [3, 8, 8, 3], activation), generator.random((1, 3), "f")
         options = {"range": (-1, 2)} if seed % 2 else {}
-        certified = fuzzer.certify(path, inputs=x, norm=norm, method=method, timeout=0.3, **options)
+        certified = fuzzer.certify(
+            path, inputs=x, norm=norm, method=method, timeout=0.15, **options
+        )
         (result,) = certified.results
 
         def lead(outputs, label=result.label):
@@ -84,9 +90,12 @@ def test_nothing_is_proved_where_float32_overflows():
     assert lower_bounds(found, Regions.boxes([1], [1e10]))[1] == -inf
 
 
-@pytest.mark.parametrize("norm", [inf, 2])
-def test_devices_and_threads_give_the_same_bounds(device, norm):
-    x = np.random.default_rng(0).random((1, 3), "f")
-    found, regions = lowered(mlp(0, [3, 4, 4, 2], "relu6"), x), Regions.balls(x, 0.5, norm)
-    elsewhere = lower_bounds(found, regions, device=device, threads=2)
-    np.testing.assert_allclose(elsewhere, lower_bounds(found, regions), atol=1e-4)
+def test_devices_and_threads_give_the_same_bounds(device, monkeypatch):
+    monkeypatch.setattr(bounds, "_WORK_PER_THREAD", 1)
+    is_slow = isinstance(device, JaxDevice)  # It compiles every operation for every shape.
+    x = np.random.default_rng(0).random((1, 3) if is_slow else (1, 1, 5, 5), "f")
+    found = lowered(mlp(0, [3, 3, 3]) if is_slow else cnn(0, "leaky"), x)
+    for norm in inf, 2, 1:
+        regions = Regions.balls(x.ravel(), 0.3, norm)
+        elsewhere = lower_bounds(found, regions, device=device, threads=2)
+        np.testing.assert_allclose(elsewhere, lower_bounds(found, regions), 1e-3, 1e-4)

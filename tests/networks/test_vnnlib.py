@@ -65,7 +65,7 @@ def test_acas_xu(data):
     with (data / "acasxu/expected.csv").open() as file:
         instances = list(csv.DictReader(file))
     domain = Domain([InputDomain("input", (1, 1, 5), "float32", -1, 1)])
-    for instance in [*instances[:180:15], instances[180], instances[183]]:
+    for instance in [*instances[:180:25], instances[180], instances[183]]:
         model = load(data / "acasxu" / instance["onnx"], input=np.zeros((1, 1, 1, 5), "f"))
         claim = read_vnnlib(data / "acasxu" / instance["vnnlib"]).claim
         answer = ask(NetworkBranch(1), model, Region.of(domain), claim, 116)

@@ -1,16 +1,16 @@
 """Bounds on a network over a batch of regions, layer by layer."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import inf
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.networks.accelerated import Accelerated
-from fuzzer.verify.networks.lanes import LANES, lane_array
+from fuzzer.verify.networks.lanes import lane_array
 from fuzzer.verify.networks.network import ZERO, Affine, Network, Rows
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.relaxations import (
@@ -32,7 +32,7 @@ _LARGEST_NOISE = 1e24
 """Noise is at least 1e-7 of a cell's size, so below this nothing overflows in float32."""
 _CELLS_PER_BATCH = 2**18
 _WORK_PER_CALL = 2**28
-_WORK_PER_THREAD = 2**22
+_WORK_PER_THREAD = 2**20
 
 
 class Bounds(NamedTuple):
@@ -56,7 +56,7 @@ UNTUNED = Schedule()
 
 class Bounder:
     def __init__(self, network: Network, threads: int | None = 1, device: Device = HOST) -> None:
-        self.network, self.threads = network, threads or os.cpu_count() or 1
+        self.network, self.threads = network, threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
         self._accelerated = None if device.is_host else Accelerated(network, device)
         self.deadline = Deadline(inf)
         self.batch_size = max(1, _CELLS_PER_BATCH // network.size)
@@ -186,7 +186,7 @@ class Bounder:
     ) -> None:
         network, count = self.network, len(tiles) - 1
         work = network.products * (1 + 2 * schedule.steps)
-        threads = max(1, min(self.threads, count, count * work * LANES // _WORK_PER_THREAD // 4))
+        threads = max(1, min(self.threads, count, count * work // _WORK_PER_THREAD))
         while len(self._spaces) < threads:
             size = len(network.activations) * FIELDS
             self._spaces.append((Scratch.of(network), lane_array(1, size), lane_array(2 * size)))

@@ -21,6 +21,7 @@ from fuzzer.verify.networks.sweeps import OPEN
 
 _ROOT = Schedule(steps=40, rate=0.3, decay=0.93)
 _BRANCH = Schedule(steps=5, rate=0.3, decay=0.8)
+_STALLED = Schedule(steps=20, rate=0.3, decay=0.93)
 _CANDIDATES = 4
 _MOST_DIALS = 2**21
 _LARGEST_BATCH = 128
@@ -57,16 +58,23 @@ class CellSplitting:
         root = np.zeros((1, len(self._cells), FIELDS), np.float32)
         root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, -1].T
         batch = min(max(_MOST_DIALS // (root.size * _CANDIDATES + 1), LANES), _LARGEST_BATCH)
-        frontier, schedule, self._false_alarms = Frontier(root), _ROOT, 0
+        frontier, schedule, self._false_alarms = Frontier(root, np.array([-np.inf])), _ROOT, 0
         while frontier:
-            (dials,) = frontier.pop(batch)
-            self._advance(frontier, dials, schedule)
+            dials, before = frontier.pop(batch)
+            self._advance(frontier, dials, before, schedule)
             schedule = _BRANCH
             yield
 
-    def _advance(self, frontier: Frontier, dials: np.ndarray, schedule: Schedule) -> None:
+    def _advance(
+        self, frontier: Frontier, dials: np.ndarray, before: np.ndarray, schedule: Schedule
+    ) -> None:
         problem, inputs = self._problem, self._bounder.network.inputs
         found, dials = self._bound(dials, schedule, self._watched)
+        # A child that has not passed its parent needs more tuning, and not yet another split.
+        if (stalled := np.flatnonzero(found.best <= np.minimum(before, problem.margin))).size:
+            again, dials[stalled] = self._bound(dials[stalled], _STALLED, self._watched)
+            for old, new in zip(found, again, strict=True):
+                old[stalled] = new
         is_open = ~(found.best > problem.margin)
         if not is_open.any():
             return
@@ -86,7 +94,8 @@ class CellSplitting:
         if not is_leaf.all():
             pulls = np.nan_to_num(found.coefficients[is_open, inputs:][~is_leaf])
             children = self._split(dials[~is_leaf], pulls, is_free[~is_leaf])
-            frontier.push(np.tile(bounds[~is_leaf], 2), children)
+            inherited = np.tile(bounds[~is_leaf], 2)
+            frontier.push(inherited, children, inherited)
 
     def _split(self, dials: np.ndarray, pulls: np.ndarray, is_free: np.ndarray) -> np.ndarray:
         """Try the few cells that cost the bound most, and keep the one with the best child."""

@@ -18,8 +18,12 @@ from fuzzer.verify.networks.lanes import (
 from fuzzer.verify.networks.network import AFFINE, MAX, ZERO, Network, Packed, Rows
 from fuzzer.verify.networks.regions import Regions, least
 from fuzzer.verify.networks.sweeps import (
+    BACKWARD,
     DEAD,
+    FORWARD,
     LIVE,
+    WITH_ZEROS,
+    WITHOUT_ZEROS,
     Scratch,
     add_to,
     clear,
@@ -77,10 +81,10 @@ def differentiate(
         length = np.int64(0)
         for layer in range(len(net.layers) - 1, -1, -1):
             kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
-            before, length = length, follow_marks(scratch, start, end, length, layer < 0)
+            before, length = length, follow_marks(scratch, start, end, length, WITHOUT_ZEROS)
             scratch.ends[layer] = length
             if kind == AFFINE:
-                sweep_affine(net, layer, state, scratch, layer >= 0)
+                sweep_affine(net, layer, state, scratch, BACKWARD)
                 continue
             for cell in scratch.trail[before:length]:
                 own, left, right = load(coefficients, cell), net.left[cell], net.right[cell]
@@ -95,7 +99,7 @@ def differentiate(
                     coefficients[left, lane] += slope * coefficients[cell, lane]
         for cell in range(points.shape[1]):
             store(gradients[tile], cell, load(coefficients, cell + 1))
-        clear(scratch, follow_marks(scratch, np.int64(ZERO), net.layers[0, 1], length, tile < 0))
+        clear(scratch, follow_marks(scratch, np.int64(ZERO), net.layers[0, 1], length, WITH_ZEROS))
 
 
 @kernel
@@ -130,7 +134,7 @@ def _forward(net: Packed, points: np.ndarray, state: np.ndarray, scratch: Scratc
             for step in range(end - start):
                 scratch.trail[step] = end - 1 - step
             scratch.ends[layer + 1], scratch.ends[layer] = 0, end - start
-            sweep_affine(net, layer, state, scratch, layer < 0)
+            sweep_affine(net, layer, state, scratch, FORWARD)
             continue
         for cell in range(np.uint64(start), np.uint64(end)):
             left, right = net.left[cell], net.right[cell]

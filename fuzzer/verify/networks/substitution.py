@@ -28,7 +28,9 @@ from fuzzer.verify.networks.network import AFFINE, ZERO, Packed, Rows
 from fuzzer.verify.networks.regions import Regions, least
 from fuzzer.verify.networks.relaxations import ABOVE, BELOW, UNIT, Relaxation
 from fuzzer.verify.networks.sweeps import (
+    BACKWARD,
     DEAD,
+    FORWARD,
     LEFT,
     OPEN,
     Scratch,
@@ -93,7 +95,7 @@ def substitute(
             seed(scratch, rows, first, end)
             total = _backward(net, known, region, tuning, dials, step, scratch)
             inputs = scratch.ends[0]
-            length = follow_marks(scratch, 1, net.layers[0, 1], inputs, tuning.steps > 0)
+            length = follow_marks(scratch, np.int64(1), net.layers[0, 1], inputs, tuning.steps > 0)
             total = narrow(total + least(regions, region, radius, scratch, inputs, length))
             total = total - magnitude(total) * (4 * UNIT)  # Which also turns infinity into NaN.
             store(found.last, tile, greater(total, -np.inf))
@@ -133,14 +135,13 @@ def _backward(
     """Move the coefficients to the inputs, and return the constant that they leave behind."""
     state, noise, coefficients = known.state[region], known.noise[region], scratch.coefficients
     is_tuned = tuning.steps > 0 or tuning.is_warm
-    total, length = wide(0), 0
+    total, length = wide(0), np.int64(0)
     for layer in range(len(net.layers) - 1, -1, -1):
         kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
         before, length = length, follow_marks(scratch, start, end, length, is_tuned)
         scratch.ends[layer] = length
         if kind == AFFINE:
-            if length > before:
-                sweep_affine(net, layer, state, scratch, length > 0)
+            sweep_affine(net, layer, state, scratch, BACKWARD)
             for cell in scratch.trail[before:length]:
                 own = load(coefficients, cell)
                 total += own * net.bias[cell] - magnitude(own) * noise[cell]
@@ -201,7 +202,7 @@ def _forward(
     rate *= np.sqrt(1 - _MEMORY ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
     for layer in range(len(net.layers)):
         if net.layers[layer, 0] == AFFINE:
-            sweep_affine(net, layer, state, scratch, layer < 0)
+            sweep_affine(net, layer, state, scratch, FORWARD)
             continue
         for cell in scratch.trail[scratch.ends[layer + 1] : scratch.ends[layer]]:
             left, right = load(values, net.left[cell]), load(values, net.right[cell])

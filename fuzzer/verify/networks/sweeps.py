@@ -23,6 +23,8 @@ from fuzzer.verify.networks.network import ZERO, Network, Packed, Rows
 
 DEAD, LEFT, RIGHT, OPEN, LIVE = range(5)
 """A cell's state in a region: always zero, always one operand, relaxed, or affine."""
+BACKWARD, FORWARD = WITH_ZEROS, WITHOUT_ZEROS = np.True_, np.False_
+"""Numba would compile a function once more for each of Python's own two constants."""
 _AT_ONCE = 4
 _WORD = 8
 
