@@ -19,6 +19,7 @@ from fuzzer.verify.networks.search import FINAL, THOROUGH, Search
 
 _TOLERANCES = {"linear": 2e-3, "optimized": 1e-3, "complete": 1e-2}
 _MOST_STEPS = 40
+_FIRST_GROWTH = 0.04
 _LARGEST = 1e9
 _ATTACK_STEPS = 10
 _BEYOND = 1, 1.001, 1.02, 1.3
@@ -121,14 +122,14 @@ class RadiusSearch:
                 bracket.radius = roots[bracket].low
 
     def branch(self, bracket: Bracket, seconds: float) -> None:
-        """Bisect by complete search. A radius that takes too long is left for smaller ones."""
-        deadline, ceiling = Deadline(seconds), inf
+        """Grow the radius by complete search, whose cost soars with it, and then bisect."""
+        deadline, ceiling, growth = Deadline(seconds), inf, _FIRST_GROWTH
         while (left := deadline.left) and len(bracket.steps) < 3 * _MOST_STEPS:
             enough = bracket.radius * (1 + _TOLERANCES["complete"])
             if bracket.upper <= enough or not bracket.radius:
                 return
             is_last = ceiling <= enough
-            top = min(bracket.upper, 2 * bracket.radius, ceiling)
+            top = min(bracket.upper, bracket.radius * (1 + 2 * growth), ceiling)
             radius = enough if is_last else (bracket.radius + top) / 2
             region = self._balls([bracket], radius)
             problem = self._classifier.problem(
@@ -139,6 +140,7 @@ class RadiusSearch:
             try:
                 search.branch()
                 bracket.radius, ceiling = radius, inf if is_last else ceiling
+                growth *= 2
             except Violated:
                 pass
             except Undecided:
