@@ -154,13 +154,18 @@ class Bounds:
 
     def _spread(self, limits: _Limits) -> None:
         """A constant matters wherever it can be reached from without a reset of its clock."""
-        pending = set(limits.constants)
-        while pending:
-            target = pending.pop()
-            for source, resets in self._incoming[target]:
-                for (side, clock), constant in limits.constants[target].items():
+        known = [
+            (constant, side, clock, location)
+            for location, constants in limits.constants.items()
+            for (side, clock), constant in constants.items()
+        ]
+        # With the largest first, each bound is raised at most once.
+        for constant, side, clock, location in sorted(known, reverse=True):
+            pending = [location]
+            while pending:
+                for source, resets in self._incoming[pending.pop()]:
                     if clock not in resets and limits.admit(source, side, clock, constant):
-                        pending.add(source)
+                        pending.append(source)
 
 
 def _certain_resets(term: Term) -> Iterator[int]:

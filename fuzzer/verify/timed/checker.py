@@ -77,9 +77,8 @@ class Checker:
             answer.warnings = self._vacuity(query.kind, query.premise)
 
     def forget(self) -> None:
-        """After a search was cut short at a point from which it cannot go on."""
+        """Frees the stored states."""
         self._latest = None
-        self._machine.model.endless = False
 
     def _find_run(self, query: Query) -> Run | None:
         """A witness for an E query, and a counterexample for the others."""

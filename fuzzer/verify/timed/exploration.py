@@ -87,7 +87,7 @@ class Exploration:
     def _aim(self, goal: Term) -> None:
         search = self._search
         (search.goal,) = self._machine.programs(goal)
-        search.goal_is_timed, search.cursor = goal.timed, 0
+        search.cursor = 0
         search.stay = search.measure = search.measured_entry = search.wanted = NONE
         if search.lasting.nodes.count:
             search.lasting = self._machine.store(self.precision)

@@ -45,6 +45,8 @@ class Session:
 
     def answer(self, timeout: float = inf) -> None:
         """Each query gets an equal share of the time, and then the hard ones share what is left."""
+        if not self.open:
+            return
         end, pending = time.perf_counter() + timeout, self.open
         try:
             for _ in range(2):
@@ -59,6 +61,8 @@ class Session:
             for _, answer in pending:
                 if answer.verdict == "unknown":
                     answer.reason = answer.reason or "Interrupted."
+        finally:
+            self._checker.forget()
 
     def _attempt(self, query: Query, answer: Answer, end: float, shares: int) -> bool:
         """Returns False if time ran out."""

@@ -1,6 +1,7 @@
 """A network, and the room to search it, laid out for the kernel."""
 
 import ctypes
+from bisect import bisect_left
 
 from fuzzer.verify.timed.bounds import Precision
 from fuzzer.verify.timed.bytecode import Assembler
@@ -60,14 +61,16 @@ class Machine:
     def search(self, precision: Precision) -> layout.Search:
         n = self.model.n
         lower, upper, diagonals = precision
+        used = [k for k, constant in enumerate(map(max, lower, upper)) if constant != NONE]
+        ceilings = [layout.Ceiling(clock=k % n, lower=lower[k], upper=upper[k]) for k in used]
         return layout.Search(
             model=self.model,
             mover=self._mover(),
             probe=self._mover(),
             reached=self.store(precision),
             lasting=self.store(precision),
-            lower_table=words(lower),
-            upper_table=words(upper),
+            ceilings=Rows.of(layout.Ceiling, ceilings),
+            first_ceilings=words(bisect_left(used, start) for start in range(0, len(lower) + 1, n)),
             diagonals=Rows.of(
                 layout.Atom, [layout.Atom(i=i, j=j, bound=b) for i, j, b in sorted(diagonals)]
             ),

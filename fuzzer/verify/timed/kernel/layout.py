@@ -137,6 +137,14 @@ class Location(Struct):
     """Its process's."""
 
 
+class Ceiling(Struct):
+    """The largest constants that matter as a clock's lower and upper bounds."""
+
+    clock: int
+    lower: int
+    upper: int
+
+
 class Offer(Struct):
     """An edge whose guard may hold, with the atoms that the zone leaves open."""
 
@@ -262,16 +270,15 @@ class Search(Struct):
     lasting: Store
     """The zones on paths that keep `stay` true."""
 
-    lower_table: Words
-    upper_table: Words
-    """The largest constant that matters for each clock, by location."""
+    ceilings: Rows[Ceiling]
+    first_ceilings: Words
+    """Where each location's ceilings start."""
     lower: Words
     upper: Words
     loosened: Words
     diagonals: Rows[Atom]
 
     goal: int
-    goal_is_timed: int
     stay: int
     """NONE, unless a path is sought on which this condition always holds."""
     stay_tests_deadlock: int

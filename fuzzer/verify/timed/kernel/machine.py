@@ -67,7 +67,7 @@ def run(mover: Mover, counter: int, zone: Words, choice: int, writable: bool) ->
     """
     model = mover.model
     code, stack, memory = model.code, model.stack, model.memory
-    top = depth = rounds = 0
+    start, top, depth, rounds = counter, 0, 0, 0
     while True:
         op, argument = code[counter], code[counter + 1]
         counter += 2
@@ -80,7 +80,7 @@ def run(mover: Mover, counter: int, zone: Words, choice: int, writable: bool) ->
             if top == FAULT:
                 return FAULT
         elif op == Op.END:
-            model.effort += 16 * rounds
+            model.effort += counter - start + 16 * rounds
             return top
         elif op == Op.CONST:
             stack[depth], depth, top = top, depth + 1, argument

@@ -26,7 +26,6 @@ def _gather_offers(mover: Mover, zone: Words, urgent_only: bool) -> bool:
                 continue
             if committed and not location.committed and edge.role == Role.INTERNAL:
                 continue
-            model.effort += 8 * edge.choices
             for choice in range(edge.choices):
                 first_atom = atoms.count
                 channel = run(mover, edge.guard, zone, choice, False)

@@ -34,6 +34,7 @@ class EndlessLoop(Exception):
 
 def perform(search: Search, task: Task, argument: int = 0) -> Outcome:
     outcome, exception = ctypes.c_int64(), ctypes.c_void_p()
+    search.model.endless = False
     results = ctypes.byref(outcome), ctypes.byref(exception)
     if _loaded()[0](*results, address_of(search), task, argument):
         raise EndlessLoop if search.model.endless else MemoryError

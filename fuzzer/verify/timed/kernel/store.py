@@ -79,8 +79,8 @@ def pack(model: Model, store: Store, zone: Words) -> None:
 
 
 @kernel
-def unpack(model: Model, store: Store, node: int, zone: Words) -> None:
-    """Puts the node's discrete state in the memory, and its zone in `zone`."""
+def unpack_state(model: Model, store: Store, node: int) -> None:
+    """Into the memory."""
     slot = store.slots[store.nodes[node].slot]
     key, word, shift = store.states[slot.state].key, 0, 0
     for address in range(model.state_size):
@@ -89,7 +89,12 @@ def unpack(model: Model, store: Store, node: int, zone: Words) -> None:
             word, shift = word + 1, 0
         model.memory[address] = (key[word] >> shift & (1 << bits) - 1) + model.low[address]
         shift += bits
-    n, bits = model.n, store.zone_bits
+    model.effort += model.state_size
+
+
+@kernel
+def unpack_zone(model: Model, store: Store, node: int, zone: Words) -> None:
+    n, bits, packed = model.n, store.zone_bits, store.slots[store.nodes[node].slot].zone
     middle, word, shift = 1 << (bits - 2), 0, 0
     for i in range(n):
         for j in range(n):
@@ -97,10 +102,10 @@ def unpack(model: Model, store: Store, node: int, zone: Words) -> None:
             if i != j:
                 if shift + bits > 64:
                     word, shift = word + 1, 0
-                bound = (slot.zone[word] >> shift & 2 * middle - 1) - middle
+                bound = (packed[word] >> shift & 2 * middle - 1) - middle
                 shift += bits
             zone[i * n + j] = UNBOUNDED if bound == middle - 1 else bound
-    model.effort += n * n + model.state_size
+    model.effort += n * n
 
 
 @kernel

@@ -5,7 +5,7 @@ constraints are `planes`. A zone lies on one side of each, and crossing one is a
 """
 
 from fuzzer.verify.timed.kernel.conditions import keep
-from fuzzer.verify.timed.kernel.jit import append, at, kernel
+from fuzzer.verify.timed.kernel.jit import append, kernel
 from fuzzer.verify.timed.kernel.layout import NONE, Origin, Search
 from fuzzer.verify.timed.kernel.machine import run
 from fuzzer.verify.timed.kernel.moves import fire_next, list_moves, may_delay, read_invariants
@@ -90,11 +90,11 @@ def _widen(search: Search, zone: Words, entry: Words) -> None:
     for clock in range(1, n):
         lower[clock] = upper[clock] = NONE
     for process in range(model.processes):
-        lowers = at(search.lower_table, model.here[process] * n)
-        uppers = at(search.upper_table, model.here[process] * n)
-        for clock in range(1, n):
-            lower[clock] = max(lower[clock], lowers[clock])
-            upper[clock] = max(upper[clock], uppers[clock])
+        here = model.here[process]
+        for k in range(search.first_ceilings[here], search.first_ceilings[here + 1]):
+            ceiling = search.ceilings[k]
+            lower[ceiling.clock] = max(lower[ceiling.clock], ceiling.lower)
+            upper[ceiling.clock] = max(upper[ceiling.clock], ceiling.upper)
     extrapolate(zone, n, lower, upper, search.loosened)
     # Extrapolation is sound for differences only if it keeps to the zone's side of each.
     for k in range(search.diagonals.count):

@@ -20,7 +20,8 @@ from fuzzer.verify.timed.kernel.store import (
     enlist,
     is_covered,
     release,
-    unpack,
+    unpack_state,
+    unpack_zone,
 )
 from fuzzer.verify.timed.kernel.successors import cross_planes, expand, restrict
 from fuzzer.verify.timed.kernel.zones import add_piece
@@ -41,18 +42,34 @@ def _explore(search: Search) -> int:
         slot = store.nodes[node].slot
         if slot != NONE and store.slots[slot].mark == Mark.WAITING:
             store.slots[slot].mark, search.node = Mark.DONE.value, node
-            unpack(search.model, store, node, search.zone)
+            unpack_state(search.model, store, node)
+            unpack_zone(search.model, store, node, search.zone)
             if not expand(search, Origin.MOVES.value):
                 return Outcome.ERROR.value
     return Outcome.PAUSED.value
 
 
 @kernel
+def _load_candidate(search: Search, node: int) -> bool:
+    """Unpacks a reached node, unless it is gone or its discrete state alone rules out the goal."""
+    model, probe = search.model, search.probe
+    if search.reached.nodes[node].slot == NONE:
+        return False
+    unpack_state(model, search.reached, node)
+    probe.atoms.count = probe.asked_deadlock = 0
+    probe.deadlocked = NONE
+    value = run(probe, search.goal, model.universe, 0, False)
+    if value == 0 and probe.atoms.count == 0 and not probe.asked_deadlock:
+        return False
+    unpack_zone(model, search.reached, node, search.zone)
+    return True
+
+
+@kernel
 def _meet_goal(search: Search) -> bool:
     """Puts in `sources` the parts of the zone that meet the goal. Returns whether it faults."""
     search.sources.count = 0
-    if search.goal_is_timed:
-        restrict(search)
+    restrict(search)
     add_piece(search.sources, search.zone)
     return keep(search, search.sources, search.goal)
 
@@ -65,9 +82,8 @@ def _scan(search: Search) -> int:
         if search.model.effort >= 0:
             return Outcome.PAUSED.value
         node, search.cursor = search.cursor, search.cursor + 1
-        if store.nodes[node].slot == NONE:
+        if not _load_candidate(search, node):
             continue
-        unpack(search.model, store, node, search.zone)
         faults = _meet_goal(search)
         for k in range(pieces.count):
             if search.measure != NONE and not faults:
@@ -112,7 +128,8 @@ def _open(search: Search, node: int) -> int:
     model, store = search.model, search.lasting
     slot = store.slots[store.nodes[node].slot]
     search.node = node
-    unpack(model, store, node, search.zone)
+    unpack_state(model, store, node)
+    unpack_zone(model, store, node, search.zone)
     earlier = store.states[slot.state].first_slot
     while earlier != NONE:
         other = store.slots[earlier]
@@ -137,8 +154,7 @@ def _descend(search: Search) -> int:
             if search.cursor >= reached.nodes.count:
                 return Outcome.EXHAUSTED.value
             node, search.cursor = search.cursor, search.cursor + 1
-            if reached.nodes[node].slot != NONE:
-                unpack(model, reached, node, search.zone)
+            if _load_candidate(search, node):
                 search.node = -2 - node
                 expand(search, Origin.SEEDS.value)
             continue
