@@ -78,6 +78,13 @@ def test_a_query_file_has_comments_and_continued_lines():
     assert result.holds
 
 
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_an_xta_file_may_have_any_line_ending_and_any_comment(newline):
+    text = "// Größe\n" + FAULTY.read_text()
+    model = saved("handler.xta", text.replace("\n", newline), "latin-1")
+    assert fuzzer.check(model, query="E<> OPERATING").holds
+
+
 @pytest.mark.parametrize(
     ("queries", "code"),
     [

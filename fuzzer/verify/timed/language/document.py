@@ -1,6 +1,7 @@
 """An .xml or .xta file as templates and labels, before any name is resolved."""
 
 from dataclasses import dataclass, field
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -57,8 +58,10 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
+    if path.suffix.lower() == ".q":
+        raise InputError(f"{path} holds queries. Give the model first, then --queries {path}.")
     content = _read(path)
-    text = content.decode("utf-8-sig", "replace")
+    text = _text(content)
     if path.suffix.lower() == ".xml" or text.lstrip().startswith("<"):
         return _xml_document(str(path), content.lstrip())
     whole = Label(str(path), "declarations", text)
@@ -68,7 +71,7 @@ def read_document(path: Path) -> Document:
 
 def read_queries(path: Path) -> list[str]:
     """A .q file has one query a line, and a backslash continues a line."""
-    text = without_comments("\n".join(_read(path).decode("utf-8-sig", "replace").splitlines()))
+    text = without_comments(_text(_read(path)))
     return [line.strip() for line in text.replace("\\\n", " ").splitlines() if line.strip()]
 
 
@@ -80,6 +83,11 @@ def _read(path: Path) -> bytes:
     if content.startswith((b"\xff\xfe", b"\xfe\xff")) and path.suffix.lower() != ".xml":
         raise InputError(f"{path} is saved as UTF-16. Save it as UTF-8.")
     return content
+
+
+def _text(content: bytes) -> str:
+    """Only comments may hold more than ASCII, so their encoding does not matter."""
+    return TextIOWrapper(BytesIO(content), "utf-8-sig", "replace").read()
 
 
 def _by_name(file: str, templates: list[Template]) -> dict[str, Template]:
