@@ -79,8 +79,11 @@ def ours(path):
 
 
 def theirs(path):
-    output, *costs = measured(sys.argv[1], "-a", "covreach", path)
-    return int(re.search(r"STORED_STATES (\d+)", output)[1]), *costs
+    # A child's peak memory starts at its parent's, which would hide TChecker's small start-up.
+    shell = ["sh", "-c", '"$@"; true', "sh"]
+    output, seconds, _ = measured(*shell, sys.argv[1], "-a", "covreach", path)
+    figures = dict(re.findall(r"(\w+) (\S+)", output))
+    return int(figures["STORED_STATES"]), seconds, int(figures["MEMORY_MAX_RSS"]) / 1024
 
 
 def generated(family, size):
@@ -113,6 +116,7 @@ def main():
     tiny = generated("fischer", 2)
     ours(tiny)  # fills the cache
     start_up = ours(tiny)[2], theirs(tiny)[2]
+    print(f"Start-up: {start_up[0]:.0f} MB, and {start_up[1]:.0f} MB for TChecker")
     header("Model", "Zones, ours / TChecker", "CPU s", "Speed-up", "MB beyond start-up", "Target")
     for family, size in MODELS:
         compare(generated(family, size), rounds, start_up)

@@ -20,6 +20,7 @@ ONE_STEP = "{} process P() {{ state A, B; init A; trans A -> B {{ assign {}; }};
         ("", "r = false imply true and false", 1),
         ("", "r = not 0 + 1", 2),
         ("int a = 3;", "r = a++ * 10, r += ++a, r <<= 1", 70),
+        ("clock x, y;", "r = x = y = 3", 3),
         ("bool b;", "b = 5, r = b", 1),
         ("int a, b;", "(a > 0 ? a : b) = 4, r = 10 * a + b", 4),
         ("int a[3], i;", "a[i++] += 5, r = a[0] + 10 * i", 15),

@@ -171,6 +171,7 @@ class Bounds:
 def _certain_resets(term: Term) -> Iterator[int]:
     if term.op == "reset" and term.args[0].op == "const":
         yield term.args[0].data
+        yield from _certain_resets(term.args[1])
     elif term.op == "invoke":
         yield from _certain_resets(term.data.term)
     elif term.op == "if":

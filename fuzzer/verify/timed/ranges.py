@@ -33,7 +33,7 @@ class Ranges:
                 return term.data, term.data
             case "load":
                 return _hull([self._of_cell(cell) for cell in self._addresses(term.args[0])])
-            case "seq" | "store":
+            case "seq" | "store" | "reset":
                 return self.of(term.args[-1])
             case "if":
                 return _hull([self.of(branch) for branch in term.args[1:]])

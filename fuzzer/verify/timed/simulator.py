@@ -49,7 +49,7 @@ class _Run(Evaluator):
                 why = "which is negative" if value < 0 else "which only an update may do"
                 raise Fault(f"the clock {self.memory.clocks[clock]} is set to {value}, {why}")
             self.resets[clock] = value
-            return 0
+            return value
         i, j, limit = map(self, term.args)
         first, second = (
             self.resets[k] if k in self.resets else self.before.clock(k) for k in (i, j)

@@ -128,7 +128,7 @@ def run(mover: Mover, counter: int, zone: Words, choice: int, writable: bool) ->
             if op == Op.RESET:
                 if top < 0 or not writable:
                     return FAULT
-                mover.resets[target], top = top, 0
+                mover.resets[target] = top
             elif op == Op.SAME:
                 same = 1
                 for k in range(argument):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from fuzzer.verify.timed.language.syntax import Mistake
 from fuzzer.verify.timed.language.terms import INT_MAX, INT_MIN, Term, const
 
-MOST_CELLS = 1_000_000
+_MOST_CELLS = 1_000_000
 _MOST_CLOCKS = 1_000
 
 
@@ -94,8 +94,8 @@ class Memory:
     channels: list[str] = field(default_factory=lambda: ["none", "internal"])
 
     def allocate(self, name: str, kind: Type, storage: Storage) -> int:
-        if len(self.cells) + size(kind) > MOST_CELLS:
-            raise Mistake(f"{name} takes the model past {MOST_CELLS:,} values. Make it smaller")
+        if len(self.cells) + size(kind) > _MOST_CELLS:
+            raise Mistake(f"{name} takes the model past {_MOST_CELLS:,} values. Make it smaller")
         parts = list(leaves(name, kind))
         if storage == "state" and any(isinstance(leaf, Integer) for _, leaf in parts):
             base = len(self.state)

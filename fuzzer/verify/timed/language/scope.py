@@ -84,6 +84,8 @@ class Scope:
 
     def _hint(self, name: str) -> str:
         processes = self.processes or {}
+        if name in processes:
+            return f"It is a process: name one of its locations or variables after {name} and a dot"
         if local := [key for key, scope in processes.items() if name in scope.names]:
             return f"Name its process too, as in {local[0]}.{name}"
         known: list[str] = []

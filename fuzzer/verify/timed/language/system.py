@@ -89,7 +89,7 @@ def _free_ranges(scope: Scope, source: _Instance | Template, name: Token) -> lis
         if by_reference or not isinstance(kind, Integer) or kind.high - kind.low >= INT.high:
             raise Mistake(
                 f"the parameter {title} of {name} is not a bounded integer, so it needs an "
-                f"argument. Write an instance, such as: {name}1 = {name}(...);",
+                f"argument. Write {name}1 = {name}(...); and list {name}1 instead",
                 name,
             )
         ranges.append(range(kind.low, kind.high + 1))

@@ -11,7 +11,7 @@ Data lives in integer cells. A clock's or a channel's cell holds its number. Eve
     field     base                      offset            an address
     copy      target, source            size              0
     same      first, second             size              whether the cells are equal
-    reset     clock, value                                0
+    reset     clock, value                                the value
     + < ...   left, right                                 as in ARITHMETIC
     and, or   any number                                  0 or 1; stops once it is known
     if        test, then, else
