@@ -19,7 +19,9 @@ from fuzzer.verify.running import flat_outputs
 _MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 400_000
 _RESOLUTION = 1e-6
 """Of a bisection, as a share of the output's size."""
-_ROUNDING = 1e-4
+_ROUNDING, _LARGEST = 1e-4, 1e39
+_DIRECT_SHARE = 0.7
+"""Of the time for an extreme. If it is not found by then, the rest goes to a better bound."""
 
 
 @dataclass
@@ -56,8 +58,9 @@ class Inquiry:
         return _found(self.oracles.decide(self.model, region, empty, deadline.left)) is None
 
     def minimum(self, condition: Formula, term: Sum, deadline: Deadline) -> Minimum:
-        found = self.oracles.minimise(self.model, self.region, condition, term, deadline.left)
-        return found or self._bisected(condition, term, deadline)
+        seconds = deadline.left * _DIRECT_SHARE
+        found = self.oracles.minimise(self.model, self.region, condition, term, seconds)
+        return found if found and found.exact else self._bisected(condition, term, found, deadline)
 
     def probe(
         self, claims: Sequence[Claim], steps: Steps, extent: Extent, seconds: float
@@ -96,37 +99,43 @@ class Inquiry:
         applies = evaluate(condition, rows, outputs).holds
         return rows[applies], outputs[applies]
 
-    def _bisected(self, condition: Formula, term: Sum, deadline: Deadline) -> Minimum:
+    def _bisected(
+        self, condition: Formula, term: Sum, known: Minimum | None, deadline: Deadline
+    ) -> Minimum:
         """Step down from the best row in growing steps until a proof comes, then halve the gap."""
 
-        def below(formula: Formula) -> Answer:
+        def decided(formula: Formula) -> Answer:
             claim = Claim(formula, condition)
-            return self.oracles.decide(self.model, self.region, claim, deadline.left)
+            return self.oracles.decide(self.model, self.region, claim, deadline.left / 3)
 
-        rows, outputs = self._rows(self.region, condition)
-        if not len(rows):
-            if (answer := below(FALSE)).input is None:
-                return (
-                    Minimum(np.inf, None, True) if answer.verdict == "holds" else Minimum(-np.inf)
-                )
+        def values(rows: np.ndarray) -> np.ndarray:
+            found = value(term, rows, flat_outputs(self.model, self.region, rows))
+            return np.where(np.isfinite(found), found, np.inf)
+
+        bound, rows = known.bound if known else -np.inf, self._rows(self.region, condition)[0]
+        if known and known.input is not None:
+            rows = known.input[None]
+        elif not len(rows):
+            if (answer := decided(FALSE)).input is None:
+                return Minimum(np.inf, None, True) if answer.verdict == "holds" else Minimum(bound)
             rows = answer.input[None]
-            outputs = flat_outputs(self.model, self.region, rows)
-        values = np.nan_to_num(value(term, rows, outputs), nan=np.inf)
-        best, least, bound = rows[values.argmin()], float(values.min()), -np.inf
-        size = float(abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
-        step = 0.01 * size
-        while np.isfinite(least) and least - bound > _RESOLUTION * max(size, abs(least)):
-            target = max(least - step, (least + bound) / 2)
-            answer = below(compare(term, ">=", target))
+        seen = values(rows)
+        best, least = rows[seen.argmin()], float(seen.min())
+        size = float(abs(seen[np.isfinite(seen)]).max(initial=0)) or 1.0
+        ceiling, step = least, np.inf if bound > -np.inf else 0.01 * size
+        while ceiling < np.inf and ceiling - bound > _RESOLUTION * size and deadline.left > 1e-3:
+            target, step = max(ceiling - step, (ceiling + bound) / 2), 2 * step
+            if abs(target) > _LARGEST:
+                break
+            answer = decided(compare(term, ">=", target))
             if answer.verdict == "holds":
                 bound = target
             elif answer.input is None:
-                break
+                ceiling = target  # A limit further from the truth is easier to prove.
             else:
-                best, step = answer.input, 2 * step
-                outputs = flat_outputs(self.model, self.region, best[None])
-                least = float(value(term, best[None], outputs)[0])
-        return Minimum(bound, best, least - bound <= _ROUNDING * max(size, abs(least)))
+                best, least = answer.input, float(values(answer.input[None])[0])
+                ceiling, size = min(least, target), max(size, abs(min(least, target)))
+        return Minimum(bound, best, least - bound <= _ROUNDING * size)
 
 
 def _found(answer: Answer) -> np.ndarray | None:

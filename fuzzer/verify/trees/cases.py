@@ -21,6 +21,7 @@ from fuzzer.properties.formula import (
     compare,
     conjuncts,
     negated,
+    reads_outputs,
     variables,
     with_atoms,
 )
@@ -39,7 +40,7 @@ class Case:
     rising: int
     """A column that is greater in the second copy, or -1."""
     is_tight: bool
-    """Whether the needs say all that the formula does, but for rounding."""
+    """Whether the needs say all that the formula does of the outputs, but for rounding."""
 
 
 def cases(
@@ -49,7 +50,7 @@ def cases(
         needs, atoms = Needs(ensemble, part), [a for a in conjuncts(rest) if isinstance(a, Compare)]
         options = list(map(needs.of, atoms))
         is_tight = all(
-            each is not ANYTHING or (atom.relation == "!=" and atom.sum.is_linear)
+            not reads_outputs(atom) or (each is not ANYTHING and atom.sum.is_linear)
             for atom, each in zip(atoms, options, strict=True)
         )
         options += changes(needs, atoms, ensemble.output_count) if part.varied else []

@@ -36,6 +36,8 @@ class Stack(NamedTuple):
     """One row for each box that is still to be searched, with the last on top."""
 
     size: Any
+    work: Any
+    """How many more leaves may be looked at before a pause."""
     reached: Any
     """Lists of the leaves that a box can reach, in the trees that it leaves undecided."""
     lists: Any
@@ -69,19 +71,17 @@ _PASS, _BOX = 0, 1
 
 
 @njit(cache=True, nogil=True)
-def advance(
-    leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, regrets: Regrets, work: int
-) -> int:
-    """Search until about `work` leaves have been looked at. A box that is found has just been
+def advance(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, regrets: Regrets) -> int:
+    """Search until the work that is allowed is done. A box that is found has just been
     popped: it lies above the top of the stack, and every tree is decided on it."""
     while stack.size[0]:
         top = stack.size[0] - 1
         count = stack.lists[top, 1] - stack.lists[top, 0]
-        if work < 0:
+        if stack.work[0] < 0:
             return PAUSED
         if top + 1 == len(stack.low) or stack.lists[top, 2] + count > len(stack.reached):
             return FULL
-        work -= count + 64
+        stack.work[0] -= count + 64
         if not (_drop_leaves(leaves, sums, axes, stack, top) and _set_slack(sums, stack, top)):
             stack.size[0] = top
             continue

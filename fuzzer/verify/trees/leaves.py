@@ -59,7 +59,7 @@ def tree_leaves(
 
 
 def cell_leaves(grid: Grid, cells: np.ndarray, values: np.ndarray) -> Leaves:
-    """A term in one feature as a tree whose leaves are its cells. A tree is numbered by column."""
+    """Terms in one feature each, as trees whose leaves are that feature's cells."""
     bits = grid.bit[cells]
     loose = np.flatnonzero(bits >= 0)
     sizes = np.diff(grid.axes.first_word)[grid.column[cells[loose]]]
@@ -69,19 +69,23 @@ def cell_leaves(grid: Grid, cells: np.ndarray, values: np.ndarray) -> Leaves:
     tests[loose, WORDS_AT] = 1 + sizes.cumsum() - sizes
     words[tests[loose, WORDS_AT] + bits[loose] // WORD] = 1 << bits[loose] % WORD
     tests_at = np.arange(len(cells), dtype=np.int32)[:, None] + np.arange(2, dtype=np.int32)
-    return _sorted(Leaves(values, tests[:, COLUMN].copy(), tests_at, tests, words))
+    trees = np.cumsum(np.diff(tests[:, COLUMN], prepend=-1) != 0, dtype=np.int32) - 1
+    return _sorted(Leaves(values, trees, tests_at, tests, words))
 
 
-def together(parts: Sequence[Leaves]) -> Leaves:
-    """The trees are numbered anew, from 0."""
-    shifted = []
+def together(parts: Sequence[Leaves]) -> tuple[Leaves, list[int]]:
+    """With the trees numbered anew, from 0; and how many each part has."""
+    shifted, counts = [], []
     trees = tests = words = 0
     for part in parts:
-        tree = np.cumsum(np.diff(part.tree, prepend=-1) != 0, dtype=np.int32) + (trees - 1)
+        counts.append(int(part.tree[-1]) + 1)
         rows = part.tests + np.array([0, 0, 0, words], np.int32) if words else part.tests
-        shifted.append(Leaves(part.value, tree, part.tests_at + tests, rows, part.words))
-        trees, tests, words = int(tree[-1]) + 1, tests + len(rows), words + len(part.words)
-    return Leaves(*map(np.concatenate, zip(*shifted, strict=True))) if parts[1:] else shifted[0]
+        shifted.append(
+            Leaves(part.value, part.tree + trees, part.tests_at + tests, rows, part.words)
+        )
+        trees, tests, words = trees + counts[-1], tests + len(rows), words + len(part.words)
+    whole = Leaves(*map(np.concatenate, zip(*shifted, strict=True))) if parts[1:] else parts[0]
+    return whole, counts
 
 
 def _sorted(leaves: Leaves) -> Leaves:

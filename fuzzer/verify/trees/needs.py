@@ -5,18 +5,29 @@ Each need allows for rounding, so it admits a little too much. Running the libra
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain, product
 from typing import TypeAlias
 
 import numpy as np
 
+from fuzzer.properties.bounds import Ends, may_hold
 from fuzzer.properties.evaluation import evaluate
-from fuzzer.properties.formula import RELATIONS, Compare, Input, Output
+from fuzzer.properties.formula import (
+    RELATIONS,
+    Compare,
+    Input,
+    Output,
+    Variable,
+    compare,
+    reads_outputs,
+    variables,
+)
 from fuzzer.properties.region import Region
 from fuzzer.verify.trees.ensemble import Ensemble
 from fuzzer.verify.trees.links import ROUNDINGS
 
 _STEPS = np.linspace(0, 1, 257)
+_CURVE_STEPS = 4096
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -49,7 +60,14 @@ class Shares:
     weights: np.ndarray
 
 
-Need: TypeAlias = Limit | Drop | Shares
+@dataclass(frozen=True)
+class Table:
+    """A comparison of inputs that is not linear."""
+
+    atom: Compare
+
+
+Need: TypeAlias = Limit | Drop | Shares | Table
 Options: TypeAlias = list[list[Need]]
 """All the needs of some option are met. With no option, the comparison cannot be true."""
 ANYTHING: Options = [[]]
@@ -63,7 +81,7 @@ class Needs:
 
     def of(self, atom: Compare) -> Options:
         if not atom.sum.is_linear:
-            return ANYTHING
+            return self._curved(atom) if reads_outputs(atom) else [[Table(atom)]]
         inputs = {f.index: float(w) for f, w in atom.sum.terms if isinstance(f, Input)}
         outputs = {f.index: float(w) for f, w in atom.sum.terms if isinstance(f, Output)}
         if outputs and self._link.kind == "argmax":
@@ -105,6 +123,33 @@ class Needs:
 
     def error(self, weights: np.ndarray) -> float:
         return float((abs(weights) * self._ensemble.error).sum())
+
+    def _curved(self, atom: Compare) -> Options:
+        """For a comparison that is not linear and reads one output: bounds on that output, from
+        the parts of its range that intervals rule out."""
+        read, region = set(variables(atom)), self._region
+        output, *others = (each for each in read if isinstance(each, Output))
+        if others or not self._link.is_curve:
+            return ANYTHING
+        margin, sign = self._link.source(output.index % self._outputs)
+        least, most = np.sort(self._ensemble.span[:, margin] * sign)
+        edges = self._link.curve(np.linspace(least, most, _CURVE_STEPS))
+        edges = np.hstack([-np.inf, edges, np.inf])
+        ends: dict[Variable, Ends] = {
+            each: np.array([[region.low[each.index]], [region.high[each.index]]])
+            for each in read
+            if isinstance(each, Input)
+        }
+        allowed = may_hold(atom, ends | {output: np.stack([edges[:-1], edges[1:]])})
+        options: Options = []
+        for low, high in edges[np.flatnonzero(np.diff(allowed, prepend=0, append=0))].reshape(
+            -1, 2
+        ):
+            limits = ((low, ">="), (high, "<="))
+            sides = [compare(output, how, end) for end, how in limits if np.isfinite(end)]
+            needs = [self.of(side) for side in sides if isinstance(side, Compare)]
+            options += [list(chain(*choice)) for choice in product(*needs)]
+        return options
 
     def _order(self, lower: int, higher: int, is_strict: bool) -> Options:
         """That one output is below another."""

@@ -13,7 +13,7 @@ from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.smt import Solver, Term, number
 from fuzzer.verify.trees.cases import changes
 from fuzzer.verify.trees.ensemble import LEAF, Ensemble
-from fuzzer.verify.trees.needs import ANYTHING, Drop, Limit, Need, Needs, Options
+from fuzzer.verify.trees.needs import ANYTHING, Drop, Limit, Need, Needs, Options, Shares
 
 
 def find(
@@ -64,9 +64,9 @@ class _Encoding:
     def implied(self, atom: Compare) -> Term:
         read = {each.index for each in variables(atom) if isinstance(each, Output)}
         options = self.needs.of(atom) if read else ANYTHING
-        if options is ANYTHING and self._ensemble.link.kind == "identity":
-            return z3.And([self._identity(output) for output in read])
-        return self.options(options)
+        is_loose = options is ANYTHING or not atom.sum.is_linear
+        is_tied = is_loose and self._ensemble.link.kind == "identity"
+        return z3.And(self.options(options), *map(self._identity, read if is_tied else ()))
 
     def options(self, options: Options) -> Term:
         return z3.Or([z3.And(list(map(self._need, option))) for option in options])
@@ -102,6 +102,7 @@ class _Encoding:
             steps = [second - first for first, second in pairs if not first.eq(second)]
             some_fall = z3.Or([step < 0 for step in steps])
             return z3.And(some_fall, z3.Sum([number(0), *steps]) < number(need.error))
+        assert isinstance(need, Shares)
         # Z3 has no exponential. The largest negative term must at least make up its share.
         weights, units = (
             need.weights,
