@@ -70,6 +70,10 @@ class Sum:
         terms = tuple((factor, weight * scale) for factor, weight in self.terms if scale)
         return Sum(terms, self.constant * scale)
 
+    def __hash__(self) -> int:
+        # Fractions are slow to hash, and formulas are hashed whenever they are joined.
+        return hash((*(factor for factor, _ in self.terms), self.constant.numerator))
+
     @property
     def is_linear(self) -> bool:
         return not any(isinstance(factor, Operation) for factor, _ in self.terms)

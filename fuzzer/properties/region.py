@@ -122,7 +122,8 @@ class Region:
                 missing[column] = False
             else:
                 rest.append(part)
-        region = replace(self.within(low, high), missing=missing)
+        is_same = len(rest) == len(conjuncts(formula))
+        region = self if is_same else replace(self.within(low, high), missing=missing)
         return region, FALSE if region.is_empty else all_of(rest)
 
     def doubled(self, varied: tuple[int, ...]) -> "Region":

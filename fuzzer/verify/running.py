@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from fuzzer.properties.evaluation import evaluate_claim
+from fuzzer.properties.evaluation import evaluate
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.names import Names
 from fuzzer.properties.region import Region
@@ -46,4 +46,6 @@ def violates(model: Model, region: Region, claim: Claim, row: np.ndarray) -> boo
     rows = np.asarray(row, np.float64).reshape(1, -1)
     if rows.shape[1] != len(region.low) or not region.contains(rows)[0]:
         return False
-    return not evaluate_claim(claim, rows, flat_outputs(model, region, rows)).holds[0]
+    outputs = flat_outputs(model, region, rows)
+    applies, holds = (evaluate(f, rows, outputs).holds[0] for f in (claim.condition, claim.formula))
+    return bool(applies and not holds)

@@ -13,6 +13,7 @@ from fuzzer.verify.points import about_inputs, find_row, plain_row
 from fuzzer.verify.trees.cases import Case, cases
 from fuzzer.verify.trees.grid import Grid
 from fuzzer.verify.trees.needs import Limit, Needs
+from fuzzer.verify.trees.screening import screened
 from fuzzer.verify.trees.search import Search
 
 _MOST_LOOSE_TRIES = 200
@@ -34,6 +35,8 @@ class Brancher:
 
     def find(self, region: Region, formula: Formula) -> np.ndarray | None:
         """A row of which the formula is true; None if it is proved that there is none."""
+        region, formula = region.narrowed(formula)
+        formula = screened(self.grid, region, formula)
         for case in cases(self.grid.ensemble, region, formula, self.deadline):
             for box, _ in Search(self.grid, case.region, case.needs, case.rising).boxes(
                 self.deadline

@@ -104,7 +104,7 @@ class Grid:
         low = np.minimum.reduceat(np.where(ordered, numbers, len(cells)), starts)
         words = np.zeros(self.axes.first_word[-1], np.int64)
         np.add.at(words, self._word, self._mask * cells[self._loose])
-        return Box(np.where(high < 0, starts, low), np.where(high < 0, starts - 1, high), words)
+        return Box(np.where(high < 0, starts + 1, low), np.where(high < 0, starts, high), words)
 
     def part(self, region: Region, box: Box) -> Region:
         """What the box holds of the region."""

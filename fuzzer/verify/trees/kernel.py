@@ -124,7 +124,9 @@ def _drop_leaves(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int)
             leaf = reached[position]
             position += 1
             is_reached = value[leaf] - least <= slack
-            for test in range(tests_at[leaf, 0], tests_at[leaf, 1] * is_reached):
+            if not is_reached:
+                continue
+            for test in range(tests_at[leaf, 0], tests_at[leaf, 1]):
                 column = tests[test, COLUMN]
                 if max(tests[test, LOW], low[column]) > min(tests[test, HIGH], high[column]):
                     is_reached, shift = False, tests[test, WORDS_AT] - first_word[column]
@@ -132,7 +134,7 @@ def _drop_leaves(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int)
                         is_reached |= words[word] & leaves.words[shift + word] != 0
                     if not is_reached:
                         break
-            reached[kept] = leaf if is_reached else reached[kept]
+            reached[kept] = leaf
             kept += is_reached
         if kept == first_kept:
             return False
@@ -140,7 +142,9 @@ def _drop_leaves(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int)
         stack.slack[top, which] -= value[best] - least
         stack.bound[top, which] += value[best]
         is_decided = kept == first_kept + 1
-        for test in range(tests_at[best, 0], tests_at[best, 1] * is_decided):
+        for test in range(
+            tests_at[best, 0], tests_at[best, 1] if is_decided else tests_at[best, 0]
+        ):
             column = tests[test, COLUMN]
             if low[column] <= high[column]:
                 is_decided &= tests[test, LOW] <= low[column] and high[column] <= tests[test, HIGH]

@@ -43,9 +43,9 @@ def tree_leaves(
     while room < 4 * _MOST_TESTS:
         found = Leaves(
             np.empty(room),
-            np.empty(room, np.int32),
-            np.empty((room, 2), np.int32),
-            np.empty((room, 4), np.int32),
+            np.empty(room, np.uint32),
+            np.empty((room, 2), np.uint32),
+            np.empty((room, 4), np.uint32),
             np.zeros(room, np.int64),
         )
         path = np.empty((_DEEPEST, 6 + np.diff(grid.axes.first_word).max()), np.int64)
@@ -64,12 +64,12 @@ def cell_leaves(grid: Grid, cells: np.ndarray, values: np.ndarray) -> Leaves:
     loose = np.flatnonzero(bits >= 0)
     sizes = np.diff(grid.axes.first_word)[grid.column[cells[loose]]]
     words = np.zeros(1 + sizes.sum(), np.int64)
-    tests = np.stack([grid.column[cells], cells, cells, 0 * cells], axis=1).astype(np.int32)
+    tests = np.stack([grid.column[cells], cells, cells, 0 * cells], axis=1).astype(np.uint32)
     tests[loose, LOW] += 1
     tests[loose, WORDS_AT] = 1 + sizes.cumsum() - sizes
     words[tests[loose, WORDS_AT] + bits[loose] // WORD] = 1 << bits[loose] % WORD
-    tests_at = np.arange(len(cells), dtype=np.int32)[:, None] + np.arange(2, dtype=np.int32)
-    trees = np.cumsum(np.diff(tests[:, COLUMN], prepend=-1) != 0, dtype=np.int32) - 1
+    tests_at = np.arange(len(cells), dtype=np.uint32)[:, None] + np.arange(2, dtype=np.uint32)
+    trees = np.cumsum(np.diff(grid.column[cells], prepend=-1) != 0, dtype=np.uint32) - 1
     return _sorted(Leaves(values, trees, tests_at, tests, words))
 
 
@@ -79,7 +79,7 @@ def together(parts: Sequence[Leaves]) -> tuple[Leaves, list[int]]:
     trees = tests = words = 0
     for part in parts:
         counts.append(int(part.tree[-1]) + 1)
-        rows = part.tests + np.array([0, 0, 0, words], np.int32) if words else part.tests
+        rows = part.tests + np.array([0, 0, 0, words], np.uint32) if words else part.tests
         shifted.append(
             Leaves(part.value, part.tree + trees, part.tests_at + tests, rows, part.words)
         )

@@ -60,7 +60,7 @@ class _Walk:
         self._problem = leaves, sums._replace(limit=self.limits), axes
         count, unknown = len(leaves.value), np.full(len(sums.limit), np.inf)
         first = np.array([0, count, 0]), *box, sums.start, -unknown, unknown
-        reached = np.arange(count, dtype=np.int32)
+        reached = np.arange(count, dtype=np.uint32)
         self._stack = Stack(np.ones(1, int), self.work, reached, *(row[None] for row in first))
         self._grow()
         steps, costs = np.zeros((2, 2, axes.first_cell[-1]))
@@ -88,7 +88,7 @@ class _Walk:
     def _grow(self) -> None:
         stack, size = self._stack, self._stack.size[0]
         used = stack.lists[:size].max()
-        reached = np.empty(4 * used, np.int32)
+        reached = np.empty(4 * used, np.uint32)
         reached[:used] = stack.reached[:used]
         frames = [np.empty((4 * size + 32, each.shape[1]), each.dtype) for each in stack[3:]]
         for new, old in zip(frames, stack[3:], strict=True):

@@ -42,9 +42,9 @@ def table_leaves(grid: Grid, region: Region, box: Box, atom: Compare) -> Leaves:
     starts = np.argsort(values)[:, None] * len(columns)
     return Leaves(
         np.sort(values) * 1.0,
-        np.zeros(len(values), np.int32),
-        (starts + np.array([0, len(columns)])).astype(np.int32),
-        tests.reshape(-1, 4).astype(np.int32),
+        np.zeros(len(values), np.uint32),
+        (starts + np.array([0, len(columns)])).astype(np.uint32),
+        tests.reshape(-1, 4).astype(np.uint32),
         np.zeros(1, np.int64),
     )
 
