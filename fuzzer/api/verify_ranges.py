@@ -80,7 +80,8 @@ class RangeFinder:
         parse = partial(parse_condition, names=self._names)
         kept = {text: evaluate(parse(Text(text, "A suggestion")), rows).holds for text in texts}
         found = [Suggestion(text, float(each.mean())) for text, each in kept.items() if each.any()]
-        return sorted(found, key=lambda each: -each.keeps)[:_MOST_SUGGESTIONS]
+        found.sort(key=lambda each: -each.keeps)
+        return [each for each in found[:_MOST_SUGGESTIONS] if each.keeps > found[0].keeps / 20]
 
 
 def _listed(feature: Feature, span: Span) -> list[object]:

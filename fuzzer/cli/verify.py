@@ -29,9 +29,14 @@ def verify(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A DeepSaucer config.json that names all three.")
     ] = None,
+    vnnlib: Annotated[
+        Path | None, Option(metavar="FILE", help="Or a VNN-LIB file, which may be gzipped.")
+    ] = None,
     oracle: Annotated[
         str | None,
-        Option(metavar="NAME", help="branch, smt or FILE.py:NAME. Default: the first two in turn."),
+        Option(
+            metavar="NAME", help="branch, smt, cert or FILE.py:NAME. Default: branch, then smt."
+        ),
     ] = None,
     ranges: Annotated[
         bool, Option("--ranges", help="Give boxes outside which the property is proved.")
@@ -64,6 +69,7 @@ def verify(
             condition=condition,
             property=property,
             config=config,
+            vnnlib=vnnlib,
             oracle=oracle,
             ranges=ranges,
             extremes=extremes,

@@ -20,6 +20,8 @@ class Answer:
     """If it is violated: a flat row of the region."""
     reason: str = ""
     """If it is unknown: why, as a clause such as "the time ran out"."""
+    is_final: bool = False
+    """If it is unknown: whether no other oracle could do better, as within rounding error."""
 
 
 HOLDS = Answer("holds")

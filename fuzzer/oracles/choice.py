@@ -38,7 +38,7 @@ class InTurn:
         deadline = Deadline(seconds)
         for name, oracle in self.oracles.items():
             last = name, ask(oracle, model, region, claim, deadline.left)
-            if last[1].verdict != "unknown" or not deadline.left:
+            if last[1].verdict != "unknown" or last[1].is_final or not deadline.left:
                 break
         return last
 

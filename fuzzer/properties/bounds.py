@@ -50,7 +50,6 @@ def _factor(factor: Factor, ends: Mapping[Variable, Ends]) -> Ends:
         is_steady = (turns == turns[0]).all(axis=0) & (right[0] * right[1] > 0)
         return np.where(is_known & is_steady, hull + _OUTWARD * abs(left).max(axis=0), widest)
     elif factor.symbol == "**":
-        is_natural = not factor.right.terms and factor.right.constant >= 0
-        is_known &= (left[0] > 0) | is_natural
+        is_known &= left[0] > 0 if factor.right.terms else ~spans_zero | (right[0] >= 0)
         hull[0] = np.where(spans_zero, hull[0].clip(None, 0), hull[0])
     return np.where(is_known, hull, _ANYTHING)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn import ensemble, tree
+from threadpoolctl import threadpool_limits
 
 COLOURS = ["red", "green", "blue", "grey"]
 VALUES = {
@@ -110,6 +111,13 @@ def trained(kind):
         rows[:, 3] = np.argsort(np.argsort(COLOURS))[rows[:, 3].astype(int)]
     outputs = predict(everything).reshape(len(rows), -1).astype(float)
     return Subject(model, {"input": entries}, rows, outputs)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """On batches this small, OpenMP's threads only spin."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session", params=KINDS)

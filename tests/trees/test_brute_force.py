@@ -31,6 +31,7 @@ CONDITIONS = st.lists(
             *("a >= 0", "a < 2", "b == 3", "b in (0, 4)", "a != 1", "c <= 0", "!(c > 0)"),
             *("missing(c) || a > 1", "a + b <= 3", "a == b - 1", "2 * c > a", "a * b >= 2"),
             *("b % 2 == 1", "a / (b + 1) < 0.4", "{colour}", "!({colour})", "missing(c)"),
+            *("a < 0 || b > 2 || c == 1", "!(a >= 0 && c >= 1)"),
         ]
     ),
     max_size=2,
@@ -59,7 +60,7 @@ class Setting:
     def check(self, text, condition, oracle):
         (claim,) = parse_claims(text, self.names, condition.format(colour=self.colour))
         region = self.region.doubled(claim.varied)
-        answer = ask(self.oracles[oracle], self.model, region, claim, 60)
+        answer = ask(self.oracles[oracle], self.model, region, claim, 20)
         if "cannot express" not in answer.reason:
             assert answer.verdict == ("holds" if self.holds(claim) else "violated"), answer.reason
 
@@ -110,7 +111,7 @@ def test_properties_of_every_form(setting, condition, oracle, text):
 def test_extremes(setting, condition, sign):
     formula, outputs = setting.outputs(condition)
     inquiry = Inquiry(setting.model, setting.region, choose_oracles(None, setting.model))
-    found = inquiry.minimum(formula, Sum.of(Output(0)).times(sign), Deadline(60))
+    found = inquiry.minimum(formula, Sum.of(Output(0)).times(sign), Deadline(20))
     least = (sign * outputs[:, 0]).min(initial=np.inf)
     assert found.exact
     assert found.bound <= least
@@ -127,4 +128,4 @@ def test_a_ball_around_a_seed(subjects, oracle, norm):
     assert least > setting.subject.outputs.min()
     for relation, verdict in ((">=", "holds"), (">", "violated")):
         (claim,) = parse_claims(f"y {relation} {least}", setting.names)
-        assert ask(setting.oracles[oracle], setting.model, region, claim, 60).verdict == verdict
+        assert ask(setting.oracles[oracle], setting.model, region, claim, 20).verdict == verdict

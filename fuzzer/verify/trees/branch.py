@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from fuzzer.properties.evaluation import evaluate
-from fuzzer.properties.formula import Formula, Input, Output, Sum, reads_outputs
+from fuzzer.properties.formula import AnyOf, Formula, Output, Sum, all_of, conjuncts, reads_outputs
 from fuzzer.properties.region import Region
 from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verify.points import about_inputs, find_row, plain_row
-from fuzzer.verify.trees.cases import Case, cases
+from fuzzer.verify.trees.cases import Case, alternatives, cases, narrowed_by_choices
 from fuzzer.verify.trees.grid import Grid
 from fuzzer.verify.trees.needs import Limit, Needs
 from fuzzer.verify.trees.screening import screened
 from fuzzer.verify.trees.search import Search
 
 _MOST_LOOSE_TRIES = 200
+_MOST_CASES = 64
 
 
 @dataclass
@@ -34,50 +36,63 @@ class Brancher:
         next(self._pieces(region.within(np.fmin(row, np.inf), np.fmax(row, -np.inf))), None)
 
     def find(self, region: Region, formula: Formula) -> np.ndarray | None:
-        """A row of which the formula is true; None if it is proved that there is none."""
-        region, formula = region.narrowed(formula)
-        formula = screened(self.grid, region, formula)
-        for case in cases(self.grid.ensemble, region, formula, self.deadline):
-            for box, _ in Search(self.grid, case.region, case.needs, case.rising).boxes(
-                self.deadline
-            ):
-                if (row := self._settle(box, case)) is not None:
-                    return row
+        """A row of which the formula is true; None if it is proved that there is none.
+
+        A choice among inputs is left out until a row misses it, and only then makes cases.
+        """
+        pending = [(region, formula)]
+        while pending:
+            region, formula = narrowed_by_choices(*pending.pop())
+            parts = conjuncts(formula)
+            later = [p for p in parts if isinstance(p, AnyOf) and p.parts and not reads_outputs(p)]
+            row = self._first_row(region, all_of(part for part in parts if part not in later))
+            if row is None:
+                continue
+            missed = next((p for p in later if not evaluate(p, row[None]).holds[0]), None)
+            if missed is None:
+                return row
+            pending += [(region, each) for each in alternatives(region, formula, missed)][::-1]
         return None
 
     def minimum(
         self, region: Region, condition: Formula, term: Sum
     ) -> tuple[float, np.ndarray | None, bool] | None:
-        """A proved bound, the best row, and whether the search ended. None unless the term is one
-        output that a single margin decides, or its negative."""
+        """A proved bound, the best row, and whether the search ended. None unless the term is an
+        output that one margin decides, or its negative, and the condition has few cases."""
         ensemble, (output, weight) = self.grid.ensemble, term.terms[0]
         is_plain = len(term.terms) == 1 and abs(weight) == 1 and not term.constant
-        if isinstance(output, Input) or not (is_plain and ensemble.link.is_curve):
+        if not (isinstance(output, Output) and is_plain and ensemble.link.is_curve):
             return None
-        assert isinstance(output, Output)
+        pending = list(islice(cases(ensemble, region, condition, self.deadline), _MOST_CASES + 1))
+        if len(pending) > _MOST_CASES:
+            return None
         needs, side = Needs(ensemble, region), int(weight)
         weights = needs.weights({output.index: side})
-        least, best, bound, has_ended = np.inf, None, -np.inf, False
-        try:
-            pending = list(cases(ensemble, region, condition, self.deadline))
-            while pending:
-                case = pending.pop()
-                search = Search(self.grid, case.region, [Limit(weights, least), *case.needs])
-                try:
-                    for box, total in search.boxes(self.deadline):
-                        if total < least and (row := self._settle(box, case)) is not None:
-                            least, best = total, row
-                            search.tighten(np.nextafter(least, -np.inf))
-                except OutOfTime:
-                    bound = -np.inf if pending else search.bound
-                    raise
-            bound, has_ended = np.inf, True
-        except OutOfTime:
-            pass
-        lowest = np.minimum(*(ensemble.span @ weights[0]))
-        margin = max(min(least, bound) - needs.error(weights), lowest)
+        least, best, unsearched = np.inf, None, np.inf
+        while pending and unsearched == np.inf:
+            case = pending.pop()
+            search = Search(self.grid, case.region, [Limit(weights, least), *case.needs])
+            try:
+                for box, total in search.boxes(self.deadline):
+                    if total < least and (row := self._settle(box, case)) is not None:
+                        least, best = total, row
+                        search.tighten(np.nextafter(least, -np.inf))
+            except OutOfTime:
+                unsearched = -np.inf if pending else search.bound
+        if best is None and unsearched == np.inf:
+            return np.inf, None, True
+        margin = max(min(least, unsearched) - needs.error(weights), min(ensemble.span @ weights[0]))
         value = side * ensemble.link.envelope(np.array(side * margin), -side, ensemble.dtype)
-        return np.inf if margin == np.inf else float(value), best, has_ended
+        return float(value), best, unsearched == np.inf
+
+    def _first_row(self, region: Region, formula: Formula) -> np.ndarray | None:
+        formula = screened(self.grid, region, formula)
+        for case in cases(self.grid.ensemble, region, formula, self.deadline):
+            search = Search(self.grid, case.region, case.needs, case.rising)
+            for box, _ in search.boxes(self.deadline):
+                if (row := self._settle(box, case)) is not None:
+                    return row
+        return None
 
     def _settle(self, box: Region, case: Case) -> np.ndarray | None:
         """The needs admit a little too much, so look for a row that the library confirms."""

@@ -25,7 +25,7 @@ from fuzzer.properties.formula import (
     variables,
     with_atoms,
 )
-from fuzzer.properties.region import Region
+from fuzzer.properties.region import Region, as_interval
 from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.trees.ensemble import Ensemble
 from fuzzer.verify.trees.needs import ANYTHING, Limit, Need, Needs, Options
@@ -91,20 +91,27 @@ def _conjunctions(
     pending = [(region, formula)]
     while pending:
         deadline.check()
-        region, formula = _with_choices_narrowed(*pending.pop())
+        region, formula = narrowed_by_choices(*pending.pop())
         if formula == FALSE:
             continue
-        parts = conjuncts(formula)
-        choices = [part for part in parts if isinstance(part, AnyOf)]
+        choices = [part for part in conjuncts(formula) if isinstance(part, AnyOf)]
         if not choices:
             yield region, formula
             continue
         shortest = min(choices, key=lambda part: len(part.parts))
-        others = [part for part in parts if part is not shortest]
-        pending += [(region, all_of([*others, option])) for option in shortest.parts[::-1]]
+        pending += [(region, each) for each in alternatives(region, formula, shortest)][::-1]
 
 
-def _with_choices_narrowed(region: Region, formula: Formula) -> tuple[Region, Formula]:
+def alternatives(region: Region, formula: Formula, choice: AnyOf) -> Iterator[Formula]:
+    """The formula with each option of one of its conjuncts. Boxes are kept from overlapping."""
+    others = [part for part in conjuncts(formula) if part is not choice]
+    for option in choice.parts:
+        yield all_of([*others, option])
+        if (interval := as_interval(option)) and not region.missing[interval[0]]:
+            others.append(negated(option))
+
+
+def narrowed_by_choices(region: Region, formula: Formula) -> tuple[Region, Formula]:
     """What is said of one category alone picks some of its values, and makes no cases."""
     region, formula = region.narrowed(formula)
     if not region.choices:

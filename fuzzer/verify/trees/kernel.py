@@ -5,67 +5,20 @@ bound would gain if its feature were fixed there. Regrets cut cells from the box
 next split: the one that raises the bound on both of its sides.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from fuzzer.verify.trees.grid import WORD, Axes
 from fuzzer.verify.trees.leaves import COLUMN, HIGH, LOW, WORDS_AT, Leaves
+from fuzzer.verify.trees.state import Regrets, Stack, Sums
 
 EXHAUSTED, FOUND, PAUSED, FULL = range(4)
 _TIE = 1e-100  # The regret of a leaf that is no worse, so that its tree is still split on.
 _ONE_SIDED = 1e-3
 _LEAST_SLACK, _MOST_SHARE_SLACK = 1e-30, 8.0
-
-
-class Sums(NamedTuple):
-    of_tree: Any
-    """Rising, so that a sum's trees lie together."""
-    start: Any
-    """Per sum, as are the rest: what it starts from."""
-    limit: Any
-    urgency: Any
-    """How much its regrets count in choosing a split."""
-    share: Any
-    group: Any
-    """In a group (from 1 up), the sum of `share * exp(sign(share) * sum)` is at most 0."""
-
-
-class Stack(NamedTuple):
-    """One row for each box that is still to be searched, with the last on top."""
-
-    size: Any
-    work: Any
-    """How many more leaves may be looked at before a pause."""
-    reached: Any
-    """Lists of the leaves that a box can reach, in the trees that it leaves undecided."""
-    lists: Any
-    """Per box: where its leaves start and end, and where to put those that remain."""
-    low: Any
-    high: Any
-    words: Any
-    decided: Any
-    """Per sum, as are the rest: what the decided trees add up to."""
-    bound: Any
-    slack: Any
-
-
-class Regrets(NamedTuple):
-    """Scratch space. `steps` and `costs` have a row for each direction, and a column per cell."""
-
-    steps: Any
-    """Of one sum: how much more regret an ordered cell has than the one before it, going up or
-    down from where each tree's best leaf lies. A loose cell's whole regret is in the first row."""
-    costs: Any
-    """Of all sums: regrets as parts of the slack."""
-    marks: Any
-    """Per column: the last pass and the last box in which it had a regret."""
-    columns: Any
-    """Those of this pass, and those of this box."""
-    clock: Any
-
-
 UP, DOWN = 0, 1
 _PASS, _BOX = 0, 1
 
@@ -90,7 +43,7 @@ def advance(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, regrets: Regre
             stack.size[0] = top
             return FOUND
         regrets.clock[_BOX] += 1
-        touched = 0
+        touched: Any = np.int64(0)  # A literal 0 would have `_trim` compiled twice.
         while position < end and touched >= 0:
             which = sums.of_tree[leaves.tree[stack.reached[position]]]
             position, count = _add_regrets(leaves, sums, axes, stack, top, regrets, position)
@@ -102,7 +55,7 @@ def advance(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, regrets: Regre
     return EXHAUSTED
 
 
-@njit(cache=True)
+@register_jitable
 def _drop_leaves(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int) -> bool:
     """Keep the leaves that the box reaches and the slack allows. False if a tree has none left."""
     low, high, words, reached = stack.low[top], stack.high[top], stack.words[top], stack.reached
@@ -158,7 +111,7 @@ def _drop_leaves(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int)
     return True
 
 
-@njit(cache=True)
+@register_jitable
 def _set_slack(sums: Sums, stack: Stack, top: int) -> bool:
     """How far each sum may still rise. False if one is past its limit."""
     bound = stack.bound[top]
@@ -182,7 +135,7 @@ def _set_slack(sums: Sums, stack: Stack, top: int) -> bool:
     return True
 
 
-@njit(cache=True)
+@register_jitable
 def _add_regrets(
     leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int, regrets: Regrets, position: int
 ) -> tuple[int, int]:
@@ -243,7 +196,7 @@ def _add_regrets(
     return position, count
 
 
-@njit(cache=True)
+@register_jitable
 def _trim(
     sums: Sums,
     which: int,
@@ -296,12 +249,12 @@ def _trim(
     return -1 if is_empty else touched
 
 
-@njit(cache=True)
+@register_jitable
 def _score(one: float, other: float) -> float:
     return one * other + _ONE_SIDED * (one + other)
 
 
-@njit(cache=True)
+@register_jitable
 def _split(axes: Axes, stack: Stack, top: int, regrets: Regrets, touched: int) -> None:
     """Push the cheaper half of the box, and leave the other in its place. If trimming has left
     nothing to split on, the box stays, to be looked at again."""
@@ -346,7 +299,7 @@ def _split(axes: Axes, stack: Stack, top: int, regrets: Regrets, touched: int) -
             is_first &= not is_cheap
 
 
-@njit(cache=True)
+@register_jitable
 def _copy(stack: Stack, top: int) -> None:
     for rows in (stack.low, stack.high, stack.words, stack.lists):
         for n in range(rows.shape[1]):

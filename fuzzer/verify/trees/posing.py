@@ -7,7 +7,6 @@ import numpy as np
 
 from fuzzer.properties.region import Ball, Region
 from fuzzer.verify.trees.grid import Grid
-from fuzzer.verify.trees.kernel import Sums
 from fuzzer.verify.trees.leaves import (
     DIFFERENCE,
     FIRST,
@@ -18,6 +17,7 @@ from fuzzer.verify.trees.leaves import (
     tree_leaves,
 )
 from fuzzer.verify.trees.needs import Drop, Limit, Need, Shares
+from fuzzer.verify.trees.state import Sums
 from fuzzer.verify.trees.tables import table_leaves
 
 _SIDE_URGENCY = 1e-3
@@ -49,9 +49,9 @@ class Poser:
         sums += map(self._ball, self._region.balls)
         if self._region.choices:
             sums.append(self._choices())
-        if not any(each.parts for each in sums):
-            sums.append(_Sum([self._terms([0], 0.0)]))
-        parts = [(n, part) for n, each in enumerate(sums) for part in each.parts]
+        parts = [(n, part) for n, each in enumerate(sums) for part in each.parts if len(part.tree)]
+        if not parts:
+            parts, sums = [(len(sums), self._terms([0], 0.0))], [*sums, _Sum([])]
         leaves, counts = together([part for _, part in parts])
         columns = (np.array([getattr(s, name) for s in sums], float) for name in Sums._fields[1:])
         return leaves, Sums(np.repeat([n for n, _ in parts], counts), *columns)
@@ -90,8 +90,7 @@ class Poser:
     def _ball(self, ball: Ball) -> _Sum:
         cells, centre, least, most = self._cells_of(ball.columns, ball.centre)
         lengths = np.nan_to_num(abs(centre.clip(least, most) - centre)) ** ball.norm
-        parts = [cell_leaves(self._grid, cells, lengths)] if len(cells) else []
-        return _Sum(parts, ball.radius**ball.norm * (1 + 1e-9))
+        return _Sum([cell_leaves(self._grid, cells, lengths)], ball.radius**ball.norm * (1 + 1e-9))
 
     def _choices(self) -> _Sum:
         """A feature whose valid values skip some cells gets a tree with only the others."""

@@ -8,10 +8,11 @@ from fuzzer.properties.region import Region
 from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.trees import kernel
 from fuzzer.verify.trees.grid import Axes, Box, Grid
-from fuzzer.verify.trees.kernel import EXHAUSTED, FOUND, FULL, PAUSED, Regrets, Stack, Sums
+from fuzzer.verify.trees.kernel import EXHAUSTED, FOUND, FULL, PAUSED
 from fuzzer.verify.trees.leaves import Leaves
 from fuzzer.verify.trees.needs import Need
 from fuzzer.verify.trees.posing import Poser
+from fuzzer.verify.trees.state import Regrets, Stack, Sums
 
 _TURN = 1_000_000
 """The leaves that the complete search looks at before the local one has its turn."""
@@ -25,13 +26,14 @@ class Search:
         self._grid, self._region = grid, region
         poser = Poser(grid, region, rising)
         self._problem = *poser.pose(needs), grid.axes, poser.box
-        self._walk = _Walk(*self._problem)
+        self._walk, self._last_total = _Walk(*self._problem), np.inf
 
     def boxes(self, deadline: Deadline) -> Iterator[tuple[Region, float]]:
         """Parts of the region on which every tree of the needs is decided, and the first need's
         sum on each. Together they hold every row that meets the needs."""
         walk, local = self._walk, None
         while (state := walk.advance()) != EXHAUSTED:
+            self._last_total = walk.total if state == FOUND else self._last_total
             deadline.check()
             if state == FOUND:
                 yield self._grid.part(self._region, walk.found), walk.total
@@ -48,8 +50,8 @@ class Search:
 
     @property
     def bound(self) -> float:
-        """Of the first need's sum, on all that is still to be searched."""
-        return self._walk.bound
+        """Of the first need's sum, on all that is still to be searched and the last box found."""
+        return min(self._walk.bound, self._last_total)
 
 
 class _Walk:

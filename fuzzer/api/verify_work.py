@@ -1,0 +1,101 @@
+"""From a loaded question to its verdict, extremes and ranges."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fuzzer.api.verify_config import Config
+from fuzzer.api.verify_loading import is_unbounded
+from fuzzer.api.verify_ranges import RangeFinder
+from fuzzer.oracles.inquiry import Inquiry
+from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum
+from fuzzer.properties.names import Names
+from fuzzer.properties.writing import number
+from fuzzer.report.verification import Counterexample, Extreme, Extremes, Row, Verification
+from fuzzer.verify.deadline import Deadline, Undecided
+from fuzzer.verify.running import flat_outputs
+
+
+@dataclass(frozen=True)
+class Work:
+    inquiry: Inquiry
+    names: Names
+    claims: Sequence[Claim]
+    condition: Formula
+    config: Config
+    may_be_vacuous: bool = False
+
+    def result(self, seconds: float, ranges: bool, extremes: bool) -> Verification:
+        self.inquiry.oracles.prepare(self.inquiry.model, self.inquiry.region)
+        start, deadline = time.perf_counter(), Deadline(seconds)
+        result = self._verdict(deadline)
+        if extremes and not result.vacuous:
+            share = 0.5 if ranges and result.counterexample else 1
+            result = replace(result, extremes=self._extremes(Deadline(deadline.left * share)))
+        if ranges and result.counterexample:
+            result = self._with_ranges(result, result.counterexample, deadline)
+        elif ranges and result.verdict == "holds":
+            result = replace(result, ranges=[])
+        notes = [*self.config.notes, *result.notes]
+        return replace(result, seconds=time.perf_counter() - start, notes=notes)
+
+    def _verdict(self, deadline: Deadline) -> Verification:
+        result = Verification(None, 0.0)
+        if self.claims:
+            claim, oracle, answer = self.inquiry.decide(self.claims, deadline)
+            found = None if answer.input is None else self._counterexample(claim, answer.input)
+            result = Verification(answer.verdict, 0.0, oracle, answer.reason or None, False, found)
+        if result.verdict not in ("holds", None) or self.may_be_vacuous:
+            return result
+        try:
+            for claim in self.claims or [Claim(TRUE, self.condition)]:
+                if self.inquiry.is_vacuous(claim, deadline):
+                    rows = "pair of valid inputs" if claim.varied else "valid input"
+                    reason = f"no {rows} satisfies the condition"
+                    return Verification("unknown", 0.0, reason=reason, vacuous=True)
+        except Undecided as why:
+            return replace(result, notes=[f"No input that meets the condition was found: {why}."])
+        return result
+
+    def _counterexample(self, claim: Claim, row: np.ndarray) -> Counterexample:
+        copies = self.inquiry.region.doubled(claim.varied).copies(row[None])
+        first, *second = (self._row(each[0]) for each in copies)
+        return Counterexample(**vars(first), other=second[0] if second else None)
+
+    def _row(self, row: np.ndarray) -> Row:
+        outputs = flat_outputs(self.inquiry.model, self.inquiry.region, row[None])[0].tolist()
+        inputs = list(map(number, row.tolist()))
+        named = {
+            feature.name: feature.labels[int(x)] if feature.labels and not math.isnan(x) else x
+            for feature, x in zip(self.names.features, inputs, strict=True)
+        }
+        return Row(inputs, outputs, named, dict(zip(self.names.outputs, outputs, strict=True)))
+
+    def _extremes(self, deadline: Deadline) -> dict[str, Extremes]:
+        ends: list[Extreme] = []
+        for output, sign in np.ndindex(len(self.names.outputs), 2):
+            side, share = 1 - 2 * sign, 1 / (2 * len(self.names.outputs) - len(ends))
+            term = Sum.of(Output(output)).times(side)
+            found = self.inquiry.minimum(self.condition, term, Deadline(deadline.left * share))
+            row = None if found.input is None else self._row(found.input)
+            value = row.outputs[output] if row else None
+            ends.append(Extreme(value, side * found.bound, found.exact, row))
+        return dict(zip(self.names.outputs, map(Extremes, ends[::2], ends[1::2]), strict=True))
+
+    def _with_ranges(self, result: Verification, witness: Row, deadline: Deadline) -> Verification:
+        finder = RangeFinder(
+            self.inquiry, self.names, self.claims, self.condition, self.config.ratio
+        )
+        boxes, suggestions, is_resolved = finder.find(
+            np.array(witness.inputs, float), deadline, self.config.probe_timeout
+        )
+        notes = []
+        if not is_resolved:
+            notes.append("Some proofs were not finished, so a range may be wider than it need be.")
+        if (unbounded := is_unbounded(self.inquiry.region.narrowed(self.condition)[0])).any():
+            name = self.names.inputs[unbounded.argmax()]
+            notes.append(f"{name!r} has no limit, so its ranges are coarse. Give one in the spec.")
+        return replace(result, ranges=boxes, suggestions=suggestions, notes=notes)
