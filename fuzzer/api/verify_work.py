@@ -82,7 +82,7 @@ class Work:
             found = self.inquiry.minimum(self.condition, term, Deadline(deadline.left * share))
             row = None if found.input is None else self._row(found.input)
             value = row.outputs[output] if row else None
-            ends.append(Extreme(value, side * found.bound, found.exact, row))
+            ends.append(Extreme(value, side * float(found.bound) + 0.0, bool(found.exact), row))
         return dict(zip(self.names.outputs, map(Extremes, ends[::2], ends[1::2]), strict=True))
 
     def _with_ranges(self, result: Verification, witness: Row, deadline: Deadline) -> Verification:

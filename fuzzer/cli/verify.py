@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -57,7 +57,8 @@ def verify(
     Example: fuzz verify model.json --spec spec.json --condition "f0 >= 7000" --property "y >= 5e5"
     """
     if Path(model).suffix.lower() in (".json", ".ubj", ".txt") and ".py:" not in (oracle or ""):
-        _skip_imports("sklearn", "pandas")
+        # XGBoost and LightGBM import it if they can, which takes longer than most proofs.
+        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     from fuzzer.api import verify as api
     from fuzzer.report.verification_text import verification_text
 
@@ -81,10 +82,3 @@ def verify(
     ends = [end for each in (result.extremes or {}).values() for end in vars(each).values()]
     code = _EXITS[result.verdict or ("holds" if all(end.exact for end in ends) else "unknown")]
     finish(as_json, result.to_json(), verification_text(result), code)
-
-
-def _skip_imports(*names: str) -> None:
-    """XGBoost and LightGBM import these if they can, which takes longer than most proofs."""
-    modules: dict[str, Any] = sys.modules
-    for name in names:
-        modules.setdefault(name, None)

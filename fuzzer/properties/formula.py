@@ -81,7 +81,7 @@ class Sum:
 
 @dataclass(frozen=True)
 class Compare:
-    """`sum relation 0`. A sum of one factor has the weight 1 or -1, and a float as its constant."""
+    """`sum relation 0`. A lone factor has the weight 1 or -1; a lone variable, a float constant."""
 
     sum: Sum
     relation: str
@@ -119,8 +119,10 @@ def compare(left: Operand, relation: str, right: Operand) -> Formula:
     if not difference.terms:
         return TRUE if RELATIONS[relation](difference.constant, 0) else FALSE
     if len(difference.terms) == 1:
-        # `x <= 0.1` must admit the float that is written 0.1, which is a little more than a tenth.
         unit = difference.times(1 / abs(difference.terms[0][1]))
+        if not unit.is_linear:
+            return Compare(unit, relation)
+        # `x <= 0.1` must admit the float that is written 0.1, which is a little more than a tenth.
         return Compare(Sum(unit.terms, Fraction(float(unit.constant))), relation)
     # Whole weights make floating-point evaluation exact on whole features.
     scale = math.lcm(difference.constant.denominator, *(w.denominator for _, w in difference.terms))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 from fuzzer.report.verification import Counterexample, Extreme, Verification
@@ -70,7 +71,9 @@ def _extremes(result: Verification) -> Iterator[str]:
 
 
 def _extreme(title: str, extreme: Extreme, beyond: str) -> Iterator[str]:
-    proved = f"never {beyond} {extreme.bound:.9g}" if math.isfinite(extreme.bound) else "no bound"
+    outward = Context(9, ROUND_FLOOR if beyond == "below" else ROUND_CEILING)
+    bound = float(outward.create_decimal(repr(extreme.bound)))
+    proved = f"never {beyond} {bound:.9g}" if math.isfinite(bound) else "no bound"
     if extreme.row is None:
         yield f"{title}: not found in time ({proved})"
         return

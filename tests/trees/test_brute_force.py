@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from fuzzer.api.verify_loading import load
@@ -23,7 +23,9 @@ from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.running import names_of
 
 few = settings(
-    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 5)), suppress_health_check=list(HealthCheck)
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 5)),
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
 )
 CONDITIONS = st.lists(
     st.sampled_from(

@@ -13,7 +13,7 @@ from fuzzer.verify.trees.grid import WORD, Axes, Box, Grid, Splits
 FIRST, SECOND, DIFFERENCE = range(3)
 """What a tree is listed for: the first copy, the second, or the second's value less the first's."""
 COLUMN, LOW, HIGH, WORDS_AT = range(4)
-_MOST_TESTS = 60_000_000
+_MOST_TESTS = 80_000_000
 _DEEPEST = 4096
 _NO_ROOM = -1
 
@@ -39,8 +39,8 @@ def tree_leaves(
     """
     ensemble = grid.ensemble
     jobs = ensemble.roots[trees], weights, copy, ensemble.nodes.values
-    room = 8 * len(ensemble.nodes.column) * (1 + len(trees) // len(ensemble.roots)) + 64
-    while room < 4 * _MOST_TESTS:
+    # Room that is not used costs nothing, as its pages are never touched.
+    for room in (min(16 * len(ensemble.nodes.column) + 4096, _MOST_TESTS), _MOST_TESTS):
         found = Leaves(
             np.empty(room),
             np.empty(room, np.uint32),
@@ -54,8 +54,7 @@ def tree_leaves(
         if count != _NO_ROOM:
             value, tree, tests_at = (each[:count] for each in found[:3])
             return _sorted(Leaves(value, tree, tests_at, found.tests[:tests], found.words[:words]))
-        room *= 4
-    raise Undecided("the trees have too many leaves; narrow the condition")
+    raise Undecided("the region reaches too many leaves")
 
 
 def cell_leaves(grid: Grid, cells: np.ndarray, values: np.ndarray) -> Leaves:
