@@ -58,6 +58,7 @@ def auto_lirpa(model, method, norm):
     from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     data = np.load(FOLDER / "images.npz")
     images = torch.tensor(data["x"])
     bounded = BoundedModule(torch_twin(FOLDER / model), images[:1])
@@ -90,7 +91,6 @@ def auto_lirpa(model, method, norm):
 
 
 def main():
-    warnings.simplefilter("ignore")
     recorded = pd.read_csv(FOLDER / "auto_lirpa.csv", dtype={"norm": str})
     is_live = find_spec("auto_LiRPA") is not None
     print(f"auto_LiRPA's seconds are {'measured now' if is_live else 'from another run'}.")

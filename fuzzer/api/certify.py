@@ -90,10 +90,7 @@ def certify(
             batch = todo[start : start + at_once]
             if attack:
                 search.attack(batch)
-            for each in METHODS[: 1 + (method != "linear")]:
-                search.bound(batch, each)
-            if method == "complete":
-                search.branch(batch[0], timeout)
+            search.run(batch, method, timeout)
             bar.update(len(batch))
     results = [
         _certificate(classifier, row, bracket, int(predicted[row]), target)

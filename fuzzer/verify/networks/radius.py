@@ -1,8 +1,10 @@
 """The largest ball around each input within which its class cannot change."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from math import inf, isfinite, sqrt
+from functools import partial
+from math import inf, isfinite
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from fuzzer.verify.networks.lanes import LANES
 from fuzzer.verify.networks.network import AFFINE, Rows
 from fuzzer.verify.networks.problem import Violated
 from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.roots import LARGEST, Root
 from fuzzer.verify.networks.search import FINAL, THOROUGH, Search
 
 _TOLERANCES = {"linear": 2e-3, "optimized": 1e-3, "complete": 1e-2}
 _MOST_STEPS = 40
 _FIRST_GROWTH = 0.04
-_LARGEST = 1e9
+_NUDGE, _NUDGE_ROUNDS = 1.005, 5
 _ATTACK_STEPS = 10
 _BEYOND = 1, 1.001, 1.02, 1.3
 _ON_THE_WAY = np.geomspace(0.1, 1, 30)
@@ -98,16 +101,25 @@ class RadiusSearch:
         stops = (bracket.centre + (point - bracket.centre) * share for share in shares)
         return any(self._confirm(bracket, stop) is not None for stop in stops)
 
-    def bound(self, brackets: list[Bracket], method: str) -> None:
+    def run(self, brackets: list[Bracket], method: str, seconds: float) -> None:
+        """Each method starts from where the one before it ends."""
+        self._bound(brackets, "linear")
+        if method == "linear":
+            return
+        self._bound(brackets, "optimized")
+        for bracket in brackets:
+            self._nudge(bracket)
+            if method == "complete":
+                self._branch(bracket, seconds)
+
+    def _bound(self, brackets: list[Bracket], method: str) -> None:
         """Find each margin's root. All the brackets take each step together."""
         leads = self._leads(brackets).min(axis=1) - self._classifier.margin
-        whole = self._balls(brackets, inf)
-        reaches = np.maximum(whole.high - whole.centre, whole.centre - whole.low)
-        ends = np.minimum(np.linalg.norm(reaches, self._norm, axis=1), _LARGEST)
+        ends = self._reaches(brackets)
         depth = sum(layer.kind != AFFINE for layer in self._classifier.network.layers)
         share = 1 / (1 + 0.6 * depth)
         roots = {
-            each: _Root(lead, each.radius, min(each.upper, end), share, _TOLERANCES[method])
+            each: Root(lead, each.radius, min(each.upper, end), share, _TOLERANCES[method])
             for each, lead, end in zip(brackets, leads, ends, strict=True)
         }
         for _ in range(_MOST_STEPS):
@@ -121,22 +133,27 @@ class RadiusSearch:
                 bracket.steps.append(Step(method, radius, is_proved, float(low), float(high)))
                 bracket.radius = roots[bracket].low
 
-    def branch(self, bracket: Bracket, seconds: float) -> None:
+    def _nudge(self, bracket: Bracket) -> None:
+        """A few splits pass what any slopes can prove, which wins back the rounding allowance."""
+        radius = bracket.radius * _NUDGE
+        if 0 < radius < min(bracket.upper, self._reaches([bracket])[0]):
+            search = self._search(bracket, radius, inf)
+            with suppress(Undecided, Violated):
+                if search.split_briefly(_NUDGE_ROUNDS):
+                    bracket.radius, margin = radius, self._classifier.margin
+                    bracket.steps.append(Step("optimized", radius, True, margin, inf))
+
+    def _branch(self, bracket: Bracket, seconds: float) -> None:
         """Grow the radius by complete search, whose cost soars with it, and then bisect."""
         deadline, ceiling, growth = Deadline(seconds), inf, _FIRST_GROWTH
         while (left := deadline.left) and len(bracket.steps) < 3 * _MOST_STEPS:
             enough = bracket.radius * (1 + _TOLERANCES["complete"])
-            if bracket.upper <= enough or not bracket.radius:
+            if min(bracket.upper, self._reaches([bracket])[0]) <= enough or not bracket.radius:
                 return
             is_last = ceiling <= enough
             top = min(bracket.upper, bracket.radius * (1 + 2 * growth), ceiling)
             radius = enough if is_last else (bracket.radius + top) / 2
-            region = self._balls([bracket], radius)
-            problem = self._classifier.problem(
-                region, bracket.label, self._target, lambda point: self._confirm(bracket, point)
-            )
-            end = Deadline(left if is_last else left / 3)
-            search = Search(problem, end, self._bounder.threads, len(bracket.steps))
+            search = self._search(bracket, radius, left if is_last else left / 3)
             try:
                 search.branch()
                 bracket.radius, ceiling = radius, inf if is_last else ceiling
@@ -147,6 +164,17 @@ class RadiusSearch:
                 ceiling, deadline = radius, Deadline(0) if is_last else deadline
             low = self._classifier.margin if search.is_proved else search.bounds.min()
             bracket.steps.append(Step("complete", radius, search.is_proved, float(low), inf))
+
+    def _search(self, bracket: Bracket, radius: float, seconds: float) -> Search:
+        ball, confirm = self._balls([bracket], radius), partial(self._confirm, bracket)
+        problem = self._classifier.problem(ball, bracket.label, self._target, confirm)
+        return Search(problem, Deadline(seconds), self._bounder.threads, len(bracket.steps))
+
+    def _reaches(self, brackets: list[Bracket]) -> np.ndarray:
+        """The radius at which a ball holds the whole range."""
+        whole = self._balls(brackets, inf)
+        furthest = np.maximum(whole.high - whole.centre, whole.centre - whole.low)
+        return np.minimum(np.linalg.norm(furthest, self._norm, axis=1), LARGEST)
 
     def _balls(self, brackets: list[Bracket], radius: np.ndarray | float) -> Regions:
         centres = np.stack([each.centre for each in brackets])
@@ -184,49 +212,3 @@ class RadiusSearch:
             return None
         bracket.upper, bracket.counterexample = distance, row
         return row
-
-
-class _Root:
-    """Bisection, sped up by interpolation: a margin's bound falls smoothly with the radius."""
-
-    def __init__(
-        self, lead: float, low: float, limit: float, share: float, tolerance: float
-    ) -> None:
-        """The root lies between `low` and `limit`, and perhaps at that share of `limit`."""
-        self._first = low * 1.05 or (limit * share if limit < _LARGEST else 0.01)
-        self.low, self._high, self._limit, self._tolerance = low, inf, limit, tolerance
-        self._points = [(0.0, float(lead))]
-        self._misses = 0
-
-    def note(self, radius: float, margin: float) -> None:
-        before = self._high - self.low
-        self._points.append((radius, float(margin)))
-        self.low, self._high = (radius, self._high) if margin > 0 else (self.low, radius)
-        self._misses = self._misses + 1 if self._high - self.low > before / 2 else 0
-
-    def next(self) -> float | None:
-        low, high, close = self.low, self._high, 1 + self._tolerance
-        if high <= low * close or low >= self._limit or self._points[0][1] <= 0:
-            return None
-        if len(self._points) == 1:
-            return min(self._first, self._limit)
-        guess = self._estimate()
-        if guess > low and guess <= low * close and len(self._points) > 2:
-            return None
-        guess /= 1 + self._tolerance / 3  # To land on the side that is proved.
-        if high == inf:
-            return min(guess if low < guess < 10 * low else 3 * low, self._limit)
-        if low < guess < high and self._misses < 3 and guess > high / 4:
-            return guess
-        return sqrt(low * high) if low else high / 4
-
-    def _estimate(self) -> float:
-        """The margin's fall is close to a power of the radius, through the two nearest trials."""
-        lead = self._points[0][1]
-        falls = [(r, (lead - margin) / lead) for r, margin in self._points[1:] if margin < lead]
-        logs = np.log([each for each in falls if isfinite(each[1])]).reshape(-1, 2)
-        if not len(logs):
-            return 0.0
-        (radius, fall), *rest = logs[np.argsort(np.abs(logs[:, 1]))]
-        power = (rest[0][1] - fall) / (rest[0][0] - radius) if rest else 1.5
-        return float(np.exp(radius - fall / np.clip(power, 0.5, 20)))

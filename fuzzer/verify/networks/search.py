@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -30,8 +31,9 @@ THOROUGH = Schedule(steps=20, rate=0.4, decay=0.88)
 FINAL = Schedule(steps=50, rate=0.3, decay=0.94)
 _FEW_INPUTS, MANY_INPUTS = 6, 20
 _ATTACK_STEPS = 25
-_ATTACK_WORK = 2**30
-_MOST_ATTACK_TILES = 32
+_ATTACK_WORK = 2**28
+_MOST_ATTACK_TILES = 8
+_ATTACK_SHARE, _ATTACK_DELAY = 0.1, 0.05
 _MOST_BINARIES = 150
 _LONGEST_MILP = 5.0
 
@@ -96,7 +98,8 @@ class Search:
     def branch(self) -> None:
         """Returns once everything is proved.
 
-        Boxes win with few inputs, and cells with many. In between, they take turns.
+        Boxes win with few inputs, and cells with many. In between, they take turns. Longer
+        attacks get a small share of the time.
         """
         if self.glance():
             return
@@ -105,15 +108,28 @@ class Search:
         inputs = free_inputs(region)
         turns = boxes if inputs <= _FEW_INPUTS else [self._split_cells()]
         spent = dict.fromkeys(turns + boxes * (inputs < MANY_INPUTS), 0.0)
+        attacking = _ATTACK_DELAY
         while not self.is_proved:
             way, start = min(spent, key=spent.__getitem__), time.monotonic()
+            if attacking < spent[way]:
+                self.attack(is_long=True)
+                attacking += (time.monotonic() - start) / _ATTACK_SHARE
+                continue
             try:
                 next(way, None)
                 spent[way] += time.monotonic() - start
             except Undecided:
                 if not boxes or way in boxes:
                     raise
-                spent = dict.fromkeys(boxes, 0.0)  # Curves and whole numbers need them.
+                spent = dict.fromkeys(boxes, spent[way])  # Curves and whole numbers need them.
+
+    def split_briefly(self, rounds: int) -> bool:
+        """Tuned bounds and that many rounds of splitting a goal. Gives whether that proves all."""
+        if self.bound(THOROUGH):
+            return True
+        splitting = CellSplitting(self.problem, self._bounder, self.known, lambda *leaf: False)
+        taken = (list(islice(splitting.rounds(goal), rounds + 1)) for goal in self.open_goals)
+        return all(len(each) <= rounds for each in taken)
 
     @cached_property
     def equations(self) -> "Equations":
@@ -136,7 +152,7 @@ class Search:
     def _split_cells(self) -> Iterator[None]:
         if self.bound(QUICK):
             return
-        self.attack(is_long=True)
+        yield
         if self.bound(THOROUGH):
             return
         self._propose()
