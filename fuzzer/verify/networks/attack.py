@@ -14,7 +14,7 @@ from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.sweeps import LIVE, Scratch, lanes_of, tiles_of
 
 _MOMENTUM = 0.6
-_FIRST_STRIDE, _LAST_STRIDE = 0.5, 0.01
+_FIRST_STRIDES, _LAST_STRIDES = (0.5, 1.0, 1.0), (0.01, 0.03, 0.1, 0.3)
 _TINY = 1e-30
 
 
@@ -69,7 +69,9 @@ def least_margins(
     corners = descent.lowest(generator.random(points.shape, np.float32) - np.float32(0.5))
     points += (corners - points) * generator.random(points.shape, np.float32) ** 0.5
     heading = np.zeros_like(points)
-    for stride in np.geomspace(_FIRST_STRIDE, _LAST_STRIDE, steps, dtype=np.float32):
+    # Long strides leave shallow minima, and short ones reach the bottom, so each row has its own.
+    ends = (generator.choice(each, descent.radii.shape) for each in (_FIRST_STRIDES, _LAST_STRIDES))
+    for stride in np.geomspace(next(ends), next(ends), steps, dtype=np.float32):
         deadline.check()
         descent.measure()
         descent.keep(descent.margins)
