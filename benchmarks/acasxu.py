@@ -12,7 +12,7 @@ from importlib.util import find_spec
 import pandas as pd
 from common import DATA, header, row, verdict
 
-import fuzzer
+from fuzzer.api.verify import verify
 
 FOLDER = DATA / "acasxu"
 LIMIT = 116
@@ -30,7 +30,7 @@ print(time.process_time() - start)
 def ours(instance):
     start = time.process_time()
     model, vnnlib = FOLDER / instance.onnx, FOLDER / instance.vnnlib
-    found = fuzzer.verify(model, vnnlib=vnnlib, timeout=LIMIT, threads=1)
+    found = verify(model, vnnlib=vnnlib, timeout=LIMIT, threads=1)
     return found.verdict, time.process_time() - start
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from common import DATA, SCRATCH, header, row, verdict
 
-import fuzzer
+from fuzzer.api.verify import verify
 
 ALL_DECIDED = ("test", "rl_benchmarks")
 
@@ -22,7 +22,7 @@ def decide(folder, instance, seconds):
         content, model = gzip.decompress(model.read_bytes()), Path(SCRATCH.name, model.stem)
         model.write_bytes(content)
     start = time.process_time()
-    found = fuzzer.verify(model, vnnlib=vnnlib, timeout=seconds, threads=1)
+    found = verify(model, vnnlib=vnnlib, timeout=seconds, threads=1)
     return found.verdict, time.process_time() - start
 
 

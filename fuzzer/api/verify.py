@@ -113,6 +113,7 @@ def _vnnlib_work(path: Path, inquiry: Inquiry, names: Names) -> Work:
             f"{inquiry.model.name} has {actual[0]} and {actual[1]}. Check both paths."
         )
     if (file.low <= file.high).all():
-        inquiry = replace(inquiry, region=inquiry.region.within(file.low, file.high))
+        box = inquiry.region.within(file.low, file.high)
+        inquiry = replace(inquiry, region=replace(box, missing=box.missing & False))
     # VNN-LIB asks only whether its assertions can be met, so contradictory ones hold too.
     return Work(inquiry, names, [file.claim], file.claim.condition, Config(), may_be_vacuous=True)

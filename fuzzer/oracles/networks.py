@@ -1,14 +1,25 @@
 """The oracles for neural networks: `cert`, `branch` and `smt`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import inf
 
 import numpy as np
 
-from fuzzer.oracles import HOLDS, Answer, Minimum
+from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Minimum
 from fuzzer.properties.evaluation import evaluate, value
-from fuzzer.properties.formula import Claim, Formula, Output, Sum, all_of, variables
+from fuzzer.properties.formula import (
+    Claim,
+    Compare,
+    Formula,
+    Output,
+    Sum,
+    all_of,
+    atoms,
+    reads_outputs,
+    variables,
+)
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
@@ -23,6 +34,7 @@ from fuzzer.verify.networks.softmax import Softmax
 from fuzzer.verify.running import flat_outputs, output_sizes, violates
 
 _SAMPLES = 4
+_NO_LIMIT = 1e12
 
 
 class _NetworkOracle:
@@ -87,6 +99,19 @@ class NetworkCert(_NetworkOracle):
 
 
 class NetworkBranch(_NetworkOracle):
+    def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        """Z3 can add to an unknown answer only on inputs alone, in a ball, or if it is not linear."""
+        answer = super().decide(model, region, claim, seconds)
+        if answer.verdict != "unknown":
+            return answer
+        if answer.reason != TIMED_OUT.reason and any(
+            each.softmaxes for each in self._encoders.values()
+        ):
+            answer = replace(answer, reason=f"{answer.reason}, or needs a softmax's exact values")
+        if all(a.sum.is_linear for a in atoms(claim.violation) if isinstance(a, Compare)):
+            return replace(answer, is_final=reads_outputs(claim.formula) and not region.balls)
+        return replace(answer, reason="branching cannot prove a formula that is not linear")
+
     def _prove(
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
     ) -> None:
@@ -159,6 +184,9 @@ def outcome(step: Callable[[], object]) -> Answer:
 
 
 def _samples(region: Region) -> np.ndarray:
-    low, high = (np.nan_to_num(end, posinf=1, neginf=-1) for end in (region.low, region.high))
+    """Where an input has no real limit, they stay small, so that nothing overflows."""
+    near = np.nan_to_num(np.clip(0, region.low, region.high), posinf=0, neginf=0)
+    low = np.where(abs(region.low) < _NO_LIMIT, region.low, near - 1)
+    high = np.where(abs(region.high) < _NO_LIMIT, region.high, near + 1)
     rows = low + (high - low) * np.random.default_rng(0).random((_SAMPLES, len(low)))
     return np.where(region.whole, np.rint(rows), rows)

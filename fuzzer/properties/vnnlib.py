@@ -39,15 +39,16 @@ _RELATIONS = {"<=": "<=", "<": "<", ">=": ">=", ">": ">", "=": "==", "==": "=="}
 _IGNORED = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "get-value", "exit")
 _DEEPEST = 100
 _LARGEST = Fraction(np.finfo(np.float64).max)
+_Limits = dict[int, tuple[float, float]]
 
 
 @dataclass(frozen=True, eq=False)
 class VnnLib:
     claim: Claim
-    """It holds if the file's assertions cannot all be met, which VNN-LIB calls `unsat`."""
+    """It holds in the box if the assertions cannot all be met, which VNN-LIB calls `unsat`."""
     low: np.ndarray
     high: np.ndarray
-    """A box around every input that the file allows."""
+    """A box around every input that the file allows. The claim does not repeat plain limits."""
     outputs: int
 
 
@@ -64,21 +65,23 @@ def read_vnnlib(path: Path) -> VnnLib:
     reader = _Reader(path)
     asserted = all_of(formula for command in reader.lists(text) for formula in reader.run(command))
     inputs, outputs = reader.count(Input), reader.count(Output)
-    limits = _limits(asserted)
+    limits = _intersection([_limits(asserted), *reader.limits])
     low, high = np.array([limits.get(column, (-inf, inf)) for column in range(inputs)]).T
-    if asserted != FALSE and (unbounded := np.flatnonzero(np.isinf(high - low))).size:
+    if asserted == FALSE or (low > high).any():
+        return VnnLib(Claim(TRUE), low, high, outputs)
+    if (unbounded := np.flatnonzero(np.isinf(high - low))).size:
         raise InputError(
             f"{path} leaves X_{unbounded[0]} unbounded. Assert a lower and an upper limit for it."
         )
     on_outputs = {part: reads_outputs(part) for part in conjuncts(asserted)}
-    if asserted != FALSE and not any(on_outputs.values()):
+    if not any(on_outputs.values()):
         raise InputError(f"{path} asserts nothing of the outputs. Is it cut short?")
     condition = all_of(part for part, reads in on_outputs.items() if not reads)
     unsafe = all_of(part for part, reads in on_outputs.items() if reads)
     return VnnLib(Claim(negated(unsafe), condition), low, high, outputs)
 
 
-def _limits(formula: Formula) -> dict[int, tuple[float, float]]:
+def _limits(formula: Formula) -> _Limits:
     if not isinstance(formula, AllOf | AnyOf):
         bound = as_interval(formula)
         return {bound[0]: bound[1:]} if bound else {}
@@ -86,7 +89,11 @@ def _limits(formula: Formula) -> dict[int, tuple[float, float]]:
     if isinstance(formula, AnyOf):
         shared = set.intersection(*map(set, parts)) if parts else ()
         return {c: (min(p[c][0] for p in parts), max(p[c][1] for p in parts)) for c in shared}
-    limits: dict[int, tuple[float, float]] = {}
+    return _intersection(parts)
+
+
+def _intersection(parts: list[_Limits]) -> _Limits:
+    limits: _Limits = {}
     for column, (low, high) in (item for part in parts for item in part.items()):
         before = limits.get(column, (-inf, inf))
         limits[column] = max(before[0], low), min(before[1], high)
@@ -96,6 +103,8 @@ def _limits(formula: Formula) -> dict[int, tuple[float, float]]:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path, self._line = path, 0
+        self.limits: list[_Limits] = []
+        """An image has thousands, which would be slow as formulas."""
         self._declared: dict[str, Input | Output] = {}
 
     def lists(self, text: str) -> _List:
@@ -121,6 +130,11 @@ class _Reader:
 
     def run(self, command: "_List | str") -> Iterator[Formula]:
         match self._parts(command):
+            case ["assert", ["<=" | ">=" as sign, str(name), str(end)]] if isinstance(
+                variable := self._declared.get(name.upper()), Input
+            ) and _NUMBER.fullmatch(end):
+                ends = (-inf, float(end)) if sign == "<=" else (float(end), inf)
+                self.limits.append({variable.index: ends})
             case ["assert", formula]:
                 yield self._formula(formula)
             case ["declare-const", str(name), sort] | ["declare-fun", str(name), [], sort]:

@@ -1,8 +1,9 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
-from models import load
+from models import cellwise, load
 from networks.nets import cnn, mlp, on_box, run
 
 from fuzzer.oracles import ask
@@ -11,7 +12,7 @@ from fuzzer.oracles.networks import NetworkBranch, NetworkCert, NetworkSmt
 from fuzzer.properties.evaluation import evaluate, evaluate_claim
 from fuzzer.properties.formula import Output, Sum
 from fuzzer.properties.language import parse_claims, parse_condition
-from fuzzer.verify.networks import search
+from fuzzer.verify.networks import cell_splitting, search
 from fuzzer.verify.running import names_of
 from mutators.domain import Domain, InputDomain
 
@@ -66,8 +67,6 @@ def test_the_true_minimum_separates_the_verdicts(oracle, seed, monkeypatch):
 
 def test_leaves_are_settled_by_checked_multipliers(monkeypatch):
     """Without tuning, only the LP can close a fully split case."""
-    from fuzzer.verify.networks import cell_splitting
-
     for module, name in (cell_splitting, "_ROOT"), (cell_splitting, "_BRANCH"), (search, "FINAL"):
         monkeypatch.setattr(module, name, search.UNTUNED)
     prefer_cells(monkeypatch)
@@ -96,11 +95,24 @@ def test_thresholds_on_probabilities(last, outputs):
 
 
 def test_probabilities_that_underflow_to_a_tie_are_not_proved_apart():
-    from models import cellwise
-
     model, region = on_box(cellwise("y = Softmax(x)", 3), [1, 0, 0], [2, 0.5, 200])
     assert decide(NetworkBranch(), model, region, "y0 > y1", "x2 <= 9")[0].verdict == "holds"
     assert decide(NetworkBranch(), model, region, "y0 > y1")[0].verdict == "violated"
+
+
+@pytest.mark.parametrize("kind", [NetworkCert, NetworkBranch, NetworkSmt])
+def test_what_is_true_of_every_probability_is_not_proved_where_the_logits_overflow(kind):
+    model, region = on_box(cellwise("a = Mul(x, two)  y = Softmax(a)", 2, two=2), [0, 0], [1, 1])
+    region = replace(region, high=np.array([3e38, 1]))
+    assert decide(kind(), model, region, "y0 <= 1.1", "x0 <= 99")[0].verdict == "holds"
+    assert decide(kind(), model, region, "y0 <= 1.1")[0].verdict != "holds"
+
+
+@pytest.mark.parametrize("kind", [NetworkBranch, NetworkSmt])
+def test_a_claim_about_inputs_alone(kind):
+    model, region = on_box(mlp(0, [2, 3, 1]), [0, 0], [1, 1])
+    verdicts = [decide(kind(), model, region, f"x0 + x1 <= {n}")[0].verdict for n in (2.1, 1.9)]
+    assert verdicts == ["holds", "violated"]
 
 
 def test_exact_limits_and_rounding():

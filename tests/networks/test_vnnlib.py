@@ -4,18 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import load
+from networks.nets import mlp
 
 from fuzzer import InputError
-from fuzzer.oracles import ask
-from fuzzer.oracles.networks import NetworkBranch
+from fuzzer.api.verify import verify
 from fuzzer.properties.evaluation import evaluate_claim
-from fuzzer.properties.region import Region
 from fuzzer.properties.vnnlib import read_vnnlib
-from mutators.domain import Domain, InputDomain
 
 DECLARED = "(declare-const X_0 Real) (declare-const X_1 Real)\n(declare-const Y_0 Real)\n"
-BOX = "(assert (<= -1 X_0 1)) (assert (>= X_1 (- 2))) (assert (< X_1 2e0))\n"
+BOX = "(assert (<= -1 X_0 1)) (assert (>= X_1 -2)) (assert (>= X_1 (- 3))) (assert (< X_1 2e0))\n"
 TEXT = f"""; two boxes (and two ways to fail
 {DECLARED}{BOX}
 (assert (or (and (<= X_0 -.5)) (and (>= X_0 0.25) (<= X_0 0.75))))
@@ -36,7 +33,8 @@ def test_meaning(content):
     found, (a, b, y) = read(content), np.random.default_rng(0).uniform(-2.5, 2.5, (3, 2000))
     inside = (abs(a) <= 1) & (abs(b) <= 2) & ((a <= -0.5) | ((a >= 0.25) & (a <= 0.75)))
     unsafe = inside & ((2 * y >= b + 1) | (y - a / 4 <= -1))
-    assert (evaluate_claim(found.claim, np.c_[a, b], y[:, None]).holds == ~unsafe).all()
+    in_box = ((found.low <= np.c_[a, b]) & (np.c_[a, b] <= found.high)).all(axis=1)
+    assert (in_box & ~evaluate_claim(found.claim, np.c_[a, b], y[:, None]).holds == unsafe).all()
     np.testing.assert_allclose([found.low, found.high], [[-1, -2], [0.75, 2]])
 
 
@@ -64,9 +62,15 @@ def test_errors(content, message):
 def test_acas_xu(data):
     with (data / "acasxu/expected.csv").open() as file:
         instances = list(csv.DictReader(file))
-    domain = Domain([InputDomain("input", (1, 1, 5), "float32", -1, 1)])
     for instance in [*instances[:180:25], instances[180], instances[183]]:
-        model = load(data / "acasxu" / instance["onnx"], input=np.zeros((1, 1, 1, 5), "f"))
-        claim = read_vnnlib(data / "acasxu" / instance["vnnlib"]).claim
-        answer = ask(NetworkBranch(1), model, Region.of(domain), claim, 116)
-        assert answer.verdict == instance["expected"]
+        model, vnnlib = (data / "acasxu" / instance[key] for key in ("onnx", "vnnlib"))
+        assert verify(model, vnnlib=vnnlib, oracle="branch").verdict == instance["expected"]
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict"),
+    [("", "violated"), ("(assert (>= X_0 7))", "holds"), ("(assert (>= Y_0 99))", "holds")],
+)
+def test_verdicts(more, verdict):
+    read(TEXT + more)
+    assert verify(mlp(0, [2, 4, 1]), vnnlib="p.vnnlib").verdict == verdict

@@ -18,7 +18,8 @@ from fuzzer.verify.networks.sweeps import OPEN
 _SCHEDULE = Schedule(steps=3, rate=0.5, decay=0.7)
 _MOST_SLOPES = 2**22
 _ROUNDS_PER_CHECK = 8
-_PATIENCE = 40
+_LARGEST_BATCH = 512
+_PATIENCE = 20
 """Rounds spent seeking a counterexample once a proof is known to be out of reach."""
 _ON_CONSTRAINT = 1e-4
 _TINY = 1e-300
@@ -47,14 +48,14 @@ class BoxSplitting:
         is_open = np.ones((1, len(self._problem.goals)), bool)
         frontier = Frontier(region.low, region.high, is_open, -unknown, unknown)
         slopes = len(self._watched) * self._problem.network.inputs
-        batch = max(1, min(self._bounder.batch_size, _MOST_SLOPES // slopes))
+        batch = max(1, min(self._bounder.batch_size, _MOST_SLOPES // slopes, _LARGEST_BATCH))
         self._rounds, self._give_up = 0, np.inf
         while frontier and self._rounds < self._give_up:
             self._rounds += 1
             self._advance(frontier, *frontier.pop(batch))
             yield
         if self._give_up < np.inf:
-            raise Undecided("it comes within rounding error of failing, or is not linear")
+            raise Undecided("it comes within rounding error of failing")
 
     def _advance(self, frontier: Frontier, *branches: np.ndarray) -> None:
         low, high, is_open, kept_low, kept_high = branches

@@ -50,7 +50,7 @@ class Encoder:
         self, network: Network, outputs: Mapping[int, int], softmaxes: list[Softmax]
     ) -> None:
         """`outputs` gives the cell behind each `Output` that formulas will read."""
-        self.network, self._outputs, self._softmaxes = network, outputs, softmaxes
+        self.network, self._outputs, self.softmaxes = network, outputs, softmaxes
         self._bounder = Bounder(network)
 
     def problems(self, region: Region, violation: Formula, confirm: Confirm) -> Iterator[Problem]:
@@ -66,7 +66,7 @@ class Encoder:
 
     def with_objective(self, problem: Problem, term: Sum) -> Problem | None:
         """With a cell for the term as the last part of every goal, if the term can have one."""
-        if not term.terms or not term.is_linear or self._softmaxes:
+        if not term.terms or not term.is_linear or self.softmaxes:
             return None
         build = Builder(problem.network)
         cells = np.array([self.cell_of(variable) for variable, _ in term.terms])
@@ -100,16 +100,20 @@ class Encoder:
                 return FALSE if atom.expected else TRUE
             if not atom.sum.is_linear:
                 read = {each.index for each in variables(atom) if isinstance(each, Output)}
-                is_hidden = any(read & {*each.positions} for each in self._softmaxes)
+                is_hidden = any(read & {*each.positions} for each in self.softmaxes)
                 return TRUE if is_linear or is_hidden else atom
             if atom.relation in ("==", "!="):
                 join, relation = (all_of, "<=") if atom.relation == "==" else (any_of, "<")
                 return join(relax(Compare(atom.sum.times(sign), relation)) for sign in (1, -1))
-            if (changed := on_logits(atom, self._softmaxes, limits)) is not None:
+            if (changed := on_logits(atom, self.softmaxes, limits)) is not None:
                 return changed
             return _sharpened(atom, box, limits)
 
-        return list(disjuncts(any_of(with_atoms(case, relax) for case in cases)))
+        goals = list(disjuncts(any_of(with_atoms(case, relax) for case in cases)))
+        if not goals and any(map(reads_outputs, cases)):
+            # An overflow gives NaN, which breaks even what is true of every number.
+            return [] if np.isfinite([*output_limits().values()]).all() else [TRUE]
+        return goals
 
     def _encode(
         self, regions: Regions, goals: list[Formula]

@@ -93,7 +93,8 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
         build.cells(build.add(Tensor(np.ones(1, int))))
     ordered = {name: softmaxed[tensor] for name, tensor in ends.items() if tensor in softmaxed}
     lowered = Lowered(model, build.network(), cells, ordered, example)
-    _compare(lowered, samples)
+    if outputs:
+        _compare(lowered, samples)
     return lowered
 
 

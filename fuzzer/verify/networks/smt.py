@@ -47,6 +47,8 @@ def solve(
     if violation == FALSE:
         return
     known = bounder.relax(regions, QUICK)
+    if not np.isfinite(known.high - known.low).all():
+        raise Undecided("the network's values may overflow")
     if (known.state == OPEN).sum() > _MOST_OPEN_CELLS:
         raise Undecided(f"over {_MOST_OPEN_CELLS} neurons are unstable, too many for Z3")
     read = sorted({each.index for each in variables(violation) if isinstance(each, Output)})
@@ -82,8 +84,6 @@ def _encode(solver: Solver, equations: Equations, cells: np.ndarray) -> list[Ter
     """Gives a term for each of those cells."""
     values = [z3.Real(f"v{n}") for n in range(len(equations.low))]
     for value, low, high in zip(values, equations.low, equations.high, strict=True):
-        if not np.isfinite(high - low):
-            raise Undecided("the network's values may overflow")
         solver.add(value >= number(low), value <= number(high))
     sizes = np.maximum(-equations.low, equations.high)
     for x, value, size, is_whole in zip(
