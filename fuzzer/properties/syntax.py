@@ -61,6 +61,7 @@ _HINTS = {
     r"\)": "It closes no bracket.",
     r"(?<=\w )\w": "Add an operator, or put a name with spaces in backquotes.",
 }
+_PATH = r"[^<>=!(\[#\n/\\]*(?:[/\\][^<>=!(\[\n]*|\.(?i:txt|prop))"
 _SHOWN_AROUND = 60
 _MOST_CHARACTERS = 5_000_000
 
@@ -76,7 +77,7 @@ def read_formula(source: FormulaSource | Text, option: str) -> Text:
     """`source` is a formula, or the path of a file of them."""
     if isinstance(source, Text):
         return source
-    looks_like_file = re.fullmatch(r"[^<>=!(#\n]*(?:[/\\][^<>=!(\n]*|\.(?i:txt|prop))", str(source))
+    looks_like_file = re.fullmatch(_PATH, str(source))
     # Path.is_file raises on a formula that is too long for a name.
     if isinstance(source, str) and not (looks_like_file or os.path.isfile(source)):  # noqa: PTH113
         return Text(source, option)

@@ -5,6 +5,7 @@ Samples say where violations lie, and so where to cut. Only proofs take anything
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _MOSTLY = 0.8
 """A box of which this much violates is not cut further."""
 _LEAST_GAIN = 0.02
 """A cut must promise to clear this much of what the boxes hold."""
-_MOST_WITNESSES = 2000
+_MOST_WITNESSED_VALUES = 20_000
 
 Probe = Callable[[Extent], np.ndarray | None]
 """A violating row in the box, or None if it is proved that there is none. It may be `Undecided`."""
@@ -45,8 +46,9 @@ class Encloser:
     def enclose(self, witness: np.ndarray) -> list[Enclosure]:
         everything = np.ones(len(self.steps.column), bool)
         boxes = [self._shrunk(everything, self.steps.of(witness[None]))]
+        cuts_of = cache(lambda box: list(self._cuts(box)))
         while len(boxes) < _MOST_BOXES and self.deadline.left:
-            cuts = [(*cut, box) for box in boxes for cut in self._cuts(box)]
+            cuts = [(*cut, box) for box in boxes for cut in cuts_of(box)]
             gain, side, box = max(cuts, key=lambda cut: cut[0], default=(0, None, None))
             total = sum(self.steps.volume(each.extent) for each in boxes)
             if side is None or box is None or gain <= _LEAST_GAIN * total:
@@ -96,7 +98,8 @@ class Encloser:
 
     def _sampled(self, extent: Extent) -> tuple[np.ndarray, float | None]:
         rows, violates = self.sample(extent)
-        steps = self.steps.of(rows[violates][:_MOST_WITNESSES]).clip(*self.steps.ends(extent))
+        kept = rows[violates][: max(_MOST_WITNESSED_VALUES // rows.shape[1], 100)]
+        steps = self.steps.of(kept).clip(*self.steps.ends(extent))
         return steps, float(violates.mean()) if len(rows) else None
 
     def _cuts(self, box: Enclosure) -> Iterator[tuple[float, np.ndarray]]:

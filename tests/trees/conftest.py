@@ -49,6 +49,7 @@ def lgb(kind=lightgbm.LGBMRegressor, **options):
 
 
 FOREST = {"n_estimators": 4, "random_state": 0}
+SHALLOW = tree.DecisionTreeClassifier(max_depth=3)
 HISTOGRAM = {"max_iter": 5, "max_leaf_nodes": 7, "min_samples_leaf": 3, "learning_rate": 0.4}
 XGB, LGB = xgboost.XGBClassifier, lightgbm.LGBMClassifier
 # Each has its estimator, what it learns (a number of classes, or a kind of number), and options.
@@ -75,6 +76,8 @@ KINDS = {
     "forest": (ensemble.RandomForestRegressor(max_depth=4, **FOREST), "two", ""),
     "forest-votes": (ensemble.RandomForestClassifier(**FOREST), 2, ""),
     "extra-trees": (ensemble.ExtraTreesClassifier(max_depth=4, **FOREST), 3, ""),
+    "bagging": (ensemble.BaggingClassifier(SHALLOW, max_features=3, **FOREST), 2, ""),
+    "adaboost": (ensemble.AdaBoostClassifier(SHALLOW, **FOREST), 3, "complete"),
     "boosting": (ensemble.GradientBoostingClassifier(loss="exponential", **FOREST), 2, "complete"),
     "histograms": (ensemble.HistGradientBoostingRegressor(**HISTOGRAM), "real", "categorical"),
     "histogram-classes": (ensemble.HistGradientBoostingClassifier(**HISTOGRAM), 3, "categorical"),

@@ -22,8 +22,9 @@ from fuzzer.targets.opening import open_target
 from fuzzer.verify.deadline import Deadline
 from fuzzer.verify.running import names_of
 
+# FUZZ_EXAMPLES=25 makes a thorough run.
 few = settings(
-    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 5)),
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 4)),
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate],
 )

@@ -24,6 +24,7 @@ _FORESTS = (
     ensemble.ExtraTreesClassifier,
     ensemble.ExtraTreesRegressor,
 )
+_BAGGED = ensemble.BaggingClassifier, ensemble.BaggingRegressor
 _BOOSTED = ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor
 _HISTOGRAMS = ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
 _LINKS = {
@@ -50,6 +51,10 @@ def read_estimator(target: EstimatorTarget) -> Ensemble:
         return _forest([estimator])
     if isinstance(estimator, _FORESTS):
         return _forest(estimator.estimators_)
+    if isinstance(estimator, _BAGGED) and _are_trees(estimator):
+        return _forest(estimator.estimators_, estimator.estimators_features_)
+    if isinstance(estimator, ensemble.AdaBoostClassifier) and _are_trees(estimator):
+        return _votes(estimator)
     if isinstance(estimator, _BOOSTED):
         return _boosted(estimator)
     if isinstance(estimator, _HISTOGRAMS):
@@ -60,18 +65,40 @@ def read_estimator(target: EstimatorTarget) -> Ensemble:
         else "Search it with `fuzz run --objective property`."
     )
     raise InputError(
-        f"No proof covers a {type(estimator).__name__}, only decision trees, random forests, extra "
-        f"trees and gradient boosting. {remedy}"
+        f"No proof covers a {type(estimator).__name__}, only decision trees and the ensembles that "
+        f"add them up. {remedy}"
     )
 
 
-def _forest(estimators: Sequence[Any]) -> Ensemble:
+def _are_trees(estimator: Any) -> bool:
+    return all(isinstance(each, tree.BaseDecisionTree) for each in estimator.estimators_)
+
+
+def _forest(estimators: Sequence[Any], features: Sequence[np.ndarray] = ()) -> Ensemble:
+    """`features` are the columns that each tree gets, if it does not get all."""
+
     def values(fitted: Any) -> np.ndarray:
         return np.hstack([fitted.value[:, n, :count] for n, count in enumerate(fitted.n_classes)])
 
-    nodes, roots = joined([_tree(each.tree_, values(each.tree_)) for each in estimators])
+    trees = [_tree(each.tree_, values(each.tree_)) for each in estimators]
+    for each, columns in zip(trees, features, strict=False):
+        each.column[each.column != LEAF] = columns[each.column[each.column != LEAF]]
+    return _of_vectors(trees, Link(divisor=len(trees)))
+
+
+def _votes(estimator: Any) -> Ensemble:
+    """Each tree gives its weight to one class, and takes as much from the others together."""
+    count, weights, trees = estimator.n_classes_, estimator.estimator_weights_, []
+    for each, weight in zip(estimator.estimators_, weights, strict=False):
+        is_chosen = each.tree_.value[:, 0].argmax(axis=1)[:, None] == np.arange(count)
+        trees.append(_tree(each.tree_, np.where(is_chosen, weight, -1 / (count - 1) * weight)))
+    return _of_vectors(trees, Link("softmax", weights.sum() * (count - 1)))
+
+
+def _of_vectors(trees: Sequence[Nodes], link: Link) -> Ensemble:
+    nodes, roots = joined(trees)
     base = np.zeros(nodes.values.shape[1])
-    return Ensemble(nodes, roots, np.zeros_like(roots), base, Link(divisor=len(roots)), "float64")
+    return Ensemble(nodes, roots, np.zeros_like(roots), base, link, "float64")
 
 
 def _boosted(estimator: Any) -> Ensemble:
