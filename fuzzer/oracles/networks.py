@@ -100,7 +100,7 @@ class NetworkCert(_NetworkOracle):
 
 class NetworkBranch(_NetworkOracle):
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
-        """Z3 can add to an unknown answer only on inputs alone, in a ball, or if it is not linear."""
+        """Z3 may do better only in a ball, or on a claim that is of inputs alone or not linear."""
         answer = super().decide(model, region, claim, seconds)
         if answer.verdict != "unknown":
             return answer

@@ -9,8 +9,13 @@ from models import onnx_file
 from networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
 
 import fuzzer
+from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.networks import bounds
+from fuzzer.verify.networks.attack import least_margins
+from fuzzer.verify.networks.network import ZERO, Rows
+from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
+from fuzzer.verify.networks.search import Search
 from mutators.device import JaxDevice
 
 
@@ -69,6 +74,25 @@ def test_no_attack_beats_a_certificate(norm, method):
         assert 0 < result.radius <= (result.upper or inf)
         clip = options.get("range", (-inf, inf))
         assert worst_case(path, generator, x[0], result.radius, norm, lead, clip) > 0
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky", "relu6"])
+def test_no_branching_proves_more_than_is_true(activation):
+    """The limit lies just above a value that the runtime gives, and no counterexample is taken."""
+    generator = np.random.default_rng(0)
+    for path, shape in (cnn(2, activation), (1, 5, 5)), (mlp(2, [4, 9, 9, 3], activation), (4,)):
+        x = generator.random((1, *shape), "f")
+        found, box = lowered(path, x), Regions.balls(x.ravel(), 0.1, inf)
+        rows = Rows.of(np.zeros(32), found.outputs["y"][0], ZERO)
+        points, _ = least_margins(found.network, box, rows, 50, generator, Deadline(inf))
+        least, goal = run(path, points)[:, 0].min(), np.c_[rows.plus, rows.minus][:1]
+        for way in Search._split_boxes, Search._split_cells:
+            problem = Problem(
+                found.network, box, [goal], x.ravel() < 0, lambda _: None, least + 1e-5
+            )
+            search = Search(problem, Deadline(0.3), 1)
+            with pytest.raises(Undecided):
+                list(way(search))
 
 
 def test_bounds_allow_for_the_runtimes_rounding():
