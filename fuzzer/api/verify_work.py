@@ -43,22 +43,23 @@ class Work:
         return replace(result, seconds=time.perf_counter() - start, notes=notes)
 
     def _verdict(self, deadline: Deadline) -> Verification:
-        result = Verification(None, 0.0)
-        if self.claims:
-            claim, oracle, answer = self.inquiry.decide(self.claims, deadline)
-            found = None if answer.input is None else self._counterexample(claim, answer.input)
-            result = Verification(answer.verdict, 0.0, oracle, answer.reason or None, False, found)
-        if result.verdict not in ("holds", None) or self.may_be_vacuous:
-            return result
+        notes, claims = [], self.claims or [Claim(TRUE, self.condition)]
         try:
-            for claim in self.claims or [Claim(TRUE, self.condition)]:
-                if self.inquiry.is_vacuous(claim, deadline):
+            # First, since a search can take long to learn that its condition is empty.
+            for claim in () if self.may_be_vacuous else claims:
+                if self.inquiry.is_vacuous(claim, Deadline(deadline.left / 4)):
                     rows = "pair of valid inputs" if claim.varied else "valid input"
                     reason = f"no {rows} satisfies the condition"
                     return Verification("unknown", 0.0, reason=reason, vacuous=True)
         except Undecided as why:
-            return replace(result, notes=[f"No input that meets the condition was found: {why}."])
-        return result
+            notes.append(f"It is not known whether any input meets the condition: {why}.")
+        if not self.claims:
+            return Verification(None, 0.0)
+        claim, oracle, answer = self.inquiry.decide(self.claims, deadline)
+        if answer.input is None:
+            return Verification(answer.verdict, 0.0, oracle, answer.reason or None, notes=notes)
+        found = self._counterexample(claim, answer.input)
+        return Verification(answer.verdict, 0.0, oracle, counterexample=found)
 
     def _counterexample(self, claim: Claim, row: np.ndarray) -> Counterexample:
         copies = self.inquiry.region.doubled(claim.varied).copies(row[None])

@@ -59,6 +59,7 @@ def cases(
             minus, none = dict.fromkeys(ones, -1.0), needs.weights({})
             options.append([[Limit(none, 1, ones), Limit(none, -1, minus)]])
         for choice in product(*options):
+            deadline.check()
             yield Case(part, rest, list(chain(*choice)), _rising(part, atoms), is_tight)
 
 
