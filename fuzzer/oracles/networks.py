@@ -175,7 +175,8 @@ NETWORK_ORACLES = {"cert": NetworkCert, "branch": NetworkBranch, "smt": NetworkS
 def outcome(step: Callable[[], object]) -> Answer:
     """`HOLDS` stands for a step that ran to its end."""
     try:
-        step()
+        with np.errstate(all="ignore"):  # Bounds may be infinite.
+            step()
     except Violated as found:
         return Answer("violated", found.row)
     except Undecided as why:

@@ -27,8 +27,6 @@ def node_form(
     if node.domain not in ("", "ai.onnx") or x is None:
         raise Unsupported("is not a standard operation")
     if op.kind in forms.MOVING_KINDS or native in _MOVES:
-        if given.get("mode") == b"wrap":
-            raise Unsupported("wraps around")
         return forms.Move(run_alone, tuple(range(len(operands) if op.kind == "concat" else 1)))
     if native in _POOLS:
         window = _window(given, x.shape[2:], given["kernel_shape"])

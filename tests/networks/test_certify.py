@@ -37,6 +37,13 @@ def test_a_linear_model_has_its_exact_radius(linear, norm, dual, target):
         assert np.linalg.norm(point - x, norm) == pytest.approx(result.upper)
 
 
+@pytest.mark.parametrize("method", ["optimized", "complete"])
+def test_no_method_can_improve_on_a_linear_model(linear, method):
+    (result,) = fuzzer.certify(linear, inputs=INPUTS[:1], method=method, attack=False).results
+    (exact,) = fuzzer.certify(linear, inputs=INPUTS[:1]).results
+    assert 0.99 * exact.radius < result.radius < exact.upper
+
+
 def test_clipping_can_make_the_whole_range_safe(linear):
     inputs = np.float32([[0, 0, 1, 1]])
     ranges = {"x": (0, 1)}

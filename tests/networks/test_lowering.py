@@ -66,6 +66,7 @@ def test_onnx_operations(body):
     [
         ("y = Erf(x)", "Erf in y is not an operation that can be bounded"),
         ("y = Mul(x, x)", "Mul in y has operands that both depend on the input"),
+        ("a = Transpose(x)  y = Gemm(a, x, x)", "Linear in y has weights or positions that"),
         ("a = Softmax(x)  y = Neg(a)", "Softmax in a is not the model's last"),
         ("a = Cast<to = 10>(x)  y = Cast<to = 1>(a)", "ToFloat16 in a"),
         ("a = Cast<to = 7>(x)  y = Cast<to = 1>(a)", "Cast in a computes in int64"),

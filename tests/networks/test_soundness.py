@@ -5,13 +5,14 @@ from math import inf
 
 import numpy as np
 import pytest
-from models import onnx_file
+from models import cellwise, onnx_file
 from networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
 
 import fuzzer
 from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.networks import bounds
 from fuzzer.verify.networks.attack import least_margins
+from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.network import ZERO, Rows
 from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
@@ -93,6 +94,20 @@ def test_no_branching_proves_more_than_is_true(activation):
             search = Search(problem, Deadline(0.3), 1)
             with pytest.raises(Undecided):
                 list(way(search))
+
+
+def test_one_region_leaves_nothing_behind_for_the_next():
+    """Cells that are dead in some regions are read by both a maximum and a product."""
+    body = "a = Relu(x)  b = MatMul(a, w)  c = Max(a, b)  d = Relu(c)  y = MatMul(d, w)"
+    generator = np.random.default_rng(0)
+    path = cellwise(body, 4, w=generator.normal(size=(4, 4)).astype("f"))
+    centres = generator.normal(size=(20, 4)).astype("f")
+    found, regions = lowered(path, centres), Regions.balls(centres, 0.5, inf)
+    together = Bounder(found.network).enclose(regions, found.outputs["y"])
+    alone = [
+        Bounder(found.network).enclose(regions.take([n]), found.outputs["y"]) for n in range(20)
+    ]
+    np.testing.assert_array_equal(together, np.concatenate(alone, axis=1))
 
 
 def test_bounds_allow_for_the_runtimes_rounding():

@@ -126,9 +126,8 @@ class Bounder:
         """The least and greatest that each of the cells can be, per region."""
         both = np.stack([cells, np.full_like(cells, ZERO)])
         rows = Rows.of(np.arange(regions.total)[:, None, None], both, both[::-1])
-        best = self.bound(regions, self.relax(regions), rows).best.reshape(
-            regions.total, 2, len(cells)
-        )
+        found = self.bound(regions, self.relax(regions), rows)
+        best = found.best.reshape(regions.total, 2, len(cells))
         return best[:, 0], -best[:, 1]
 
     def _bound_affine(

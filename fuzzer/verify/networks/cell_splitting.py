@@ -132,7 +132,7 @@ class CellSplitting:
     ) -> tuple[Bounds, np.ndarray]:
         """Also the dials as tuning left them."""
         count, tiles = len(dials), -(-len(dials) // LANES)
-        flat = dials.reshape(count, -1)
+        flat = dials.reshape(count, len(self._cells) * FIELDS)
         lanes = lane_array(tiles, flat.shape[1])
         for tile in range(tiles):
             part = flat[tile * LANES : (tile + 1) * LANES]

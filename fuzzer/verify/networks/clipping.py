@@ -1,15 +1,14 @@
 """Shrink boxes to where their own linear bounds still allow a counterexample."""
 
-import numba
 import numpy as np
 
-from fuzzer.verify.networks.lanes import inner
+from fuzzer.verify.networks.compiling import inner, kernel
 
 _ROUNDS = 3
 _PAD = 1e-12
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(allocates=True)
 def clip_boxes(
     low: np.ndarray,
     high: np.ndarray,

@@ -2,7 +2,7 @@
 
 import math
 
-from fuzzer.verify.networks.lanes import inner
+from fuzzer.verify.networks.compiling import inner
 from fuzzer.verify.networks.network import SIGMOID, TANH
 
 CURVE_ERROR = 2e-6

@@ -3,12 +3,11 @@
 import numpy as np
 
 from fuzzer.verify.networks import curves
+from fuzzer.verify.networks.compiling import inner, kernel
 from fuzzer.verify.networks.lanes import (
     LANES,
     any_lane,
     greater,
-    inner,
-    kernel,
     lane_array,
     load,
     narrow,
@@ -45,7 +44,7 @@ def evaluate(network: Network, points: np.ndarray, cells: np.ndarray) -> np.ndar
     return found.transpose(0, 2, 1).reshape(tiles * LANES, len(cells))[: len(points)]
 
 
-@kernel
+@kernel()
 def _read_cells(
     net: Packed,
     points: np.ndarray,
@@ -60,7 +59,7 @@ def _read_cells(
             store(found[tile], place, load(scratch.values, cell))
 
 
-@kernel
+@kernel()
 def differentiate(
     net: Packed,
     rows: Rows,
@@ -102,7 +101,7 @@ def differentiate(
         clear(scratch, follow_marks(scratch, np.int64(ZERO), net.layers[0, 1], length, WITH_ZEROS))
 
 
-@kernel
+@kernel()
 def lowest_points(
     regions: Regions,
     owners: np.ndarray,

@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
@@ -19,11 +18,6 @@ from mutators.device import ALIGNMENT
 
 LANES = 16
 Lanes: TypeAlias = Any
-
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
-"""For functions that allocate nothing, and so need not count references to arrays."""
-inner = numba.njit(error_model="numpy", _nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
-"""For those that only kernels call."""
 
 
 def lane_array(*shape: int) -> np.ndarray:

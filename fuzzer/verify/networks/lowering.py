@@ -139,8 +139,9 @@ def _plan(
                 form = target.form(op, values)
             if not isinstance(form, Move) and not needed.isdisjoint(op.outputs[1:]):
                 raise Unsupported("gives a second result, such as positions, which is used")
-            data = {op.inputs[place] for place in data_operands(form, len(op.inputs))}
-            _check_operands(model, op, data)
+            places = data_operands(form, len(op.inputs))
+            _check_operands(model, op, places)
+        data = {op.inputs[place] for place in places}
         needed |= data
         if not is_final or op.kind not in _ORDER_KEEPING:
             computed_on |= data
@@ -148,10 +149,10 @@ def _plan(
     return plan
 
 
-def _check_operands(model: Model, op: Op, data: set[str]) -> None:
-    varying = model.graph.varying
+def _check_operands(model: Model, op: Op, data: Sequence[int]) -> None:
+    others = (name for place, name in enumerate(op.inputs) if place not in data)
     is_selection = op.kind == "where"  # Its form has looked at the other operands.
-    if not is_selection and (set(op.inputs) & varying) - data:
+    if not is_selection and not model.graph.varying.isdisjoint(others):
         raise Unsupported("has weights or positions that depend on the input")
     dtype = model.info[op.outputs[0]].dtype
     if dtype not in (np.float32, np.float64):

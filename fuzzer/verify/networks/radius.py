@@ -77,7 +77,7 @@ class RadiusSearch:
         regions = self._balls(brackets, inf)._replace(radius=sizes / 20)
         points, distances = nearest_crossings(classifier.network, regions, rows, _ATTACK_STEPS)
         for number, bracket in enumerate(brackets):
-            own = np.flatnonzero(rows.region == number)
+            own = number * closest.shape[1] + np.arange(closest.shape[1])
             nearest = own[distances[own].argmin()]
             if not isfinite(distances[nearest]) or not self._walk(
                 bracket, points[nearest], _BEYOND

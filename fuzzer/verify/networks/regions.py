@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.verify.networks.compiling import inner
 from fuzzer.verify.networks.lanes import (
     Lanes,
     any_lane,
     greater,
-    inner,
     lesser,
     load,
     magnitude,

@@ -6,11 +6,10 @@ back-substitution, which works in float32. A row pays |coefficient| * noise at e
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from fuzzer.verify.networks import curves
-from fuzzer.verify.networks.lanes import inner, kernel
+from fuzzer.verify.networks.compiling import inner, kernel
 from fuzzer.verify.networks.network import MAX, ZERO, Network, Packed
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.sweeps import DEAD, LEFT, LIVE, OPEN, RIGHT
@@ -59,7 +58,7 @@ class Relaxation(NamedTuple):
         return cls(low, high, noise, state, effort, *gaps, planes)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel(allocates=True, fastmath={"reassoc", "contract"})
 def bound_affine(
     net: Packed,
     layer: int,
@@ -108,7 +107,7 @@ def bound_affine(
                 high[cell] = min(high[cell], middle + radius + error)
 
 
-@kernel
+@kernel()
 def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
     """Settle each activation's state, interval and planes from what is known of its operands."""
     kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
@@ -140,7 +139,7 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
             known.noise[region, cell] = error + roundings * UNIT * size
 
 
-@kernel
+@kernel()
 def undecided(net: Packed, layer: int, known: Relaxation, effort: int, rows: np.ndarray) -> int:
     """Write the rows that could tighten the layer's open cells, and return how many there are.
 
@@ -174,6 +173,8 @@ def _state(net: Packed, layer: int, known: Relaxation, region: int, cell: int) -
     known.gap_low[region, slot], known.gap_high[region, slot] = gap_low, gap_high
     if net.layers[layer, 0] != MAX:
         return OPEN
+    if left == right:
+        return LEFT
     if net.layers[layer, 3] and min(high[left], high[right]) <= 0:
         return LEFT if high[left] > high[right] else RIGHT
     return RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else OPEN

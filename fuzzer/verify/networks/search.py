@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fuzzer.verify.deadline import Deadline, Undecided
+from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verify.networks.attack import least_margins
 from fuzzer.verify.networks.bounds import UNTUNED, Bounder, Schedule
 from fuzzer.verify.networks.box_splitting import BoxSplitting
@@ -118,8 +118,8 @@ class Search:
             try:
                 next(way, None)
                 spent[way] += time.monotonic() - start
-            except Undecided:
-                if not boxes or way in boxes:
+            except Undecided as why:
+                if not boxes or way in boxes or isinstance(why, OutOfTime):
                     raise
                 spent = dict.fromkeys(boxes, spent[way])  # Curves and whole numbers need them.
 
@@ -137,7 +137,7 @@ class Search:
 
         return Equations(self._bounder.network, self.known)
 
-    def differences(self, pairs: np.ndarray) -> "Linear":
+    def _differences(self, pairs: np.ndarray) -> "Linear":
         """Each pair's first cell less its second, less the margin."""
         plus, minus = map(self.equations.express, pairs.T)
         return (plus - minus).plus(-self.problem.margin)
@@ -167,7 +167,7 @@ class Search:
     def _settle(self, goal: int, signs: np.ndarray) -> bool:
         from fuzzer.verify.networks.programs import settle_leaf
 
-        aim = self.differences(self.problem.joined[1][[goal]])
+        aim = self._differences(self.problem.joined[1][[goal]])
         is_proved, point = settle_leaf(self.equations, aim, signs, self.deadline.left)
         if not is_proved:
             self._try(point)
@@ -185,7 +185,7 @@ class Search:
         seconds = min(self.deadline.left / 4, _LONGEST_MILP) / len(goals)
         for parts in (problem.goals[goal] for goal in goals):
             is_hard = np.isin(parts[:, 0], list(problem.constraints))
-            aims = self.differences(parts)
+            aims = self._differences(parts)
             self._try(propose(self.equations, aims, is_hard, problem.whole, seconds))
 
     def _try(self, point: np.ndarray | None) -> None:

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.verify.networks.compiling import inner, kernel
 from fuzzer.verify.networks.lanes import (
     Lanes,
     any_lane,
     greater,
-    inner,
-    kernel,
     lesser,
     load,
     magnitude,
@@ -73,7 +72,7 @@ class Found(NamedTuple):
     """Of the watched cells where the bound is reached. Beyond the inputs, only if tuned."""
 
 
-@kernel
+@kernel()
 def substitute(
     net: Packed,
     regions: Regions,

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.verify.networks.compiling import inner
 from fuzzer.verify.networks.lanes import (
     LANES,
     Lanes,
     any_lane,
-    inner,
     lane_array,
     load,
     magnitude,
@@ -125,7 +125,7 @@ def sweep_affine(
             read = net.reads[np.uint64(first_tap + tap)]
             is_live = state[read] != DEAD
             scratch.taps[tap_count, 0], scratch.taps[tap_count, 1] = read, tap
-            scratch.marks[read] = is_live & backward
+            scratch.marks[read] |= is_live & backward
             tap_count += np.uint64(is_live)
         if backward:
             _accumulate(lanes, net.weights, scratch.taps, tap_count, scratch.own, own_count)

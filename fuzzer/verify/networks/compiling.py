@@ -1,0 +1,27 @@
+"""How the kernels are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_INCLUDED = "compiling", "curves", "lanes", "network", "regions", "relaxations", "sweeps"
+_VERSION = zlib.crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _INCLUDED))
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Any]:
+    """One that allocates nothing need not count references to its arrays."""
+
+    def compiled(function: Any) -> Any:
+        # Numba's cache notices a change to the function's own file, but not to those it calls.
+        function.__qualname__ += f"_{_VERSION:x}"
+        return numba.njit(cache=True, nogil=True, _nrt=allocates, **_OPTIONS, **options)(function)
+
+    return compiled
+
+
+inner = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)
+"""For the functions that only kernels call."""
