@@ -1,0 +1,131 @@
+"""An interval for each cell of a tensor, and what a floating-point runtime does to it."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from math import inf
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from fuzzer.graph import TensorInfo
+
+Numbers = np.ndarray | float
+_APPROXIMATION = 1e-5
+_EXACT_INTEGERS = 2.0**53
+
+
+class Bounds(NamedTuple):
+    """In float64. A cell that is not proved has NaN ends, which spread to all that read it.
+
+    The only infinite cells are masks: constants, with both ends the same.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, low: Numbers, high: Numbers) -> "Bounds":
+        return cls(*np.broadcast_arrays(np.asarray(low, np.float64), np.asarray(high, np.float64)))
+
+    @classmethod
+    def hull(cls, *values: Numbers) -> "Bounds":
+        return cls.of(reduce(np.minimum, values), reduce(np.maximum, values))
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.maximum(-self.low, self.high)
+
+    @property
+    def magnitude(self) -> "Bounds":
+        return Bounds.of(np.maximum(np.maximum(self.low, -self.high), 0), self.size)
+
+    @property
+    def is_proved(self) -> bool:
+        return not np.isnan(self.low).any()
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.low).all())
+
+    def each(self, function: Callable[[np.ndarray], Numbers]) -> "Bounds":
+        return Bounds.of(function(self.low), function(self.high))
+
+    def spread(self, shape: tuple[int, ...]) -> "Bounds":
+        return Bounds(np.broadcast_to(self.low, shape), np.broadcast_to(self.high, shape))
+
+    def provided(self, condition: np.ndarray | np.bool_ | bool) -> "Bounds":
+        if np.all(condition):
+            return self
+        return self.each(lambda end: np.where(condition, end, np.nan))
+
+    def widened(self, relative: float, absolute: Numbers = 0.0) -> "Bounds":
+        """A relative error changes no sign."""
+        return Bounds.of(
+            self.low * (1 - relative * np.sign(self.low)) - absolute,
+            self.high * (1 + relative * np.sign(self.high)) + absolute,
+        )
+
+    def limited(self, low: Numbers = -inf, high: Numbers = inf) -> "Bounds":
+        return self.each(lambda end: np.clip(end, low, high))
+
+
+Known = Mapping[str, Bounds]
+Rule = Callable[[Known], list[Bounds]]
+"""From the bounds of earlier tensors to those of an operation's results."""
+UNPROVED = Bounds.of(np.nan, np.nan)
+
+
+class Precision:
+    """What a dtype holds, and how far arithmetic in it can stray."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype, self.is_float = dtype, TensorInfo(dtype, ()).is_float
+        limits = ml_dtypes.finfo(dtype if self.is_float else np.float64)
+        self.tiny, self.largest = float(limits.tiny), float(limits.max)
+        self.unit = float(limits.eps) / 2 + 2.0**-52
+        """The relative error of one rounding, with that of the proof's own arithmetic."""
+        self.approximation = max(_APPROXIMATION, 8 * self.unit)
+        """The error of a function that a runtime computes by a series or a table."""
+        self.least = -self.largest
+        if not self.is_float:
+            whole = np.iinfo(dtype) if dtype.kind in "iu" else None
+            ends = (whole.min, whole.max) if whole else (0, 1)
+            self.least, self.largest = np.clip(
+                np.array(ends, float), -_EXACT_INTEGERS, _EXACT_INTEGERS
+            )
+
+    def growth(self, roundings: int) -> float:
+        """The most by which so many roundings can multiply or divide a value."""
+        return float(np.exp(-roundings * np.log1p(-self.unit)))
+
+    def exactly(self, values: np.ndarray) -> Bounds:
+        """A 16-bit number may stand for a wider one that the runtime holds in its place."""
+        point = Bounds.of(values, values)
+        if self.is_float and self.dtype.itemsize < 4:
+            point = point.widened(self.unit, self.tiny * self.unit * 2 * (point.low != 0))
+        return self.flushed(point) if self.is_float else point
+
+    def flushed(self, bounds: Bounds) -> Bounds:
+        low, high = bounds
+        return Bounds(
+            np.where((low > 0) & (low < self.tiny), 0.0, low),
+            np.where((high < 0) & (high > -self.tiny), 0.0, high),
+        )
+
+    def held(self, bounds: Bounds, masks: np.ndarray | bool = False) -> Bounds:
+        """Rounded outward, so that it covers a runtime that rounds and one that keeps more bits.
+
+        A cell that could overflow is not proved, unless it is one of the `masks`.
+        """
+        low, high = bounds
+        fits = (low >= self.least) & (high <= self.largest)
+        if not self.is_float:
+            return Bounds.of(np.floor(low), np.ceil(high)).provided(fits)
+        fits = fits | (masks & (low == high))
+        return self.flushed(Bounds(self._down(low), -self._down(-high))).provided(fits)
+
+    def _down(self, values: np.ndarray) -> np.ndarray:
+        nearest = np.asarray(values).astype(self.dtype)
+        below = np.nextafter(nearest, np.array(-inf, self.dtype))
+        return np.where(nearest.astype(np.float64) > values, below, nearest).astype(np.float64)

@@ -1,0 +1,195 @@
+"""Rules for the operations in which each cell depends on the same cell of the operands."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from math import inf
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fuzzer.graph.kinds import KINDS
+from fuzzer.verify.finite.bounds import Bounds, Numbers, Precision
+from fuzzer.verify.finite.natives import Native
+
+Cellwise = Callable[..., Bounds]
+"""Takes the result's precision, and then the operands."""
+
+MASK_CARRIERS = frozenset(("add", "sub", "neg", "max", "min", "clip", "identity", "cast"))
+"""The kinds that pass an infinite constant on unchanged, but for its sign."""
+RELATIONS = {
+    name: relation
+    for relation, names in {
+        ">": "gt greater",
+        ">=": "ge greaterequal greaterorequal",
+        "<": "lt less",
+        "<=": "le lessequal lessorequal",
+    }.items()
+    for name in names.split()
+}
+_SELU = 1.0507009873554805, 1.6732632423543772
+
+
+def _corners(function: Callable[..., Any], *operands: Bounds) -> Bounds:
+    return Bounds.hull(*(function(*corner) for corner in product(*operands)))
+
+
+def _rising(function: Any) -> Cellwise:
+    """For what IEEE arithmetic rounds correctly, and rises with each operand."""
+    return lambda precision, *operands: Bounds.of(
+        *(function(*ends) for ends in zip(*operands, strict=True))
+    )
+
+
+def _approximate(function: Any, *, absolute: bool = True, least: float = -inf) -> Cellwise:
+    """For a monotone function. Outside its domain, an end is not finite and so is not proved."""
+
+    def rule(precision: Precision, *operands: Bounds) -> Bounds:
+        error = precision.approximation
+        slack = error if absolute else 4 * precision.tiny
+        result = _corners(function, *operands).widened(error, slack).limited(least)
+        return result.provided(result.size < precision.largest / 2)  # Kernels give up early.
+
+    return rule
+
+
+def _add(precision: Precision, *terms: Bounds) -> Bounds:
+    total = _rising(KINDS["add"].apply)(precision, *terms)
+    if len(terms) <= 2:
+        return total
+    size = sum(term.size for term in terms) * precision.growth(len(terms))
+    error = len(terms) * (size * precision.unit + precision.tiny)
+    return total.widened(0, error).provided(size < precision.largest)
+
+
+def _product(precision: Precision, exact: Bounds) -> Bounds:
+    """A fused multiply-add keeps bits of a float64 product that the proof's own product loses."""
+    return exact.widened(precision.unit) if precision.dtype == np.float64 else exact
+
+
+def square(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
+    return _product(precision, x.magnitude.each(np.square))
+
+
+def _divide(precision: Precision, top: Bounds, bottom: Bounds) -> Bounds:
+    """It may be a product with an approximate reciprocal, which may itself be flushed."""
+    inverse = precision.flushed(_corners(np.reciprocal, bottom).widened(8 * precision.unit))
+    return _corners(np.multiply, top, inverse).provided(bottom.magnitude.low > 0)
+
+
+def power(exponent: np.ndarray | None, precision: Precision, base: Bounds, by: Bounds) -> Bounds:
+    """`exponent` is given if it is a constant."""
+    error = 10 * precision.approximation  # It may be exp(exponent * log(base)).
+    if exponent is None:
+        result = _corners(np.power, base, by).provided(base.low > 0)
+    else:
+        nearest_zero = np.clip(0, *base)
+        result = Bounds.hull(*(np.power(end, exponent) for end in (*base, nearest_zero)))
+    return result.widened(error).provided(result.size < precision.largest / 2)
+
+
+def leaky(slope: Numbers, precision: Precision, x: Bounds) -> Bounds:
+    ends = (np.where(end < 0, end * slope, end) for end in (*x, np.clip(0, *x)))
+    fits = x.size * np.abs(slope) < precision.largest
+    return Bounds.hull(*ends).widened(4 * precision.unit).provided(fits)
+
+
+def clip(precision: Precision, x: Bounds, low: Bounds, high: Bounds) -> Bounds:
+    """Runtimes differ on limits that cross."""
+    return _rising(np.clip)(precision, x, low, high).provided(low.high <= high.low)
+
+
+def compare(relation: str | None, precision: Precision, left: Bounds, right: Bounds) -> Bounds:
+    if relation is None:
+        return Bounds.of(0, 1)
+    more, less = (left, right) if ">" in relation else (right, left)
+    # A difference that is too small to hold may count as none.
+    margin = np.finfo(np.float32).tiny * 2.0
+    return Bounds.of(more.low > less.high + margin, more.high + margin >= less.low)
+
+
+def _cast(precision: Precision, x: Bounds) -> Bounds:
+    return Bounds.of(x.magnitude.low > 0, x.size > 0) if precision.dtype == bool else x
+
+
+def _within(low: float, high: float) -> Cellwise:
+    return lambda precision, x: Bounds.of(low, high).widened(precision.approximation)
+
+
+def _gated(precision: Precision, x: Bounds) -> Bounds:
+    """x times a gate from 0 to 1 that closes fast. Some kernels cube x on the way."""
+    result = Bounds.of(np.clip(x.low, -0.5, 0), np.maximum(x.high, 0))
+    error = precision.approximation
+    return result.widened(error, error * x.size).provided(x.size**3 < precision.largest / 2)
+
+
+def _truth(precision: Precision, *operands: Bounds) -> Bounds:
+    """On integers, the same kinds work bit by bit."""
+    return Bounds.of(0, 1).provided(precision.dtype == bool)
+
+
+def _exponential_linear(scale: float, alpha: float) -> Cellwise:
+    return _approximate(lambda x: scale * np.where(x > 0, x, alpha * np.expm1(x)))
+
+
+def _subtract(precision: Precision, left: Bounds, right: Bounds) -> Bounds:
+    return Bounds.of(left.low - right.high, left.high - right.low)
+
+
+_BY_KIND: dict[str, Cellwise] = {
+    **{kind: _rising(KINDS[kind].apply) for kind in ("identity", "relu", "max", "min")},
+    **{kind: _approximate(KINDS[kind].apply) for kind in ("expm1", "log", "sigmoid", "tanh")},
+    **dict.fromkeys(("logic", "logical_and", "logical_or", "is_finite"), _truth),
+    "add": _add,
+    "sub": _subtract,
+    "neg": lambda precision, x: Bounds.of(-x.high, -x.low),
+    "abs": lambda precision, x: x.magnitude,
+    "mul": lambda precision, *pair: _product(precision, _corners(np.multiply, *pair)),
+    "square": square,
+    "squared_difference": lambda p, *pair: square(p, p.held(_subtract(p, *pair))),
+    "div": _divide,
+    "reciprocal": lambda precision, x: _divide(precision, Bounds.of(1, 1), x),
+    "clip": clip,
+    "cast": _cast,
+    "to_float16": _cast,
+    "exp": _approximate(np.exp, absolute=False, least=0),
+    "sqrt": _approximate(np.sqrt, absolute=False, least=0),
+    "rsqrt": _approximate(lambda x: 1 / np.sqrt(x), absolute=False, least=0),
+    "log1p": _approximate(np.log1p),
+    "sinh": _approximate(np.sinh),
+    "cosh": lambda precision, x: _approximate(np.cosh)(precision, x.magnitude),
+    "acos": _approximate(np.arccos),
+    "asin": _approximate(np.arcsin),
+    "atanh": _approximate(np.arctanh),
+}
+_BY_NAME: dict[str, Cellwise] = {
+    **dict.fromkeys(("gelu", "silu", "mish", "hardswish"), _gated),
+    **dict.fromkeys(("sin", "cos", "softsign"), _within(-1, 1)),
+    **dict.fromkeys(("atan", "arctan"), _approximate(np.arctan)),
+    "hardsigmoid": _within(0, 1),
+    "erf": _approximate(special.erf),
+    "erfc": _approximate(special.erfc),
+    "log2": _approximate(np.log2),
+    "log10": _approximate(np.log10),
+    "sign": _rising(np.sign),
+    "floor": _rising(np.floor),
+    "ceil": _rising(np.ceil),
+}
+_AT_DEFAULTS: dict[str, tuple[Cellwise, dict[str, float]]] = {
+    "softplus": (_approximate(KINDS["softplus"].apply, least=0), {"beta": 1, "threshold": 20}),
+    "elu": (_exponential_linear(1, 1), {"alpha": 1, "input_scale": 1}),
+    "selu": (_exponential_linear(*_SELU), {"gamma": _SELU[0], "alpha": _SELU[1]}),
+}
+
+
+def cellwise_rule(kind: str, native: Native) -> Cellwise | None:
+    if kind == "compare":
+        return partial(compare, RELATIONS.get(native.name))
+    if native.name in _AT_DEFAULTS:
+        rule, defaults = _AT_DEFAULTS[native.name]
+        given = (np.isclose(native.settings.get(k, v), v, 1e-6) for k, v in defaults.items())
+        # The third argument is `inplace` to torch.nn.functional, and a scale to ATen.
+        scale = native.settings.get("scale", 1)
+        return rule if all(given) and (scale is False or scale == 1) else None
+    return _BY_KIND.get(kind) or _BY_NAME.get(native.name)
