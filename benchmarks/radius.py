@@ -3,15 +3,20 @@
 auto_LiRPA runs if it can be imported. Otherwise its recorded radii and seconds stand in.
 """
 
+import json
+import resource
+import subprocess
+import sys
 import time
 import warnings
 from importlib.util import find_spec
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 import onnx
 import pandas as pd
-from common import DATA, header, row, verdict
+from common import DATA, SCRATCH, header, row, verdict
 
 import fuzzer
 
@@ -90,7 +95,24 @@ def auto_lirpa(model, method, norm):
     return np.array(radii), time.process_time() - start
 
 
+def resnet(count=3):
+    """In a process of its own, for its peak memory."""
+    folder = DATA / "models/mlperf_tiny"
+    images, inputs = np.load(folder / "cifar10_test.npz"), Path(SCRATCH.name, "inputs.npz")
+    np.savez(inputs, x=images["x"][:count].astype("f"), y=images["y"][:count])
+    options = "--inputs", inputs, "--range", "0", "255", "--threads", "1", "--json"
+    program = sys.executable, "-c", "from fuzzer.cli import main; main()"
+    output = subprocess.check_output(
+        [*program, "certify", folder / "pretrainedResnet.h5", *options]
+    )
+    usage, results = resource.getrusage(resource.RUSAGE_CHILDREN), json.loads(output)["results"]
+    peak, radius = usage.ru_maxrss / 2**20, median(each["radius"] for each in results)
+    header("MLPerf ResNet images", "Median radius of 255", "CPU s with start-up", "Peak GB", "")
+    row(count, f"{radius:.3f}", f"{usage.ru_utime:.1f}", f"{peak:.1f}", verdict(peak <= 4))
+
+
 def main():
+    resnet()
     recorded = pd.read_csv(FOLDER / "auto_lirpa.csv", dtype={"norm": str})
     is_live = find_spec("auto_LiRPA") is not None
     print(f"auto_LiRPA's seconds are {'measured now' if is_live else 'from another run'}.")

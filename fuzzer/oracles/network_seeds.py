@@ -61,7 +61,8 @@ class SeedOracle:
             raise unknown_name("oracle", oracle, NETWORK_ORACLES)
         deadline, waiting = Deadline(seconds), dict.fromkeys(range(len(labels)), np.array(-np.inf))
         stages: list[Callable[[Search], object]] = [
-            Search.bound if oracle == "cert" else Search.glance,
+            *([] if oracle == "cert" else [Search.attack]),
+            Search.bound,
             partial(Search.bound, schedule=QUICK),
             Search.certify if oracle == "cert" else Search.branch,
         ]
