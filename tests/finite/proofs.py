@@ -13,7 +13,9 @@ from mutators.domain import Domain, InputDomain
 
 def prepared(model, seeds, low, high, **options):
     """The model and its domain. Any input after the first is zero in the seeds."""
-    target = open_target(model, Options(trust=True))
+    target = open_target(
+        model, Options(trust=True, threads=1 if str(model).endswith(".onnx") else None)
+    )
     first, *others = target.inputs or [None]
     batch = {first.name if first else "x": seeds}
     batch |= {spec.name: np.zeros((len(seeds), *spec.shape), spec.dtype) for spec in others}

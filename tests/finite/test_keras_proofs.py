@@ -20,6 +20,16 @@ def test_a_classifier_with_a_clipped_log():
     assert proof(keras.Model(image, unsafe), 0, 255, (8, 8, 2), count=32).reason.startswith("Log")
 
 
+def test_a_repaired_loss():
+    keras.utils.set_random_seed(0)
+    x, label = keras.Input((4,), name="x"), keras.Input((), dtype="int32", name="z")
+    logits = layers.Dense(3)(layers.Dense(8, activation="silu")(x))
+    scale = ops.softplus(logits) + 1e-6
+    loss = -ops.sum(ops.one_hot(label, 3) * ops.log_softmax(logits + ops.log(scale)), axis=1)
+    result = proof(keras.Model([x, label], loss), -1000, 1000, count=32)
+    assert result.is_finite, result.reason
+
+
 def test_the_reference_models(data):
     assert proof(data / "models/lenet/lenet5.keras", 0, 1, (28, 28, 1), count=32).is_finite
     assert not proof(data / "tensorfuzz/unsafe_loss.keras", -1, 1, (28, 28, 1), count=32).is_finite

@@ -1,14 +1,12 @@
 """On random small graphs, neither a sample nor a campaign contradicts a proof."""
 
-import os
-
 import numpy as np
 from finite.proofs import points, proof
 from models import cellwise
 
 import fuzzer
 
-GRAPHS = int(os.environ.get("FINITE_GRAPHS", 60))
+GRAPHS = 150
 STEPS = [
     *(f"{{y}} = {name}({{a}})" for name in (
         "Exp", "Log", "Sqrt", "Reciprocal", "Abs", "Neg", "Relu", "Sigmoid", "Tanh", "Softplus",
@@ -26,6 +24,7 @@ STEPS = [
     "{t} = ReduceMax({a}, last) {y} = Sub({a}, {t})",
     "{t} = ReduceMean({a}, last) {y} = Sub({b}, {t})",
     "{t} = ReduceSum({a}, last) {y} = Div({b}, {t})",
+    "{t} = ReduceLogSumExp({a}, last) {y} = Sub({b}, {t})",
     "{t} = ReduceL2({a}, last) {y} = Add({t}, {b})",
     "{t} = Greater({a}, {c}) {y} = Where({t}, {a}, {b})",
     "{t} = LessOrEqual({b}, {c}) {y} = Where({t}, {c}, {a})",
@@ -58,6 +57,6 @@ def test_no_sample_and_no_campaign_contradicts_a_proof():
         proved += 1
         if proved % 8 == 0:
             seeds = points(low, high, (4,))[:4]
-            options = {"range": (low, high), "executions": 4000}
+            options = {"range": (low, high), "executions": 4000, "threads": 1}
             assert not fuzzer.run(path, objective="nan", seeds=seeds, **options).findings, number
     assert GRAPHS / 4 < proved < GRAPHS * 3 / 4

@@ -130,3 +130,8 @@ def test_of_the_reference_faults_only_the_repaired_twins_are_proved(data):
         result = proof(data / f"faults/{case['name']}.onnx", *box, seeds.shape[1:], seeds.dtype, 32)
         assert result.is_finite == (not case["faulty_op"]), case["name"]
         assert case["faulty_op"] not in {op.title for op in result.safe}
+
+
+def test_an_opaque_model_is_not_proved():
+    result = proof(lambda x: np.tanh(x), 0, 1)
+    assert (result.safe, result.is_finite) == (frozenset(), False)

@@ -133,6 +133,13 @@ def _exponential_linear(scale: float, alpha: float) -> Cellwise:
     return _approximate(lambda x: scale * np.where(x > 0, x, alpha * np.expm1(x)))
 
 
+def _log_add_exp(precision: Precision, left: Bounds, right: Bounds) -> Bounds:
+    """It is the greater operand, plus a logarithm that is not negative."""
+    result = _approximate(np.logaddexp)(precision, left, right)
+    fits = left.size + right.size < precision.largest
+    return result.limited(np.maximum(left.low, right.low)).provided(fits)
+
+
 def _subtract(precision: Precision, left: Bounds, right: Bounds) -> Bounds:
     return Bounds.of(left.low - right.high, left.high - right.low)
 
@@ -164,12 +171,16 @@ _BY_KIND: dict[str, Cellwise] = {
     "atanh": _approximate(np.arctanh),
 }
 _BY_NAME: dict[str, Cellwise] = {
-    **dict.fromkeys(("gelu", "silu", "mish", "hardswish"), _gated),
+    "gelu": _gated,
+    "silu": _gated,
+    "mish": _gated,
+    "hardswish": _gated,
     **dict.fromkeys(("sin", "cos", "softsign"), _within(-1, 1)),
     **dict.fromkeys(("atan", "arctan"), _approximate(np.arctan)),
     "hardsigmoid": _within(0, 1),
     "erf": _approximate(special.erf),
     "erfc": _approximate(special.erfc),
+    "logaddexp": _log_add_exp,
     "log2": _approximate(np.log2),
     "log10": _approximate(np.log10),
     "sign": _rising(np.sign),

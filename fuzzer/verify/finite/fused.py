@@ -28,6 +28,12 @@ def fused_rule(kind: str, native: Native, operands: Operands, result: np.ndarray
         return partial(_softmax, _possible_rows(np.asarray(probabilities)), kind == "log_softmax")
     if kind == "reduce_min":
         return lambda precision, x, *_: Bounds.of(x.low.min(), x.high.max())
+    if name == "onehot" and settings.get("num_classes", 1) > 0:
+        return _one_hot
+    if name in ("logsumexp", "reducelogsumexp"):
+        return _log_sum_exp
+    if name == "scaleddotproductattention" and len(operands) == 3 and not settings.get("dropout_p"):
+        return partial(_attention, max(abs(settings.get("scale", 1)), 1))
     if name in ("argmax", "argmin"):
         return lambda precision, x, *_: Bounds.of(0, x.low.size).provided(x.is_finite)
     if name in (*_NORMS, *_SUMS_OF_SQUARES) and is_euclidean and result.size:
@@ -76,13 +82,35 @@ def _softmax(rows: Sequence[Lengths], in_logs: bool, precision: Precision, x: Bo
     count = max(prod(x.low.shape[axis] for axis in axes) for axes in rows)
     error = 8 * size * precision.unit + 4 * precision.approximation + 2 * count * precision.unit
     least = np.min([x.low - logsumexp(x.high, axes, keepdims=True) for axes in rows], 0) - error
-    holds = size < precision.largest / 4 and count < precision.largest / 2
+    spread = x.high.max() - x.low[is_open].min(initial=np.inf)
+    holds = spread < precision.largest and count < precision.largest / 2
     holds = holds and all(is_open.any(axes).all() for axes in rows)
     if in_logs:
         most = 4 * (size * precision.unit + precision.approximation)
         return Bounds.of(least, most).provided(holds)
     lowest = np.where(least > _SURELY_ABOVE_ZERO, np.exp(least), 0)
     return Bounds.of(lowest, 1 + precision.approximation).provided(holds)
+
+
+def _one_hot(precision: Precision, *operands: Bounds) -> Bounds:
+    """After the positions and their number, a runtime may take the values to write."""
+    ends = (end for each in operands[2:] for end in (each.low.min(), each.high.max()))
+    return Bounds.hull(0, 1, *ends).provided(all((e.low == e.high).all() for e in operands[1:2]))
+
+
+def _log_sum_exp(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
+    count, error = x.low.size * precision.growth(x.low.size), precision.approximation
+    result = Bounds.of(x.low.min(), x.high.max() + np.log(count)).widened(error, 100 * error)
+    return result.provided(max(x.size.max(), count) < precision.largest / 2)
+
+
+def _attention(scale: float, precision: Precision, *operands: Bounds) -> Bounds:
+    """Without a mask, each result is a weighted mean of values."""
+    size = np.max([each.size.max() for each in operands])
+    count = max(max(each.low.shape[-2:]) for each in operands)
+    growth = precision.growth(4 * count + 16)
+    peak = 2 * count * (size + 1) ** 2 * scale * growth
+    return Bounds.of(-size, size).widened(2 * growth - 1).provided(peak < precision.largest)
 
 
 def _squares(count: int, precision: Precision, x: Bounds) -> float:

@@ -16,6 +16,8 @@ _TORCH_PARAMETERS = {
     "norm": "input p",
     "linalgnorm": "input ord",
     "linalgvectornorm": "input ord",
+    "onehot": "input num_classes",
+    "scaleddotproductattention": "query key value attn_mask dropout_p",
     "softplus": "input beta threshold",
     "elu": "input alpha scale input_scale",
 }
@@ -45,9 +47,16 @@ def native_of(model: Model, op: Op) -> Native:
         return _of_call(call)
     if operation := getattr(target, "_natives", {}).get(op):
         return Native(_plain(operation.type))
-    equation = getattr(target, "_equations", {}).get(op)
-    is_primitive = equation and equation.primitive.name != "custom_jvp_call"
-    return Native(_plain(equation.primitive.name if equation and is_primitive else op.kind))
+    if equation := getattr(target, "_equations", {}).get(op):
+        return _of_equation(equation, op.kind)
+    return Native(_plain(op.kind))
+
+
+def _of_equation(equation: Any, kind: str) -> Native:
+    if equation.primitive.name != "custom_jvp_call":
+        return Native(_plain(equation.primitive.name))
+    function = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
+    return Native(_plain(function if kind == "custom_jvp_call" else kind))
 
 
 def _of_node(node: Any, runtime_version: str) -> Native:
@@ -67,7 +76,9 @@ def _of_call(call: Any) -> Native:
         if id(tensor) not in listed and tensor.numel() == 1 and not tensor.is_floating_point():
             raise Unsupported("takes a size or a position from a tensor")
     name = _plain(native_name(call.function))
-    return Native(name, call.bound(_TORCH_PARAMETERS[name]) if name in _TORCH_PARAMETERS else {})
+    if name not in _TORCH_PARAMETERS:
+        return Native(name)
+    return Native(name, call.bound(_TORCH_PARAMETERS[name], num_classes=-1))
 
 
 def _opened(value: Any) -> Any:

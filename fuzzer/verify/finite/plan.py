@@ -1,6 +1,6 @@
 """A rule for each operation of a model, checked against what its runtime computes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -24,12 +24,15 @@ _NO_RULE = "is not an operation that can be bounded"
 class Points(dict[str, Bounds]):
     """Bounds that hold just the values of one run, made as they are asked for."""
 
-    def __init__(self, values: Values) -> None:
-        self._values = values
+    def __init__(self, values: Values, computed: Container[str] = ()) -> None:
+        """A `computed` tensor may have had more bits inside the run than it came out with."""
+        self._values, self._computed = values, computed
 
     def __missing__(self, tensor: str) -> Bounds:
         values = self._values[tensor]
-        self[tensor] = Precision(values.dtype).exactly(values)
+        precision = Precision(values.dtype)
+        is_rounded = precision.is_float and tensor in self._computed
+        self[tensor] = precision.exactly(values).widened(2 * precision.unit * is_rounded)
         return self[tensor]
 
 
@@ -46,7 +49,7 @@ class Plan:
         """For each operation without a rule, a text that completes 'it ...'."""
         self.ops = [op for op in graph.active_ops if op.outputs[0] not in graph.inputs.values()]
         unsteady = graph.downstream(_unsteady(graph, runs))
-        points = list(map(Points, runs))
+        points = [Points(run, graph.varying) for run in runs]
         for op in self.ops:
             try:
                 if op.kind == "random":
@@ -70,6 +73,8 @@ class Plan:
         if any(t not in values or values[t].dtype.kind == "c" for t in (*op.inputs, op.outputs[0])):
             raise Unsupported("works on something other than arrays of real numbers")
         form = self._form(op)
+        if op.kind == "IdentityN":  # TensorFlow wraps a function with its own gradient in one.
+            return lambda known: [known[tensor] for tensor in op.inputs]
         others = (t for t in op.outputs[1:] if graph.consumers[t] or t in graph.outputs.values())
         if not isinstance(form, forms.Move) and any(others):
             raise Unsupported("gives a second result, such as positions, which is used")
@@ -123,7 +128,9 @@ class Plan:
             more, less = op.inputs if ">" in relation else op.inputs[::-1]
             first, second = (Precision(self._values[t].dtype) for t in (more, less))
             if first.is_float and second.is_float:
-                self._tests[op.outputs[0]] = Test(more, less, (first, second))
+                is_exact = all(map(self._shifts.has_one_value, op.inputs))
+                error = 0.0 if is_exact else 2 * (first.unit + second.unit)
+                self._tests[op.outputs[0]] = Test(more, less, (first, second), error)
         if function:
             return _CellByCell(function, kind, op.inputs, self._values, result)
         if function := fused.fused_rule(kind, native, operands, result):

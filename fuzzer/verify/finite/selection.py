@@ -21,12 +21,15 @@ class Test:
     more: str
     less: str
     precisions: tuple[Precision, Precision]
+    error: float
+    """How far, relatively, what a branch reads can be from what was compared."""
 
     def assuming(self, outcome: bool, known: Known) -> dict[str, Bounds]:
         more, less = (self.more, self.less) if outcome else (self.less, self.more)
         upper, lower = self.precisions if outcome else self.precisions[::-1]
         # A limit may be cast to the other side's dtype before it is compared.
-        floor, ceiling = upper.held(known[less]).low, lower.held(known[more]).high
+        floor = upper.held(known[less].widened(self.error)).low
+        ceiling = lower.held(known[more].widened(self.error)).high
         limits = {
             more: known[more].each(lambda end: np.maximum(end, np.nan_to_num(floor, nan=-inf))),
             less: known[less].each(lambda end: np.minimum(end, np.nan_to_num(ceiling, nan=inf))),

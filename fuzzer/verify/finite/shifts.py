@@ -22,7 +22,7 @@ class _Shift:
     owners: np.ndarray
     """For each cell of the difference, its row."""
     is_exact: bool
-    """A product can be rounded for the maximum, and fused unrounded into the subtraction."""
+    """Whether the maximum and the subtraction see the same value."""
 
     def error(self, known: Known, precision: Precision) -> float:
         if self.is_exact:
@@ -47,6 +47,12 @@ class Shifts:
         """The tensor that this one copies, and each cell's place in it."""
         like = self._values[tensor]
         return self._origins.get(tensor) or (tensor, np.arange(like.size).reshape(like.shape))
+
+    def has_one_value(self, tensor: str) -> bool:
+        """A product, or a 16-bit result, can be rounded for one reader and not for another."""
+        producer = self._graph.producers.get(self.origin(tensor)[0])
+        is_product = producer is not None and producer.kind in _PRODUCTS
+        return not is_product and self._values[tensor].dtype.itemsize >= 4
 
     def note_copy(self, tensor: str, source: str, places: np.ndarray) -> None:
         if self._values[tensor].dtype == self._values[source].dtype:
@@ -115,7 +121,4 @@ class Shifts:
         row_of = np.full(self._values[root].size, -1)
         row_of[rows] = np.arange(len(rows))[:, None]
         if (row_of[cells] == owners).all():
-            producer = self._graph.producers.get(root)
-            is_product = producer is not None and producer.kind in _PRODUCTS
-            is_exact = not is_product and self._values[root].dtype.itemsize >= 4
-            self._shifts[result] = _Shift(root, cells, rows, owners, is_exact)
+            self._shifts[result] = _Shift(root, cells, rows, owners, self.has_one_value(root))
