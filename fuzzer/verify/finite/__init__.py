@@ -87,8 +87,6 @@ class FinitenessProver:
             like, precision = self._values[tensor], Precision(self._values[tensor].dtype)
             box = Bounds.of(region.low[columns], region.high[columns])
             box = box.provided((box.low <= box.high) & ~region.missing[columns].astype(bool))
-            if precision.is_float:  # No limit means any finite number.
-                box = box.limited(precision.least, precision.largest)
             low, high = precision.held(box)
             yield tensor, Bounds(low.reshape(like.shape), high.reshape(like.shape))
 
