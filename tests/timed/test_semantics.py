@@ -173,3 +173,18 @@ def test_a_function_that_never_returns_gives_unknown(ask):
     (answer,) = ask(model, "A[] true")
     assert answer.verdict == "unknown"
     assert "without ending" in answer.reason
+
+
+def test_a_broadcast_to_many_listeners_with_clock_guards_stays_small(ask):
+    """Their clocks run together, so 3 of the 3 ** 40 combinations are possible."""
+    model = """broadcast chan c;
+        process S() { clock y; state A, B; init A; trans A -> B { sync c!; assign y = 0; }; }
+        process R(const int[0, 39] i) {
+            clock x; state A, B; init A; trans A -> B { guard x > 2 && x <= 5; sync c?; };
+        }
+        system S, R;"""
+    alike, least, missed = ask(
+        model, "A[] R(0).B == R(39).B", "E<> R(4).B", "E<> S.B and R(3).A and R(3).x - S.y == 5"
+    )
+    assert verdicts([alike, least, missed]) == ["holds", "holds", "violated"]
+    assert least.trace[1].time == 3

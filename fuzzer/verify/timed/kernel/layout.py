@@ -157,6 +157,8 @@ class Offer(Struct):
     first_atom: int
     end_atom: int
     next_receiver: int
+    option: int
+    """In a process's first offer on a broadcast channel: how it answers the sender."""
 
 
 class Move(Struct):
@@ -210,6 +212,7 @@ class Mover(Struct):
     offers: Rows[Offer]
     moves: Rows[Move]
     parts: Rows[Words]
+    undecided: int
     next_move: int
     saved: Words
     firing: Rows[Words]

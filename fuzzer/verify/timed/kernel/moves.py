@@ -4,11 +4,20 @@ from fuzzer.verify.timed.kernel.jit import append, kernel
 from fuzzer.verify.timed.kernel.layout import ALWAYS, FAULT, NONE, Move, Mover, Offer, Role
 from fuzzer.verify.timed.kernel.machine import run
 from fuzzer.verify.timed.kernel.structs import Words
-from fuzzer.verify.timed.kernel.zones import add_atom, add_piece, copy, meet, subtract
+from fuzzer.verify.timed.kernel.zones import (
+    add_atom,
+    add_piece,
+    copy,
+    duplicate,
+    meet,
+    remove,
+    subtract,
+)
 
 _CHANNEL_WEIGHT = 1 << 20
 """Channels' priorities are compared before processes'."""
-_MOST_MOVES = 1 << 24
+_MOST_ROWS = 1 << 24
+"""Of parts and atoms, in the moves out of one state."""
 
 
 @kernel
@@ -79,35 +88,64 @@ def _join(mover: Mover, index: int) -> None:
 
 
 @kernel
-def _join_listeners(mover: Mover, sender: Offer, variant: int) -> int:
-    """One variant of a broadcast. Returns how many there are.
+def _narrow(mover: Mover, zone: Words, first_atom: int) -> bool:
+    """Cuts what a broadcast has left of the zone by the newest atoms, unless nothing would stay."""
+    left, atoms = mover.firing, mover.atoms
+    if first_atom == atoms.count:
+        return True
+    if left.count == 0:
+        add_piece(left, zone)
+    mover.model.effort += left.width
+    fits = meet(mover.model, duplicate(left, 0), atoms, first_atom, atoms.count)
+    remove(left, 0 if fits else 1)
+    return fits
 
-    Each process takes one of its offers, or has one atom fail in each of them.
+
+@kernel
+def _join_option(mover: Mover, first: int, takes: int) -> None:
+    """A listener takes one of its offers, or else has a first atom that fails in each of them."""
+    offers, atoms, option = mover.offers, mover.atoms, mover.offers[first].option
+    refusal = option - takes
+    for position in range(takes):
+        offer = offers[first]
+        if position == option:
+            _join(mover, first)
+        elif option >= takes:
+            refusal, holding = divmod(refusal, offer.end_atom - offer.first_atom)
+            for k in range(offer.first_atom, offer.first_atom + holding):
+                add_atom(atoms, atoms[k].i, atoms[k].j, atoms[k].bound)
+            failing = atoms[offer.first_atom + holding]
+            add_atom(atoms, failing.j, failing.i, 1 - failing.bound)
+        first = offer.next_receiver
+
+
+@kernel
+def _join_listeners(mover: Mover, zone: Words, sender: Offer) -> bool:
+    """Each joins with the first option, from its current one on, that the zone still allows.
+
+    Returns whether all could. The last listener that has a further option is left in `undecided`.
     """
-    offers, atoms = mover.offers, mover.atoms
-    variants, first = 1, mover.model.first_receivers[sender.channel]
+    offers, first = mover.offers, mover.model.first_receivers[sender.channel]
     while first != NONE:
-        end, takes, refusals = first, 0, 1
-        while end != NONE and offers[end].process == offers[first].process:
-            refusals = min(refusals * (offers[end].end_atom - offers[end].first_atom), _MOST_MOVES)
+        listener, end, takes, refusals = offers[first], first, 0, 1
+        while end != NONE and offers[end].process == listener.process:
+            refusals = min(refusals * (offers[end].end_atom - offers[end].first_atom), _MOST_ROWS)
             end, takes = offers[end].next_receiver, takes + 1
-        if offers[first].process != sender.process:
-            variants *= takes + refusals
-            if variants >= _MOST_MOVES:
-                raise MemoryError
-            variant, option = divmod(variant, takes + refusals)
-            refusal = option - takes
-            for position in range(takes):
-                offer = offers[first]
-                if position == option:
-                    _join(mover, first)
-                elif option >= takes:
-                    refusal, failing = divmod(refusal, offer.end_atom - offer.first_atom)
-                    atom = atoms[offer.first_atom + failing]
-                    add_atom(atoms, atom.j, atom.i, 1 - atom.bound)
-                first = offer.next_receiver
+        if refusals == _MOST_ROWS:
+            raise MemoryError
+        parts, atoms = mover.parts.count, mover.atoms.count
+        while listener.process != sender.process:
+            _join_option(mover, first, takes)
+            has_further = listener.option + 1 < takes + refusals
+            if _narrow(mover, zone, atoms):
+                mover.undecided = first if has_further else mover.undecided
+                break
+            if not has_further:
+                return False
+            mover.parts.count, mover.atoms.count = parts, atoms
+            listener.option += 1
         first = end
-    return variants
+    return True
 
 
 @kernel
@@ -124,6 +162,31 @@ def _close_move(mover: Mover, first_part: int, first_atom: int, committed: bool)
     move.first_part, move.end_part, move.fired = first_part, mover.parts.count, False
     move.first_atom, move.end_atom = first_atom, mover.atoms.count
     move.priority = mover.model.channel_priorities[max(channel, 0)] * _CHANNEL_WEIGHT + priority
+
+
+@kernel
+def _list_broadcasts(mover: Mover, zone: Words, index: int, committed: bool) -> None:
+    """Counts through the listeners' options, but skips those that the zone rules out.
+
+    Listeners whose clocks run together have few of their combinations left.
+    """
+    offers = mover.offers
+    later = mover.model.first_receivers[offers[index].channel]
+    while mover.parts.count + mover.atoms.count < _MOST_ROWS:
+        while later != NONE:
+            offers[later].option, later = 0, offers[later].next_receiver
+        first_part, first_atom = mover.parts.count, mover.atoms.count
+        mover.firing.count, mover.undecided = 0, NONE
+        _join(mover, index)
+        if _narrow(mover, zone, first_atom) and _join_listeners(mover, zone, offers[index]):
+            _close_move(mover, first_part, first_atom, committed)
+        else:
+            mover.parts.count, mover.atoms.count = first_part, first_atom
+        if mover.undecided == NONE:
+            return
+        offers[mover.undecided].option += 1
+        later = offers[mover.undecided].next_receiver
+    raise MemoryError
 
 
 @kernel
@@ -144,15 +207,12 @@ def list_moves(mover: Mover, zone: Words) -> None:
                     _join(mover, receiver)
                     _close_move(mover, first_part, first_atom, committed)
                 receiver = mover.offers[receiver].next_receiver
+        elif role == Role.BROADCAST:
+            _list_broadcasts(mover, zone, index, committed)
         elif role != Role.RECEIVE:
-            variant, variants = 0, 1
-            while variant < variants:
-                first_part, first_atom = mover.parts.count, mover.atoms.count
-                _join(mover, index)
-                if role == Role.BROADCAST:
-                    variants = _join_listeners(mover, offer, variant)
-                _close_move(mover, first_part, first_atom, committed)
-                variant += 1
+            first_part, first_atom = mover.parts.count, mover.atoms.count
+            _join(mover, index)
+            _close_move(mover, first_part, first_atom, committed)
 
 
 @kernel
