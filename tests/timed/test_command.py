@@ -157,3 +157,11 @@ def test_the_queue_overflows_once_the_callback_cannot_keep_up(ask, latency):
     model = (ROOT / "examples/ros_queue/queue.xta").read_text()
     (answer,) = ask(model.replace("LATENCY = 12", f"LATENCY = {latency}"), "E<> dropped")
     assert (answer.verdict == "holds") == (latency / 31 + latency / 48 > 1)
+
+
+def test_queries_may_come_from_another_model():
+    Path("model.xta").write_text("process P() { state A; init A; } system P;")
+    stored = "<queries><query><formula>A[] P.A</formula></query></queries>"
+    Path("other.xml").write_text(f"<nta>{stored}</nta>")
+    (answer,) = fuzzer.check("model.xta", queries="other.xml").results
+    assert (answer.query, answer.verdict) == ("A[] P.A", "holds")

@@ -148,3 +148,14 @@ def test_a_query_outside_symbolic_checking_leaves_the_others(ask):
     for answer in answers:
         assert answer.verdict == "unsupported"
         assert refused[answer.query] in answer.reason
+
+
+def test_a_query_may_name_a_missing_neighbour_where_it_is_not_evaluated(ask):
+    model = """int E[1]; process P(const int[0, 2] id) {
+        clock x; state A { x <= id }, B; init A; trans A -> B { guard x == id; }; } system P;"""
+    every = "A[] forall (i : int[0, 2]) "
+    queries = every + "i < 2 imply (P(i + 1).B imply P(i).B)", every + "i == 2 or P(i + 1).A"
+    answers = ask(model, *queries, "E[0] == 0 --> P(2).B")
+    assert [answer.verdict for answer in answers] == ["holds", "violated", "holds"]
+    with pytest.raises(InputError, match=r"no process P\(3\)"):
+        ask(model, every + "i == 2 imply P(i + 1).A")

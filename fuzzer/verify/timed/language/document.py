@@ -70,7 +70,9 @@ def read_document(path: Path) -> Document:
 
 
 def read_queries(path: Path) -> list[str]:
-    """A .q file has one query a line, and a backslash continues a line."""
+    """A .q file has one query a line, which a backslash continues. An .xml model stores its own."""
+    if path.suffix.lower() == ".xml":
+        return read_document(path).queries
     text = without_comments(_text(_read(path)))
     return [line.strip() for line in text.replace("\\\n", " ").splitlines() if line.strip()]
 

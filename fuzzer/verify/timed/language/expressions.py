@@ -27,6 +27,11 @@ _LOOSEST_FIRST = (
 )
 _LEVELS = {op: level for level, ops in enumerate(_LOOSEST_FIRST) for op in ops.split()}
 _MOST_UNROLLED = 10_000
+_SETTLED_BY = {"&&": ZERO, "and": ZERO, "imply": ZERO, "||": ONE, "or": ONE}
+
+
+class _NoInstance(Mistake):
+    """As P(i + 1) for the last i, which a query may name where it is not evaluated."""
 
 
 @dataclass
@@ -206,14 +211,21 @@ class Reader:
         loosest = min(_LEVELS[op] for op in operators)
         cuts = [2 * k + 1 for k, op in enumerate(operators) if _LEVELS[op] == loosest]
         spans = zip([-1, *cuts], [*cuts, len(parts)], strict=True)
-        first, *others = (
-            self.value(parts[end - 1]) if end == cut + 2 else self.operation(*parts[cut + 1 : end])
-            for cut, end in spans
-        )
-        for cut, other in zip(cuts, others, strict=True):
+        first, *others = (parts[cut + 1 : end] for cut, end in spans)
+        result = self._operand(first)
+        for cut, operand in zip(cuts, others, strict=True):
             op = parts[cut].children[0]
-            first = values.operate(self.scope.memory, str(op), first, other, op)
-        return first
+            try:
+                other = self._operand(operand)
+            except _NoInstance:
+                if result.stored or result.term != _SETTLED_BY.get(op):
+                    raise
+                other = result
+            result = values.operate(self.scope.memory, str(op), result, other, op)
+        return result
+
+    def _operand(self, parts: tuple[Syntax, ...]) -> Value:
+        return self.operation(*parts) if parts[1:] else self.value(parts[0])
 
     def _looped(self, word: str, cell: Term, kind: Integer, term: Term) -> Value:
         def each(body: Term) -> Term:
@@ -265,7 +277,8 @@ class Reader:
             title = f"{name}({','.join(str(self.constant(part)) for part in listed.children)})"
         if title not in processes:
             names = [*list(processes)[:12], *["..."] * (len(processes) > 12)]
-            raise Mistake(f"there is no process {title}. Choose from: {', '.join(names)}", name)
+            kind = _NoInstance if known and listed else Mistake
+            raise kind(f"there is no process {title}. Choose from: {', '.join(names)}", name)
         return processes[title]
 
     def _local(self, process: Scope, name: Token) -> Symbol:

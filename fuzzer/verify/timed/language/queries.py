@@ -23,7 +23,7 @@ from fuzzer.verify.timed.language.terms import TRUE, Term, truth
 _OUTSIDE = {
     r"^Pr\s*\[|^Pr\s*\(": "a probability query (Pr)",
     r"^simulate\b": "a simulation query (simulate)",
-    r"^E\s*\[\s*[^\]\s]": "an expected-value query (E[...])",
+    r"^E\s*\[[^\]]*(<=|;)": "an expected-value query (E[...])",
     r"^(min|max)(E|Pr)\s*[\[(]": "a learning query (minE, maxE)",
     r"^(strategy\s|(load|save)Strategy\b)|\b(under|imitate)\s+\w+\s*$": "a strategy",
     r"\bcontrol(_t\*?)?\s*(\([^)]*\))?\s*:": "controller synthesis (control)",
