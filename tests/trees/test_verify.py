@@ -205,3 +205,14 @@ def test_vnnlib_on_trees():
     for high, verdict in ((0.06, "holds"), (0.3, "violated"), (-1, "holds")):
         Path("p.vnnlib").write_text(f"{head} (assert (>= X_0 0)) (assert (<= X_0 {high}))")
         assert verify(step_model(DecisionTreeRegressor()), vnnlib="p.vnnlib").verdict == verdict
+
+
+@pytest.mark.parametrize("condition", [None, "f1 > 0.2 || f1 < -0.9"])
+def test_smt_finds_floats_beside_lightgbms_tiny_thresholds(condition):
+    """Between -1e-35 and 1e-35, Z3 passes each strict limit by less than a float's step."""
+    x = np.random.default_rng(1).integers(-2, 3, (300, 3)) / 2
+    options = {"n_estimators": 8, "min_child_samples": 2, "n_jobs": 1, "verbose": -1}
+    model = lightgbm.LGBMRegressor(**options).fit(x, x[:, 1] + (x[:, 0] == 0) + x[:, 2] ** 2)
+    top = model.booster_.predict(x).max()
+    asked = {"condition": condition, "property": f"y < {top}", "oracle": "smt"}
+    assert verify(model, range=(-1, 1), **asked).verdict == "violated"

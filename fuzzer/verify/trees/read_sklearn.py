@@ -65,7 +65,7 @@ def read_estimator(target: EstimatorTarget) -> Ensemble:
         else "Search it with `fuzz run --objective property`."
     )
     raise InputError(
-        f"No proof covers a {type(estimator).__name__}, only decision trees and the ensembles that "
+        f"No proof covers {type(estimator).__name__}, only decision trees and the ensembles that "
         f"add them up. {remedy}"
     )
 

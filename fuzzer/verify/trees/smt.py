@@ -8,7 +8,7 @@ import z3
 
 from fuzzer.properties.evaluation import evaluate
 from fuzzer.properties.formula import FALSE, Compare, Formula, Output, conjuncts, variables
-from fuzzer.properties.region import Region
+from fuzzer.properties.region import Region, as_interval
 from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.smt import Solver, Term, number
 from fuzzer.verify.trees.cases import changes
@@ -62,6 +62,10 @@ class _Encoding:
         self._tree, self._test = cache(self._new_tree), cache(self._new_test)
 
     def implied(self, atom: Compare) -> Term:
+        if atom.relation == "<" and (interval := as_interval(atom)):
+            column, low, high = interval
+            x = self._solver.inputs[column]
+            return x >= number(low) if high == np.inf else x <= number(high)
         read = {each.index for each in variables(atom) if isinstance(each, Output)}
         options = self.needs.of(atom) if read else ANYTHING
         is_loose = options is ANYTHING or not atom.sum.is_linear
@@ -194,6 +198,9 @@ class _Encoding:
         else:
             end = np.clip(nodes.threshold[node], -1e300, 1e300)
             test = x <= number(np.floor(end) if self._region.whole[column] else end)
+            if not self._region.whole[column]:
+                # A real number just past the threshold would round back to it.
+                self._solver.add(z3.Or(test, x >= number(np.nextafter(end, np.inf))))
         if not self._region.missing[column]:
             return test
         return z3.If(self._solver.gap(column), bool(nodes.gap_goes_left[node]), test)
