@@ -52,6 +52,8 @@ class Binder:
             case "negation":
                 return negated(self.formula(parts[1]))
             case "comparison":
+                if len(parts) > 3 and (truth := next(filter(self._truth, parts[::2]), None)):
+                    raise self.line.error(truth, "a comparison is not compared again. Remove this.")
                 sides = pairwise(parts[::2])
                 return all_of(
                     self._comparison(left, str(relation), right)
@@ -173,7 +175,15 @@ class Binder:
                     return self._category_comparison(name, relation, other, labels)
                 if self._labels(other) != labels:
                     raise self.line.error(other, f"compare with a category, as in {labels[0]!r}.")
-        return self.compared(self.term(left), relation, self.term(right))
+        if relation == "!=":
+            return negated(self._comparison(left, "==", right))
+        formula = self.compared(self.term(left), relation, self.term(right))
+        return all_of([*self._present(left), *self._present(right), formula])
+
+    def _present(self, side: Node) -> Iterator[Formula]:
+        """That no name in it is a gap, even one that drops out of the sum, as in `0 * x`."""
+        for part in side.find_pred(lambda node: node.data in ("name", "cell")):
+            yield from self.guards(self.term(part))
 
     def _category_comparison(
         self, name: Node, relation: str, other: Node, labels: tuple[Any, ...]
