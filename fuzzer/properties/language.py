@@ -95,6 +95,13 @@ def _two_copy(line: Line, call: Node, conditions: _Lines, names: Names) -> Claim
     if not all(isinstance(variable, Input) for variable in found):
         raise line.error(parts[2], f"only a feature can be varied. {usage}")
     varied = tuple(variable.index for variable in found)
+    groups = [names.features[index].group for index in varied]
+    if lone := next((group for group in groups if group and groups.count(group) == 1), None):
+        # The two rows would be the same, so any model would pass.
+        raise line.error(
+            parts[2],
+            f"a one-hot column cannot change alone. Write independent(OUTPUT, {lone}).",
+        )
     second = Binder(line, names, varied)
     condition = [_formula(conditions, names), _formula(conditions, names, varied)]
     if relation != "==":

@@ -116,6 +116,8 @@ def test_a_one_hot_group_has_one_member_set():
     assert verify(model, spec=spec, property="city == 'b' => y == 2").verdict == "holds"
     found = verify(model, spec=spec, property="independent(y, city)").counterexample
     assert sum(found.inputs) == sum(found.other.inputs) == 1
+    with pytest.raises(InputError, match=r"independent\(OUTPUT, city\)"):
+        verify(model, spec=spec, property="independent(y, city_a)")
 
 
 @pytest.mark.parametrize("condition", ["a > 3", "a > 0 && a < 1", "2 * a == 2 * b + 1", "y > 99"])
