@@ -1,7 +1,7 @@
 """A verification as text."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
@@ -35,19 +35,21 @@ def _headline(result: Verification) -> str:
 
 def _counterexample(found: Counterexample) -> Iterator[str]:
     other = found.other or found
-    yield from _table(found.named_inputs, other.named_inputs)
+    yield from _table(found.named_inputs, other.named_inputs, _value)
     yield "gives"
-    yield from _table(found.named_outputs, other.named_outputs)
+    yield from _table(found.named_outputs, other.named_outputs, repr)
 
 
-def _table(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[str]:
+def _table(
+    first: Mapping[str, Any], second: Mapping[str, Any], text: Callable[[Any], str]
+) -> Iterator[str]:
     """What differs in the second row is always shown."""
-    changed = {name for name in first if _value(first[name]) != _value(second[name])}
+    changed = {name for name in first if text(first[name]) != text(second[name])}
     shown = [name for n, name in enumerate(first) if n < _MOST_VALUES or name in changed]
     width = max(map(len, shown))
     for name in shown:
-        then = f"  ->  {_value(second[name])} in the second row" * (name in changed)
-        yield f"  {name:{width}} = {_value(first[name])}{then}"
+        then = f"  ->  {text(second[name])} in the second row" * (name in changed)
+        yield f"  {name:{width}} = {text(first[name])}{then}"
     if len(shown) < len(first):
         yield f"  and {len(first) - len(shown)} more; --json lists all"
 

@@ -123,6 +123,14 @@ def test_exact_limits_and_rounding():
     assert answer.verdict == ("unknown" if value else "holds")
 
 
+def test_a_monotone_network_is_proved_so_on_whole_numbers():
+    weights = {"v": np.float32([[1, 2, 0.5], [-1, 1, 2]]), "w": np.float32([[1], [0.5], [2]])}
+    body = "a = MatMul(x, v)  b = LeakyRelu<alpha = 0.1>(a)  y = MatMul(b, w)"
+    model, region = on_box(cellwise(body, 2, **weights), [-9, -9], [9, 9], whole=True)
+    assert decide(NetworkBranch(), model, region, "increasing(y, x0)")[0].verdict == "holds"
+    assert decide(NetworkBranch(), model, region, "increasing(y, x1)")[0].verdict == "violated"
+
+
 def test_two_copies_and_products():
     path = mlp(3, [2, 4, 1])
     model, region = on_box(path, [0, 0], [3, 3], whole=True)
