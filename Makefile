@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test lint
 
 # The demo succeeds when the search makes its finding, for which `fuzz` exits 1.
 demo: .venv/installed
@@ -9,13 +9,17 @@ demo: .venv/installed
 
 # Keras picks its backend once per process, so its tests run again for each.
 test: .venv/installed-dev
+	$(MAKE) -j 2 lint test-keras-jax test-keras-torch
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
+
+lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 tests/keras
-	KERAS_BACKEND=torch $(BIN)/pytest -q -n 2 tests/keras
+	$(BIN)/lint-imports --no-logo
+
+test-keras-%:
+	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider tests/keras
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .

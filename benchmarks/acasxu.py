@@ -12,7 +12,7 @@ from importlib.util import find_spec
 import pandas as pd
 from common import DATA, header, row, verdict
 
-from fuzzer.api.verify import verify
+from fuzzer import verify
 
 FOLDER = DATA / "acasxu"
 LIMIT = 116

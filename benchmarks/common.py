@@ -74,3 +74,28 @@ def mnist_digits(count):
     with gzip.open(DATA / "mnist/t10k-images-idx3-ubyte.gz") as file:
         pixels = np.frombuffer(file.read(), np.uint8, offset=16)
     return (pixels.reshape(-1, 28, 28, 1)[:count] / 255).astype(np.float32)
+
+
+def mnist_labels(count):
+    with gzip.open(DATA / "mnist/t10k-labels-idx1-ubyte.gz") as file:
+        return np.frombuffer(file.read(), np.uint8, offset=8)[:count].astype(int)
+
+
+def seconds_to_break(summary, seeds):
+    """When that many seeds had a finding."""
+    first = {}
+    for finding in sorted(summary.findings, key=lambda finding: finding.seconds):
+        first.setdefault(finding.seed, finding.seconds)
+    return [*first.values(), *[float("inf")] * seeds][seeds - 1]
+
+
+def timed(function):
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
+
+
+def run_parts(*parts):
+    """Those named on the command line, or all."""
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

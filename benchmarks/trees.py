@@ -16,8 +16,8 @@ import trees_models
 from common import DATA, header, row, side_by_side, verdict
 from trees_peers import Veritas, plain_z3
 
+from fuzzer import verify
 from fuzzer.api.source import Source
-from fuzzer.api.verify import verify
 from fuzzer.api.verify_loading import load
 from fuzzer.inputs.domain import Limits
 from fuzzer.oracles.choice import choose_oracles

@@ -4,23 +4,19 @@ FOLDER holds clones of the repositories that vnncomp/expected.csv names, as OWNE
 """
 
 import argparse
-import gzip
 import time
 from pathlib import Path
 
 import pandas as pd
-from common import DATA, SCRATCH, header, row, verdict
+from common import DATA, header, row, verdict
 
-from fuzzer.api.verify import verify
+from fuzzer import verify
 
 ALL_DECIDED = ("test", "rl_benchmarks")
 
 
 def decide(folder, instance, seconds):
     model, vnnlib = (folder / instance.repository / p for p in (instance.onnx, instance.vnnlib))
-    if model.suffix == ".gz":
-        content, model = gzip.decompress(model.read_bytes()), Path(SCRATCH.name, model.stem)
-        model.write_bytes(content)
     start = time.process_time()
     found = verify(model, vnnlib=vnnlib, timeout=seconds, threads=1)
     return found.verdict, time.process_time() - start

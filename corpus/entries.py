@@ -64,6 +64,9 @@ class Corpus:
         self.champions = np.repeat(self.seeds[:, None], goals, axis=1)
         self.open = np.ones((count, goals), bool)
         """False once the seed has a finding for that goal."""
+        self.retired = np.zeros(count, bool)
+        """The seeds that have left the search."""
+        self.live = count
         self.has_records = False
         """Whether any distance is finite. Asking the table is slow with a million seeds."""
         self._size = 0
@@ -77,6 +80,10 @@ class Corpus:
         for name, values in self._inputs.items():
             rows[name][grown] = values[entries[grown] - self.seed_count]
         return rows
+
+    def retire(self, seeds: np.ndarray) -> None:
+        self.live -= int((~self.retired[seeds]).sum())
+        self.retired[seeds], self.open[seeds] = True, False
 
     def add(self, entries: Entries) -> float:
         """Append `entries`, and return the progress: the shares by which records fell, summed."""

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,15 @@ class Finding:
     environment: dict[str, str]
     inputs: dict[str, np.ndarray]
     """The exact arrays that ran, without a batch axis."""
+    related: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    """More inputs, by role: the `PARTNER` of a pair, and the `ORIGINAL` before minimising."""
+
+    @property
+    def margin(self) -> float | None:
+        return self.details.get("margin")
+
+
+PARTNER, ORIGINAL = "partner", "original"
 
 
 class RowFormat:

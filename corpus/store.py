@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from corpus.entries import NO_ENTRY, Entries
 from corpus.schema import Finding, RowFormat
 
 DATABASE = "campaign.sqlite"
+_ROLES = "related"
 _LOCK = "writer.lock"
 
 
@@ -52,6 +53,7 @@ class Store:
         seeds: Mapping[str, np.ndarray],
         meta: dict[str, Any],
         state: Mapping[str, np.ndarray] | None = None,
+        numbers: Iterable[int] | None = None,
     ) -> Self:
         """A new campaign appears whole or not at all."""
         row_format = RowFormat.of(seeds)
@@ -66,9 +68,12 @@ class Store:
                 draft.unlink(missing_ok=True)
                 with closing(sqlite3.connect(draft)) as db, db:
                     db.executescript("PRAGMA journal_mode = OFF;" + schema.TABLES)
-                    db.executemany(
-                        "INSERT INTO seeds VALUES (?, ?)", enumerate(row_format.pack(seeds))
+                    rows = zip(
+                        count() if numbers is None else numbers,
+                        row_format.pack(seeds),
+                        strict=False,
                     )
+                    db.executemany("INSERT INTO seeds VALUES (?, ?)", rows)
                     _write_records(db, {**meta, "row_format": row_format.fields}, state)
                 draft.replace(directory / DATABASE)
         return cls(directory, write=True)
@@ -82,6 +87,11 @@ class Store:
     def meta(self) -> dict[str, Any]:
         return {key: json.loads(value) for key, value in self._db.execute("SELECT * FROM meta")}
 
+    def array(self, key: str) -> np.ndarray | None:
+        """One part of the state."""
+        row = self._db.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
+        return row and schema.unpack_array(row[0])
+
     def state(self) -> dict[str, np.ndarray]:
         rows = self._db.execute("SELECT * FROM state")
         return {key: schema.unpack_array(value) for key, value in rows}
@@ -89,6 +99,10 @@ class Store:
     def seeds(self) -> dict[str, np.ndarray]:
         rows = self._db.execute("SELECT inputs FROM seeds ORDER BY id")
         return self._format.unpack(inputs for (inputs,) in rows)
+
+    def seed_numbers(self) -> np.ndarray:
+        """The row that each of `seeds` had. An excerpt holds only some."""
+        return np.array([n for (n,) in self._db.execute("SELECT id FROM seeds ORDER BY id")], int)
 
     def entries(self) -> Iterator[Entries]:
         """The entries in the batches in which they were admitted."""
@@ -113,9 +127,12 @@ class Store:
         rows = self._db.execute("SELECT * FROM findings ORDER BY executions, seed, cause")
         return [self._finding(*row) for row in rows]
 
-    def stack(self, findings: Iterable[Finding]) -> dict[str, np.ndarray]:
-        """The findings' inputs as one batch, which keeps its shape when there are none."""
-        return self._format.unpack(self._packed(finding) for finding in findings)
+    def stack(self, findings: Iterable[Finding], role: str = "") -> dict[str, np.ndarray]:
+        """The findings' inputs as one batch, which keeps its shape when there are none.
+
+        With a `role`, the related input of those that have it.
+        """
+        return self._format.unpack(self._packed(f.related.get(role, f.inputs)) for f in findings)
 
     def commit(
         self,
@@ -150,18 +167,23 @@ class Store:
         )
         return ((entries.step, entries.stage, *row) for row in columns)
 
-    def _packed(self, finding: Finding) -> bytes:
-        (row,) = self._format.pack({name: value[None] for name, value in finding.inputs.items()})
+    def _packed(self, inputs: Mapping[str, np.ndarray]) -> bytes:
+        (row,) = self._format.pack({name: value[None] for name, value in inputs.items()})
         return row
 
     def _finding_row(self, finding: Finding) -> tuple[Any, ...]:
-        *plain, details, environment, _ = vars(finding).values()
-        return *plain, json.dumps(details), json.dumps(environment), self._packed(finding)
+        *plain, details, environment, inputs, related = vars(finding).values()
+        details = details | ({_ROLES: list(related)} if related else {})
+        packed = b"".join(map(self._packed, (inputs, *related.values())))
+        return *plain, json.dumps(details), json.dumps(environment), packed
 
     def _finding(self, *row: Any) -> Finding:
         *plain, details, environment, packed = row
-        inputs = {name: rows[0, ...] for name, rows in self._format.unpack([packed]).items()}
-        fields: list[Any] = [*plain, json.loads(details), json.loads(environment), inputs]
+        details, batch = json.loads(details), self._format.unpack([packed])
+        roles = details.pop(_ROLES, [])
+        inputs, *rest = ({k: v[n, ...] for k, v in batch.items()} for n in range(1 + len(roles)))
+        related = dict(zip(roles, rest, strict=True))
+        fields: list[Any] = [*plain, details, json.loads(environment), inputs, related]
         return Finding(*fields)
 
     def _check_format(self) -> None:

@@ -3,15 +3,19 @@
 Names load on first use, so that importing this package imports no runtime.
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from corpus.schema import Finding
     from fuzzer.api.certify import certify
     from fuzzer.api.check import check
+    from fuzzer.api.coverage import coverage
     from fuzzer.api.export import export
     from fuzzer.api.inspect import inspect
+    from fuzzer.api.minimize import minimize
     from fuzzer.api.reproduce import reproduce
     from fuzzer.api.resume import resume
     from fuzzer.api.run import run
@@ -19,21 +23,37 @@ if TYPE_CHECKING:
     from fuzzer.api.verify import verify
     from fuzzer.errors import InputError
     from fuzzer.objectives import Run, Verdict
-    from fuzzer.report.results import Inspection, Replay, Reproduction, Summary
+    from fuzzer.objectives.relations import Relation
+    from fuzzer.oracles import Answer, Oracle
+    from fuzzer.report.certification import Certification
+    from fuzzer.report.check import Check
+    from fuzzer.report.coverage import CoverageReport
+    from fuzzer.report.results import Inspection, Minimization, Replay, Reproduction, Summary
+    from fuzzer.report.verification import Verification
 
 __all__ = [
+    "Answer",
+    "Certification",
+    "Check",
+    "CoverageReport",
     "Finding",
     "InputError",
     "Inspection",
+    "Minimization",
+    "Oracle",
+    "Relation",
     "Replay",
     "Reproduction",
     "Run",
     "Summary",
     "Verdict",
+    "Verification",
     "certify",
     "check",
+    "coverage",
     "export",
     "inspect",
+    "minimize",
     "reproduce",
     "resume",
     "run",
@@ -44,9 +64,31 @@ __all__ = [
 _HOMES = {
     "Finding": "corpus.schema",
     "InputError": "fuzzer.errors",
-    **dict.fromkeys(("Run", "Verdict"), "fuzzer.objectives"),
-    **dict.fromkeys(("Inspection", "Replay", "Reproduction", "Summary"), "fuzzer.report.results"),
+    "Run": "fuzzer.objectives",
+    "Verdict": "fuzzer.objectives",
+    "Relation": "fuzzer.objectives.relations",
+    "Answer": "fuzzer.oracles",
+    "Oracle": "fuzzer.oracles",
+    "Certification": "fuzzer.report.certification",
+    "Check": "fuzzer.report.check",
+    "CoverageReport": "fuzzer.report.coverage",
+    "Inspection": "fuzzer.report.results",
+    "Minimization": "fuzzer.report.results",
+    "Replay": "fuzzer.report.results",
+    "Reproduction": "fuzzer.report.results",
+    "Summary": "fuzzer.report.results",
+    "Verification": "fuzzer.report.verification",
 }
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The subpackages `coverage` and `verify` must not hide the functions of those names.
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,11 @@
 """The one error that callers are expected to handle."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from numbers import Integral
 
 _MOST_NAMES = 20
 _LONGEST_REASON = 300
@@ -18,6 +20,14 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     if len(names) > _MOST_NAMES:
         names = [*get_close_matches(name, names, _MOST_NAMES, cutoff=0), "..."]
     return InputError(f"There is no {what} {name!r}. Choose from: {', '.join(names)}.")
+
+
+def require_whole(option: str, value: int | None, least: int, most: float = math.inf) -> None:
+    if value is not None and not (isinstance(value, Integral) and least <= value <= most):
+        upper = "up" if most == math.inf else f"to {most}"
+        raise InputError(
+            f"{option} {value} is not valid. Give a whole number from {least} {upper}."
+        )
 
 
 def reason(error: BaseException) -> str:

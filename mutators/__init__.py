@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 from mutators import image, noise, special, splice, table, tokens
 from mutators.device import Array, Batch, flat
-from mutators.domain import Domain, InputDomain, TableDomain, TokenDomain
+from mutators.domain import Domain, InputDomain, PictureDomain, TableDomain, TokenDomain
+from mutators.domain.picture import NATURAL
 from mutators.draws import Draws
 
 Change = Callable[[Array, Any, Draws], Array]
@@ -24,14 +25,6 @@ _ANY_TENSOR: dict[str, Change] = {
     "splice": splice.splice,
     "jitter": noise.jitter,
 }
-_LIGHT = (image.brightness, image.contrast, image.gamma, image.blur)
-_GEOMETRY: dict[str, Change] = {
-    "rotate": image.rotate,
-    "shift": image.shift,
-    "scale": image.scale,
-    "shear": image.shear,
-    "flip": image.flip,
-}
 _EDITS = (
     tokens.truncate,
     tokens.replace,
@@ -40,6 +33,7 @@ _EDITS = (
     tokens.swap,
     tokens.repeat,
     tokens.pad,
+    tokens.rewrite,
 )
 
 
@@ -74,8 +68,11 @@ def built_in_mutators(domain: Domain) -> dict[str, Mutator]:
     for space in domain.mutable:
         for name, view, change in _changes_for(space):
             changes[name].append((view, change))
-    found: dict[str, Mutator] = {n: EachInput(each, n in _GEOMETRY) for n, each in changes.items()}
-    if (copy_input := special.CopyInput(domain)).pairs:
+    found: dict[str, Mutator] = {
+        name: EachInput(each, name in image.GEOMETRY or domain.is_natural)
+        for name, each in changes.items()
+    }
+    if (copy_input := special.CopyInput(domain)).pairs and not domain.is_natural:
         found["copy-input"] = copy_input
     return found
 
@@ -85,6 +82,10 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
     if isinstance(space, TokenDomain):
         changes = {edit.__name__: tokens.on_sequences(edit) for edit in _EDITS}
         changes["splice"] = splice.splice
+    elif isinstance(space, PictureDomain) and space.constraint == NATURAL:
+        changes |= image.NATURAL
+    elif isinstance(space, PictureDomain) and space.constraint == "lighting":
+        changes["brightness"] = image.brightness
     elif isinstance(space, TableDomain):
         if space.reach:
             changes |= {"step": table.step, "boundary": table.boundary}
@@ -99,7 +100,7 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
         changes = dict(_ANY_TENSOR)
         if space.image:
             changes["occlusion"] = changes.pop("special-block")
-            changes |= {change.__name__: change for change in _LIGHT} | _GEOMETRY
+            changes |= image.LIGHT | image.GEOMETRY
         elif (
             space.is_integer and len(space.shape) == 1 and space.size > 1 and space.epsilon is None
         ):

@@ -2,7 +2,6 @@
 
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from array_api_compat import array_namespace
 
@@ -31,6 +30,11 @@ def row_count(batch: Batch) -> int:
 
 def take_rows(batch: Batch, rows: Any) -> Batch:
     return {name: values[rows] for name, values in batch.items()}
+
+
+def spread_rows(count: int, most: int) -> np.ndarray:
+    """The numbers of all `count` rows, or of an even sample."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
 def padded_length(rows: int) -> int:
@@ -147,6 +151,8 @@ class TorchDevice(_Accelerator):
             return array
         array = array.detach().cpu()
         if array.dtype == self.xp.bfloat16:  # NumPy has no such type of its own.
+            import ml_dtypes
+
             return array.view(self.xp.int16).numpy().view(ml_dtypes.bfloat16)
         return array.numpy()
 

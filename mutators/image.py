@@ -1,119 +1,73 @@
-"""Changes to pictures that a camera could make."""
+"""Changes to pictures that a camera could make, by random amounts."""
 
 from collections.abc import Callable
-from math import gcd, radians
+from dataclasses import dataclass, replace
+from math import gcd
 
 import numpy as np
 
-from mutators.device import Array
+from mutators import transforms
+from mutators.device import Array, flat
 from mutators.domain import InputDomain
-from mutators.domain.tensor import FIRST
 from mutators.draws import Draws
 
-MAX_ROTATION = radians(15)
+MAX_ROTATION = 15
 MAX_SHIFT = 0.1
 MAX_ZOOM = 1.15
 MAX_SHEAR = 0.2
 _WARPS = 32
 
 
-def _signed(rows: Array, draws: Draws) -> Array:
-    return 2 * draws.uniform(len(rows), 1) - 1
-
-
 def brightness(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    rows += _signed(rows, draws) * (0.3 * space.reach)
-    return rows
+    added = (2 * draws.uniform(len(rows), 1) - 1) * (0.3 * space.reach)
+    return transforms.brightness(rows, space, draws.device, added)
 
 
 def contrast(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    factor = draws.scales(0.5, 2.0, len(rows), 1)
-    mean = draws.device.xp.mean(rows, axis=1, keepdims=True)
-    rows *= factor
-    rows += mean * (1 - factor)
-    return rows
+    return transforms.contrast(rows, space, draws.device, draws.scales(0.5, 2.0, len(rows), 1))
 
 
 def gamma(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    xp, (low, high) = draws.device.xp, space.span
-    rows -= low
-    rows *= 1 / (high - low)
-    rows = xp.log(draws.device.clip(rows, 1e-12, 1.0))
-    rows *= draws.scales(0.5, 2.0, len(rows), 1)
-    rows = xp.exp(rows)  # Several times faster than `pow`.
-    rows *= high - low
-    rows += low
-    return rows
+    return transforms.gamma(rows, space, draws.device, draws.scales(0.5, 2.0, len(rows), 1))
 
 
 def blur(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    """Mix each pixel with its neighbours, down and then across."""
-    xp, pictures = draws.device.xp, _planes(rows, space)
-    weight = draws.uniform(len(rows), 1, 1, 1, 1) / 3
-    for axis in (2, 3):
-        places = np.arange(pictures.shape[axis])
-        before, after = (draws.device.put((places + step).clip(0, places[-1])) for step in (-1, 1))
-        neighbours = xp.take(pictures, before, axis=axis)
-        neighbours += xp.take(pictures, after, axis=axis)
-        neighbours *= weight
-        pictures *= 1 - 2 * weight
-        pictures += neighbours
-    return pictures
+    return transforms.blur(rows, space, draws.device, draws.uniform(len(rows), 1))
 
 
-def _planes(rows: Array, space: InputDomain) -> Array:
-    """As (row, channel, height, width, channel), with one of the two channel axes of length 1."""
-    if space.image == FIRST:
-        return rows.reshape(len(rows), -1, *space.shape[-2:], 1)
-    return rows.reshape(len(rows), 1, *space.shape[:2], -1)
+@dataclass(frozen=True)
+class _Warp:
+    place: transforms.Placement
+    amount: Callable[[np.ndarray], np.ndarray]
+    """From numbers between -1 and 1."""
+    smooth: bool = False
+
+    def __call__(self, rows: Array, space: InputDomain, draws: Draws) -> Array:
+        amounts = self.amount(draws.generator.uniform(-1, 1, (2, gcd(len(rows), _WARPS))))
+        return transforms.warp(rows, space, draws.device, self.place, amounts, self.smooth)
 
 
-def _warp(
-    place: Callable[..., tuple[np.ndarray, np.ndarray]],
-) -> Callable[[Array, InputDomain, Draws], Array]:
-    """`place` says where each pixel comes from, given two amounts from -1 to 1.
+rotate = _Warp(transforms.rotation, lambda drawn: drawn * MAX_ROTATION)
+shift = _Warp(transforms.shifting, lambda drawn: drawn * MAX_SHIFT)
+scale = _Warp(transforms.scaling, lambda drawn: MAX_ZOOM**drawn)
+shear = _Warp(transforms.shearing, lambda drawn: drawn * MAX_SHEAR)
+flip = _Warp(transforms.flipping, lambda drawn: drawn)
 
-    Coordinates run from the centre. The nearest pixel is taken, and the edge is repeated.
-    """
-
-    def change(rows: Array, space: InputDomain, draws: Draws) -> Array:
-        _, planes, height, width, channels = _planes(rows, space).shape
-        count = gcd(len(rows), _WARPS)
-        y, x = (np.arange(length, dtype="f") - (length - 1) / 2 for length in (height, width))
-        first, second = draws.generator.uniform(-1, 1, (2, count, 1, 1)).astype("f")
-        from_y, from_x = place(y[:, None], x, first, second)
-        from_y = np.rint(from_y + (height - 1) / 2).clip(0, height - 1).astype(int)
-        from_x = np.rint(from_x + (width - 1) / 2).clip(0, width - 1).astype(int)
-        pixels = np.broadcast_to(from_y * width + from_x, (count, height, width))
-        starts = np.arange(count * planes).reshape(count, planes, 1) * (height * width)
-        sources = draws.device.put((starts + pixels.reshape(count, 1, -1)).ravel())
-        groups = rows.reshape(len(rows) // count, len(sources), channels)
-        return draws.device.xp.take(groups, sources, axis=1)
-
-    return change
+_Change = Callable[[Array, InputDomain, Draws], Array]
+LIGHT: dict[str, _Change] = {
+    change.__name__: change for change in (brightness, contrast, gamma, blur)
+}
+GEOMETRY = {"rotate": rotate, "shift": shift, "scale": scale, "shear": shear, "flip": flip}
+_GENTLE: dict[str, _Change] = {
+    name: replace(each, smooth=True) for name, each in GEOMETRY.items() if each is not flip
+}
 
 
-@_warp
-def rotate(y: Array, x: Array, amount: Array, _: Array) -> tuple[Array, Array]:
-    cos, sin = np.cos(amount * MAX_ROTATION), np.sin(amount * MAX_ROTATION)
-    return cos * y - sin * x, sin * y + cos * x
+def moved_and_lit(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    for changes in (list(_GENTLE.values()), list(LIGHT.values())):
+        rows = flat(changes[draws.generator.integers(len(changes))](rows, space, draws))
+    return rows
 
 
-@_warp
-def shift(y: Array, x: Array, down: Array, across: Array) -> tuple[Array, Array]:
-    return y + down * MAX_SHIFT * len(y), x + across * MAX_SHIFT * len(x)
-
-
-@_warp
-def scale(y: Array, x: Array, amount: Array, _: Array) -> tuple[Array, Array]:
-    return y * MAX_ZOOM**amount, x * MAX_ZOOM**amount
-
-
-@_warp
-def shear(y: Array, x: Array, down: Array, across: Array) -> tuple[Array, Array]:
-    return y + down * MAX_SHEAR * x, x + across * MAX_SHEAR * y
-
-
-@_warp
-def flip(y: Array, x: Array, way: Array, _: Array) -> tuple[Array, Array]:
-    return np.where(way < 0, -y, y), np.where(way < 0, x, -x)
+NATURAL: dict[str, _Change] = {**LIGHT, **_GENTLE, "moved-and-lit": moved_and_lit}
+"""The changes that keep a picture's class. A flip may not."""

@@ -89,6 +89,13 @@ def replace(batch: Sequences) -> np.ndarray:
     return batch.edit(at, span, span, batch.random_tokens())
 
 
+def rewrite(batch: Sequences) -> np.ndarray:
+    """A new ending, of any length."""
+    return batch.edit(
+        batch.place(), batch.space.size, batch.span(batch.space.size), batch.random_tokens()
+    )
+
+
 def swap(batch: Sequences) -> np.ndarray:
     places = np.concatenate([batch.place(), batch.place()], axis=1).clip(max=batch.space.size - 1)
     swapped = np.take_along_axis(batch.rows, places[:, ::-1], axis=1)

@@ -1,5 +1,6 @@
 """Small ONNX models written as text, and the real runtime to check findings on."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -45,3 +46,42 @@ def outputs(path, finding):
 
 def causes(summary):
     return {finding.cause for finding in summary.findings}
+
+
+def mlp(name="mlp.onnx", widths=(6, 12, 3), seed=0, last="Identity", nudge=0.0):
+    """A ReLU network, and the same in NumPy. `nudge` moves its weights a little."""
+    generator, weights, lines = np.random.default_rng(seed), {}, ["h0 = Identity(x)"]
+    for n, shape in enumerate(pairwise(widths)):
+        noise = np.random.default_rng(n + 99).normal(size=shape)
+        weights[f"w{n}"] = (generator.normal(size=shape) + nudge * noise).astype("f")
+        weights[f"b{n}"] = generator.normal(0, 0.3, shape[1]).astype("f")
+        is_last = n == len(widths) - 2
+        lines += [f"z{n} = Gemm(h{n}, w{n}, b{n})"]
+        lines += [f"y = {last}(z{n})" if is_last else f"h{n + 1} = Relu(z{n})"]
+    graph = f"(float[N, {widths[0]}] x) => (float[N, {widths[-1]}] y) {{ {' '.join(lines)} }}"
+
+    def layers(x):
+        before = []
+        for n in range(len(widths) - 1):
+            before.append(x @ weights[f"w{n}"] + weights[f"b{n}"])
+            x = np.maximum(before[-1], 0)
+        return before
+
+    return onnx_file(name, graph, **weights), layers
+
+
+def uniform(*shape, seed=1):
+    return np.random.default_rng(seed).random(shape, dtype="f")
+
+
+def found(summary, role=""):
+    """The findings' inputs as one array, and their seeds' numbers."""
+    rows = [f.related.get(role, f.inputs) for f in summary.findings]
+    return np.stack([next(iter(row.values())) for row in rows]), [f.seed for f in summary.findings]
+
+
+def predict(path, rows):
+    session = onnxruntime.InferenceSession(path)
+    return np.concatenate(
+        [session.run(None, {session.get_inputs()[0].name: r[None]})[0] for r in rows]
+    )

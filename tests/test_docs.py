@@ -7,9 +7,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
 
 
-@pytest.mark.parametrize(
-    "code", re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
-)
+RUNNABLE = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("python", "relations"))
+
+
+@pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", RUNNABLE, re.S))
 def test_the_python_examples_run(code):
     assert "assert" in code
     exec(code, {})

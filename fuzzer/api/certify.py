@@ -19,14 +19,17 @@ from fuzzer.inputs.spaces import Range
 from fuzzer.properties.region import Region
 from fuzzer.report.certification import Certificate, Certification
 from fuzzer.targets import Options
-from fuzzer.targets.accuracy import _as_numbers
+from fuzzer.targets.accuracy import label_readings
 from fuzzer.verify.networks.accelerated import bounding_device
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.classifier import Classifier
+from fuzzer.verify.networks.network import ZERO
 from fuzzer.verify.networks.radius import Bracket, RadiusSearch
 from fuzzer.verify.networks.search import load_kernels
+from mutators.device import take_rows
 
 METHODS = ("linear", "optimized", "complete")
+_PROBES, _FAR = 4, 1000.0
 _NO_LIMITS = -(2.0**100), 2.0**100
 
 
@@ -68,6 +71,7 @@ def certify(
         limits=Limits(range or _NO_LIMITS, norm=norm),
     )
     classifier = Classifier.of(ready.model, ready.seeds.rows)
+    _require_logit(classifier, ready)
     centres, classes = classifier.lowered.rows(ready.seeds.rows), len(classifier.scores)
     if target is not None and not 0 <= target < classes:
         raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
@@ -110,6 +114,24 @@ def _check(method: str, timeout: float, threads: int | None, device: str) -> Non
         raise InputError(f"--threads {threads} is not valid. Give a number from 1 up.")
 
 
+def _require_logit(classifier: Classifier, ready: Prepared) -> None:
+    """A probability that is no sigmoid would be cut at 0, and so never change its class."""
+    row = classifier.lowered.rows(take_rows(ready.seeds.rows, slice(1)))[0]
+    if classifier.threshold or len(classifier.scores) > 2 or classifier.scores[0] != ZERO:
+        return
+    noise = np.random.default_rng(0).normal(size=(_PROBES, len(row)))
+    far = row + _FAR * (1 + abs(row).max()) * np.concatenate([noise, -noise]) * _moving(ready)
+    if all(0 <= classifier.real_scores(each)[1] <= 1 for each in far):
+        raise InputError(
+            f"{ready.model.name} gives one number from 0 to 1 that is no sigmoid, so its classes "
+            "are unclear. Export the score before it is squeezed, with the classes parting at 0."
+        )
+
+
+def _moving(ready: Prepared) -> np.ndarray:
+    return np.concatenate([np.full(space.size, not space.frozen) for space in ready.domain.inputs])
+
+
 def _search(
     classifier: Classifier,
     ready: Prepared,
@@ -122,8 +144,7 @@ def _search(
     # A limit covers what it is cast to, as in `verify`.
     low = np.minimum(region.low, region.low.astype(np.float32)) if is_clipped else -inf
     high = np.maximum(region.high, region.high.astype(np.float32)) if is_clipped else inf
-    is_fixed = np.concatenate([np.full(s.size, s.frozen) for s in ready.domain.inputs])
-    return RadiusSearch(classifier, norm, (low, high), is_fixed, target, bounder)
+    return RadiusSearch(classifier, norm, (low, high), ~_moving(ready), target, bounder)
 
 
 def _labels(ready: Prepared, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -131,7 +152,7 @@ def _labels(ready: Prepared, predicted: np.ndarray, classes: int) -> np.ndarray:
     labels = ready.seeds.labels
     if labels is None:
         return predicted
-    readings = _as_numbers(labels.reshape(len(labels), -1), (), classes)
+    readings = label_readings(labels.reshape(len(labels), -1), (), classes)
     readings = [
         each.argmax(axis=1) if each.shape[1] == classes else each.ravel() for each in readings
     ]

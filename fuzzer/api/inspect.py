@@ -10,7 +10,9 @@ from fuzzer.api.preparation import prepare
 from fuzzer.api.session import listed
 from fuzzer.api.source import Source
 from fuzzer.api.stored import PathLike
+from fuzzer.coverage.layers import find_layers
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.graph.forms import HasForms
 from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.risks import Risks
 from fuzzer.inputs import InputSpec
@@ -18,11 +20,16 @@ from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.draft import draft_spec
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
+from fuzzer.oracles.choice import choose_oracles
+from fuzzer.properties.region import Region
 from fuzzer.report.results import Inspection, Port, RiskyOperation
 from fuzzer.targets import RAISED, Options, Raises, Target
 from fuzzer.targets.model import Model
+from fuzzer.targets.opening import REDUCIBLE
+from fuzzer.verify.running import output_sizes
 from mutators.domain import Domain, Feature, InputDomain, TableDomain
 
+_MOST_LOWERED = 1 << 21
 _OPEN_LENGTH = 64  # Stands in for a length that the model leaves open.
 
 
@@ -49,7 +56,7 @@ def inspect(
     source = Source.of(model)
     target = source.open(Options("cpu", trust=trust, imports=list(map(Path, listed(imports)))))
     if seeds is None and spec is None:
-        loaded, inputs = _on_made_up_row(target, source.name), list(target.inputs)
+        (loaded, domain), inputs = _on_made_up_row(target, source.name), list(target.inputs)
     else:
         scaling = Scaling(scale, mean, std)
         ready = prepare(
@@ -61,7 +68,7 @@ def inspect(
             scaling=scaling,
             limits=Limits(),
         )
-        loaded, inputs = ready.model, list(ready.seeds.inputs)
+        loaded, domain, inputs = ready.model, ready.domain, list(ready.seeds.inputs)
         if write_spec is not None:
             draft = draft_spec(ready.domain, (port.name for port in _outputs(loaded)))
             with as_input_error(f"{write_spec} cannot be written", "Choose another path.", OSError):
@@ -88,12 +95,14 @@ def inspect(
             "run --objective nan": can_fail or bool(risky),
             "run --gradients": loaded.has_gradients,
             "run --coverage LAYER": bool(graph.layers),
+            "run --precision": target.environment["runtime"] in REDUCIBLE,
+            "coverage": bool(find_layers(loaded)[0]),
         },
-        oracles=[],
+        oracles=_oracles(loaded, domain),
     )
 
 
-def _on_made_up_row(target: Target, name: str) -> Model:
+def _on_made_up_row(target: Target, name: str) -> tuple[Model, Domain]:
     if not target.inputs:
         raise InputError(f"{name} does not declare its inputs. Show them with --seeds or --spec.")
     spaces = []
@@ -107,7 +116,23 @@ def _on_made_up_row(target: Target, name: str) -> Model:
         for column, feature in enumerate(spec.features):
             row[spec.name][0, column] = next(iter(feature.values), 0)
     with np.errstate(all="ignore"):
-        return Model(target, row, name, Domain(spaces))
+        return Model(target, row, name, Domain(spaces)), Domain(spaces)
+
+
+def _oracles(model: Model, domain: Domain) -> list[str]:
+    """Those that can read the model. A large network takes too long to try."""
+    try:
+        region = Region.of(domain)
+        if isinstance(model.target, HasForms):
+            from fuzzer.verify.networks.lowering import lower
+
+            if model.activations < _MOST_LOWERED:
+                lower(model, model.row, list(output_sizes(model)))
+            return ["cert", "branch", "smt"]
+        choose_oracles("smt", model).prepare(model, region)
+    except InputError:
+        return []
+    return ["branch", "smt"]
 
 
 def _input_port(spec: InputSpec) -> Port:

@@ -1,8 +1,10 @@
 """From what the user gave to a model, its seeds and their domain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fuzzer.inputs import InputSpec
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
 from fuzzer.inputs.scaling import Scaling
@@ -10,6 +12,7 @@ from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
 from fuzzer.inputs.spec import SpecSource, apply_spec, read_spec
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.model import Model
+from mutators.device import Batch
 from mutators.domain import Domain
 
 
@@ -30,15 +33,25 @@ def prepare(
     scaling: Scaling,
     limits: Limits,
     seed: int = 0,
+    on_host: bool = False,
 ) -> Prepared:
     inputs = target.inputs if spec is None else apply_spec(target.inputs, *read_spec(spec))
     if seeds is None:
         loaded = draw_seeds(inputs, limits, seed)
     else:
-        traits, takes_objects = target.traits, isinstance(target, TakesObjects)
-        wanted = Expectations(inputs, takes_objects, traits.channels_first, traits.takes_frames)
-        loaded = load_seeds(seeds, labels, wanted, scaling)
+        loaded = load_seeds(seeds, labels, _expectations(target, inputs), scaling)
     domain = build_domain(loaded, limits)
     rows = domain.with_derived(loaded.rows)
     loaded = replace(loaded, rows={space.name: rows[space.name] for space in domain.inputs})
-    return Prepared(Model(target, loaded.rows, name, domain), loaded, domain)
+    return Prepared(Model(target, loaded.rows, name, domain, on_host=on_host), loaded, domain)
+
+
+def load_like(ready: Prepared, source: Any, scaling: Scaling) -> Batch:
+    """More inputs for the same model, which need not lie in the seeds' range."""
+    wanted = _expectations(ready.model.target, ready.seeds.inputs)
+    return ready.domain.with_derived(load_seeds(source, None, wanted, scaling).rows)
+
+
+def _expectations(target: Target, inputs: Sequence[InputSpec]) -> Expectations:
+    traits, takes_objects = target.traits, isinstance(target, TakesObjects)
+    return Expectations(inputs, takes_objects, traits.channels_first, traits.takes_frames)

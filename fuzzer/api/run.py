@@ -1,39 +1,34 @@
-import re
-import shlex
-import shutil
-import tempfile
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from datetime import datetime
-from importlib.metadata import version
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from corpus.store import DATABASE, Store
-from fuzzer.api.preparation import prepare
-from fuzzer.api.session import code_files, listed, measure, objects_by_name, search, target_options
+from fuzzer.api.creation import create_store, require_free
+from fuzzer.api.lineup import Lineup, Opponent
+from fuzzer.api.preparation import load_like, prepare
+from fuzzer.api.session import listed, measure, objects_by_name, search, target_options
 from fuzzer.api.source import Source
-from fuzzer.api.stored import PathLike, file_hash, store_errors
-from fuzzer.demo import EXAMPLES, Example
-from fuzzer.engine.coordinator import NO_PROGRESS
+from fuzzer.api.stored import PathLike, store_errors
+from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
+from fuzzer.demo import EXAMPLES
 from fuzzer.engine.parts import OBJECTIVES, assemble, part_name
+from fuzzer.engine.provers import provers_for
 from fuzzer.engine.settings import Budget, Settings
-from fuzzer.errors import InputError, as_input_error, unknown_name
+from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import split_name
 from fuzzer.inputs.domain import Limits, PerInput
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spaces import Range
-from fuzzer.inputs.spec import SpecSource
+from fuzzer.inputs.spec import SpecSource, output_names
+from fuzzer.inputs.words import read_block_list, read_vocabulary
+from fuzzer.objectives.aim import Aim, compares_outputs
+from fuzzer.objectives.claims import within_condition
+from fuzzer.properties.syntax import read_formula
 from fuzzer.report.live import Silent, Terminal
 from fuzzer.report.results import Summary
 from fuzzer.report.text import accuracy_line
 from fuzzer.targets.accuracy import measure_accuracy
-from fuzzer.targets.opening import is_instance
 from mutators.device import row_count
-
-RUNS = Path("fuzz-runs")
 
 
 def run(
@@ -49,11 +44,34 @@ def run(
     range: PerInput[Range] = None,
     epsilon: PerInput[float] = None,
     norm: str | float = "inf",
+    constraint: str | None = None,
     mutate: str | Sequence[str] = (),
     freeze: str | Sequence[str] = (),
+    precision: str | None = None,
     gradients: bool = False,
-    coverage: Any = "logits",
+    against: Any = (),
+    task: str | None = None,
+    tolerance: float | None = None,
+    min_margin: float | None = None,
+    target: int | str | None = None,
+    relation: Any = (),
+    sweep: int | None = None,
+    condition: str | PathLike | None = None,
+    property: str | PathLike | None = None,
+    block_list: PathLike | Sequence[str] | None = None,
+    vocabulary: Any = None,
+    length: int | None = None,
+    oracle: Any = (),
+    coverage: Any = None,
     threshold: float | None = None,
+    scaled: bool = False,
+    per_unit: bool = False,
+    profile: Any = None,
+    sections: int = Rules.sections,
+    top: int = Rules.top,
+    value_ratio: float | None = None,
+    value_change: float | None = None,
+    distance: float = Rules.distance,
     index: str = "faiss",
     scheduler: Any = "productive",
     mutators: Any = (),
@@ -75,7 +93,38 @@ def run(
 
     The options are those of `fuzz run`. With no model, the objective's bundled example is used.
     """
-    coverage, mutators = listed(coverage) or ["logits"], listed(mutators)
+    if isinstance(objective, str) and objective not in OBJECTIVES and not split_name(objective):
+        raise unknown_name("objective", objective, [*OBJECTIVES, "FILE.py:NAME"])
+    if model is None:
+        return run(**_with_example(locals()))
+    coverage, mutators, relations = (
+        listed(coverage) or ["neuron" if objective == "coverage" else "logits"],
+        listed(mutators),
+        listed(relation),
+    )
+    opponents = list(map(Opponent.of, listed(against)))
+    aim = Aim(
+        task=task,
+        tolerance=tolerance,
+        min_margin=min_margin,
+        against=[each.name for each in opponents],
+        target=None if target is None else str(target),
+        relation=list(map(part_name, relations)),
+        sweep=sweep,
+        block_list=() if block_list is None else read_block_list(block_list),
+        vocabulary=() if vocabulary is None else read_vocabulary(vocabulary),
+        length=length,
+        condition=None if condition is None else read_formula(condition, "--condition").text,
+        property=None if property is None else read_formula(property, "--property").text,
+        output_names=output_names(spec) if property or relations else (),
+    )
+    rules = Rules(0.0, scaled, per_unit, sections, top, value_ratio, value_change, distance)
+    if coverage[0] in (*SINGLE, *PAIRED):
+        rules, threshold = replace(rules, threshold=threshold or 0.0), None
+    elif rules != Rules() or profile is not None:
+        raise InputError(
+            "These options are for a criterion. Name one with --coverage, as in --coverage kmnc."
+        )
     settings = Settings(
         objective=part_name(objective),
         gradients=gradients,
@@ -91,113 +140,78 @@ def run(
         batch_size=batch_size,
         max_corpus=max_corpus,
         imports=[str(Path(file).resolve()) for file in listed(imports)],
+        precision=precision,
+        oracles=list(map(part_name, listed(oracle))),
+        aim=aim,
+        rules=rules,
     )
-    if isinstance(objective, str) and objective not in OBJECTIVES and not split_name(objective):
-        raise unknown_name("objective", objective, [*OBJECTIVES, "FILE.py:NAME"])
-    budget = Budget.parse(time, executions, max_findings)
+    aim.check(settings.objective)
+    budget = Budget.parse("forever" if sweep and time is None else time, executions, max_findings)
     if out is not None:
-        _require_free(Path(out))
+        require_free(Path(out))
     display = Terminal() if verbose else Silent()
 
-    example = _example(settings.objective) if model is None else None
-    if example:
-        display.say(f"No model given, so this is the bundled example: {example.description}.")
-        model, seeds = example.model, example.seeds if seeds is None else seeds
-    source = Source.of(model)
-    target = source.open(target_options(settings, trust))
+    lineup = Lineup(Source.of(model), settings, target_options(settings, trust))
+    limits = Limits(range, epsilon, str(norm).lower(), listed(mutate), listed(freeze), constraint)
     ready = prepare(
-        target,
-        example.model.name if example else source.name,
+        lineup.open(),
+        lineup.source.name,
         seeds=seeds,
         labels=labels,
         spec=spec,
-        scaling=Scaling(scale, mean, std),
-        limits=Limits(range, epsilon, str(norm).lower(), listed(mutate), listed(freeze)),
+        scaling=(scaling := Scaling(scale, mean, std)),
+        limits=replace(
+            limits,
+            stay_near=compares_outputs(settings.objective) and not sweep,
+            keep_categories=objective == "misclassification" or "bounded" in relations,
+        ),
         seed=seed,
+        on_host=lineup.needs_host,
     )
-    rows = ready.seeds.rows
-    if example and (time, executions, max_findings) == (None, None, None):
-        budget = replace(budget, findings=row_count(rows))
-    objects = objects_by_name([objective, scheduler, *coverage, *mutators])
-    parts = assemble(settings, ready.model, ready.domain, objects)
-    goals, width = measure(parts, rows)
-    accuracy, known = None, {}
-    if ready.seeds.labels is not None:
-        known = {"labels": ready.seeds.labels}
-        accuracy = measure_accuracy(ready.model, rows, ready.seeds.labels, parts.batch_size)
+    rows, known = ready.seeds.rows, ready.seeds.labels
+    objects = objects_by_name(
+        [objective, scheduler, *coverage, *mutators, *relations, *listed(oracle)]
+    )
+    subject = lineup.subject(ready.model, ready.domain, rows, known, opponents, objects)
+    if aim.property:
+        subject = replace(subject, domain=within_condition(subject))
+    usual = None if profile is None else load_like(ready, profile, scaling)
+    parts = assemble(settings, subject, ready.model if precision else None, usual)
+    (goals, width), provers = measure(parts), provers_for(parts)
+    accuracy = (
+        None if known is None else measure_accuracy(parts.model, rows, known, parts.batch_size)
+    )
+    if accuracy:
         display.say(accuracy_line(accuracy))
     if seeds is None:
         display.say(
             f"Seeds:    none given, so {row_count(rows)} were drawn at random from the domain"
         )
-
-    with store_errors():
-        with as_input_error(f"{out or RUNS} cannot be written", "Choose another --out.", OSError):
-            directory = Path(out) if out is not None else _new_directory(source)
-            directory.mkdir(parents=True, exist_ok=True)
-            if example or is_instance(source.model, "keras", "Model"):
-                source = _keep_copy(source, directory)
-            record = source.record(target, directory)
-            meta = {
-                "created": datetime.now().astimezone().isoformat(timespec="seconds"),
-                "modelfuzz": version("modelfuzz"),
-                "model": record and asdict(record),
-                "fingerprint": ready.model.fingerprint,
-                "environment": target.environment,
-                "settings": asdict(settings),
-                "budget": asdict(budget),
-                "domain": ready.domain.to_json(),
-                "needs_trust": trust or bool(source.attribute or code_files(settings)),
-                "seeds": row_count(rows),
-                "accuracy": accuracy and asdict(accuracy),
-                "goals": goals,
-                "coverage_width": width,
-            }
-            store = Store.create(directory, rows, meta | NO_PROGRESS, known)
-        with store:
-            return search(parts, store, rows, budget, display)
+    sources = [lineup.source, *(each.source for each in opponents if each.source)]
+    facts = {
+        "budget": asdict(budget),
+        "needs_trust": trust
+        or any(each.attribute for each in sources)
+        or bool(settings.code_files()),
+        "accuracy": accuracy and asdict(accuracy),
+        "goals": goals,
+        "coverage_width": width,
+    }
+    with store_errors(), create_store(out, lineup, ready.model, parts, facts) as store:
+        return search(parts, provers, store, budget, display)
 
 
-def _example(objective: str) -> Example:
-    if objective not in EXAMPLES:
-        raise InputError(f"There is no bundled example for {objective}. Name a model.")
-    return EXAMPLES[objective]
-
-
-def _require_free(directory: Path) -> None:
-    with as_input_error(f"{directory} cannot be used", "Choose another --out.", OSError):
-        taken = (directory / DATABASE).exists()
-    if taken:
-        raise InputError(
-            f"{directory} already holds a campaign. Choose another --out, or continue it with: "
-            f"fuzz resume {shlex.quote(str(directory))}"
-        )
-
-
-def _new_directory(source: Source) -> Path:
-    name = re.sub(r"[^\w-]", "", source.path.stem if source.path else source.name)
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    RUNS.mkdir(exist_ok=True)
-    for number in count(1):
-        directory = RUNS / (stem if number == 1 else f"{stem}-{number}")
-        try:
-            directory.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return directory
-
-
-def _keep_copy(source: Source, directory: Path) -> Source:
-    """A Keras model that lives in memory or inside this package is stored with its campaign."""
-    with tempfile.TemporaryDirectory(dir=directory) as scratch:
-        draft = Path(scratch, "model.keras")
-        if source.path:
-            shutil.copyfile(source.path, draft)
-        else:
-            try:
-                source.model.save(draft)
-            except Exception as error:
-                warnings.warn(f"The model cannot be saved with its campaign: {error}", stacklevel=3)
-                return source
-        return Source(draft.replace(directory / f"model-{file_hash(draft)[:12]}.keras"))
+def _with_example(options: dict[str, Any]) -> dict[str, Any]:
+    """The example fills in what the caller left out."""
+    if not (example := EXAMPLES.get(name := part_name(options["objective"]))):
+        raise InputError(f"There is no bundled example for {name}. Name a model.")
+    if options["verbose"]:
+        Terminal().say(f"No model given, so this is the bundled example: {example.description}.")
+    unset = {
+        key
+        for key, value in options.items()
+        if value is None or (isinstance(value, dict | tuple | list) and not value)
+    }
+    if not unset.issuperset(("time", "executions", "max_findings")):
+        unset -= {"executions", "max_findings"}
+    return options | {key: value for key, value in example.options.items() if key in unset}

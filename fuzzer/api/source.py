@@ -1,12 +1,13 @@
 """Where a model comes from: a file, a name in a Python file, or an object in memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from corpus.store import Store
-from fuzzer.api.status import model_warnings
+from fuzzer import demo
+from fuzzer.api.status import file_warnings
 from fuzzer.api.stored import ModelFile
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import import_name, split_name
@@ -34,15 +35,21 @@ class Source:
 
     @property
     def name(self) -> str:
+        if self.path and self.path.parent == demo.FOLDER:
+            return self.path.name
         if self.path:
             return f"{self.path}:{self.attribute}" if self.attribute else str(self.path)
         name = getattr(self.model, "name", None) or getattr(self.model, "__name__", None)
         return name if isinstance(name, str) else type(self.model).__name__
 
-    def open(self, options: Options) -> Target:
+    def load(self) -> Any:
+        """A path or an object."""
         if self.path and self.attribute:
-            return open_target(import_name(self.path, self.attribute), options)
-        return open_target(self.path or self.model, options)
+            return import_name(self.path, self.attribute)
+        return self.path or self.model
+
+    def open(self, options: Options) -> Target:
+        return open_target(self.load(), options)
 
     def record(self, target: Target, directory: Path) -> ModelFile | None:
         if self.path is None:
@@ -51,11 +58,14 @@ class Source:
 
 
 class StoredModel:
-    """A campaign's model, or the one that the caller gives in its place."""
+    """One of a campaign's models, or the one that the caller gives in its place."""
 
-    def __init__(self, store: Store, given: Any, trust: bool) -> None:
-        self._meta = store.meta()
-        record = self._meta["model"] and ModelFile(**self._meta["model"])
+    def __init__(
+        self, directory: Path, entry: Mapping[str, Any], given: Any, trust: bool, option: str
+    ) -> None:
+        """`entry` has the `model` and the `fingerprint` that the campaign recorded."""
+        self._fingerprint = entry["fingerprint"]
+        record = entry["model"] and ModelFile(**entry["model"])
         self._file_matches: bool | None = None
         if given is not None:
             self.source = Source.of(given)
@@ -64,17 +74,15 @@ class StoredModel:
                     record.matches(self.source.path) and record.attribute == self.source.attribute
                 )
             return
-        path, self._file_matches = record.locate(store.directory) if record else (None, False)
+        path, self._file_matches = record.locate(directory) if record else (None, False)
         if path is None:
-            raise InputError(model_warnings(store)[0])
+            raise InputError(file_warnings(directory, entry["model"], option)[0])
         if record.attribute:
-            Options(trust=trust).require_trust(
-                f"The campaign in {store.directory}", f"names {path}"
-            )
+            Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {path}")
         self.source = Source(path, record.attribute)
 
     def has_changed(self, model: Model | None = None) -> bool:
         """Without two files to compare, only the loaded `model` can show a change."""
         if self._file_matches is not None:
             return not self._file_matches
-        return model is not None and model.fingerprint != self._meta["fingerprint"]
+        return model is not None and model.fingerprint != self._fingerprint

@@ -1,3 +1,8 @@
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
 from corpus.store import Store
 from fuzzer.api.stored import ModelFile, PathLike, open_store
 from fuzzer.report.results import SeedCounts, Summary
@@ -12,16 +17,29 @@ def status(directory: PathLike) -> Summary:
 def summarise(store: Store) -> Summary:
     meta, findings = store.meta(), store.findings()
     total, broken = meta["seeds"], {finding.seed for finding in findings}
-    mutated = meta["seeds_mutated"]
+    mutated, wrong = meta["seeds_mutated"], meta.get("seeds_wrong", 0)
+    proofs = store.array("proved")
+    proved = [] if proofs is None else sorted(set(proofs.nonzero()[0].tolist()) - broken)
+    if ranked := meta.get("ranked", False):
+        findings.sort(key=lambda finding: -(finding.margin or math.inf))
     return Summary(
         directory=store.directory,
         executions=meta["executions"],
         seconds=meta["seconds"],
         corpus_size=meta["corpus_size"],
-        seeds=SeedCounts(total, len(broken), proved=0, open=total - len(broken)),
+        seeds=SeedCounts(
+            total, len(broken), len(proved), total - len(broken) - len(proved) - wrong, wrong
+        ),
+        proved=proved,
+        unproved=meta.get("unproved") or None,
         findings=findings,
-        unmutated_seeds=total - mutated - sum(seed >= mutated for seed in broken),
-        threshold=meta["threshold"] if meta["coverage_width"] else None,
+        ranked=ranked,
+        unchanged_seeds=meta.get("calibration", {}).get("unchanged seeds"),
+        sweep=meta.get("sweep"),
+        coverage=meta.get("coverage"),
+        objective=meta["settings"]["objective"].rpartition(":")[2].strip("<>"),
+        unmutated_seeds=total - mutated - sum(seed >= mutated for seed in (*broken, *proved)),
+        threshold=meta["threshold"] if meta["coverage_width"] and "coverage" not in meta else None,
         stages=meta["stages"],
         needs_trust=meta["needs_trust"],
         accuracy=meta["accuracy"],
@@ -30,9 +48,16 @@ def summarise(store: Store) -> Summary:
 
 
 def model_warnings(store: Store) -> list[str]:
-    if (record := store.meta()["model"]) is None:
-        return ["The model was in memory only. Pass it again as `model`, or with --model."]
-    path, unchanged = ModelFile(**record).locate(store.directory)
+    meta = store.meta()
+    others = (each["model"] for each in meta.get("against", ()) if not each["twin"])
+    records = [(meta["model"], "model"), *((record, "against") for record in others)]
+    return [line for each in records for line in file_warnings(store.directory, *each)]
+
+
+def file_warnings(directory: Path, record: Mapping[str, Any] | None, option: str) -> list[str]:
+    if record is None:
+        return [f"The model was in memory only. Pass it again as `{option}`, or with --{option}."]
+    path, unchanged = ModelFile(**record).locate(directory)
     if path is None:
-        return [f"{record['path']} is gone. Name its new place with --model."]
+        return [f"{record['path']} is gone. Name its new place with --{option}."]
     return [] if unchanged else [f"{path} has changed since the campaign began."]

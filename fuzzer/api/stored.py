@@ -2,13 +2,17 @@
 
 import hashlib
 import os
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from corpus.schema import Finding
 from corpus.store import Store, StoreError
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError, as_input_error, unknown_name
 
 PathLike = str | os.PathLike[str]
 
@@ -23,8 +27,27 @@ def store_errors() -> Iterator[None]:
 
 @contextmanager
 def open_store(directory: PathLike, *, write: bool = False) -> Iterator[Store]:
-    with store_errors(), Store(Path(directory), write=write) as store:
-        yield store
+    """`directory` may be a bundle, unless it is to be written."""
+    with store_errors(), ExitStack() as stack:
+        folder = Path(directory)
+        if folder.is_file() and zipfile.is_zipfile(folder):
+            if write:
+                raise InputError(f"{folder} is a bundle, which is read-only. Unzip it first.")
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            with as_input_error(f"{directory} cannot be unpacked", "Copy it again."):
+                shutil.unpack_archive(directory, folder, "zip")
+        yield stack.enter_context(Store(folder, write=write))
+
+
+def select(findings: list[Finding], prefix: str | None) -> list[Finding]:
+    """All, or the one whose id starts with `prefix`."""
+    if prefix is None:
+        return findings
+    matches = [finding for finding in findings if finding.id.startswith(prefix.lower())]
+    matches = [finding for finding in matches if finding.id == prefix] or matches
+    if len(matches) != 1:
+        raise unknown_name("single finding", prefix, (each.id for each in matches or findings))
+    return matches
 
 
 def file_hash(path: Path, companions: Sequence[str] = ()) -> str:

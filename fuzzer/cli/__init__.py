@@ -1,5 +1,7 @@
 """The `fuzz` command. Each verb parses its options, calls the API and prints."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -7,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from fuzzer.cli import certify, check, export, inspect, reproduce, resume, run, status, verify
+from fuzzer.cli import (
+    certify,
+    check,
+    coverage,
+    export,
+    inspect,
+    minimize,
+    reproduce,
+    resume,
+    run,
+    status,
+    verify,
+)
 from fuzzer.cli.output import Exit
 from fuzzer.cli.values import SeveralWords
 
@@ -23,8 +37,10 @@ for verb in (
     resume.resume,
     status.status,
     reproduce.reproduce,
+    minimize.minimize,
     export.export,
     inspect.inspect,
+    coverage.coverage,
     certify.certify,
     verify.verify,
     check.check,
@@ -50,6 +66,9 @@ def fuzz(
 
 
 def main() -> None:
+    # Importing a runtime makes many objects that never become garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -10,19 +10,28 @@ from fuzzer.cli.output import finish, working
 
 def export(
     directory: options.Directory,
-    npz: Annotated[Path, Option(metavar="FILE", help="One row per finding.")],
+    npz: Annotated[
+        Path | None, Option(metavar="FILE", help="The exact inputs, a row each.")
+    ] = None,
+    pytest: Annotated[Path | None, Option(metavar="FILE", help="A regression test.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="A report for CI.")] = None,
+    bundle: Annotated[
+        Path | None, Option(metavar="FILE", help="A zip file with the models, for another machine.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write the findings' exact inputs to a file.
+    """Write the findings to a file.
 
-    Example: fuzz export fuzz-runs/nightly --npz findings.npz
+    Example: fuzz export fuzz-runs/nightly --pytest test_findings.py
     """
     from fuzzer.report.text import counted
 
     with working(as_json):
-        count = fuzzer.export(directory, npz=npz)
+        count = fuzzer.export(directory, npz=npz, pytest=pytest, junit=junit, bundle=bundle)
+    files = [str(path) for path in (npz, pytest, junit, bundle) if path]
+    facts = {"file": files[0], "files": files, "findings": count}
     finish(
         as_json,
-        {"file": str(npz), "findings": count},
-        f"Wrote {counted(count, 'finding')} to {npz}.",
+        facts,
+        f"Wrote {counted(count, 'input' if npz else 'finding')} to {', '.join(files)}.",
     )

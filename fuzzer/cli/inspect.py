@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import fuzzer
 from fuzzer.cli import options
@@ -10,9 +10,7 @@ from fuzzer.cli.values import numbers
 
 
 def inspect(
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")
-    ],
+    model: options.ModelPath,
     seeds: options.Seeds = None,
     labels: options.Labels = None,
     spec: options.Spec = None,

@@ -29,3 +29,26 @@ Spec = Annotated[
 Scale = Annotated[str | None, Option(metavar="S", help="Multiply the seeds, as by 1/255.")]
 Mean = Annotated[str | None, Option(metavar="M", help="Then subtract: one, or one per channel.")]
 Std = Annotated[str | None, Option(metavar="S", help="Then divide: one, or one per channel.")]
+FindingId = Annotated[str | None, Argument(metavar="[ID]", help="One finding. Default: all.")]
+MovedModel = Annotated[str | None, Option(metavar="PATH", help="The model file, if it has moved.")]
+MovedAgainst = Annotated[
+    list[str] | None, Option(metavar="PATH", help="The other models' files, if they have moved.")
+]
+ModelPath = Annotated[
+    str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")
+]
+Threads = Annotated[int | None, Option(metavar="N", help="For the model. Default: all.")]
+Device = Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")]
+
+Scaled = Annotated[
+    bool, Option("--scaled", help="Scale each layer to 0..1 per input, as DeepXplore does.")
+]
+PerUnit = Annotated[bool, Option("--per-unit", help="A neuron is each cell, not each channel.")]
+Profile = Annotated[
+    Path | None, Option(metavar="PATH", help="Inputs that set each neuron's usual range.")
+]
+Sections = Annotated[int, Option(metavar="K", help="Of that range, for kmnc.")]
+Top = Annotated[int, Option(metavar="K", help="The strongest neurons of a layer, for tknc.")]
+ValueRatio = Annotated[float | None, Option(metavar="R", help="MC/DC's value change. Default: 2.")]
+ValueChange = Annotated[float | None, Option(metavar="A", help="The same, as an amount.")]
+Distance = Annotated[float, Option(metavar="D", help="How near a layer stays, for ds and dv.")]

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import fuzzer
 from fuzzer.cli import options
@@ -9,17 +9,18 @@ from fuzzer.cli.output import Exit, finish, working
 
 def reproduce(
     directory: options.Directory,
-    finding: Annotated[
-        str | None, Argument(metavar="[ID]", help="One finding. Default: all.")
-    ] = None,
+    finding: options.FindingId = None,
     model: Annotated[
         str | None, Option(metavar="PATH", help="Another model, such as a repaired one.")
+    ] = None,
+    against: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Another model to compare with.")
     ] = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Run a campaign's findings again.
+    """Run a campaign's findings again. DIR may be a bundle.
 
     Example: fuzz reproduce fuzz-runs/nightly --model repaired.keras
     """
@@ -27,7 +28,7 @@ def reproduce(
 
     with working(as_json):
         result = fuzzer.reproduce(
-            directory, finding, model=model, imports=imports or (), trust=trust
+            directory, finding, model=model, against=against, imports=imports or (), trust=trust
         )
     unexplained = result.same_model and result.total > 0
     code = Exit.FOUND if result.reproduced else Exit.UNDECIDED if unexplained else Exit.CLEAN

@@ -14,9 +14,8 @@ def resume(
     ] = None,
     executions: options.Executions = None,
     max_findings: options.MaxFindings = None,
-    model: Annotated[
-        str | None, Option(metavar="PATH", help="The model file, if it has moved.")
-    ] = None,
+    model: options.MovedModel = None,
+    against: options.MovedAgainst = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
@@ -32,6 +31,7 @@ def resume(
             executions=executions,
             max_findings=max_findings,
             model=model,
+            against=against,
             imports=imports or (),
             trust=trust,
             verbose=True,

@@ -17,7 +17,14 @@ def run(
             help="A model file or folder, or FILE.py:NAME. Omit it for an example.",
         ),
     ] = None,
-    objective: Annotated[str, Option(metavar="NAME", help="nan, or FILE.py:NAME.")] = "nan",
+    objective: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="nan, quantization, differential, misclassification, metamorphic, property, text, "
+            "coverage, or FILE.py:NAME.",
+        ),
+    ] = "nan",
     seeds: options.Seeds = None,
     labels: options.Labels = None,
     scale: options.Scale = None,
@@ -30,9 +37,12 @@ def run(
     ] = None,
     epsilon: Annotated[
         list[str] | None,
-        Option(metavar="[NAME] E", help="How far an input may move from its seed. Default: any."),
+        Option(metavar="[NAME] E", help="How far an input may move from its seed, or inf."),
     ] = None,
     norm: Annotated[str, Option(metavar="inf|2|1", help="How --epsilon is measured.")] = "inf",
+    constraint: Annotated[
+        str | None, Option(metavar="NAME", help="For pictures: natural, lighting, patch or dirt.")
+    ] = None,
     mutate: Annotated[
         list[str] | None, Option(metavar="NAME", help="Vary this integer input too.")
     ] = None,
@@ -42,6 +52,56 @@ def run(
     gradients: Annotated[
         bool, Option("--gradients", help="Also look for non-finite gradients.")
     ] = False,
+    precision: Annotated[
+        str | None, Option(metavar="NAME", help="Run the model in float16, bfloat16 or autocast.")
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="MODEL", help="The other model, or float16, bfloat16 or int8 (repeatable)."),
+    ] = None,
+    task: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="classification, regression or detection. Default: by the outputs."
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="T", help="How far numbers may differ. Default: by the seeds.")
+    ] = None,
+    min_margin: Annotated[
+        float | None, Option(metavar="M", help="The least confidence that fails, in logits.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="CLASS", help="The wrong class to aim for. Default: any.")
+    ] = None,
+    relation: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Such as rotate:15, batch or 'increasing(y, x)' (repeatable)."),
+    ] = None,
+    sweep: Annotated[
+        int | None, Option(metavar="LAPS", help="Tabulate failures as the transform grows.")
+    ] = None,
+    condition: Annotated[
+        str | None, Option(metavar="FORMULA|FILE", help="The inputs that a property is about.")
+    ] = None,
+    property: Annotated[
+        str | None, Option(metavar="FORMULA|FILE", help="What must hold, such as 'y >= 0'.")
+    ] = None,
+    block_list: Annotated[
+        Path | None, Option(metavar="FILE", help="Words that a model must not say, one a line.")
+    ] = None,
+    vocabulary: Annotated[
+        Path | None, Option(metavar="FILE", help="A next-character model's characters, as JSON.")
+    ] = None,
+    length: Annotated[
+        int | None, Option(metavar="N", help="The tokens to generate. Default: 32.")
+    ] = None,
+    oracle: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help="cert, branch, smt or FILE.py:NAME, to prove seeds (repeatable)."
+        ),
+    ] = None,
     time: Annotated[
         str | None, Option(metavar="T", help="Search time: 30s (the default), 12h, forever.")
     ] = None,
@@ -49,11 +109,25 @@ def run(
     max_findings: options.MaxFindings = None,
     coverage: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="logits (the default), a layer (repeatable), or none."),
+        Option(
+            "--coverage",
+            "--criterion",
+            metavar="NAME",
+            help="logits (the default), a layer (repeatable), a criterion, or none.",
+        ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="D", help="The distance that is new. Default: calibrated.")
+        float | None,
+        Option(metavar="D", help="The distance that is new, or what a neuron must exceed."),
     ] = None,
+    scaled: options.Scaled = False,
+    per_unit: options.PerUnit = False,
+    profile: options.Profile = None,
+    sections: options.Sections = 100,
+    top: options.Top = 1,
+    value_ratio: options.ValueRatio = None,
+    value_change: options.ValueChange = None,
+    distance: options.Distance = 0.1,
     index: Annotated[
         str, Option(metavar="faiss|flann", help="The nearest-neighbour index.")
     ] = "faiss",
@@ -65,8 +139,8 @@ def run(
     ] = None,
     guidance: Annotated[bool, Option(help="Descend the distance to failing.")] = True,
     seed: Annotated[int, Option(metavar="N", help="The random seed.")] = 0,
-    threads: Annotated[int | None, Option(metavar="N", help="For the model. Default: all.")] = None,
-    device: Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")] = "auto",
+    threads: options.Threads = None,
+    device: options.Device = "auto",
     batch_size: Annotated[
         int | None, Option(metavar="N", help="Default: by the model's size.")
     ] = None,
@@ -100,9 +174,32 @@ def run(
             norm=norm,
             mutate=mutate or (),
             freeze=freeze or (),
+            constraint=constraint,
+            precision=precision,
             gradients=gradients,
+            against=against,
+            task=task,
+            tolerance=tolerance,
+            min_margin=min_margin,
+            target=target,
+            relation=relation,
+            sweep=sweep,
+            condition=condition,
+            property=property,
+            block_list=block_list,
+            vocabulary=vocabulary,
+            length=length,
             coverage=coverage,
             threshold=threshold,
+            scaled=scaled,
+            per_unit=per_unit,
+            profile=profile,
+            sections=sections,
+            top=top,
+            value_ratio=value_ratio,
+            value_change=value_change,
+            distance=distance,
+            oracle=oracle,
             index=index,
             scheduler=scheduler,
             mutators=mutator,

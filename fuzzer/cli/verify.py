@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import Exit, finish, working
 from fuzzer.cli.values import per_input
@@ -59,11 +60,10 @@ def verify(
     if Path(model).suffix.lower() in (".json", ".ubj", ".txt") and ".py:" not in (oracle or ""):
         # XGBoost and LightGBM import it if they can, which takes longer than most proofs.
         sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
-    from fuzzer.api import verify as api
     from fuzzer.report.verification_text import verification_text
 
     with working(as_json):
-        result = api.verify(
+        result = fuzzer.verify(
             model,
             spec=spec,
             range={name: (low, high) for name, (low, high) in per_input("--range", limits).items()},

@@ -1,6 +1,6 @@
 """Share the executions among the stages, by what each has yielded lately."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +18,17 @@ class Bandit:
 
     def by_turn(self) -> list[str]:
         return [self.stages[arm] for arm in np.argsort(self._due, kind="stable")]
+
+    def restore(self, columns: Mapping[str, np.ndarray]) -> None:
+        """By stage, since the stages that suit a model can change with this program's version."""
+        for arm, stage in enumerate(self.stages):
+            self.state[:, arm] = columns.get(stage, 0)
+
+    def delay(self, stage: str, executions: int, hope: float = 0.0) -> None:
+        """Have a stage wait for its first turn as if it had already spent this many."""
+        self._due[self.stages.index(stage)] = executions / (
+            _SHARED_EVENLY / len(self.stages) + hope
+        )
 
     def update(self, stage: str, gain: float, executions: int, hope: float = 0.0) -> None:
         """`hope` is a share that the stage gets whatever it has yielded."""

@@ -9,25 +9,31 @@ from itertools import count
 import numpy as np
 
 from corpus.schema import Finding
-from mutators.device import Batch, flat
+from mutators.device import Batch
 
 _SMALLER = 0.7
+_LARGER = 1.05
 _EAGER_TRIES = 8
 
 
-def changes(inputs: Batch, seeds: Batch) -> np.ndarray:
-    """The Euclidean distance of each row from its seed, over the values that both have."""
-    moves = (flat(inputs[name]).astype(np.float64) - flat(seeds[name]) for name in inputs)
-    moves = (np.where(np.isnan(move), 0, move) for move in moves)
-    return np.sqrt(sum(np.einsum("ij,ij->i", move, move) for move in moves))
+def rank(change: float, margin: float | None) -> float:
+    """Lower is better: the largest margin if there is one, or else the least change."""
+    return -margin if margin else change
+
+
+def rank_of(finding: Finding, by_margin: bool) -> float:
+    """As it was found, so that minimising does not steer the search."""
+    found = finding.details.get("minimized") or {"change": finding.change, "margin": finding.margin}
+    return rank(found["change"], found["margin"] if by_margin else None)
 
 
 class Ledger:
-    def __init__(self, findings: Iterable[Finding]) -> None:
+    def __init__(self, findings: Iterable[Finding], by_margin: bool) -> None:
+        self._by_margin = by_margin
         self.findings = {(finding.seed, finding.cause): finding for finding in findings}
         self._ids = {finding.id for finding in self.findings.values()}
         self._sightings: dict[tuple[int, int], tuple[int, float]] = {}
-        """By seed and signature: how often it was seen, and the least change that replayed."""
+        """By seed and signature: how often it was seen, and the best rank that replayed."""
 
     def state(self) -> dict[str, np.ndarray]:
         rows = [(*key, *value) for key, value in self._sightings.items()]
@@ -39,7 +45,7 @@ class Ledger:
             for seed, signature, times, least in state["sightings"].tolist()
         }
 
-    def sight(self, seed: int, signature: int, change: float) -> bool:
+    def sight(self, seed: int, signature: int, ranked: float) -> bool:
         """Count a suspect, and say whether to replay it.
 
         A failure that is known, or that keeps not replaying, is tried ever more rarely; never
@@ -50,16 +56,19 @@ class Ledger:
         self._sightings[seed, signature] = times, least
         if least == math.inf:
             return times <= _EAGER_TRIES or times.bit_count() == 1
-        return change < least * _SMALLER or (times.bit_count() == 1 and times.bit_length() % 4 == 1)
+        is_better = ranked < least * (_SMALLER if least > 0 else _LARGER)
+        return is_better or (times.bit_count() == 1 and times.bit_length() % 4 == 1)
 
-    def record(self, signature: int, finding: Finding, seed_row: Batch) -> Finding | None:
+    def record(self, signature: int | None, finding: Finding, seed_row: Batch) -> Finding | None:
         """Enter a failure that replayed, and return the finding if it is new or better."""
-        times, least = self._sightings[finding.seed, signature]
-        self._sightings[finding.seed, signature] = times, min(least, finding.change)
+        ranked = rank_of(finding, self._by_margin)
+        if signature is not None:
+            times, least = self._sightings[finding.seed, signature]
+            self._sightings[finding.seed, signature] = times, min(least, ranked)
         known = self.findings.get((finding.seed, finding.cause))
         if known is None:
             finding = replace(finding, id=self._new_id(seed_row, finding.cause))
-        elif finding.change < known.change:
+        elif ranked < rank_of(known, self._by_margin):
             finding = replace(
                 finding, id=known.id, executions=known.executions, seconds=known.seconds
             )

@@ -1,23 +1,50 @@
 """Turn settings into the parts that a search is made of."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from corpus.novelty import INDEXES, ExactIndex, Index
 from corpus.schedulers import SCHEDULERS, Scheduler
 from fuzzer.coverage import Coverage
 from fuzzer.coverage.activations import Activations
+from fuzzer.coverage.criteria import Profile
+from fuzzer.coverage.gauge import Gauge
+from fuzzer.coverage.neurons import Neurons
+from fuzzer.coverage.rules import CLUSTERS, PROFILED
+from fuzzer.coverage.survey import profile_of
 from fuzzer.engine.settings import Settings
-from fuzzer.errors import InputError, as_input_error, unknown_name
-from fuzzer.inputs.code import import_name, split_name
+from fuzzer.errors import as_input_error, unknown_name
+from fuzzer.inputs.code import own_part, split_name
 from fuzzer.objectives import Objective
+from fuzzer.objectives.claims import satisfying
+from fuzzer.objectives.disagreement import Differential, Quantization
+from fuzzer.objectives.exploration import Exploration
+from fuzzer.objectives.facts import SeedFacts
+from fuzzer.objectives.function import FunctionObjective
+from fuzzer.objectives.metamorphic import Metamorphic
+from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
+from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.text import Utterances
 from fuzzer.targets.model import Model
+from fuzzer.triage.replay import Replayer
 from mutators import Mutator, built_in_mutators
+from mutators.device import Batch
 from mutators.domain import Domain
 
-OBJECTIVES = {"nan": lambda model, settings: NonFinite(model, settings.gradients)}
+OBJECTIVES: dict[str, Callable[[Subject], Objective]] = {
+    "nan": lambda subject: NonFinite(subject.model, subject.gradients),
+    "quantization": Quantization,
+    "differential": Differential,
+    "misclassification": Misclassification,
+    "metamorphic": Metamorphic,
+    "property": satisfying,
+    "text": Utterances,
+    "coverage": Exploration,
+}
 
 _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
 _ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
@@ -30,25 +57,35 @@ _CORPUS_BYTES = 2 << 30
 @dataclass(frozen=True)
 class Parts:
     settings: Settings
-    model: Model
-    domain: Domain
-    objective: Objective
+    subject: Subject
+    replayer: Replayer
     coverage: Coverage | None
     mutators: Mapping[str, Mutator]
     scheduler: Scheduler
 
     @property
+    def model(self) -> Model:
+        return self.subject.model
+
+    @property
+    def domain(self) -> Domain:
+        return self.subject.domain
+
+    @property
     def batch_size(self) -> int:
-        """From sizes alone, never from timing, so that a campaign repeats exactly."""
-        features = sum(space.size for space in self.domain.inputs)
-        rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // self.model.activations, 4096)
-        if self.model.target.environment["device"] == "gpu":
-            rows *= _GPU_FACTOR
-        rows = min(rows, self.model.target.traits.largest_batch or rows)
-        if not self.model.batched:
-            rows = min(rows, _LOOPED_BATCH)
-        least = max(1, min(8, _MOST_ACTIVATIONS // self.model.activations))
-        return self.settings.batch_size or 1 << max(rows, least).bit_length() - 1
+        return self.subject.batch_size
+
+    @property
+    def objective(self) -> Objective:
+        return self.replayer.objective
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.replayer.is_ranked
+
+    @property
+    def facts(self) -> SeedFacts:
+        return self.replayer.facts
 
     @property
     def max_corpus(self) -> int:
@@ -66,25 +103,64 @@ class Parts:
             return INDEXES[self.settings.index](width)
 
 
-def assemble(settings: Settings, model: Model, domain: Domain, objects: Mapping[str, Any]) -> Parts:
-    coverage = None
-    if list(settings.coverage) != ["none"]:
-        own = _own_part(settings.coverage[0], objects, "vectors")
-        coverage = own or Activations(model, settings.coverage)
-    known = built_in_mutators(domain)
+def batch_size_for(model: Model, domain: Domain) -> int:
+    """From sizes alone, never from timing, so that a campaign repeats exactly."""
+    features = sum(space.size for space in domain.inputs)
+    rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
+    if model.target.environment["device"] == "gpu":
+        rows *= _GPU_FACTOR
+    rows = min(rows, model.target.traits.largest_batch or rows)
+    if not model.batched:
+        rows = min(rows, _LOOPED_BATCH)
+    least = max(1, min(8, _MOST_ACTIVATIONS // model.activations))
+    return 1 << max(rows, least).bit_length() - 1
+
+
+def assemble(
+    settings: Settings, subject: Subject, in_float32: Model | None, profile: Batch | None = None
+) -> Parts:
+    """`profile` has the inputs that set each neuron's range, if those are not the seeds."""
+    if settings.criterion:
+        subject = replace(subject, gauge=_gauge(settings, subject, profile or subject.seeds))
+    objects, replayer = subject.objects, replayer_for(settings, subject, in_float32)
+    coverage: Coverage | None = subject.gauge
+    names = ["logits" if name == CLUSTERS else name for name in settings.coverage]
+    if names != ["none"] and not coverage:
+        names = getattr(replayer.objective, "coverage", names) if names == ["logits"] else names
+        coverage = own_part(names[0], objects, "vectors") or Activations(subject.model, names)
+    known = built_in_mutators(subject.domain)
     mutators = {
-        name: _own_part(name, objects) or _built_in("mutator", name, known)
+        name: own_part(name, objects, "__call__") or _built_in("mutator", name, known)
         for name in settings.mutators or known
     }
-    scheduler = _own_part(settings.scheduler, objects)
+    scheduler = own_part(settings.scheduler, objects, "__call__")
     scheduler = scheduler or _built_in("scheduler", settings.scheduler, SCHEDULERS)
-    objective = build_objective(settings, model, objects)
-    return Parts(settings, model, domain, objective, coverage, mutators, scheduler)
+    return Parts(settings, subject, replayer, coverage, mutators, scheduler)
 
 
-def build_objective(settings: Settings, model: Model, objects: Mapping[str, Any]) -> Objective:
-    own = _own_part(settings.objective, objects, "judge")
-    return own or _built_in("objective", settings.objective, OBJECTIVES)(model, settings)
+def _gauge(settings: Settings, subject: Subject, known: Batch) -> Gauge:
+    name, neurons, profile = str(settings.criterion), Neurons(subject.model, settings.rules), None
+
+    def ranges() -> list[list[float]]:
+        found = profile_of(subject.model, neurons, known, subject.batch_size)
+        return [found.low.tolist(), found.high.tolist()]
+
+    if name in PROFILED:
+        profile = Profile(*np.array(subject.settled("profile", ranges), np.float32))
+    return Gauge(name, neurons, profile)
+
+
+def replayer_for(settings: Settings, subject: Subject, in_float32: Model | None) -> Replayer:
+    name = settings.objective.rpartition(":")[2].strip("<>")
+    if own := own_part(settings.objective, subject.objects, "__call__", "judge"):
+        objective = own if hasattr(own, "judge") else FunctionObjective(own, name, subject)
+    else:
+        objective = _built_in("objective", settings.objective, OBJECTIVES)(subject)
+    exact = None
+    if in_float32:
+        exact = replayer_for(settings, replace(subject, model=in_float32, is_searching=False), None)
+    facts = SeedFacts(objective, subject.seeds, subject.labels)
+    return Replayer(subject.model, objective, name, facts, exact)
 
 
 def part_name(part: Any) -> str:
@@ -99,20 +175,3 @@ def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:
     if name not in known:
         raise unknown_name(role, name, [*known, "FILE.py:NAME"])
     return known[name]
-
-
-def _own_part(name: str, objects: Mapping[str, Any], method: str = "__call__") -> Any:
-    if split := split_name(name):
-        part = import_name(*split)
-    elif name.startswith("<"):
-        if name not in objects:
-            raise InputError(
-                f"This campaign uses the Python object {name}. Pass it again in `parts`."
-            )
-        part = objects[name]
-    else:
-        return None
-    part = part() if isinstance(part, type) else part
-    if not hasattr(part, method):
-        raise InputError(f"{name} has no `{method}` method. Check the name.")
-    return part

@@ -1,5 +1,6 @@
 """Decide each step: which stage, from which parents, and what counts as new."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from corpus.entries import Corpus
 from corpus.threshold import Threshold
 from fuzzer.engine.bandit import Bandit
-from fuzzer.engine.guided import GUIDED_STAGES, Effort, guided_stages
+from fuzzer.engine.guided import guides
 from fuzzer.engine.parts import Parts
+from fuzzer.engine.quarry import Quarry
 from fuzzer.engine.tasks import SEED_STAGE, Result, Task
+from fuzzer.objectives.exploration import Exploration
 from mutators.device import padded_length
 
 _FANOUT = 32
@@ -18,7 +21,7 @@ _FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget 
 _NOVELTY_ROOM = 0.75  # The rest of a full corpus is kept for inputs that are closer to failing.
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _HEADWAY = 0.9
-_HOPE = 2.0
+_REDRAWS = 4
 
 
 class Planner:
@@ -29,30 +32,56 @@ class Planner:
         self._batch_size, self._max_corpus = parts.batch_size, parts.max_corpus
         fixed = parts.settings.threshold
         self.threshold = Threshold(fixed or 0.0, calibrates=fixed is None)
-        self.bandit = Bandit([*guided_stages(parts), *parts.mutators])
+        self._guides = guides(parts)
+        self.bandit = Bandit([*self._guides, *parts.mutators])
+        self._first_batch = min(_FIRST_BATCH, max(self._batch_size // 8, 8))
+        self._opener = next((name for name, guide in self._guides.items() if guide.opens), None)
+        if self._opener:
+            self._put_off_the_unlikely()
+        self.cells = parts.subject.gauge and parts.subject.gauge.new_cells()
+        self._quarry = None
+        if self.cells and isinstance(parts.objective, Exploration):
+            self._quarry = Quarry(self.cells, corpus)
         self._descents = np.zeros((2, *corpus.records.shape), np.int32)
         self._turns, self._stalls = self._descents
         self.mutated = 0
         """Seeds are first mutated in order; this many have been."""
+        self._opened = 0
 
     def state(self) -> dict[str, np.ndarray]:
-        return {
+        state: dict[str, np.ndarray] = {
             "bandit": self.bandit.state,
             "descents": self._descents,
             "threshold": np.array(self.threshold.value),
             "mutated": np.array(self.mutated),
+            "opened": np.array(self._opened),
         }
+        return state | {"cell turns": self._quarry.turns} if self._quarry else state
 
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        self.bandit.state[:] = state["bandit"]
+    def restore(self, state: dict[str, np.ndarray], stages: Iterable[str]) -> None:
+        self.bandit.restore(dict(zip(stages, state["bandit"].T, strict=True)))
         self._descents[:] = state["descents"]
-        self.mutated = int(state["mutated"])
+        self.mutated, self._opened = int(state["mutated"]), int(state.get("opened", 0))
+        if self._quarry:
+            self._quarry.turns[:] = state["cell turns"]
         if self.threshold.calibrates:
             self.threshold.value = float(state["threshold"])
 
     @property
     def _grown(self) -> int:
         return len(self._corpus) - self._corpus.seed_count
+
+    @property
+    def _room(self) -> int:
+        return max(0, int(self._max_corpus * _NOVELTY_ROOM) - self._grown)
+
+    @property
+    def is_done(self) -> bool:
+        """A sweep runs only the seeds. Any other campaign ends when nothing is left to find."""
+        is_covered = self._quarry and self.cells and self.cells.hit.all()
+        return self._grown >= 0 and bool(
+            self._parts.settings.aim.sweep or not self._corpus.live or is_covered
+        )
 
     def plan(self, step: int, allowance: int) -> tuple[Task, np.ndarray]:
         """A task that tries at most `allowance` inputs, and the entries that are its parents."""
@@ -61,13 +90,18 @@ class Planner:
             seeds = np.arange(len(corpus), min(len(corpus) + rows, corpus.seed_count))
             return self._task(step, SEED_STAGE, len(seeds), seeds)
         generator = np.random.default_rng([self._parts.settings.seed, step, 1])
+        if planned := self._plan_opening(step, allowance, generator):
+            return planned
         for stage in self.bandit.by_turn():
-            if stage not in GUIDED_STAGES:
+            if stage not in self._guides:
+                if self.bandit.executions[self.bandit.stages.index(stage)] < 2 * self._first_batch:
+                    rows = min(rows, self._first_batch)
                 return self._plan_mutation(step, stage, rows, generator)
             # Guidance leaves enough of a small budget to mutate every seed once.
             spare = allowance - (corpus.seed_count - self.mutated)
-            if corpus.has_records and (
-                planned := self._plan_descent(step, stage, spare, generator)
+            plan = self._plan_covering if self._quarry else self._plan_descent
+            if (self._quarry or corpus.has_records) and (
+                planned := plan(step, stage, spare, generator)
             ):
                 return planned
         raise AssertionError("There is always a mutator.")
@@ -78,50 +112,117 @@ class Planner:
             return
         gaps = result.candidates.gaps[result.candidates.gaps > 0]
         gain += _NOVELTY_GAIN * len(gaps)
+        if task.goals is not None and self._quarry:
+            hope = self._guides[task.stage].hope / (1 + self._quarry.learn(task.goals))
+            self.bandit.update(task.stage, gain, result.executions, hope)
+            return
         if task.goals is not None:
             before = task.records[np.arange(len(parents)), task.goals]
             cells = task.seeds, task.goals
             self._turns[cells] += 1
             self._stalls[cells] += ~(self._corpus.records[cells] < before * _HEADWAY)
             # A descent pays all at once, when it arrives; it is trusted until it keeps stalling.
-            hope = _HOPE / (1 + self._stalls[cells].mean())
+            hope = self._guides[task.stage].hope / (1 + self._stalls[cells].mean())
             self.bandit.update(task.stage, gain, result.executions, hope)
+            self._opened = max(self._opened, task.opening)
             return
-        self.bandit.update(task.stage, gain, result.executions)
+        if self._opener and self.mutated < self._corpus.seed_count:  # It was not the bandit's turn.
+            self.bandit.executions[self.bandit.stages.index(task.stage)] += result.executions
+        else:
+            self.bandit.update(task.stage, gain, result.executions)
         np.add.at(self._corpus.picks, parents, 1)
         self.mutated = min(self._corpus.seed_count, self.mutated + len(parents))
-        if task.quota:
+        if task.quota and not self.cells:
             self.threshold.update(gaps, task.inputs, self._grown)
+
+    def _put_off_the_unlikely(self) -> None:
+        for stage in self._parts.mutators:
+            self.bandit.delay(stage, self._first_batch)
+        for stage, guide in self._guides.items():
+            parents = min(self._corpus.seed_count, max(1, self._batch_size // guide.width))
+            self.bandit.delay(stage, parents * guide.most * (not guide.opens), guide.hope)
 
     def _plan_mutation(
         self, step: int, stage: str, rows: int, generator: np.random.Generator
     ) -> tuple[Task, np.ndarray]:
         corpus = self._corpus
-        first = min(_FIRST_BATCH, max(self._batch_size // 8, 8))
-        if self.bandit.executions[self.bandit.stages.index(stage)] < 2 * first:
-            rows = min(rows, first)
         waiting = min(corpus.seed_count - self.mutated, rows)
         fanout = min(_FANOUT, max(self._batch_size // _LEAST_PARENTS, 1))
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
-        parents = np.array(self._parts.scheduler(corpus, count, generator))
+        parents = self._scheduled(count, generator)
         if getattr(self._parts.mutators[stage], "from_seeds", False):
             parents = corpus.seeds[parents]
         parents[:waiting] = self.mutated + np.arange(waiting)
         inputs = rows - rows % count
-        room = max(0, int(self._max_corpus * _NOVELTY_ROOM) - self._grown)
-        quota = min(room, self.threshold.quota(inputs, self._grown))
+        quota = min(self._room, inputs if self.cells else self.threshold.quota(inputs, self._grown))
         return self._task(step, stage, inputs, parents, threshold=self.threshold.value, quota=quota)
+
+    def _scheduled(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """The scheduler's choice, without the entries of seeds that have left the search."""
+        corpus = self._corpus
+        parents = np.array(self._parts.scheduler(corpus, count, generator))
+        if corpus.live == corpus.seed_count:
+            return parents
+        for _ in range(_REDRAWS):
+            again = self._parts.scheduler(corpus, count, generator)
+            parents = np.where(corpus.retired[corpus.seeds[parents]], again, parents)
+        others = generator.choice(np.flatnonzero(~corpus.retired), count)
+        return np.where(corpus.retired[corpus.seeds[parents]], others, parents)
+
+    def _plan_opening(
+        self, step: int, allowance: int, generator: np.random.Generator
+    ) -> tuple[Task, np.ndarray] | None:
+        """One mutant of each seed, so that a short campaign reaches them all. Then the stage that
+        is most likely to break a seed has a turn with each."""
+        corpus, first, stage = self._corpus, self._opened, self._opener
+        if stage is None or first == corpus.seed_count:
+            return None
+        if waiting := corpus.seed_count - self.mutated:
+            rows = min(padded_length(waiting), self._batch_size, allowance)
+            return self._plan_mutation(step, next(iter(self._parts.mutators)), rows, generator)
+        guide = self._guides[stage]
+        if allowance < guide.most * (corpus.seed_count - first):
+            return None  # Too small a budget to reach them all in this way.
+        last = min(corpus.seed_count, first + max(1, self._batch_size // guide.width))
+        records = corpus.records[first:last, : guide.goals]
+        records = np.where(corpus.open[first:last, : guide.goals] & (records > 0), records, np.inf)
+        seeds = np.flatnonzero(np.isfinite(records).any(axis=1))
+        seeds = seeds if len(seeds) else np.zeros(1, int)
+        return self._task(
+            step,
+            stage,
+            len(seeds) * guide.most,
+            seeds + first,
+            goals=records[seeds].argmin(axis=1),
+            stalled=np.zeros(len(seeds), bool),
+            turns=np.zeros(len(seeds), int),
+            opening=last,
+        )
+
+    def _plan_covering(
+        self, step: int, stage: str, allowance: int, generator: np.random.Generator
+    ) -> tuple[Task, np.ndarray] | None:
+        assert self._quarry
+        guide = self._guides[stage]
+        count = min(max(1, self._batch_size // guide.width), allowance // guide.most)
+        if count < 1:
+            return None
+        parents, fields = self._quarry.plan(stage, count, generator)
+        return self._task(
+            step, stage, len(parents) * guide.most, parents, quota=self._room, **fields
+        )
 
     def _plan_descent(
         self, step: int, stage: str, allowance: int, generator: np.random.Generator
     ) -> tuple[Task, np.ndarray] | None:
         """Take the seeds and goals that have had the least effort, and first the closest."""
-        corpus, effort = self._corpus, Effort.of(stage, self._parts)
+        corpus, guide = self._corpus, self._guides[stage]
         records = corpus.records
         pending = corpus.open & (records > 0) & np.isfinite(records)
+        pending[:, guide.goals or pending.shape[1] :] = False
         count = min(
-            pending.sum(), max(1, self._batch_size // effort.widest), allowance // effort.total(4)
+            pending.sum(), max(1, self._batch_size // guide.width), allowance // guide.least
         )
         if count < 1:
             return None
@@ -135,8 +236,9 @@ class Planner:
         afresh = stalled & (generator.random(count) < 0.3)
         parents = np.where(afresh, seeds, corpus.champions[seeds, goals])
         stalled &= afresh | (generator.random(count) < 0.5)
-        inputs = min(allowance, count * effort.total())
-        return self._task(step, stage, inputs, parents, goals=goals, stalled=stalled)
+        inputs = min(allowance, count * guide.most)
+        turns = self._turns[seeds, goals]
+        return self._task(step, stage, inputs, parents, goals=goals, stalled=stalled, turns=turns)
 
     def _task(
         self, step: int, stage: str, inputs: int, parents: np.ndarray, **rest: Any
@@ -147,7 +249,6 @@ class Planner:
         if not self._parts.settings.guidance or self._grown >= self._max_corpus:
             records = np.zeros_like(records)  # Nothing can beat these.
         rows, centres = corpus.rows(parents), corpus.rows(seeds)
-        task = Task(
-            step, stage, inputs, rows, seeds, centres, corpus.vectors[parents], records, **rest
-        )
+        vectors, facts = corpus.vectors[parents], self._parts.facts.of(seeds)
+        task = Task(step, stage, inputs, rows, seeds, centres, vectors, records, facts, **rest)
         return task, parents

@@ -2,12 +2,17 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from corpus.novelty import INDEXES
-from fuzzer.errors import InputError, unknown_name
+from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
+from fuzzer.errors import InputError, require_whole, unknown_name
+from fuzzer.inputs.code import split_name
+from fuzzer.objectives.aim import Aim
+from fuzzer.targets import PRECISIONS
 
 DEFAULT_SECONDS = 30.0
 DEVICES = ("auto", "cpu", "gpu")
@@ -33,8 +38,52 @@ class Settings:
     batch_size: int | None
     max_corpus: int | None
     imports: Sequence[str]
+    precision: str | None = None
+    oracles: Sequence[str] = ()
+    aim: Aim = field(default_factory=Aim)
+    rules: Rules = field(default_factory=Rules)
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Settings":
+        parts = {"aim": Aim(**record.get("aim", {})), "rules": Rules(**record.get("rules", {}))}
+        return cls(**{**record, **parts})
+
+    @property
+    def criterion(self) -> str | None:
+        return next((name for name in self.coverage if name in (*SINGLE, *PAIRED)), None)
+
+    def code_files(self) -> list[Path]:
+        names = [self.objective, self.scheduler, *self.coverage, *self.mutators, *self.aim.relation]
+        names += self.oracles
+        return [*map(Path, self.imports), *(split[0] for split in map(split_name, names) if split)]
+
+    def with_code_at(self, place: Callable[[Path], Path]) -> "Settings":
+        def moved(name: str) -> str:
+            return f"{place(split[0])}:{split[1]}" if (split := split_name(name)) else name
+
+        return replace(
+            self,
+            objective=moved(self.objective),
+            scheduler=moved(self.scheduler),
+            coverage=list(map(moved, self.coverage)),
+            mutators=list(map(moved, self.mutators)),
+            oracles=list(map(moved, self.oracles)),
+            imports=[str(place(Path(file))) for file in self.imports],
+            aim=replace(self.aim, relation=list(map(moved, self.aim.relation))),
+        )
 
     def __post_init__(self) -> None:
+        if self.criterion and len(self.coverage) > 1:
+            raise InputError(
+                f"--coverage {self.criterion} guides a campaign alone. Remove the others."
+            )
+        if self.precision not in (None, *PRECISIONS):
+            raise unknown_name("precision", str(self.precision), PRECISIONS)
+        if self.gradients and self.objective != "nan":
+            raise InputError(
+                "--gradients looks for non-finite gradients, with --objective nan. Remove it: "
+                "the search uses a model's gradients wherever it has them."
+            )
         if self.index not in INDEXES:
             raise unknown_name("index", self.index, INDEXES)
         if self.device not in DEVICES:
@@ -43,10 +92,10 @@ class Settings:
             raise InputError(
                 f"--threshold {self.threshold} is not a distance. Give a number from 0 up."
             )
-        _require_whole("--seed", self.seed, 0)
-        _require_whole("--threads", self.threads, 1, 1024)
-        _require_whole("--batch-size", self.batch_size, 1, MAX_BATCH_SIZE)
-        _require_whole("--max-corpus", self.max_corpus, 0)
+        require_whole("--seed", self.seed, 0)
+        require_whole("--threads", self.threads, 1, 1024)
+        require_whole("--batch-size", self.batch_size, 1, MAX_BATCH_SIZE)
+        require_whole("--max-corpus", self.max_corpus, 0)
 
 
 @dataclass(frozen=True)
@@ -58,8 +107,8 @@ class Budget:
     findings: int | None = None
 
     def __post_init__(self) -> None:
-        _require_whole("--executions", self.executions, 1)
-        _require_whole("--max-findings", self.findings, 1)
+        require_whole("--executions", self.executions, 1)
+        require_whole("--max-findings", self.findings, 1)
 
     @classmethod
     def parse(
@@ -86,11 +135,3 @@ def _seconds(time: float | str) -> float:
             f"--time {time} is not a duration. Write it as 30s, 10m, 12h, 2d or forever."
         )
     return float(match[1]) * _SECONDS_IN[match[2]]
-
-
-def _require_whole(option: str, value: int | None, least: int, most: float = math.inf) -> None:
-    if value is not None and not (isinstance(value, Integral) and least <= value <= most):
-        upper = "up" if most == math.inf else f"to {most}"
-        raise InputError(
-            f"{option} {value} is not valid. Give a whole number from {least} {upper}."
-        )

@@ -24,6 +24,8 @@ class Task:
     vectors: np.ndarray
     records: np.ndarray
     """The least distances so far for the parents' seeds."""
+    facts: Batch | None
+    """What the objective knows of those seeds."""
     threshold: float = 0.0
     quota: int = 0
     """How many novel mutants to bring back."""
@@ -31,6 +33,10 @@ class Task:
     """For a guided stage: the goal that each parent descends."""
     stalled: np.ndarray | None = None
     """For a guided stage: whether the last descent got stuck, so that this one starts elsewhere."""
+    turns: np.ndarray | None = None
+    """For a guided stage: how many descents each goal has had."""
+    opening: int = 0
+    """If it is the seeds' first turn: how many have had theirs after it."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +54,14 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Suspects:
-    """Inputs that failed in their batch, at most one per parent and signature."""
+    """Inputs that failed in their batch, at most one per parent and signature: the first, or
+    the one with the largest margin."""
 
     inputs: Batch
     origins: np.ndarray
     signatures: np.ndarray
+    margins: np.ndarray
+    """Zero where the objective gives none."""
     executions: int
     """How far into the step they failed."""
 

@@ -4,13 +4,12 @@ import numpy as np
 
 from corpus.entries import record_breakers
 from corpus.novelty import Index, distinct
-from fuzzer.engine.guided import GUIDED_STAGES, Descent
+from fuzzer.engine.guided import guides
 from fuzzer.engine.memory import reuse_freed_memory
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.engine.trial import Outcome, Trial
-from fuzzer.triage import Cause
-from fuzzer.triage.replay import replay
+from fuzzer.objectives import Cause
 from mutators.device import Array, Batch
 from mutators.draws import Draws
 
@@ -24,26 +23,28 @@ class Worker:
         reuse_freed_memory()
         self._parts, self._device = parts, parts.model.device
         self._bulk = parts.batch_size * parts.domain.size
+        self._guides = guides(parts)
         self._index: Index | None = None
+        self._cells = parts.subject.gauge and parts.subject.gauge.new_cells()
 
-    def learn(self, vectors: np.ndarray) -> None:
-        if vectors.size:
+    def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
+        if self._cells:
+            self._cells.add(vectors, parents)
+        elif vectors.size:
             self._index = self._index or self._parts.new_index(vectors.shape[1])
             self._index.add(vectors)
 
-    def replay(self, row: Batch) -> Cause | None:
-        parts = self._parts
-        on_device = {name: self._device.put(values) for name, values in row.items()}
-        return replay(parts.model, parts.objective, parts.settings.objective, on_device)
+    def replay(self, row: Batch, seed: int) -> list[Cause]:
+        return self._parts.replayer.causes(row, seed)
 
     @np.errstate(all="ignore")
     def step(self, task: Task) -> Result:
-        trial = Trial(self._parts, task.centres)
+        trial = Trial(self._parts, task.centres, task.facts)
         draws = Draws(self._parts.settings.seed, task.step, self._device, self._bulk)
         if task.stage == SEED_STAGE:
             outcome = trial.run(trial.centres)
-        elif task.stage in GUIDED_STAGES:
-            outcome = Descent(task, trial, draws).run()
+        elif task.stage in self._guides:
+            outcome = self._guides[task.stage].walk(task, trial, draws).run()
         else:
             outcome = trial.run(trial.project(self._mutate(task, draws)))
         candidates = self._candidates(task, trial, outcome)
@@ -82,7 +83,12 @@ class Worker:
     def _novel(
         self, task: Task, vectors: Array, failed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that are far from every entry and from each other, and how far."""
+        """The rows that are far from every entry and from each other, and how far; or those
+        that cover new cells, and how many."""
+        if self._cells and task.quota:
+            gains = self._cells.gains(vectors, task.vectors)
+            rows = np.argsort(-gains, kind="stable")[: min(task.quota, np.count_nonzero(gains))]
+            return rows, gains[rows]
         if not (self._index and task.quota):
             return np.empty(0, int), np.empty(0)
         device, xp = self._device, self._device.xp

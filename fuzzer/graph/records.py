@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import ml_dtypes
 import numpy as np
 
 from fuzzer.errors import unknown_name
@@ -49,11 +48,15 @@ class TensorInfo:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f" or self.dtype == ml_dtypes.bfloat16
+        return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
 
     @property
     def limits(self) -> np.finfo[np.floating]:
-        return ml_dtypes.finfo(self.dtype if self.is_float else np.float32)
+        if self.dtype.name != "bfloat16":
+            return np.finfo(self.dtype if self.is_float else np.float32)
+        import ml_dtypes  # Slow to import.
+
+        return ml_dtypes.finfo(self.dtype)
 
     @property
     def scalar(self) -> float | None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
 from fuzzer.graph.records import Graph, Op, TensorInfo
 
 _TRANSPARENT = {"identity", "reshape", "cast", "to_float16"}
@@ -17,6 +19,9 @@ def fuse_stable_softmax(graph: Graph, info: Mapping[str, TensorInfo]) -> Graph:
         shift = shifted and _max_shift(graph, shifted)
         # A maximum over more cells than the sum leaves rows that can underflow to 0 / 0.
         if not shift or _size(graph, info, shift.inputs[1]) != _size(graph, info, op.inputs[1]):
+            return op
+        shapes = info[shift.inputs[1]].shape, info[op.inputs[1]].shape
+        if prod(np.broadcast_shapes(*shapes)) > max(map(prod, shapes)):  # So does another axis.
             return op
         return replace(op, kind=kind, inputs=shift.inputs[:1])
 

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -43,3 +44,21 @@ def import_name(path: Path, name: str) -> Any:
             f"name in {path} such as", name, (n for n in vars(module) if n[0] != "_")
         )
     return getattr(module, name)
+
+
+def own_part(name: str, objects: Mapping[str, Any], *methods: str) -> Any:
+    """What `FILE.py:NAME` or `<Name>` stands for, if it has one of `methods`; else None."""
+    if split := split_name(name):
+        part = import_name(*split)
+    elif name.startswith("<"):
+        if name not in objects:
+            raise InputError(
+                f"This campaign uses the Python object {name}. Pass it again in `parts`."
+            )
+        part = objects[name]
+    else:
+        return None
+    part = part() if isinstance(part, type) else part
+    if not any(hasattr(part, method) for method in methods):
+        raise InputError(f"{name} has no `{methods[-1]}` method. Check the name.")
+    return part

@@ -9,6 +9,7 @@ import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs import InputSpec, plain
+from fuzzer.inputs.nearness import constrained, with_categories_kept, with_default_epsilon
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spaces import Range, table_space, tensor_space, token_space
 from fuzzer.inputs.structure import with_found_structure
@@ -30,6 +31,11 @@ class Limits:
     norm: str = "inf"
     mutate: Sequence[str] = ()
     freeze: Sequence[str] = ()
+    constraint: str | None = None
+    stay_near: bool = False
+    """Whether an input that is given no epsilon gets a small one."""
+    keep_categories: bool = False
+    must_vary: bool = True
 
     def range_of(self, *names: str) -> Range | None:
         ranges = by_plain_name(self.range)
@@ -51,6 +57,7 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
     }
 
     spaces: dict[str, InputDomain] = {}
+    unbounded = set()
     for spec in (spec for spec in specs if not _source(spec)):
         name, entry = plain(spec.name), spec.entry
         described = bool(entry or spec.features)
@@ -60,6 +67,9 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
         takes_unnamed = not frozen and (name in floats or not floats - freeze)
         given = ranges.get(name, ranges.get(None) if takes_unnamed else None)
         epsilon = epsilons.get(name, epsilons.get(None) if takes_unnamed else None)
+        if epsilon is None:
+            unbounded.add(spec.name)
+        epsilon = None if epsilon == math.inf else epsilon
         common = {"frozen": frozen, "epsilon": epsilon, "norm": limits.norm}
         if spec.features:
             features = tuple(
@@ -70,15 +80,23 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
                 replace(spec, features=features), seeds, by_feature, freeze, **common
             )
         elif entry and entry.type in ("tokens", "text"):
-            if epsilon is not None:
+            if epsilon is not None and epsilon % 1:
                 raise InputError(
-                    f"{spec.name!r} holds tokens, which have no distance. Remove --epsilon."
+                    f"{spec.name!r} holds tokens, so --epsilon counts edits. Give a whole number."
                 )
-            spaces[spec.name] = token_space(spec, seeds, given, **common)
+            spaces[spec.name] = replace(token_space(spec, seeds, given, **common), epsilon=epsilon)
         else:
             spaces[spec.name] = tensor_space(spec, seeds, given, **common)
+    if limits.constraint:
+        spaces = {s.name: s for s in constrained(list(spaces.values()), limits.constraint)}
+    for name, space in spaces.items():
+        if limits.keep_categories:
+            space = with_categories_kept(space, mutate)
+        if limits.stay_near and name in unbounded and space.varies:
+            space = with_default_epsilon(space, seeds.rows[name])
+        spaces[name] = _with_feature_radii(space, epsilons)
     domain = Domain([spaces.get(spec.name) or _derived_space(spec, spaces) for spec in specs])
-    if not domain.mutable:
+    if limits.must_vary and not domain.mutable:
         reasons = "; ".join(f"{space.name!r} {_why_fixed(space)}" for space in spaces.values())
         raise InputError(f"Nothing can vary: {reasons}. Use --range, --epsilon or --mutate.")
     return domain
@@ -92,20 +110,27 @@ def _check(
 ) -> None:
     if limits.norm not in NORMS:
         raise unknown_name("norm", limits.norm, NORMS)
-    inputs = [spec.name for spec in specs]
-    everything = [*inputs, *(feature.name for spec in specs for feature in spec.features)]
-    for names, known in (
-        ((*limits.mutate, *limits.freeze, *ranges), everything),
-        (epsilons, inputs),
-    ):
-        for name in filter(None, names):
-            if plain(name) not in map(plain, known):
-                raise unknown_name("input", name, known)
+    everything = [spec.name for spec in specs] + [f.name for spec in specs for f in spec.features]
+    for name in filter(None, (*limits.mutate, *limits.freeze, *ranges, *epsilons)):
+        if plain(name) not in map(plain, everything):
+            raise unknown_name("input", name, everything)
     if both := set(limits.mutate) & set(limits.freeze):
         raise InputError(f"{both.pop()!r} is given to both --mutate and --freeze. Choose one.")
     for radius in epsilons.values():
-        if not 0 <= radius < math.inf:
+        if not radius >= 0:
             raise InputError(f"--epsilon {radius} is not a distance. Give a number from 0 up.")
+
+
+def _with_feature_radii(space: InputDomain, epsilons: Mapping[str | None, float]) -> InputDomain:
+    names = [plain(each.name) for each in getattr(space, "features", ())]
+    if epsilons.keys().isdisjoint(set(names) - {plain(space.name)}):
+        return space
+    if space.norm != "inf":
+        raise InputError("Only --norm inf has an --epsilon for each feature. Remove one of them.")
+    widths = np.subtract(space.bounds[1], space.bounds[0], dtype=float)
+    radii = np.broadcast_to(space.radius, space.size)
+    given = [epsilons.get(name, radius) for name, radius in zip(names, radii, strict=True)]
+    return replace(space, epsilon=tuple(np.minimum(given, widths).tolist()))
 
 
 def _source(spec: InputSpec) -> str | None:
@@ -126,8 +151,8 @@ def _derived_space(spec: InputSpec, spaces: Mapping[str, InputDomain]) -> Derive
 
 
 def _why_fixed(space: InputDomain) -> str:
-    if space.frozen:
+    if space.frozen or not np.any(getattr(space, "free", True)):
         return "is frozen"
     if space.epsilon is not None and space.span[0] < space.span[1]:
-        return f"cannot move within epsilon {space.epsilon:g}"
+        return f"cannot move within epsilon {np.max(space.radius):g}"
     return "has no room between its limits"

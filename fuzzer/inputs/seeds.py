@@ -18,6 +18,7 @@ _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 _TEXTS = (".txt", ".text")
 _LABEL_KEYS = ("y", "labels", "label")
 _EXPORTED = {"seed", "id", "cause"}  # What `fuzz export` writes beside the inputs.
+_PREFIXES = ("feature", "original", "partner")
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,9 @@ def _without_labels(
         column = find_column(content, key, origin) if isinstance(key, str) else None
         name = None if column is None else column.name
     else:
-        if content.keys() >= _EXPORTED:
+        if content.keys() >= _EXPORTED or any(name.startswith("original:") for name in content):
             content = {
-                n: v for n, v in content.items() if n.split(":")[0] not in (*_EXPORTED, "feature")
+                n: v for n, v in content.items() if n.split(":")[0] not in (*_EXPORTED, *_PREFIXES)
             }
         keys = _LABEL_KEYS if key is None else [plain(key)] if isinstance(key, str) else []
         name = next((n for n in content if plain(n) in keys and len(content) > 1), None)

@@ -1,11 +1,16 @@
 """What counts as breaking a model, and how close an input comes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from fuzzer.targets.model import Model
-from mutators.device import Array, Batch
+from mutators.device import Array, Batch, flat, row_count, take_rows
+
+Results = Sequence[Batch]
+"""The tensors of each run. For an `Anchored` objective, the facts of each row's seed follow."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,26 @@ class Run:
     """Another model than the one under test."""
     as_written: bool = False
     """Whether to keep the runtime from rewriting the graph, which is slower but hides nothing."""
+    back: Callable[[Batch], Batch] | None = None
+    """Carries gradients back through `transform`. Without it, they pass unchanged."""
+    among: Batch | None = None
+    """The other rows of the batch, if each input is to be run in a call of its own."""
+
+    def inputs(self, batch: Batch) -> Batch:
+        return self.transform(batch) if self.transform else batch
+
+    def on(self, model: Model, batch: Batch, names: Sequence[str]) -> Batch:
+        model, batch = self.model or model, self.inputs(batch)
+        given = {as_given(name): rows for name, rows in batch.items() if as_given(name) in names}
+        names = [name for name in names if name not in given]
+        if self.among is not None:
+            return model.run_among(batch, self.among, names) | given
+        return model.run(batch, names, self.as_written) | given
+
+
+def as_given(name: str) -> str:
+    """The name under which a run shows one of its own inputs."""
+    return f"(given) {name}"
 
 
 @dataclass(frozen=True)
@@ -28,35 +53,104 @@ class Verdict:
     """Per row, or per row and goal: positive while there is a way to go. Only ratios matter."""
     signatures: Array | None = None
     """One integer per row; failures that differ in it may differ in their cause."""
+    margins: Array | None = None
+    """Per row: how badly it fails. An objective that is `ranked` keeps the worst finding."""
+
+    def including(self, raised: Array | None) -> "Verdict":
+        """With the rows on which the model raised an error, each kind under its own signature."""
+        if raised is None:
+            return self
+        raised = raised.ravel()
+        signatures = np.where(
+            raised > 0, -raised, 0 if self.signatures is None else self.signatures
+        )
+        return Verdict(self.failed | (raised > 0), self.distances, signatures, self.margins)
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    """The same for every input that fails in this way, in every run."""
+    details: dict[str, Any] = field(default_factory=dict)
+    goals: tuple[int, ...] = ()
+    """The objective's goals that this failure reaches."""
+    partner: Batch | None = None
+    """The other input, if the failure is a pair's."""
 
 
 class Objective(Protocol):
     @property
     def runs(self) -> Sequence[Run]: ...
 
-    def judge(self, *tensors: Batch) -> Verdict:
-        """Takes one batch of tensors per run."""
+    def judge(self, *results: Batch) -> Verdict: ...
+
+
+@runtime_checkable
+class Anchored(Protocol):
+    """An objective that compares an input with its seed."""
+
+    def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
+        """What it needs to know of each seed, in NumPy. `WRONG` marks a seed to leave out."""
+
+
+WRONG = "(wrong)"
+WHIMS = "(whims)"
+"""A search may add a number from 0 to 1 for each row to the first run's tensors. Any but 0 asks
+for the distance along another way than the nearest, such as to another class."""
+
+
+@runtime_checkable
+class Explained(Protocol):
+    def explain(self, row: Batch, results: Results) -> list[Cause]:
+        """Each way in which the batch of one `row` fails."""
 
 
 @runtime_checkable
 class Sloped(Protocol):
-    """An objective with one plain run, whose distances the model's gradient can descend."""
+    """An objective whose distances the models' gradients can descend, if `has_slopes`."""
 
-    def slopes(self, tensors: Batch, goals: Array) -> Batch:
-        """For each row, the slope of its goal's distance in the tensors, to a positive factor."""
+    @property
+    def has_slopes(self) -> bool: ...
+
+    def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
+        """For each run and row, the slope of its goal in the tensors, to a positive factor."""
 
 
 def execute(
     objective: Objective, model: Model, batch: Batch, extra: Sequence[str] = ()
 ) -> list[Batch]:
     """The tensors of each run. The first run also reads `extra`."""
-    results = []
-    for run in objective.runs:
-        inputs = run.transform(batch) if run.transform else batch
-        results.append((run.model or model).run(inputs, (*run.tensors, *extra), run.as_written))
-        extra = ()
-    return results
+    return [
+        run.on(model, batch, (*run.tensors, *(() if number else extra)))
+        for number, run in enumerate(objective.runs)
+    ]
+
+
+def pull_back(objective: Objective, model: Model, batch: Batch, slopes: Sequence[Batch]) -> Batch:
+    """The gradient at each float input, summed over the runs that have slopes."""
+    total: Batch = {}
+    for run, weights in zip(objective.runs, slopes, strict=False):
+        if weights:
+            found = _pulled(run.model or model, run.inputs(batch), weights)
+            for name, gradient in (run.back(found) if run.back else found).items():
+                total[name] = total[name] + gradient if name in total else gradient
+    return total
+
+
+def _pulled(model: Model, batch: Batch, weights: Batch) -> Batch:
+    """With several models, each is the nearest to failing for only some rows."""
+    if not model.device.is_host:
+        return model.pullback(batch, weights)
+    rows = np.flatnonzero(np.any([flat(each).any(axis=1) for each in weights.values()], axis=0))
+    if len(rows) in (0, row_count(batch)):
+        return model.pullback(batch, weights)
+    found = model.pullback(take_rows(batch, rows), take_rows(weights, rows))
+    gradients = {name: np.zeros_like(batch[name], each.dtype) for name, each in found.items()}
+    for name, each in found.items():
+        gradients[name][rows] = each
+    return gradients
 
 
 def executions_per_input(objective: Objective) -> int:
-    return max(1, sum(run.model is None for run in objective.runs))
+    own = (run for run in objective.runs if run.model is None)
+    return max(1, sum(1 + (row_count(run.among) if run.among else 0) for run in own))

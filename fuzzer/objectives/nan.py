@@ -12,11 +12,12 @@ from fuzzer.graph.guards import Guard, kept_cells
 from fuzzer.graph.regions import Region
 from fuzzer.graph.risks import Risk, Risks
 from fuzzer.graph.softmax import logits
-from fuzzer.objectives import Run, Verdict
+from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.targets import RAISED, Raises
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count
 
+_RISKS_SHOWN = 4
 _ORDINARY = 1 / 4  # Of the exponent's range: up to 4e9 in float32.
 
 
@@ -38,6 +39,7 @@ class NonFinite:
                 f"--gradients: {model.name} has none in its runtime. Use Keras or PyTorch."
             )
         graph, self._device = model.graph, model.device
+        self.has_slopes = model.has_gradients
         self.risks = risks = Risks(graph, model.info, gradients)
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
@@ -45,6 +47,12 @@ class NonFinite:
         self._scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
         self.goal_names = [graph.labels[risk.op] for risk in risks.risky]
         self.goal_names += ["overflow"] * bool(self._scores)
+
+        risky = list(dict.fromkeys(self.goal_names[: len(risks.risky)]))
+        none = "no operation" if graph.ops else "operations cannot be seen"
+        more = f" and {len(risky) - _RISKS_SHOWN} more" * (len(risky) > _RISKS_SHOWN)
+        shown = ", ".join(risky[:_RISKS_SHOWN]) or f"{none}; watching the outputs"
+        self.notes = [("Risky", shown + more)]
 
         watched = [*(risk.op for risk in risks.risky), *(op for op, _ in risks.hiding_places)]
         names = [
@@ -89,8 +97,8 @@ class NonFinite:
         table = xp.stack(distances, axis=1) if distances else xp.zeros((len(failed), 0))
         return Verdict(failed, table, signatures)
 
-    def slopes(self, tensors: Batch, goals: Array) -> Batch:
-        xp = self._device.xp
+    def slopes(self, results: Results, goals: Array) -> list[Batch]:
+        xp, (tensors,) = self._device.xp, results
         slopes: Batch = {}
 
         def add(tensor: str, slope: Array, goal: int) -> None:
@@ -104,7 +112,7 @@ class NonFinite:
             values = self._unmasked(tensor, tensors)
             largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
             add(tensor, -xp.sign(values) * largest, len(self.risks.risky))
-        return slopes
+        return [slopes]
 
     def _guards(self, op: Op) -> Iterable[Guard]:
         return sorted(self.risks.guards[op])

@@ -86,15 +86,18 @@ class Region:
             own = np.arange(start, start + space.size)
             free = np.broadcast_to(getattr(space, "free", not space.frozen), space.size)
             fixed, gaps = own[~free], np.isnan(centre)
+            if getattr(space, "keeps_gaps", False):
+                fixed, missing[own] = own[~free | gaps[own]], False
             missing[fixed] = gaps[fixed]
             low[fixed] = np.where(gaps[fixed], np.inf, centre[fixed])
             high[fixed] = np.where(gaps[fixed], -np.inf, centre[fixed])
             if space.epsilon is not None:
                 near = own[free & ~gaps[own] & getattr(space, "is_number", True)]
-                low[near] = np.maximum(low[near], centre[near] - space.epsilon)
-                high[near] = np.minimum(high[near], centre[near] + space.epsilon)
+                radii = np.broadcast_to(space.radius, space.size)[near - start]
+                low[near] = np.maximum(low[near], centre[near] - radii)
+                high[near] = np.minimum(high[near], centre[near] + radii)
                 if space.norm != "inf":
-                    balls.append(Ball(near, centre[near], space.epsilon, int(space.norm)))
+                    balls.append(Ball(near, centre[near], space.radius, int(space.norm)))
         return replace(self, low=low, high=high, missing=missing, balls=tuple(balls)).within(
             low, high
         )

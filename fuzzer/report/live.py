@@ -11,9 +11,9 @@ from corpus.schema import Finding
 from fuzzer.engine.coordinator import Progress
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.settings import Budget
-from fuzzer.objectives.nan import NonFinite
 from fuzzer.report.domain import domain_lines
 from fuzzer.report.text import counted, finding_line, printable, runtime_text
+from mutators.device import row_count
 
 _ANNOUNCED_PER_CAUSE = 3
 _FIRST_PLAIN_LINE = 2.0
@@ -23,7 +23,7 @@ _LONGEST_SILENCE = 300.0
 class Silent:
     def say(self, text: str) -> None: ...
 
-    def started(self, parts: Parts, directory: Path, seeds: int, budget: Budget) -> None: ...
+    def started(self, parts: Parts, directory: Path, budget: Budget) -> None: ...
 
     def found(self, finding: Finding) -> None: ...
 
@@ -47,19 +47,20 @@ class Terminal(Silent):
         tqdm.write(printable(text), sys.stdout)
         sys.stdout.flush()
 
-    def started(self, parts: Parts, directory: Path, seeds: int, budget: Budget) -> None:
+    def started(self, parts: Parts, directory: Path, budget: Budget) -> None:
         runtime = runtime_text(parts.model.target.environment, parts.model.batched)
         self.say(f"Model:    {parts.model.name} ({runtime})")
         lines = (line for space in parts.domain.inputs for line in domain_lines(space))
         self.say("Domain:   " + "\n          ".join(lines))
-        if isinstance(parts.objective, NonFinite):
-            risky = list(
-                dict.fromkeys(parts.objective.goal_names[: len(parts.objective.risks.risky)])
+        for other in parts.subject.others:
+            self.say(
+                f"Against:  {other.name} ({runtime_text(other.target.environment, other.batched)})"
             )
-            more = f" and {len(risky) - 4} more" * (len(risky) > 4)
-            none = "no operation" if parts.model.graph.ops else "operations cannot be seen"
-            self.say(f"Risky:    {', '.join(risky[:4]) or f'{none}; watching the outputs'}{more}")
-        self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {_limits(budget)})\n")
+        for title, note in getattr(parts.objective, "notes", ()):
+            self.say(f"{title + ':':10}{note}")
+        seeds = row_count(parts.subject.seeds)
+        limits = "each run as it is" if parts.settings.aim.sweep else _limits(budget)
+        self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {limits})\n")
         self._budget = budget
         if sys.stderr.isatty():
             bounded = budget.seconds or budget.executions
@@ -84,6 +85,8 @@ class Terminal(Silent):
             f"{progress.seconds:,.0f} s, {self._rate:,.0f} exec/s, "
             f"corpus {progress.corpus_size:,}, findings {progress.findings:,}"
         )
+        if progress.coverage:
+            line += ", covered {covered:,} of {total:,}".format(**progress.coverage)
         if progress.closest:
             line += printable(f", closest {progress.closest[1]:.2g} ({progress.closest[0]})")
         if self._bar is not None:

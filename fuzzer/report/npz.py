@@ -1,43 +1,70 @@
 """Findings as NumPy arrays."""
 
 import zipfile
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from corpus.entries import NO_ENTRY
+from corpus.schema import Finding
 from corpus.store import Store
+from fuzzer.targets.batching import joined_rows
+from mutators.device import Batch
 from mutators.domain import Domain, TableDomain, TextDomain
 
 
-def write_npz(store: Store, path: Path) -> int:
-    """One row per finding. The file is replaced only once it is whole."""
-    findings = store.findings()
-    inputs = store.stack(findings)
+def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
+    """One row per finding."""
+    domain = Domain.from_json(store.meta()["domain"])
     arrays = {
         "seed": np.array([finding.seed for finding in findings], np.int64),
         "id": np.array([finding.id for finding in findings], str),
         "cause": np.array([finding.cause for finding in findings], str),
     }
-    for space in Domain.from_json(store.meta()["domain"]).inputs:
-        name, rows = space.name, inputs[space.name]
+    arrays |= _inputs(store.stack(findings), domain, arrays)
+    for role in sorted({role for finding in findings for role in finding.related}):
+        related = _inputs(store.stack(findings, role), domain, ())
+        arrays |= {f"{role}:{name}": rows for name, rows in related.items()}
+    _save(arrays, path)
+
+
+def write_inputs(inputs: Batch, domain: Domain, beside: Batch, path: Path) -> None:
+    _save(beside | _inputs(inputs, domain, beside), path)
+
+
+def write_corpus(store: Store, path: Path) -> None:
+    """The seeds, and then each input that raised the coverage, with its stage as its cause."""
+    grown = [each for each in store.entries() if each.parents[0] != NO_ENTRY]
+    inputs = joined_rows([store.seeds(), *(each.inputs for each in grown)])
+    seeds = np.concatenate([store.seed_numbers(), *(each.seeds for each in grown)])
+    stages = ["seed"] * len(store.seed_numbers()) + [
+        each.stage for each in grown for _ in each.seeds
+    ]
+    beside = {"seed": seeds, "id": np.arange(len(seeds)), "cause": np.array(stages)}
+    write_inputs(inputs, Domain.from_json(store.meta()["domain"]), beside, path)
+
+
+def _inputs(inputs: Batch, domain: Domain, taken: Container[str]) -> Batch:
+    arrays = {}
+    for space in domain.inputs:
+        rows = inputs[space.name]
         if isinstance(space, TextDomain):
             rows = np.array(space.present(rows), str)
         if isinstance(space, TableDomain):
             for feature, column in space.present(rows).items():
                 arrays[f"feature:{feature}"] = _plain(column)
-        key = "x" if len(inputs) == 1 else name
-        arrays[f"input_{key}" if key in arrays else key] = rows
-    draft = path.with_name(f".{path.name}.partial")
-    try:
-        with zipfile.ZipFile(draft, "w") as archive:  # `savez` reserves some names for itself.
-            for name, rows in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, rows, allow_pickle=False)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    return len(findings)
+        key = "x" if len(inputs) == 1 else space.name
+        arrays[f"input_{key}" if key in taken else key] = rows
+    return arrays
+
+
+def _save(arrays: Batch, path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:  # `savez` reserves some names for itself.
+        for name, rows in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, rows, allow_pickle=False)
 
 
 def _plain(column: Any) -> np.ndarray:

@@ -13,18 +13,32 @@ class SeedCounts:
     broken: int
     proved: int
     open: int
+    wrong: int
+    """Those that the model got wrong as they are, and so were not searched."""
 
 
 @dataclass(frozen=True)
 class Summary:
     directory: Path
+    objective: str
     executions: int
     seconds: float
     """Search time, without start-up."""
     corpus_size: int
     seeds: SeedCounts
+    proved: list[int]
+    """The seeds around which an oracle proved that no input fails."""
+    unproved: str | None
+    """Why an oracle gave up on a seed, if one did."""
     findings: list[Finding]
-    """In the order in which they were first found."""
+    """In the order in which they were first found, or if `ranked`, the worst first."""
+    ranked: bool
+    unchanged_seeds: dict[str, int] | None
+    """With another model: how many `seeds` were compared as they are, and how many `differing`."""
+    sweep: dict[str, Any] | None
+    """For each of the `steps`, the `failures` among the `seeds` of each of the `classes`."""
+    coverage: dict[str, Any] | None
+    """If a `criterion` guides it: the cells `covered` of a `total`, and those `by_seeds`."""
     unmutated_seeds: int
     threshold: float | None
     """The coverage distance beyond which a mutant is new; None with coverage off."""
@@ -44,7 +58,7 @@ class Summary:
         ]
         return vars(self) | {
             "directory": str(self.directory),
-            "seeds": asdict(self.seeds),
+            "seeds": {key: n for key, n in asdict(self.seeds).items() if n or key != "wrong"},
             "findings": findings,
         }
 
@@ -78,6 +92,25 @@ class Reproduction:
 
     def to_json(self) -> dict[str, Any]:
         return {"total": self.total, "reproduced": self.reproduced} | asdict(self)
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    id: str
+    cause: str
+    features: tuple[int, int]
+    """How many differ from the seed: as it was found, and now."""
+    change: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Minimization:
+    findings: list[Shrunk]
+    not_reproduced: list[str]
+    """The ids of those that do not fail here, and so were left as they are."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,22 @@
 """Results as text for people."""
 
+import math
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from corpus.schema import Finding
-from fuzzer.report.results import Reproduction, Summary
+from fuzzer.report.explanation import explanation
+from fuzzer.report.results import Minimization, Reproduction, Summary
 
 if TYPE_CHECKING:
     from fuzzer.targets.accuracy import Accuracy
 
 T = TypeVar("T")
 _IDS_SHOWN = 4
+_CLASSES_SHOWN = 12
+_FINDINGS_SHOWN = 20
 
 
 def printable(text: str) -> str:
@@ -26,9 +30,8 @@ def counted(number: int, noun: str) -> str:
 
 def runtime_text(environment: dict[str, str], batched: bool) -> str:
     names = dict.fromkeys(environment[key] for key in ("runtime", "backend") if key in environment)
-    return f"{' on '.join(names)}, {environment['device'].upper()}" + ", one input at a time" * (
-        not batched
-    )
+    facts = [" on ".join(names), environment["device"].upper(), environment.get("precision")]
+    return ", ".join(filter(None, [*facts, "one input at a time" * (not batched)]))
 
 
 def accuracy_line(accuracy: "Accuracy") -> str:
@@ -55,28 +58,128 @@ def summary_text(summary: Summary) -> str:
         f"{counted(len(summary.findings), 'finding')}; "
         f"{summary.seeds.broken:,} of {counted(summary.seeds.total, 'seed')} broken.",
     ]
-    for cause, findings in _grouped(summary.findings, lambda finding: finding.cause).items():
-        nearest = min(findings, key=lambda finding: finding.change)
-        lines += ["", f"{cause}: {counted(len(findings), 'seed')}", *_explanation(nearest.details)]
-        if unchanged := sum(finding.parent is None for finding in findings):
-            lines.append(f"  {counted(unchanged, 'seed')} failed before any mutation.")
+    if summary.objective == "coverage":
+        del lines[1]
+    if cells := summary.coverage:
         lines.append(
-            f"  Findings: {_ids([f.id for f in sorted(findings, key=lambda f: f.change)])}"
+            f"{cells['criterion']} coverage: {cells['covered']:,} of {cells['total']:,} "
+            f"({cells['covered'] / max(cells['total'], 1):.1%}); "
+            f"the seeds alone cover {cells['by_seeds']:,}."
         )
+    if summary.proved or summary.unproved:
+        why = f" (not proved: {summary.unproved})" * bool(summary.unproved and summary.seeds.open)
+        lines.append(f"{summary.seeds.proved:,} proved; {summary.seeds.open:,} open{why}.")
+    if summary.seeds.wrong:
+        lines.append(f"Left out: {counted(summary.seeds.wrong, 'seed')}, wrong before any change.")
+    if counts := summary.unchanged_seeds:
+        lines.append(
+            f"On the unchanged seeds, the models differ in {counts['differing']:,} of "
+            f"{counts['seeds']:,} ({counts['differing'] / counts['seeds']:.1%})."
+        )
+    if summary.sweep:
+        lines += ["", *_sweep_lines(**summary.sweep)]
+    for cause, findings in by_cause(summary.findings).items():
+        lines += [
+            "",
+            f"{cause}: {counted(len(findings), 'seed')}",
+            *cause_lines(findings, summary.ranked),
+        ]
     lines.append("")
     if summary.unmutated_seeds:
         lines.append(
             f"The campaign ended before it mutated {counted(summary.unmutated_seeds, 'seed')}."
         )
     lines += [f"Warning: {warning}" for warning in summary.warnings]
-    folder = shlex.quote(str(summary.directory)) + " --trust" * summary.needs_trust
     if summary.findings:
-        lines += ["Reproduce with:", f"  fuzz reproduce {folder}"]
-    else:
+        lines += ["Reproduce with:", f"  {reproduce_command(summary)}"]
+    elif summary.objective == "coverage":
+        lines += [
+            "Write the test set with:",
+            f"  fuzz export {shlex.quote(str(summary.directory))} --npz tests.npz",
+        ]
+    elif summary.proved and not summary.seeds.open:
+        lines.append("Proved: no input that the campaign could reach fails.")
+    elif summary.seeds.open and not summary.sweep:
         lines += [
             "Finding nothing is no proof. Search on with:",
-            f"  fuzz resume {folder} --time 10m",
+            f"  fuzz resume {_folder(summary)} --time 10m",
         ]
+    return "\n".join(lines)
+
+
+def reproduce_command(summary: Summary) -> str:
+    return f"fuzz reproduce {_folder(summary)}"
+
+
+def _folder(summary: Summary) -> str:
+    return shlex.quote(str(summary.directory)) + " --trust" * summary.needs_trust
+
+
+def by_cause(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    return _grouped(findings, lambda finding: finding.cause)
+
+
+def cause_lines(findings: list[Finding], ranked: bool) -> Iterator[str]:
+    """The first finding stands for the others: the worst, or else the simplest."""
+    if not ranked:
+        findings.sort(
+            key=lambda finding: (finding.details.get("features", math.inf), finding.change)
+        )
+    first = findings[0]
+    if "answers" in first.details or "text" in first.details:
+        yield f"  {'Worst' if ranked else 'Example'}: seed {first.seed}, finding {first.id}"
+    yield from explanation(first.details)
+    if ties := sum(finding.details.get("tie", False) for finding in findings):
+        yield f"  {ties:,} of these {'is a tie' if ties == 1 else 'are ties'} in the twin."
+    if unchanged := sum(
+        finding.change == 0 and "input" not in finding.details for finding in findings
+    ):
+        yield f"  {counted(unchanged, 'seed')} failed before any mutation."
+    yield f"  Findings: {_ids([finding.id for finding in findings])}"
+
+
+def _sweep_lines(
+    steps: list[str], classes: list[Any], seeds: list[int], failures: list[list[int]]
+) -> Iterator[str]:
+    """With many classes, only those that fail most."""
+    worst = sorted(range(len(classes)), key=lambda n: -sum(row[n] for row in failures) / seeds[n])
+    shown = sorted(worst[:_CLASSES_SHOWN]) * (len(classes) > 1)
+    table = [["Share failing", "all", *(str(classes[n]) for n in shown)]]
+    table.append(["(seeds)", f"{sum(seeds):,}", *(f"{seeds[n]:,}" for n in shown)])
+    for step, row in zip(steps, failures, strict=True):
+        table.append(
+            [step, f"{sum(row) / sum(seeds):.1%}", *(f"{row[n] / seeds[n]:.0%}" for n in shown)]
+        )
+    return aligned(table)
+
+
+def aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first column to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for first, *rest in table:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+
+
+def minimization_text(result: Minimization) -> str:
+    table = [["Finding", "Features changed", "Change (L2)"]]
+    for each in result.findings[:_FINDINGS_SHOWN]:
+        table.append(
+            [
+                each.id,
+                "{:,} to {:,}".format(*each.features),
+                "{:.3g} to {:.3g}".format(*each.change),
+            ]
+        )
+    lines = list(aligned(table)) * bool(result.findings)
+    smaller = sum(
+        each.change[0] != each.change[1] or len(set(each.features)) > 1 for each in result.findings
+    )
+    lines.append(
+        f"{smaller:,} of {counted(len(result.findings), 'finding')} made smaller; "
+        "the originals are kept."
+    )
+    if result.not_reproduced:
+        lines.append(f"These do not fail here, and were left: {_ids(result.not_reproduced)}.")
     return "\n".join(lines)
 
 
@@ -90,7 +193,7 @@ def reproduction_text(result: Reproduction) -> str:
     groups = _grouped(result.replays, lambda replay: (replay.cause, replay.cause_now))
     for (cause, now), replays in groups.items():
         outcome = {None: "no longer fails", cause: "still fails"}.get(now, f"now fails at {now}")
-        lines += [f"{cause}: {outcome}", *_explanation(replays[0].details)]
+        lines += [f"{cause}: {outcome}", *explanation(replays[0].details)]
         lines += [f"  Findings: {_ids([replay.id for replay in replays])}", ""]
     if result.differences:
         lines += ["The environment differs:", *(f"  {line}" for line in result.differences), ""]
@@ -98,24 +201,6 @@ def reproduction_text(result: Reproduction) -> str:
         lines += ["The model and the environment are as recorded: the model may be random.", ""]
     lines.append(f"{result.reproduced:,} of {counted(result.total, 'finding')} reproduced.")
     return "\n".join(lines)
-
-
-def _explanation(details: dict[str, Any]) -> Iterator[str]:
-    effect = details.get("effect")
-    if "input" in details:
-        yield f"  Input: {details['input']}"
-    if "operation" in details:
-        operand = f" for the operand {details['operand']}" if "operand" in details else ""
-        verb = "has the gradient" if effect == "gradient" else "gives"
-        yield f"  {details['operation']} {verb} {details['result']}{operand}."
-    if effect == "exception":
-        yield f"  It raises: {details['message']}."
-    elif effect == "output":
-        yield f"  Non-finite output: {', '.join(details['outputs'])}."
-    elif effect == "swallowed":
-        yield f"  The outputs look finite: {details['swallowed_by']} silently swallows the NaN."
-    if "repair" in details:
-        yield f"  Repair: {details['repair']}"
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:

@@ -13,6 +13,8 @@ from mutators.device import Batch, Device
 from mutators.domain import Domain
 
 Scope = Callable[[str], AbstractContextManager[Any]]
+CLASSIFICATION, REGRESSION = "classification", "regression"
+PRECISIONS = ("float16", "bfloat16", "autocast")
 RAISED = "(raised)"
 """An output of a `Raises` target: 0 for a row that ran, else a number for its kind of error."""
 
@@ -23,6 +25,8 @@ class Traits:
     """The layout for pictures, where the inputs do not show it."""
     classes: Sequence[Any] = ()
     """What the columns of a classifier's output stand for."""
+    task: str | None = None
+    """`CLASSIFICATION` or `REGRESSION`, if the model says what it was trained for."""
     companions: Sequence[str] = ()
     """Other files that hold part of the model, relative to its folder."""
     largest_batch: int | None = None
@@ -99,6 +103,11 @@ class Options:
     """Python files that define custom layers and classes."""
     gradients: bool = False
     """Whether the loss matters, and with it the terms that layers add."""
+    precision: str | None = None
+    steers: bool = False
+    """Whether a rough gradient would help, where the runtime has none."""
+    reads_text: bool = False
+    """Whether a function's strings are outputs too, as rows of code points."""
 
     def wants_gpu(self, present: bool, runtime: str) -> bool:
         if self.device == "gpu" and not present:
@@ -109,6 +118,7 @@ class Options:
         return versions | {
             "device": "gpu" if on_gpu else "cpu",
             "threads": str(self.threads or "all"),
+            **({"precision": self.precision} if self.precision else {}),
         }
 
     def require_trust(self, path: Path | str, why: str) -> None:

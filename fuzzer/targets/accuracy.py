@@ -8,7 +8,7 @@ import numpy as np
 from fuzzer.inputs import category_key
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
-from mutators.device import Batch, flat, take_rows
+from mutators.device import Batch, flat, spread_rows, take_rows
 
 _MOST_SEEDS = 1000
 
@@ -23,9 +23,14 @@ class Accuracy:
     """A regressor's mean absolute error. Both are None if no output matches the labels."""
 
 
+def sampled_seeds(count: int, batch_size: int) -> np.ndarray:
+    """The seeds that are run at start-up."""
+    return spread_rows(count, min(_MOST_SEEDS, 32 * batch_size))
+
+
 def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size: int) -> Accuracy:
-    count = min(len(labels), _MOST_SEEDS, 32 * batch_size)
-    sample = np.linspace(0, len(labels) - 1, count).astype(int)
+    sample = sampled_seeds(len(labels), batch_size)
+    count = len(sample)
     names = [
         name
         for name, tensor in model.graph.outputs.items()
@@ -39,7 +44,9 @@ def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size:
         np.concatenate([flat(model.device.fetch(each[name])) for each in results]) for name in names
     ]
     for scores in sorted(outputs, key=lambda scores: -scores.shape[1]):
-        readings = _as_numbers(flat(labels), model.target.traits.classes, max(scores.shape[1], 2))
+        readings = label_readings(
+            flat(labels), model.target.traits.classes, max(scores.shape[1], 2)
+        )
         if scored := list(filter(None, (_score(scores, each, sample) for each in readings))):
             return max(scored, key=lambda accuracy: accuracy.correct or 0)
     return Accuracy(count)
@@ -68,13 +75,19 @@ def _score(scores: np.ndarray, numbers: np.ndarray, sample: np.ndarray) -> Accur
     return Accuracy(count, mean_error=float(np.abs(scores - wanted).mean()))
 
 
-def _as_numbers(labels: np.ndarray, classes: Any, width: int) -> list[np.ndarray]:
+def are_two_sided(labels: np.ndarray) -> bool:
+    """Whether they are another usual way to write 0 and 1."""
+    return np.unique(labels).tolist() in ([-1, 1], [1, 2])
+
+
+def label_readings(labels: np.ndarray, classes: Any, width: int) -> list[np.ndarray]:
     """The ways to read the labels. Names count in the model's order, or else alphabetically.
 
     Folders called 0 to 11 have two readings, since training code sorts them as text.
     """
     if labels.dtype.kind in "fiub" and not classes:
-        return [labels.astype(float)]
+        sides = [(labels == labels.max()) * 1.0] * (width == 2 and are_two_sided(labels))
+        return sides or [labels.astype(float)]
     names, places = np.unique(labels, return_inverse=True)
     keys = list(map(category_key, names))
     if classes:

@@ -10,6 +10,9 @@ from fuzzer.targets import Options, Traits, named_leaves
 from fuzzer.targets.raising import Raising
 from mutators.device import Batch, row_count
 
+LONGEST_OUTPUT = 4096
+"""Of a text, in characters. The rest is not read."""
+
 
 class FunctionTarget(Raising):
     traits = Traits(largest_batch=64)  # Nothing shows what a call costs in time or memory.
@@ -18,14 +21,16 @@ class FunctionTarget(Raising):
         options.wants_gpu(False, "a function chooses its own device, so modelfuzz")
         self._function = function
         self._lists_hold_rows = True
+        self.reads_text = options.reads_text
+        self.text_outputs: set[str] = set()
         self.inputs = []
         self.environment = options.environment(
             False, runtime="python", python=platform.python_version()
         )
 
     def compute(self, batch: Batch) -> Batch:
-        given = {name: self.domain[name].present(rows) for name, rows in batch.items()}
-        result = self._function(**given) if len(given) > 1 else self._function(*given.values())
+        given = self.domain.present(batch)
+        result = self._function(**given) if len(batch) > 1 else self._function(given)
         if isinstance(result, list) and row_count(batch) == 1:
             self._lists_hold_rows = len(result) == 1  # Or else it holds several outputs.
         if isinstance(result, list) and self._lists_hold_rows:
@@ -36,6 +41,10 @@ class FunctionTarget(Raising):
             leaves = {name: _array([row.get(name, 0) for row in rows]) for name in names}
         else:
             leaves = {name: _array(leaf) for name, leaf in _columns(result)}
+        if self.reads_text:
+            texts = {name: each for name, each in leaves.items() if each.dtype.kind == "U"}
+            self.text_outputs.update(texts)
+            leaves |= {name: _code_points(each) for name, each in texts.items()}
         return {name: values for name, values in leaves.items() if values.dtype.kind in "fiub"}
 
 
@@ -46,6 +55,11 @@ def _columns(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from _columns(value, f"{name}/{key}" if name else str(key))
     else:
         yield name or "output", result
+
+
+def _code_points(texts: np.ndarray) -> np.ndarray:
+    """Of one width, so that the rows of any two batches can be joined."""
+    return texts.astype(f"U{LONGEST_OUTPUT}").view(np.uint32).reshape(len(texts), -1)
 
 
 def _is_record(row: Any) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -11,18 +12,31 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.graph.records import ADDED_LOSS
 from fuzzer.inputs import InputSpec
-from fuzzer.targets import Options, Scope, Target, named_leaves
+from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Scope, Target, named_leaves
+from fuzzer.targets.keras_precision import rebuilt
 from mutators.device import Batch
 
 _LONGEST_UNROLLED = 256
+_LOSSES = {
+    CLASSIFICATION: r"crossentropy|hinge|\bbce\b",
+    REGRESSION: r"mean_?squared|mean_?absolute|\bm[sa]e\b|huber|log_?cosh|poisson",
+}
 
 
-def open_keras(keras: Any, load: Callable[[], Any], options: Options) -> Target:
-    """`load` runs once the backend has its threads and its device."""
+def open_keras(keras: Any, load: Callable[[], Any], loss: Any, options: Options) -> Target:
+    """`load` runs once the backend has its threads and its device. `loss` is what the model was
+    compiled with, in any form that names it."""
+    target = _on_backend(keras, load, options)
+    tasks = [task for task, names in _LOSSES.items() if re.search(names, str(loss).lower())]
+    target.traits = replace(target.traits, task=tasks[0] if len(tasks) == 1 else None)
+    return target
+
+
+def _on_backend(keras: Any, load: Callable[[], Any], options: Options) -> Target:
     backend = keras.backend.backend()
 
     def traceable() -> KerasModel:
-        return KerasModel(keras, load(), options.gradients)
+        return KerasModel(keras, load(), options)
 
     if backend == "tensorflow":
         from fuzzer.targets.tensorflow import TensorFlowTarget
@@ -50,8 +64,9 @@ def is_keras_own(definition: Any) -> bool:
 
 
 class KerasModel:
-    def __init__(self, keras: Any, model: Any, with_losses: bool) -> None:
-        self._keras, self.model, self._with_losses = keras, model, with_losses
+    def __init__(self, keras: Any, model: Any, options: Options) -> None:
+        self._keras, self._original, self._with_losses = keras, model, options.gradients
+        self.model = model = rebuilt(keras, model, options) if options.precision else model
         self._is_short = False
         self._is_keras_3 = hasattr(keras, "StatelessScope")
         self.environment = {"runtime": "keras", "keras": keras.__version__}
@@ -64,6 +79,11 @@ class KerasModel:
         if not self.inputs:
             self.model(self._packed(row), training=False)
             self._parts = list(self._named_parts(self.model, ""))
+        if self.model is not self._original:
+            self._original(self._packed(row), training=False)
+            self.model.set_weights(self._original.get_weights())
+            for layer in self.model._flatten_layers():  # Normalization derives constants from them.
+                getattr(layer, "finalize_state", lambda: None)()
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
         with self._scoped(scope), self._unrolled(), self._without_memory() as state:

@@ -26,7 +26,7 @@ _UNKNOWN_CLASS = re.compile(
 
 
 def open_keras_file(path: Path, options: Options) -> Target:
-    version, config = _header(path)
+    version, config, training = _header(path)
     if config is None:
         raise InputError(
             f"{path} holds only weights, and no model. Save it whole, with model.save."
@@ -37,25 +37,28 @@ def open_keras_file(path: Path, options: Options) -> Target:
     if is_keras_2 and options.imports:
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Their layers subclass `tf.keras`.
     keras = start_tensorflow("tf_keras") if is_keras_2 else start_keras(options)
-    return open_keras(keras, lambda: _load(keras, path, options), options)
+    return open_keras(keras, lambda: _load(keras, path, options), training.get("loss"), options)
 
 
-def _header(path: Path) -> tuple[str, Any]:
+def _header(path: Path) -> tuple[str, Any, dict[str, Any]]:
+    """The version of Keras, the model's configuration, and what it was compiled with."""
     with as_input_error(f"{path} is cut short or is not a Keras file", "Save or copy it again."):
         if h5py.is_hdf5(path):
             with h5py.File(path) as file:
-                version, config = (
-                    file.attrs.get("keras_version", ""),
-                    file.attrs.get("model_config"),
+                version = file.attrs.get("keras_version", "")
+                config, training = (
+                    json.loads(file.attrs.get(f"{n}_config", "null")) for n in ("model", "training")
                 )
-            return version.decode() if isinstance(
-                version, bytes
-            ) else version, config and json.loads(config)
+            return (
+                version.decode() if isinstance(version, bytes) else version,
+                config,
+                training or {},
+            )
         with zipfile.ZipFile(path) as archive:
             metadata, config = (
                 json.loads(archive.read(f"{n}.json")) for n in ("metadata", "config")
             )
-        return metadata["keras_version"], config
+        return metadata["keras_version"], config, config.get("compile_config") or {}
 
 
 def _code_in(config: Any, is_keras_2: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -13,6 +14,7 @@ from fuzzer.graph import TensorInfo, gradient_source
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.targets import Differentiable, Raises, TakesObjects, Target
 from fuzzer.targets.batching import FixedBatch, batched, joined_rows
+from fuzzer.targets.pairing import Pairing, Translated, channels_first
 from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
 from mutators.domain import Domain
 
@@ -26,29 +28,47 @@ class _NotBatched(Exception):
 
 class Model:
     def __init__(
-        self, target: Target, seeds: Batch, name: str, domain: Domain, *, on_host: bool = False
+        self,
+        target: Target,
+        seeds: Batch,
+        name: str,
+        domain: Domain,
+        *,
+        on_host: bool = False,
+        pairing: Pairing | None = None,
     ) -> None:
         """`on_host` keeps arrays in NumPy, even if the target could keep them on its device."""
-        self.target, self.name = target, name
-        self.device = HOST if on_host or domain.needs_host else target.device
+        declared = [] if isinstance(target, TakesObjects) else target.inputs
+        if not pairing and any(spec.name not in seeds for spec in declared):
+            pairing = Pairing(domain, declared, name)  # Keras renames an input when it is copied.
+        self.target, self.name, self._pairing = target, name, pairing
+        self.device = HOST if on_host or pairing or domain.needs_host else target.device
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
         self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._batch_axes: dict[str, int] = {}
-        self._row = self._first_that_runs(seeds)
-        self._runner = batched(target, self._row)
+        self.row = self._first_that_runs(seeds)
+        runner = batched(target, pairing.forward(self.row) if pairing else self.row)
+        self._has_fixed_batch = isinstance(runner, FixedBatch)
+        self._runner = Translated(runner, pairing) if pairing else runner
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
         ):
-            self.graph = self._runner.describe(self._row).pruned()
+            self.graph = self._runner.describe(self.row).pruned()
             if self.graph.varying.isdisjoint(self.graph.outputs.values()):
                 raise InputError(
                     f"{name} has no numeric output that depends on its input. Export it again."
                 )
-            tensors = self._runner.run(self._row, self.graph.tensors, True)
+            tensors = self._runner.run(self.row, self.graph.tensors, True)
         self.info = {n: self._describe(n, target.device.fetch(v)) for n, v in tensors.items()}
         self.graph = fuse_stable_softmax(self.graph, self.info)
         self.batched = self._keeps_rows_apart(seeds)
+
+    def sibling(self, target: Target, name: str, seeds: Batch, domain: Domain) -> "Model":
+        """The same model opened in another way, which takes the same batches."""
+        return Model(
+            target, seeds, name, domain, on_host=self.device.is_host, pairing=self._pairing
+        )
 
     @cached_property
     def has_gradients(self) -> bool:
@@ -59,7 +79,7 @@ class Model:
             t for t in self.graph.outputs.values() if t in self.info and self.info[t].is_float
         ]
         try:
-            self.pullback(self._row, self.run(self._row, outputs))
+            self.pullback(self.row, self.run(self.row, outputs))
         except Exception:
             return False
         return True
@@ -70,7 +90,7 @@ class Model:
         facts: list[Any] = [op.kind for op in self.graph.ops]
         facts += [(info.shape, info.span) for info in self.info.values()]
         if not self.graph.ops:
-            facts += [values.tolist() for values in self.predict(self._row).values()]
+            facts += [values.tolist() for values in self.predict(self.row).values()]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @cached_property
@@ -90,6 +110,19 @@ class Model:
         with as_input_error(f"{self.name} raised an error on an input in the domain", remedy):
             found = self._run(batch, tuple(dict.fromkeys(tensors)), as_written)
         return {name: found[tensor] for name, tensor in zip(names, tensors, strict=True)}
+
+    def run_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
+        """Each row in a call of its own, as the first of a batch that `others` fill."""
+        tensors = {name: self.graph.resolve(name) for name in names}
+        results = []
+        for row in range(row_count(batch)):
+            rows = joined_rows([take_rows(batch, slice(row, row + 1)), *[others] * bool(others)])
+            found = self._runner.run(rows, tuple(dict.fromkeys(tensors.values())), False)
+            found = {
+                t: self._as_rows(t, self._settled(v), row_count(rows)) for t, v in found.items()
+            }
+            results.append({name: found[tensor][:1] for name, tensor in tensors.items()})
+        return joined_rows(results)
 
     def predict(self, row: Batch) -> Batch:
         """The outputs of the call that a user would make."""
@@ -186,12 +219,24 @@ class Model:
         same = self.graph.is_random or all(
             _close(fetch(alone[t]), fetch(together[t])) for t in outputs
         )
-        if not same and isinstance(self._runner, FixedBatch):
+        if not same and self._has_fixed_batch:
             raise InputError(
                 f"{self.name} mixes the rows of its fixed batch, so the whole batch is one input. "
                 "Give seeds with one more axis: each seed a full batch."
             )
         return self.batched and same
+
+
+def adapted(target: Target, seeds: Batch, name: str, domain: Domain) -> Model:
+    """A model that takes the batches of a domain which was made for another."""
+    declared = [] if isinstance(target, TakesObjects) else target.inputs
+    # A PyTorch module declares nothing, and most likely wants its channels first.
+    if not declared and target.traits.channels_first:
+        with suppress(InputError):
+            guess = Pairing(domain, list(map(channels_first, domain.inputs)), name)
+            return Model(target, seeds, name, domain, pairing=guess)
+    pairing = Pairing(domain, declared, name) if declared else None
+    return Model(target, seeds, name, domain, on_host=True, pairing=pairing)
 
 
 def _close(left: np.ndarray, right: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Prepare an ONNX file for running in batches."""
 
 import copy
+import gzip
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ _OLDEST_OPSET = 7  # That ONNX Runtime has kernels for.
 
 def load_model(path: Path) -> Any:
     """External weights stay on disk, where the runtime reads them, whatever their size."""
-    model = onnx.load(path, format="protobuf", load_external_data=False)
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        model = onnx.load_model_from_string(file.read())
     if any(not each.domain and each.version < _OLDEST_OPSET for each in model.opset_import):
         model = _upgraded(model)
     return onnx.inliner.inline_local_functions(model) if model.functions else model

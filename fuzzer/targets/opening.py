@@ -1,6 +1,8 @@
 """Choose the adapter for a model, and import only the runtime that it needs."""
 
 import sys
+import tempfile
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ FORMATS = (
     ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
     "LightGBM's .txt, .pkl, .joblib or FILE.py:NAME"
 )
+REDUCIBLE = ("keras", "torch", "onnxruntime")
+"""The runtimes that have `--precision`."""
 _EXTRAS = {
     "torch": "torch",
     "xgboost": "trees",
@@ -25,15 +29,20 @@ _EXTRAS = {
 def open_target(model: Path | Any, options: Options) -> Target:
     """`model` is a file, a folder, or an object in memory."""
     try:
-        return (
-            _open_file(model, options) if isinstance(model, Path) else _open_object(model, options)
-        )
+        target = (_open_file if isinstance(model, Path) else _open_object)(model, options)
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise
         raise InputError(
             f"{model} needs {error.name}. Install it, or modelfuzz's `{_EXTRAS[error.name]}` extra."
         ) from error
+    runtime = target.environment["runtime"]
+    if options.precision and runtime not in REDUCIBLE:
+        raise InputError(
+            f"Only Keras, PyTorch and ONNX models can be run in {options.precision}, and this one "
+            f"runs in {runtime}. Use the model that it was made from, or convert it yourself."
+        )
+    return target
 
 
 def _open_file(path: Path, options: Options) -> Target:
@@ -53,14 +62,14 @@ def _open_file(path: Path, options: Options) -> Target:
         from fuzzer.targets.keras_files import open_keras_file
 
         return open_keras_file(path, options)
-    if suffix == ".onnx":
+    if path.name.lower().endswith((".onnx", ".onnx.gz")):
         from fuzzer.targets.onnx import OnnxTarget
 
-        return OnnxTarget(path, options)
+        return _open_rounded(path, options) if options.precision else OnnxTarget(path, options)
     if suffix in (".tflite", ".lite"):
-        from fuzzer.targets.tflite import TfliteTarget
+        from fuzzer.targets.tflite import SteeredTfliteTarget, TfliteTarget
 
-        return TfliteTarget(path, options)
+        return (SteeredTfliteTarget if options.steers else TfliteTarget)(path, options)
     if suffix == ".pt2":
         options.require_trust(path, "holds pickles")
         from fuzzer.targets.torch_models import open_export
@@ -78,6 +87,25 @@ def _open_file(path: Path, options: Options) -> Target:
             "torch.export.save, or build the module in a Python file and name it as FILE.py:NAME."
         )
     raise InputError(f"{path} is not a kind of model that can be read. Use {FORMATS}.")
+
+
+def _open_rounded(path: Path, options: Options) -> Target:
+    import onnx
+
+    from fuzzer.targets.onnx import OnnxTarget
+    from fuzzer.targets.onnx_files import load_model
+    from fuzzer.targets.onnx_precision import with_rounding
+
+    folder = tempfile.TemporaryDirectory()
+    rounded = Path(folder.name, "rounded.onnx")
+    with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
+        model = with_rounding(load_model(path), str(options.precision))
+        onnx.load_external_data_for_model(model, str(path.parent))
+        onnx.save(model, rounded, "protobuf", save_as_external_data=True)
+    target = OnnxTarget(rounded, options)
+    target.environment["precision"] += ", emulated"
+    weakref.finalize(target, folder.cleanup)
+    return target
 
 
 def _unpickled(path: Path, options: Options) -> Any:
@@ -101,7 +129,7 @@ def _open_object(model: Any, options: Options) -> Target:
         from fuzzer.targets.keras import open_keras
 
         library = sys.modules["keras" if is_instance(model, "keras", "Model") else "tf_keras"]
-        return open_keras(library, lambda: model, options)
+        return open_keras(library, lambda: model, getattr(model, "loss", None), options)
     if is_instance(model, "torch.nn", "Module") or is_instance(
         model, "torch.export", "ExportedProgram"
     ):

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fuzzer.errors import as_input_error
 from fuzzer.inputs import Entry, InputSpec, numbered_features, plain
-from fuzzer.targets import Options, Traits
+from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Traits
 from fuzzer.targets.raising import Raising
 from fuzzer.targets.trees import booster_features
 from mutators.device import Batch
@@ -43,7 +43,15 @@ class EstimatorTarget(Raising):
             ]
         classes = getattr(estimator, "classes_", None)
         named = classes.tolist() if isinstance(classes, np.ndarray) else ()
-        self.traits = Traits(classes=named, takes_frames=bool(self.inputs))
+        self.traits = Traits(
+            classes=named,
+            task=CLASSIFICATION
+            if named
+            else None
+            if self._name == "decision_function"
+            else REGRESSION,
+            takes_frames=bool(self.inputs),
+        )
         self.environment = options.environment(
             False, runtime="scikit-learn", sklearn=sklearn.__version__
         )

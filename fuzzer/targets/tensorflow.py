@@ -51,11 +51,11 @@ class TensorFlowTarget:
         tf.get_logger().setLevel(logging.ERROR)
         gpus = tf.config.list_physical_devices("GPU")
         on_gpu = options.wants_gpu(bool(gpus), "TensorFlow")
-        _configure(options.threads, gpus)
+        configure(options.threads, gpus)
         self._place = "/GPU:0" if on_gpu else "/CPU:0"
         with tf.device(self._place):
-            self._model = load()
-        self.inputs = self._model.inputs
+            self.traceable = load()
+        self.inputs = self.traceable.inputs
         self._functions: dict[Any, Any] = {}
         self._signature: dict[str, Any] = {}
         self._inline = True
@@ -63,14 +63,14 @@ class TensorFlowTarget:
         self._options = options
         threads = str(tf.config.threading.get_intra_op_parallelism_threads() or "all")
         versions = {
-            **self._model.environment,
+            **self.traceable.environment,
             "backend": "tensorflow",
             "tensorflow": tf.__version__,
         }
         self.environment = options.environment(on_gpu, **versions) | {"threads": threads}
 
     def describe(self, row: Batch) -> Graph:
-        self._model.build(row)
+        self.traceable.build(row)
         fixed = {spec.name for spec in self.inputs if spec.batch is not None}
         liftable = all(spec.batch == 1 for spec in self.inputs)
         # Prefer any batch size to a fixed one. A nested tf.function that relies on AutoGraph for
@@ -94,7 +94,7 @@ class TensorFlowTarget:
 
     def predict(self, row: Batch) -> Batch:
         with tf.device(self._place):
-            outputs = self._model(_constants(row), nullcontext)
+            outputs = self.traceable(_constants(row), nullcontext)
         return {name: np.asarray(values) for name, values in outputs.items()}
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
@@ -145,7 +145,7 @@ class TensorFlowTarget:
             kind = "to_float16"
         operands = list(op.inputs)[_DATA_OPERANDS.get(op.type, slice(None))]
         inputs, outputs = (tuple(names[t.name] for t in each) for each in (operands, op.outputs))
-        return Op(kind, self._model.layer_of(op.name), inputs, outputs)
+        return Op(kind, self.traceable.layer_of(op.name), inputs, outputs)
 
     def _trace(self, inputs: Batch) -> tuple[Batch, Batch]:
         """Every tensor, and the outputs.
@@ -158,7 +158,7 @@ class TensorFlowTarget:
         tf.config.run_functions_eagerly(self._inline)  # Nested functions join this graph.
         try:
             with tf.device(self._place):
-                outputs = self._model(inputs, tf.name_scope)
+                outputs = self.traceable(inputs, tf.name_scope)
         finally:
             tf.config.run_functions_eagerly(eager)
         made = enumerate(graph.get_operations()[start:])
@@ -212,7 +212,7 @@ def _gradients(tensors: list[Any], weights: list[Any] | None, at: Batch) -> Batc
     return {name: tf.convert_to_tensor(g) for name, g in zip(at, found, strict=True)}
 
 
-def _configure(threads: int | None, gpus: list[Any]) -> None:
+def configure(threads: int | None, gpus: list[Any]) -> None:
     with suppress(RuntimeError):  # TensorFlow has started, and the caller's choice stands.
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)

@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
-from fuzzer.targets.startup import native_logs_silenced
+from fuzzer.targets.startup import native_logs_silenced, start_tensorflow
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -36,6 +36,9 @@ _KINDS = kinds_by_native_name(
     random="RANDOM_UNIFORM RANDOM_STANDARD_NORMAL",
 )  # fmt: skip
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_ACTIVATIONS = {
+    code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()
+}
 _OUTPUTS_FIELD = 8  # Of a subgraph's table, in the file's schema.
 
 
@@ -168,7 +171,28 @@ class TfliteTarget:
         is_fused = activation and native != "DIV"
         is_integer = result["quantization"][0] and native not in ("SOFTMAX", "LOGISTIC", "RESHAPE")
         kind = _KINDS.get(native) if not (is_fused or is_integer) else None
-        return Op(kind or native.title(), result["name"].split(";")[0], inputs, outputs)
+        fused = f"+{_ACTIVATIONS[activation].title()}" if activation else ""
+        return Op(kind or native.title() + fused, result["name"].split(";")[0], inputs, outputs)
+
+
+class SteeredTfliteTarget(TfliteTarget):
+    """With approximate gradients. TensorFlow is imported when they are first asked for."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(path, options)
+        self._options = options
+
+    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        found = self._copy.pullback({t: batch[name] for name, t in self._inputs.items()}, slopes)
+        return {name: found[tensor] for name, tensor in self._inputs.items()}
+
+    @cached_property
+    def _copy(self) -> Any:
+        start_tensorflow()
+        from fuzzer.targets.tflite_gradients import FloatCopy
+
+        names = list(map(_operator, self._model.operatorCodes))
+        return FloatCopy(self._model, names, self._details, self._options)
 
 
 def _operator(code: Any) -> str:

@@ -109,7 +109,11 @@ class _Describer(_Watcher):
     def note(self, name: str, tensor: Any) -> None:
         self._known[id(tensor)] = name, tensor
         self._versions[name] = _version(tensor)
-        self.shapes[name] = torch.empty_like(tensor, device="meta")
+        self.shapes[name] = torch.empty(
+            tensor.shape,
+            dtype=torch.float32 if tensor.is_quantized else tensor.dtype,
+            device="meta",
+        )
 
     def name_of(self, tensor: Any) -> str:
         if id(tensor) not in self._known:

@@ -18,6 +18,8 @@ from fuzzer.targets.startup import native_logs_silenced
 from fuzzer.targets.torch import TorchTarget
 from mutators.device import Batch
 
+_HALVES = ("float16", "bfloat16")
+
 
 def open_export(path: Path, options: Options) -> Target:
     problem = f"{path} is not a readable torch.export file"
@@ -32,7 +34,23 @@ def open_module(model: Any, options: Options) -> Target:
             "A TorchScript module hides its layers. Pass the original, or `lambda x: module(x)`."
         )
     kind = _Module if isinstance(model, torch.nn.Module) else _Exported
-    return TorchTarget(lambda device: kind(model, device), options)
+    return TorchTarget(lambda device: kind(model, device, _Precision(options, device)), options)
+
+
+class _Precision:
+    def __init__(self, options: Options, device: Any) -> None:
+        self.is_reduced = bool(options.precision)
+        self._autocasts_on = device.type if options.precision == "autocast" else None
+        self.dtype = (
+            getattr(torch, options.precision or "") if options.precision in _HALVES else None
+        )
+
+    def inputs(self, inputs: Batch, otherwise: Any = None) -> Batch:
+        dtype = self.dtype or otherwise
+        return {n: t.to(dtype) if dtype and t.is_floating_point() else t for n, t in inputs.items()}
+
+    def context(self) -> Any:
+        return torch.autocast(self._autocasts_on) if self._autocasts_on else nullcontext()
 
 
 def _tensor_outputs(result: Any) -> Batch:
@@ -42,10 +60,12 @@ def _tensor_outputs(result: Any) -> Batch:
 class _Module:
     """The user's module is left as it was: on its device, and in its training mode."""
 
-    def __init__(self, module: Any, device: Any) -> None:
+    def __init__(self, module: Any, device: Any, precision: _Precision) -> None:
         weights = [*module.parameters(), *module.buffers()]
         is_elsewhere = any(tensor.device.type != device.type for tensor in weights)
-        self._module = copy.deepcopy(module).to(device) if is_elsewhere else module
+        if is_elsewhere or precision.dtype:
+            module = copy.deepcopy(module).to(device, precision.dtype)
+        self._module, self._precision = module, precision
         self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
         self._layers = dict(self._module.named_modules())
         self.inputs: list[InputSpec] = []
@@ -62,11 +82,8 @@ class _Module:
             )
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
-        if self._float:
-            inputs = {
-                n: t.to(self._float) if t.is_floating_point() else t for n, t in inputs.items()
-            }
-        with self._evaluating(scope):
+        inputs = self._precision.inputs(inputs, self._float)
+        with self._evaluating(scope), self._precision.context():
             result = self._module(**inputs) if self._by_name else self._module(*inputs.values())
         return _tensor_outputs(result)
 
@@ -94,10 +111,17 @@ class _Module:
 class _Exported:
     """Runs the graph without its shape guards, so that a batch of 1 is lifted where it can be."""
 
-    def __init__(self, program: Any, device: Any) -> None:
+    def __init__(self, program: Any, device: Any, precision: _Precision) -> None:
         from torch.export.passes import move_to_device_pass
 
         self._module = move_to_device_pass(program, device).module(check_guards=False)
+        self._precision = precision
+        if precision.dtype:
+            self._module = copy.deepcopy(self._module).to(precision.dtype)
+        if precision.is_reduced:  # They would insist on float32.
+            check = torch.ops.aten._assert_tensor_metadata.default
+            for node in self._module.graph.find_nodes(op="call_function", target=check):
+                self._module.graph.erase_node(node)
         self._out_spec = program.call_spec.out_spec
         self._arguments = self._module.graph.find_nodes(op="placeholder")
         self._current, self._scope = ExitStack(), cast(Scope, nullcontext)
@@ -118,9 +142,9 @@ class _Exported:
     def build(self, row: Batch) -> None: ...
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
-        self._scope = scope
+        self._scope, inputs = scope, self._precision.inputs(inputs)
         arguments = (inputs.get(node.name, node.meta.get("val")) for node in self._arguments)
-        with self._current:
+        with self._current, self._precision.context():
             results = self._module.forward(*arguments)
         return _tensor_outputs(pytree.tree_unflatten(results, self._out_spec))
 

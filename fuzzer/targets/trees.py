@@ -1,13 +1,14 @@
 """XGBoost and LightGBM. Features' names and categories' codes come from the model."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec
-from fuzzer.targets import Options, Target, Traits
+from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Target, Traits
 from fuzzer.targets.opaque import Opaque
 from fuzzer.targets.startup import native_logs_silenced
 from mutators.device import Batch
@@ -39,6 +40,13 @@ def booster_features(booster: Any) -> tuple[Entry, ...]:
     return _xgboost_features(booster) if _is_xgboost(booster) else _lightgbm_features(booster)
 
 
+def _task(objective: str) -> str | None:
+    """Cross-entropy and custom objectives serve both."""
+    if re.match("binary|multi", objective):
+        return CLASSIFICATION
+    return None if re.match("reg:logistic|cross_entropy|custom|$", objective) else REGRESSION
+
+
 def _is_xgboost(booster: Any) -> bool:
     return hasattr(booster, "inplace_predict")
 
@@ -64,8 +72,14 @@ class XGBoostTarget(_Booster):
         self.rounds = 0 if best is None else int(best) + 1
         """How many are in use; 0 for all."""
         learner = json.loads(self.booster.save_config())["learner"]
-        if learner["objective"]["name"] == "multi:softmax":
-            self.traits = Traits(classes=range(int(learner["learner_model_param"]["num_class"])))
+        objective, classes = (
+            learner["objective"]["name"],
+            learner["learner_model_param"]["num_class"],
+        )
+        self.traits = Traits(
+            classes=range(int(classes)) if objective == "multi:softmax" else (),
+            task=_task(objective),
+        )
 
     def predict(self, row: Batch) -> Batch:
         scores = self.booster.inplace_predict(
@@ -77,6 +91,7 @@ class XGBoostTarget(_Booster):
 class LightGbmTarget(_Booster):
     def __init__(self, booster: Any, options: Options) -> None:
         super().__init__(booster, options, "lightgbm", "float64")
+        self.traits = Traits(task=_task(booster.dump_model(num_iteration=1).get("objective", "")))
 
     def predict(self, row: Batch) -> Batch:
         return {"y": self.booster.predict(row["x"], num_threads=self._threads)}

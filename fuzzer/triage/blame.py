@@ -8,9 +8,10 @@ import numpy as np
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_cells
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
+from fuzzer.objectives import Cause
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.targets.model import Model
-from fuzzer.triage import Cause, exception_cause
+from fuzzer.triage import exception_cause
 from mutators.device import Batch
 
 _GRADIENT_REPAIR = "A `where` after it does not protect its gradient: guard the operand itself."

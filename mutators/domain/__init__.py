@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mutators.device import Array, Batch, Device, flat
+from mutators.domain.picture import NATURAL, PictureDomain
 from mutators.domain.table import Feature, TableDomain
 from mutators.domain.tensor import InputDomain
 from mutators.domain.tokens import DerivedDomain, TextDomain, TokenDomain
@@ -16,6 +17,7 @@ __all__ = [
     "Domain",
     "Feature",
     "InputDomain",
+    "PictureDomain",
     "TableDomain",
     "TextDomain",
     "TokenDomain",
@@ -23,6 +25,7 @@ __all__ = [
 
 _KINDS: dict[str, type[InputDomain]] = {
     "tensor": InputDomain,
+    "picture": PictureDomain,
     "table": TableDomain,
     "tokens": TokenDomain,
     "text": TextDomain,
@@ -59,6 +62,16 @@ class Domain:
     def needs_host(self) -> bool:
         """Tables, tokens and 64-bit numbers are mutated in NumPy, wherever the model runs."""
         return any(space.needs_host for space in self.inputs)
+
+    @property
+    def is_natural(self) -> bool:
+        """Whether only its own mutators keep an input valid."""
+        return any(getattr(space, "constraint", None) == NATURAL for space in self.mutable)
+
+    def present(self, batch: Batch) -> Any:
+        """A batch for a user's function: the only input, or all of them by name."""
+        given = {name: self[name].present(rows) for name, rows in batch.items()}
+        return given if len(given) > 1 else next(iter(given.values()))
 
     def project(self, children: Batch, seeds: Batch, device: Device) -> Batch:
         """The batch that the model receives. Each seed owns an equal run of `children`.

@@ -42,6 +42,8 @@ class TableDomain(InputDomain):
     """The ball bounds only numbers: a category or a gap has no distance from another."""
 
     features: tuple[Feature, ...] = ()
+    keeps_gaps: bool = False
+    """Whether a row has exactly its seed's missing values."""
 
     @property
     def needs_host(self) -> bool:
@@ -57,7 +59,7 @@ class TableDomain(InputDomain):
 
     @cached_property
     def may_miss(self) -> np.ndarray:
-        return self._flags("missing") & self.free
+        return self._flags("missing") & self.free & (not self.keeps_gaps)
 
     @cached_property
     def is_number(self) -> np.ndarray:
@@ -105,6 +107,20 @@ class TableDomain(InputDomain):
             columns[feature.name] = column.astype(dtype)
         return pd.DataFrame(columns)
 
+    def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
+        if not hasattr(given, "columns"):
+            return super().absorb(given, instead)
+        columns = []
+        for feature in self.features:
+            column = given[feature.name]
+            if feature.labels:
+                codes = column.astype(object).map({v: n for n, v in enumerate(feature.labels)})
+                if (unknown := column[codes.isna() & column.notna()]).size:
+                    raise ValueError(f"{unknown.iloc[0]!r} is no category of {feature.name}")
+                column = codes
+            columns.append(column.to_numpy(float, na_value=np.nan))
+        return super().absorb(np.stack(columns, axis=1), instead)
+
     def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
         changes = [
             f"{feature.name} = {feature.text(now)} (was {feature.text(was)})"
@@ -129,7 +145,7 @@ class TableDomain(InputDomain):
             hottest = np.nan_to_num(values[..., columns]).argmax(axis=-1, keepdims=True)
             rows[..., columns] = hottest == np.arange(len(columns))
             gaps[..., columns] = False
-        np.copyto(rows, seeds, where=~self.free | (gaps & ~self.may_miss))
+        np.copyto(rows, seeds, where=~self.free | ((gaps | seed_gaps) & ~self.may_miss))
         if self.may_miss.any():
             rows[gaps & self.may_miss] = np.nan
         return rows

@@ -28,7 +28,8 @@ class InputDomain:
     high: float | tuple[float, ...]
     """One number, or one for each position along `axis`."""
     frozen: bool = False
-    epsilon: float | None = None
+    epsilon: float | tuple[float, ...] | None = None
+    """The ball's radius. A table's box may have one for each feature."""
     norm: str = "inf"
     axis: int = -1
     image: str | None = None
@@ -79,9 +80,15 @@ class InputDomain:
     def reaches(self) -> Any:
         """Per cell: the largest useful step; zero where steps are not allowed or mean nothing."""
         low, high = (np.asarray(end, np.float64) for end in self.bounds)
-        radius = math.inf if self.epsilon is None else self.epsilon
-        reaches = np.minimum(high / 2 - low / 2, min(radius, _LONGEST_REACH / 2)) * 2
-        return np.where(self.frozen | (self.whole & (radius < 1)), 0.0, reaches)
+        reaches = np.minimum(high / 2 - low / 2, np.minimum(self.radius, _LONGEST_REACH / 2)) * 2
+        return np.where(self.frozen | (self.whole & (self.radius < 1)), 0.0, reaches)
+
+    @cached_property
+    def radius(self) -> Any:
+        """Per cell: how far it may move."""
+        if isinstance(self.epsilon, tuple):
+            return self._per_cell(self.epsilon)
+        return math.inf if self.epsilon is None else self.epsilon
 
     @cached_property
     def reach(self) -> float:
@@ -95,6 +102,11 @@ class InputDomain:
         """A batch as a Python function expects it, in a copy of its own."""
         return rows.copy()
 
+    def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
+        """The inverse of `present`. A row that the input cannot hold is taken from `instead`."""
+        values = np.asarray(given).reshape(instead.shape)
+        return (np.round(values) if self.is_integer else values).astype(self.dtype)
+
     def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
         """How a row differs from its seed, if that can be said in a line."""
         return None
@@ -106,7 +118,7 @@ class InputDomain:
         )
         if self.epsilon is not None:
             into_ball = self._into_box if self.norm == "inf" else self._into_ball
-            values = into_ball(values, device.cast(seeds, self.working_dtype), self.epsilon, device)
+            values = into_ball(values, device.cast(seeds, self.working_dtype), self.radius, device)
         return device.cast(values, self.dtype)
 
     def _per_cell(self, values: float | tuple[float, ...]) -> np.ndarray:
@@ -121,7 +133,7 @@ class InputDomain:
             values, *(device.put(end) if np.ndim(end) else end for end in self.bounds)
         )
 
-    def _into_box(self, values: Array, seeds: Array, epsilon: float, device: Device) -> Array:
+    def _into_box(self, values: Array, seeds: Array, epsilon: Any, device: Device) -> Array:
         xp = device.xp
 
         def edge(way: int) -> Array:
@@ -134,7 +146,7 @@ class InputDomain:
                 )
 
             return _where_whole(
-                self.whole, lambda s: s + way * math.floor(epsilon), rounded_inward, seeds
+                self.whole, lambda s: s + way * (epsilon // 1), rounded_inward, seeds
             )
 
         return device.clip(values, xp.minimum(edge(-1), seeds), xp.maximum(edge(1), seeds))
@@ -159,6 +171,13 @@ class InputDomain:
     def _rounding(self, magnitude: Array) -> Array:
         """Room left inside a ball, so that rounding to the model's dtype cannot leave it."""
         return magnitude * float(np.finfo(self.dtype).eps)
+
+
+def planes(rows: Array, space: InputDomain) -> Array:
+    """As (row, channel, height, width, channel), with one of the two channel axes of length 1."""
+    if space.image == FIRST:
+        return rows.reshape(len(rows), -1, *space.shape[-2:], 1)
+    return rows.reshape(len(rows), 1, *space.shape[:2], -1)
 
 
 def _where_whole(whole: Any, if_whole: Any, otherwise: Any, values: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mutators.device import Device
+from mutators.domain.edits import edit_distances
 from mutators.domain.tensor import InputDomain
 
 _LONGEST_QUOTE = 200
@@ -17,6 +18,7 @@ class TokenDomain(InputDomain):
     """Tokens from the range or from `vocabulary`, then padding.
 
     A row has its seed's protected tokens in their order, and those at its ends stay there.
+    Epsilon counts the tokens inserted, deleted or replaced.
     """
 
     pad: int = 0
@@ -36,7 +38,7 @@ class TokenDomain(InputDomain):
 
     @property
     def varies(self) -> bool:
-        return not self.frozen
+        return not self.frozen and self.radius >= 1
 
     @cached_property
     def _known(self) -> np.ndarray:
@@ -67,9 +69,14 @@ class TokenDomain(InputDomain):
             rows = np.where(
                 (rows == self.pad) | self.is_protected(rows), rows, rows.clip(*self.span)
             )
-        rows = _moved_to_front(rows.astype(self.dtype), rows != self.pad, self.pad)
+        rows = moved_to_front(rows.astype(self.dtype), rows != self.pad, self.pad)
         lengths = (rows != self.pad).sum(axis=-1)
         valid = (self.min_length <= lengths) & (lengths <= self.max_length)
+        if self.epsilon is not None:
+            valid &= (
+                edit_distances(rows, seeds, self.pad, min(int(self.radius), self.size))
+                <= self.radius
+            )
         if self.protected:
             valid &= (self._skeleton(rows) == self._skeleton(seeds)).all(axis=-1)
         return np.ascontiguousarray(self.reading_order(np.where(valid[..., None], rows, seeds)))
@@ -80,7 +87,7 @@ class TokenDomain(InputDomain):
         kept = np.where(protected, rows, self.pad)
         last = ((rows != self.pad).sum(axis=-1, keepdims=True) - 1).clip(min=0)
         ends = kept[..., :1], np.take_along_axis(kept, last, axis=-1)
-        return np.concatenate([_moved_to_front(rows, protected, self.pad), *ends], axis=-1)
+        return np.concatenate([moved_to_front(rows, protected, self.pad), *ends], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -90,9 +97,13 @@ class TextDomain(TokenDomain):
     def present(self, rows: np.ndarray) -> Any:
         return np.ascontiguousarray(rows, np.uint32).view(f"U{self.size}").ravel().tolist()
 
+    def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
+        texts = np.array(list(given), str)
+        rows = texts.astype(f"U{self.size}").view(np.uint32).reshape(instead.shape)
+        return np.where(np.strings.str_len(texts)[:, None] > self.size, instead, rows)
+
     def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
-        (text,) = self.present(row[None])
-        return repr(text[:_LONGEST_QUOTE]) + "..." * (len(text) > _LONGEST_QUOTE)
+        return quoted(*self.present(row[None]))
 
 
 @dataclass(frozen=True)
@@ -120,7 +131,11 @@ class DerivedDomain(InputDomain):
         return values.astype(self.dtype).reshape(len(tokens), *self.shape)
 
 
-def _moved_to_front(rows: np.ndarray, kept: np.ndarray, pad: int) -> np.ndarray:
+def quoted(text: str) -> str:
+    return repr(text[:_LONGEST_QUOTE]) + "..." * (len(text) > _LONGEST_QUOTE)
+
+
+def moved_to_front(rows: np.ndarray, kept: np.ndarray, pad: int) -> np.ndarray:
     moved = np.full_like(rows, pad)
     moved[np.arange(rows.shape[-1]) < kept.sum(axis=-1, keepdims=True)] = rows[kept]
     return moved

@@ -74,9 +74,8 @@ def test_a_finding_that_vanishes_on_the_same_model_is_undecided(campaign):
     import sqlite3
 
     with sqlite3.connect("out/campaign.sqlite") as db:
-        db.execute(
-            """UPDATE findings SET inputs = zeroblob(48), environment = '{"threads": "9"}'"""
-        )
+        db.execute("UPDATE findings SET inputs = zeroblob(length(inputs))")
+        db.execute("""UPDATE findings SET environment = '{"threads": "9"}'""")
     assert "threads: was 9" in fuzz("reproduce out", 3).stdout
 
 

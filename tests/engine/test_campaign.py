@@ -155,7 +155,7 @@ def test_parts_can_be_the_users_own_objects():
     summary = fuzzer.run(
         cellwise("y = Relu(x)"), seeds=np.zeros((1, 4)), range=(0, 1), executions=20_000, **options
     )
-    assert causes(summary) == {"<Asymmetric>"} and summary.findings[0].inputs["x"].sum() > 3.9
+    assert causes(summary) == {"Asymmetric"} and summary.findings[0].inputs["x"].sum() > 3.9
     with pytest.raises(fuzzer.InputError, match="Pass it again"):
         fuzzer.reproduce(summary.directory)
     assert fuzzer.reproduce(summary.directory, parts=[objective]).reproduced == 1

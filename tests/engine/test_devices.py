@@ -1,6 +1,7 @@
 """The whole step on another library's arrays, through a target that stands in for its model."""
 
 import numpy as np
+import pytest
 
 import fuzzer
 from fuzzer.graph import Graph, Op
@@ -57,3 +58,26 @@ def test_a_campaign_finds_the_fault_and_keeps_its_batches_on_the_device(device, 
     assert summary.seeds.broken == 2 and all(summary.stages.values())
     assert all((finding.inputs["x"] @ WEIGHTS).max() > 88.7 for finding in summary.findings)
     assert device.is_host or max(fetched) <= 1024 * 256 * 4 / 4
+
+
+class Linear(ExpOfLinear):
+    def describe(self, row):
+        return Graph((Op("linear", "dense", ("x",), ("z",)),), {"x": "x"}, {"logits": "z"})
+
+    def pullback(self, batch, slopes):
+        return {"x": slopes["z"] @ self.device.put(WEIGHTS.T)}
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_outputs_are_compared_on_the_device(device, task, monkeypatch):
+    monkeypatch.setattr("fuzzer.api.source.open_target", lambda *_: Linear(device))
+    seeds = np.random.default_rng(1).random((2, 256), dtype="f")
+    options = {"seeds": seeds, "epsilon": 0.2, "mutators": ["noise"], "batch_size": 16}
+    summary = fuzzer.run(
+        object(), objective="misclassification", task=task, executions=60, **options
+    )
+    assert summary.seeds.broken == 2
+    for finding in summary.findings:
+        before, after = seeds[finding.seed] @ WEIGHTS, finding.inputs["x"] @ WEIGHTS
+        assert before.argmax() != after.argmax() or task == "regression"
+        assert abs(after - before).max() >= 0.999 * finding.margin / 2

@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from models import onnx_file
+from models import cellwise, onnx_file
 from networks.nets import mlp, run
 from typer.testing import CliRunner
 
@@ -104,3 +104,11 @@ def test_radii_match_auto_lirpa(data, model):
         theirs = [float(row["radius"]) for row in rows if row["norm"] == norm]
         ratios = np.divide([each.radius for each in found.results], theirs)
         assert 0.99 < ratios.min() <= ratios.max() < (inf if model == "maxpool.onnx" else 1.02)
+
+
+def test_a_probability_that_is_no_sigmoid_is_refused():
+    model = cellwise(
+        "z = MatMul(x, w) y = Clip(z, lo, hi)", 2, w=np.ones((2, 1), "f"), lo=0.0, hi=1.0
+    )
+    with pytest.raises(fuzzer.InputError, match="no sigmoid"):
+        fuzzer.certify(model, inputs=np.array([[0.3, 0.4]], "f"))

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from networks.nets import mlp
 
-from fuzzer import InputError
-from fuzzer.api.verify import verify
+from fuzzer import InputError, verify
 from fuzzer.properties.evaluation import evaluate_claim
 from fuzzer.properties.vnnlib import read_vnnlib
 

@@ -1,8 +1,14 @@
 """Real files from other projects. Their accuracy shows that they are read and fed rightly."""
 
+import numpy as np
 import pytest
 
 import fuzzer
+from fuzzer.graph.softmax import logits
+from fuzzer.targets import Options
+from fuzzer.targets.model import adapted
+from fuzzer.targets.opening import open_target
+from mutators.domain import Domain, InputDomain
 
 DIGITS = {"seeds": "mnist/t10k-images-idx3-ubyte.gz", "labels": "mnist/t10k-labels-idx1-ubyte.gz"}
 CIFAR = {"seeds": "models/mlperf_tiny/cifar10_test.npz"}
@@ -64,3 +70,21 @@ def test_a_batch_of_one_is_lifted(data):
 def test_the_existing_spec_format_is_read(data):
     options = {"spec": data / "houses/input_output.json", "executions": 5000}
     assert fuzzer.run(data / "houses/xgb_100_6.json", **options).corpus_size > 100
+
+
+@pytest.mark.parametrize(
+    "name", ["pretrainedResnet", "pretrainedResnet_quant", "kws_ref_model_float32"]
+)
+def test_a_tflite_files_gradient_foretells_what_litert_computes(data, name):
+    folder = data / "models/mlperf_tiny"
+    rows, step = np.load(folder / "cifar10_test.npz")["x"][:1].clip(1, 254).astype("f"), 1
+    if name.startswith("kws"):
+        rows, step = rows.ravel()[:490].reshape(1, 49, 10, 1) / 50, 0.05
+    domain = Domain([InputDomain("x", rows.shape[1:], "float32", 0, 255)])
+    target = open_target(folder / f"{name}.tflite", Options(steers=True))
+    model = adapted(target, {"x": rows}, name, domain)
+    ((tensor, before),) = model.run({"x": rows}, logits(model.graph)).items()
+    slope = np.eye(before.shape[1], dtype="f")[[3]]
+    gradient = model.pullback({"x": rows}, {tensor: slope})["x"]
+    after = model.run({"x": rows + step * np.sign(gradient)}, [tensor])[tensor]
+    assert 0.4 < (after - before)[0, 3] / (step * abs(gradient).sum()) < 1.2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeRegressor
 
-from fuzzer.api.verify import verify
+from fuzzer import verify
 from fuzzer.report.verification_text import verification_text
 
 

@@ -13,8 +13,7 @@ import xgboost
 from sklearn.ensemble import AdaBoostRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from fuzzer import InputError
-from fuzzer.api.verify import verify
+from fuzzer import InputError, verify
 from fuzzer.oracles import Answer
 from fuzzer.verify.trees import branch, loading
 

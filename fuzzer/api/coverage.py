@@ -1,0 +1,230 @@
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuzzer.api.preparation import load_like, prepare
+from fuzzer.api.session import listed
+from fuzzer.api.source import Source
+from fuzzer.api.stored import PathLike
+from fuzzer.coverage.comparison import Comparison
+from fuzzer.coverage.criteria import Criterion
+from fuzzer.coverage.gauge import Cells
+from fuzzer.coverage.rules import CLUSTERS, PAIRED, PROFILED, SINGLE, Rules
+from fuzzer.coverage.survey import select as select_rows
+from fuzzer.coverage.tally import Tally
+from fuzzer.engine.parts import batch_size_for
+from fuzzer.errors import InputError, as_input_error, require_whole, unknown_name
+from fuzzer.inputs.domain import Limits
+from fuzzer.inputs.scaling import Numbers, Scaling
+from fuzzer.inputs.spec import SpecSource
+from fuzzer.report.coverage import (
+    Changes,
+    Count,
+    CoverageReport,
+    InputChange,
+    LayerChange,
+    LayerCoverage,
+    NeuronChange,
+    Selection,
+)
+from fuzzer.report.npz import write_inputs
+from fuzzer.targets import Options
+from fuzzer.targets.model import adapted
+from mutators.device import row_count, take_rows
+
+_MOST_CHANGES = 20
+_CACHED_ROWS = 256  # With more, a convolution's output has left the cache when it is read.
+
+
+def coverage(
+    model: Any,
+    *,
+    inputs: Any,
+    criterion: str | Sequence[str] = (),
+    threshold: float = 0.0,
+    scaled: bool = False,
+    per_unit: bool = False,
+    profile: Any = None,
+    sections: int = Rules.sections,
+    top: int = Rules.top,
+    value_ratio: float | None = None,
+    value_change: float | None = None,
+    distance: float = Rules.distance,
+    radius: float | None = None,
+    compare: Any = None,
+    select: int | None = None,
+    out: PathLike | None = None,
+    labels: Any = None,
+    spec: SpecSource | None = None,
+    scale: Numbers = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    threads: int | None = None,
+    device: str = "auto",
+    imports: PathLike | Sequence[PathLike] = (),
+    trust: bool = False,
+) -> CoverageReport:
+    """Measure how thoroughly `inputs` exercise a network. The options are those of the command.
+
+    `out` is a new .npz file for the inputs that `select` picks.
+    """
+    rules = Rules(threshold, scaled, per_unit, sections, top, value_ratio, value_change, distance)
+    names = _criteria(listed(criterion), profile is not None)
+    _check(names, radius, select, out)
+    require_whole("--threads", threads, 1, 1024)
+    options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
+    source, scaling = Source.of(model), Scaling(scale, mean, std)
+    ready = prepare(
+        source.open(options),
+        source.name,
+        seeds=inputs,
+        labels=labels,
+        spec=spec,
+        scaling=scaling,
+        limits=Limits(must_vary=False),
+    )
+    rows, models = ready.seeds.rows, [ready.model]
+    known = None if profile is None else load_like(ready, profile, scaling)
+    if compare is not None:
+        other = Source.of(compare)
+        models.append(adapted(other.open(options), rows, other.name, ready.domain))
+    size = min(
+        batch_size_for(ready.model, ready.domain),
+        _CACHED_ROWS * (1 if ready.model.device.is_host else 64),
+    )
+    tallies = [
+        Tally(
+            each, names, rules, size, keeps_values=bool(select), needs_neurons=compare is not None
+        )
+        for each in models
+    ]
+    for tally in tallies:
+        tally.warm_up(take_rows(rows, slice(1)), profiled=known is not None)
+
+    started = time.perf_counter()
+    first, comparison = tallies[0], None
+    if compare is not None:
+        comparison = Comparison(first.neurons, tallies[1].neurons, (models[0].name, models[1].name))
+    with np.errstate(all="ignore"):
+        for values in zip(*(tally.run(rows, known) for tally in tallies), strict=True):
+            if comparison:
+                comparison.add(*values)
+        for tally in tallies:
+            radius = tally.finish(radius)
+    selected = None
+    if select:
+        chosen, criteria = _selected(first, select)
+        selected = Selection(chosen, criteria)
+        if out is not None:
+            kept = {"original:index": np.array(chosen)} | (
+                {} if ready.seeds.labels is None else {"y": ready.seeds.labels[chosen]}
+            )
+            with as_input_error(f"{out} cannot be written", "Choose another path.", OSError):
+                write_inputs(take_rows(rows, chosen), ready.domain, kept, Path(out))
+    return CoverageReport(
+        model=source.name,
+        inputs=row_count(rows),
+        criteria=_totals(first, row_count(rows)),
+        layers=_layers(first),
+        radius=radius,
+        compare=_changes(comparison, tallies[1], first, row_count(rows)) if comparison else None,
+        selected=selected,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _criteria(names: list[str], has_profile: bool) -> list[str]:
+    known = [*SINGLE, *PAIRED, CLUSTERS]
+    names = [part.strip().lower() for name in names for part in name.split(",")]
+    usable = [name for name in known if has_profile or name not in PROFILED]
+    groups = {"all": usable, "mcdc": list(PAIRED)}
+    names = [each for name in names for each in groups.get(name, [name])]
+    for name in names:
+        if name not in known:
+            raise unknown_name("criterion", name, [*known, *groups])
+        if name not in usable:
+            raise InputError(
+                f"{name} needs each neuron's usual range. Give training inputs with --profile."
+            )
+    return list(dict.fromkeys(names)) or [name for name in usable if name in SINGLE]
+
+
+def _check(
+    names: list[str], radius: float | None, select: int | None, out: PathLike | None
+) -> None:
+    require_whole("--select", select, 1)
+    if radius is not None and not 0 <= radius < np.inf:
+        raise InputError(f"--radius {radius} is not a distance. Give a number from 0 up.")
+    if select and not set(names) & set(SINGLE):
+        raise InputError(
+            f"--select keeps the criteria of single inputs. Add one of: {', '.join(SINGLE)}."
+        )
+    if out is not None and not select:
+        raise InputError("--out is for the inputs that --select picks. Give --select N too.")
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} exists, and may be a test set. Choose another name.")
+
+
+def _count(cells: Cells) -> Count:
+    return Count(int(cells.hit.sum()), len(cells.hit))
+
+
+def _totals(tally: Tally, inputs: int) -> dict[str, Count]:
+    return {
+        name: Count(tally.clusters, inputs) if name == CLUSTERS else _count(tally.cells[name])
+        for name in tally.names
+    }
+
+
+def _layers(tally: Tally) -> list[LayerCoverage]:
+    if not tally.cells:
+        return []
+    neurons, seen, threshold = tally.neurons, tally.seen, tally.neurons.rules.threshold
+    counts = {name: cells.counts() for name, cells in tally.cells.items()}
+    layers = [
+        LayerCoverage(
+            layer.name,
+            columns.stop - columns.start,
+            np.flatnonzero(~(seen.high[columns] > threshold)).tolist(),
+            np.flatnonzero(seen.low[columns] > threshold).tolist(),
+            {name: Count(*each[number]) for name, each in counts.items() if number in each},
+        )
+        for number, (layer, columns) in enumerate(zip(neurons.layers, neurons.columns, strict=True))
+    ]
+    return [
+        each for number, each in enumerate(layers) if each.criteria or number < len(neurons.hidden)
+    ]
+
+
+def _selected(tally: Tally, most: int) -> tuple[list[int], dict[str, Count]]:
+    fresh = {name: gauge.new_cells() for name, gauge in tally.gauges.items()}
+    single = {name: cells for name, cells in fresh.items() if isinstance(cells, Criterion)}
+    chosen = select_rows(tally.values.table(), list(single.values()), most)
+    return chosen, {name: _count(cells) for name, cells in single.items()}
+
+
+def _changes(comparison: Comparison, other: Tally, own: Tally, inputs: int) -> Changes:
+    neurons, (differences, flips) = own.neurons, comparison.by_neuron
+    owners, by_input = neurons.layer_numbers(), comparison.by_input
+
+    def largest(values: np.ndarray) -> list[int]:
+        return [n for n in np.argsort(-values, kind="stable")[:_MOST_CHANGES].tolist() if values[n]]
+
+    return Changes(
+        other.model.name,
+        _totals(other, inputs),
+        [LayerChange(each.name, *comparison.by_layer(n)) for n, each in enumerate(neurons.hidden)],
+        [
+            NeuronChange(
+                neurons.layers[owners[n]].name,
+                n - neurons.columns[owners[n]].start,
+                float(differences[n]),
+                float(flips[n]),
+            )
+            for n in largest(comparison.weights)
+        ],
+        [InputChange(row, float(by_input[row])) for row in largest(by_input)],
+    )

@@ -1,0 +1,115 @@
+"""A new campaign's folder, and the record of its models."""
+
+import re
+import shlex
+import shutil
+import tempfile
+import warnings
+from dataclasses import asdict, replace
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from corpus.store import DATABASE, Store
+from fuzzer import demo
+from fuzzer.api.lineup import Lineup
+from fuzzer.api.source import Source
+from fuzzer.api.stored import PathLike, file_hash
+from fuzzer.engine.coordinator import NO_PROGRESS
+from fuzzer.engine.parts import Parts
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.objectives.subject import Subject
+from fuzzer.targets.model import Model
+from fuzzer.targets.opening import is_instance
+from mutators.device import row_count
+
+RUNS = Path("fuzz-runs")
+
+
+def require_free(directory: Path) -> None:
+    with as_input_error(f"{directory} cannot be used", "Choose another --out.", OSError):
+        taken = (directory / DATABASE).exists()
+    if taken:
+        raise InputError(
+            f"{directory} already holds a campaign. Choose another --out, or continue it with: "
+            f"fuzz resume {shlex.quote(str(directory))}"
+        )
+
+
+def create_store(
+    out: PathLike | None, lineup: Lineup, model: Model, parts: Parts, facts: dict[str, Any]
+) -> Store:
+    """`model` is at full precision. `facts` join the record."""
+    subject = parts.subject
+    with as_input_error(f"{out or RUNS} cannot be written", "Choose another --out.", OSError):
+        directory = Path(out) if out is not None else _new_directory(lineup.source)
+        directory.mkdir(parents=True, exist_ok=True)
+        lineup.source = _lasting(lineup.source, directory)
+        lineup.opponents = [
+            replace(each, source=each.source and _lasting(each.source, directory, bool(each.twin)))
+            for each in lineup.opponents
+        ]
+        meta = {
+            "created": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "modelfuzz": version("modelfuzz"),
+            **model_entries(lineup, model, subject, directory),
+            "environment": subject.model.target.environment,
+            "settings": asdict(parts.settings),
+            "domain": subject.domain.to_json(),
+            "seeds": row_count(subject.seeds),
+            "calibration": subject.calibration,
+            "ranked": parts.is_ranked,
+        }
+        known = {} if subject.labels is None else {"labels": subject.labels}
+        return Store.create(directory, subject.seeds, meta | facts | NO_PROGRESS, known)
+
+
+def model_entries(
+    lineup: Lineup, model: Model, subject: Subject, directory: Path
+) -> dict[str, Any]:
+    def entry(source: Source | None, loaded: Model) -> dict[str, Any]:
+        record = source and source.record(loaded.target, directory)
+        return {"model": record and asdict(record), "fingerprint": loaded.fingerprint}
+
+    against = [
+        entry(each.source, other) | {"twin": each.twin, "environment": other.target.environment}
+        for each, other in zip(lineup.opponents, subject.others, strict=True)
+    ]
+    return entry(lineup.source, model) | {"against": against}
+
+
+def _new_directory(source: Source) -> Path:
+    name = re.sub(r"[^\w-]", "", source.path.stem if source.path else source.name)
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    RUNS.mkdir(exist_ok=True)
+    for number in count(1):
+        directory = RUNS / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            directory.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return directory
+
+
+def _lasting(source: Source, directory: Path, is_temporary: bool = False) -> Source:
+    """A Keras model in memory, a bundled one and a converted one are stored with the campaign."""
+    if not (
+        is_instance(source.model, "keras", "Model")
+        or (source.path and (is_temporary or source.path.parent == demo.FOLDER))
+    ):
+        return source
+    with tempfile.TemporaryDirectory(dir=directory) as scratch:
+        draft = Path(scratch, source.path.name if source.path else "model.keras")
+        if source.path:
+            shutil.copyfile(source.path, draft)
+        else:
+            try:
+                source.model.save(draft)
+            except Exception as error:
+                warnings.warn(f"The model cannot be saved with its campaign: {error}", stacklevel=3)
+                return source
+        kept = directory / f"{draft.stem}-{file_hash(draft)[:12]}{draft.suffix}"
+        return Source(draft.replace(kept))

@@ -1,0 +1,108 @@
+"""Load the models that a campaign runs: the one under test, and those it is compared with."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuzzer.api.source import Source
+from fuzzer.engine.parts import batch_size_for
+from fuzzer.engine.settings import Settings
+from fuzzer.objectives.aim import DEFAULT_LENGTH
+from fuzzer.objectives.subject import Subject
+from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
+from fuzzer.targets.int8 import calibration_seeds, to_int8
+from fuzzer.targets.language import Continuation
+from fuzzer.targets.model import Model, adapted
+from mutators.device import Batch, row_count, take_rows
+from mutators.domain import Domain
+
+TWINS = (*PRECISIONS, "int8")
+
+
+@dataclass(frozen=True)
+class Opponent:
+    twin: str | None = None
+    """How it is made from the model under test, if it is."""
+    source: Source | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> "Opponent":
+        if isinstance(given, str) and given.lower() in TWINS:
+            return cls(given.lower())
+        return cls(source=Source.of(given))
+
+    @property
+    def name(self) -> str:
+        return self.twin or (self.source.name if self.source else "")
+
+
+class Lineup:
+    def __init__(self, source: Source, settings: Settings, options: Options) -> None:
+        self.source, self._settings, self._options = source, settings, options
+        self.opponents: list[Opponent] = []
+        self.calibration: np.ndarray | None = None
+        """Where an int8 twin's seeds are, if only some of a campaign's are at hand."""
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    @property
+    def needs_host(self) -> bool:
+        """Whether its arrays stay in NumPy, wherever the model runs."""
+        settings = self._settings
+        return bool(settings.aim.against or settings.aim.task == "detection" or settings.criterion)
+
+    def open(self, precision: str | None = None) -> Target:
+        target, aim = (
+            self.source.open(replace(self._options, precision=precision)),
+            self._settings.aim,
+        )
+        if self._settings.objective != "text" or isinstance(target, TakesObjects):
+            return target
+        return Continuation(target, self.source.name, aim.length or DEFAULT_LENGTH, aim.vocabulary)
+
+    def subject(
+        self,
+        model: Model,
+        domain: Domain,
+        seeds: Batch,
+        labels: np.ndarray | None,
+        opponents: Sequence[Opponent],
+        objects: Mapping[str, Any],
+    ) -> Subject:
+        """`model` is at full precision."""
+        settings, tested = self._settings, model
+        if settings.precision:
+            tested = model.sibling(self.open(settings.precision), model.name, seeds, domain)
+        self.opponents = [self._converted(each, model, seeds) for each in opponents]
+        options = replace(self._options, device=self._options.device.replace("gpu", "auto"))
+        if options.steers and (tested.has_gradients or settings.objective == "quantization"):
+            options = replace(options, steers=False)
+        others = [
+            adapted(each.source.open(options), seeds, each.name, domain)
+            if each.source
+            else model.sibling(self.open(each.twin), each.name, seeds, domain)
+            for each in self.opponents
+        ]
+        size = settings.batch_size or min(batch_size_for(m, domain) for m in (tested, *others))
+        return Subject(
+            tested,
+            domain,
+            seeds,
+            labels,
+            settings.aim,
+            size,
+            settings.gradients,
+            others,
+            objects=objects,
+        )
+
+    def _converted(self, opponent: Opponent, model: Model, seeds: Batch) -> Opponent:
+        if opponent.twin != "int8" or opponent.source:
+            return opponent
+        self._scratch = self._scratch or tempfile.TemporaryDirectory()
+        rows = calibration_seeds(row_count(seeds)) if self.calibration is None else self.calibration
+        twin = to_int8(self.source.load(), model, take_rows(seeds, rows), Path(self._scratch.name))
+        return replace(opponent, source=Source.of(twin))

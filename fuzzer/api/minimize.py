@@ -1,0 +1,57 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.stored import PathLike, open_store, select
+from fuzzer.report.results import Minimization, Shrunk
+from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
+from mutators.device import take_rows
+
+
+def minimize(
+    directory: PathLike,
+    id: str | None = None,
+    *,
+    model: Any = None,
+    against: Any = None,
+    parts: Sequence[Any] = (),
+    imports: PathLike | Sequence[PathLike] = (),
+    trust: bool = False,
+    verbose: bool = False,
+) -> Minimization:
+    """Shrink each finding toward its seed while it fails for the same cause.
+
+    Each is saved as it is done, with its original. `model` and `against` are the campaign's own
+    models in new places.
+    """
+    result = Minimization([], [])
+    with open_store(directory, write=True) as store:
+        findings = select(store.findings(), id)
+        campaign = Reopened(store, Given(model, against, parts, imports, trust))
+        campaign.require_originals()
+        if not findings:
+            return result
+        (replayer, subject), numbers = campaign.replayer(), store.seed_numbers()
+        campaign.require_originals()
+        for finding in tqdm(
+            findings, unit="finding", leave=False, disable=None if verbose else True
+        ):
+            place = int(np.searchsorted(numbers, finding.seed))
+            seed = take_rows(subject.seeds, [place])
+            causes = replayer.causes(store.stack([finding]), place)
+            if finding.cause not in (cause.name for cause in causes):
+                result.not_reproduced.append(finding.id)
+                continue
+            shrunk = Shrinker(finding, seed, place, replayer, subject.domain).minimized(THOROUGH)
+            store.commit({}, findings=[shrunk])
+            now: dict[str, Any] = {
+                "features": changed_features(store.stack([shrunk]), seed, subject.domain),
+                "change": shrunk.change,
+            }
+            found = shrunk.details.get("minimized", now)
+            sizes = {key: (found[key], now[key]) for key in now}
+            result.findings.append(Shrunk(finding.id, finding.cause, **sizes))
+    return result

@@ -1,0 +1,104 @@
+"""A stored campaign's models and objective, loaded again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from corpus.store import Store
+from fuzzer.api.lineup import Lineup, Opponent
+from fuzzer.api.session import listed, objects_by_name, require_trust, target_options
+from fuzzer.api.source import StoredModel
+from fuzzer.engine.parts import replayer_for
+from fuzzer.engine.settings import Settings
+from fuzzer.errors import InputError
+from fuzzer.objectives.subject import Subject
+from fuzzer.targets.int8 import calibration_seeds
+from fuzzer.targets.model import Model, adapted
+from fuzzer.triage.replay import Replayer
+from mutators.domain import Domain
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the caller brings to a stored campaign."""
+
+    model: Any
+    against: Any
+    parts: Sequence[Any]
+    imports: Any
+    trust: bool
+
+
+class Reopened:
+    """Nothing is loaded before `load`."""
+
+    def __init__(self, store: Store, given: Given) -> None:
+        self._store, self._given, self._meta = store, given, store.meta()
+        directory, against = store.directory, listed(given.against)
+        self.settings = Settings.from_json(self._meta["settings"]).with_code_at(directory.joinpath)
+        require_trust(self.settings, given.trust, directory)
+        self.stored = StoredModel(directory, self._meta, given.model, given.trust, "model")
+        self._entries = self._meta.get("against", [])
+        if against and len(against) != len(self._entries):
+            raise InputError(
+                f"The campaign in {directory} compares with {len(self._entries)} other models. "
+                "Give --against once for each, in their order."
+            )
+        self._others = [
+            StoredModel(directory, entry, other, given.trust, "against")
+            if other is not None
+            or not entry["twin"]
+            or (entry["model"] and not self.stored.has_changed())
+            else None
+            for entry, other in zip(
+                self._entries, against or [None] * len(self._entries), strict=True
+            )
+        ]
+        self._loaded: list[Model | None] = [None] * (1 + len(self._others))
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the models that are not the campaign's own."""
+        pairs = zip((self.stored, *self._others), self._loaded, strict=True)
+        return [each.source.name for each, model in pairs if each and each.has_changed(model)]
+
+    def require_originals(self) -> None:
+        if self.changed:
+            raise InputError(
+                f"{self.changed[0]} has changed since the campaign began. Name the original with "
+                "--model, check the findings with `fuzz reproduce`, or start a new campaign."
+            )
+
+    def load(self, *, to_search: bool) -> tuple[Subject, Model | None]:
+        """Also the model at full precision, if it is tested in less."""
+        meta, given, settings = self._meta, self._given, self.settings
+        recorded, name = meta["environment"], self.stored.source.name
+        if not to_search:  # A finding from a GPU is still worth trying where there is none.
+            device = "auto" if recorded["device"] == "gpu" else "cpu"
+            settings = replace(settings, device=device, guidance=False)
+        options = target_options(settings, given.trust, recorded.get("backend"), given.imports)
+        self.lineup = lineup = Lineup(self.stored.source, settings, options)
+        lineup.calibration = self._store.seed_numbers().searchsorted(
+            calibration_seeds(meta["seeds"])
+        )
+        seeds, domain = self._store.seeds(), Domain.from_json(meta["domain"])
+        if to_search or not (given.model is not None or self.stored.has_changed()):
+            on_host = lineup.needs_host or not to_search
+            model = Model(lineup.open(), seeds, name, domain, on_host=on_host)
+        else:
+            model = adapted(lineup.open(), seeds, name, domain)
+        opponents = [
+            Opponent(entry["twin"], other.source if other else None)
+            for entry, other in zip(self._entries, self._others, strict=True)
+        ]
+        objects = objects_by_name(given.parts)
+        subject = lineup.subject(
+            model, domain, seeds, self._store.array("labels"), opponents, objects
+        )
+        self._loaded = [model, *subject.others]
+        subject = replace(subject, calibration=meta.get("calibration", {}), is_searching=to_search)
+        return subject, model if settings.precision else None
+
+    def replayer(self) -> tuple[Replayer, Subject]:
+        subject, in_float32 = self.load(to_search=False)
+        return replayer_for(self.settings, subject, in_float32), subject

@@ -1,0 +1,142 @@
+"""What the guided stages share. A point is a row of all the mutable features."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.engine.tasks import Task
+from fuzzer.engine.trial import Outcome, Trial
+from fuzzer.objectives import WHIMS, Sloped, pull_back
+from fuzzer.objectives.checks import Checklist
+from fuzzer.objectives.exploration import Exploration
+from mutators.device import Array, Batch, padded_length, row_count
+from mutators.draws import Draws
+
+
+class Walk:
+    """`point` and `distance` are each parent's best so far. Parents that are done drop out."""
+
+    def __init__(self, task: Task, trial: Trial, draws: Draws) -> None:
+        assert task.goals is not None
+        self.task, self.trial, self.draws = task, trial, draws
+        self.domain = domain = trial.parts.domain
+        self.device, self.xp = trial.device, trial.device.xp
+        self.goals = self.device.put(task.goals)
+        self.reach = self.device.put(domain.reaches)
+        self.point = domain.join(trial.put(task.parents), self.device)
+        self.centre = domain.join(trial.centres, self.device)
+        self.distance = self.device.put(np.full(len(task.seeds), np.inf, np.float32))
+        self._whims = None
+        if (
+            isinstance(trial.parts.objective, Checklist)
+            and task.stalled is not None
+            and task.stalled.any()
+        ):
+            self._whims = draws.uniform(len(task.seeds)) * self.device.put(task.stalled)
+        self._done: list[tuple[np.ndarray, Array]] = []
+
+    def walk(self) -> None:
+        raise NotImplementedError
+
+    def run(self) -> Outcome:
+        """The best point of each parent."""
+        self.walk()
+        points = self.point
+        if self._done:
+            numbers, parts = zip(*self._done, (self.trial.active, points), strict=True)
+            points = self.xp.concat(parts)[self.device.put(np.argsort(np.concatenate(numbers)))]
+            self.trial.focus(np.arange(len(points)))
+        return self.trial.run(self.trial.project(self.domain.split(points)))
+
+    def can_afford(self, per_parent: int) -> bool:
+        needed = len(self.point) * per_parent + len(self.task.seeds)
+        return self.trial.inputs + needed <= self.task.inputs
+
+    def drop(self, done: np.ndarray) -> Array | None:
+        """The rows that stay, if any leave. Batches keep to a few sizes, so some may stay on."""
+        left = int((~done).sum())
+        size = padded_length(left)
+        size = next(n for n in (size * 5 // 8, size * 3 // 4, size * 7 // 8, size) if n >= left)
+        if size >= len(done):
+            return None
+        order = np.argsort(done, kind="stable")
+        kept, gone = (self.device.put(np.sort(rows)) for rows in (order[:size], order[size:]))
+        self._done.append((self.trial.active[np.sort(order[size:])], self.point[gone]))
+        self.trial.focus(self.trial.active[np.sort(order[:size])])
+        self.point, self.centre = self.point[kept], self.centre[kept]
+        self.distance, self.goals = self.distance[kept], self.goals[kept]
+        self._whims = None if self._whims is None else self._whims[kept]
+        return kept
+
+    def project(self, points: Array) -> tuple[Batch, Array]:
+        """`points` is (parent, trial, feature), and is overwritten."""
+        batch = self.trial.project(self.domain.split(points.reshape(-1, self.domain.size)))
+        return batch, self.domain.join(batch, self.device).reshape(points.shape)
+
+    def attempt(self, points: Array) -> tuple[Array, Array]:
+        """The points as they ran, and each one's distance for its parent's goal."""
+        batch, points = self.project(points)
+        self.last = self.trial.run(batch)
+        if isinstance(objective := self.trial.parts.objective, Exploration):
+            cells = np.repeat(self.goals, points.shape[1])
+            return points, objective.distances(self.last.results, cells).reshape(points.shape[:2])
+        if self._whims is not None:
+            first, *rest = self.last.results
+            results = [first | {WHIMS: self.device.repeat(self._whims, points.shape[1])}, *rest]
+            self.last = replace(
+                self.last, results=results, distances=objective.judge(*results).distances
+            )
+        distances = self.last.distances.reshape(*points.shape[:2], -1)
+        return points, self.xp.take_along_axis(distances, self.goals[:, None, None], axis=2)[..., 0]
+
+    def move_to_best(self, points: Array, distances: Array) -> tuple[Array, Array]:
+        """Which trial was best for each parent, and whether it beat the current point."""
+        xp = self.xp
+        best = xp.argmin(distances, axis=1)
+        parents = self.device.put(np.arange(len(points)))
+        better = distances[parents, best] < self.distance
+        self.point = xp.where(better[:, None], points[parents, best], self.point)
+        self.distance = xp.where(better, distances[parents, best], self.distance)
+        return best[:, None], better[:, None]
+
+    def slope(self, outcome: Outcome) -> Array:
+        """Of each row's distance, per unit of each feature."""
+        objective = self.trial.parts.objective
+        assert isinstance(objective, Sloped)
+        return self.gradient(outcome.batch, objective.slopes(outcome.results, self.goals))
+
+    def gradient(self, batch: Batch, slopes: Sequence[Batch]) -> Array:
+        parts = self.trial.parts
+        gradients = pull_back(parts.objective, parts.model, batch, slopes)
+        self.trial.inputs += row_count(batch)
+        zeros = {each.name: self.xp.zeros_like(batch[each.name]) for each in self.domain.mutable}
+        return finite(self.domain.join(zeros | gradients, self.device), self.xp)
+
+    def toward_corner(self, point: Array, slope: Array) -> Array:
+        """The move to where the domain would let a linear distance fall furthest."""
+        downhill = self.downhill(slope) * self.reach
+        return finite(self.project((point + downhill)[:, None])[1][:, 0] - point, self.xp)
+
+    def downhill(self, slope: Array) -> Array:
+        """The steepest way under the domain's norm, at most 1 in any feature."""
+        spaces = self.domain.mutable
+        if all(each.norm == "inf" and not hasattr(each, "constraint") for each in spaces):
+            return -self.xp.sign(slope)
+        if any(each.norm == "1" for each in spaces):
+            slope = normalised(slope, self.xp) ** 5
+        if any(each.norm != "inf" for each in spaces):
+            order = max(int(each.norm) for each in spaces if each.norm != "inf")
+            lengths = self.xp.linalg.vector_norm(slope, ord=order, axis=1, keepdims=True)
+            return -finite(slope / lengths, self.xp)
+        # A constraint keeps the largest moves, so they must show where the slope is steepest.
+        return -self.xp.sign(slope) * abs(normalised(slope, self.xp)) ** 0.25
+
+
+def finite(values: Array, xp: Array) -> Array:
+    return xp.where(xp.isfinite(values), values, 0.0)
+
+
+def normalised(slopes: Array, xp: Array) -> Array:
+    slopes = finite(slopes, xp)
+    return finite(slopes / xp.max(xp.abs(slopes), axis=1, keepdims=True), xp)

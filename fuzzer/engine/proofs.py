@@ -1,0 +1,86 @@
+"""When the oracles have their turns, and what they have proved.
+
+Fuzzing goes first, as it breaks most seeds sooner. The oracles then take the seeds that resist,
+with more time in each round. These turns go by the clock, unlike the rest of a campaign.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from corpus.entries import Corpus
+from fuzzer.engine.provers import Finiteness, Prover
+from fuzzer.engine.settings import Budget
+from fuzzer.oracles import TIMED_OUT, Answer
+
+_FUZZED_FIRST = 100  # Executions per seed.
+_FIRST_SECONDS, _GROWTH = 2.0, 4.0  # Per seed.
+_SHARE_OF_REST = 0.8
+_SEEDS_AT_ONCE = 256
+
+
+class Proofs:
+    def __init__(self, provers: Mapping[str, Prover], corpus: Corpus) -> None:
+        self._provers, self._corpus = provers, corpus
+        self.proved = np.zeros(corpus.seed_count, bool)
+        self._declined = np.zeros((len(provers), corpus.seed_count), bool)
+        """By oracle: the seeds on which more time would not help it."""
+        self._round, self._next_turn = 0, 0.0
+        self.reason = ""
+        """Why an oracle last declined a seed."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        turn = np.array([self._round, self._next_turn])
+        return {"proved": self.proved, "declined": self._declined, "oracle turn": turn}
+
+    def restore(self, state: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
+        self.proved[:], self._declined[:] = state["proved"], state["declined"]
+        self._round, self._next_turn = int(state["oracle turn"][0]), float(state["oracle turn"][1])
+        self.reason = meta["unproved"]
+        self._corpus.retire(np.flatnonzero(self.proved))
+
+    def is_due(self, executions: int, seconds: float, budget: Budget, is_open: np.ndarray) -> bool:
+        if len(self._corpus) < self._corpus.seed_count or not (is_open & ~self._declined).any():
+            return False
+        if self._round:
+            return seconds >= self._next_turn
+        enough = min(_FUZZED_FIRST * self._corpus.seed_count, (budget.executions or math.inf) / 2)
+        is_cheap = any(isinstance(each, Finiteness) for each in self._provers.values())
+        return is_cheap or executions >= enough or seconds >= (budget.seconds or math.inf) / 4
+
+    def turn(
+        self, seconds: float, budget: Budget, is_open: np.ndarray
+    ) -> Iterator[tuple[int, str, Answer]]:
+        """Each seed that an oracle has answered. The caller clears `is_open` if it breaks one."""
+        start, before = time.perf_counter(), int(is_open.sum())
+        end = start + _SHARE_OF_REST * ((budget.seconds or math.inf) - seconds)
+        for number, (name, prover) in enumerate(self._provers.items()):
+            waiting = np.flatnonzero(is_open & ~self._declined[number])
+            for first in range(0, len(waiting), _SEEDS_AT_ONCE):
+                seeds = waiting[first : first + _SEEDS_AT_ONCE]
+                left = (end - time.perf_counter()) / (len(self._provers) - number)
+                if left <= 0:
+                    break
+                limit = min(left, len(seeds) * _FIRST_SECONDS * _GROWTH ** min(self._round, 10))
+                for seed, answer in prover.decide(seeds, limit):
+                    self._learn(number, prover, seed, answer, is_open)
+                    yield seed, name, answer
+        spent = time.perf_counter() - start
+        self._round += 1
+        self._next_turn = (
+            seconds + spent + max(1.0, spent * (0.25 if is_open.sum() < before else 2))
+        )
+
+    def _learn(
+        self, number: int, prover: Prover, seed: int, answer: Answer, is_open: np.ndarray
+    ) -> None:
+        if answer.verdict == "holds":
+            self.proved[seed], is_open[seed] = True, False
+            self._corpus.retire(np.array([seed]))
+        elif answer.reason != TIMED_OUT.reason:
+            self._declined[number, seed], self.reason = True, answer.reason or self.reason
+        if isinstance(prover, Finiteness):
+            self._corpus.open[seed, prover.safe_goals.get(seed, [])] = False

@@ -1,0 +1,187 @@
+"""Put each seed's question to an oracle, in the terms of the campaign's objective."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from fuzzer.engine.parts import Parts
+from fuzzer.errors import InputError
+from fuzzer.graph.forms import HasForms
+from fuzzer.inputs.code import own_part
+from fuzzer.objectives.claims import Claimed
+from fuzzer.objectives.heads import Scores
+from fuzzer.objectives.misclassification import Misclassification
+from fuzzer.objectives.nan import NonFinite
+from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
+from fuzzer.oracles.choice import choose_oracles
+from fuzzer.properties.formula import Claim
+from fuzzer.properties.region import Region
+from fuzzer.verify.deadline import Deadline
+from mutators.device import HOST, Batch, take_rows
+
+_SAMPLES = 8
+
+
+class Prover(Protocol):
+    def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
+        """Each seed with its answer, as soon as that is known. `seconds` is for them all."""
+
+
+def provers_for(parts: Parts) -> dict[str, Prover]:
+    """`cert` comes first, as it is the cheapest."""
+    settings, objective = parts.settings, parts.objective
+    if settings.oracles and settings.precision:
+        raise InputError("No oracle reasons about --precision. Remove one of the two options.")
+    if settings.oracles and parts.domain.is_natural:
+        raise InputError(
+            "No oracle knows which changes are natural. Remove --oracle, or --constraint."
+        )
+    provers: dict[str, Prover] = {}
+    for name in sorted(dict.fromkeys(settings.oracles), key=lambda name: name != "cert"):
+        own = own_part(name, parts.subject.objects, "decide")
+        if isinstance(objective, NonFinite):
+            if name != "cert":
+                raise InputError(f"--objective nan has only --oracle cert. Remove {name}.")
+            provers[name] = Finiteness(parts, objective)
+        elif (
+            isinstance(objective, Misclassification)
+            and objective.classifier
+            and _decides_as_networks_do(objective.classifier)
+            and isinstance(parts.model.target, HasForms)
+            and not own
+        ):
+            provers[name] = _Robustness(parts, objective, name)
+        else:
+            provers[name] = _Claims(parts, own or name)
+    return provers
+
+
+def _decides_as_networks_do(head: Scores) -> bool:
+    """The network's own classifier cuts a single output at 0.5 only after a sigmoid."""
+    return bool(head.logits) or not (head.is_binary and head.are_probabilities)
+
+
+def as_finding(parts: Parts, seed: int, row: np.ndarray) -> Batch:
+    """A counterexample as a batch of one, as the domain would have it."""
+    region, centre = Region.of(parts.domain), take_rows(parts.subject.seeds, [seed])
+    return parts.domain.project(region.batch(row[None, : len(region.low)]), centre, HOST)
+
+
+class _Robustness:
+    """A network's class around many seeds at once."""
+
+    def __init__(self, parts: Parts, objective: Misclassification, name: str) -> None:
+        from fuzzer.oracles.network_seeds import SeedOracle
+
+        choose_oracles(name, parts.model)  # It refuses a name that is none.
+        self._parts, self._objective, self._name = parts, objective, name
+        samples = take_rows(parts.subject.seeds, slice(_SAMPLES))
+        self._oracle = SeedOracle(parts.model, parts.domain, samples, parts.settings.threads)
+
+    def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
+        parts, facts = self._parts, self._parts.facts.of(seeds)
+        assert facts and self._objective.classifier
+
+        def accept(row: int, point: np.ndarray) -> bool:
+            return bool(parts.replayer.causes(as_finding(parts, seeds[row], point), seeds[row]))
+
+        labels, rows = (
+            facts[self._objective.classifier.name][:, 0],
+            take_rows(parts.subject.seeds, seeds),
+        )
+        answers = self._oracle.decide(
+            rows, labels, self._name, seconds, self._objective.target, accept
+        )
+        return ((int(seeds[row]), answer) for row, answer in answers)
+
+
+class _Claims:
+    """Any oracle, on the formulas that say that a seed cannot be broken."""
+
+    def __init__(self, parts: Parts, choice: str | Oracle) -> None:
+        self._parts, self._region = parts, Region.of(parts.domain)
+        checks = [clause.check for clause in getattr(parts.objective, "clauses", ())]
+        self._fixed = list(
+            dict.fromkeys(each.claim for each in checks if isinstance(each, Claimed))
+        )
+        are_all_claims = bool(checks) and all(isinstance(each, Claimed) for each in checks)
+        if not (are_all_claims or isinstance(parts.objective, Misclassification)):
+            raise InputError(
+                "Oracles decide the objectives nan, misclassification and property, and relations "
+                "that are formulas. Remove --oracle."
+            )
+        self._claims(0)
+        self._oracles = choose_oracles(choice, parts.model, parts.settings.threads)
+        self._oracles.prepare(parts.model, self._region)
+
+    def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
+        deadline, known = Deadline(seconds), dict[bytes, Answer]()
+        for done, seed in enumerate(seeds.tolist()):
+            region = self._region.around(take_rows(self._parts.subject.seeds, [seed]))
+            # With no ball and nothing frozen, every seed asks the same.
+            key = region.low.tobytes() + region.high.tobytes() + region.missing.tobytes()
+            if region.balls or not self._fixed or key not in known:
+                share = Deadline(deadline.left * min(1, 2 / (len(seeds) - done)))
+                known = {key: self._answer(region, self._claims(seed), share)}
+            yield seed, known[key]
+
+    def _answer(self, region: Region, claims: Sequence[Claim], deadline: Deadline) -> Answer:
+        answer = HOLDS
+        for claim in claims:
+            found = self._oracles.decide(
+                self._parts.model, self._for_claim(region, claim), claim, deadline.left
+            )
+            if found.verdict == "violated":
+                return found
+            answer = answer if found.verdict == "holds" else found
+        return answer
+
+    def _for_claim(self, region: Region, claim: Claim) -> Region:
+        """In a campaign, a pair's other row may hold any value of the varied features."""
+        if not claim.varied:
+            return region
+        is_varied = np.isin(np.arange(len(region.low)), claim.varied)
+        low, high = (
+            np.where(is_varied, getattr(self._region, end), getattr(region, end))
+            for end in ("low", "high")
+        )
+        return replace(region, low=low, high=high, balls=()).doubled(claim.varied)
+
+    def _claims(self, seed: int) -> Sequence[Claim]:
+        objective, facts = self._parts.objective, self._parts.facts.of(np.array([seed]))
+        if isinstance(objective, Misclassification) and facts:
+            return [objective.claim(facts)]
+        return self._fixed
+
+
+class Finiteness:
+    """Interval bounds, over the whole domain and then around each seed."""
+
+    def __init__(self, parts: Parts, objective: NonFinite) -> None:
+        from fuzzer.verify.finite import FinitenessProver
+
+        self._parts, self._risks, self._region = parts, objective.risks, Region.of(parts.domain)
+        self._prover = FinitenessProver(
+            parts.model, take_rows(parts.subject.seeds, slice(_SAMPLES))
+        )
+        self._everywhere = self._prover.over(self._region, self._risks)
+        self.safe_goals: dict[int, list[int]] = {}
+        """By seed, once it has its answer: the risky operations that need no search."""
+
+    def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
+        deadline = Deadline(seconds)
+        is_narrower = any(s.epsilon is not None or not s.varies for s in self._parts.domain.inputs)
+        for seed in seeds.tolist():
+            result = self._everywhere
+            if is_narrower and not result.is_finite:
+                if not deadline.left:
+                    yield seed, TIMED_OUT
+                    continue
+                region = self._region.around(take_rows(self._parts.subject.seeds, [seed]))
+                result = self._prover.over(region, self._risks)
+            self.safe_goals = {
+                seed: [n for n, risk in enumerate(self._risks.risky) if risk.op in result.safe]
+            }
+            yield seed, HOLDS if result.is_finite else Answer("unknown", reason=result.reason)

@@ -1,0 +1,65 @@
+"""Keep inputs near their seeds: a change without bounds would prove nothing about a model."""
+
+import math
+from collections.abc import Collection
+from dataclasses import fields, replace
+
+import numpy as np
+
+from fuzzer.errors import InputError, unknown_name
+from fuzzer.inputs import plain
+from mutators.domain import InputDomain, PictureDomain, TableDomain, TokenDomain
+from mutators.domain.picture import CONSTRAINTS
+
+_SHARE = 0.03  # Of the range: 8 levels of an 8-bit picture.
+_LIGHTING_SHARE = 0.2
+
+
+def constrained(spaces: list[InputDomain], constraint: str) -> list[InputDomain]:
+    if constraint not in CONSTRAINTS:
+        raise unknown_name("constraint", constraint, CONSTRAINTS)
+    varying = [space for space in spaces if space.varies]
+    if other := next((space for space in varying if not space.image), None):
+        raise InputError(
+            f"--constraint is for pictures, and {other.name!r} is none. "
+            "Remove the option, or --freeze that input."
+        )
+
+    def picture(space: InputDomain) -> InputDomain:
+        kept = {each.name: getattr(space, each.name) for each in fields(space)}
+        return PictureDomain(**kept, constraint=constraint)
+
+    return [picture(space) if space.varies else space for space in spaces]
+
+
+def with_default_epsilon(space: InputDomain, seeds: np.ndarray) -> InputDomain:
+    if isinstance(space, TokenDomain):
+        length = float(np.median((seeds != space.pad).sum(axis=1)))
+        return replace(space, epsilon=max(1, round(_SHARE * length)))
+    width = space.span[1] - space.span[0]
+    if isinstance(space, PictureDomain):
+        is_open = space.constraint == "lighting"  # The others bound a change by themselves.
+        return replace(space, epsilon=_tidy(_LIGHTING_SHARE * width)) if is_open else space
+    if not isinstance(space, TableDomain):
+        cells = {"inf": 1, "2": math.sqrt(space.size / 4), "1": space.size / 16}[space.norm]
+        return replace(space, epsilon=max(_tidy(_SHARE * width * max(cells, 1)), space.whole))
+    if space.norm != "inf":
+        raise InputError(f"A table has no default --epsilon for --norm {space.norm}. Give one.")
+    widths = np.subtract(space.bounds[1], space.bounds[0], dtype=float)
+    near = replace(space, epsilon=tuple(_tidy(_SHARE * each) for each in widths))
+    return near if near.reach else replace(space, epsilon=1)
+
+
+def with_categories_kept(space: InputDomain, named: Collection[str]) -> InputDomain:
+    """Another category, or a gap, can rightly change a row's label."""
+    if not isinstance(space, TableDomain):
+        return space
+    features = (
+        f if is_number or {plain(f.name), plain(f.group)} & set(named) else replace(f, frozen=True)
+        for f, is_number in zip(space.features, space.is_number, strict=True)
+    )
+    return replace(space, features=tuple(features), keeps_gaps=True)
+
+
+def _tidy(number: float) -> float:
+    return float(f"{number:.2g}")

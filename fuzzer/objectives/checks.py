@@ -1,0 +1,137 @@
+"""An objective as a list of checks, each of which is one way to fail."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, Protocol
+
+import numpy as np
+
+from fuzzer.objectives import WRONG, Cause, Results, Run, Verdict
+from fuzzer.objectives.measures import TINY, Gap
+from fuzzer.targets.model import Model
+from mutators.device import Array, Batch
+
+
+class Check(Protocol):
+    @property
+    def has_slopes(self) -> bool: ...
+
+    def gap(self, results: Results) -> Gap: ...
+
+    def slopes(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
+        """By run, and zero in the rows that are not `chosen`."""
+
+    def details(self, results: Results) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Clause:
+    check: Check
+    cause: str
+    goal: str | None
+    """The checks of one goal share a distance. One that shows no distance has none."""
+    partner: int | None = None
+    """The run whose input is the other half of the finding."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Checklist:
+    """If `ranked`, each goal has a second, which goes on to the worst failure."""
+
+    def __init__(
+        self,
+        model: Model,
+        runs: Sequence[Run],
+        clauses: Sequence[Clause],
+        notes: Sequence[tuple[str, str]] = (),
+        ranked: bool = False,
+    ) -> None:
+        self.runs, self.clauses, self.notes, self.ranked = runs, clauses, notes, ranked
+        self.device = model.device
+        self.plain_goals = list(dict.fromkeys(each.goal for each in clauses if each.goal))
+        self.goal_names = self.plain_goals + [f"margin: {g}" for g in self.plain_goals if ranked]
+        self.has_slopes = any(each.check.has_slopes for each in clauses)
+        causes = list(dict.fromkeys(each.cause for each in clauses))
+        marks = np.random.default_rng(0).integers(1, 1 << 20, len(causes)).tolist()
+        self._marks = dict(zip(causes, marks, strict=True))
+
+    def judge(self, *results: Batch) -> Verdict:
+        xp, gaps = self.device.xp, self.gaps(results)
+        by_cause = self._combined(xp.maximum, "cause", [gap.excess for gap in gaps])
+        signatures = sum((excess > 0) * self._marks[cause] for cause, excess in by_cause.items())
+        by_goal = self._combined(xp.maximum, "goal", [gap.excess for gap in gaps])
+        # A distance of zero would say that the search has arrived.
+        distances = [xp.where(e > 0, 0.0, xp.clip(-e, TINY, None)) for e in by_goal.values()]
+        margins = reduce(xp.maximum, (gap.margin for gap in gaps))
+        if self.ranked:
+            pushes = [xp.full_like(g.excess, np.inf) if g.push is None else g.push for g in gaps]
+            distances += self._combined(xp.minimum, "goal", pushes).values()
+        return Verdict(signatures != 0, xp.stack(distances, axis=1), signatures, margins)
+
+    def gaps(self, results: Results) -> list[Gap]:
+        xp, wrong = self.device.xp, results[-1].get(WRONG)
+        gaps = [clause.check.gap(results) for clause in self.clauses]
+        voids = (xp.isnan(gap.excess) for gap in gaps)
+        return [
+            gap._replace(
+                excess=xp.where(void if wrong is None else void | wrong, -np.inf, gap.excess)
+            )
+            for gap, void in zip(gaps, voids, strict=True)
+        ]
+
+    def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
+        slopes: list[Batch] = [{} for _ in self.runs]
+        for clause, chosen in self.closest(results, goals):
+            for run, found in clause.check.slopes(results, chosen):
+                slopes[run] |= {name: slopes[run].get(name, 0) + v for name, v in found.items()}
+        return slopes
+
+    def closest(self, results: Results, goals: Array) -> Iterator[tuple[Clause, Array]]:
+        """Each clause, with the rows for whose goal it is the nearest to failing."""
+        xp, clauses = self.device.xp, [each for each in self.clauses if each.goal]
+        goals = goals % len(self.plain_goals)
+        if len(clauses) == 1:
+            yield clauses[0], goals == 0
+            return
+        excesses = [
+            xp.where(goals == self.plain_goals.index(clause.goal), gap.excess, -np.inf)
+            for clause, gap in zip(self.clauses, self.gaps(results), strict=True)
+            if clause.goal
+        ]
+        best = xp.argmax(xp.stack(excesses), axis=0)
+        for number in np.unique(self.device.fetch(best)).tolist():
+            yield clauses[number], best == number
+
+    def explain(self, row: Batch, results: Results) -> list[Cause]:
+        return [self.cause(same, row, results) for same in self.failures(results).values()]
+
+    def failures(self, results: Results) -> dict[str, list[tuple[Clause, float]]]:
+        """By cause: the clauses that one row fails, with their margins."""
+        found: dict[str, list[tuple[Clause, float]]] = {}
+        for clause, gap in zip(self.clauses, self.gaps(results), strict=True):
+            if self.device.fetch(gap.excess)[0] > 0:
+                margin = float(self.device.fetch(gap.margin)[0])
+                found.setdefault(clause.cause, []).append((clause, margin))
+        return found
+
+    def cause(
+        self, failures: Sequence[tuple[Clause, float]], row: Batch, results: Results
+    ) -> Cause:
+        clause, margin = failures[0]
+        details = clause.check.details(results) | clause.details
+        details |= {"margin": margin} if margin > 0 else {}
+        same = (each.goal for each in self.clauses if each.cause == clause.cause)
+        goals = tuple({self.plain_goals.index(goal) for goal in same if goal})
+        partner = None
+        if clause.partner is not None:
+            partner = self.runs[clause.partner].inputs(row)
+            partner = {name: self.device.fetch(values) for name, values in partner.items()}
+        return Cause(clause.cause, details, goals, partner)
+
+    def _combined(self, combine: Any, by: str, values: Sequence[Array]) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        for clause, value in zip(self.clauses, values, strict=True):
+            if key := getattr(clause, by):
+                found[key] = combine(found[key], value) if key in found else value
+        return found

@@ -1,0 +1,204 @@
+"""Object detectors: find their boxes among their outputs, and match two sets of boxes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.inputs import shape_text
+from fuzzer.objectives.heads import softmax
+from fuzzer.objectives.measures import Gap
+from mutators.device import Array, Batch
+
+CONFIDENT, ABSENT, OVERLAP = 0.5, 0.25, 0.5
+"""Between the two scores lies a band in which a detection may flicker without a finding."""
+VANISHES, APPEARS, CHANGES = (
+    "a detection vanishes",
+    "a detection appears",
+    "a detection changes class",
+)
+_KEPT, _WATCHED = 256, 32
+_SCORE, _CLASS = 4, 5
+_FORMS = (
+    "boxes [N, 4] with scores [N] and classes [N]; boxes [N, 4] with class scores [N, C]; "
+    "[N, 6] of corners, score and class; or YOLO's [N, 5 + C] or [4 + C, N]"
+)
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Read as (row, detection, 6): two corners, the score and the class, best first."""
+
+    form: str
+    tensors: tuple[str, ...]
+    columns: int = 0
+    """Of the tensor that holds the scores, if it has several for each box."""
+    are_corners: bool = True
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.tensors)
+
+    @property
+    def meaning(self) -> str:
+        boxes = "corners" if self.are_corners else "centre and size"
+        return f"detections ({self.form}; boxes by {boxes})"
+
+    def read(self, tensors: Batch) -> Array:
+        boxes, scores, classes = self.parts(tensors)
+        if not self.are_corners:
+            centres, halves = boxes[..., :2], boxes[..., 2:] / 2
+            boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
+        table = np.concatenate([boxes, scores[..., None], classes[..., None]], axis=-1)
+        best = np.argsort(-scores, axis=1, kind="stable")[:, :_KEPT, None]
+        table = np.take_along_axis(table, best, axis=1)
+        return np.pad(table, ((0, 0), (0, _KEPT - table.shape[1]), (0, 0))).astype(np.float32)
+
+    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+        return {}
+
+    def parts(self, tensors: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each box, its score and its class."""
+        first, *rest = (np.asarray(tensors[name], np.float32) for name in self.tensors)
+        rows = len(first)
+        if self.form == "channels first":
+            first = first.reshape(rows, self.columns, -1).swapaxes(1, 2)
+        width = 4 if rest else self.columns
+        table = first.reshape(rows, first[0].size // width, width)
+        if self.form == "separate":
+            scores, *classes = (each.reshape(table.shape[:2]) for each in rest)
+            return table, scores, classes[0] if classes else np.zeros_like(scores)
+        if self.form == "packed":
+            return table[..., :4], table[..., _SCORE], table[..., _CLASS]
+        scores = rest[0].reshape(*table.shape[:2], self.columns) if rest else table[..., 4:]
+        if self.form == "objectness":
+            scores = scores[..., :1] * scores[..., 1:]
+        elif self.form == "logits":
+            scores = 1 / (1 + np.exp(-scores))
+        elif self.form.startswith("softmax"):
+            scores = softmax(scores, np) if "logits" in self.form else scores
+            scores = scores * (np.arange(self.columns) != self._background)
+        return table[..., :4], scores.max(axis=-1), scores.argmax(axis=-1)
+
+    @property
+    def _background(self) -> int:
+        return self.columns - 1 if "last" in self.form else 0
+
+
+def find_detections(shapes: Mapping[str, tuple[int, ...]], sample: Batch, model: str) -> Detections:
+    """`shapes` are those of one row's outputs."""
+    head = _separate(shapes, sample) or _in_one_tensor(shapes, sample)
+    if head is None:
+        given = ", ".join(f"{name} {shape_text(shape)}" for name, shape in shapes.items())
+        raise InputError(
+            f"The outputs of {model} ({given}) are in no known form of detections: {_FORMS}. "
+            "Return one of these from a function, and name that as FILE.py:NAME."
+        )
+    boxes, scores, _ = head.parts(sample)
+    boxes = boxes[scores >= min(ABSENT, scores.max(initial=0) / 2)]
+    is_yolo = head.form in ("objectness", "channels first")
+    return replace(head, are_corners=not is_yolo and bool((boxes[:, 2:] >= boxes[:, :2]).all()))
+
+
+def _separate(shapes: Mapping[str, tuple[int, ...]], sample: Batch) -> Detections | None:
+    candidates = [name for name, shape in shapes.items() if shape[-1:] == (4,)]
+    candidates = [name for name in candidates if "box" in name.lower()] or candidates
+    if len(candidates) != 1:
+        return None
+    (boxes,) = candidates
+    count = sample[boxes][0].size // 4
+    each = [n for n in shapes if sample[n][0].size == count and "num" not in n.lower()]
+    classes = [n for n in each if (sample[n] % 1 == 0).all() and "score" not in n.lower()]
+    if scores := [name for name in each if name not in classes and _are_shares(sample[name])]:
+        return Detections("separate", (boxes, scores[0], *classes[:1]))
+    tables = (
+        n for n, s in shapes.items() if n != boxes and s and sample[n][0].size == count * s[-1]
+    )
+    if (name := next(tables, None)) is None:
+        return None
+    table = sample[name].reshape(-1, shapes[name][-1])
+    are_shares = _are_shares(table)
+    shares = table if are_shares else softmax(table, np)
+    form = "class scores" if are_shares else "logits"
+    # Most boxes hold nothing, so a class for that wins most of them.
+    for place, column in (("first", 0), ("last", -1)):
+        if np.allclose(shares.sum(axis=1), 1, atol=0.01) and np.median(shares[:, column]) > 0.5:
+            form = f"softmax of {form}, background {place}"
+    return Detections(form, (boxes, name), table.shape[1])
+
+
+def _in_one_tensor(shapes: Mapping[str, tuple[int, ...]], sample: Batch) -> Detections | None:
+    for name, shape in shapes.items():
+        values = sample[name]
+        if len(shape) < 2:
+            continue
+        if shape[-1] >= 6 and _are_shares((table := values.reshape(-1, shape[-1]))[:, _SCORE]):
+            if shape[-1] == 6 and (table[:, _CLASS] % 1 == 0).all():
+                return Detections("packed", (name,), 6)
+            if shape[-1] <= shape[-2] and _are_shares(table[:, _SCORE:]):
+                return Detections("objectness", (name,), shape[-1])
+        if 4 < shape[-2] < shape[-1] and _are_shares(values.reshape(-1, *shape[-2:])[:, 4:]):
+            return Detections("channels first", (name,), shape[-2])
+    return None
+
+
+def _are_shares(values: np.ndarray) -> bool:
+    return not ((values < 0) | (values > 1)).any()
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A confident detection in one reading has no match in the other, in one of three ways."""
+
+    way: str
+    min_margin: float = 0.0
+
+    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
+        excess, confident = self._excess(first, second)
+        return Gap(excess.max(axis=1), np.where(excess > 0, confident[..., _SCORE], 0).max(axis=1))
+
+    def slopes(self, first: Array, second: Array, whims: Array | None) -> None:
+        return None
+
+    def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+        excess, confident = self._excess(first, second)
+        found = confident[0, excess[0].argmax()]
+        others = (first if self.way == APPEARS else second)[0]
+        overlapping = others[_overlaps(found[None, None], others[None])[0, 0] >= OVERLAP]
+        answers = [_answer(found), _answer(overlapping[0]) if len(overlapping) else {"box": None}]
+        return {"answers": answers[::-1] if self.way == APPEARS else answers}
+
+    def _excess(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, others = (second, first) if self.way == APPEARS else (first, second)
+        own = own[:, :_WATCHED]
+        holds = np.minimum(_overlaps(own, others) - OVERLAP, others[:, None, :, _SCORE] - ABSENT)
+        same = own[:, :, None, _CLASS] == others[:, None, :, _CLASS]
+        # A match may have been cut from a list that is full of good scores.
+        unseen = others[:, -1:, _SCORE] - ABSENT
+        by_same, by_other = (
+            np.maximum(holds.max(axis=2, where=mask, initial=-1), unseen) for mask in (same, ~same)
+        )
+        way = by_other if self.way == CHANGES else -by_other
+        confidence = own[..., _SCORE] - max(CONFIDENT, self.min_margin)
+        return np.minimum(np.minimum(confidence, -by_same), way) - 1e-4, own
+
+
+def _overlaps(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Intersection over union, of each with each."""
+    own, others = own[:, :, None], others[:, None]
+    shared: Any = 1
+    for axis in (0, 1):
+        ends = np.minimum(own[..., axis + 2], others[..., axis + 2])
+        shared = shared * (ends - np.maximum(own[..., axis], others[..., axis])).clip(min=0)
+    areas = sum((b[..., 2] - b[..., 0]) * (b[..., 3] - b[..., 1]) for b in (own, others))
+    return shared / np.maximum(areas - shared, 1e-20)
+
+
+def _answer(detection: np.ndarray) -> dict[str, Any]:
+    return {
+        "class": int(detection[_CLASS]),
+        "probability": round(float(detection[_SCORE]), 6),
+        "box": [round(corner, 4) for corner in detection[:4].tolist()],
+    }

@@ -1,0 +1,34 @@
+"""What an objective knows of each seed."""
+
+import numpy as np
+
+from fuzzer.objectives import Anchored, Objective
+from mutators.device import Batch, row_count, take_rows
+
+_BLOCK = 256
+
+
+class SeedFacts:
+    """Computed on first use, always in the same batches, so that a resume finds the same values."""
+
+    def __init__(self, objective: Objective, seeds: Batch, labels: np.ndarray | None) -> None:
+        self._anchor = objective.anchor if isinstance(objective, Anchored) else None
+        self._seeds, self._labels = seeds, labels
+        self._known = np.zeros(-(-row_count(seeds) // _BLOCK), bool)
+        self._columns: Batch = {}
+
+    def of(self, seeds: np.ndarray) -> Batch | None:
+        if not self._anchor:
+            return None
+        for block in np.unique(seeds[~self._known[seeds // _BLOCK]] // _BLOCK):
+            rows = slice(block * _BLOCK, (block + 1) * _BLOCK)
+            labels = None if self._labels is None else self._labels[rows]
+            with np.errstate(all="ignore"):
+                facts = self._anchor(take_rows(self._seeds, rows), labels)
+            for name, values in facts.items():
+                shape = row_count(self._seeds), *values.shape[1:]
+                if name not in self._columns:
+                    self._columns[name] = np.zeros(shape, values.dtype)
+                self._columns[name][rows] = values
+            self._known[block] = True
+        return take_rows(self._columns, seeds)

@@ -1,0 +1,200 @@
+"""How far two readings of one output are from differing in a way that matters."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fuzzer.objectives.heads import CERTAIN, Scores, softmax
+from mutators.device import Array, Device
+
+ROUNDING = 1e-4
+"""Relative to a value: what other kernels or another batch size cannot change it by."""
+TINY = 1e-30
+_NEAR_BOUNDARY = 30  # In units of the noise between two models.
+
+
+class Gap(NamedTuple):
+    excess: Array
+    """Per row: positive if it fails, and else minus the distance to failing."""
+    margin: Array
+    """How badly a row fails."""
+    push: Array | None = None
+    """A distance that goes on falling as the margin grows."""
+
+
+class Measure(Protocol):
+    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap: ...
+
+    def slopes(
+        self, first: Array, second: Array, whims: Array | None
+    ) -> tuple[Array, Array] | None:
+        """Of the distance, in each reading."""
+
+    def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+        """For one row: `answers`, one for each reading, and whatever else explains the failure."""
+
+
+class _Contest(NamedTuple):
+    """Per row and decision: the first reading's class against its rival."""
+
+    held: Array
+    rival: Array
+    """Both one-hot."""
+    first_lead: Array
+    """Of the held class, in the first reading."""
+    second_lead: Array
+    """Of the rival, in the second."""
+    differ: Array
+    rounding: Array
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """The second reading picks another class than the first."""
+
+    scores: Scores
+    min_margin: float = 0.0
+    target: int | None = None
+    noise: float | None = None
+    """If the second is a twin: how far its logits usually lie from the first's. A twin's answer
+    counts however weakly it is held, and the margin is the first's confidence alone."""
+
+    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
+        xp, contest = self.scores.device.xp, self._contest(first, second, whims)
+        excess, margin = self._excess(contest)
+        push = None
+        if self.noise:
+            reach = contest.first_lead + 2 * xp.clip(contest.second_lead, None, 0.0)
+            push = 2 * self.noise**2 / (xp.sqrt(reach**2 + 4 * self.noise**2) + reach)
+            push = xp.min(xp.where(reach > -_NEAR_BOUNDARY * self.noise, push, np.inf), axis=1)
+        return Gap(xp.max(excess, axis=1), xp.max(xp.where(excess > 0, margin, 0.0), axis=1), push)
+
+    def slopes(self, first: Array, second: Array, whims: Array | None) -> tuple[Array, Array]:
+        contest, toward, _ = self._closest(first, second, whims)
+        if self.noise:
+            return -toward, 0 * toward
+        # Most of the effort goes to whichever reading is not yet where it has to be.
+        is_behind = (contest.second_lead < contest.first_lead)[..., None]
+        weight = self.scores.device.cast(is_behind, "float32") / 2
+        return toward * (1 - weight), -toward * (0.5 + weight)
+
+    def ridge(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
+        """Each reading's lead of one class over another, and its slope in either reading.
+
+        The two classes are taken in a fixed order, so the leads change sign at the boundary.
+        """
+        xp = self.scores.device.xp
+        contest, toward, _ = self._closest(first, second, None)
+        is_later = xp.argmax(contest.rival * 1, axis=-1) > xp.argmax(contest.held * 1, axis=-1)
+        toward = xp.where(is_later[..., None], toward, -toward)
+        return xp.sum(first * toward, axis=(1, 2)), xp.sum(second * toward, axis=(1, 2)), toward
+
+    def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+        device = self.scores.device
+        contest, _, closest = self._closest(device.put(first), device.put(second), None)
+        decision = int(device.fetch(closest)[0])
+        answers = []
+        for logits in (first[0, decision], second[0, decision]):
+            answer = {"class": self.scores.class_name(int(logits.argmax()))}
+            if logits.max() != CERTAIN:
+                answer["probability"] = round(float(softmax(logits, np).max()), 6)
+            answers.append(answer)
+        details: dict[str, Any] = {"answers": answers}
+        if self.noise:
+            is_tie = contest.second_lead <= contest.rounding
+            details["tie"] = bool(device.fetch(is_tie)[0, decision])
+        return details | ({"cell": decision} if self.scores.shape[0] > 1 else {})
+
+    def _excess(self, contest: _Contest) -> tuple[Array, Array]:
+        xp = self.scores.device.xp
+        needed = xp.clip(contest.rounding, self.min_margin, None)
+        if not self.noise:
+            margin = xp.minimum(contest.first_lead, contest.second_lead)
+            return margin - needed, margin
+        apart = (contest.first_lead + abs(contest.second_lead)) / 2 + self.noise
+        fails = contest.differ & (contest.first_lead > needed)
+        return xp.where(fails, contest.first_lead, -apart), contest.first_lead
+
+    def _closest(
+        self, first: Array, second: Array, whims: Array | None
+    ) -> tuple[_Contest, Array, Array]:
+        """Also the way from the held class to the rival in the closest decision, and its number."""
+        device, contest = self.scores.device, self._contest(first, second, whims)
+        closest = device.xp.argmax(self._excess(contest)[0], axis=1)
+        is_closest = closest[:, None] == device.put(np.arange(first.shape[1]))
+        toward = device.cast(contest.rival, "float32") - device.cast(contest.held, "float32")
+        return contest, toward * is_closest[..., None], closest
+
+    def _contest(self, first: Array, second: Array, whims: Array | None) -> _Contest:
+        xp, one_hot = self.scores.device.xp, self.scores.one_hot
+        held, choice = xp.argmax(first, axis=-1), xp.argmax(second, axis=-1)
+        differ = held != choice
+        if self.target is not None:
+            rival = xp.full_like(held, self.target)
+            held = xp.argmax(xp.where(one_hot(rival), -np.inf, second), axis=-1)
+        else:
+            # Rounded probabilities leave many rivals level; the first reading tells them apart.
+            appeal = second + 0.01 * first
+            if whims is not None:
+                numbers = self.scores.device.put(np.arange(1, first.shape[-1] + 1, dtype="f"))
+                spread = xp.std(xp.clip(second, -100.0, 100.0), axis=-1, keepdims=True)
+                appeal = appeal + spread * xp.sin(whims[:, None, None] * 1e3 * numbers)
+            runner_up = xp.argmax(xp.where(one_hot(held), -np.inf, appeal), axis=-1)
+            rival = xp.where(differ, choice, runner_up)
+
+        def at(logits: Array, classes: Array) -> Array:
+            return xp.take_along_axis(logits, classes[..., None], axis=-1)[..., 0]
+
+        held_logit = at(second, held)
+        first_lead = at(first, held) - at(first, rival)
+        if self.target is not None:
+            first_lead = xp.full_like(first_lead, CERTAIN)
+        rounding = ROUNDING * xp.clip(
+            abs(xp.max(first if self.noise else second, axis=-1)), 1.0, None
+        )
+        second_lead = at(second, rival) - held_logit
+        return _Contest(one_hot(held), one_hot(rival), first_lead, second_lead, differ, rounding)
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Some number differs by more than the tolerance, which may be one for each."""
+
+    device: Device
+    tolerance: Array
+
+    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
+        xp, (differences, shares) = self.device.xp, self._shares(first, second, whims)
+        worst = xp.max(shares, axis=1)
+        margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
+        return Gap(worst - 1, margin, 1 / (1 + xp.clip(worst, 0.0, None)))
+
+    def slopes(self, first: Array, second: Array, whims: Array | None) -> tuple[Array, Array]:
+        xp, (_, shares) = self.device.xp, self._shares(first, second, whims)
+        way = xp.where(second == first, 1.0, xp.sign(second - first))
+        way = xp.where(shares < 0, -way, way)
+        is_worst = xp.argmax(shares, axis=1)[:, None] == self.device.put(np.arange(first.shape[1]))
+        slope = xp.where(is_worst, way, 0.0)
+        return slope, -slope
+
+    def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+        shares = self._shares(self.device.put(first), self.device.put(second))[1]
+        cell = int(self.device.fetch(shares).argmax())
+        tolerances = np.broadcast_to(self.device.fetch(self.tolerance), first.shape[1:])
+        details = {
+            "answers": [{"value": float(each[0, cell])} for each in (first, second)],
+            "tolerance": float(tolerances[cell]),
+        }
+        return details | ({"cell": cell} if first.shape[1] > 1 else {})
+
+    def _shares(
+        self, first: Array, second: Array, whims: Array | None = None
+    ) -> tuple[Array, Array]:
+        xp, differences = self.device.xp, abs(first - second)
+        differences = xp.where(differences < np.inf, differences, 0.0)  # Overflow is a cause apart.
+        shares = differences / (self.tolerance + TINY)
+        if whims is not None:  # A whim wants the second to be higher, or lower.
+            is_unwanted = (whims[:, None] > 0) & ((second > first) != (whims[:, None] > 0.5))
+            shares = xp.where(is_unwanted & (shares <= 1), -shares, shares)
+        return differences, shares

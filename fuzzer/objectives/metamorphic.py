@@ -1,0 +1,181 @@
+"""Metamorphic relations: what must hold between the outputs for two related inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError, unknown_name
+from fuzzer.inputs.code import own_part
+from fuzzer.objectives import Run
+from fuzzer.objectives.checks import Checklist, Clause
+from fuzzer.objectives.claims import claim_clauses
+from fuzzer.objectives.comparison import (
+    SEED,
+    Compared,
+    Overflowed,
+    Side,
+    as_fact,
+    comparable,
+    describe,
+    measures_for,
+    wants_numbers,
+)
+from fuzzer.objectives.function import Holds
+from fuzzer.objectives.heads import Head, Scores
+from fuzzer.objectives.measures import Decisions
+from fuzzer.objectives.reading import Reading
+from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
+from fuzzer.objectives.subject import Subject
+from mutators.device import Batch, flat, take_rows
+
+BOUNDED, BATCH = "bounded", "batch"
+_FORMULAS = ("increasing(y, FEATURE)", "decreasing(y, FEATURE)", "independent(y, FEATURE)")
+
+
+class Metamorphic(Checklist):
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._reading = subject, Reading(subject)
+        self._heads = self._reading.heads()
+        self._runs, self._kept = [self._reading.run], list[Head]()
+        self._lines: dict[str, None] = {}
+        clauses = [each for name in subject.aim.relation for each in self._clauses(name)]
+        notes = [("Outputs", line) for line in self._lines]
+        super().__init__(subject.model, self._runs, clauses, notes)
+
+    def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
+        if not self._kept:
+            return {}
+        tensors = self._subject.results(self._reading.run, seeds)
+        return {head.name: as_fact(head, tensors, self.device) for head in self._kept}
+
+    def tabulate(self, failing: np.ndarray) -> dict[str, Any]:
+        """A sweep's counts. `failing` says for each seed and goal whether it fails as it is."""
+        head = next((each for each in self._heads if isinstance(each, Scores)), None)
+        seeds, labels = self._subject.seeds, self._subject.labels
+        names: Any = np.full(len(failing), "all")
+        if head and labels is not None and labels[0].size == 1:
+            names = labels.ravel()
+        elif head and head.shape[0] == 1:
+            said = as_fact(head, self._subject.results(self._reading.run, seeds), self.device)
+            names = np.array([head.class_name(number) for number in range(head.shape[1])])[
+                said[:, 0]
+            ]
+        classes, members = np.unique(names, return_inverse=True)
+        return {
+            "steps": self.plain_goals,
+            "classes": classes.tolist(),
+            "seeds": np.bincount(members).tolist(),
+            "failures": [np.bincount(members, each).astype(int).tolist() for each in failing.T],
+        }
+
+    def _clauses(self, relation: str) -> Iterator[Clause]:
+        subject, name = self._subject, relation.partition(":")[0].strip().lower()
+        domain, device, laps = subject.domain, subject.model.device, subject.aim.sweep
+        if own := own_part(relation, subject.objects, "__call__", "transform"):
+            name = getattr(own, "name", "") or relation.rpartition(":")[2].strip("<>")
+            step = own_step(name, getattr(own, "transform", own), domain, device)
+            steps = [_repeated(step, lap + 1) for lap in range(laps)] if laps else [step]
+            yield from self._stepped(name, steps, getattr(own, "holds", None))
+        elif name in PICTURE_TRANSFORMS:
+            self._require_fixed_outputs(name)
+            steps = list(picture_steps(relation.strip().lower(), domain, device, laps))
+            yield from self._stepped(name, steps, None)
+        elif laps:
+            raise InputError(f"--sweep repeats a transform, and {relation} is none. Remove one.")
+        elif relation.lower() == BOUNDED:
+            yield from self._bounded()
+        elif relation.lower() == BATCH:
+            yield from self._batch()
+        elif "(" in relation:
+            yield from claim_clauses(subject, relation, "--relation", self._runs)
+        else:
+            known = [*PICTURE_TRANSFORMS, BOUNDED, BATCH, *_FORMULAS, "FILE.py:NAME"]
+            raise unknown_name("relation", relation, known)
+
+    def _stepped(self, name: str, steps: Sequence[Step], holds: Any) -> Iterator[Clause]:
+        numerically = wants_numbers(self._subject, self._heads)
+        for step in steps:
+            self._runs.append(Run(self._reading.run.tensors, step.apply, back=step.back))
+            run, goal = len(self._runs) - 1, step.label if self._subject.aim.sweep else name
+            if holds:
+                check = Holds(holds, name, (0, run), self._subject.model)
+                yield Clause(check, f"violates {name}", goal, run)
+                continue
+            for clause in self._same(name, ("input", 0), (step.label, run), numerically):
+                yield replace(clause, goal=clause.goal and goal, partner=run)
+
+    def _bounded(self) -> Iterator[Clause]:
+        self._kept = [comparable([head], numerically=True)[0] for head in self._heads]
+        return self._same(BOUNDED, ("seed", SEED), ("input", 0), numerically=True)
+
+    def _batch(self) -> Iterator[Clause]:
+        """The company is the first seeds, and a row at the top of the range to stretch any scale
+        that the model takes from its batch."""
+        subject, tensors = self._subject, self._reading.run.tensors
+        company = take_rows(subject.seeds, np.arange(3) % len(next(iter(subject.seeds.values()))))
+        for space in subject.domain.mutable:
+            if space.reach and not space.needs_host:
+                flat(company[space.name])[-1] = space.bounds[1]
+        company = {name: subject.model.device.put(rows) for name, rows in company.items()}
+        self._runs.append(Run(tensors, among=company))
+        if not subject.model.batched:
+            self._require_batches(self._runs[-1])
+        self._runs.append(Run(tensors, among={}))
+        last = len(self._runs) - 1
+        return self._same(BATCH, ("alone", last), ("in a batch", last - 1), True, exact=True)
+
+    def _same(
+        self,
+        name: str,
+        first: tuple[str, int],
+        second: tuple[str, int],
+        numerically: bool,
+        exact: bool = False,
+    ) -> Iterator[Clause]:
+        """`exact`: by default, only rounding may differ."""
+        subject, device = self._subject, self._subject.model.device
+        for number, head in enumerate(self._heads):
+            (head,) = comparable([head], numerically)
+            sample = head.read(self._reading.sample)
+            key = f"{name} {number}"
+            measures = measures_for(subject, key, head, (sample, sample if exact else None))
+            self._lines[describe(head, measures, device)] = None
+            sloped = subject.model.has_gradients and not exact
+            one, other = (Side(*each, head, sloped and each[1] != SEED) for each in (first, second))
+            where = f" in {head.name}" * (len(self._heads) > 1)
+            for way, measure in measures.items():
+                cause = f"{way}{where}: {name}"
+                yield Clause(Compared(one, other, measure, device), cause, name)
+                if isinstance(measure, Decisions):
+                    yield Clause(Compared(other, one, measure, device), cause, name)
+            yield Clause(Overflowed(one, other, device), f"non-finite output: {name}", None)
+
+    def _require_fixed_outputs(self, name: str) -> None:
+        moves = (
+            head for head in self._heads if sum(n > 4 for n in getattr(head, "shape", (5, 5))) > 1
+        )
+        if PICTURE_TRANSFORMS[name].is_geometric and (head := next(moves, None)):
+            raise InputError(
+                f"{head.name} ({head.meaning}) would rightly move with --relation {name}. "
+                "Say how in a relation of your own, or use brightness, contrast, gamma or blur."
+            )
+
+    def _require_batches(self, run: Run) -> None:
+        try:
+            self._subject.results(run, take_rows(self._subject.seeds, slice(1)))
+        except Exception as error:
+            raise InputError(
+                f"{self._subject.model.name} takes one input at a time, so --relation batch has "
+                "nothing to test. Remove it."
+            ) from error
+
+
+def _repeated(step: Step, laps: int) -> Step:
+    def apply(batch: Batch) -> Batch:
+        for _ in range(laps):
+            batch = step.apply(batch)
+        return batch
+
+    return Step(f"{step.label} x{laps}", apply)

@@ -1,0 +1,78 @@
+"""A finding's details in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def explanation(details: dict[str, Any]) -> Iterator[str]:
+    return (f"  {line}" for part in (_input, _effect, _blame) for line in part(details))
+
+
+def _input(details: dict[str, Any]) -> Iterator[str]:
+    if "input" in details:
+        yield f"Input: {details['input']}"
+    if "partner" in details and len(details.get("answers", [{}])[0].get("outputs", "")) == 0:
+        yield f"Transformed: {details['partner']}"
+    before = details.get("minimized", {}).get("features", 0)
+    if "input" not in details and details.get("features", 0) < before:
+        yield f"Minimized to {details['features']:,} changed features, from {before:,}."
+
+
+def _effect(details: dict[str, Any]) -> Iterator[str]:
+    effect = details.get("effect")
+    if "operation" in details:
+        operand = f" for the operand {details['operand']}" if "operand" in details else ""
+        verb = "has the gradient" if effect == "gradient" else "gives"
+        yield f"{details['operation']} {verb} {details['result']}{operand}."
+    if effect == "exception":
+        yield f"It raises: {details['message']}."
+    elif effect == "output":
+        yield f"Non-finite output: {', '.join(details['outputs'])}."
+    elif effect == "swallowed":
+        yield f"The outputs look finite: {details['swallowed_by']} silently swallows the NaN."
+    elif effect == "text":
+        yield f"It says: {details['text']}"
+    elif effect == "difference":
+        where = f"{details['output']}[{details['cell']}]: " if "cell" in details else ""
+        yield where + "; ".join(f"{each['of']}: {_answer(each)}" for each in details["answers"])
+        if "tolerance" in details:
+            apart = f"They differ by {details['margin']:.4g}"
+            yield f"{apart}; the tolerance is {details['tolerance']:g}."
+        elif (
+            "margin" in details
+            and "probability" in details["answers"][-1]
+            and "box" not in details["answers"][-1]
+        ):
+            tie = "; the twin has a tie" * details.get("tie", False)
+            yield f"The margin is {details['margin']:.3g} in logits{tie}."
+
+
+def _blame(details: dict[str, Any]) -> Iterator[str]:
+    if "layer_error" in details:
+        error = f"{100 * details['layer_error']:.2g}%"
+        yield f"They part ways most in {details['layer']}, after which they differ by {error}."
+    elif "layer" in details and "operation" not in details:
+        yield f"It first overflows in {details['layer']}."
+    if "float32_fails_too" in details:
+        kind, _, emulated = details["precision"].partition(", ")
+        how = " (emulated by rounding each result)" * bool(emulated)
+        verdict = "fails too" if details["float32_fails_too"] else "does not fail"
+        yield f"This is in {kind}{how}; float32 {verdict}."
+    if "repair" in details:
+        yield f"Repair: {details['repair']}"
+
+
+def _answer(answer: dict[str, Any]) -> str:
+    if "outputs" in answer:
+        return ", ".join(f"{name} = {_number(value)}" for name, value in answer["outputs"].items())
+    if "value" in answer:
+        return _number(answer["value"])
+    if "class" not in answer:
+        return "nothing there"
+    sure = f" ({answer['probability']:.1%})" if "probability" in answer else ""
+    box = f" at {', '.join(map(_number, answer['box']))}" if "box" in answer else ""
+    return f"class {answer['class']}{sure}{box}"
+
+
+def _number(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:.7g}"

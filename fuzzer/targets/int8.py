@@ -1,0 +1,130 @@
+"""An int8 twin, made by the model's own framework and calibrated on the seeds."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import nullcontext, redirect_stdout, suppress
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.targets.model import Model
+from fuzzer.targets.opening import is_instance
+from fuzzer.targets.startup import native_logs_silenced, start_tensorflow
+from mutators.device import Batch, row_count, spread_rows
+
+_CALIBRATION_ROWS = 100
+_REMEDY = "Convert it yourself, and name that file with --against."
+
+
+def to_int8(original: Any, model: Model, sample: Batch, folder: Path) -> Any:
+    """`original` is the path or the object behind `model`. The twin is a file in `folder`, or
+    for PyTorch an object."""
+    runtime = model.target.environment["runtime"]
+    with (
+        as_input_error(f"{model.name} cannot be converted to int8", _REMEDY),
+        native_logs_silenced(),
+        redirect_stdout(StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        if runtime == "onnxruntime":
+            return _with_onnxruntime(original, model, sample, folder / "int8.onnx")
+        if model.target.environment.get("backend") == "tensorflow":
+            with suppress(Exception):
+                return _with_litert(model, sample, folder / "int8.tflite", lifted=True)
+            # Recurrent layers convert only for one batch size.
+            return _with_litert(model, sample, folder / "int8.tflite", lifted=False)
+        if is_instance(original, "torch.nn", "Module"):
+            return _with_torch(original, sample)
+    raise InputError(
+        "--against int8 converts ONNX files, torch.nn.Module objects, SavedModels, and Keras "
+        f"models on TensorFlow. {model.name} is none of these. {_REMEDY}"
+    )
+
+
+def calibration_seeds(count: int) -> np.ndarray:
+    return spread_rows(count, _CALIBRATION_ROWS)
+
+
+def _feeds(model: Model, sample: Batch) -> Iterator[Batch]:
+    """One row at a time, in the shape that the model declares."""
+    batches = {spec.name: spec.batch for spec in model.target.inputs}
+    for row in range(row_count(sample)):
+        yield {
+            name: rows[row]
+            if batches.get(name) == 0
+            else np.repeat(rows[row : row + 1], batches.get(name) or 1, axis=0)
+            for name, rows in sample.items()
+        }
+
+
+def _with_onnxruntime(original: Path, model: Model, sample: Batch, path: Path) -> Path:
+    import onnx
+    from onnxruntime import quantization
+
+    from fuzzer.targets.onnx_files import load_model
+
+    whole = load_model(original)
+    onnx.load_external_data_for_model(whole, str(original.parent))
+
+    class Reader:
+        feeds = _feeds(model, sample)
+
+        def get_next(self) -> Batch | None:
+            return next(self.feeds, None)
+
+    logging.disable(logging.WARNING)  # It logs its advice through the root logger.
+    try:
+        quantization.quantize_static(whole, path, Reader())
+    finally:
+        logging.disable(logging.NOTSET)
+    return path
+
+
+def _with_litert(model: Model, sample: Batch, path: Path, lifted: bool) -> Path:
+    tf = start_tensorflow()
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    target: Any = model.target
+    first = next(_feeds(model, sample))
+    is_open = {spec.name: spec.batch is None for spec in model.target.inputs}
+    specs = [
+        tf.TensorSpec(
+            (None, *v.shape[1:]) if lifted and is_open.get(n, True) else v.shape, v.dtype, n
+        )
+        for n, v in first.items()
+    ]
+
+    def call(*inputs: Any) -> list[Any]:
+        outputs = target.traceable(dict(zip(first, inputs, strict=True)), nullcontext)
+        return list(outputs.values())
+
+    traced = tf.function(call, autograph=False).get_concrete_function(*specs)
+    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: (list(f.values()) for f in _feeds(model, sample))
+    path.write_bytes(converter.convert())
+    return path
+
+
+def _with_torch(module: Any, sample: Batch) -> Any:
+    """Static quantization needs a module that can be traced. Any other gets dynamic."""
+    import torch
+    from torch.ao import quantization
+    from torch.ao.quantization import quantize_fx
+
+    module = copy.deepcopy(module).cpu().eval()
+    inputs = tuple(map(torch.tensor, sample.values()))
+    try:
+        mapping = quantization.get_default_qconfig_mapping(torch.backends.quantized.engine)
+        observed = quantize_fx.prepare_fx(module, mapping, inputs)
+        with torch.no_grad():
+            observed(*inputs)
+        return quantize_fx.convert_fx(observed)
+    except Exception:
+        return quantization.quantize_dynamic(module)

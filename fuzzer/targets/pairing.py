@@ -1,0 +1,171 @@
+"""Give one model's inputs to another, whose names, layouts or features may differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.graph import Graph
+from fuzzer.inputs import InputSpec, are_numbered, plain, shape_text
+from mutators.device import Batch
+from mutators.domain import Domain, InputDomain, TableDomain
+from mutators.domain.tensor import LAST
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """From rows of one shape to another, by moving axes and then reshaping."""
+
+    before: Shape
+    after: Shape
+    axes: Shape = ()
+    """The new order of the axes that are longer than 1; empty if they keep theirs."""
+
+    @classmethod
+    def between(cls, given: Shape, wanted: Sequence[int | None]) -> "Layout | None":
+        """Only what cannot be misread: axes of length 1, a flat row, and channels on one end."""
+        long, size = tuple(length for length in given if length != 1), prod(given)
+        orders = [(), *cls.channel_moves(len(long))]
+        for axes in orders:
+            lengths = [long[axis] for axis in axes] or list(long)
+            for candidate in ([list(given)] if not axes else []) + [lengths]:
+                if shape := _filled(candidate, wanted):
+                    return cls(given, shape, axes)
+        others = [length for length in wanted if length != 1]
+        is_flat = min(len(long), len(others)) <= 1 and max(len(long), len(others)) <= 2
+        known = tuple(length or 0 for length in wanted)
+        return cls(given, known) if is_flat and prod(known) == size else None
+
+    @staticmethod
+    def channel_moves(rank: int) -> list[Shape]:
+        last = rank - 1
+        return [(last, *range(last)), (*range(1, rank), 0)] if rank > 1 else []
+
+    def forward(self, rows: np.ndarray) -> np.ndarray:
+        if self.axes:
+            rows = rows.reshape(len(rows), *self._long).transpose(0, *np.add(self.axes, 1))
+        return np.ascontiguousarray(rows).reshape(len(rows), *self.after)
+
+    def back(self, rows: np.ndarray) -> np.ndarray:
+        if self.axes:
+            rows = rows.reshape(len(rows), *(self._long[axis] for axis in self.axes))
+            rows = rows.transpose(0, *np.argsort(self.axes) + 1)
+        return rows.reshape(len(rows), *self.before)
+
+    @property
+    def _long(self) -> Shape:
+        return tuple(length for length in self.before if length != 1)
+
+
+def _filled(lengths: Sequence[int], wanted: Sequence[int | None]) -> Shape | None:
+    """`wanted` with its open lengths taken from `lengths`, if the two agree."""
+    places = [n for n, each in enumerate(wanted) if each != 1 or len(wanted) == len(lengths)]
+    if len(places) != len(lengths):
+        return None
+    shape = dict(zip(places, lengths, strict=True))
+    agrees = all(wanted[place] in (None, length) for place, length in shape.items())
+    return tuple(shape.get(place, 1) for place in range(len(wanted))) if agrees else None
+
+
+@dataclass(frozen=True)
+class _Link:
+    space: InputDomain
+    spec: InputSpec
+    layout: Layout
+
+    def forward(self, rows: np.ndarray) -> np.ndarray:
+        if self.is_recoded:
+            from fuzzer.inputs.tables import table_seeds
+
+            rows = table_seeds(self.space.present(rows), [self.spec], False, "The seeds")[0][
+                self.spec.name
+            ]
+        return self.layout.forward(rows).astype(self.spec.dtype, copy=False)
+
+    @property
+    def is_recoded(self) -> bool:
+        """A retrained model may order its features, or code its categories, in another way."""
+        if not _has_names(self.space, self.spec):
+            return False
+        own = [(plain(each.name), each.labels) for each in getattr(self.space, "features", ())]
+        return own != [(plain(each.name), each.codes) for each in self.spec.features]
+
+
+class Pairing:
+    """Translates batches of a domain for a model that was not the one it was made for."""
+
+    def __init__(self, domain: Domain, specs: Sequence[InputSpec], name: str) -> None:
+        self._links = [_link(spec, domain, len(specs), name) for spec in specs]
+        if len({link.space.name for link in self._links}) < len(specs):
+            raise InputError(f"{name} has more inputs than the seeds give. {_WRAP}")
+
+    def forward(self, batch: Batch) -> Batch:
+        return {k.spec.name: k.forward(batch[k.space.name]) for k in self._links}
+
+    def back(self, gradients: Batch) -> Batch:
+        links = (k for k in self._links if k.spec.name in gradients and not k.is_recoded)
+        return {k.space.name: k.layout.back(gradients[k.spec.name]) for k in links}
+
+
+_WRAP = "Call it from a function that takes the seeds as they are, and name that as FILE.py:NAME."
+
+
+def _has_names(space: InputDomain, spec: InputSpec) -> bool:
+    return isinstance(space, TableDomain) and not are_numbered(spec.features)
+
+
+def _link(spec: InputSpec, domain: Domain, count: int, name: str) -> _Link:
+    named = [space for space in domain.inputs if plain(space.name) == plain(spec.name)]
+    links = []
+    for space in named or domain.inputs:
+        shape, own = space.shape, spec
+        if isinstance(space, TableDomain) and _has_names(space, spec):
+            # Categories that a spec coded for the model keep the spec's codes.
+            codes = {each.name: each.labels for each in space.features}
+            coded = (replace(f, codes=f.codes or codes.get(f.name, ())) for f in spec.features)
+            shape, own = (len(spec.features),), replace(spec, features=tuple(coded))
+        holds_values = np.dtype(spec.dtype).kind == "f" or np.all(space.whole)
+        # What looks like a fixed batch may be the first axis of a model that has no batch.
+        layout = Layout.between(shape, spec.shape) or Layout.between(
+            shape, (spec.batch or 1, *spec.shape)
+        )
+        if holds_values and layout:
+            links.append(_Link(space, own, layout))
+    if len(links) > 1 and count > 1:
+        links = [link for link in links if link.space.dtype == spec.dtype]
+    if len(links) != 1:
+        given = ", ".join(f"{s.name} {s.dtype}{shape_text(s.shape)}" for s in domain.inputs)
+        how_many = "several" if links else "none"
+        raise InputError(f"{name} takes {spec}, which fits {how_many} of: {given}. {_WRAP}")
+    return links[0]
+
+
+class Translated:
+    """A runner that takes the domain's batches."""
+
+    def __init__(self, runner: Any, pairing: Pairing) -> None:
+        self._runner, self._forward, self._back = runner, pairing.forward, pairing.back
+
+    def describe(self, row: Batch) -> Graph:
+        return self._runner.describe(self._forward(row))
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        return self._runner.run(self._forward(batch), names, as_written)
+
+    def predict(self, row: Batch) -> Batch:
+        return self._runner.predict(self._forward(row))
+
+    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        return self._back(self._runner.pullback(self._forward(batch), slopes))
+
+
+def channels_first(space: InputDomain) -> InputSpec:
+    shape = space.shape
+    if space.image == LAST and len(shape) == 3:
+        shape = (shape[-1], *shape[:-1])
+    return InputSpec(space.name, space.dtype, shape)

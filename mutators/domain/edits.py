@@ -1,0 +1,23 @@
+"""Levenshtein's distance between padded sequences, a batch at a time."""
+
+import numpy as np
+
+
+def edit_distances(rows: np.ndarray, others: np.ndarray, pad: int, most: int) -> np.ndarray:
+    """Both have their padding last, and broadcast. A distance over `most` may be too large.
+
+    Only the diagonals within `most` of the main one are computed.
+    """
+    lengths, other_lengths = (rows != pad).sum(axis=-1), (others != pad).sum(axis=-1)
+    diagonals, far = np.arange(-most, most + 1), 2 * rows.shape[-1] + most + 1
+    others = np.pad(others, [(0, 0)] * (others.ndim - 1) + [(most, most)])
+    ends = (other_lengths - lengths)[..., None] == diagonals
+    band = np.broadcast_to(np.where(diagonals < 0, far, diagonals), ends.shape)
+    last = band
+    for place in range(lengths.max(initial=0)):
+        differs = rows[..., place, None] != others[..., place : place + len(diagonals)]
+        costs = band + differs
+        costs[..., :-1] = np.minimum(costs[..., :-1], band[..., 1:] + 1)
+        band = np.minimum.accumulate(costs - diagonals, axis=-1) + diagonals
+        last = np.where((lengths > place)[..., None], band, last)
+    return last.min(axis=-1, where=ends, initial=far)
