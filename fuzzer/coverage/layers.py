@@ -91,7 +91,7 @@ class _Wiring:
         roots: dict[str, str] = {}
         chains: dict[str, list[Op]] = defaultdict(list)
         for op in self._graph.active_ops:
-            if not self._is_float(op.outputs[0]):
+            if op.outputs[0] not in self._info:
                 continue
             own = {roots.get(t, t) for t in op.inputs if t in self._graph.varying}
             if "+" in op.kind and not _is(_RECURRENT, op):
@@ -100,7 +100,7 @@ class _Wiring:
                 roots[op.outputs[0]] = root
                 chains[root].append(op)
         for root, ops in chains.items():
-            bends = [place for place, op in enumerate(ops, 1) if _is(_ACTIVATION, op)]
+            bends = [place for place, op in enumerate(ops, 1) if self._bends(op)]
             if not bends or not self._is_float(root):
                 continue
             tensors = [root, *(op.outputs[0] for op in ops)]
@@ -111,6 +111,10 @@ class _Wiring:
             ]
             first = max(place for place in cuts if place < bends[0])
             yield self.layer(tensors[first], tensors[min(p for p in cuts if p >= bends[-1])])
+
+    def _bends(self, op: Op) -> bool:
+        """JAX writes a leaky ReLU as a choice by the sign."""
+        return _is(_ACTIVATION, op) or (op.kind == "where" and op.inputs[0] in self._graph.varying)
 
     def _is_cellwise(self, op: Op, root: str) -> bool:
         is_same_size = (
