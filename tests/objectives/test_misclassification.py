@@ -17,7 +17,7 @@ def test_a_linear_model_breaks_on_exactly_the_seeds_that_can_break():
     gains = weights[None] - weights.T[labels][:, :, None]
     corners = (seeds[:, :, None] + 0.04 * np.sign(gains)).clip(0, 1)
     breakable = np.flatnonzero((corners * gains).sum(axis=1).max(axis=1) > 0.01)
-    summary = fuzzer.run(model, seeds=seeds, epsilon=0.04, **OPTIONS | {"executions": 40_000})
+    summary = fuzzer.run(model, seeds=seeds, epsilon=0.04, **OPTIONS | {"executions": 60_000})
     rows, numbers = found(summary)
     assert 5 < len(breakable) < 35 and sorted(numbers) == breakable.tolist()
     assert (predict(model, rows).argmax(axis=1) != labels[numbers]).all()

@@ -31,8 +31,11 @@ class Squares(Walk):
         )
         start = self.point + self.device.put((ways * is_seed[:, None]).astype("f")) * self.reach
         self.move_to_best(*self.attempt(start[:, None]))
-        first, tried = self.task.turns * self.MOST * ~is_seed, 0
-        while tried < self.MOST and not (done := self.device.fetch(self.distance == 0)).all():
+        # Going on to finer tiles suits many features; a few are soon all tried.
+        most = min(self.MOST, self.domain.size)
+        is_fresh = is_seed | (self.task.stalled if most < self.MOST else False)
+        first, tried = self.task.turns * most * ~is_fresh, 0
+        while tried < most and not (done := self.device.fetch(self.distance == 0)).all():
             self.drop(done)
             width = min(_FULL_CALL // len(self.point), self.domain.size)
             width = width if width > 2 else 1
