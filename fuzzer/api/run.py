@@ -97,11 +97,8 @@ def run(
         raise unknown_name("objective", objective, [*OBJECTIVES, "FILE.py:NAME"])
     if model is None:
         return run(**_with_example(locals()))
-    coverage, mutators, relations = (
-        listed(coverage) or ["neuron" if objective == "coverage" else "logits"],
-        listed(mutators),
-        listed(relation),
-    )
+    coverage = listed(coverage) or ["neuron" if objective == "coverage" else "logits"]
+    mutators, relations, oracles = listed(mutators), listed(relation), listed(oracle)
     opponents = list(map(Opponent.of, listed(against)))
     aim = Aim(
         task=task,
@@ -141,7 +138,7 @@ def run(
         max_corpus=max_corpus,
         imports=[str(Path(file).resolve()) for file in listed(imports)],
         precision=precision,
-        oracles=list(map(part_name, listed(oracle))),
+        oracles=list(map(part_name, oracles)),
         aim=aim,
         rules=rules,
     )
@@ -169,9 +166,7 @@ def run(
         on_host=lineup.needs_host,
     )
     rows, known = ready.seeds.rows, ready.seeds.labels
-    objects = objects_by_name(
-        [objective, scheduler, *coverage, *mutators, *relations, *listed(oracle)]
-    )
+    objects = objects_by_name([objective, scheduler, *coverage, *mutators, *relations, *oracles])
     subject = lineup.subject(ready.model, ready.domain, rows, known, opponents, objects)
     if aim.property:
         subject = replace(subject, domain=within_condition(subject))

@@ -83,7 +83,7 @@ class Coordinator:
             self._restore()
 
     def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
-        """Clocks decide only when to save and when to stop, never what is searched."""
+        """Oracles aside, clocks decide only when to save and to stop, never what is searched."""
         self._started = time.perf_counter() - self._seconds
         saved_at, save_cost = -math.inf, 0.0
         for _ in self._work(budget, interrupted):
@@ -174,13 +174,16 @@ class Coordinator:
             cells.add(entries.vectors, parents)
             if parents is None:
                 self._covered_by_seeds = int(cells.hit.sum())
-        if entries.stage == SEED_STAGE and WRONG in (
-            facts := self._parts.facts.of(entries.seeds) or {}
-        ):
-            self._wrong += int(facts[WRONG].sum())
-            self._corpus.retire(entries.seeds[facts[WRONG]])
-            self._is_open[entries.seeds[facts[WRONG]]] = False
+        if entries.stage == SEED_STAGE:
+            self._leave_out_wrong(entries.seeds)
         return self._corpus.add(entries)
+
+    def _leave_out_wrong(self, seeds: np.ndarray) -> None:
+        if WRONG in (facts := self._parts.facts.of(seeds) or {}):
+            wrong = seeds[facts[WRONG]]
+            self._wrong += len(wrong)
+            self._corpus.retire(wrong)
+            self._is_open[wrong] = False
 
     def _triage(self, task: Task, parents: np.ndarray, suspects: Suspects, budget: Budget) -> None:
         self._require_numbers(suspects.inputs, task.stage)

@@ -64,6 +64,14 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "rule": (RULES.__contains__, f"one of {', '.join(RULES)}"),
 }
 
+# Other keys are notes, and are ignored. These would be missed limits.
+_MEANT = {
+    **dict.fromkeys(("min", "minimum", "low"), "lower"),
+    **dict.fromkeys(("max", "maximum", "high"), "upper"),
+    **dict.fromkeys(("categories", "choices"), "values"),
+    "group": "one_hot",
+}
+
 
 def read_spec(source: SpecSource) -> tuple[list[Entry], str]:
     """The spec's inputs, and what to call it in a message."""
@@ -101,8 +109,9 @@ def _entry(record: Any, origin: str) -> Entry:
     if isinstance(fields.get("type"), str):
         fields["type"] = fields["type"].lower()
     for key, value in fields.items():
-        if key not in _KEYS and (close := get_close_matches(key, _KEYS, 1, 0.75)):
-            raise InputError(f"{where}: there is no key {key!r}. Did you mean {close[0]!r}?")
+        close = _MEANT.get(key) or next(iter(get_close_matches(key, _KEYS, 1, 0.75)), None)
+        if key not in _KEYS and close:
+            raise InputError(f"{where}: there is no key {key!r}. Did you mean {close!r}?")
         if key in _KEYS and value is not None and not _KEYS[key][0](value):
             raise InputError(f"{where}: {key} is {value!r}. It must be {_KEYS[key][1]}.")
     return Entry(**{key: v for key, v in fields.items() if key in _KEYS and v is not None})

@@ -48,13 +48,9 @@ class SignSteps(Walk):
         self, point: Array, distance: Array, slope: Array, momentum: Array, step: Array
     ) -> Array:
         """Between twins, what fails is a thin sheet that a full step would cross."""
-        xp = self.xp
-        move = self.downhill(momentum) * step * self.reach
         if not getattr(self.trial.parts.objective, "noise", None):
-            return move
-        move = (
-            self.project((point + self.downhill(slope) * step * self.reach)[:, None])[1][:, 0]
-            - point
-        )
+            return self.downhill(momentum) * step * self.reach
+        xp, wanted = self.xp, point + self.downhill(slope) * step * self.reach
+        move = self.project(wanted[:, None])[1][:, 0] - point
         gain = -xp.sum(move * slope, axis=1)
         return move * xp.clip(finite(distance / gain, xp), 0.0, 1.0)[:, None]
