@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -69,3 +70,10 @@ def test_a_fixed_batch_whose_rows_mix_is_not_filled_with_copies():
     with pytest.raises(fuzzer.InputError, match="each seed a full batch"):
         fuzz(path)
     assert fuzz(path, seeds=ROWS[None, :4]).executions == 4000
+
+
+def test_a_gzipped_file_is_the_same_model():
+    path = cellwise("y = Neg(x)")
+    path.with_suffix(".onnx.gz").write_bytes(gzip.compress(path.read_bytes()))
+    rows = np.eye(4, dtype="f")
+    assert (load("model.onnx.gz", x=rows).run({"x": rows}, ["y"])["y"] == -rows).all()
