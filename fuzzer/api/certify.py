@@ -58,7 +58,7 @@ def certify(
     The options are those of `fuzz certify`. `timeout` is per input, and limits only `complete`.
     """
     norm = str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
-    _check(method, timeout, threads, device)
+    _check(method, timeout)
     source = Source.of(model)
     options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
     ready = prepare(
@@ -103,15 +103,11 @@ def certify(
     return Certification(source.name, method, norm, target, time.perf_counter() - started, results)
 
 
-def _check(method: str, timeout: float, threads: int | None, device: str) -> None:
+def _check(method: str, timeout: float) -> None:
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
-    if device not in (devices := ("auto", "cpu", "gpu")):
-        raise unknown_name("device", device, devices)
     if not timeout > 0:
         raise InputError(f"--timeout {timeout} is not valid. Give a number of seconds above 0.")
-    if threads is not None and threads < 1:
-        raise InputError(f"--threads {threads} is not valid. Give a number from 1 up.")
 
 
 def _require_logit(classifier: Classifier, ready: Prepared) -> None:

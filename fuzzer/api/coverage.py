@@ -74,7 +74,6 @@ def coverage(
     rules = Rules(threshold, scaled, per_unit, sections, top, value_ratio, value_change, distance)
     names = _criteria(listed(criterion), profile is not None)
     _check(names, radius, select, out)
-    require_whole("--threads", threads, 1, 1024)
     options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
     source, scaling = Source.of(model), Scaling(scale, mean, std)
     ready = prepare(

@@ -5,6 +5,7 @@ from typing import Any
 
 from corpus.store import Store
 from fuzzer.api.stored import ModelFile, PathLike, open_store
+from fuzzer.inputs.code import short_name
 from fuzzer.report.results import SeedCounts, Summary
 
 
@@ -37,7 +38,7 @@ def summarise(store: Store) -> Summary:
         unchanged_seeds=meta.get("calibration", {}).get("unchanged seeds"),
         sweep=meta.get("sweep"),
         coverage=meta.get("coverage"),
-        objective=meta["settings"]["objective"].rpartition(":")[2].strip("<>"),
+        objective=short_name(meta["settings"]["objective"]),
         unmutated_seeds=total - mutated - sum(seed >= mutated for seed in (*broken, *proved)),
         threshold=meta["threshold"] if meta["coverage_width"] and "coverage" not in meta else None,
         stages=meta["stages"],

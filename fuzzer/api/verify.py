@@ -64,7 +64,6 @@ def verify(
         ranges,
         extremes,
         seconds,
-        threads,
     )
 
     source = Source.of(model)
@@ -87,7 +86,6 @@ def _check(
     ranges: bool,
     extremes: bool,
     seconds: float,
-    threads: int | None,
 ) -> None:
     if not has_limits:
         raise InputError(
@@ -98,8 +96,6 @@ def _check(
         raise InputError("There is nothing to prove. Give a --property, such as 'y >= 0'.")
     if not seconds > 0:
         raise InputError(f"--timeout {seconds:g} is not valid. Give seconds above 0, or inf.")
-    if threads is not None and threads < 1:
-        raise InputError(f"--threads {threads} is not valid. Give a whole number from 1 up.")
 
 
 def _vnnlib_work(path: Path, inquiry: Inquiry, names: Names) -> Work:

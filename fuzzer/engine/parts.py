@@ -17,7 +17,7 @@ from fuzzer.coverage.rules import CLUSTERS, PROFILED
 from fuzzer.coverage.survey import profile_of
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import as_input_error, unknown_name
-from fuzzer.inputs.code import own_part, split_name
+from fuzzer.inputs.code import own_part, short_name, split_name
 from fuzzer.objectives import Objective
 from fuzzer.objectives.claims import satisfying
 from fuzzer.objectives.disagreement import Differential, Quantization
@@ -151,7 +151,7 @@ def _gauge(settings: Settings, subject: Subject, known: Batch) -> Gauge:
 
 
 def replayer_for(settings: Settings, subject: Subject, in_float32: Model | None) -> Replayer:
-    name = settings.objective.rpartition(":")[2].strip("<>")
+    name = short_name(settings.objective)
     if own := own_part(settings.objective, subject.objects, "__call__", "judge"):
         objective = own if hasattr(own, "judge") else FunctionObjective(own, name, subject)
     else:

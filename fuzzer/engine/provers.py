@@ -112,7 +112,7 @@ class _Claims:
                 "Oracles decide the objectives nan, misclassification and property, and relations "
                 "that are formulas. Remove --oracle."
             )
-        self._claims(0)
+        self._claims(0)  # What has no formula is refused before the campaign starts.
         self._oracles = choose_oracles(choice, parts.model, parts.settings.threads)
         self._oracles.prepare(parts.model, self._region)
 

@@ -15,7 +15,6 @@ from fuzzer.objectives.aim import Aim
 from fuzzer.targets import PRECISIONS
 
 DEFAULT_SECONDS = 30.0
-DEVICES = ("auto", "cpu", "gpu")
 MAX_BATCH_SIZE = 1 << 20
 _SECONDS_IN = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -86,14 +85,11 @@ class Settings:
             )
         if self.index not in INDEXES:
             raise unknown_name("index", self.index, INDEXES)
-        if self.device not in DEVICES:
-            raise unknown_name("device", self.device, DEVICES)
         if self.threshold is not None and not 0 <= self.threshold < 1e30:
             raise InputError(
                 f"--threshold {self.threshold} is not a distance. Give a number from 0 up."
             )
         require_whole("--seed", self.seed, 0)
-        require_whole("--threads", self.threads, 1, 1024)
         require_whole("--batch-size", self.batch_size, 1, MAX_BATCH_SIZE)
         require_whole("--max-corpus", self.max_corpus, 0)
 

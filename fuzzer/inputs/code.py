@@ -37,6 +37,11 @@ def split_name(name: str) -> tuple[Path, str] | None:
     return (Path(file), attribute) if file.endswith(".py") else None
 
 
+def short_name(name: str) -> str:
+    """What to call a part: without its file, or the brackets of an object."""
+    return name.rpartition(":")[2].strip("<>")
+
+
 def import_name(path: Path, name: str) -> Any:
     module = import_file(path)
     if not hasattr(module, name):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs.code import own_part
+from fuzzer.inputs.code import own_part, short_name
 from fuzzer.objectives import Run
 from fuzzer.objectives.checks import Checklist, Clause
 from fuzzer.objectives.claims import claim_clauses
@@ -74,7 +74,7 @@ class Metamorphic(Checklist):
         subject, name = self._subject, relation.partition(":")[0].strip().lower()
         domain, device, laps = subject.domain, subject.model.device, subject.aim.sweep
         if own := own_part(relation, subject.objects, "__call__", "transform"):
-            name = getattr(own, "name", "") or relation.rpartition(":")[2].strip("<>")
+            name = getattr(own, "name", "") or short_name(relation)
             step = own_step(name, getattr(own, "transform", own), domain, device)
             steps = [_repeated(step, lap + 1) for lap in range(laps)] if laps else [step]
             yield from self._stepped(name, steps, getattr(own, "holds", None))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from math import floor, isfinite, log10
+from math import floor, log10
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from fuzzer.report.strict import strict
 
 if TYPE_CHECKING:
     from fuzzer.verify.networks.radius import Step
@@ -44,7 +46,7 @@ class Certification:
     def to_json(self, with_steps: bool = False) -> dict[str, Any]:
         def facts(result: Certificate) -> dict[str, Any]:
             shown = {k: v for k, v in vars(result).items() if k not in ("counterexample", "steps")}
-            steps = [{k: _strict(v) for k, v in asdict(step).items()} for step in result.steps]
+            steps = [strict(asdict(step)) for step in result.steps]
             return shown | ({"steps": steps} if with_steps else {})
 
         return vars(self) | {"results": list(map(facts, self.results))}
@@ -105,7 +107,3 @@ def _rounded(value: float, up: bool = False) -> str:
         return "0"
     unit = 10.0 ** (floor(log10(value)) + 1 - _DIGITS)
     return f"{(-floor(-value / unit) if up else floor(value / unit)) * unit:.{_DIGITS}g}"
-
-
-def _strict(value: Any) -> Any:
-    return str(value) if isinstance(value, float) and not isfinite(value) else value

@@ -1,10 +1,10 @@
 """What `verify` returns."""
 
-import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fuzzer.oracles import Outcome
+from fuzzer.report.strict import strict
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,4 @@ class Verification:
         if self.ranges is not None:
             facts["range_details"] = facts["ranges"]
             facts["ranges"] = [each.pop("box") for each in facts["range_details"]]
-        return _strict(facts)
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_strict, value))
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        return strict(facts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from fuzzer.errors import InputError
+from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.graph import Graph
 from fuzzer.inputs import InputSpec
 from mutators.device import Batch, Device
@@ -14,6 +14,7 @@ from mutators.domain import Domain
 
 Scope = Callable[[str], AbstractContextManager[Any]]
 CLASSIFICATION, REGRESSION = "classification", "regression"
+DEVICES = ("auto", "cpu", "gpu")
 PRECISIONS = ("float16", "bfloat16", "autocast")
 RAISED = "(raised)"
 """An output of a `Raises` target: 0 for a row that ran, else a number for its kind of error."""
@@ -108,6 +109,11 @@ class Options:
     """Whether a rough gradient would help, where the runtime has none."""
     reads_text: bool = False
     """Whether a function's strings are outputs too, as rows of code points."""
+
+    def __post_init__(self) -> None:
+        if self.device not in DEVICES:
+            raise unknown_name("device", self.device, DEVICES)
+        require_whole("--threads", self.threads, 1, 1024)
 
     def wants_gpu(self, present: bool, runtime: str) -> bool:
         if self.device == "gpu" and not present:
