@@ -22,6 +22,7 @@ from fuzzer.cli import (
     status,
     verify,
 )
+from fuzzer.cli.examples import epilog
 from fuzzer.cli.output import Exit
 from fuzzer.cli.values import SeveralWords
 
@@ -45,7 +46,9 @@ for verb in (
     verify.verify,
     check.check,
 ):
-    app.command(cls=SeveralWords)(verb)
+    # Without a `short_help`, the list of verbs cuts each summary off.
+    summary = (verb.__doc__ or "").partition("\n")[0]
+    app.command(cls=SeveralWords, short_help=summary, epilog=epilog(verb.__name__))(verb)
 
 
 def _print_version(wanted: bool) -> None:

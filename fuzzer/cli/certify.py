@@ -44,10 +44,7 @@ def certify(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Prove how far each input can move before its class can change.
-
-    Example: fuzz certify model.onnx --inputs images.npz --range 0 1
-    """
+    """Prove how far each input can move before its class can change."""
     from fuzzer.report.certification import certification_text
 
     with working(as_json):

@@ -24,10 +24,7 @@ def check(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Model-check timed automata, such as the safety logic around a model.
-
-    Example: fuzz check handler.xml --query "A[] not deadlock"
-    """
+    """Model-check timed automata, such as the safety logic around a model."""
     from fuzzer.report.check_text import check_text
     from fuzzer.report.text import printable
 

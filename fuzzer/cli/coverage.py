@@ -50,10 +50,7 @@ def coverage(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Measure how thoroughly a test set exercises a network.
-
-    Example: fuzz coverage model.keras --inputs test.npy --profile train.npy
-    """
+    """Measure how thoroughly a test set exercises a network."""
     from fuzzer.report.coverage import coverage_text
 
     with working(as_json):

@@ -20,10 +20,7 @@ def export(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write the findings to a file.
-
-    Example: fuzz export fuzz-runs/nightly --pytest test_findings.py
-    """
+    """Write the findings to a file."""
     from fuzzer.report.text import counted
 
     with working(as_json):

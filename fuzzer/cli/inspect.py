@@ -24,10 +24,7 @@ def inspect(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show a model's inputs, outputs, layers and risky operations.
-
-    Example: fuzz inspect model.json --seeds rows.csv --write-spec spec.json
-    """
+    """Show a model's inputs, outputs, layers and risky operations."""
     from fuzzer.report.inspection import inspection_text
 
     with working(as_json):

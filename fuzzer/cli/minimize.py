@@ -12,10 +12,7 @@ def minimize(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Shrink findings toward their seeds, keeping the originals.
-
-    Example: fuzz minimize fuzz-runs/nightly 157f3af209cf
-    """
+    """Shrink findings toward their seeds, keeping the originals."""
     from fuzzer.report.text import minimization_text
 
     with working(as_json):

@@ -20,10 +20,7 @@ def reproduce(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Run a campaign's findings again. DIR may be a bundle.
-
-    Example: fuzz reproduce fuzz-runs/nightly --model repaired.keras
-    """
+    """Run a campaign's findings again. DIR may be a bundle."""
     from fuzzer.report.text import reproduction_text
 
     with working(as_json):

@@ -20,10 +20,7 @@ def resume(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Continue a campaign; with no budget, finish the last one.
-
-    Example: fuzz resume fuzz-runs/nightly --time 12h
-    """
+    """Continue a campaign; with no budget, finish the last one."""
     with working(as_json):
         summary = fuzzer.resume(
             directory,

@@ -154,10 +154,7 @@ def run(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Start a campaign.
-
-    Example: fuzz run model.keras --objective nan --seeds seeds.npy --range 0 1
-    """
+    """Start a campaign: search for valid inputs that break a model."""
     with working(as_json):
         radii = per_input("--epsilon", epsilon)
         summary = fuzzer.run(

@@ -53,10 +53,7 @@ def verify(
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Prove a property for every valid input, or find a counterexample.
-
-    Example: fuzz verify model.json --spec spec.json --condition "f0 >= 7000" --property "y >= 5e5"
-    """
+    """Prove a property for every valid input, or find a counterexample."""
     if Path(model).suffix.lower() in (".json", ".ubj", ".txt") and ".py:" not in (oracle or ""):
         # XGBoost and LightGBM import it if they can, which takes longer than most proofs.
         sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
