@@ -15,7 +15,7 @@ from fuzzer.coverage.gauge import Cells
 from fuzzer.coverage.rules import CLUSTERS, PAIRED, PROFILED, SINGLE, Rules
 from fuzzer.coverage.survey import select as select_rows
 from fuzzer.coverage.tally import Tally
-from fuzzer.engine.parts import batch_size_for
+from fuzzer.engine.placement import batch_size_for
 from fuzzer.errors import InputError, as_input_error, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Numbers, Scaling

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.api.source import Source
-from fuzzer.engine.parts import batch_size_for
+from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.settings import Settings
 from fuzzer.objectives.aim import DEFAULT_LENGTH
 from fuzzer.objectives.subject import Subject

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from corpus.novelty import INDEXES, ExactIndex, Index
+from corpus.novelty import Index
 from corpus.schedulers import SCHEDULERS, Scheduler
 from fuzzer.coverage import Coverage
 from fuzzer.coverage.activations import Activations
@@ -15,8 +15,9 @@ from fuzzer.coverage.gauge import Gauge
 from fuzzer.coverage.neurons import Neurons
 from fuzzer.coverage.rules import CLUSTERS, PROFILED
 from fuzzer.coverage.survey import profile_of
+from fuzzer.engine.placement import new_index
 from fuzzer.engine.settings import Settings
-from fuzzer.errors import as_input_error, unknown_name
+from fuzzer.errors import unknown_name
 from fuzzer.inputs.code import own_part, short_name, split_name
 from fuzzer.objectives import Objective
 from fuzzer.objectives.claims import satisfying
@@ -46,11 +47,6 @@ OBJECTIVES: dict[str, Callable[[Subject], Objective]] = {
     "coverage": Exploration,
 }
 
-_INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
-_ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
-_MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
-_LOOPED_BATCH = 256
-_GPU_FACTOR = 16
 _CORPUS_BYTES = 2 << 30
 
 
@@ -96,24 +92,7 @@ class Parts:
         return min(1_000_000, _CORPUS_BYTES // row_bytes)
 
     def new_index(self, width: int) -> Index:
-        if not self.model.device.is_host:
-            return ExactIndex(width, self.model.device.put)
-        remedy = f"Install modelfuzz with its `{self.settings.index}` extra."
-        with as_input_error(f"--index {self.settings.index} is not available", remedy, ImportError):
-            return INDEXES[self.settings.index](width)
-
-
-def batch_size_for(model: Model, domain: Domain) -> int:
-    """From sizes alone, never from timing, so that a campaign repeats exactly."""
-    features = sum(space.size for space in domain.inputs)
-    rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
-    if model.target.environment["device"] == "gpu":
-        rows *= _GPU_FACTOR
-    rows = min(rows, model.target.traits.largest_batch or rows)
-    if not model.batched:
-        rows = min(rows, _LOOPED_BATCH)
-    least = max(1, min(8, _MOST_ACTIVATIONS // model.activations))
-    return 1 << max(rows, least).bit_length() - 1
+        return new_index(self.settings.index, self.model.device, width)
 
 
 def assemble(

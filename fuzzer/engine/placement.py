@@ -1,0 +1,34 @@
+"""What depends on where a step runs: the size of a batch, and the kind of index."""
+
+from corpus.novelty import INDEXES, ExactIndex, Index
+from fuzzer.errors import as_input_error
+from fuzzer.targets.model import Model
+from mutators.device import Device
+from mutators.domain import Domain
+
+_INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
+_ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
+_MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
+_LOOPED_BATCH = 256
+_GPU_FACTOR = 16
+
+
+def batch_size_for(model: Model, domain: Domain) -> int:
+    """From sizes alone, never from timing, so that a campaign repeats exactly."""
+    features = sum(space.size for space in domain.inputs)
+    rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
+    if model.target.environment["device"] == "gpu":
+        rows *= _GPU_FACTOR
+    rows = min(rows, model.target.traits.largest_batch or rows)
+    if not model.batched:
+        rows = min(rows, _LOOPED_BATCH)
+    least = max(1, min(8, _MOST_ACTIVATIONS // model.activations))
+    return 1 << max(rows, least).bit_length() - 1
+
+
+def new_index(name: str, device: Device, width: int) -> Index:
+    if not device.is_host:
+        return ExactIndex(width, device.put)
+    remedy = f"Install modelfuzz with its `{name}` extra."
+    with as_input_error(f"--index {name} is not available", remedy, ImportError):
+        return INDEXES[name](width)
