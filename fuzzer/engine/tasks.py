@@ -7,6 +7,8 @@ import numpy as np
 from mutators.device import Batch
 
 SEED_STAGE = "seed"
+INHERITED = "inherited"
+"""The stage that runs an earlier campaign's inputs as they are."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from corpus.novelty import Index, distinct
 from fuzzer.engine.guided import guides
 from fuzzer.engine.memory import reuse_freed_memory
 from fuzzer.engine.parts import Parts
-from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
+from fuzzer.engine.tasks import INHERITED, SEED_STAGE, Candidates, Result, Task
 from fuzzer.engine.trial import Outcome, Trial
 from fuzzer.objectives import Cause
 from mutators.device import Array, Batch
@@ -24,8 +24,13 @@ class Worker:
         self._parts, self._device = parts, parts.model.device
         self._bulk = parts.batch_size * parts.domain.size
         self._guides = guides(parts)
+        self.forget()
+
+    def forget(self) -> None:
+        """An index cannot delete, so after an eviction it learns the survivors afresh."""
+        gauge = self._parts.subject.gauge
         self._index: Index | None = None
-        self._cells = parts.subject.gauge and parts.subject.gauge.new_cells()
+        self._cells = gauge and gauge.new_cells()
 
     def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
         if self._cells:
@@ -56,6 +61,8 @@ class Worker:
         for space in self._parts.domain.mutable:
             rows = device.cast(device.put(task.parents[space.name]), space.working_dtype)
             parents[space.name] = device.repeat(rows, fanout)
+        if task.stage == INHERITED:
+            return parents
         return self._parts.mutators[task.stage](parents, draws)
 
     def _candidates(self, task: Task, trial: Trial, outcome: Outcome) -> Candidates:
