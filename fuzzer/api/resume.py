@@ -5,6 +5,7 @@ from typing import Any
 from fuzzer.api.creation import model_entries
 from fuzzer.api.reopening import Given, Reopened
 from fuzzer.api.session import measure, search
+from fuzzer.api.status import judged
 from fuzzer.api.stored import PathLike, open_store
 from fuzzer.engine.parts import assemble
 from fuzzer.engine.provers import provers_for
@@ -63,6 +64,7 @@ def resume(
                 for new, old in zip(places["against"], meta.get("against", ()), strict=True)
             ]
         store.commit(changes)
-        return search(
+        search(
             assembled, provers_for(assembled), store, budget, Terminal() if verbose else Silent()
         )
+        return judged(store)

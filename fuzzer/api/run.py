@@ -3,11 +3,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import create_store, require_free
 from fuzzer.api.lineup import Lineup, Opponent
 from fuzzer.api.preparation import load_like, prepare
 from fuzzer.api.session import listed, measure, objects_by_name, search, target_options
 from fuzzer.api.source import Source
+from fuzzer.api.status import judged
 from fuzzer.api.stored import PathLike, store_errors
 from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
 from fuzzer.demo import EXAMPLES
@@ -79,6 +81,7 @@ def run(
     time: float | str | None = None,
     executions: int | None = None,
     max_findings: int | None = None,
+    baseline: PathLike | None = None,
     seed: int = 0,
     threads: int | None = None,
     device: str = "auto",
@@ -144,6 +147,9 @@ def run(
     )
     aim.check(settings.objective)
     budget = Budget.parse("forever" if sweep and time is None else time, executions, max_findings)
+    earlier = None if baseline is None else Baseline(baseline, settings)
+    if earlier and time is None and executions is None:
+        budget = earlier.budget(max_findings)
     if out is not None:
         require_free(Path(out))
     display = Terminal() if verbose else Silent()
@@ -162,7 +168,7 @@ def run(
             stay_near=compares_outputs(settings.objective) and not sweep,
             keep_categories=objective == "misclassification" or "bounded" in relations,
         ),
-        seed=seed,
+        seed=earlier.drawn_with if earlier else seed,
         on_host=lineup.needs_host,
     )
     rows, known = ready.seeds.rows, ready.seeds.labels
@@ -170,6 +176,7 @@ def run(
     subject = lineup.subject(ready.model, ready.domain, rows, known, opponents, objects)
     if aim.property:
         subject = replace(subject, domain=within_condition(subject))
+    subject = earlier.applied_to(subject) if earlier else subject
     usual = None if profile is None else load_like(ready, profile, scaling)
     parts = assemble(settings, subject, ready.model if precision else None, usual)
     (goals, width), provers = measure(parts), provers_for(parts)
@@ -191,9 +198,11 @@ def run(
         "accuracy": accuracy and asdict(accuracy),
         "goals": goals,
         "coverage_width": width,
+        **(earlier.record(parts.subject) if earlier else {}),
     }
     with store_errors(), create_store(out, lineup, ready.model, parts, facts) as store:
-        return search(parts, provers, store, budget, display)
+        search(parts, provers, store, budget, display)
+        return judged(store)
 
 
 def _with_example(options: dict[str, Any]) -> dict[str, Any]:
@@ -207,6 +216,6 @@ def _with_example(options: dict[str, Any]) -> dict[str, Any]:
         for key, value in options.items()
         if value is None or (isinstance(value, dict | tuple | list) and not value)
     }
-    if not unset.issuperset(("time", "executions", "max_findings")):
+    if not unset.issuperset(("time", "executions", "max_findings", "baseline")):
         unset -= {"executions", "max_findings"}
     return options | {key: value for key, value in example.options.items() if key in unset}

@@ -1,18 +1,30 @@
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from corpus.store import Store
 from fuzzer.api.stored import ModelFile, PathLike, open_store
 from fuzzer.inputs.code import short_name
+from fuzzer.report.baseline.verdict import VERDICT, comparison
 from fuzzer.report.results import SeedCounts, Summary
+
+REPORT = "report.html"
 
 
 def status(directory: PathLike) -> Summary:
     """What a campaign has saved so far. It may still be running."""
     with open_store(directory) as store:
         return summarise(store)
+
+
+def judged(store: Store) -> Summary:
+    """The summary of a search that has ended, whose verdict is then stored."""
+    summary = summarise(store)
+    if summary.baseline:
+        store.commit({VERDICT: asdict(summary.baseline)})
+    return summary
 
 
 def summarise(store: Store) -> Summary:
@@ -23,6 +35,7 @@ def summarise(store: Store) -> Summary:
     proved = [] if proofs is None else sorted(set(proofs.nonzero()[0].tolist()) - broken)
     if ranked := meta.get("ranked", False):
         findings.sort(key=lambda finding: -(finding.margin or math.inf))
+    report = store.directory / REPORT
     return Summary(
         directory=store.directory,
         executions=meta["executions"],
@@ -45,6 +58,8 @@ def summarise(store: Store) -> Summary:
         needs_trust=meta["needs_trust"],
         accuracy=meta["accuracy"],
         warnings=model_warnings(store),
+        baseline=comparison(store, findings),
+        report=report if report.is_file() else None,
     )
 
 

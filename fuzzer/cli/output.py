@@ -57,4 +57,7 @@ def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoRe
         if summary.unmutated_seeds
         else Exit.CLEAN
     )
+    if summary.baseline:
+        codes = {"pass": Exit.CLEAN, "fail": Exit.FOUND, "undecided": Exit.UNDECIDED}
+        code = codes[summary.baseline.verdict]
     finish(as_json, summary.to_json(), summary_text(summary), code if searched else Exit.CLEAN)

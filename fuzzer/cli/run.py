@@ -107,6 +107,10 @@ def run(
     ] = None,
     executions: options.Executions = None,
     max_findings: options.MaxFindings = None,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Fail only on what is new or worse since that campaign."),
+    ] = None,
     coverage: Annotated[
         list[str] | None,
         Option(
@@ -204,6 +208,7 @@ def run(
             time=time,
             executions=executions,
             max_findings=max_findings,
+            baseline=baseline,
             seed=seed,
             threads=threads,
             device=device,

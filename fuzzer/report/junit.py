@@ -1,30 +1,49 @@
-"""A campaign as a JUnit file: one failed test for each cause."""
+"""A campaign as a JUnit file: one test for each cause, and one for the baseline."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from fuzzer.report.results import Summary
-from fuzzer.report.text import by_cause, cause_lines, counted, printable, reproduce_command
+from fuzzer.report.text import (
+    baseline_lines,
+    by_cause,
+    cause_lines,
+    counted,
+    printable,
+    reproduce_command,
+)
 
 
 def write_junit(summary: Summary, path: Path) -> None:
-    causes = by_cause(summary.findings)
-    is_undecided = bool(summary.unmutated_seeds and not causes)
-    counts = {"tests": len(causes) or 1, "failures": len(causes), "errors": int(is_undecided)}
+    """It fails when the campaign's exit code does: with a baseline, known causes pass."""
     root = Element("testsuites")
-    suite = SubElement(root, "testsuite", {key: str(n) for key, n in counts.items()})
-    suite.attrib |= {"name": "modelfuzz", "time": f"{summary.seconds:.3f}"}
-    group = printable(f"modelfuzz.{summary.objective}")
+    suite = SubElement(root, "testsuite", name="modelfuzz", time=f"{summary.seconds:.3f}")
+    causes, baseline = by_cause(summary.findings), summary.baseline
+
+    def add(name: str, outcome: str | None, message: str, lines: list[str]) -> None:
+        group = printable(f"modelfuzz.{summary.objective}")
+        case = SubElement(suite, "testcase", classname=group, name=printable(name))
+        if outcome:
+            SubElement(case, outcome, message=message).text = printable("\n".join(lines))
+        elif lines:
+            SubElement(case, "system-out").text = printable("\n".join([message, *lines]))
+
     for cause, findings in causes.items():
-        case = SubElement(suite, "testcase", classname=group, name=printable(cause))
+        fails = not baseline or any(each.cause == cause for each in baseline.failures)
         seeds = f"{len(findings):,} of {counted(summary.seeds.total, 'seed')} broken"
-        lines = [*cause_lines(findings, summary.ranked), reproduce_command(summary)]
-        SubElement(case, "failure", message=seeds).text = printable(
-            "\n".join(map(str.strip, lines))
-        )
-    if not causes:
-        case = SubElement(suite, "testcase", classname=group, name="no finding")
-        if is_undecided:
-            SubElement(case, "error", message="The campaign ended before it mutated every seed.")
+        lines = [*map(str.strip, cause_lines(findings, summary.ranked)), reproduce_command(summary)]
+        add(cause, "failure" if fails else None, seeds, lines)
+    if baseline:
+        outcome, message = {
+            "pass": (None, "No worse than the baseline."),
+            "fail": ("failure", "Worse than the baseline."),
+            "undecided": ("error", f"Undecided: {baseline.reason}."),
+        }[baseline.verdict]
+        add("no worse than the baseline", outcome, message, list(baseline_lines(summary, baseline)))
+    elif not causes:
+        outcome = "error" if summary.unmutated_seeds else None
+        add("no finding", outcome, "The campaign ended before it mutated every seed.", [])
+    for key, tag in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error")):
+        suite.set(key, str(len(suite.findall(tag))))
     indent(root)
     ElementTree(root).write(path, "utf-8", xml_declaration=True)

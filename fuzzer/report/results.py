@@ -2,9 +2,12 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from corpus.schema import Finding
+from fuzzer.report.baseline import Comparison
+
+if TYPE_CHECKING:
+    from corpus.schema import Finding
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Summary:
     """The seeds around which an oracle proved that no input fails."""
     unproved: str | None
     """Why an oracle gave up on a seed, if one did."""
-    findings: list[Finding]
+    findings: "list[Finding]"
     """In the order in which they were first found, or if `ranked`, the worst first."""
     ranked: bool
     unchanged_seeds: dict[str, int] | None
@@ -49,6 +52,10 @@ class Summary:
     needs_trust: bool
     """Whether reopening the campaign runs code, and so takes --trust."""
     warnings: list[str]
+    baseline: Comparison | None
+    """How it compares with the campaign that it was given as its baseline."""
+    report: Path | None
+    """The campaign's HTML report, if it has one."""
 
     def to_json(self) -> dict[str, Any]:
         shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")
@@ -60,6 +67,8 @@ class Summary:
             "directory": str(self.directory),
             "seeds": {key: n for key, n in asdict(self.seeds).items() if n or key != "wrong"},
             "findings": findings,
+            "baseline": self.baseline and asdict(self.baseline),
+            "report": self.report and str(self.report),
         }
 
 

@@ -1,16 +1,19 @@
 """Results as text for people."""
 
+from __future__ import annotations
+
 import math
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from corpus.schema import Finding
+from fuzzer.report.baseline import MARGIN, NEW_CAUSE, Comparison, Difference
 from fuzzer.report.explanation import explanation
 from fuzzer.report.results import Minimization, Reproduction, Summary
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
+    from corpus.schema import Finding
     from fuzzer.targets.accuracy import Accuracy
 
 T = TypeVar("T")
@@ -34,7 +37,7 @@ def runtime_text(environment: dict[str, str], batched: bool) -> str:
     return ", ".join(filter(None, [*facts, "one input at a time" * (not batched)]))
 
 
-def accuracy_line(accuracy: "Accuracy") -> str:
+def accuracy_line(accuracy: Accuracy) -> str:
     seeds = counted(accuracy.seeds, "labelled seed")
     if accuracy.correct is not None:
         doubt = "; if that is too low, check --scale, --mean and --std" * (accuracy.correct < 0.5)
@@ -90,6 +93,8 @@ def summary_text(summary: Summary) -> str:
             f"The campaign ended before it mutated {counted(summary.unmutated_seeds, 'seed')}."
         )
     lines += [f"Warning: {warning}" for warning in summary.warnings]
+    if summary.report:
+        lines.append(f"Report: {summary.report}")
     if summary.findings:
         lines += ["Reproduce with:", f"  {reproduce_command(summary)}"]
     elif summary.objective == "coverage":
@@ -99,12 +104,45 @@ def summary_text(summary: Summary) -> str:
         ]
     elif summary.proved and not summary.seeds.open:
         lines.append("Proved: no input that the campaign could reach fails.")
-    elif summary.seeds.open and not summary.sweep:
+    elif summary.seeds.open and not (summary.sweep or summary.baseline):
         lines += [
             "Finding nothing is no proof. Search on with:",
             f"  fuzz resume {_folder(summary)} --time 10m",
         ]
+    if summary.baseline:
+        lines += [""] * bool(lines[-1]) + list(baseline_lines(summary, summary.baseline))
     return "\n".join(lines)
+
+
+def baseline_lines(summary: Summary, found: Comparison) -> Iterator[str]:
+    """The verdict comes last, where a CI log is read first."""
+    yield f"Baseline {found.directory} ({counted(found.baseline_executions, 'execution')}):"
+    for each in sorted(found.differences, key=lambda each: each.failed):
+        yield f"  {'WORSE' if each.failed else 'ok':7}{difference_line(each, found.seeds)}"
+    if found.verdict == "undecided":
+        yield f"Undecided: {found.reason}."
+        if found.executions < found.baseline_executions:
+            yield f"  fuzz resume {_folder(summary)} --executions {found.baseline_executions}"
+        else:
+            yield "Run it again without --time and --executions, to match the baseline."
+    elif found.verdict == "fail":
+        yield "Failed: worse than the baseline."
+    else:
+        yield "Passed: nothing is new or significantly worse."
+
+
+def difference_line(found: Difference, seeds: int) -> str:
+    p = "" if found.p is None else f" (p = {found.p:.1g})" if found.p > 1e-9 else " (p < 1e-9)"
+    after = f"after {counted(found.executions, 'execution')}"
+    if found.kind == NEW_CAUSE:
+        luck = ", too few to tell from chance" * (not found.failed)
+        late = "" if found.p is None else f" {after}"
+        return f"New cause, {found.cause}: {counted(int(found.now), 'seed')}{late}{luck}{p}"
+    if found.kind == MARGIN:
+        return f"Median margin of {found.cause}: {found.now:.3g}, was {found.before:.3g}{p}"
+    what = f"Seeds failing {after if found.executions else 'as they are'}"
+    why = f" for {found.cause}" if found.cause else ""
+    return f"{what}{why}: {found.now:,} of {seeds:,}, was {found.before:,}{p}"
 
 
 def reproduce_command(summary: Summary) -> str:

@@ -1,0 +1,162 @@
+"""Open the campaign that a new one is held to, and refuse one that cannot be compared with it."""
+
+import json
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from corpus.schema import RowFormat
+from fuzzer.api.stored import PathLike, open_store
+from fuzzer.engine.settings import Budget, Settings
+from fuzzer.errors import InputError
+from fuzzer.inputs.code import short_name, split_name
+from fuzzer.objectives.aim import compares_outputs
+from fuzzer.objectives.subject import Subject
+from fuzzer.report.baseline.standing import Standing
+from fuzzer.report.baseline.verdict import REFERENCE, Reference
+from fuzzer.verify.running import output_sizes
+from mutators.device import Batch, row_count
+
+_LEAST_SHARED = 0.9  # With fewer, each seed has another part of the executions.
+_DOMAIN_OPTIONS = {"low": "range", "high": "range", "frozen": "frozen inputs"}
+_LONGEST_VALUE = 60
+
+
+class Baseline:
+    def __init__(self, directory: PathLike, settings: Settings) -> None:
+        self._directory, self._settings = str(directory), settings
+        if settings.objective == "coverage":
+            raise InputError(
+                "--baseline compares findings, and --objective coverage has none. Remove it, or "
+                "compare two models with `fuzz coverage --compare`."
+            )
+        try:
+            with open_store(directory) as store:
+                self._meta = meta = store.meta()
+                if meta.get("excerpt"):
+                    raise InputError(f"{directory} holds only findings: name a whole campaign.")
+                self._standing = Standing.of(store, store.findings())
+                self._seeds, self._labels = store.seeds(), store.array("labels")
+        except InputError as error:
+            raise InputError(f"--baseline: {error}") from error
+        if meta.get("head_start"):
+            raise InputError(
+                f"The baseline {directory} began with another campaign's corpus, so its executions "
+                "do not tell how long it searched. Make a baseline from the seeds alone."
+            )
+        stored = _task(Settings.from_json(meta["settings"]))
+        for option, value in _task(settings).items():
+            self._require_same(option, stored[option], value)
+        if meta["seeds_mutated"] < meta["seeds"]:
+            raise InputError(
+                f"The baseline {directory} ended before it mutated every seed. Continue it with: "
+                f"fuzz resume {shlex.quote(self._directory)} --time 1m"
+            )
+        self.drawn_with: int = meta.get(REFERENCE, {}).get("drawn_with", meta["settings"]["seed"])
+
+    def budget(self, findings: int | None) -> Budget:
+        """For a campaign that is given none."""
+        if self._standing.is_finished:  # It needed less than it was given; the new one may not.
+            return replace(Budget(**self._meta["budget"]), findings=findings)
+        return Budget(None, self._standing.executions, findings)
+
+    def applied_to(self, subject: Subject) -> Subject:
+        """With the baseline's tolerances, since a worse model would calibrate wider ones."""
+        spaces = json.loads(json.dumps(subject.domain.to_json()))
+        self._require_same("number of inputs", len(self._meta["domain"]), len(spaces))
+        self._rows = self._paired(subject)
+        for stored, space in zip(self._meta["domain"], spaces, strict=True):
+            for key in (key for key in space if key in stored and key not in ("name", "source")):
+                what = f"{_DOMAIN_OPTIONS.get(key, key)} for {space['name']}"
+                self._require_same(what, *(_shown(each, key) for each in (stored, space)))
+        widths = {1, *output_sizes(subject.model).values()}
+        tolerances = {
+            key: values
+            for key, values in self._meta.get("calibration", {}).items()
+            if key.startswith("tolerance ") and len(values) in widths
+        }
+        return replace(subject, calibration=subject.calibration | tolerances)
+
+    def record(self, subject: Subject) -> dict[str, Any]:
+        """For the new campaign's meta. `subject` is calibrated."""
+        names = self._meta.get("calibration", {}).get("names", ())
+        names = dict(zip(names, subject.calibration.get("names", ()), strict=True))
+        standing = self._standing.renamed({c: _renamed(c, names) for c in self._standing.firsts})
+        objective = self._settings.objective
+        reference = Reference(
+            self._directory,
+            standing.renumbered(self._rows),
+            sorted(set(range(row_count(subject.seeds))) - set(self._rows.values())),
+            compares_outputs(objective) or (objective != "nan" and bool(standing.firsts)),
+            self.drawn_with,
+        )
+        return {REFERENCE: asdict(reference)}
+
+    def _paired(self, subject: Subject) -> dict[int, int]:
+        """The new row of each of the baseline's seeds that is still there."""
+        labels = self._labels, subject.labels
+        if self._settings.objective != "misclassification":
+            labels = None, None
+        self._require_same("use of labels", *("no" if each is None else "yes" for each in labels))
+        places = defaultdict(list)
+        for row, content in enumerate(_contents(subject.seeds, labels[1])):
+            places[content].append(row)
+        stored = enumerate(_contents(self._seeds, labels[0]))
+        rows = {row: places[content].pop() for row, content in stored if places[content]}
+        counts = self._meta["seeds"], row_count(subject.seeds)
+        if len(rows) < _LEAST_SHARED * max(counts):
+            raise InputError(
+                f"The baseline {self._directory} has other seeds or labels: {len(rows):,} of its "
+                f"{counts[0]:,} are among these {counts[1]:,}. Give the same --seeds and scaling, "
+                "or make a new baseline."
+            )
+        return rows
+
+    def _require_same(self, what: str, stored: Any, now: Any) -> None:
+        if stored != now:
+            values = f": {stored} there, and {now} here"
+            raise InputError(
+                f"The baseline {self._directory} differs in its {what}"
+                f"{values * (len(values) < 2 * _LONGEST_VALUE)}. "
+                "Give the same options, or make a new baseline."
+            )
+
+
+def _task(settings: Settings) -> dict[str, Any]:
+    """By option: what decides which inputs fail, and how fast a search finds them."""
+    aim = asdict(settings.aim)
+    del aim["output_names"]
+    options = {"objective": settings.objective} | aim | {"against": len(settings.aim.against)}
+    options |= {"gradients": settings.gradients, "guidance": settings.guidance}
+    options |= {"mutator": settings.mutators, "oracle": settings.oracles}
+    return {f"--{key.replace('_', '-')}": _plain(value) for key, value in options.items()}
+
+
+def _plain(value: Any) -> Any:
+    """Without the order of a list, and without the folder of a user's file."""
+    if isinstance(value, list | tuple):
+        return ", ".join(sorted(map(_plain, value))) or "none"
+    if isinstance(value, str) and (split_name(value) or value.startswith("<")):
+        return short_name(value)
+    return "none" if value is None else value
+
+
+def _shown(space: Mapping[str, Any], key: str) -> Any:
+    return f"{space['low']} to {space['high']}" if key in ("low", "high") else space[key]
+
+
+def _contents(seeds: Batch, labels: np.ndarray | None) -> Iterator[tuple[bytes, str]]:
+    names: Sequence[Any] = [None] * row_count(seeds) if labels is None else labels.tolist()
+    return zip(RowFormat.of(seeds).pack(seeds), map(str, names), strict=True)
+
+
+def _renamed(cause: str, names: Mapping[str, str]) -> str:
+    """Some causes name the models' files, and each version may have a name of its own."""
+    what, colon, who = cause.partition(": ")
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return what + colon + re.sub(pattern, lambda match: names[match[0]], who) if names else cause
