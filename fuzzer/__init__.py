@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fuzzer.api.export import export
     from fuzzer.api.inspect import inspect
     from fuzzer.api.minimize import minimize
+    from fuzzer.api.report import report
     from fuzzer.api.reproduce import reproduce
     from fuzzer.api.resume import resume
     from fuzzer.api.run import run
@@ -54,6 +55,7 @@ __all__ = [
     "export",
     "inspect",
     "minimize",
+    "report",
     "reproduce",
     "resume",
     "run",
@@ -83,7 +85,7 @@ _HOMES = {
 
 class _Package(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
-        # The subpackages `coverage` and `verify` must not hide the functions of those names.
+        # The subpackages `coverage`, `report` and `verify` must not hide the functions so named.
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -3,9 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
+EXPLAINED = {
+    *("input", "partner", "features", "minimized", "expected", "before_and_after", "seed_text"),
+    *("effect", "operation", "operand", "result", "outputs", "swallowed_by", "text", "message"),
+    *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
+    *("layer", "layer_error", "precision", "float32_fails_too", "repair"),
+}
+"""The details that have a place in the terminal's sentences or on a page."""
+_ACCIDENTS = {
+    "crash": "It crashes the process",
+    "hang": "It hangs",
+    "memory": "It runs out of memory",
+}
+
 
 def explanation(details: dict[str, Any]) -> Iterator[str]:
-    return (f"  {line}" for part in (_input, _effect, _blame) for line in part(details))
+    lines = [*_input(details), *effect_lines(details), *blame_lines(details)]
+    lines += [f"Repair: {details['repair']}"] if "repair" in details else []
+    return (f"  {line}" for line in lines)
 
 
 def _input(details: dict[str, Any]) -> Iterator[str]:
@@ -18,14 +33,16 @@ def _input(details: dict[str, Any]) -> Iterator[str]:
         yield f"Minimized to {details['features']:,} changed features, from {before:,}."
 
 
-def _effect(details: dict[str, Any]) -> Iterator[str]:
+def effect_lines(details: dict[str, Any]) -> Iterator[str]:
     effect = details.get("effect")
     if "operation" in details:
         operand = f" for the operand {details['operand']}" if "operand" in details else ""
         verb = "has the gradient" if effect == "gradient" else "gives"
         yield f"{details['operation']} {verb} {details['result']}{operand}."
-    if effect == "exception":
-        yield f"It raises: {details['message']}."
+    if "message" in details or "kind" in details:
+        kind = details.get("kind", "It raises" if effect == "exception" else "It fails")
+        said = (_ACCIDENTS.get(kind, kind), details.get("message", "").rstrip("."))
+        yield ": ".join(filter(None, said)) + "."
     elif effect == "output":
         yield f"Non-finite output: {', '.join(details['outputs'])}."
     elif effect == "swallowed":
@@ -34,7 +51,7 @@ def _effect(details: dict[str, Any]) -> Iterator[str]:
         yield f"It says: {details['text']}"
     elif effect == "difference":
         where = f"{details['output']}[{details['cell']}]: " if "cell" in details else ""
-        yield where + "; ".join(f"{each['of']}: {_answer(each)}" for each in details["answers"])
+        yield where + "; ".join(f"{each['of']}: {answer_text(each)}" for each in details["answers"])
         if "tolerance" in details:
             apart = f"They differ by {details['margin']:.4g}"
             yield f"{apart}; the tolerance is {details['tolerance']:g}."
@@ -47,7 +64,7 @@ def _effect(details: dict[str, Any]) -> Iterator[str]:
             yield f"The margin is {details['margin']:.3g} in logits{tie}."
 
 
-def _blame(details: dict[str, Any]) -> Iterator[str]:
+def blame_lines(details: dict[str, Any]) -> Iterator[str]:
     if "layer_error" in details:
         error = f"{100 * details['layer_error']:.2g}%"
         yield f"They part ways most in {details['layer']}, after which they differ by {error}."
@@ -58,11 +75,9 @@ def _blame(details: dict[str, Any]) -> Iterator[str]:
         how = " (emulated by rounding each result)" * bool(emulated)
         verdict = "fails too" if details["float32_fails_too"] else "does not fail"
         yield f"This is in {kind}{how}; float32 {verdict}."
-    if "repair" in details:
-        yield f"Repair: {details['repair']}"
 
 
-def _answer(answer: dict[str, Any]) -> str:
+def answer_text(answer: dict[str, Any]) -> str:
     if "outputs" in answer:
         return ", ".join(f"{name} = {_number(value)}" for name, value in answer["outputs"].items())
     if "value" in answer:

@@ -157,12 +157,14 @@ def by_cause(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
     return _grouped(findings, lambda finding: finding.cause)
 
 
+def intricacy(finding: Finding) -> tuple[float, float]:
+    return finding.details.get("features", math.inf), finding.change
+
+
 def cause_lines(findings: list[Finding], ranked: bool) -> Iterator[str]:
     """The first finding stands for the others: the worst, or else the simplest."""
     if not ranked:
-        findings.sort(
-            key=lambda finding: (finding.details.get("features", math.inf), finding.change)
-        )
+        findings.sort(key=intricacy)
     first = findings[0]
     if "answers" in first.details or "text" in first.details:
         yield f"  {'Worst' if ranked else 'Example'}: seed {first.seed}, finding {first.id}"
@@ -179,9 +181,7 @@ def cause_lines(findings: list[Finding], ranked: bool) -> Iterator[str]:
 def _sweep_lines(
     steps: list[str], classes: list[Any], seeds: list[int], failures: list[list[int]]
 ) -> Iterator[str]:
-    """With many classes, only those that fail most."""
-    worst = sorted(range(len(classes)), key=lambda n: -sum(row[n] for row in failures) / seeds[n])
-    shown = sorted(worst[:_CLASSES_SHOWN]) * (len(classes) > 1)
+    shown = worst_classes(seeds, failures, _CLASSES_SHOWN)
     table = [["Share failing", "all", *(str(classes[n]) for n in shown)]]
     table.append(["(seeds)", f"{sum(seeds):,}", *(f"{seeds[n]:,}" for n in shown)])
     for step, row in zip(steps, failures, strict=True):
@@ -189,6 +189,12 @@ def _sweep_lines(
             [step, f"{sum(row) / sum(seeds):.1%}", *(f"{row[n] / seeds[n]:.0%}" for n in shown)]
         )
     return aligned(table)
+
+
+def worst_classes(seeds: list[int], failures: list[list[int]], most: int) -> list[int]:
+    """The places of those that fail most in a sweep; none if there is only one."""
+    worst = sorted(range(len(seeds)), key=lambda n: -sum(row[n] for row in failures) / seeds[n])
+    return sorted(worst[:most]) * (len(seeds) > 1)
 
 
 def aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -1,0 +1,41 @@
+"""A campaign's page, and the safe writing of any page."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+from corpus.store import DATABASE, Store
+from fuzzer.api.status import summarise
+from fuzzer.api.stored import PathLike, open_store
+from fuzzer.errors import reason
+from fuzzer.report.pages.campaign import campaign_page
+from fuzzer.report.pages.files import page_file, save_page
+from fuzzer.report.results import Summary
+
+REPORT = "report.html"
+
+
+def report(directory: PathLike, *, out: PathLike | None = None) -> Path:
+    """Write a campaign as one HTML file, and return its path. The campaign may still be running.
+
+    By default it is report.html in the campaign's folder, or beside a bundle, NAME.html.
+    """
+    folder = Path(directory)
+    unfinished = (folder / f"{DATABASE}-wal").exists()
+    with open_store(folder) as store:
+        usual = folder / REPORT if folder.is_dir() else folder.with_suffix(".html")
+        path = page_file(usual if out is None else out, "--out")
+        summary = replace(summarise(store), directory=folder)
+        return save_page(path, campaign_page(store, summary, unfinished=unfinished))
+
+
+def write_report(store: Store, summary: Summary | None = None) -> Path | None:
+    """At a campaign's end. Its result matters more than its page, so a failure only warns."""
+    try:
+        path = page_file(store.directory / REPORT, "--out")
+        return save_page(path, campaign_page(store, summary or summarise(store)))
+    except Exception as error:
+        warnings.warn(
+            f"The campaign is saved, but its report is not: {reason(error)}.", stacklevel=2
+        )
+        return None

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import fuzzer
+from fuzzer.cli import options
+from fuzzer.cli.output import finish, working
+
+ReportFile = Annotated[
+    Path | None, Option("--report", metavar="FILE", help="Also write the result as an HTML page.")
+]
+
+
+def report(
+    directory: options.Directory,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: report.html in that folder.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a campaign as one HTML page. It may still be running."""
+    with working(as_json):
+        path = fuzzer.report(directory, out=out)
+    finish(as_json, {"file": str(path)}, f"Wrote {path}.")
+
+
+def wrote(path: Path | None) -> str:
+    """A last line for a verb that was asked for a file."""
+    return f"\nWrote {path}." * bool(path)

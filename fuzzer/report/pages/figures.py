@@ -1,0 +1,43 @@
+"""Numbers as a page shows them."""
+
+from numbers import Integral, Real
+from typing import Any
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3))
+
+
+def number(value: Any, digits: int = 4) -> str:
+    """Anything but a number stays as it is."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    if isinstance(value, Integral) or 10 ** (digits - 1) <= abs(float(value)) < 1e12:
+        return f"{round(value):,}"
+    return f"{value:,.{digits}g}"
+
+
+def short(value: float) -> str:
+    """For an axis."""
+    for prefix, size in _PREFIXES:
+        if size <= abs(value) < 1000 * size:
+            return f"{value / size:.4g}{prefix}"
+    return f"{value:.4g}"
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """Only none is 0%, and only all is 100%."""
+    share = part / whole if whole else 0
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    return next((unit for unit in _UNITS if seconds >= 2 * unit[1]), _UNITS[-1])
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{seconds * 1000:.2g} ms" if 0.001 <= seconds < 0.099 else f"{seconds:.2g} s"
+    name, size = time_unit(seconds)
+    return f"{seconds / size:.3g} {name}"
