@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fuzzer.api.status import status
     from fuzzer.api.verify import verify
     from fuzzer.errors import InputError
+    from fuzzer.graph import Graph, Op
     from fuzzer.objectives import Run, Verdict
     from fuzzer.objectives.relations import Relation
     from fuzzer.oracles import Answer, Oracle
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from fuzzer.report.coverage import CoverageReport
     from fuzzer.report.results import Inspection, Minimization, Replay, Reproduction, Summary
     from fuzzer.report.verification import Verification
+    from fuzzer.verify.running import violates
 
 __all__ = [
     "Answer",
@@ -38,9 +40,11 @@ __all__ = [
     "Check",
     "CoverageReport",
     "Finding",
+    "Graph",
     "InputError",
     "Inspection",
     "Minimization",
+    "Op",
     "Oracle",
     "Relation",
     "Replay",
@@ -61,11 +65,14 @@ __all__ = [
     "run",
     "status",
     "verify",
+    "violates",
 ]
 
 _HOMES = {
     "Finding": "corpus.schema",
     "InputError": "fuzzer.errors",
+    "Graph": "fuzzer.graph",
+    "Op": "fuzzer.graph",
     "Run": "fuzzer.objectives",
     "Verdict": "fuzzer.objectives",
     "Relation": "fuzzer.objectives.relations",
@@ -80,6 +87,7 @@ _HOMES = {
     "Reproduction": "fuzzer.report.results",
     "Summary": "fuzzer.report.results",
     "Verification": "fuzzer.report.verification",
+    "violates": "fuzzer.verify.running",
 }
 
 

@@ -66,7 +66,7 @@ def inspect(
             labels=labels,
             spec=spec,
             scaling=scaling,
-            limits=Limits(),
+            limits=Limits(must_vary=False),
         )
         loaded, domain, inputs = ready.model, ready.domain, list(ready.seeds.inputs)
         if write_spec is not None:

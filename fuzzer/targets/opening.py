@@ -10,6 +10,7 @@ from typing import Any
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import import_file
 from fuzzer.targets import Options, Target
+from fuzzer.targets.own import is_adapter, open_adapter
 
 FORMATS = (
     ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
@@ -140,6 +141,8 @@ def _open_object(model: Any, options: Options) -> Target:
         from fuzzer.targets.trees import open_booster
 
         return open_booster(model, options)
+    if is_adapter(model):
+        return open_adapter(model, options)
     if hasattr(model, "fit") and any(hasattr(model, name) for name in ("predict", "transform")):
         from fuzzer.targets.sklearn import EstimatorTarget
 
