@@ -1,22 +1,140 @@
+"""The manual's commands and code run as it says, on the files of `manual.stand_ins`."""
+
 import re
-from pathlib import Path
+import sys
 
 import pytest
+import typer.main
+from manual.pages import FENCED, PAGES, ROOT, Code, Command, anchors, steps
+from manual.stand_ins import supply
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+import fuzzer
+from fuzzer.cli import app
+from fuzzer.cli.examples import EXAMPLES
+
+FUZZ = typer.main.get_command(app)
+BUDGET = 600
+WRITES = ("--out", "--write-spec", "merge")
+
+# These need a download, a GPU or a cluster, so they are only parsed.
+PARSED_PAGES = ("docs/huggingface.md", "examples/distilbert/README.md")
+PARSED_OPTIONS = ("--device gpu", "--ray")
+
+# The stand-ins are faulty, so a verb that judges exits with 1, unless its line has one of these.
+JUDGES = ("run", "resume", "reproduce", "verify", "check")
+CLEAN = (
+    "--objective coverage",
+    "--objective nan --oracle cert",
+    "--min-margin 2",
+    "--model repaired.keras",
+    "--epsilon 0.045 --oracle branch",
+    "grade >= 5",
+    "E<> Handler.Succeeded",
+    "queue.xta",
+    "A[] not deadlock",
+)
 
 
-RUNNABLE = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("python", "relations"))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", RUNNABLE, re.S))
-def test_the_python_examples_run(code):
-    assert "assert" in code
-    exec(code, {})
+def parse(words):
+    FUZZ.commands[words[1]].make_context(words[1], words[2:]).close()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def with_small_budget(words):
+    kept = re.sub(r"\0--(time|executions)\0[^\0]*", "", "\0".join(words)).split("\0")
+    return [*kept, "--executions", str(BUDGET * (2 if words[1] == "resume" else 1))]
+
+
+def outline(line):
+    """Without what differs between machines: numbers, ids and the width of columns."""
+    return re.sub(r"\b[0-9a-f]{12}\b|\d[\d.,]*(e[+-]?\d+)?|\s", "", line)
+
+
+def run_command(command, capsys):
+    words = command.words
+    for before, word in zip(["", *words], words, strict=False):
+        if before not in WRITES:
+            supply(word)
+    if words[1] in ("run", "resume") and not command.shown:
+        words = with_small_budget(words)
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as ended:
+        FUZZ.main(words[1:], prog_name="fuzz")
+    printed = capsys.readouterr()
+    story = f"{command.line}\n{printed.out}{printed.err}"
+    fails = words[1] in JUDGES and not any(each in command.line for each in CLEAN)
+    assert ended.value.code == int(fails), story
+    # Indented lines are details, which depend on the finding.
+    headlines = {outline(line) for line in command.shown if line[:1].isalnum()}
+    assert headlines <= set(map(outline, printed.out.splitlines())), story
+
+
+def follow(steps, capsys, *, runs=True):
+    names = {}
+    for step in steps:
+        if isinstance(step, Code):
+            code = compile(step.text, "the page", "exec")
+            if step.file:
+                step.file.write_text(step.text)
+            elif runs:
+                for literal in re.findall(r'(?:fuzzer\.\w+\(\s*|=)"([^"]+)"', step.text):
+                    supply(literal)
+                exec(code, names)
+        elif step.words[0] == "fuzz":
+            parse(step.words)
+            if runs and not any(each in step.line for each in PARSED_OPTIONS):
+                run_command(step, capsys)
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(steps(page))], ids=name_of)
+def test_a_page_can_be_followed(page, capsys):
+    follow(steps(page), capsys, runs=name_of(page) not in PARSED_PAGES)
+
+
+@pytest.mark.parametrize("verb", FUZZ.commands)
+def test_help_ends_with_examples_that_run(verb, capsys):
+    FUZZ.main([verb, "--help"], standalone_mode=False)
+    lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    assert EXAMPLES[verb] and tuple(lines[-len(EXAMPLES[verb]) :]) == EXAMPLES[verb]
+    follow(map(Command, EXAMPLES[verb]), capsys)
+
+
+def test_help_gives_each_summary_whole(capsys):
+    FUZZ.main(["--help"], standalone_mode=False)
+    printed = " ".join(capsys.readouterr().out.split())
+    for verb, command in FUZZ.commands.items():
+        assert f"{verb} {command.help.splitlines()[0]}" in printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / (file or page.name)
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_options_in_the_text_exist(page):
+    params = [each for verb in (FUZZ, *FUZZ.commands.values()) for each in verb.params]
+    known = {"--help", *(name for each in params for name in (*each.opts, *each.secondary_opts))}
+    prose = FENCED.sub("", page.read_text("utf-8"))
+    quoted = re.findall(r"`((?:--|fuzz )[^`]*)`", prose)
+    assert set(re.findall(r"--[a-z][a-z-]*", " ".join(quoted))) <= known
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if name_of(page) not in readme] == []
+
+
+def test_the_python_page_lists_every_verb():
+    page = (ROOT / "docs/python.md").read_text("utf-8")
+    assert set(re.findall(r"^\| `(\w+)\(", page, re.M)) == set(FUZZ.commands) <= {*fuzzer.__all__}
