@@ -1,7 +1,9 @@
 """The manual's commands and code run as it says, on the files of `manual.stand_ins`."""
 
+import json
 import re
 import sys
+from pathlib import Path
 
 import pytest
 import typer.main
@@ -11,6 +13,7 @@ from manual.stand_ins import supply
 import fuzzer
 from fuzzer.cli import app
 from fuzzer.cli.examples import EXAMPLES
+from fuzzer.properties.syntax import parse_lines, read_formula
 
 FUZZ = typer.main.get_command(app)
 BUDGET = 600
@@ -37,6 +40,10 @@ CLEAN = (
 
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
+
+
+def text_of(name):
+    return (ROOT / name).read_text("utf-8")
 
 
 def parse(words):
@@ -130,11 +137,20 @@ def test_the_options_in_the_text_exist(page):
     assert set(re.findall(r"--[a-z][a-z-]*", " ".join(quoted))) <= known
 
 
+def test_the_example_spec_and_formulas_are_read():
+    spec = next(b for kind, b in FENCED.findall(text_of("docs/domain.md")) if kind == "json")
+    summary = fuzzer.run(lambda rows: rows["age"], spec=json.loads(spec), executions=200)
+    assert summary.executions == 200
+    formulas = FENCED.search(text_of("docs/conditions.md"))[2]
+    Path("formulas").write_text(formulas)
+    assert len([*parse_lines(read_formula(Path("formulas"), "--property"))]) == 3
+
+
 def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text("utf-8")
+    readme = text_of("README.md")
     assert [page.name for page in ROOT.glob("docs/*.md") if name_of(page) not in readme] == []
 
 
 def test_the_python_page_lists_every_verb():
-    page = (ROOT / "docs/python.md").read_text("utf-8")
+    page = text_of("docs/python.md")
     assert set(re.findall(r"^\| `(\w+)\(", page, re.M)) == set(FUZZ.commands) <= {*fuzzer.__all__}

@@ -52,6 +52,11 @@ def _open_file(path: Path, options: Options) -> Target:
         from fuzzer.targets.startup import start_tensorflow
 
         if not (path / "saved_model.pb").is_file():
+            if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
+                raise InputError(
+                    f"{path} holds a Hugging Face model's weights. Load it with from_pretrained "
+                    "in a Python file, and name it as FILE.py:NAME."
+                )
             raise InputError(
                 f"{path} is a folder with no saved_model.pb. Name the model's own file."
             )
