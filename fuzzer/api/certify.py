@@ -18,6 +18,7 @@ from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spaces import Range
 from fuzzer.properties.region import Region
 from fuzzer.report.certification import Certificate, Certification
+from fuzzer.report.page_files import page_file, save_page
 from fuzzer.targets import Options
 from fuzzer.targets.accuracy import label_readings
 from fuzzer.verify.networks.accelerated import bounding_device
@@ -52,6 +53,7 @@ def certify(
     imports: PathLike | Sequence[PathLike] = (),
     trust: bool = False,
     progress: bool = False,
+    report: PathLike | None = None,
 ) -> Certification:
     """For each input, the largest radius within which its class provably cannot change.
 
@@ -59,6 +61,7 @@ def certify(
     """
     norm = str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
     _check(method, timeout)
+    page = None if report is None else page_file(report)
     source = Source.of(model)
     options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
     ready = prepare(
@@ -100,7 +103,13 @@ def certify(
         _certificate(classifier, row, bracket, int(predicted[row]), target)
         for row, bracket in enumerate(brackets)
     ]
-    return Certification(source.name, method, norm, target, time.perf_counter() - started, results)
+    found = Certification(source.name, method, norm, target, time.perf_counter() - started, results)
+    if page:
+        from fuzzer.report.pages.certification import certification_page
+
+        labelled = ready.seeds.labels is not None
+        save_page(page, certification_page(found, ready.domain, ready.seeds.rows, labelled))
+    return found
 
 
 def _check(method: str, timeout: float) -> None:

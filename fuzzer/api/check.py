@@ -10,6 +10,7 @@ from pathlib import Path
 from fuzzer.errors import InputError
 from fuzzer.report.check import Check
 from fuzzer.report.check_live import Live
+from fuzzer.report.page_files import page_file, save_page
 from fuzzer.verify.timed.budget import default_memory
 from fuzzer.verify.timed.kernel.native import prepare
 from fuzzer.verify.timed.language.document import read_document, read_queries
@@ -24,16 +25,19 @@ def check(
     timeout: float | None = None,
     memory: float | None = None,
     verbose: bool = False,
+    report: str | os.PathLike[str] | None = None,
 ) -> Check:
     """Answer queries about an UPPAAL model, an .xml or .xta file.
 
     `query` is one or several as text, and `queries` a .q file. With neither, those stored in the
     model are used, or else those in the .q file of the same name. `timeout` is in seconds, for all
     queries together. `memory` is in MB, for the stored states. `verbose` shows progress.
+    `report` is an HTML file to write.
     """
     for option, limit in (("--timeout", timeout), ("--memory", memory)):
         if limit is not None and not limit > 0:
             raise InputError(f"{option} {limit:g} is not valid. Give a number above 0.")
+    page = None if report is None else page_file(report)
     path, typed = Path(model), [query] if isinstance(query, str) else list(query)
     document = read_document(path)
     if queries is not None:
@@ -57,4 +61,9 @@ def check(
             prepare(live.compiling)
         start = time.perf_counter()
         session.answer(timeout or inf)
-        return Check(time.perf_counter() - start, session.answers)
+        result = Check(time.perf_counter() - start, session.answers)
+    if page:
+        from fuzzer.report.pages.check import check_page
+
+        save_page(page, check_page(result, path.name))
+    return result

@@ -31,6 +31,7 @@ from fuzzer.report.coverage import (
     Selection,
 )
 from fuzzer.report.npz import write_inputs
+from fuzzer.report.page_files import page_file, save_page
 from fuzzer.targets import Options
 from fuzzer.targets.model import adapted
 from mutators.device import row_count, take_rows
@@ -66,14 +67,16 @@ def coverage(
     device: str = "auto",
     imports: PathLike | Sequence[PathLike] = (),
     trust: bool = False,
+    report: PathLike | None = None,
 ) -> CoverageReport:
     """Measure how thoroughly `inputs` exercise a network. The options are those of the command.
 
-    `out` is a new .npz file for the inputs that `select` picks.
+    `out` is a new .npz file for the inputs that `select` picks, and `report` an HTML file.
     """
     rules = Rules(threshold, scaled, per_unit, sections, top, value_ratio, value_change, distance)
     names = _criteria(listed(criterion), profile is not None)
     _check(names, radius, select, out)
+    page = None if report is None else page_file(report)
     options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
     source, scaling = Source.of(model), Scaling(scale, mean, std)
     ready = prepare(
@@ -104,13 +107,15 @@ def coverage(
         tally.warm_up(take_rows(rows, slice(1)), profiled=known is not None)
 
     started = time.perf_counter()
-    first, comparison = tallies[0], None
+    first, comparison, times_on = tallies[0], None, np.zeros(1, int)
     if compare is not None:
         comparison = Comparison(first.neurons, tallies[1].neurons, (models[0].name, models[1].name))
     with np.errstate(all="ignore"):
         for values in zip(*(tally.run(rows, known) for tally in tallies), strict=True):
             if comparison:
                 comparison.add(*values)
+            if page:
+                times_on = times_on + (values[0] > threshold).sum(axis=0)
         for tally in tallies:
             radius = tally.finish(radius)
     selected = None
@@ -123,7 +128,7 @@ def coverage(
             )
             with as_input_error(f"{out} cannot be written", "Choose another path.", OSError):
                 write_inputs(take_rows(rows, chosen), ready.domain, kept, Path(out))
-    return CoverageReport(
+    result = CoverageReport(
         model=source.name,
         inputs=row_count(rows),
         criteria=_totals(first, row_count(rows)),
@@ -133,6 +138,21 @@ def coverage(
         selected=selected,
         seconds=time.perf_counter() - started,
     )
+    if page:
+        save_page(page, _page(result, first, times_on / result.inputs, comparison))
+    return result
+
+
+def _page(
+    result: CoverageReport, tally: Tally, activity: np.ndarray, comparison: Comparison | None
+) -> str:
+    from fuzzer.report.pages.coverage import coverage_page
+
+    columns = [tally.neurons.columns[number] for number in _listed_layers(tally)]
+    differences = []
+    if comparison:
+        differences = [comparison.by_neuron[0][each] for each in tally.neurons.hidden_columns]
+    return coverage_page(result, [activity[each] for each in columns], differences)
 
 
 def _criteria(names: list[str], has_profile: bool) -> list[str]:
@@ -193,9 +213,13 @@ def _layers(tally: Tally) -> list[LayerCoverage]:
         )
         for number, (layer, columns) in enumerate(zip(neurons.layers, neurons.columns, strict=True))
     ]
-    return [
-        each for number, each in enumerate(layers) if each.criteria or number < len(neurons.hidden)
-    ]
+    return [layers[number] for number in _listed_layers(tally)]
+
+
+def _listed_layers(tally: Tally) -> list[int]:
+    """The hidden ones, and any other that a criterion counts."""
+    counted = {number for cells in tally.cells.values() for number in cells.counts()}
+    return sorted({*counted, *range(len(tally.neurons.hidden))}) if tally.cells else []
 
 
 def _selected(tally: Tally, most: int) -> tuple[list[int], dict[str, Count]]:

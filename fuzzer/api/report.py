@@ -8,8 +8,8 @@ from corpus.store import DATABASE, Store
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import PathLike, open_store
 from fuzzer.errors import reason
+from fuzzer.report.page_files import page_file, save_page
 from fuzzer.report.pages.campaign import campaign_page
-from fuzzer.report.pages.files import page_file, save_page
 from fuzzer.report.results import Summary
 
 REPORT = "report.html"

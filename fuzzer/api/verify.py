@@ -17,7 +17,8 @@ from fuzzer.oracles.choice import choose_oracles
 from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.properties.names import Names
-from fuzzer.properties.syntax import FormulaSource
+from fuzzer.properties.syntax import FormulaSource, read_formula
+from fuzzer.report.page_files import page_file, save_page
 from fuzzer.report.verification import Verification
 from fuzzer.targets import Options
 from fuzzer.verify.running import names_of
@@ -42,11 +43,12 @@ def verify(
     threads: int | None = None,
     imports: _Path | Sequence[_Path] = (),
     trust: bool = False,
+    report: _Path | None = None,
 ) -> Verification:
     """Prove that `property` is true of every valid input that meets `condition`, or refute it.
 
     Both are formulas or files of them. An option that is given overrides `config`. A `vnnlib`
-    file states the inputs and the property together.
+    file states the inputs and the property together. `report` is an HTML file to write.
     """
     if vnnlib is not None and (condition, property, config) != (None, None, None):
         raise InputError(
@@ -65,6 +67,7 @@ def verify(
         extremes,
         seconds,
     )
+    page = None if report is None else page_file(report)
 
     source = Source.of(model)
     files = [imports] if isinstance(imports, str | PathLike) else imports
@@ -77,7 +80,16 @@ def verify(
     else:
         claims = [] if property is None else parse_claims(property, names, condition)
         work = Work(inquiry, names, claims, parse_condition(condition, names), stored)
-    return work.result(seconds, ranges, extremes)
+    result = work.result(seconds, ranges, extremes)
+    if page:
+        from fuzzer.report.pages.verification import verification_page
+
+        given = {"Condition": condition, "Property": property}
+        question = {key: read_formula(each, key).text for key, each in given.items() if each}
+        question |= {"VNN-LIB file": Path(vnnlib).name} if vnnlib else {}
+        valid = work.inquiry.region.narrowed(work.condition)[0]
+        save_page(page, verification_page(result, source.name, question, names.features, valid))
+    return result
 
 
 def _check(

@@ -6,6 +6,7 @@ from typer import Argument, Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import finish, working
+from fuzzer.cli.report import ReportFile, wrote
 from fuzzer.cli.values import numbers, per_input
 
 
@@ -42,6 +43,7 @@ def certify(
     verbose: Annotated[
         bool, Option("--verbose", help="Show the margin's bounds at each radius tried.")
     ] = False,
+    report: ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Prove how far each input can move before its class can change."""
@@ -66,5 +68,6 @@ def certify(
             imports=imports or (),
             trust=trust,
             progress=True,
+            report=report,
         )
-    finish(as_json, result.to_json(verbose), certification_text(result, verbose))
+    finish(as_json, result.to_json(verbose), certification_text(result, verbose) + wrote(report))

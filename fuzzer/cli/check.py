@@ -7,6 +7,7 @@ from typer import Argument, Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import Exit, finish, working
+from fuzzer.cli.report import ReportFile, wrote
 
 
 def check(
@@ -22,6 +23,7 @@ def check(
     memory: Annotated[
         float | None, Option(metavar="MB", help="For stored states. By default, 3/4 of memory.")
     ] = None,
+    report: ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Model-check timed automata, such as the safety logic around a model."""
@@ -30,7 +32,13 @@ def check(
 
     with working(as_json):
         result = fuzzer.check(
-            model, query=query or (), queries=queries, timeout=timeout, memory=memory, verbose=True
+            model,
+            query=query or (),
+            queries=queries,
+            timeout=timeout,
+            memory=memory,
+            verbose=True,
+            report=report,
         )
     code = Exit.CLEAN if result.holds else Exit.UNDECIDED
     if result.errors:
@@ -38,4 +46,4 @@ def check(
         code = Exit.BAD_INPUT
     elif any(answer.verdict == "violated" for answer in result.results):
         code = Exit.FOUND
-    finish(as_json, result.to_json() if as_json else {}, check_text(result), code)
+    finish(as_json, result.to_json() if as_json else {}, check_text(result) + wrote(report), code)

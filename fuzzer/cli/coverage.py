@@ -6,6 +6,7 @@ from typer import Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import finish, working
+from fuzzer.cli.report import ReportFile, wrote
 from fuzzer.cli.values import numbers
 
 
@@ -48,6 +49,7 @@ def coverage(
     device: options.Device = "auto",
     imports: options.Imports = None,
     trust: options.Trust = False,
+    report: ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure how thoroughly a test set exercises a network."""
@@ -80,5 +82,6 @@ def coverage(
             device=device,
             imports=imports or (),
             trust=trust,
+            report=report,
         )
-    finish(as_json, result.to_json(), coverage_text(result) + f"\nWrote {out}." * bool(out))
+    finish(as_json, result.to_json(), coverage_text(result) + wrote(out) + wrote(report))

@@ -7,6 +7,7 @@ from typer import Argument, Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import Exit, finish, working
+from fuzzer.cli.report import ReportFile, wrote
 from fuzzer.cli.values import per_input
 
 _EXITS = {"holds": Exit.CLEAN, "violated": Exit.FOUND, "unknown": Exit.UNDECIDED}
@@ -51,6 +52,7 @@ def verify(
     threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
+    report: ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Prove a property for every valid input, or find a counterexample."""
@@ -75,7 +77,8 @@ def verify(
             threads=threads,
             imports=imports or (),
             trust=trust,
+            report=report,
         )
     ends = [end for each in (result.extremes or {}).values() for end in vars(each).values()]
     code = _EXITS[result.verdict or ("holds" if all(end.exact for end in ends) else "unknown")]
-    finish(as_json, result.to_json(), verification_text(result), code)
+    finish(as_json, result.to_json(), verification_text(result) + wrote(report), code)

@@ -62,9 +62,8 @@ class Utterances:
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
         said = self._said(results[0])
-        shown: Any = said[0][said[0] >= 0].tolist()
-        text = "".join(map(chr, shown)) if self._is_text else ""
-        details = {"effect": "text", "text": quoted(text) if self._is_text else shown}
+        text = "".join(map(chr, said[said >= 0])) if self._is_text else ""
+        details = {"effect": "text", "text": self.saying(results)}
         causes = [Cause(REPEATS, details, (0,))] * bool(self._to_repeat(said)[0] == 0)
         for word in self._to_say(said, results[0])[1]:
             # The search takes a symbol for a space, but in a word such as C++ it counts.
@@ -74,6 +73,12 @@ class Utterances:
                 continue
             causes.append(Cause(f"says {self._words[word]!r}", details, (1 + word % _MOST_GOALS,)))
         return causes
+
+    def saying(self, results: Results) -> Any:
+        """Of one row: a quotation, or tokens."""
+        said = self._said(results[0])
+        tokens = said[said >= 0].tolist()
+        return quoted("".join(map(chr, tokens))) if self._is_text else tokens
 
     def _said(self, tensors: Batch) -> np.ndarray:
         """Padded with -1, and without the prompt if the model gives that back first."""

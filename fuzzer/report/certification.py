@@ -53,10 +53,9 @@ class Certification:
 
 
 def certification_text(result: Certification, with_steps: bool = False) -> str:
-    norm = "L-infinity" if result.norm == "inf" else f"L{result.norm}"
     against = "any other class" if result.target is None else f"class {result.target}"
     lines = [
-        f"{result.model}: safe {norm} radius against {against} ({result.method})",
+        f"{result.model}: safe {norm_name(result.norm)} radius against {against} ({result.method})",
         "",
         f"{'input':>7}  {'class':>5}  {'proved safe':>11}  {'broken at':>11}",
     ]
@@ -64,7 +63,7 @@ def certification_text(result: Certification, with_steps: bool = False) -> str:
     lines += [line for each in shown for line in _rows(each, with_steps)]
     if len(shown) < len(result.results):
         lines.append(f"and {len(result.results) - len(shown)} more; --json lists all")
-    return "\n".join([*lines, "", *_totals(result)])
+    return "\n".join([*lines, "", _total(result), *advice(result)])
 
 
 def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
@@ -73,8 +72,8 @@ def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
         as_what = f" as {result.predicted}" * (result.predicted != result.label)
         yield f"{start}skipped: {result.skipped}{as_what}"
         return
-    upper = "not found" if result.upper is None else _rounded(result.upper, up=True)
-    yield f"{start}{_rounded(result.radius):>11}  {upper:>11}"
+    upper = "not found" if result.upper is None else outward(result.upper, up=True)
+    yield f"{start}{outward(result.radius):>11}  {upper:>11}"
     for step in result.steps if with_steps else ():
         yield (
             f"{'':16}{step.method} at {step.radius:.6g}: margin in "
@@ -82,14 +81,20 @@ def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
         )
 
 
-def _totals(result: Certification) -> Iterator[str]:
+def norm_name(norm: str) -> str:
+    return "L-infinity" if norm == "inf" else f"L{norm}"
+
+
+def _total(result: Certification) -> str:
     done = [each for each in result.results if not each.skipped]
     total = f"Certified {len(done)} of {len(result.results)} inputs in {result.seconds:.2f} s."
     if not done:
-        yield total
-    else:
-        yield f"{total} The median radius is {_rounded(median(each.radius for each in done))}."
-    shares = [each.radius / each.upper for each in done if each.upper]
+        return total
+    return f"{total} The median radius is {outward(median(each.radius for each in done))}."
+
+
+def advice(result: Certification) -> Iterator[str]:
+    shares = [each.radius / each.upper for each in result.results if each.upper]
     if shares and median(shares) < 0.99:
         yield (
             f"The true radius lies between the two columns; the first is a median "
@@ -101,8 +106,8 @@ def _totals(result: Certification) -> Iterator[str]:
         yield "Most inputs are misclassified. Check --scale, --mean, --std and the labels."
 
 
-def _rounded(value: float, up: bool = False) -> str:
-    """Outward, so that what is printed is true too."""
+def outward(value: float, up: bool = False) -> str:
+    """Rounded so that what is printed is true too."""
     if not value:
         return "0"
     unit = 10.0 ** (floor(log10(value)) + 1 - _DIGITS)

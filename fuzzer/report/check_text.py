@@ -12,7 +12,7 @@ _INDENT = " " * 12
 _WIDTH = 100
 _FIRST_STEPS, _LAST_STEPS = 15, 35
 _MOST_LISTED = 24
-_ENDINGS = {
+ENDINGS = {
     "idle": "From here, time can pass for ever with no step.",
     "stuck": "From here, no step is possible.",
     "error": "The error arises here.",
@@ -33,9 +33,7 @@ def _answer_lines(answer: Answer) -> Iterator[str]:
     heading = "error" if answer.error else answer.verdict
     yield heading.ljust(len(_INDENT)) + " ".join(answer.query.split())
     if answer.value is not None:
-        values = answer.value if isinstance(answer.value, list) else [answer.value]
-        shown = ("unbounded" if value == "inf" else str(value) for value in values)
-        yield f"{_INDENT}Value: {', '.join(shown)}"
+        yield f"{_INDENT}Value: {value_text(answer)}"
     if answer.reason:
         yield _INDENT + answer.reason
     for warning in answer.warnings:
@@ -45,6 +43,19 @@ def _answer_lines(answer: Answer) -> Iterator[str]:
         yield f"{_INDENT}{states}, {answer.seconds:,.2f} s"
     if answer.trace:
         yield from (_INDENT + line for line in _trace_lines(answer))
+
+
+def value_text(answer: Answer) -> str:
+    values = answer.value if isinstance(answer.value, list) else [answer.value]
+    return ", ".join("unbounded" if value == "inf" else str(value) for value in values)
+
+
+def final_values(trace: list[Step]) -> dict[str, float]:
+    """The variables that changed, then the clocks, then the rest."""
+    values = {name: value for step in trace for name, value in step.variables.items()}
+    changed = dict.fromkeys(name for step in trace[1:] for name in step.variables)
+    clocks = {name: plain_number(value) for name, value in trace[-1].clocks.items()}
+    return {name: values[name] for name in changed} | clocks | values
 
 
 def _trace_lines(answer: Answer) -> Iterator[str]:
@@ -70,13 +81,10 @@ def _trace_lines(answer: Answer) -> Iterator[str]:
             yield from rows(plain_number(step.time), _step_text(step))
         elif position == left_out.start:
             yield from rows("...", f"{counted(len(left_out), 'step')} more; --json has them all")
-    values = {name: value for step in trace for name, value in step.variables.items()}
-    changed = dict.fromkeys(name for step in trace[1:] for name in step.variables)
-    clocks = {name: plain_number(value) for name, value in trace[-1].clocks.items()}
-    final = {name: values[name] for name in changed} | clocks | values
+    final = final_values(trace)
     yield from rows("", f"end in {_listed(_places(trace[-1]))}")
     yield from rows("", f"with {_listed(_assignments(final))}" if final else "")
-    yield from rows("", _ENDINGS.get(answer.ending or "", ""))
+    yield from rows("", ENDINGS.get(answer.ending or "", ""))
 
 
 def _step_text(step: Step) -> str:

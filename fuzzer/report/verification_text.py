@@ -35,7 +35,7 @@ def _headline(result: Verification) -> str:
 
 def _counterexample(found: Counterexample) -> Iterator[str]:
     other = found.other or found
-    yield from _table(found.named_inputs, other.named_inputs, _value)
+    yield from _table(found.named_inputs, other.named_inputs, value_text)
     yield "gives"
     yield from _table(found.named_outputs, other.named_outputs, repr)
 
@@ -58,12 +58,12 @@ def _ranges(result: Verification) -> Iterator[str]:
     if result.ranges:
         yield "It is proved outside these ranges, shown with the share of each that violates:"
         for each in result.ranges:
-            yield f"  {_percent(each.share):>6}  {each.condition}"
+            yield f"  {share_text(each.share):>6}  {each.condition}"
     if result.suggestions:
         yield ""
         yield "It holds with any one of these added to the condition:"
         for added in result.suggestions:
-            yield f"  {added.condition}  (keeps {_percent(added.keeps)} of the inputs)"
+            yield f"  {added.condition}  (keeps {share_text(added.keeps)} of the inputs)"
 
 
 def _extremes(result: Verification) -> Iterator[str]:
@@ -72,26 +72,30 @@ def _extremes(result: Verification) -> Iterator[str]:
         yield from _extreme(f"Maximum of {name}", ends.maximum, "above")
 
 
-def _extreme(title: str, extreme: Extreme, beyond: str) -> Iterator[str]:
+def bound_text(extreme: Extreme, beyond: str) -> str:
     outward = Context(9, ROUND_FLOOR if beyond == "below" else ROUND_CEILING)
     bound = float(outward.create_decimal(repr(extreme.bound)))
-    proved = f"never {beyond} {bound:.9g}" if math.isfinite(bound) else "no bound"
+    return f"never {beyond} {bound:.9g}" if math.isfinite(bound) else "no bound"
+
+
+def _extreme(title: str, extreme: Extreme, beyond: str) -> Iterator[str]:
+    proved = bound_text(extreme, beyond)
     if extreme.row is None:
         yield f"{title}: not found in time ({proved})"
         return
-    yield f"{title}: {_value(extreme.value)} " + (
+    yield f"{title}: {value_text(extreme.value)} " + (
         f"(with rounding, {proved})" if extreme.exact else f"is the furthest found ({proved})"
     )
     inputs = extreme.row.named_inputs
     if len(inputs) <= _MOST_VALUES:
-        yield "  at " + ", ".join(f"{name} = {_value(value)}" for name, value in inputs.items())
+        yield "  at " + ", ".join(f"{name} = {value_text(value)}" for name, value in inputs.items())
 
 
-def _value(value: Any) -> str:
+def value_text(value: Any) -> str:
     return "missing" if value != value else repr(value)
 
 
-def _percent(share: float | None) -> str:
+def share_text(share: float | None) -> str:
     if not share:
         return "?" if share is None else "<0.1%"
     return "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.1 else f"{share:.0%}"

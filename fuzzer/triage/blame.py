@@ -110,8 +110,8 @@ class Blame:
         operand = operand if operand in broken else next(t for t in op.inputs if t in broken)
         details = self._details(op) | {
             "effect": "gradient",
-            "operand": _number(self._values[operand][bad[operand]][0]),
-            "result": _number(found[gradient_name(operand)][bad[operand]][0]),
+            "operand": json_number(self._values[operand][bad[operand]][0]),
+            "result": json_number(found[gradient_name(operand)][bad[operand]][0]),
         }
         if self._risks.guards[op]:
             details["repair"] = f"{_GRADIENT_REPAIR} {details['repair']}"
@@ -170,13 +170,13 @@ class Blame:
     def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
         op, cells = origin.op, origin.cells
         details = self._details(op) | effect
-        details["result"] = _number(self._values[origin.tensor][cells][0])
+        details["result"] = json_number(self._values[origin.tensor][cells][0])
         if (operand := self._values.get(self._operand(op))) is not None and operand.size:
             if kind_of(op).cellwise:
                 value = _spread(operand, cells)[cells][0]
             else:
                 value = operand.flat[np.abs(operand.astype(float)).argmax()]
-            details["operand"] = _number(value)
+            details["operand"] = json_number(value)
         if any(
             np.isnan(info.span[0])
             for t in op.inputs
@@ -215,7 +215,7 @@ def _gathered(cells: np.ndarray, like: np.ndarray) -> np.ndarray:
     return hit.reshape(like.shape)
 
 
-def _number(value: Any) -> float | str:
+def json_number(value: Any) -> float | str:
     """As strict JSON holds it, with the digits of its own dtype."""
     if not np.isfinite(value):
         return str(float(value))

@@ -8,6 +8,7 @@ import numpy as np
 
 from corpus.schema import ORIGINAL, Finding
 from fuzzer.triage import changes, described
+from fuzzer.triage.outputs import before_and_after
 from fuzzer.triage.replay import Replayer
 from mutators.device import HOST, Batch, flat, padded_length, row_count, take_rows
 from mutators.domain import Domain, InputDomain, TokenDomain
@@ -115,6 +116,13 @@ class Shrinker:
         self._history: list[Batch] = []
 
     def minimized(self, effort: Effort) -> Finding:
+        """It also gains the outputs before and after, which would slow a search down."""
+        finding = self._smallest(effort)
+        row = {name: values[None] for name, values in finding.inputs.items()}
+        outputs = before_and_after(self._replayer, self._seed, row)
+        return replace(finding, details=finding.details | outputs)
+
+    def _smallest(self, effort: Effort) -> Finding:
         finding, domain = self._finding, self._domain
         found = finding.details.get("minimized") or {
             "features": changed_features(self._row, self._seed, domain),

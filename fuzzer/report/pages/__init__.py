@@ -1,5 +1,6 @@
 """Results as self-contained HTML pages: no script, and nothing to fetch."""
 
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,10 @@ def _environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {each.__name__: each for each in (counted, duration, number, percent)}
+    environment.filters["basename"] = os.path.basename
     environment.globals["style"] = Markup((_TEMPLATES / "style.css").read_text("utf-8"))
     return environment
 

@@ -45,7 +45,10 @@ class Group:
 
     @property
     def effect(self) -> str:
-        return " ".join(effect_lines(self.details))
+        """The margin is left out, as the first finding's need not be the largest."""
+        return " ".join(
+            list(effect_lines(self.details))[: 1 if "answers" in self.details else None]
+        )
 
     @property
     def unchanged(self) -> int:
@@ -59,7 +62,7 @@ class Group:
     @property
     def thumbnail(self) -> Picture | None:
         views = self.examples[0].inputs if self.examples else []
-        return next((view.pictures[1] for view in views if view.pictures), None)
+        return next((p for view in views for p in view.pictures if p.title != "Seed"), None)
 
 
 def cause_groups(

@@ -77,7 +77,7 @@ def _view(space: InputDomain, versions: Versions) -> InputView:
     differs = (rows[1:] != rows[:-1]) & ((rows[1:] == rows[1:]) | (rows[:-1] == rows[:-1]))
     change = np.nan_to_num(rows[1].astype(float) - rows[0])
     is_table = isinstance(space, TableDomain)
-    note = "Unchanged."
+    note = "The same as the seed."
     if count := int(differs[0].sum()):
         note = f"{count:,} of {space.size:,} {'features' if is_table else 'values'} changed"
         note += "." if is_table else f", by up to {number(abs(change).max(), 3)}."
@@ -85,7 +85,7 @@ def _view(space: InputDomain, versions: Versions) -> InputView:
         pictures = [photo(title, pixels(space, row)) for title, row in versions.items()]
         by_channel = planes(change[None], space)[0]
         low, high = by_channel.min(axis=(0, 3)), by_channel.max(axis=(0, 3))
-        pictures[2:2] = _difference(np.where(high >= -low, high, low))
+        pictures = _with_difference(pictures, np.where(high >= -low, high, low))
         return replace(view, note=note, pictures=pictures)
     most = _MOST_CELLS
     if not is_table and space.size > _MOST_CELLS:
@@ -96,8 +96,11 @@ def _view(space: InputDomain, versions: Versions) -> InputView:
     return replace(view, note=note, cells=cells)
 
 
-def _difference(change: np.ndarray) -> list[Picture]:
-    return [signed_map("Difference", change / abs(change).max())] if change.any() else []
+def _with_difference(pictures: list[Picture], change: np.ndarray) -> list[Picture]:
+    """A seed that did not change is shown once."""
+    if not change.any():
+        return pictures[1:]
+    return [*pictures[:2], signed_map("Difference", change / abs(change).max()), *pictures[2:]]
 
 
 def _cells(
@@ -130,8 +133,7 @@ def _plotted(
         grids = rows.reshape(len(rows), lengths[0] if len(lengths) > 1 else side, -1)
         grays = np.rint(255 * (grids - rows.min()) / (np.ptp(rows) or 1)).astype(np.uint8)
         pictures = [photo(*each) for each in zip(view.titles, grays, strict=True)]
-        pictures[2:2] = _difference(change.reshape(grids.shape[1:]))
-        return replace(view, pictures=pictures)
+        return replace(view, pictures=_with_difference(pictures, change.reshape(grids.shape[1:])))
     x = Axis.linear(0, space.size - 1, widened=False, least_step=1)
     tones = ("muted", "bad", "accent")
     groups = {"Values": list(zip(view.titles, rows, tones, strict=False))}

@@ -44,7 +44,7 @@ def signed_map(title: str, values: np.ndarray) -> Picture:
             low, high = (pool.reduceat(shades, starts, axis) for pool in (np.minimum, np.maximum))
             shades = np.where(high >= -low, high, low)
     palette = [
-        (*(_MORE if shade > 0 else _LESS), 24 + 33 * abs(shade) if shade else 0)
+        (*(_MORE if shade > 0 else _LESS), 30 + 27 * abs(shade) if shade else 0)
         for shade in range(-_SHADES, _SHADES + 1)
     ]
     image = Image.fromarray((shades + _SHADES).astype(np.uint8))

@@ -1,0 +1,48 @@
+"""What a model gives for a seed and for its finding, in the few cells that tell the most."""
+
+from typing import Any
+
+import numpy as np
+
+from fuzzer.objectives import execute
+from fuzzer.objectives.text import Utterances
+from fuzzer.triage.blame import json_number
+from fuzzer.triage.replay import Replayer
+from mutators.device import Batch
+
+_MOST_CELLS = 4
+_MOST_OUTPUTS = 3
+
+
+def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, Any]:
+    """Details for the batch of one `row`; none if the model refuses it or its seed."""
+    model, objective = replayer.model, replayer.objective
+    seed, row = ({name: model.device.put(v) for name, v in each.items()} for each in (seed, row))
+    try:
+        with np.errstate(all="ignore"):
+            if isinstance(objective, Utterances):
+                return {"seed_text": objective.saying(execute(objective, model, seed))}
+            first, second = model.predict(seed), model.predict(row)
+    except Exception:  # The user's model can raise anything, and that is a cause of its own.
+        return {}
+    pairs = {name: [model.device.fetch(each[name]) for each in (first, second)] for name in first}
+    pairs = {name: [a[0, ...], b[0, ...]] for name, (a, b) in pairs.items() if a.shape == b.shape}
+    cells = {}
+    for name in sorted(pairs, key=lambda name: np.isfinite(pairs[name][1]).all())[:_MOST_OUTPUTS]:
+        before, after = pairs[name]
+        for cell in _telling(before.ravel().astype(float), after.ravel().astype(float)):
+            place = ", ".join(map(str, np.unravel_index(cell, after.shape or (1,))))
+            label = f"{name}[{place}]" if after.size > 1 else name
+            cells[label] = [json_number(before.flat[cell]), json_number(after.flat[cell])]
+    return {"before_and_after": cells} if cells else {}
+
+
+def _telling(before: np.ndarray, after: np.ndarray) -> list[int]:
+    """The largest cell of each, then those that are no longer finite or that moved most."""
+    if not after.size:
+        return []
+    with np.errstate(all="ignore"):
+        moved = np.where(np.isfinite(after), abs(after - before), np.inf)
+    furthest = np.argsort(-moved, kind="stable")[:_MOST_CELLS].tolist()
+    cells = dict.fromkeys([int(before.argmax()), int(after.argmax()), *furthest])
+    return sorted(list(cells)[:_MOST_CELLS])
