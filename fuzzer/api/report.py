@@ -5,14 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from corpus.store import DATABASE, Store
-from fuzzer.api.status import summarise
+from fuzzer.api.status import REPORT, summarise
 from fuzzer.api.stored import PathLike, open_store
 from fuzzer.errors import reason
 from fuzzer.report.page_files import page_file, save_page
 from fuzzer.report.pages.campaign import campaign_page
 from fuzzer.report.results import Summary
-
-REPORT = "report.html"
 
 
 def report(directory: PathLike, *, out: PathLike | None = None) -> Path:

@@ -12,6 +12,8 @@ from mutators.device import Batch
 
 _MOST_CELLS = 4
 _MOST_OUTPUTS = 3
+_NOTABLE = 0.01
+"""Of an output's largest value."""
 
 
 def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, Any]:
@@ -43,6 +45,9 @@ def _telling(before: np.ndarray, after: np.ndarray) -> list[int]:
         return []
     with np.errstate(all="ignore"):
         moved = np.where(np.isfinite(after), abs(after - before), np.inf)
-    furthest = np.argsort(-moved, kind="stable")[:_MOST_CELLS].tolist()
+    least = _NOTABLE * max(abs(each[np.isfinite(each)]).max(initial=0) for each in (before, after))
+    furthest = [
+        n for n in np.argsort(-moved, kind="stable")[:_MOST_CELLS].tolist() if moved[n] > least
+    ]
     cells = dict.fromkeys([int(before.argmax()), int(after.argmax()), *furthest])
     return sorted(list(cells)[:_MOST_CELLS])

@@ -16,7 +16,7 @@ from fuzzer.report.pages import render
 from fuzzer.report.pages.causes import cause_groups
 from fuzzer.report.pages.progress import history_charts, stages
 from fuzzer.report.results import Summary
-from fuzzer.report.text import counted, runtime_text, worst_classes
+from fuzzer.report.text import counted, difference_line, runtime_text, worst_classes
 from mutators.device import Batch
 from mutators.domain import Domain
 
@@ -60,6 +60,7 @@ def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -
         excerpt=meta.get("excerpt", False),
         folder=shlex.quote(str(summary.directory)),
         trust=" --trust" * summary.needs_trust,
+        difference_line=difference_line,
         groups=groups,
         cause_count=cause_count,
         swept=sweep and worst_classes(sweep["seeds"], sweep["failures"], _MOST_SWEPT_CLASSES),

@@ -87,7 +87,11 @@ def _example(finding: Finding, domain: Domain, seed: Batch) -> Example:
     if PARTNER in finding.related:
         versions["Its partner"] = finding.related[PARTNER]
     answers = [
-        (each["of"], answer_text(each), each.get("probability"))
+        (
+            "finding" if each["of"] == "input" else each["of"],
+            answer_text(each),
+            each.get("probability"),
+        )
         for each in details.get("answers", ())
     ]
     # The first line of a difference says what the answers do.

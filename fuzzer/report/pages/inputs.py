@@ -24,6 +24,7 @@ from mutators.domain import (
 )
 from mutators.domain.tensor import planes
 
+_SAME = "The same as the seed."
 _MOST_INPUTS = 6
 _MOST_CELLS = 12
 _MOST_PLOTTED_CELLS = 5
@@ -72,12 +73,17 @@ def input_views(domain: Domain, versions: Mapping[str, Batch]) -> list[InputView
 def _view(space: InputDomain, versions: Versions) -> InputView:
     view = InputView(space.name, list(versions))
     if isinstance(space, TokenDomain):
-        return replace(view, texts=_texts(space, list(versions.values())))
+        texts = _texts(space, list(versions.values()))
+        if np.array_equal(*list(versions.values())[:2]):
+            return replace(view, titles=view.titles[1:], texts=texts[1:], note=_SAME)
+        return replace(view, texts=texts)
     rows = np.stack([each.ravel() for each in versions.values()])
     differs = (rows[1:] != rows[:-1]) & ((rows[1:] == rows[1:]) | (rows[:-1] == rows[:-1]))
     change = np.nan_to_num(rows[1].astype(float) - rows[0])
     is_table = isinstance(space, TableDomain)
-    note = "The same as the seed."
+    note = _SAME
+    if not (is_table or differs.any()) and space.size <= _MOST_CELLS:
+        return replace(view, note=f"{', '.join(map(str, rows[1]))}, as in the seed.")
     if count := int(differs[0].sum()):
         note = f"{count:,} of {space.size:,} {'features' if is_table else 'values'} changed"
         note += "." if is_table else f", by up to {number(abs(change).max(), 3)}."
