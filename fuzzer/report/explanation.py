@@ -10,11 +10,6 @@ EXPLAINED = {
     *("layer", "layer_error", "precision", "float32_fails_too", "repair"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
-_ACCIDENTS = {
-    "crash": "It crashes the process",
-    "hang": "It hangs",
-    "memory": "It runs out of memory",
-}
 
 
 def explanation(details: dict[str, Any]) -> Iterator[str]:
@@ -39,10 +34,8 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
         operand = f" for the operand {details['operand']}" if "operand" in details else ""
         verb = "has the gradient" if effect == "gradient" else "gives"
         yield f"{details['operation']} {verb} {details['result']}{operand}."
-    if "message" in details or "kind" in details:
-        kind = details.get("kind", "It raises" if effect == "exception" else "It fails")
-        said = (_ACCIDENTS.get(kind, kind), details.get("message", "").rstrip("."))
-        yield ": ".join(filter(None, said)) + "."
+    if "message" in details:
+        yield f"It {'raises: ' * (effect == 'exception')}{details['message']}."
     elif effect == "output":
         yield f"Non-finite output: {', '.join(details['outputs'])}."
     elif effect == "swallowed":

@@ -14,8 +14,10 @@ from fuzzer.report.text import by_cause, intricacy
 from mutators.device import Batch
 from mutators.domain import Domain
 
-_MOST_CAUSES, _MOST_ILLUSTRATED = 60, 12
-_MOST_EXAMPLES, _EXAMPLES_PER_CAUSE = 15, 3
+_MOST_CAUSES = 60
+_LEAST_EXAMPLES, _MOST_EXAMPLES, _EXAMPLES_PER_CAUSE = 4, 15, 3
+_MOST_VALUES = 1_200_000
+"""In all examples together, so that large pictures keep a page small and quick."""
 _MOST_LISTED, _LISTED_PER_CAUSE = 300, 50
 _LONGEST_DETAIL = 400
 
@@ -71,11 +73,12 @@ def cause_groups(
     """The causes that break the most seeds, and how many causes there are in all."""
     causes = sorted(by_cause(summary.findings).items(), key=lambda each: -len(each[1]))
     shown, groups = causes[:_MOST_CAUSES], []
+    size = sum(space.size for space in domain.inputs)
+    room = min(_MOST_EXAMPLES, max(_LEAST_EXAMPLES, _MOST_VALUES // size))
     for place, (cause, findings) in enumerate(shown):
         if not summary.ranked:
             findings.sort(key=intricacy)
-        full = min(_EXAMPLES_PER_CAUSE, _MOST_EXAMPLES // min(len(shown), _MOST_ILLUSTRATED))
-        full *= place < _MOST_ILLUSTRATED
+        full = min(_EXAMPLES_PER_CAUSE, room // len(shown) + (place < room % len(shown)))
         examples = [_example(each, domain, seed_of(each.seed)) for each in findings[:full]]
         listed = findings[full:][: min(_LISTED_PER_CAUSE, _MOST_LISTED // len(shown))]
         groups.append(Group(cause, findings, examples, listed))

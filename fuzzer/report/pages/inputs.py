@@ -132,17 +132,19 @@ def _cells(
 def _plotted(
     view: InputView, space: InputDomain, rows: np.ndarray, change: np.ndarray
 ) -> InputView:
-    """A heat map if it has two axes or more, and otherwise a signal."""
+    """A square heat map if it has two axes or more, and otherwise a signal."""
     rows, side = np.nan_to_num(rows, posinf=0, neginf=0), math.isqrt(space.size)
     lengths = [length for length in space.shape if length > 1]
     if len(lengths) > 1 or (side in _FLAT_PICTURES and side**2 == space.size):
         grids = rows.reshape(len(rows), lengths[0] if len(lengths) > 1 else side, -1)
         grays = np.rint(255 * (grids - rows.min()) / (np.ptp(rows) or 1)).astype(np.uint8)
         pictures = [photo(*each) for each in zip(view.titles, grays, strict=True)]
-        return replace(view, pictures=_with_difference(pictures, change.reshape(grids.shape[1:])))
+        pictures = _with_difference(pictures, change.reshape(grids.shape[1:]))
+        return replace(view, pictures=[replace(each, width=each.height) for each in pictures])
     x = Axis.linear(0, space.size - 1, widened=False, least_step=1)
     tones = ("muted", "bad", "accent")
-    groups = {"Values": list(zip(view.titles, rows, tones, strict=False))}
+    # The seed is drawn last, so that the others show only where they differ.
+    groups = {"Values": list(zip(view.titles, rows, tones, strict=False))[::-1]}
     groups |= {"Difference": [("Difference", change, "bad")]} if change.any() else {}
     charts = []
     for title, group in groups.items():
