@@ -4,9 +4,9 @@ Only a verifier needs this much, so a target works out an operation's form when 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from string import ascii_uppercase
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -19,6 +19,13 @@ Lengths = tuple[int, ...]
 
 class Unsupported(Exception):
     """An operation, or one of its options, has no form. The text completes 'it ...'."""
+
+
+class NoForm(Unsupported):
+    """It is none of the forms, though it is not known to be beyond a rule of its own."""
+
+    def __str__(self) -> str:
+        return "is not an operation that can be bounded"
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,21 @@ _CELLWISE_KINDS = (
 )
 
 
+@dataclass(frozen=True)
+class Native:
+    """An operation as its runtime has it, for the rules that tell apart what one kind covers."""
+
+    name: str
+    """In lower case and without underscores."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    has_stable_variance: bool = True
+    """False if a layer norm may compute mean(x * x) - mean(x)**2, which can be negative."""
+
+    @classmethod
+    def of(cls, name: str, *rest: Any) -> "Native":
+        return cls(name.lower().replace("_", ""), *rest)
+
+
 @runtime_checkable
 class HasForms(Protocol):
     """A target whose operations can be lowered to a network.
@@ -140,11 +162,14 @@ class HasForms(Protocol):
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         """`values` holds every tensor of one run. Raises `Unsupported`."""
 
+    def native(self, op: Op) -> Native:
+        """Raises `Unsupported`."""
+
 
 def plain_form(op: Op) -> Form:
     """For the kinds that have no attributes, and so mean the same in every runtime."""
     if op.kind not in _CELLWISE_KINDS:
-        raise Unsupported("is not an operation that can be bounded")
+        raise NoForm
     return Cellwise(op.kind)
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from jax.extend.core import Literal
 
 from fuzzer.graph import Graph, Op, gradient_source
-from fuzzer.graph.forms import Form, Operands
+from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options, Traceable, Traits
-from fuzzer.targets.jax_forms import equation_form, leaky_form
+from fuzzer.targets.jax_forms import equation_form, equation_native, leaky_form
 from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
 
 _KINDS = kinds_by_native_name(
@@ -127,6 +127,9 @@ class JaxTarget:
             )
             for name, variable in zip(names, variables, strict=False)
         }
+
+    def native(self, op: Op) -> Native:
+        return equation_native(op, self._equations[op])
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         equation = self._equations[op]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.graph import Graph, Op, forms
-from fuzzer.graph.forms import Form, Operands, Unsupported, Window
+from fuzzer.graph.forms import Form, Native, Operands, Unsupported, Window
 
 
 def equation_form(
@@ -36,6 +36,13 @@ def equation_form(
         case "atan":
             return forms.Cellwise("atan")
     return forms.plain_form(op)
+
+
+def equation_native(op: Op, equation: Any) -> Native:
+    if equation.primitive.name != "custom_jvp_call":
+        return Native.of(equation.primitive.name)
+    function = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
+    return Native.of(function if op.kind == "custom_jvp_call" else op.kind)
 
 
 def leaky_form(op: Op, graph: Graph, constants: Mapping[str, np.ndarray]) -> Form | None:

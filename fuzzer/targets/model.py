@@ -54,7 +54,9 @@ class Model:
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
         ):
-            self.graph = self._runner.describe(self.row).pruned()
+            self.written_graph = self._runner.describe(self.row)
+            """Before pruning, and before any softmax is fused, which is done by its looks."""
+            self.graph = self.written_graph.pruned()
             if self.graph.varying.isdisjoint(self.graph.outputs.values()):
                 raise InputError(
                     f"{name} has no numeric output that depends on its input. Export it again."
@@ -123,6 +125,15 @@ class Model:
             }
             results.append({name: found[tensor][:1] for name, tensor in tensors.items()})
         return joined_rows(results)
+
+    def values_as_written(self, row: Batch) -> dict[str, np.ndarray]:
+        """Every tensor for one row, in the shape and dtype that it has in its runtime."""
+        shapes = {name: info.shape for name, info in self.info.items()}
+        shapes |= getattr(self.target, "native_shapes", {})
+        return {
+            name: np.array(self.device.fetch(values), self.info[name].dtype).reshape(shapes[name])
+            for name, values in self._run(row, tuple(self.info), True).items()
+        }
 
     def predict(self, row: Batch) -> Batch:
         """The outputs of the call that a user would make."""

@@ -10,13 +10,13 @@ import onnxruntime
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
-from fuzzer.graph.forms import Form, Operands
+from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.onnx_files import external_files, lift_batch, load_model
-from fuzzer.targets.onnx_forms import node_form, single_node_model
+from fuzzer.targets.onnx_forms import node_form, node_native, single_node_model
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -90,6 +90,9 @@ class OnnxTarget:
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
+
+    def native(self, op: Op) -> Native:
+        return node_native(self._nodes[op], onnxruntime.__version__)
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         node = self._nodes[op]

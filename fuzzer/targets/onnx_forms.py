@@ -8,18 +8,19 @@ import numpy as np
 import onnx
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Form, Operands, Unsupported, Window
+from fuzzer.graph.forms import Form, Native, Operands, Unsupported, Window
 
 _POOLS = {"MaxPool": "max", "AveragePool": "mean"}
 _GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool")
 _MOVES = ("Pad", "DepthToSpace", "SpaceToDepth")
+_STABLE_VARIANCE_SEEN = 1, 32
+"""The first ONNX Runtime whose layer norm is known to be free of cancellation."""
 
 
 def node_form(
     op: Op, node: Any, operands: Operands, run_alone: Callable[[Operands], Operands]
 ) -> Form:
-    given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    values = iter(operands)
+    given, values = _attributes(node), iter(operands)
     # By their places in the node, where one that is left out has an empty name.
     placed: list[Any] = [next(values) if name else None for name in node.input]
     x, rest = placed[0], [*placed[1:], None, None]
@@ -39,6 +40,15 @@ def node_form(
         everything = () if given.get("noop_with_empty_axes") else range(x.ndim)
         return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(axes or everything))
     return _weighted(native, given, x, *rest) or forms.plain_form(op)
+
+
+def node_native(node: Any, runtime_version: str) -> Native:
+    version = tuple(map(int, runtime_version.split(".")[:2]))
+    return Native.of(node.op_type, _attributes(node), version >= _STABLE_VARIANCE_SEEN)
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
 def _weighted(native: str, given: dict[str, Any], x: np.ndarray, *rest: Any) -> Form | None:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from fuzzer.graph import Graph, Op, gradient_source
-from fuzzer.graph.forms import Form
+from fuzzer.graph.forms import Form, Native
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options, Traceable, Traits
 from fuzzer.targets.tensorflow_forms import operation_form
@@ -108,6 +108,9 @@ class TensorFlowTarget:
 
         with _call_options(self._as_written):
             return self._call(frozenset(slopes), pulled, batch, slopes)
+
+    def native(self, op: Op) -> Native:
+        return Native.of(self._natives[op].type)
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         native = self._natives[op]

@@ -1,7 +1,7 @@
 """PyTorch: every call of a torch function is watched as the model runs."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -11,9 +11,9 @@ from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from fuzzer.graph import Graph, Op, gradient_source
-from fuzzer.graph.forms import Form, Unsupported, plain_form
+from fuzzer.graph.forms import Form, Native, Unsupported, plain_form
 from fuzzer.targets import Options, Traceable, Traits
-from fuzzer.targets.torch_forms import Call, call_form
+from fuzzer.targets.torch_forms import Call, call_form, call_native
 from fuzzer.targets.torch_ops import native_name, neutral_call, tensors_in
 from mutators.device import HOST, Batch, TorchDevice
 
@@ -84,17 +84,23 @@ class _Describer(_Watcher):
         self.escaped: set[str] = set()
         """Tensors whose values Python code read, or that changed through another view."""
         self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
-        self._versions: dict[str, int] = {}
+        self._overwritten: dict[str, str] = {}
+        """For each tensor that changed through another view, the result that changed it."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         read = [each for each in tensors_in([*args, *(kwargs or {}).values()]) if self._knows(each)]
-        before = {self.name_of(tensor): _version(tensor) for tensor in read}
+        names = list(map(self.name_of, read))
+        stale = self.stale(names)  # Before this call writes.
         result = super().__torch_function__(func, types, args, kwargs)
         if tensors_in(result):
-            self.escaped.update(n for n, version in before.items() if version != self._versions[n])
+            self.escaped.update(stale)
         elif native_name(func) in _TO_PYTHON:
-            self.escaped.update(before)
+            self.escaped.update(names, stale)
         return result
+
+    def stale(self, names: Iterable[str]) -> list[str]:
+        """Those that the graph has wrong. With their writers, as a constant can come to vary."""
+        return [each for n in names if n in self._overwritten for each in (n, self._overwritten[n])]
 
     def _knows(self, tensor: Any) -> bool:
         return id(tensor) in self._known
@@ -104,11 +110,15 @@ class _Describer(_Watcher):
         inputs = tuple(map(self.name_of, operands))
         self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
         self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
+        for name, tensor in results.items():
+            # In place. A tensor's own count of writes misses `.data` and inference mode.
+            if self._knows(tensor) and kind not in ("identity", "cast", "reshape"):
+                views = (n for n, t in self._known.values() if torch._C._is_alias_of(t, tensor))
+                self._overwritten |= dict.fromkeys(views, name)
         super().called(native, args, kwargs, results)
 
     def note(self, name: str, tensor: Any) -> None:
         self._known[id(tensor)] = name, tensor
-        self._versions[name] = _version(tensor)
         self.shapes[name] = torch.empty(
             tensor.shape,
             dtype=torch.float32 if tensor.is_quantized else tensor.dtype,
@@ -149,7 +159,8 @@ class TorchTarget:
             for name, tensor in outputs.items()
         ]
         self._constants, self._shapes = seen.constants, seen.shapes
-        self._calls, self._escaped = seen.calls, seen.escaped
+        self._calls = seen.calls
+        self._escaped = seen.escaped.union(seen.stale(op.inputs[0] for op in ends))
         self._graph = Graph(
             (*seen.ops, *ends),
             {name: _input(name) for name in row},
@@ -185,6 +196,9 @@ class TorchTarget:
         self._call(watcher, self._copies(batch))
         gradients = self._gradients(watcher, self._copies(slopes))
         return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
+
+    def native(self, op: Op) -> Native:
+        return call_native(self._calls[op]) if op in self._calls else Native.of(op.kind)
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         if escaped := sorted(self._escaped & self._graph.varying):
@@ -243,11 +257,6 @@ class TorchTarget:
             if self.device.is_host
             else usable
         )
-
-
-def _version(tensor: Any) -> int:
-    """How often its memory has been written in place."""
-    return 0 if tensor.is_inference() else tensor._version
 
 
 def _input(name: str) -> str:

@@ -8,11 +8,22 @@ import torch
 from torch.utils import _pytree as pytree
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Form, Operands, Unsupported, Window
+from fuzzer.graph.forms import Form, Native, Operands, Unsupported, Window
 from fuzzer.targets.torch_ops import native_name, tensors_in
 
 _MOVES = ("pad", "constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
 _ATEN_NORM = "input weight bias running_mean running_var"
+_SETTINGS = {
+    "layernorm": "input normalized_shape weight bias eps",
+    "normalize": "input p dim eps",
+    "norm": "input p",
+    "linalgnorm": "input ord",
+    "linalgvectornorm": "input ord",
+    "onehot": "input num_classes",
+    "scaleddotproductattention": "query key value attn_mask dropout_p",
+    "softplus": "input beta threshold",
+    "elu": "input alpha scale input_scale",
+}
 
 
 @dataclass(frozen=True)
@@ -133,3 +144,21 @@ def _normalisation(native: str, call: Call) -> Form:
         raise Unsupported("uses the statistics of its batch")
     names = "running_mean", "running_var", "eps", "weight", "bias"
     return forms.Normalise(1, *(given[name] for name in names))
+
+
+def call_native(call: Call) -> Native:
+    # A tensor can stand for a size or the end of a slice, and is then not among the operands.
+    listed = set(map(id, call.operands))
+    for tensor in tensors_in(_opened([*call.args, *call.kwargs.values()])):
+        if id(tensor) not in listed and tensor.numel() == 1 and not tensor.is_floating_point():
+            raise Unsupported("takes a size or a position from a tensor")
+    plain = Native.of(native_name(call.function))
+    if plain.name not in _SETTINGS:
+        return plain
+    return Native(plain.name, call.bound(_SETTINGS[plain.name], num_classes=-1))
+
+
+def _opened(value: Any) -> Any:
+    if isinstance(value, slice):
+        return [value.start, value.stop, value.step]
+    return list(map(_opened, value)) if isinstance(value, list | tuple) else value

@@ -29,7 +29,19 @@ def shifted_softmax(x):
     return e / e.sum(1, keepdim=True)
 
 
+def overflowing_through(view, start=torch.clone):
+    """On no seed does the write change anything, so only its bookkeeping can tell."""
+
+    def function(x):
+        y = start(x)
+        view(y).add_(view(functional.relu(x - 999.9)) * 1e30 * 1e30)
+        return y if start is torch.clone else y + x
+
+    return function
+
+
 PROVED = {
+    "in place": lambda x: (x * 2).flatten(1).view(-1, 2, 2).relu_().add_(1).log(),
     "softmax": shifted_softmax,
     "variance": lambda x: ((x - x.mean(1, keepdim=True)) ** 2).mean(1).sqrt(),
     "deviation": lambda x: x / (x.std(1, keepdim=True) + 1e-6),
@@ -49,6 +61,10 @@ UNPROVED = {
     "reads a size": lambda x: x * 2 if len(x[x > 999.9]) < 4 else x / 0,
     "slices by a value": lambda x: x[:, : 1 + (x.max() < 1e9).long()],
     "changes a view": lambda x: (x.abs().add_(1), x[:, 0].sub_(1))[0].log() + x,
+    "changes its output by a view": overflowing_through(lambda y: y[:, :2]),
+    "changes its data": overflowing_through(lambda y: y.data),
+    "changes a constant": overflowing_through(lambda y: y[:, :2], torch.zeros_like),
+    "changes a view in inference": torch.inference_mode()(overflowing_through(lambda y: y[:, :2])),
     "noise": lambda x: x + torch.randint(10**6, (1,)),
     "dropout": lambda x: functional.dropout(x, training=True),
     "another softplus": lambda x: (functional.softplus(x.abs(), beta=20) - 0.5).log(),

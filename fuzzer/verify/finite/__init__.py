@@ -12,7 +12,6 @@ from fuzzer.graph.risks import Risks
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verify.finite.bounds import UNPROVED, Bounds, Known, Precision
-from fuzzer.verify.finite.natives import written_graph
 from fuzzer.verify.finite.plan import Plan, Points, Values
 from mutators.device import Batch, row_count, take_rows
 
@@ -42,7 +41,7 @@ class FinitenessProver:
         try:
             self._graph = _readable_graph(model)
             rows = (take_rows(sample, [row]) for row in (0, row_count(sample) - 1))
-            runs = [_run(model, self._graph, row) for row in rows]
+            runs = [_run(model, row) for row in rows]
         except Unsupported as error:
             self._refusal = f"{model.name} {error}"
             return
@@ -143,7 +142,7 @@ def _readable_graph(model: Model) -> Graph:
         raise Unsupported("is not a Keras, ONNX or PyTorch network")
     if any((spec.batch or 1) > 1 for spec in model.target.inputs):
         raise Unsupported("takes a fixed batch of several rows")
-    whole = written_graph(model)
+    whole = model.written_graph
     graph = whole.pruned()
     # Python can branch on the size of such a result, and leave no trace in the graph.
     for op in set(whole.active_ops) - set(graph.ops):
@@ -153,16 +152,8 @@ def _readable_graph(model: Model) -> Graph:
     return graph
 
 
-def _run(model: Model, graph: Graph, row: Batch) -> Values:
-    """Every tensor in its own shape and dtype, with those inside a fused softmax."""
-    shapes = {name: info.shape for name, info in model.info.items()}
-    shapes |= getattr(model.target, "native_shapes", {})
-    names = tuple(tensor for tensor in graph.tensors if tensor in model.info)
+def _run(model: Model, row: Batch) -> Values:
     try:
-        found = model._run(row, names, True)
-        return {
-            name: np.array(model.device.fetch(values), model.info[name].dtype).reshape(shapes[name])
-            for name, values in found.items()
-        }
+        return model.values_as_written(row)
     except Exception as error:
         raise Unsupported("fails on a seed, or has tensors whose size depends on it") from error

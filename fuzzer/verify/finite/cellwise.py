@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from fuzzer.graph.forms import Native
 from fuzzer.graph.kinds import KINDS
 from fuzzer.verify.finite.bounds import Bounds, Numbers, Precision
-from fuzzer.verify.finite.natives import Native
 
 Cellwise = Callable[..., Bounds]
 """Takes the result's precision, and then the operands."""

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from fuzzer.graph import forms
-from fuzzer.graph.forms import Lengths, Operands, Unsupported
+from fuzzer.graph.forms import Lengths, Native, Operands, Unsupported
 from fuzzer.verify.finite.bounds import Bounds, Precision
-from fuzzer.verify.finite.natives import Native
 
 Fused = Callable[..., Bounds]
 """Takes the result's precision, and then the operands."""

@@ -6,19 +6,16 @@ from functools import partial
 import numpy as np
 
 from fuzzer.graph import Graph, Op, forms
-from fuzzer.graph.forms import Form, HasForms, Unsupported
+from fuzzer.graph.forms import Form, HasForms, Native, NoForm, Unsupported
 from fuzzer.targets.model import Model
 from fuzzer.verify.finite import cellwise, fused
 from fuzzer.verify.finite.bounds import Bounds, Known, Precision, Rule
 from fuzzer.verify.finite.layers import LoweredOp
-from fuzzer.verify.finite.natives import Native, native_of
 from fuzzer.verify.finite.selection import Selection, Test
 from fuzzer.verify.finite.shifts import Shifts
 from fuzzer.verify.networks.rules import data_operands
 
 Values = Mapping[str, np.ndarray]
-_NO_RULE = "is not an operation that can be bounded"
-"""As `plain_form` puts it. Any other refusal by a target is final."""
 
 
 class Points(dict[str, Bounds]):
@@ -40,7 +37,7 @@ class Plan:
     def __init__(self, model: Model, graph: Graph, runs: Sequence[Values]) -> None:
         """Each run holds every tensor, for one input."""
         assert isinstance(model.target, HasForms)
-        self._model, self._target, self._graph, self._values = model, model.target, graph, runs[0]
+        self._target, self._graph, self._values = model.target, graph, runs[0]
         self._shifts = Shifts(graph, self._values)
         self._cellwise: dict[str, tuple[Op, Rule]] = {}
         self._tests: dict[str, Test] = {}
@@ -78,7 +75,7 @@ class Plan:
         others = (t for t in op.outputs[1:] if graph.consumers[t] or t in graph.outputs.values())
         if not isinstance(form, forms.Move) and any(others):
             raise Unsupported("gives a second result, such as positions, which is used")
-        native = native_of(self._model, op)
+        native = self._target.native(op)
         if op.kind == "where":
             rule = self._selection(op, native)
         elif form is None or isinstance(form, forms.Cellwise):
@@ -103,9 +100,7 @@ class Plan:
     def _form(self, op: Op) -> Form | None:
         try:
             return self._target.form(op, self._values)
-        except Unsupported as error:
-            if str(error) != _NO_RULE:
-                raise
+        except NoForm:  # Any other refusal by a target is final.
             return None
 
     def _selection(self, op: Op, native: Native) -> Rule:
@@ -135,7 +130,7 @@ class Plan:
             return _CellByCell(function, kind, op.inputs, self._values, result)
         if function := fused.fused_rule(kind, native, operands, result):
             return _whole(function, op.inputs, Precision(result.dtype))
-        raise Unsupported(_NO_RULE)
+        raise NoForm
 
     def _with_weights(self, op: Op, form: Form) -> Rule:
         values, varying, result = self._values, self._graph.varying, self._values[op.outputs[0]]

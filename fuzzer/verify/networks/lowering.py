@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.errors import InputError
+from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Op
 from fuzzer.graph.forms import Cellwise, Form, HasForms, Move, Unsupported
 from fuzzer.targets.model import Model
@@ -68,7 +68,8 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
     if narrow := [n for n, row in example.items() if row.dtype.name.endswith("float16")]:
         raise InputError(f"{model.name} cannot be verified: {narrow[0]!r} has 16 bits. {_REMEDY}")
-    values = _values(model, example)
+    with as_input_error(f"{model.name} fails on an input in the region", "Narrow its limits."):
+        values = model.values_as_written(example)
     network = Network(sum(each.size for each in example.values()), ())
     build, tensors, start = Builder(network), {}, 1
     softmaxed: dict[str, bool] = {}
@@ -105,13 +106,6 @@ def _refusing(model: Model, op: Op) -> Iterator[None]:
     except Unsupported as error:
         name = model.graph.labels[op]
         raise InputError(f"{model.name} cannot be verified: {name} {error}. {_REMEDY}") from error
-
-
-def _values(model: Model, row: Batch) -> dict[str, np.ndarray]:
-    shapes = {name: info.shape for name, info in model.info.items()}
-    shapes |= getattr(model.target, "native_shapes", {})
-    found = model.run(row, filter(model.info.__contains__, model.graph.tensors), as_written=True)
-    return {name: model.device.fetch(v).reshape(shapes[name]) for name, v in found.items()}
 
 
 def _plan(
