@@ -20,7 +20,7 @@ from corpus.store import Store
 from fuzzer.report.baseline.standing import Standing
 from fuzzer.report.baseline.verdict import REFERENCE, comparison
 
-SOUND_RUNS, DAMAGED_RUNS, SEEDS = 10, 3, 100
+SOUND_RUNS, DAMAGED_RUNS, SEEDS = 10, 5, 100
 MLP = DATA / "radius/mlp.onnx"
 DIGITS = {"seeds": mnist_digits(SEEDS).reshape(-1, 1, 28, 28), "range": (0, 1)}
 
@@ -65,7 +65,7 @@ def table(title, sound, damaged, **options):
     header(title, "Seeds failing", "Verdicts", "Failed", "By")
     baselines = []
     for name, models in {"The same model": sound, **damaged}.items():
-        seeds = range(SOUND_RUNS, SOUND_RUNS + DAMAGED_RUNS) if baselines else range(SOUND_RUNS)
+        seeds = range(200, 200 + DAMAGED_RUNS) if baselines else range(100, 100 + SOUND_RUNS)
         runs = [campaign(**models(seed), **options, seed=seed) for seed in seeds]
         baselines = baselines or runs
         found = [verdict(a, b) for a, b in product(baselines, runs) if a is not b]
@@ -84,20 +84,30 @@ def misclassification():
         table(
             f"Misclassification, epsilon {epsilon}",
             lambda _: {"model": MLP},
-            _noise_levels(0.1, 0.3, 0.5, 1.0),
+            _noise_levels(0.1, 0.5, 0.75, 1.0),
             objective="misclassification",
             **DIGITS,
             labels=mnist_labels(SEEDS),
             epsilon=epsilon,
             executions=30_000,
         )
+    table(
+        "Misclassification, natural changes",
+        lambda _: {"model": MLP},
+        _noise_levels(1.0),
+        objective="misclassification",
+        **DIGITS,
+        labels=mnist_labels(SEEDS),
+        constraint="natural",
+        executions=10_000,
+    )
 
 
 def metamorphic():
     table(
         "Rotation and brightness",
         lambda _: {"model": MLP},
-        _noise_levels(0.3, 0.5, 1.0),
+        _noise_levels(0.5, 0.75, 1.0),
         objective="metamorphic",
         relation=["rotate:5", "brightness"],
         **DIGITS,
@@ -113,7 +123,7 @@ def quantization():
     table(
         "Against 8-bit weights",
         twin(8),
-        {f"{bits}-bit weights": twin(bits) for bits in (7, 6, 4)},
+        {f"{bits}-bit weights": twin(bits) for bits in (7, 4)},
         objective="quantization",
         **DIGITS,
         epsilon=0.1,
@@ -129,7 +139,7 @@ def nan():
     def scaled(factor):
         return lambda _: {"model": altered(faulty, lambda weights: weights * factor)}
 
-    larger = {f"Weights x{factor}": scaled(factor) for factor in (1.1, 1.2)}
+    larger = {f"Weights x{factor}": scaled(factor) for factor in (1.2, 1.5)}
     table("NaN, a known overflow", scaled(1), larger, **options)
     safe = {"model": DATA / "faults/softmax_safe.onnx"}
     table("NaN, none known", lambda _: safe, {"An unsafe softmax": scaled(1)}, **options)

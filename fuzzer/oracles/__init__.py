@@ -1,10 +1,11 @@
 """Whatever can decide a claim, behind one protocol for `verify` and for campaigns."""
 
-from dataclasses import dataclass
-from typing import Literal, Protocol, runtime_checkable
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, get_args, runtime_checkable
 
 import numpy as np
 
+from fuzzer.errors import InputError
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
@@ -61,8 +62,13 @@ class Minimiser(Protocol):
 def ask(oracle: Oracle, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
     """An oracle's answer, with a counterexample believed only once it has replayed."""
     answer = oracle.decide(model, region, claim, seconds) if seconds > 0 else TIMED_OUT
+    if not isinstance(answer, Answer) or answer.verdict not in get_args(Outcome):
+        raise InputError(
+            f"The oracle {type(oracle).__name__} gave {answer!r}. Return a fuzzer.Answer whose "
+            f"verdict is one of: {', '.join(get_args(Outcome))}."
+        )
     if answer.verdict != "violated":
-        return answer
+        return HOLDS if answer.verdict == "holds" else replace(answer, input=None)
     if answer.input is None or not violates(model, region, claim, answer.input):
         return Answer("unknown", reason="the oracle's counterexample did not replay")
     return Answer("violated", np.asarray(answer.input, np.float64).ravel())

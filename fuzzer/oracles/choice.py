@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.graph.forms import HasForms
-from fuzzer.inputs.code import import_name, split_name
+from fuzzer.inputs.code import own_part, short_name
 from fuzzer.oracles import Answer, Minimiser, Minimum, Oracle, ask
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
@@ -56,17 +55,16 @@ class InTurn:
 
 def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | None = None) -> InTurn:
     """`choice` is a built-in name, `FILE.py:NAME` or an oracle; None for the default ones."""
-    if isinstance(choice, str) and not split_name(choice):
-        return _built_in([choice], model, threads)
     if choice is None:
         return _built_in(_DEFAULTS, model, threads)
-    split = split_name(choice) if isinstance(choice, str) else None
-    oracle: Any = import_name(*split) if split else choice
-    oracle = oracle() if isinstance(oracle, type) else oracle
-    name = split[1] if split else type(oracle).__name__
-    if not isinstance(oracle, Oracle):
-        raise InputError(f"The oracle {name} has no `decide` method. Check the name.")
-    return InTurn({name: oracle})
+    name = (
+        choice
+        if isinstance(choice, str)
+        else f"<{getattr(choice, '__name__', type(choice).__name__)}>"
+    )
+    if (own := own_part(name, {name: choice}, "decide")) is None:
+        return _built_in([name], model, threads)
+    return InTurn({short_name(name): own})
 
 
 def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fuzzer.report.baseline import MARGIN, NEW_CAUSE, Comparison, Difference
+from fuzzer.report.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
 from fuzzer.report.explanation import explanation
 from fuzzer.report.results import Minimization, Reproduction, Summary
 
@@ -128,6 +128,8 @@ def baseline_lines(summary: Summary, found: Comparison) -> Iterator[str]:
     elif found.verdict == "fail":
         yield "Failed: worse than the baseline."
     else:
+        if any(each.kind == SHARE and each.before == found.seeds for each in found.differences):
+            yield "  Every seed broke in the baseline. A smaller --epsilon would show more."
         yield "Passed: nothing is new or significantly worse."
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -146,8 +147,14 @@ def test_a_rare_new_answer_is_luck_and_a_common_one_is_not():
 
 def test_breaking_every_seed_much_sooner_is_worse():
     slow, fast = (standing(cause=[(n, pace * (n + 5)) for n in range(50)]) for pace in (1000, 50))
-    assert any(each.failed for each in rules.differences(slow, fast, 64_000, 50))
-    assert not any(each.failed for each in rules.differences(fast, slow, 64_000, 50))
+    assert any(each.failed for each in rules.shares(slow, fast, 64_000, 50))
+    assert not any(each.failed for each in rules.shares(fast, slow, 64_000, 50))
+
+
+def test_a_few_seeds_fail_a_model_that_gets_most_of_them_wrong():
+    for wrong, fails in (([0, 1], False), ([0, 1, 2], True)):
+        found = rules.shares(standing(), replace(standing(), wrong=wrong), 64_000, 5)
+        assert any(each.failed for each in found) == fails
 
 
 @pytest.mark.parametrize(("hits", "tries"), [(0, 0), (9, 9), (30, 40), (6200, 10_000)])

@@ -145,6 +145,16 @@ def test_a_timeout_is_unknown_and_its_bounds_are_sound(houses):
     assert least.bound <= -162_720 <= least.value + 1
 
 
+@pytest.mark.parametrize("answer", [Answer("unsat"), "holds", None])
+def test_a_users_oracle_must_give_a_verdict(answer):
+    class Vague:
+        def decide(self, model, region, claim, seconds):
+            return answer
+
+    with pytest.raises(InputError, match="holds, violated, unknown"):
+        verify(lambda rows: rows["f0"], spec=UNIT, property="y < 2", oracle=Vague())
+
+
 def test_a_users_oracle_is_believed_only_when_it_replays():
     class Guess:
         def decide(self, model, region, claim, seconds):

@@ -7,31 +7,37 @@ from statistics import median
 from fuzzer.report.baseline import MARGIN, NEW_CAUSE, SHARE, Difference
 from fuzzer.report.baseline.standing import Standing
 
-LEVEL = 0.002
+_LEVEL = 0.002
 """Of one test, or shared among the causes."""
-_ODDS = 1.5
-"""Seeds share their luck through the corpus and the bandit, so chance is allowed to make one
-seed worse this many times as often as it makes one better."""
-_HEAD_START = 4
+_LEVEL_UNCHANGED = 0.01
+"""The unchanged seeds involve no search, so one model never differs from itself on them."""
+_ODDS, _HEAD_START = 2, 2
+"""Seeds share their luck through the corpus and the bandit, and fall in bursts that come earlier
+or later. So chance may make a seed worse at these odds, or else a run this many times faster."""
 _WIDER = 1.25
 
 
-def differences(before: Standing, now: Standing, cut: int, seeds: int) -> Iterator[Difference]:
-    """The failing shares up to `cut` executions, in all and for each known cause."""
+def shares(before: Standing, now: Standing, cut: int, seeds: int) -> Iterator[Difference]:
+    """The failing share at `cut` executions, and any other that is worse."""
+
+    def share(cause: str | None, at: int, level: float, odds: int = 1, lead: int = 1) -> Difference:
+        """McNemar's exact test, which counts only the seeds that fail in one of the two."""
+        was, own = before.failing(at * lead, cause), now.failing(at, cause)
+        p = _tail(len(own - was), len(own ^ was), odds / (1 + odds))
+        failed = p < level or (at == 0 and _is_most(len(own) - len(was), seeds))
+        return Difference(SHARE, cause, at, len(before.failing(at, cause)), len(own), p, failed)
+
+    yield (whole := share(None, cut, _LEVEL, _ODDS))
+    others = [share(None, 0, _LEVEL_UNCHANGED)]
     known = [cause for cause in now.firsts if cause in before.firsts]
-    yield _share(before, now, None, cut, LEVEL)
-    tests = [_share(before, now, None, 0, LEVEL)]
     if len({*before.firsts, *now.firsts}) > 1:
-        tests += [_share(before, now, cause, cut, LEVEL / len(known)) for cause in known]
-    # In the end both may break every seed; a worse model gets there sooner. The search finds in
-    # bursts, which come earlier or later by chance, so the baseline is given a head start.
-    early = cut // _HEAD_START
-    sooner = []
-    while early > seeds:
-        sooner.append(_share(before, now, None, early, LEVEL / 2, _HEAD_START))
-        early //= 2
-    tests += sorted(sooner, key=lambda each: each.p or 0)[:1]
-    yield from (each for each in tests if each.failed)
+        others += [share(cause, cut, _LEVEL / len(known), _ODDS) for cause in known]
+    if not (whole.failed or any(each.failed for each in others)):
+        # In the end both may break every seed; a worse model gets there sooner.
+        cuts = (cut // _HEAD_START >> halvings for halvings in range(cut.bit_length()))
+        sooner = [share(None, at, _LEVEL, lead=_HEAD_START) for at in cuts if at > seeds]
+        others += sorted(sooner, key=lambda each: each.p or 0)[:1]
+    yield from (each for each in others if each.failed)
 
 
 def new_causes(
@@ -45,7 +51,7 @@ def new_causes(
             yield Difference(NEW_CAUSE, cause, now.executions, 0, len(everyone), None, True)
             continue
         p = 0.5 ** len(in_time)
-        failed = p < LEVEL / len(causes) or len(in_time) > max(seeds / 2, 1)
+        failed = p < _LEVEL / len(causes) or _is_most(len(in_time), seeds)
         yield Difference(NEW_CAUSE, cause, cut, 0, len(in_time), p, failed)
 
 
@@ -58,16 +64,12 @@ def margins(before: Standing, now: Standing, cut: int) -> Iterator[Difference]:
             wider = sum(own > _WIDER * was for was, own in pairs)
             p = _tail(wider, len(pairs), 0.5)
             was, own = (median(column) for column in zip(*pairs, strict=True))
-            yield Difference(MARGIN, cause, cut, was, own, p, p < LEVEL / len(causes))
+            yield Difference(MARGIN, cause, cut, was, own, p, p < _LEVEL / len(causes))
 
 
-def _share(
-    before: Standing, now: Standing, cause: str | None, cut: int, level: float, lead: int = 1
-) -> Difference:
-    """McNemar's exact test, which counts only the seeds that fail in one of the two."""
-    was, own = before.failing(cut * lead, cause), now.failing(cut, cause)
-    p = _tail(len(own - was), len(own ^ was), _ODDS / (1 + _ODDS) if cut else 0.5)
-    return Difference(SHARE, cause, cut, len(before.failing(cut, cause)), len(own), p, p < level)
+def _is_most(count: int, seeds: int) -> bool:
+    """With a handful of seeds, no count is significant."""
+    return count > max(seeds / 2, 1)
 
 
 def _tail(hits: int, tries: int, chance: float) -> float:

@@ -57,7 +57,7 @@ def _judge(
     cut = min(limits, default=max(before.executions, now.executions))
     found = [
         *rules.new_causes(before, now, cut, len(shared), faults),
-        *rules.differences(before, paired, cut, len(shared)),
+        *rules.shares(before, paired, cut, len(shared)),
     ]
     margins, reason = _margins(before, paired, cut, last)
     if not now.is_finished and (

@@ -1,15 +1,35 @@
 """How the kernels are compiled and cached."""
 
+import logging
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 _INCLUDED = "compiling", "curves", "lanes", "network", "regions", "relaxations", "sweeps"
 _VERSION = zlib.crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _INCLUDED))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Notice(event.Listener):
+    """Numba tells of a compilation only when its cache does not have the function."""
+
+    is_due = True
+
+    def on_start(self, started: Any) -> None:
+        if self.is_due and started.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.is_due = False
+            logging.getLogger(__name__).warning(
+                "Compiling the network verifier. This happens once, and takes about 10 s."
+            )
+
+    def on_end(self, ended: Any) -> None: ...
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Any]:
