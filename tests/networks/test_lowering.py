@@ -78,6 +78,14 @@ def test_refusals_name_the_operation(body, message):
         lowered(cellwise(body), IMAGE.reshape(-1, 4))
 
 
+def test_a_softmax_may_differ_by_what_rounding_does_to_its_logits():
+    body = "a = Sub(x, mean) b = Mul(a, scale) z = MatMul(b, w) y = Softmax(z)"
+    graph = f"(float[N, 1] x) => (float[N, 2] y) {{ {body} }}"
+    path = onnx_file("model.onnx", graph, mean=1e5 + 1, scale=77.7, w=np.float32([[1.1, -0.7]]))
+    x = np.float32([[1e5 + 1], [1e5 + 1.01]])
+    assert lowered(path, x).softmaxed == {"y": False}
+
+
 def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setitem(rules._CURVES, "tanh", rules._CURVES["atan"])
     with pytest.raises(InputError, match="differs between its runtime"):

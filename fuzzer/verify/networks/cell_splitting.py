@@ -50,7 +50,8 @@ class CellSplitting:
         self._planes = known.planes[0, own]
         self._can_split = network.kinds[self._cells] == MAX
         below, above = known.gap_low[0, own], known.gap_high[0, own]
-        self._heights = (-below * above / (above - below)).astype(np.float32)
+        with np.errstate(all="ignore"):  # A curve, which is never split, may have no width.
+            self._heights = (-below * above / (above - below)).astype(np.float32)
 
     def rounds(self, goal: int) -> Iterator[None]:
         """They end once the goal is proved out of reach."""

@@ -20,6 +20,7 @@ from mutators.device import Batch
 
 _ORDER_KEEPING = ("identity", "cast", "reshape", "log")
 _ROWS_COMPARED = 8
+_PROBABILITY_ROOM = 1e-2
 _REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
 
 
@@ -166,17 +167,23 @@ def _compare(lowered: Lowered, samples: Batch) -> None:
     for name, cells in lowered.outputs.items():
         real = lowered.model.device.fetch(found[name]).reshape(len(points), -1).astype(np.float64)
         own = evaluate(lowered.network, points, cells).astype(np.float64)
-        if name in lowered.softmaxed:
-            own = np.exp(own - np.logaddexp.reduce(own, axis=1, keepdims=True))
-            agree = np.isclose(own, np.exp(real) if lowered.softmaxed[name] else real, 0, 1e-2)
-        else:
-            agree = np.isclose(own, real, 0, 1e-5 * np.abs(real).max())
-            if not agree.all():
-                low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), cells)
-                agree = (low <= real) & (real <= high)
+        is_log = lowered.softmaxed.get(name)
+        real = np.exp(real) if is_log else real
+        room = 1e-5 * np.abs(real).max() if is_log is None else _PROBABILITY_ROOM
+        agree = np.isclose(own if is_log is None else _shares(own, own), real, 0, room)
+        if not agree.all():
+            low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), cells)
+            if is_log is not None:
+                low, high = _shares(low, high) - room, _shares(high, low) + room
+            agree = (low <= real) & (real <= high)
         if not agree.all():
             raise InputError(
                 f"{lowered.model.name} cannot be verified: its output {name!r} differs between its "
                 "runtime and the network that was read from it. It may be random, keep state, "
                 "or take a softmax over only part of that output. `fuzz run` works on any model."
             )
+
+
+@np.errstate(all="ignore")
+def _shares(logits: np.ndarray, among: np.ndarray) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(among, axis=1, keepdims=True))
