@@ -233,7 +233,7 @@ def reproduction_text(result: Reproduction) -> str:
     lines = []
     if not result.same_model:
         lines += [
-            f"{result.model} has changed: it is not the model that the campaign searched.",
+            f"{result.model} is another model than the campaign searched, or has changed since.",
             "",
         ]
     groups = _grouped(result.replays, lambda replay: (replay.cause, replay.cause_now))
