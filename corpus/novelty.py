@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from array_api_compat import array_namespace
 
+_QUERIES = 4096
+
 
 class Index(Protocol):
     def add(self, vectors: np.ndarray) -> None: ...
@@ -56,32 +58,44 @@ class FaissIndex:
 
 
 class ExactIndex:
-    """Brute force on any device, in blocks of one shape so that JAX compiles it once."""
+    """Brute force on any device. It compares one block of queries with one of entries at a time,
+    so that its memory is bounded and JAX compiles it once."""
 
     def __init__(
-        self, width: int, put: Callable[[np.ndarray], Any] = np.asarray, block: int = 4096
+        self,
+        width: int,
+        put: Callable[[np.ndarray], Any] = np.asarray,
+        block: int = 4096,
+        compiled: Callable[[Any], Any] = lambda function: function,
     ) -> None:
-        self._put, self._block = put, block
+        self._put, self._block, self._narrowed = put, block, compiled(_narrowed)
         self._blocks: list[Any] = []
         self._rest = np.empty((0, width), np.float32)
+        self._padded_rest: Any = None
 
     def add(self, vectors: np.ndarray) -> None:
         rest = np.concatenate([self._rest, vectors])
         while len(rest) >= self._block:
             self._blocks.append(self._put(rest[: self._block]))
             rest = rest[self._block :]
-        self._rest = rest
+        self._rest, self._padded_rest = rest, None
 
     def gaps(self, vectors: Any, threshold: float) -> Any:
-        xp = array_namespace(vectors)
-        blocks = list(self._blocks)
-        if len(self._rest):
-            blocks.append(self._put(np.resize(self._rest, (self._block, self._rest.shape[1]))))
-        gaps = xp.full_like(vectors[:, 0], xp.inf)
-        for block in blocks:
-            nearest = block[xp.argmin(squared_distances(vectors, block), axis=1)]
-            gaps = xp.minimum(gaps, xp.linalg.vector_norm(vectors - nearest, axis=1))
+        if len(vectors) > _QUERIES:
+            parts = (vectors[row : row + _QUERIES] for row in range(0, len(vectors), _QUERIES))
+            return array_namespace(vectors).concat([self.gaps(each, threshold) for each in parts])
+        if len(self._rest) and self._padded_rest is None:
+            self._padded_rest = self._put(np.resize(self._rest, (self._block, vectors.shape[1])))
+        gaps = self._put(np.full(len(vectors), np.inf, np.float32))
+        for block in self._blocks + [self._padded_rest] * bool(len(self._rest)):
+            gaps = self._narrowed(gaps, vectors, block)
         return gaps
+
+
+def _narrowed(gaps: Any, vectors: Any, entries: Any) -> Any:
+    xp = array_namespace(vectors)
+    nearest = entries[xp.argmin(squared_distances(vectors, entries), axis=1)]
+    return xp.minimum(gaps, xp.linalg.vector_norm(vectors - nearest, axis=1))
 
 
 class FlannIndex:

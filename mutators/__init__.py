@@ -54,9 +54,10 @@ class EachInput:
     """Whether its parents are always the seeds themselves, so that its changes never pile up."""
 
     def __call__(self, parents: Batch, draws: Draws) -> Batch:
-        pick = draws.generator.integers(len(self.changes) + 1)
+        everything = range(len(self.changes))
         children = dict(parents)
-        for space, change in self.changes[pick : pick + 1] or self.changes:
+        for number in draws.one_of([*(range(n, n + 1) for n in everything), everything]):
+            space, change = self.changes[number]
             rows = parents[space.name]
             children[space.name] = change(flat(rows), space, draws).reshape(rows.shape)
         return children

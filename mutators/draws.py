@@ -1,21 +1,20 @@
 """Random numbers for one step, on the device."""
 
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mutators.device import HOST, Array, Device
 
+T = TypeVar("T", bound=Hashable)
+
 _STEPS_PER_BANK = 1024
 _BANK_SLACK = 1 << 17
-
-
-@lru_cache(maxsize=2)
-def _noise_bank(seed: int, epoch: int, size: int, device: Device) -> Array:
-    bank = np.random.default_rng([seed, epoch, size]).standard_normal(size, dtype=np.float32)
-    bank.flags.writeable = False
-    return device.put(bank)
+_BANKS_KEPT = 3
+_LARGEST_BULK = 1 << 27  # A batch that has been halved to fit must not need the full one's bank.
+_BANKED = range(1 << 14, (1 << 21) + 1)  # Uniform draws for which an accelerator would wait.
 
 
 class Draws:
@@ -26,24 +25,53 @@ class Draws:
         self.device = device
         self.generator = np.random.default_rng([seed, step])
         self._bank_key = seed, step // _STEPS_PER_BANK
-        self._bulk = bulk
+        self._bulk = min(bulk, _LARGEST_BULK)
+
+    def one_of(self, options: Sequence[T]) -> T:
+        """A choice that decides what is computed, and not just with which numbers."""
+        return options[self.generator.integers(len(options))]
+
+    def supplied(self, need: Callable[["Draws"], Any]) -> Any:
+        """All other randomness passes here, so that `Recorded` can make it an argument."""
+        return need(self)
+
+    def drawn(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Array:
+        return self.device.put(self.supplied(lambda draws: draw(draws.generator)))
 
     def normal(self, *shape: int) -> Array:
         """Read-only Gaussian noise. A window of a bank costs nothing; fresh noise is slow."""
-        size = prod(shape)
-        bank = _noise_bank(*self._bank_key, max(size, self._bulk) + _BANK_SLACK, self.device)
-        start = int(self.generator.integers(len(bank) - size))
-        return self.device.window(bank, start, size).reshape(shape)
+        return self._window(self.device.normal, max(prod(shape), self._bulk), shape)
 
     def uniform(self, *shape: int) -> Array:
-        return self.device.put(self.generator.random(shape, dtype=np.float32))
+        if self._is_banked(shape):
+            return self._window(self.device.uniform, _BANKED[-1], shape)
+        return self.drawn(lambda generator: generator.random(shape, dtype=np.float32))
 
     def scales(self, low: float, high: float, *shape: int) -> Array:
         """Positive numbers, spread evenly over the orders of magnitude from `low` to `high`."""
         return low * (high / low) ** self.uniform(*shape)
 
     def integers(self, high: int, *shape: int) -> Array:
-        return self.device.put(self.generator.integers(high, size=shape))
+        if self._is_banked(shape):
+            return self.device.as_index(self.uniform(*shape) * high) % high
+        return self.drawn(lambda generator: generator.integers(high, size=shape))
 
     def choice(self, options: np.ndarray, *shape: int) -> Array:
-        return self.device.put(options[self.generator.integers(len(options), size=shape)])
+        return self.device.put(options)[self.integers(len(options), *shape)]
+
+    def _is_banked(self, shape: tuple[int, ...]) -> bool:
+        return not self.device.is_host and prod(shape) in _BANKED
+
+    def _window(self, fill: Callable[..., Array], length: int, shape: tuple[int, ...]) -> Array:
+        size, length = prod(shape), length + _BANK_SLACK
+        bank = self.supplied(lambda draws: draws._bank(fill, length))
+        start = self.supplied(lambda draws: int(draws.generator.integers(length - size)))
+        return self.device.window(bank, start, size).reshape(shape)
+
+    def _bank(self, fill: Callable[..., Array], length: int) -> Array:
+        banks, seeds = self.device.banks, (*self._bank_key, length)
+        bank = banks.pop((fill, seeds), None)
+        for oldest in list(banks)[: 1 - _BANKS_KEPT]:
+            banks.pop(oldest, None)
+        banks[fill, seeds] = bank = fill(seeds, length) if bank is None else bank
+        return bank

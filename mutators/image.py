@@ -43,7 +43,8 @@ class _Warp:
     smooth: bool = False
 
     def __call__(self, rows: Array, space: InputDomain, draws: Draws) -> Array:
-        amounts = self.amount(draws.generator.uniform(-1, 1, (2, gcd(len(rows), _WARPS))))
+        shape = 2, gcd(len(rows), _WARPS)
+        amounts = draws.drawn(lambda each: self.amount(each.uniform(-1, 1, shape)).astype("f"))
         return transforms.warp(rows, space, draws.device, self.place, amounts, self.smooth)
 
 
@@ -65,7 +66,7 @@ _GENTLE: dict[str, _Change] = {
 
 def moved_and_lit(rows: Array, space: InputDomain, draws: Draws) -> Array:
     for changes in (list(_GENTLE.values()), list(LIGHT.values())):
-        rows = flat(changes[draws.generator.integers(len(changes))](rows, space, draws))
+        rows = flat(draws.one_of(changes)(rows, space, draws))
     return rows
 
 

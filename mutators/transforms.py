@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from mutators.device import Array, Device
+from mutators.device import Array, Device, namespace
 from mutators.domain import InputDomain
 from mutators.domain.tensor import planes
 
@@ -54,7 +54,8 @@ def blur(rows: Array, space: InputDomain, device: Device, strength: Array) -> Ar
 
 def rotation(y: Array, x: Array, degrees: Array, _: Array) -> tuple[Array, Array]:
     """Anticlockwise."""
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    xp = namespace(degrees)
+    cos, sin = xp.cos(xp.deg2rad(degrees)), xp.sin(xp.deg2rad(degrees))
     return cos * y + sin * x, cos * x - sin * y
 
 
@@ -73,7 +74,8 @@ def shearing(y: Array, x: Array, down: Array, across: Array) -> tuple[Array, Arr
 
 def flipping(y: Array, x: Array, way: Array, _: Array) -> tuple[Array, Array]:
     """Upside down if `way` is negative, or else left to right."""
-    return np.where(way < 0, -y, y), np.where(way < 0, x, -x)
+    xp = namespace(way)
+    return xp.where(way < 0, -y, y), xp.where(way < 0, x, -x)
 
 
 def warp(
@@ -81,32 +83,33 @@ def warp(
     space: InputDomain,
     device: Device,
     place: Placement,
-    amounts: np.ndarray,
+    amounts: Array,
     smooth: bool,
 ) -> Array:
-    """`amounts` is (2, warps), which the rows take in turn. The edge is repeated.
+    """`amounts` is (2, warps) in float32, which the rows take in turn. The edge is repeated.
 
     A `smooth` warp blends four pixels; the other takes the nearest, at a fifth of the cost.
     """
     _, stack, height, width, channels = planes(rows, space).shape
-    count = amounts.shape[1]
-    y, x = (np.arange(length, dtype="f") - (length - 1) / 2 for length in (height, width))
-    from_y, from_x = place(y[:, None], x, *amounts.astype("f")[..., None, None])
+    xp, count = device.xp, amounts.shape[1]
+    y, x = (device.put(np.arange(n, dtype="f") - (n - 1) / 2) for n in (height, width))
+    from_y, from_x = place(y[:, None], x, *amounts[..., None, None])
     from_y, from_x = from_y + (height - 1) / 2, from_x + (width - 1) / 2
-    starts = np.arange(count * stack).reshape(count, stack, 1) * (height * width)
+    starts = device.put(np.arange(count * stack).reshape(count, stack, 1) * (height * width))
     groups = rows.reshape(len(rows) // count, -1, channels)
 
-    def spread(per_pixel: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(per_pixel, (count, height, width)).reshape(count, 1, -1)
+    def spread(per_pixel: Array) -> Array:
+        return xp.broadcast_to(per_pixel, (count, height, width)).reshape(count, 1, -1)
 
-    def pixels_at(row: np.ndarray, column: np.ndarray) -> Array:
-        pixels = row.clip(0, height - 1).astype(int) * width + column.clip(0, width - 1).astype(int)
-        return device.xp.take(groups, device.put((starts + spread(pixels)).ravel()), axis=1)
+    def pixels_at(row: Array, column: Array) -> Array:
+        row, column = map(device.as_index, (row.clip(0, height - 1), column.clip(0, width - 1)))
+        return xp.take(groups, (starts + spread(row * width + column)).ravel(), axis=1)
 
     if not smooth:
-        return pixels_at(np.rint(from_y), np.rint(from_x))
+        return pixels_at(xp.round(from_y), xp.round(from_x))
     blended: Array = 0
-    for row, column in product(*((np.floor(at), np.floor(at) + 1) for at in (from_y, from_x))):
-        weights = spread((1 - abs(from_y - row)) * (1 - abs(from_x - column))).repeat(stack, 1)
-        blended += pixels_at(row, column) * device.put(weights.reshape(-1, 1))
+    for row, column in product(*((xp.floor(at), xp.floor(at) + 1) for at in (from_y, from_x))):
+        weights = spread((1 - abs(from_y - row)) * (1 - abs(from_x - column)))
+        weights = xp.broadcast_to(weights, (count, stack, height * width))
+        blended += pixels_at(row, column) * weights.reshape(-1, 1)
     return blended

@@ -16,7 +16,7 @@ from fuzzer.objectives.subject import Subject
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
-from fuzzer.targets.model import Model, adapted
+from fuzzer.targets.model import Model, adapted, share_a_device
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
 
@@ -52,7 +52,8 @@ class Lineup:
     def needs_host(self) -> bool:
         """Whether its arrays stay in NumPy, wherever the model runs."""
         settings = self._settings
-        return bool(settings.aim.against or settings.aim.task == "detection" or settings.criterion)
+        is_converted = "int8" in settings.aim.against
+        return bool(is_converted or settings.aim.task == "detection" or settings.criterion)
 
     def open(self, precision: str | None = None) -> Target:
         target, aim = (
@@ -81,11 +82,12 @@ class Lineup:
         if options.steers and (tested.has_gradients or settings.objective == "quantization"):
             options = replace(options, steers=False)
         others = [
-            adapted(each.source.open(options), seeds, each.name, domain)
+            adapted(each.source.open(options), seeds, each.name, domain, model.device.is_host)
             if each.source
             else model.sibling(self.open(each.twin), each.name, seeds, domain)
             for each in self.opponents
         ]
+        share_a_device([model, tested, *others])
         size = settings.batch_size or min(batch_size_for(m, domain) for m in (tested, *others))
         return Subject(
             tested,

@@ -27,6 +27,8 @@ class Given:
     parts: Sequence[Any]
     imports: Any
     trust: bool
+    device: str | None = None
+    """Where findings are replayed, if not where they were found."""
 
 
 class Reopened:
@@ -75,7 +77,7 @@ class Reopened:
         recorded, name = meta["environment"], self.stored.source.name
         if not to_search:  # A finding from a GPU is still worth trying where there is none.
             device = "auto" if recorded["device"] == "gpu" else "cpu"
-            settings = replace(settings, device=device, guidance=False)
+            settings = replace(settings, device=given.device or device, guidance=False)
         options = target_options(settings, given.trust, recorded.get("backend"), given.imports)
         self.lineup = lineup = Lineup(self.stored.source, settings, options)
         lineup.calibration = self._store.seed_numbers().searchsorted(

@@ -18,14 +18,16 @@ def reproduce(
     parts: Sequence[Any] = (),
     imports: PathLike | Sequence[PathLike] = (),
     trust: bool = False,
+    device: str | None = None,
 ) -> Reproduction:
     """Run each finding again, alone, on the campaign's models or on `model` and `against`.
 
     `directory` may be a bundle. `id` picks one finding; the first few characters are enough.
+    `device` is by default the campaign's, or the CPU if that was a GPU and there is none here.
     """
     with open_store(directory) as store:
         findings = select(store.findings(), id)
-        campaign = Reopened(store, Given(model, against, parts, imports, trust))
+        campaign = Reopened(store, Given(model, against, parts, imports, trust, device))
         replays, environment = [], {}
         if findings:
             replayer, inputs = campaign.replayer()[0], store.stack(findings)

@@ -16,6 +16,9 @@ def reproduce(
     against: Annotated[
         list[str] | None, Option(metavar="PATH", help="Another model to compare with.")
     ] = None,
+    device: Annotated[
+        str | None, Option(metavar="auto|cpu|gpu", help="Another device than the campaign's.")
+    ] = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
@@ -25,7 +28,13 @@ def reproduce(
 
     with working(as_json):
         result = fuzzer.reproduce(
-            directory, finding, model=model, against=against, imports=imports or (), trust=trust
+            directory,
+            finding,
+            model=model,
+            against=against,
+            imports=imports or (),
+            trust=trust,
+            device=device,
         )
     unexplained = result.same_model and result.total > 0
     code = Exit.FOUND if result.reproduced else Exit.UNDECIDED if unexplained else Exit.CLEAN

@@ -10,15 +10,27 @@ _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated
 _ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
 _MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
 _LOOPED_BATCH = 256
-_GPU_FACTOR = 16
+_GPU_FACTOR = 16  # Where batches are made on the host.
+
+_DEVICE_ROWS = 1 << 16
+_DEVICE_INPUT_NUMBERS = 1 << 27
+_DEVICE_ACTIVATIONS = 1 << 32
+_MEMORY_SHARE = 0.25  # The rest is for weights, gradients, the index and the kernels' scratch.
+_INPUT_COPIES = 8  # The noise bank, and what a mutator and the projection hold at once.
 
 
 def batch_size_for(model: Model, domain: Domain) -> int:
-    """From sizes alone, never from timing, so that a campaign repeats exactly."""
+    """From sizes alone, never from timing or free memory, so that a campaign repeats exactly."""
     features = sum(space.size for space in domain.inputs)
     rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
     if model.target.environment["device"] == "gpu":
         rows *= _GPU_FACTOR
+    if memory := model.target.device.memory:
+        if not model.device.is_host:
+            work = _DEVICE_INPUT_NUMBERS // features, _DEVICE_ACTIVATIONS // model.activations
+            rows = min(_DEVICE_ROWS, *work)
+        row_bytes = 4 * (model.activations + _INPUT_COPIES * features)
+        rows = min(rows, int(memory * _MEMORY_SHARE) // row_bytes)
     rows = min(rows, model.target.traits.largest_batch or rows)
     if not model.batched:
         rows = min(rows, _LOOPED_BATCH)
@@ -28,7 +40,7 @@ def batch_size_for(model: Model, domain: Domain) -> int:
 
 def new_index(name: str, device: Device, width: int) -> Index:
     if not device.is_host:
-        return ExactIndex(width, device.put)
+        return ExactIndex(width, device.put, compiled=device.compiled)
     remedy = f"Install modelfuzz with its `{name}` extra."
     with as_input_error(f"--index {name} is not available", remedy, ImportError):
         return INDEXES[name](width)

@@ -1,15 +1,20 @@
 """Run batches for one step, counting them and keeping those that fail."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from corpus.entries import first_of_each
+from fuzzer.coverage import Coverage
+from fuzzer.coverage.activations import Activations
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import Suspects
-from fuzzer.objectives import Results, execute, executions_per_input
+from fuzzer.objectives import Objective, Results, execute, executions_per_input
 from fuzzer.targets import RAISED
-from mutators.device import Array, Batch, flat, row_count, take_rows
+from mutators.device import Array, Batch, Device, flat, row_count, take_rows
 
 _LARGEST = 1e15  # Squared distances between coverage vectors stay finite in float32.
 
@@ -21,7 +26,7 @@ class Outcome:
     batch: Batch
     results: Results
     distances: Array
-    failed: np.ndarray
+    failed: Array
 
     def rows(self, rows: Array) -> "Outcome":
         results = [take_rows(tensors, rows) for tensors in self.results]
@@ -39,6 +44,7 @@ class Trial:
         self._may_raise = RAISED in parts.model.graph.outputs
         self.suspects: list[Suspects] = []
         self._seen: dict[tuple[int, int], float] = {}
+        self._unread: tuple[Batch, Batch] | None = None
 
     @property
     def executions(self) -> int:
@@ -52,46 +58,57 @@ class Trial:
     def put(self, batch: Batch) -> Batch:
         return {name: self.device.put(rows) for name, rows in batch.items()}
 
-    def fetch(self, batch: Batch, rows: np.ndarray) -> Batch:
-        return {name: self.device.fetch_rows(values, rows) for name, values in batch.items()}
-
-    def project(self, children: Batch) -> Batch:
-        return self.parts.domain.project(children, self.centres, self.device)
-
     def run(self, batch: Batch) -> Outcome:
         """Each parent owns an equal run of the rows of `batch`, which lie in the domain."""
-        parts, xp = self.parts, self.device.xp
+        outcome = self.start(batch)
+        self.read()
+        return outcome
+
+    def start(self, batch: Batch) -> Outcome:
+        """`run`, but without waiting for the device. A `read` must follow."""
+        parts = self.parts
         extra = [*(parts.coverage.tensors if parts.coverage else ()), *[RAISED] * self._may_raise]
         results = execute(parts.objective, parts.model, batch, extra)
         if self._facts is not None:
             fanout = row_count(batch) // len(self.active)
             results.append({n: self.device.repeat(v, fanout) for n, v in self._facts.items()})
-        verdict = parts.objective.judge(*results).including(results[0].get(RAISED))
+        # The model is a program of its own, so no rewriting can reach into it from here.
+        is_pure = getattr(parts.objective, "is_pure", False)
+        distances, marks = self._on_device(_judge, parts.objective, is_pure)(results)
         self.inputs += row_count(batch)
-        failed = self.device.fetch(verdict.failed)
-        if failed.any():
-            margins = verdict.margins if parts.is_ranked else None
-            self._note_suspects(batch, failed, verdict.signatures, margins)
-        distances = verdict.distances
-        distances = distances[:, None] if distances.ndim == 1 else distances
-        # A NaN operand says nothing about how far its own operation is from failing.
-        distances = xp.where(xp.isnan(distances), xp.inf, xp.where(distances > 0, distances, 0.0))
-        return Outcome(batch, results, distances, failed)
+        self._unread = batch, marks
+        return Outcome(batch, results, distances, marks["failed"])
+
+    def read(self, *arrays: Array) -> list[np.ndarray]:
+        """The `arrays`, which share their transfer with the verdict on the last batch."""
+        (batch, marks), self._unread = self._unread or ({}, {}), None
+        fetched = self.device.fetch_all([*marks.values(), *arrays]) if marks or arrays else []
+        verdict = dict(zip(marks, fetched, strict=False))
+        if marks and verdict["failed"].any():
+            self._note_suspects(batch, **verdict)
+        return fetched[len(marks) :]
 
     def vectors(self, outcome: Outcome) -> Array:
-        xp = self.device.xp
-        if not self.parts.coverage:
-            return self.device.put(np.zeros((len(outcome.failed), 0), np.float32))
-        vectors = self.device.cast(flat(self.parts.coverage.vectors(outcome.results[0])), "float32")
-        return xp.where(xp.abs(vectors) < _LARGEST, vectors, 0.0)
+        if not (coverage := self.parts.coverage):
+            return self.device.put(np.zeros((row_count(outcome.batch), 0), np.float32))
+        is_pure = isinstance(coverage, Activations)
+        return self._on_device(_vectors, coverage, is_pure)(outcome.results[0])
+
+    def _on_device(self, function: Callable[..., Any], part: Any, is_pure: bool) -> Any:
+        bind = self.device.compiled if is_pure else partial
+        return bind(function, part, self.device)
 
     def _note_suspects(
-        self, batch: Batch, failed: np.ndarray, signatures: Array | None, margins: Array | None
+        self,
+        batch: Batch,
+        failed: np.ndarray,
+        signatures: np.ndarray | None = None,
+        margins: np.ndarray | None = None,
     ) -> None:
         rows = np.flatnonzero(failed)
         origins = self.active[rows // (len(failed) // len(self.active))]
         marks, sizes = (
-            np.zeros_like(rows) if values is None else self.device.fetch(values)[rows]
+            np.zeros_like(rows) if values is None else values[rows]
             for values in (signatures, margins)
         )
         keys = marks.astype(np.int64) * (self.active[-1] + 1) + origins
@@ -103,4 +120,28 @@ class Trial:
                 fresh.append(place)
         if fresh:
             found = origins[fresh], marks[fresh], sizes[fresh]
-            self.suspects.append(Suspects(self.fetch(batch, rows[fresh]), *found, self.executions))
+            inputs = self.device.fetch_rows(list(batch.values()), rows[fresh])
+            named = dict(zip(batch, inputs, strict=True))
+            self.suspects.append(Suspects(named, *found, self.executions))
+
+
+def _judge(objective: Objective, device: Device, results: Results) -> tuple[Array, Batch]:
+    """The distances by row and goal, and what the host needs to know of each row."""
+    verdict = objective.judge(*results).including(results[0].get(RAISED))
+    if not getattr(objective, "ranked", False):
+        verdict = replace(verdict, margins=None)
+    # An objective may answer in NumPy, wherever the model runs.
+    marks = {
+        name: device.put(values) if isinstance(values, np.ndarray) else values
+        for name, values in vars(verdict).items()
+        if values is not None
+    }
+    xp, distances = device.xp, marks.pop("distances")
+    distances = distances[:, None] if distances.ndim == 1 else distances
+    # A NaN operand says nothing about how far its own operation is from failing.
+    return xp.where(xp.isnan(distances), xp.inf, xp.where(distances > 0, distances, 0.0)), marks
+
+
+def _vectors(coverage: Coverage, device: Device, tensors: Batch) -> Array:
+    vectors = device.cast(flat(coverage.vectors(tensors)), "float32")
+    return device.xp.where(abs(vectors) < _LARGEST, vectors, 0.0)

@@ -1,19 +1,24 @@
 """One step of the search: TensorFuzz's loop, a batch at a time."""
 
+from functools import partial
+
 import numpy as np
 
 from corpus.entries import record_breakers
 from corpus.novelty import Index, distinct
+from fuzzer.engine.breeding import Breeder
 from fuzzer.engine.guided import guides
 from fuzzer.engine.memory import reuse_freed_memory
 from fuzzer.engine.parts import Parts
-from fuzzer.engine.tasks import INHERITED, SEED_STAGE, Candidates, Result, Task
+from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.engine.trial import Outcome, Trial
 from fuzzer.objectives import Cause
-from mutators.device import Array, Batch
+from fuzzer.targets.exhaustion import within_memory
+from mutators.device import Array, Batch, Device, row_count
 from mutators.draws import Draws
 
 _MOST_NOVEL = 2048  # Per step; checking them against each other is quadratic.
+_MOST_QUERIES = 4096  # Per step on an accelerator: the rows that are furthest from their parents.
 
 
 class Worker:
@@ -23,7 +28,7 @@ class Worker:
         reuse_freed_memory()
         self._parts, self._device = parts, parts.model.device
         self._bulk = parts.batch_size * parts.domain.size
-        self._guides = guides(parts)
+        self._guides, self._breeder = guides(parts), Breeder(parts)
         self.forget()
 
     def forget(self) -> None:
@@ -42,53 +47,55 @@ class Worker:
     def replay(self, row: Batch, seed: int) -> list[Cause]:
         return self._parts.replayer.causes(row, seed)
 
-    @np.errstate(all="ignore")
     def step(self, task: Task) -> Result:
+        """If any runtime runs out of memory, this raises `MemoryError` and changes nothing."""
+        return within_memory(partial(self._step, task), self._device.banks.clear)
+
+    @np.errstate(all="ignore")
+    def _step(self, task: Task) -> Result:
         trial = Trial(self._parts, task.centres, task.facts)
         draws = Draws(self._parts.settings.seed, task.step, self._device, self._bulk)
         if task.stage == SEED_STAGE:
-            outcome = trial.run(trial.centres)
+            outcome = trial.start(trial.centres)
         elif task.stage in self._guides:
             outcome = self._guides[task.stage].walk(task, trial, draws).run()
         else:
-            outcome = trial.run(trial.project(self._mutate(task, draws)))
+            outcome = trial.start(self._breeder.children(task, trial.centres, draws))
         candidates = self._candidates(task, trial, outcome)
         return Result(trial.executions, candidates, trial.suspects)
 
-    def _mutate(self, task: Task, draws: Draws) -> Batch:
-        device, fanout = self._device, task.inputs // len(task.seeds)
-        parents = {}
-        for space in self._parts.domain.mutable:
-            rows = device.cast(device.put(task.parents[space.name]), space.working_dtype)
-            parents[space.name] = device.repeat(rows, fanout)
-        if task.stage == INHERITED:
-            return parents
-        return self._parts.mutators[task.stage](parents, draws)
-
     def _candidates(self, task: Task, trial: Trial, outcome: Outcome) -> Candidates:
-        count = len(outcome.failed)
-        origins = np.arange(count) // (count // len(task.seeds))
-        vectors = trial.vectors(outcome)
-        distances = self._device.fetch(outcome.distances).astype(np.float64)
-        gaps = np.zeros(count)
+        device, count = self._device, row_count(outcome.batch)
+        fanout, vectors, gaps = count // len(task.seeds), trial.vectors(outcome), np.zeros(count)
         if task.stage == SEED_STAGE:
+            trial.read()
             rows = np.arange(count)
         else:
-            novel, novel_gaps = self._novel(task, vectors, outcome.failed)
+            closest = device.compiled(_closest, device, fanout)(outcome.distances)
+            places, least, *strays = trial.read(*closest, *self._strays(task, vectors, outcome))
+            novel, novel_gaps = self._novel(task, vectors, strays)
             gaps[novel] = novel_gaps
-            closer = record_breakers(task.seeds[origins], distances, task.records[origins])
-            rows = np.union1d(novel, closer)
-        inputs = trial.fetch(outcome.batch, rows)
-        return Candidates(
-            inputs,
-            origins[rows],
-            self._device.fetch_rows(vectors, rows),
-            distances[rows],
-            gaps[rows],
+            rows = np.union1d(novel, _closer(task, places, least, fanout))
+        wanted = [vectors, outcome.distances, *outcome.batch.values()]
+        kept, distances, *inputs = device.fetch_rows(wanted, rows)
+        named = dict(zip(outcome.batch, inputs, strict=True))
+        return Candidates(named, rows // fanout, kept, distances.astype(np.float64), gaps[rows])
+
+    def _strays(self, task: Task, vectors: Array, outcome: Outcome) -> list[Array]:
+        """Some rows, which of them have left their parents, their vectors, and their distances
+        to the index. The parent is usually near, and is far cheaper to ask."""
+        if not (self._index and task.quota):
+            return []
+        device = self._device
+        rows, has_left, queries = device.compiled(_leavers, device)(
+            vectors, device.put(task.vectors), outcome.failed, task.threshold**2
         )
+        if not len(rows):
+            return []
+        return [rows, has_left, queries, self._index.gaps(queries, task.threshold)]
 
     def _novel(
-        self, task: Task, vectors: Array, failed: np.ndarray
+        self, task: Task, vectors: Array, strays: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows that are far from every entry and from each other, and how far; or those
         that cover new cells, and how many."""
@@ -96,22 +103,36 @@ class Worker:
             gains = self._cells.gains(vectors, task.vectors)
             rows = np.argsort(-gains, kind="stable")[: min(task.quota, np.count_nonzero(gains))]
             return rows, gains[rows]
-        if not (self._index and task.quota):
+        if not strays:
             return np.empty(0, int), np.empty(0)
-        device, xp = self._device, self._device.xp
-        # The parent is usually near, and is far cheaper to ask than the index.
-        moves = (
-            vectors.reshape(len(task.seeds), -1, vectors.shape[1])
-            - device.put(task.vectors)[:, None]
-        )
-        squares = device.fetch(xp.einsum("pcw,pcw->pc", moves, moves)).ravel()
-        rows = np.flatnonzero((squares > task.threshold**2) & ~failed)
-        if not len(rows):
-            return rows, np.empty(0)
-        gaps = device.fetch(self._index.gaps(device.gather(vectors, rows), task.threshold))[
-            : len(rows)
-        ]
-        far = np.flatnonzero(gaps > task.threshold)
+        rows, has_left, queries, gaps = strays
+        far = np.flatnonzero(has_left & (gaps > task.threshold))
         far = far[np.argsort(-gaps[far], kind="stable")][: min(task.quota, _MOST_NOVEL)]
-        far = far[distinct(device.fetch_rows(vectors, rows[far]), task.threshold)]
+        far = far[distinct(queries[far], task.threshold)]
         return rows[far], gaps[far]
+
+
+def _leavers(
+    device: Device, vectors: Array, parents: Array, failed: Array, limit: float
+) -> tuple[Array, Array, Array]:
+    moves = vectors.reshape(len(parents), -1, vectors.shape[1]) - parents[:, None]
+    squares = device.xp.einsum("pcw,pcw->pc", moves, moves).ravel()
+    has_left = (squares > limit) & ~failed
+    rows = device.shortlist(squares, has_left, _MOST_QUERIES)
+    return rows, has_left[rows], vectors[rows]
+
+
+def _closest(device: Device, fanout: int, distances: Array) -> tuple[Array, Array]:
+    """For each parent and goal, which child is closest to failing, and how close."""
+    xp, (rows, goals) = device.xp, distances.shape
+    families = distances.reshape(rows // fanout, fanout, goals)
+    places = xp.argmin(families, axis=1)
+    return places, xp.take_along_axis(families, places[:, None], axis=1)[:, 0]
+
+
+def _closer(task: Task, places: np.ndarray, least: np.ndarray, fanout: int) -> np.ndarray:
+    """The rows that break a record. Each seed and goal is a contest of its own."""
+    goals = least.shape[1]
+    contests = (task.seeds[:, None] * goals + np.arange(goals)).ravel()
+    winners = record_breakers(contests, least.reshape(-1, 1), task.records.reshape(-1, 1))
+    return winners // max(goals, 1) * fanout + places.ravel()[winners]

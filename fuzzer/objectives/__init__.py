@@ -79,6 +79,9 @@ class Cause:
 
 
 class Objective(Protocol):
+    """One that sets `is_pure` is compiled under JAX. Its `judge` must then keep no state, and must
+    not read its tensors' values in Python."""
+
     @property
     def runs(self) -> Sequence[Run]: ...
 

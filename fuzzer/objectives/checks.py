@@ -1,9 +1,9 @@
 """An objective as a list of checks, each of which is one way to fail."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from fuzzer.objectives import WRONG, Cause, Results, Run, Verdict
 from fuzzer.objectives.measures import TINY, Gap
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch
+
+T = TypeVar("T")
 
 
 class Check(Protocol):
@@ -52,11 +54,18 @@ class Checklist:
         self.plain_goals = list(dict.fromkeys(each.goal for each in clauses if each.goal))
         self.goal_names = self.plain_goals + [f"margin: {g}" for g in self.plain_goals if ranked]
         self.has_slopes = any(each.check.has_slopes for each in clauses)
+        self.is_pure = all(getattr(each.check, "is_pure", False) for each in clauses)
         causes = list(dict.fromkeys(each.cause for each in clauses))
         marks = np.random.default_rng(0).integers(1, 1 << 20, len(causes)).tolist()
         self._marks = dict(zip(causes, marks, strict=True))
 
     def judge(self, *results: Batch) -> Verdict:
+        return Verdict(*self.compiled(self._judge)(results))
+
+    def compiled(self, method: Callable[..., T]) -> Callable[..., T]:
+        return self.device.compiled(method) if self.is_pure else method
+
+    def _judge(self, results: Results) -> tuple[Array, Array, Array, Array]:
         xp, gaps = self.device.xp, self.gaps(results)
         by_cause = self._combined(xp.maximum, "cause", [gap.excess for gap in gaps])
         signatures = sum((excess > 0) * self._marks[cause] for cause, excess in by_cause.items())
@@ -67,7 +76,7 @@ class Checklist:
         if self.ranked:
             pushes = [xp.full_like(g.excess, np.inf) if g.push is None else g.push for g in gaps]
             distances += self._combined(xp.minimum, "goal", pushes).values()
-        return Verdict(signatures != 0, xp.stack(distances, axis=1), signatures, margins)
+        return signatures != 0, xp.stack(distances, axis=1), signatures, margins
 
     def gaps(self, results: Results) -> list[Gap]:
         xp, wrong = self.device.xp, results[-1].get(WRONG)
@@ -81,6 +90,9 @@ class Checklist:
         ]
 
     def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
+        return self.compiled(self._slopes)(results, goals)
+
+    def _slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
         slopes: list[Batch] = [{} for _ in self.runs]
         for clause, chosen in self.closest(results, goals):
             for run, found in clause.check.slopes(results, chosen):
@@ -100,7 +112,8 @@ class Checklist:
             if clause.goal
         ]
         best = xp.argmax(xp.stack(excesses), axis=0)
-        for number in np.unique(self.device.fetch(best)).tolist():
+        numbers = range(len(clauses)) if self.device.compiles else self.device.fetch(best)
+        for number in np.unique(numbers).tolist():
             yield clauses[number], best == number
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
@@ -109,7 +122,7 @@ class Checklist:
     def failures(self, results: Results) -> dict[str, list[tuple[Clause, float]]]:
         """By cause: the clauses that one row fails, with their margins."""
         found: dict[str, list[tuple[Clause, float]]] = {}
-        for clause, gap in zip(self.clauses, self.gaps(results), strict=True):
+        for clause, gap in zip(self.clauses, self.compiled(self.gaps)(results), strict=True):
             if self.device.fetch(gap.excess)[0] > 0:
                 margin = float(self.device.fetch(gap.margin)[0])
                 found.setdefault(clause.cause, []).append((clause, margin))

@@ -53,6 +53,7 @@ class Compared:
     device: Device
     surrogate: Side | None = None
     """A model with gradients, which stands in for a side that has none."""
+    is_pure = True
 
     @property
     def has_slopes(self) -> bool:
@@ -76,7 +77,9 @@ class Compared:
         stand_in = next((side for side in sides if side.has_gradients), self.surrogate)
         for side, slope in zip(sides, found, strict=True):
             carrier = side if side.has_gradients else stand_in
-            if side.run != SEED and carrier and bool(self.device.xp.any(slope != 0)):
+            if side.run == SEED or not carrier or slope is None:
+                continue
+            if self.device.compiles or bool(self.device.xp.any(slope != 0)):
                 slope = slope * chosen.reshape(-1, *[1] * (slope.ndim - 1))
                 yield carrier.run, carrier.head.slopes(slope, results[carrier.run])
 
@@ -99,11 +102,12 @@ class Overflowed:
     second: Side
     device: Device
     has_slopes = False
+    is_pure = True
 
     def gap(self, results: Results) -> Gap:
         xp = self.device.xp
         lost = ~xp.isfinite(flat(self.second.read(results)))
-        if bool(xp.any(lost)):
+        if not self.device.is_host or lost.any():
             lost = lost & xp.isfinite(flat(self.first.read(results)))
         excess = self.device.cast(self.device.row_any(lost), "float32") * 2 - 1
         return Gap(excess, 0 * excess)

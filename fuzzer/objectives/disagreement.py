@@ -115,6 +115,9 @@ class Quantization(_Disagreement):
     def ridge(self, results: Results, goals: Array) -> tuple[Array, Array, Batch]:
         """The original's and the twin's lead of one class over another, and the slopes of the
         first if it has gradients. Rows whose goal is no decision have zeros."""
+        return self.compiled(self._ridge)(results, goals)
+
+    def _ridge(self, results: Results, goals: Array) -> tuple[Array, Array, Batch]:
         leads: Any = [0.0 * goals, 0.0 * goals]
         slopes: Batch = {}
         for clause, chosen in self.closest(results, goals):
@@ -123,7 +126,7 @@ class Quantization(_Disagreement):
                 *found, toward = check.measure.ridge(
                     check.first.read(results), check.second.read(results)
                 )
-                leads = [np.where(chosen, *pair) for pair in zip(found, leads, strict=True)]
+                leads = [self.device.xp.where(chosen, *p) for p in zip(found, leads, strict=True)]
                 if check.first.has_gradients:
                     own = check.first.head.slopes(toward * chosen[:, None, None], results[0])
                     slopes |= {name: slopes.get(name, 0) + v for name, v in own.items()}

@@ -76,7 +76,8 @@ def _layers(model: Model) -> dict[str, str]:
 def _floats(model: Model, row: Batch) -> Batch:
     names = [tensor for tensor in model.graph.tensors if tensor in model.info]
     found = model.run(row, names, as_written=True)
-    return {t: found[t] for t in names if t in model.graph.varying and model.info[t].is_float}
+    floats = (t for t in names if t in model.graph.varying and model.info[t].is_float)
+    return {t: model.device.fetch(found[t]) for t in floats}
 
 
 def _layouts(given: tuple[int, ...], wanted: tuple[int, ...]) -> list[Layout]:

@@ -29,7 +29,7 @@ class Measure(Protocol):
     def slopes(
         self, first: Array, second: Array, whims: Array | None
     ) -> tuple[Array, Array] | None:
-        """Of the distance, in each reading."""
+        """Of the distance, in each reading that it depends on."""
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         """For one row: `answers`, one for each reading, and whatever else explains the failure."""
@@ -73,7 +73,7 @@ class Decisions:
     def slopes(self, first: Array, second: Array, whims: Array | None) -> tuple[Array, Array]:
         contest, toward, _ = self._closest(first, second, whims)
         if self.noise:
-            return -toward, 0 * toward
+            return -toward, None
         # Most of the effort goes to whichever reading is not yet where it has to be.
         is_behind = (contest.second_lead < contest.first_lead)[..., None]
         weight = self.scores.device.cast(is_behind, "float32") / 2

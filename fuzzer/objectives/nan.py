@@ -33,6 +33,8 @@ class NonFinite:
     A row that fails here is a suspect; triage follows it through the whole graph.
     """
 
+    is_pure = True
+
     def __init__(self, model: Model, gradients: bool = False) -> None:
         if gradients and not model.has_gradients:
             raise InputError(
@@ -71,7 +73,12 @@ class NonFinite:
         self.runs = [Run(tuple(dict.fromkeys(names)), as_written=bool(watched or gradients))]
 
     def judge(self, *results: Batch) -> Verdict:
-        (tensors,) = results
+        return Verdict(*self._device.compiled(self._judge)(*results))
+
+    def slopes(self, results: Results, goals: Array) -> list[Batch]:
+        return [self._device.compiled(self._slopes)(*results, goals)]
+
+    def _judge(self, tensors: Batch) -> tuple[Array, Array, Array]:
         xp = self._device.xp
         distances, invalid = [], []
         for risk in self.risks.risky:
@@ -94,11 +101,15 @@ class NonFinite:
         signs = xp.stack([*symptoms, *invalid])
         failed = xp.any(signs[: len(symptoms)], axis=0)
         signatures = xp.sum(signs * self._device.put(_sign_weights(len(signs))), axis=0)
-        table = xp.stack(distances, axis=1) if distances else xp.zeros((len(failed), 0))
-        return Verdict(failed, table, signatures)
+        table = (
+            xp.stack(distances, axis=1)
+            if distances
+            else xp.zeros_like(signs.T[:, :0], dtype=xp.float32)
+        )
+        return failed, table, signatures
 
-    def slopes(self, results: Results, goals: Array) -> list[Batch]:
-        xp, (tensors,) = self._device.xp, results
+    def _slopes(self, tensors: Batch, goals: Array) -> Batch:
+        xp = self._device.xp
         slopes: Batch = {}
 
         def add(tensor: str, slope: Array, goal: int) -> None:
@@ -112,7 +123,7 @@ class NonFinite:
             values = self._unmasked(tensor, tensors)
             largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
             add(tensor, -xp.sign(values) * largest, len(self.risks.risky))
-        return [slopes]
+        return slopes
 
     def _guards(self, op: Op) -> Iterable[Guard]:
         return sorted(self.risks.guards[op])

@@ -18,7 +18,7 @@ from fuzzer.targets import RAISED, REGRESSION
 from fuzzer.targets.accuracy import are_two_sided
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
-from mutators.device import Batch, flat
+from mutators.device import flat
 
 CLASSES, BINARY, NUMBERS = "classes", "binary", "numbers"
 _SAYS_CLASSES = re.compile("logit|class|prob|decision")
@@ -107,8 +107,8 @@ class Reading:
         )
         if len(fitting) < 2:
             return next(iter(fitting), None)
-        wanted = _centred(head, first.sample)
-        errors = [np.nanmean(abs(_centred(each, self.sample) - wanted)) for each in fitting]
+        wanted = _centred(head, first)
+        errors = [np.nanmean(abs(_centred(each, self) - wanted)) for each in fitting]
         best, second = np.argsort(errors)[:2]
         if not errors[best] < _CLEARLY_CLOSER * errors[second]:
             raise self._unpaired(first)
@@ -226,9 +226,9 @@ def _look_like_logits(values: np.ndarray) -> bool:
     return not (keeps_order and values.min() > 0) and bool(np.median(abs(values)) < 100)
 
 
-def _centred(head: Head, sample: Batch) -> np.ndarray:
+def _centred(head: Head, reading: Reading) -> np.ndarray:
     """Logits mean the same when shifted."""
-    values = np.asarray(head.read(sample), float)
+    values = reading.model.device.fetch(head.read(reading.sample)).astype(float)
     if isinstance(head, Scores):
         values = (values - values.max(axis=-1, keepdims=True)).clip(min=-10)
     return values

@@ -55,7 +55,7 @@ def _warped(
     place: transforms.Placement, amounts: Callable[[float], tuple[float, float]]
 ) -> _Change:
     def change(rows: Array, space: InputDomain, device: Device, amount: float) -> Array:
-        both = np.array(amounts(amount), float)[:, None]
+        both = device.put(np.array(amounts(amount), np.float32)[:, None])
         return transforms.warp(rows, space, device, place, both, smooth=True)
 
     return change

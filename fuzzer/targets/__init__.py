@@ -1,5 +1,6 @@
 """A model behind one protocol, with one thin adapter per runtime."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -132,6 +133,12 @@ class Options:
             raise InputError(
                 f"{path} {why}, which can run any code. If you trust the file, add --trust."
             )
+
+
+def gpu_facts(name: str, tf32: str) -> dict[str, str]:
+    """For the environment. `tf32` is where the runtime may round float32 to it, if anywhere."""
+    is_barred = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+    return {"gpu": name, "tf32": tf32 if tf32 and not is_barred else "off"}
 
 
 def named_leaves(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:

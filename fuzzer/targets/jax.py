@@ -13,8 +13,9 @@ from jax.extend.core import Literal
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
-from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.jax_forms import equation_form, equation_native, leaky_form
+from fuzzer.targets.startup import share_gpu_memory
 from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
 
 _KINDS = kinds_by_native_name(
@@ -43,6 +44,7 @@ class _Step:
 
 
 def find_gpu() -> Any | None:
+    share_gpu_memory()
     return next((device for device in jax.devices() if device.platform == "gpu"), None)
 
 
@@ -65,6 +67,10 @@ class JaxTarget:
         self._names = (f"v{number}" for number in count())
         self._functions: dict[Any, Any] = {}
         versions = {**model.environment, "backend": "jax", "jax": jax.__version__}
+        if on_gpu:
+            precision = str(jax.config.jax_default_matmul_precision).lower()
+            is_exact = precision in ("highest", "float32", "f32_f32_f32")
+            versions |= gpu_facts(self._place.device_kind, "" if is_exact else "matmul and conv")
         self.environment = options.environment(on_gpu, **versions)
 
     def describe(self, row: Batch) -> Graph:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def _on_backend(keras: Any, load: Callable[[], Any], options: Options) -> Target
 
         def placed(device: Any) -> KerasModel:
             with keras.device(str(device)):
-                return traceable()
+                return KerasModel(keras, load(), options, partial(keras.device, str(device)))
 
         return TorchTarget(placed, options, channels_first=False)
     raise InputError(
@@ -64,7 +64,11 @@ def is_keras_own(definition: Any) -> bool:
 
 
 class KerasModel:
-    def __init__(self, keras: Any, model: Any, options: Options) -> None:
+    def __init__(
+        self, keras: Any, model: Any, options: Options, place: Callable[[], Any] = nullcontext
+    ) -> None:
+        """Outside `place`, Keras on PyTorch would move every tensor to a GPU, if there is one."""
+        self._place = place
         self._keras, self._original, self._with_losses = keras, model, options.gradients
         self.model = model = rebuilt(keras, model, options) if options.precision else model
         self._is_short = False
@@ -76,6 +80,10 @@ class KerasModel:
     def build(self, row: Batch) -> None:
         """A subclassed model may make its weights and layers only on its first call."""
         self._is_short = all(rows.shape[1:2] <= (_LONGEST_UNROLLED,) for rows in row.values())
+        with self._place():
+            self._make_weights(row)
+
+    def _make_weights(self, row: Batch) -> None:
         if not self.inputs:
             self.model(self._packed(row), training=False)
             self._parts = list(self._named_parts(self.model, ""))
@@ -86,6 +94,10 @@ class KerasModel:
                 getattr(layer, "finalize_state", lambda: None)()
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        with self._place():
+            return self._outputs(inputs, scope)
+
+    def _outputs(self, inputs: Batch, scope: Scope) -> Batch:
         with self._scoped(scope), self._unrolled(), self._without_memory() as state:
             result = self.model(self._packed(inputs), training=False)
         outputs = dict(named_leaves(result))

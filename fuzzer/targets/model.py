@@ -1,7 +1,7 @@
 """A target whose tensors all have one row per input, whatever the model does with its batch."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import prod
@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.graph import TensorInfo, gradient_source
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.targets import Differentiable, Raises, TakesObjects, Target
 from fuzzer.targets.batching import FixedBatch, batched, joined_rows
+from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.pairing import Pairing, Translated, channels_first
 from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
 from mutators.domain import Domain
@@ -42,7 +43,7 @@ class Model:
         if not pairing and any(spec.name not in seeds for spec in declared):
             pairing = Pairing(domain, declared, name)  # Keras renames an input when it is copied.
         self.target, self.name, self._pairing = target, name, pairing
-        self.device = HOST if on_host or pairing or domain.needs_host else target.device
+        self.device = HOST if on_host or domain.needs_host else target.device
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
         self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -108,9 +109,12 @@ class Model:
         if names not in self._resolved:
             self._resolved[names] = tuple(map(self.graph.resolve, names))
         tensors = self._resolved[names]
-        remedy = "If that input is not valid, narrow --range or use --freeze."
-        with as_input_error(f"{self.name} raised an error on an input in the domain", remedy):
+        try:
             found = self._run(batch, tuple(dict.fromkeys(tensors)), as_written)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(self._failure(error, row_count(batch))) from error
         return {name: found[tensor] for name, tensor in zip(names, tensors, strict=True)}
 
     def run_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
@@ -165,6 +169,17 @@ class Model:
         except _NotBatched:
             self.batched = False
             return self._run(batch, tensors, as_written)
+
+    def _failure(self, error: Exception, rows: int) -> str:
+        if words := shortage(error):
+            return (
+                f"{self.name} ran out of memory on a batch of {rows:,}: {words}. "
+                "Free some, or give a smaller --batch-size."
+            )
+        return (
+            f"{self.name} raised an error on an input in the domain: {reason(error)}. "
+            "If that input is not valid, narrow --range or use --freeze."
+        )
 
     def _first_that_runs(self, seeds: Batch) -> Batch:
         if isinstance(self.target, Raises):
@@ -238,16 +253,23 @@ class Model:
         return self.batched and same
 
 
-def adapted(target: Target, seeds: Batch, name: str, domain: Domain) -> Model:
+def adapted(target: Target, seeds: Batch, name: str, domain: Domain, on_host: bool = True) -> Model:
     """A model that takes the batches of a domain which was made for another."""
     declared = [] if isinstance(target, TakesObjects) else target.inputs
     # A PyTorch module declares nothing, and most likely wants its channels first.
     if not declared and target.traits.channels_first:
         with suppress(InputError):
             guess = Pairing(domain, list(map(channels_first, domain.inputs)), name)
-            return Model(target, seeds, name, domain, pairing=guess)
+            return Model(target, seeds, name, domain, on_host=on_host, pairing=guess)
     pairing = Pairing(domain, declared, name) if declared else None
-    return Model(target, seeds, name, domain, on_host=True, pairing=pairing)
+    return Model(target, seeds, name, domain, on_host=on_host, pairing=pairing)
+
+
+def share_a_device(models: Sequence[Model]) -> None:
+    """Models that take the same batches take NumPy's, unless all have one library's."""
+    if len({type(model.device) for model in models}) > 1:
+        for model in models:
+            model.device = HOST
 
 
 def _close(left: np.ndarray, right: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ from fuzzer.graph import Graph, Op
 from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
-from fuzzer.targets import Options, Traits
+from fuzzer.targets import Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.onnx_files import external_files, lift_batch, load_model
 from fuzzer.targets.onnx_forms import node_form, node_native, single_node_model
@@ -69,6 +69,9 @@ class OnnxTarget:
         self.environment = options.environment(
             on_gpu, runtime="onnxruntime", onnxruntime=onnxruntime.__version__
         )
+        if on_gpu:  # It does not tell the GPU's name.
+            is_rough = self._plain.get_provider_options()[cuda].get("use_tf32", "1") == "1"
+            self.environment |= gpu_facts("CUDA", "matmul and conv" * is_rough)
 
     def describe(self, row: Batch) -> Graph:
         self._nodes = {self._op(node): node for node in self._model.graph.node}

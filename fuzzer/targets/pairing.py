@@ -10,7 +10,7 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.graph import Graph
 from fuzzer.inputs import InputSpec, are_numbered, plain, shape_text
-from mutators.device import Batch
+from mutators.device import Array, Batch, namespace
 from mutators.domain import Domain, InputDomain, TableDomain
 from mutators.domain.tensor import LAST
 
@@ -46,20 +46,25 @@ class Layout:
         last = rank - 1
         return [(last, *range(last)), (*range(1, rank), 0)] if rank > 1 else []
 
-    def forward(self, rows: np.ndarray) -> np.ndarray:
+    def forward(self, rows: Array) -> Array:
         if self.axes:
-            rows = rows.reshape(len(rows), *self._long).transpose(0, *np.add(self.axes, 1))
-        return np.ascontiguousarray(rows).reshape(len(rows), *self.after)
+            rows = _permuted(rows.reshape(len(rows), *self._long), self.axes)
+        rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
+        return rows.reshape(len(rows), *self.after)
 
-    def back(self, rows: np.ndarray) -> np.ndarray:
+    def back(self, rows: Array) -> Array:
         if self.axes:
             rows = rows.reshape(len(rows), *(self._long[axis] for axis in self.axes))
-            rows = rows.transpose(0, *np.argsort(self.axes) + 1)
+            rows = _permuted(rows, np.argsort(self.axes).tolist())
         return rows.reshape(len(rows), *self.before)
 
     @property
     def _long(self) -> Shape:
         return tuple(length for length in self.before if length != 1)
+
+
+def _permuted(rows: Array, axes: Sequence[int]) -> Array:
+    return namespace(rows).permute_dims(rows, (0, *(axis + 1 for axis in axes)))
 
 
 def _filled(lengths: Sequence[int], wanted: Sequence[int | None]) -> Shape | None:
@@ -78,14 +83,15 @@ class _Link:
     spec: InputSpec
     layout: Layout
 
-    def forward(self, rows: np.ndarray) -> np.ndarray:
+    def forward(self, rows: Array) -> Array:
         if self.is_recoded:
             from fuzzer.inputs.tables import table_seeds
 
             rows = table_seeds(self.space.present(rows), [self.spec], False, "The seeds")[0][
                 self.spec.name
             ]
-        return self.layout.forward(rows).astype(self.spec.dtype, copy=False)
+        xp, dtype = namespace(rows), self.spec.dtype
+        return xp.astype(self.layout.forward(rows), getattr(xp, dtype, dtype), copy=False)
 
     @property
     def is_recoded(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from fuzzer.graph import Graph
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
+from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.opaque import Opaque
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
@@ -37,6 +38,8 @@ class Raising(Opaque):
         try:
             outputs = self.compute(row)
         except Exception as error:
+            if shortage(error):  # The batch may be to blame, so the engine tries a smaller one.
+                raise
             if rows == 1:
                 kind = zlib.crc32(error_site(error).encode()) % 2**20 + 1
                 return self._blank | {RAISED: np.array([kind])}

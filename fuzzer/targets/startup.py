@@ -17,7 +17,13 @@ def start_tensorflow(library: str = "tensorflow") -> Any:
         return importlib.import_module(library)
 
 
+def share_gpu_memory() -> None:
+    """JAX would take three quarters of it at once, and leave too little for a second process."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def start_keras(options: Options) -> Any:
+    share_gpu_memory()
     if options.backend:
         os.environ.setdefault("KERAS_BACKEND", options.backend)
     if options.threads:

@@ -15,7 +15,7 @@ from tensorflow.python.eager import context
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native
 from fuzzer.graph.kinds import kinds_by_native_name
-from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.tensorflow_forms import operation_form
 from mutators.device import ALIGNMENT, HOST, Batch
 
@@ -67,6 +67,10 @@ class TensorFlowTarget:
             "backend": "tensorflow",
             "tensorflow": tf.__version__,
         }
+        if on_gpu:
+            name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unknown")
+            is_rough = tf.config.experimental.tensor_float_32_execution_enabled()
+            versions |= gpu_facts(name, "matmul and conv" * is_rough)
         self.environment = options.environment(on_gpu, **versions) | {"threads": threads}
 
     def describe(self, row: Batch) -> Graph:

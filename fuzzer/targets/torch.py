@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Unsupported, plain_form
-from fuzzer.targets import Options, Traceable, Traits
+from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.torch_forms import Call, call_form, call_native
 from fuzzer.targets.torch_ops import native_name, neutral_call, tensors_in
 from mutators.device import HOST, Batch, TorchDevice
@@ -21,10 +21,19 @@ _TO_PYTHON = (
     "bool", "item", "tolist", "numpy", "array", "float", "int", "index", "equal", "allclose",
     "is_nonzero", "contains", "dlpack",
 )  # fmt: skip
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def find_gpu() -> Any | None:
-    return torch.device("cuda") if torch.cuda.is_available() else None
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else None
+
+
+def _gpu_facts(gpu: Any) -> dict[str, str]:
+    backends = torch.backends
+    settings = {"matmul": backends.cuda.matmul, "conv": backends.cudnn.conv}
+    allowed = [name for name, each in settings.items() if each.fp32_precision == "tf32"]
+    name = torch.cuda.get_device_name(gpu) if gpu.type == "cuda" else str(gpu)
+    return gpu_facts(name, " and ".join(allowed))
 
 
 class _Watcher(TorchFunctionMode):
@@ -136,7 +145,7 @@ class TorchTarget:
     def __init__(
         self, load: Callable[[Any], Traceable], options: Options, channels_first: bool = True
     ) -> None:
-        gpu = find_gpu()
+        gpu = None if options.device == "cpu" else find_gpu()  # Asking takes GPU memory.
         on_gpu = options.wants_gpu(gpu is not None, "PyTorch")
         if options.threads:
             torch.set_num_threads(options.threads)
@@ -144,9 +153,10 @@ class TorchTarget:
         self._tensors = TorchDevice(self._place)
         self.device = self._tensors if on_gpu else HOST
         self._model = load(self._place)
-        self._is_random = True
+        self._is_random, self._is_recurrent = True, False
         self.inputs, self.traits = self._model.inputs, Traits(channels_first)
         versions = {**self._model.environment, "backend": "torch", "torch": str(torch.__version__)}
+        versions |= _gpu_facts(gpu) if on_gpu else {}
         self.environment = options.environment(on_gpu, **versions)
 
     @torch.no_grad()
@@ -167,6 +177,9 @@ class TorchTarget:
             {name: _output(name) for name in outputs},
         )
         self._is_random = self._graph.is_random
+        self._is_recurrent = any(
+            native_name(call.function) in _RECURRENT for call in seen.calls.values()
+        )
         return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
@@ -213,7 +226,7 @@ class TorchTarget:
     def _call(self, watcher: _Watcher, inputs: Batch) -> Batch:
         for name, tensor in inputs.items():
             watcher.note(_input(name), tensor)
-        with self._same_noise(), watcher:
+        with self._same_noise(), self._differentiable(), watcher:
             outputs = self._model(inputs, watcher.scope)
         if not isinstance(watcher, _Describer):
             for name, tensor in outputs.items():
@@ -227,6 +240,18 @@ class TorchTarget:
             if self._is_random:
                 torch.manual_seed(0)
             yield
+
+    @contextmanager
+    def _differentiable(self) -> Iterator[None]:
+        """cuDNN's recurrent layers have gradients only in training mode."""
+        if not (self._is_recurrent and torch.is_grad_enabled()):
+            yield
+            return
+        was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.enabled = was_enabled
 
     def _gradients(self, watcher: _Watcher, weights: Batch) -> Batch:
         taps = watcher.taps

@@ -62,7 +62,7 @@ class _Module:
 
     def __init__(self, module: Any, device: Any, precision: _Precision) -> None:
         weights = [*module.parameters(), *module.buffers()]
-        is_elsewhere = any(tensor.device.type != device.type for tensor in weights)
+        is_elsewhere = any(tensor.device != device for tensor in weights)
         if is_elsewhere or precision.dtype:
             module = copy.deepcopy(module).to(device, precision.dtype)
         self._module, self._precision = module, precision

@@ -91,6 +91,10 @@ class Domain:
             batch[space.name] = values.reshape(count, *space.shape)
         return self.with_derived(batch)
 
+    def in_order(self, batch: Batch) -> Batch:
+        """A compiled function sorts the names."""
+        return {space.name: batch[space.name] for space in self.inputs}
+
     def with_derived(self, batch: Batch) -> Batch:
         derived = (space for space in self.inputs if isinstance(space, DerivedDomain))
         return batch | {space.name: space.derive(batch[space.source]) for space in derived}

@@ -61,8 +61,8 @@ class Descent(Walk):
             else:  # One estimate is mostly noise, so each keeps some of the last.
                 slope = normalised(self._estimate(next(probes), step), xp) + 0.5 * slope
             step = self._search_line(slope, step)
-            moved = self.device.fetch(self.distance < before * _PROGRESS)
-            arrived = self.device.fetch(self.distance == 0)
+            news = self.distance < before * _PROGRESS, self.distance == 0
+            moved, arrived = self.device.fetch_all(news)
             misses = np.where(arrived, _PATIENCE, np.where(moved, 0, misses + 1))
             if (misses >= _PATIENCE).mean() > 0.75:
                 break  # The few that still move go on in a later step, in a fuller batch.

@@ -34,9 +34,10 @@ class SignSteps(Walk):
                     self.distance > _PATIENCE * (earlier - self.distance) * left * iterations / 4
                 )
                 earlier = self.distance
-            if device.fetch(done).all() or iteration == iterations - 1 or not self.can_afford(2):
+            done = device.fetch(done)
+            if done.all() or iteration == iterations - 1 or not self.can_afford(2):
                 return
-            if (kept := self.drop(device.fetch(done))) is not None:
+            if (kept := self.drop(done)) is not None:
                 state = point, distance, momentum, first_step, earlier
                 point, distance, momentum, first_step, earlier = (v[kept] for v in state)
                 outcome = outcome.rows(kept)

@@ -10,7 +10,8 @@ from fuzzer.engine.trial import Outcome, Trial
 from fuzzer.objectives import WHIMS, Sloped, pull_back
 from fuzzer.objectives.checks import Checklist
 from fuzzer.objectives.exploration import Exploration
-from mutators.device import Array, Batch, padded_length, row_count
+from mutators.device import Array, Batch, Device, padded_length, row_count
+from mutators.domain import Domain
 from mutators.draws import Draws
 
 
@@ -40,14 +41,14 @@ class Walk:
         raise NotImplementedError
 
     def run(self) -> Outcome:
-        """The best point of each parent."""
+        """The best point of each parent, started but not yet read."""
         self.walk()
         points = self.point
         if self._done:
             numbers, parts = zip(*self._done, (self.trial.active, points), strict=True)
             points = self.xp.concat(parts)[self.device.put(np.argsort(np.concatenate(numbers)))]
             self.trial.focus(np.arange(len(points)))
-        return self.trial.run(self.trial.project(self.domain.split(points)))
+        return self.trial.start(self.project(points[:, None])[0])
 
     def can_afford(self, per_parent: int) -> bool:
         needed = len(self.point) * per_parent + len(self.task.seeds)
@@ -55,6 +56,8 @@ class Walk:
 
     def drop(self, done: np.ndarray) -> Array | None:
         """The rows that stay, if any leave. Batches keep to a few sizes, so some may stay on."""
+        if self.device.compiles:  # Each new shape would cost more than all the rows.
+            return None
         left = int((~done).sum())
         size = padded_length(left)
         size = next(n for n in (size * 5 // 8, size * 3 // 4, size * 7 // 8, size) if n >= left)
@@ -71,8 +74,9 @@ class Walk:
 
     def project(self, points: Array) -> tuple[Batch, Array]:
         """`points` is (parent, trial, feature), and is overwritten."""
-        batch = self.trial.project(self.domain.split(points.reshape(-1, self.domain.size)))
-        return batch, self.domain.join(batch, self.device).reshape(points.shape)
+        project = self.device.compiled(_projected, self.domain, self.device)
+        batch, points = project(points, self.trial.centres)
+        return self.domain.in_order(batch), points
 
     def attempt(self, points: Array) -> tuple[Array, Array]:
         """The points as they ran, and each one's distance for its parent's goal."""
@@ -88,17 +92,14 @@ class Walk:
                 self.last, results=results, distances=objective.judge(*results).distances
             )
         distances = self.last.distances.reshape(*points.shape[:2], -1)
-        return points, self.xp.take_along_axis(distances, self.goals[:, None, None], axis=2)[..., 0]
+        return points, self.device.compiled(_for_goals, self.device)(distances, self.goals)
 
     def move_to_best(self, points: Array, distances: Array) -> tuple[Array, Array]:
         """Which trial was best for each parent, and whether it beat the current point."""
-        xp = self.xp
-        best = xp.argmin(distances, axis=1)
-        parents = self.device.put(np.arange(len(points)))
-        better = distances[parents, best] < self.distance
-        self.point = xp.where(better[:, None], points[parents, best], self.point)
-        self.distance = xp.where(better, distances[parents, best], self.distance)
-        return best[:, None], better[:, None]
+        self.point, self.distance, best, better = self.device.compiled(_best, self.device)(
+            self.point, self.distance, points, distances
+        )
+        return best, better
 
     def slope(self, outcome: Outcome) -> Array:
         """Of each row's distance, per unit of each feature."""
@@ -110,8 +111,7 @@ class Walk:
         parts = self.trial.parts
         gradients = pull_back(parts.objective, parts.model, batch, slopes)
         self.trial.inputs += row_count(batch)
-        zeros = {each.name: self.xp.zeros_like(batch[each.name]) for each in self.domain.mutable}
-        return finite(self.domain.join(zeros | gradients, self.device), self.xp)
+        return self.device.compiled(_joined, self.domain, self.device)(batch, gradients)
 
     def toward_corner(self, point: Array, slope: Array) -> Array:
         """The move to where the domain would let a linear distance fall furthest."""
@@ -131,6 +131,33 @@ class Walk:
             return -finite(slope / lengths, self.xp)
         # A constraint keeps the largest moves, so they must show where the slope is steepest.
         return -self.xp.sign(slope) * abs(normalised(slope, self.xp)) ** 0.25
+
+
+def _projected(
+    domain: Domain, device: Device, points: Array, centres: Batch
+) -> tuple[Batch, Array]:
+    batch = domain.project(domain.split(points.reshape(-1, domain.size)), centres, device)
+    return batch, domain.join(batch, device).reshape(points.shape)
+
+
+def _joined(domain: Domain, device: Device, batch: Batch, gradients: Batch) -> Array:
+    zeros = {each.name: device.xp.zeros_like(batch[each.name]) for each in domain.mutable}
+    return finite(domain.join(zeros | gradients, device), device.xp)
+
+
+def _for_goals(device: Device, distances: Array, goals: Array) -> Array:
+    return device.xp.take_along_axis(distances, goals[:, None, None], axis=2)[..., 0]
+
+
+def _best(
+    device: Device, point: Array, distance: Array, points: Array, distances: Array
+) -> tuple[Array, Array, Array, Array]:
+    xp = device.xp
+    best, parents = xp.argmin(distances, axis=1), device.put(np.arange(len(points)))
+    better = distances[parents, best] < distance
+    point = xp.where(better[:, None], points[parents, best], point)
+    distance = xp.where(better, distances[parents, best], distance)
+    return point, distance, best[:, None], better[:, None]
 
 
 def finite(values: Array, xp: Array) -> Array:

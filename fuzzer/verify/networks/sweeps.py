@@ -55,11 +55,11 @@ class Scratch(NamedTuple):
         return cls(coefficients, values, words.view(np.uint8), words, trail, ends, own, taps)
 
 
-def tiles_of(rows: Rows) -> np.ndarray:
-    """The first row of each run of up to LANES rows in one region, and then the row count."""
+def tiles_of(rows: Rows, width: int = LANES) -> np.ndarray:
+    """The first row of each run of up to `width` rows in one region, and then the row count."""
     numbers = np.arange(len(rows.region))
     rank = numbers - np.searchsorted(rows.region, rows.region)
-    return np.append(numbers[rank % LANES == 0], len(numbers))
+    return np.append(numbers[rank % width == 0], len(numbers))
 
 
 def lanes_of(tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
