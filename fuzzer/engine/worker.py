@@ -69,21 +69,26 @@ class Worker:
         fanout, vectors, gaps = count // len(task.seeds), trial.vectors(outcome), np.zeros(count)
         if task.stage == SEED_STAGE:
             trial.read()
-            rows = np.arange(count)
+            novel, closer = np.empty(0, int), np.arange(count)
         else:
             closest = device.compiled(_closest, device, fanout)(outcome.distances)
             places, least, *strays = trial.read(*closest, *self._strays(task, vectors, outcome))
             novel, novel_gaps = self._novel(task, vectors, strays)
-            gaps[novel] = novel_gaps
-            rows = np.union1d(novel, _closer(task, places, least, fanout))
-        wanted = [vectors, outcome.distances, *outcome.batch.values()]
-        kept, distances, *inputs = device.fetch_rows(wanted, rows)
+            gaps[novel], closer = novel_gaps, _closer(task, places, least, fanout)
+        rows = np.union1d(novel, closer)
+        columns = device.fetch_rows([vectors, outcome.distances, *outcome.batch.values()], rows)
+        if len(novel) > 1 and not self._cells:  # They must be far from each other too.
+            gaps[novel] *= distinct(columns[0][np.searchsorted(rows, novel)], task.threshold)
+            if not gaps[novel].all():
+                kept = (gaps[rows] > 0) | np.isin(rows, closer)
+                rows, columns = rows[kept], [each[kept] for each in columns]
+        vectors, distances, *inputs = columns
         named = dict(zip(outcome.batch, inputs, strict=True))
-        return Candidates(named, rows // fanout, kept, distances.astype(np.float64), gaps[rows])
+        return Candidates(named, rows // fanout, vectors, distances.astype(np.float64), gaps[rows])
 
     def _strays(self, task: Task, vectors: Array, outcome: Outcome) -> list[Array]:
-        """Some rows, which of them have left their parents, their vectors, and their distances
-        to the index. The parent is usually near, and is far cheaper to ask."""
+        """Some rows, which of them have left their parents, and their distances to the index.
+        The parent is usually near, and is far cheaper to ask."""
         if not (self._index and task.quota):
             return []
         device = self._device
@@ -92,23 +97,22 @@ class Worker:
         )
         if not len(rows):
             return []
-        return [rows, has_left, queries, self._index.gaps(queries, task.threshold)]
+        return [rows, has_left, self._index.gaps(queries, task.threshold)]
 
     def _novel(
         self, task: Task, vectors: Array, strays: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that are far from every entry and from each other, and how far; or those
-        that cover new cells, and how many."""
+        """The rows that are far from every entry, and how far; or those that cover new cells,
+        and how many."""
         if self._cells and task.quota:
             gains = self._cells.gains(vectors, task.vectors)
             rows = np.argsort(-gains, kind="stable")[: min(task.quota, np.count_nonzero(gains))]
             return rows, gains[rows]
         if not strays:
             return np.empty(0, int), np.empty(0)
-        rows, has_left, queries, gaps = strays
+        rows, has_left, gaps = strays
         far = np.flatnonzero(has_left & (gaps > task.threshold))
         far = far[np.argsort(-gaps[far], kind="stable")][: min(task.quota, _MOST_NOVEL)]
-        far = far[distinct(queries[far], task.threshold)]
         return rows[far], gaps[far]
 
 

@@ -27,8 +27,9 @@ def test_approximate_indexes_agree_with_brute_force_and_with_themselves(name):
     assert (gaps == filled(INDEXES[name](8)).gaps(QUERIES, threshold)).all()
 
 
-def test_the_exact_index_is_exact_on_every_device(device):
-    gaps = filled(ExactIndex(8, device.put)).gaps(device.put(QUERIES), 0)
+def test_the_exact_index_is_exact_on_every_device(device, monkeypatch):
+    monkeypatch.setattr("corpus.novelty._QUERIES", 150)
+    gaps = filled(ExactIndex(8, device.put, compiled=device.compiled)).gaps(device.put(QUERIES), 0)
     np.testing.assert_allclose(device.fetch(gaps), TRUE_GAPS, atol=1e-3)
 
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import fuzzer
+from fuzzer.engine.worker import Worker
 from fuzzer.graph import Graph, Op
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Traits
 
+MUTATORS = ["noise", "splice"]
 WEIGHTS = np.random.default_rng(0).normal(0, 1.2, (256, 3)).astype("f")
 
 
@@ -41,23 +43,49 @@ class ExpOfLinear:
         return {"x": slopes["z"] @ self.device.put(WEIGHTS.T) + slopes["x"]}
 
 
+def watch_steps(monkeypatch, device):
+    """For each step: its task, its result, and the bytes of each transfer to the host."""
+    steps, sizes, step = [], [], Worker.step
+
+    def counted(name):
+        def fetch(self, given):
+            start, found = len(sizes), original(self, given)
+            sizes[start:] = [sum(a.nbytes for a in (found if name == "fetch_all" else [found]))]
+            return found
+
+        original = getattr(type(device), name)
+        monkeypatch.setattr(type(device), name, fetch)
+
+    def watched(self, task):
+        sizes.clear()
+        steps.append((task, result := step(self, task), list(sizes)))
+        return result
+
+    counted("fetch")
+    counted("fetch_all")
+    monkeypatch.setattr(Worker, "step", watched)
+    return steps
+
+
 def test_a_campaign_finds_the_fault_and_keeps_its_batches_on_the_device(device, monkeypatch):
-    fetched, fetch = [], type(device).fetch
-    monkeypatch.setattr(
-        type(device), "fetch", lambda self, a: fetched.append(a.nbytes) or fetch(self, a)
-    )
+    steps = watch_steps(monkeypatch, device)
     monkeypatch.setattr("fuzzer.api.source.open_target", lambda *_: ExpOfLinear(device))
     summary = fuzzer.run(
         object(),
         seeds=np.zeros((2, 256)),
         epsilon=0.9,
         range=(0, 1),
-        executions=40_000,
+        executions=20_000,
+        mutators=MUTATORS,
         batch_size=1024,
     )
     assert summary.seeds.broken == 2 and all(summary.stages.values())
     assert all((finding.inputs["x"] @ WEIGHTS).max() > 88.7 for finding in summary.findings)
-    assert device.is_host or max(fetched) <= 1024 * 256 * 4 / 4
+    full = [each for each in steps if each[0].stage in MUTATORS and each[0].inputs == 1024]
+    assert len(full) > 3
+    for _, result, sizes in full if not device.is_host else ():
+        assert len(sizes) == 1 + bool(len(result.candidates.origins)) + len(result.suspects)
+        assert sizes[0] < 32 * 1024  # Of a batch of a megabyte.
 
 
 class Linear(ExpOfLinear):

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from mutators import built_in_mutators
-from mutators.device import HOST
+from mutators.device import HOST, JaxDevice
 from mutators.domain import Domain, InputDomain
 from mutators.draws import Draws
+from mutators.recording import Recorded
 
 DOMAIN = Domain([InputDomain("x", (6, 5), "float32", -2, 3)])
+PICTURES = Domain([replace(DOMAIN["x"], image="channels last")])
 PARENTS = np.random.default_rng(0).uniform(0.1, 0.9, (64, 6, 5)).astype("f")
 
 
@@ -54,3 +58,29 @@ def test_inputs_of_one_shape_can_be_made_equal():
 def test_banked_noise_is_standard_normal():
     noise = Draws(0, 0).normal(100_000)
     assert abs(noise.mean()) < 0.02 and abs(noise.std() - 1) < 0.02
+
+
+@pytest.mark.parametrize("name", ["constant", "sparse", "splice", "rotate"])
+def test_a_compiled_mutator_draws_as_numpy_does_on_its_first_call_and_on_later_ones(name):
+    device = JaxDevice(pytest.importorskip("jax").devices("cpu")[0])
+    mutator = built_in_mutators(PICTURES)[name]
+    compiled = Recorded(mutator)
+    for step in 0, 1, 0:
+        children = compiled({"x": device.put(PARENTS)}, Draws(1, step, device))["x"]
+        expected = mutator({"x": PARENTS.copy()}, Draws(1, step))["x"]
+        assert np.isclose(children, expected, atol=1e-5).mean() > 0.9
+
+
+def test_large_draws_are_spread_evenly_and_follow_their_step(device, monkeypatch):
+    monkeypatch.setattr("mutators.device._HOST_NOISE", 0)
+
+    def drawn(step):
+        draws = Draws(2, step, device)
+        return device.fetch_all([draws.integers(7, 10_000, 7), draws.normal(70_000)])
+
+    integers, noise = drawn(0)
+    np.testing.assert_allclose(np.bincount(integers.ravel()), [10_000] * 7, rtol=0.05)
+    assert abs(noise.mean()) < 0.02 and abs(noise.std() - 1) < 0.02
+    device.banks.clear()
+    for first, again, later in zip((integers, noise), drawn(0), drawn(1), strict=True):
+        assert (first == again).all() and (first != later).mean() > 0.8

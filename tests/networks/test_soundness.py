@@ -10,14 +10,14 @@ from networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
 
 import fuzzer
 from fuzzer.verify.deadline import Deadline, Undecided
-from fuzzer.verify.networks import bounds
+from fuzzer.verify.networks import accelerated, bounds
 from fuzzer.verify.networks.attack import least_margins
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.network import ZERO, Rows
 from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.search import Search
-from mutators.device import JaxDevice
+from mutators.device import HOST, JaxDevice, TorchDevice
 
 
 def in_ball(generator, centre, radius, norm, count=4000):
@@ -138,3 +138,13 @@ def test_devices_and_threads_give_the_same_bounds(device, monkeypatch):
         regions = Regions.balls(x.ravel(), 0.3, norm)
         elsewhere = lower_bounds(found, regions, device=device, threads=2)
         np.testing.assert_allclose(elsewhere, lower_bounds(found, regions), 1e-3, 1e-4)
+
+
+def test_a_device_bounds_many_regions_at_once(monkeypatch):
+    device = TorchDevice(pytest.importorskip("torch").device("cpu"))
+    monkeypatch.setattr(accelerated, "_MOST_NUMBERS", 1 << 16)
+    x = np.random.default_rng(0).random((3, 1, 5, 5), "f")
+    found = lowered(cnn(0, "leaky"), x[:1])
+    regions, (cells,) = Regions.balls(x.reshape(3, -1), [0.3, 0.01, 0.1], 2), found.outputs.values()
+    both = (bounds.Bounder(found.network, device=each) for each in (device, HOST))
+    np.testing.assert_allclose(*(each.enclose(regions, cells) for each in both), 1e-3, 1e-4)
