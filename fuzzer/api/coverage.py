@@ -151,7 +151,8 @@ def _page(
     columns = [tally.neurons.columns[number] for number in _listed_layers(tally)]
     differences = []
     if comparison:
-        differences = [comparison.by_neuron[0][each] for each in tally.neurons.hidden_columns]
+        weights = comparison.weights
+        differences = [weights[each] for each in tally.neurons.hidden_columns]
     return coverage_page(result, [activity[each] for each in columns], differences)
 
 

@@ -8,7 +8,7 @@ from corpus.store import DATABASE, Store
 from fuzzer.api.status import REPORT, summarise
 from fuzzer.api.stored import PathLike, open_store
 from fuzzer.errors import reason
-from fuzzer.report.page_files import page_file, save_page
+from fuzzer.report.page_files import save_page
 from fuzzer.report.pages.campaign import campaign_page
 from fuzzer.report.results import Summary
 
@@ -22,16 +22,16 @@ def report(directory: PathLike, *, out: PathLike | None = None) -> Path:
     unfinished = (folder / f"{DATABASE}-wal").exists()
     with open_store(folder) as store:
         usual = folder / REPORT if folder.is_dir() else folder.with_suffix(".html")
-        path = page_file(usual if out is None else out, "--out")
         summary = replace(summarise(store), directory=folder)
-        return save_page(path, campaign_page(store, summary, unfinished=unfinished))
+        page = campaign_page(store, summary, unfinished=unfinished)
+    return save_page(usual if out is None else Path(out), page, "--out")
 
 
 def write_report(store: Store, summary: Summary | None = None) -> Path | None:
     """At a campaign's end. Its result matters more than its page, so a failure only warns."""
     try:
-        path = page_file(store.directory / REPORT, "--out")
-        return save_page(path, campaign_page(store, summary or summarise(store)))
+        page = campaign_page(store, summary or summarise(store))
+        return save_page(store.directory / REPORT, page, "`fuzz report --out`")
     except Exception as error:
         warnings.warn(
             f"The campaign is saved, but its report is not: {reason(error)}.", stacklevel=2

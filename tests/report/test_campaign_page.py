@@ -131,6 +131,7 @@ def test_ten_thousand_findings_give_a_small_page_that_counts_the_rest(summary):
     assert Path("staged/report.html").stat().st_size < 60_000
     shown = len(page.all(".finding")) + len(page.all("details")[0].rows()) - 1
     assert f"Not shown: {10_000 - shown:,} findings" in page.text
+    assert page.texts("h1") == ["faulty.onnx hangs"]
     assert "It gives no answer in 10 s." in page.texts(".cause")[0]
 
 

@@ -29,6 +29,12 @@ _FAILURES = {
     "property": "violates the property",
     "text": "says what it should not",
 }
+_ACCIDENTS = {
+    "exception": "raises an error",
+    "crash": "crashes",
+    "hang": "hangs",
+    "memory": "runs out of memory",
+}
 _MOST_SWEPT_CLASSES = 20
 
 
@@ -74,18 +80,17 @@ def _model_name(record: Mapping[str, Any] | None) -> str:
     if not record:
         return "The model"
     # A copy in the campaign's folder has its hash in its name.
-    name = PurePath(record["relative_path"]).name.replace(f"-{record['sha256'][:12]}", "")
+    name = PurePath(record["path"]).name.replace(f"-{record['sha256'][:12]}", "")
     return f"{name}:{record['attribute']}" if record["attribute"] else name
 
 
 def _verdict(summary: Summary, model: str) -> Verdict:
     if summary.findings:
-        failure = _FAILURES.get(summary.objective, f"fails {summary.objective}")
-        if all(each.details.get("effect") == "exception" for each in summary.findings):
-            failure = "raises an error"
-        elif summary.objective == "coverage" or all("kind" in f.details for f in summary.findings):
-            failure = "fails to run"
-        return Verdict("bad", "Broken", f"{model} {failure}")
+        usual = _FAILURES.get(summary.objective, f"fails {summary.objective}")
+        kinds = (each.details.get("kind", each.details.get("effect")) for each in summary.findings)
+        *first, last = dict.fromkeys(_ACCIDENTS.get(str(kind), usual) for kind in kinds)
+        failures = f"{', '.join(first)}, and {last}" if first else last
+        return Verdict("bad", "Broken", f"{model} {failures}")
     if summary.objective == "coverage":
         tests = counted(max(summary.corpus_size, summary.seeds.total), "input")
         return Verdict("accent", "Test set", f"{model} has a test set of {tests}")

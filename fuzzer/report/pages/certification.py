@@ -57,7 +57,7 @@ def _accuracy(done: Sequence[Certificate], wrong: Sequence[Certificate], labelle
     epsilons = np.linspace(0, x.high, _POINTS)
     radii = np.sort([each.radius for each in done])
     # Each point stands for the stretch up to the next, so it takes that one's count.
-    proved = len(done) - np.searchsorted(radii, np.r_[epsilons[1:], x.high])
+    proved = len(done) - np.searchsorted(radii, np.append(epsilons[1:], x.high))
     lines = [Line("Proved safe", epsilons, proved / total, "good", stepped=True)]
     if uppers := sorted(each.upper for each in done if each.upper):
         unbroken = len(done) - np.searchsorted(uppers, epsilons, side="right")

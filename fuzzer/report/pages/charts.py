@@ -10,6 +10,8 @@ import numpy as np
 from fuzzer.report.pages.figures import short
 
 _TICKS = 4
+_FARTHEST = 1e300
+"""Beyond it, and within its inverse, steps between ticks leave float64."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Axis:
         least_step: float = 0,
     ) -> "Axis":
         """`widened`: whether it ends on round numbers."""
-        high = high if high > low else low + (abs(low) or 1)
+        low, high = (min(max(float(end), -_FARTHEST), _FARTHEST) for end in (low, high))
+        high = high if high > low + 1 / _FARTHEST else low + max(abs(low), 1)
         rough = high / _TICKS - low / _TICKS
         unit = 10.0 ** math.floor(math.log10(rough))
         step = max(next(n * unit for n in (1, 2, 2.5, 5, 10) if n * unit >= rough), least_step)

@@ -16,7 +16,7 @@ _MOST_TRACES = 20
 _FIRST_STEPS, _LAST_STEPS = 40, 80
 _NARROWEST = 0.25
 """In percent of the timeline."""
-_HUES = 8
+_HUES = (215, 155, 45, 275, 190, 95, 25, 315)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _stays(process: str, trace: Sequence[Step], places: Sequence[float]) -> list
     visits = zip((step.locations[process] for step in trace), places, strict=True)
     entries = [next(same) for _, same in groupby(visits, lambda visit: visit[0])]
     entries = list({place // _NARROWEST: (name, place) for name, place in entries}.values())
-    hues = {name: n % _HUES for n, name in enumerate(dict(entries))}
+    hues = {name: _HUES[n % len(_HUES)] for n, name in enumerate(dict(entries))}
     ends = [place for _, place in entries[1:]] + [100]
     return [
         Stay(name, start, round(end - start, 2), hues[name])

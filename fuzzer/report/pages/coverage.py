@@ -57,7 +57,6 @@ def coverage_page(
         "coverage",
         result=result,
         maps=maps,
-        largest=largest,
         meanings=_MEANINGS,
         neurons=sum(layer.neurons for layer in result.layers),
         dead=sum(len(layer.dead) for layer in result.layers),

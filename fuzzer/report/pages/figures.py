@@ -37,7 +37,5 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 0.1:
-        return f"{seconds * 1000:.2g} ms" if 0.001 <= seconds < 0.099 else f"{seconds:.2g} s"
-    name, size = time_unit(seconds)
-    return f"{seconds / size:.3g} {name}"
+    name, size = ("ms", 0.001) if 0 < seconds < 0.1 else time_unit(seconds)
+    return f"{number(seconds / size, 3)} {name}"

@@ -24,7 +24,7 @@ from mutators.domain import (
 )
 from mutators.domain.tensor import planes
 
-_SAME = "The same as the seed."
+_SAME = "The seed is not mutated here."
 _MOST_INPUTS = 6
 _MOST_CELLS = 12
 _MOST_PLOTTED_CELLS = 5
@@ -73,8 +73,8 @@ def input_views(domain: Domain, versions: Mapping[str, Batch]) -> list[InputView
 def _view(space: InputDomain, versions: Versions) -> InputView:
     view = InputView(space.name, list(versions))
     if isinstance(space, TokenDomain):
-        texts = _texts(space, list(versions.values()))
-        if np.array_equal(*list(versions.values())[:2]):
+        texts = _texts(space, tokens := list(versions.values()))
+        if np.array_equal(tokens[0], tokens[1]):
             return replace(view, titles=view.titles[1:], texts=texts[1:], note=_SAME)
         return replace(view, texts=texts)
     rows = np.stack([each.ravel() for each in versions.values()])
