@@ -6,6 +6,7 @@ import numpy as np
 
 from fuzzer.objectives import execute
 from fuzzer.objectives.text import Utterances
+from fuzzer.targets import RAISED
 from fuzzer.triage.blame import json_number
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch
@@ -24,11 +25,13 @@ def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, A
         with np.errstate(all="ignore"):
             if isinstance(objective, Utterances):
                 return {"seed_text": objective.saying(execute(objective, model, seed))}
-            first, second = model.predict(seed), model.predict(row)
+            both = [model.run(each, list(model.graph.outputs)) for each in (seed, row)]
     except Exception:  # The user's model can raise anything, and that is a cause of its own.
         return {}
-    pairs = {name: [model.device.fetch(each[name]) for each in (first, second)] for name in first}
-    pairs = {name: [a[0, ...], b[0, ...]] for name, (a, b) in pairs.items() if a.shape == b.shape}
+    pairs = {name: [model.device.fetch(each[name])[0, ...] for each in both] for name in both[0]}
+    if np.any(pairs.pop(RAISED, 0)):
+        return {}
+    pairs = {name: [a, b] for name, (a, b) in pairs.items() if a.shape == b.shape}
     cells = {}
     for name in sorted(pairs, key=lambda name: np.isfinite(pairs[name][1]).all())[:_MOST_OUTPUTS]:
         before, after = pairs[name]

@@ -66,6 +66,18 @@ def test_the_outputs_before_and_after_are_the_runtimes_own():
         assert shown[f"y[{cell}]"] == pytest.approx([before[cell], after[cell]], rel=1e-4)
 
 
+def test_a_model_that_raises_is_given_no_outputs():
+    def fragile(rows):
+        if (rows > 0.9).any():
+            raise ValueError(HOSTILE)
+        return rows.sum(axis=1)
+
+    fuzzer.run(fragile, seeds=uniform(2, 4) / 2, range=(0, 1), executions=300, out="out")
+    page = read(fuzzer.report("out"))
+    assert page.texts("h1") == ["The model raises an error"]
+    assert HOSTILE in page.texts(".finding")[0] and "model\u2019s output" not in page.text
+
+
 @pytest.mark.parametrize(("oracle", "verdict"), [((), "Nothing found"), ("cert", "Proved")])
 def test_only_a_proof_is_called_one(oracle, verdict):
     model = cellwise("y = Exp(x)")
