@@ -118,6 +118,8 @@ class Shrinker:
     def minimized(self, effort: Effort) -> Finding:
         """It also gains the outputs before and after, which would slow a search down."""
         finding = self._smallest(effort)
+        if "message" in finding.details:  # It raised, crashed or hung.
+            return finding
         row = {name: values[None] for name, values in finding.inputs.items()}
         outputs = before_and_after(self._replayer, self._seed, row)
         return replace(finding, details=finding.details | outputs)

@@ -156,11 +156,11 @@ def test_a_running_campaign_is_read_with_its_history(summary):
     with Store(summary.directory, write=True) as store:
         store.commit({"payoff": payoff}, {"history": history.table})
         page = read(fuzzer.report(summary.directory))
-    assert "In progress" in page.texts(".badge")
+    assert "Unfinished" in page.texts(".badge")
     titles = [chart.texts("b")[0] for chart in page.all(".chart")]
     assert titles == ["Seeds broken", "Distance to failing", "Corpus", "Rate"]
     assert page.all(".bars")[0].rows()[1] == ["noise", "3", "", "5", "", "7", ""]
-    assert "In progress" not in read(fuzzer.report(summary.directory)).text
+    assert "Unfinished" not in read(fuzzer.report(summary.directory)).text
 
 
 def test_a_bundle_is_shown_with_its_own_seeds(summary):
