@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from corpus.schema import PARTNER, Finding
@@ -41,27 +42,27 @@ class Group:
     examples: list[Example]
     listed: list[Finding]
 
-    @property
+    @cached_property
     def details(self) -> dict[str, Any]:
         return self.findings[0].details
 
-    @property
+    @cached_property
     def effect(self) -> str:
         """The margin is left out, as the first finding's need not be the largest."""
         return " ".join(
             list(effect_lines(self.details))[: 1 if "answers" in self.details else None]
         )
 
-    @property
+    @cached_property
     def unchanged(self) -> int:
         """How many seeds fail as they are."""
         return sum(finding.parent is None for finding in self.findings)
 
-    @property
+    @cached_property
     def margin(self) -> float:
         return max(finding.margin or 0 for finding in self.findings)
 
-    @property
+    @cached_property
     def thumbnail(self) -> Picture | None:
         views = self.examples[0].inputs if self.examples else []
         return next((p for view in views for p in view.pictures if p.title != "Seed"), None)
