@@ -35,6 +35,7 @@ CLEAN = (
     "E<> Handler.Succeeded",
     "queue.xta",
     "A[] not deadlock",
+    "--baseline",
 )
 
 
