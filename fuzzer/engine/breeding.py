@@ -1,6 +1,5 @@
 """From a task's parents to a batch of valid children, on the device."""
 
-from collections.abc import Callable
 from functools import partial
 
 from fuzzer.engine.parts import Parts
@@ -10,27 +9,33 @@ from mutators.device import Batch
 from mutators.draws import Draws
 from mutators.recording import Recorded
 
+_FEW_ROWS = 64  # As in a mutator's first turns, which are not worth compiling.
+
 
 class Breeder:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._device = parts, parts.model.device
-        self._ways: dict[tuple[str, int, int], Callable[..., Batch]] = {}
+        self._recorded: dict[tuple[str, int, int], Recorded] = {}
 
     def children(self, task: Task, centres: Batch, draws: Draws) -> Batch:
-        domain, count = self._parts.domain, len(task.seeds)
-        key = task.stage, count, task.inputs // count
-        if key not in self._ways:
-            breed = partial(self._breed, task.stage, task.inputs // count)
-            # A user's mutator may do anything with its arrays and its generator.
-            is_own = isinstance(self._parts.mutators.get(task.stage), EachInput)
-            self._ways[key] = Recorded(breed) if is_own and self._device.compiles else breed
-        parents = {each.name: self._device.put(task.parents[each.name]) for each in domain.mutable}
-        return domain.in_order(self._ways[key](parents, centres, draws))
+        parts, device, count = self._parts, self._device, len(task.seeds)
+        breed = partial(self._breed, task.stage, task.inputs // count)
+        # A user's mutator may do anything with its arrays and its generator.
+        if not (device.compiles and isinstance(parts.mutators.get(task.stage), EachInput)):
+            return breed(self._parents(task), centres, draws)
+        if task.inputs <= min(_FEW_ROWS, parts.batch_size // 8):
+            batch = breed(task.parents, task.centres, Draws(parts.settings.seed, task.step))
+            return {name: device.put(rows) for name, rows in batch.items()}
+        recorded = self._recorded.setdefault((task.stage, count, task.inputs), Recorded(breed))
+        return parts.domain.in_order(recorded(self._parents(task), centres, draws))
+
+    def _parents(self, task: Task) -> Batch:
+        return {s.name: self._device.put(task.parents[s.name]) for s in self._parts.domain.mutable}
 
     def _breed(
         self, stage: str, fanout: int, parents: Batch, centres: Batch, draws: Draws
     ) -> Batch:
-        domain, device = self._parts.domain, self._device
+        domain, device = self._parts.domain, draws.device
         copies = {
             each.name: device.repeat(device.cast(parents[each.name], each.working_dtype), fanout)
             for each in domain.mutable

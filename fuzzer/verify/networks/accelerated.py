@@ -9,7 +9,7 @@ import sys
 from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
-from math import inf
+from math import ceil, inf
 from typing import Any
 
 import numpy as np
@@ -71,20 +71,24 @@ class Accelerated:
         # A short tile repeats its last row.
         members = np.minimum(starts[:-1, None] + np.arange(_TILE), starts[1:, None] - 1)
         used, owners = np.unique(rows.region[starts[:-1]], return_inverse=True)
-        used = np.resize(used, padded_length(len(used)))
+        used = np.resize(used, self._padded(len(used)))
         facts = self._lines(known, used, self._ends[depth - 1]), *regions.take(used)[:4]
         with self._in_float64():
             bound = device.compiled(self._bound, depth, regions.norm)
             on_device, found = list(map(device.put, facts)), []
             for first in range(0, len(members), self._tiles_at_once):
                 tiles = np.arange(first, min(first + self._tiles_at_once, len(members)))
-                tiles = np.resize(tiles, padded_length(len(tiles)))
+                tiles = np.resize(tiles, min(self._padded(len(tiles)), self._tiles_at_once))
                 chosen = owners[tiles], rows.plus[members[tiles]], rows.minus[members[tiles]]
                 found.append(bound(self._tables, on_device, *map(device.put, chosen)))
             tiled = np.concatenate(device.fetch_all(found))
         bounds = np.empty(len(rows.plus))
         bounds[members] = tiled[: len(members)]
         return np.where(np.isfinite(bounds), bounds, -inf)
+
+    def _padded(self, count: int) -> int:
+        """Powers of four where each shape is compiled, since idle rows cost far less."""
+        return padded_length(ceil(count**0.5)) ** 2 if self._device.compiles else count
 
     def _lines(self, known: Relaxation, regions: np.ndarray, end: int) -> np.ndarray:
         """[region, below or above, left slope or right slope or intercept, cell], with noise."""
