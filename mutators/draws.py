@@ -29,7 +29,7 @@ class Draws:
 
     def one_of(self, options: Sequence[T]) -> T:
         """A choice that decides what is computed, and not just with which numbers."""
-        return options[self.generator.integers(len(options))]
+        return options[int(self.generator.integers(len(options)))]
 
     def supplied(self, need: Callable[["Draws"], Any]) -> Any:
         """All other randomness passes here, so that `Recorded` can make it an argument."""

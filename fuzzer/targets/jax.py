@@ -67,10 +67,10 @@ class JaxTarget:
         self._names = (f"v{number}" for number in count())
         self._functions: dict[Any, Any] = {}
         versions = {**model.environment, "backend": "jax", "jax": jax.__version__}
-        if on_gpu:
+        if gpu and on_gpu:
             precision = str(jax.config.jax_default_matmul_precision).lower()
             is_exact = precision in ("highest", "float32", "f32_f32_f32")
-            versions |= gpu_facts(self._place.device_kind, "" if is_exact else "matmul and conv")
+            versions |= gpu_facts(gpu.device_kind, "" if is_exact else "matmul and conv")
         self.environment = options.environment(on_gpu, **versions)
 
     def describe(self, row: Batch) -> Graph:
