@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+export ORT_DISABLE_TELEMETRY := 1
+
 .PHONY: demo test lint
 
 # The demo succeeds when the search makes its finding, for which `fuzz` exits 1.

@@ -1,6 +1,7 @@
 """The corpus in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,21 @@ class Entries:
     stage: str
     seeds: np.ndarray
     parents: np.ndarray
+    """The ids of the entries that were mutated, which may since have been evicted."""
     inputs: dict[str, np.ndarray]
     vectors: np.ndarray
     distances: np.ndarray
+    ids: np.ndarray
+    """They rise, and are never used again."""
 
     def __len__(self) -> int:
         return len(self.seeds)
+
+    def only(self, rows: np.ndarray | slice) -> "Entries":
+        columns: dict[str, Any] = {
+            k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
+        }
+        return replace(self, inputs={n: v[rows] for n, v in self.inputs.items()}, **columns)
 
 
 def beats(distances: np.ndarray, records: np.ndarray) -> np.ndarray:
@@ -47,7 +57,8 @@ def record_breakers(seeds: np.ndarray, distances: np.ndarray, records: np.ndarra
 class Corpus:
     """Entries as columns, and for each seed and goal the entry that is closest to failing.
 
-    Columns are longer than `len(corpus)`, to leave room for growth.
+    Columns are longer than `len(corpus)`, to leave room for growth. An entry's number is its row
+    here, and unlike its id it changes when others are evicted.
     """
 
     def __init__(self, seeds: dict[str, np.ndarray], goals: int, width: int) -> None:
@@ -55,6 +66,7 @@ class Corpus:
         self._seed_inputs = seeds
         self._inputs = {name: values[:0] for name, values in seeds.items()}
         self.seeds = np.arange(count)
+        self.ids = np.arange(count)
         self.vectors = np.zeros((count, width), np.float32)
         self.picks = np.zeros(count, np.int32)
         """How often each entry was a parent."""
@@ -73,6 +85,17 @@ class Corpus:
 
     def __len__(self) -> int:
         return self._size
+
+    def clear(self) -> None:
+        """Forget the entries, but keep their memory and what is known of the seeds."""
+        self._size, self.has_records = 0, False
+        self.picks[:], self.yields[:], self.records[:] = 0, 0, np.inf
+        self.champions[:] = np.arange(self.seed_count)[:, None]
+
+    def numbers(self, ids: np.ndarray) -> np.ndarray:
+        """Of those that are still here."""
+        numbers = np.minimum(self.ids[: self._size].searchsorted(ids), self._size - 1)
+        return numbers[self.ids[numbers] == ids]
 
     def rows(self, entries: np.ndarray) -> dict[str, np.ndarray]:
         rows = {name: values[self.seeds[entries]] for name, values in self._seed_inputs.items()}
@@ -93,8 +116,8 @@ class Corpus:
         if start >= self.seed_count:
             for name, values in entries.inputs.items():
                 self._inputs[name][start - self.seed_count : end - self.seed_count] = values
-            np.add.at(self.yields, entries.parents, 1)
-        self.seeds[start:end] = entries.seeds
+            np.add.at(self.yields, self.numbers(entries.parents), 1)
+        self.seeds[start:end], self.ids[start:end] = entries.seeds, entries.ids
         self.vectors[start:end] = entries.vectors
         self._size = end
         return self._update_records(entries, start)
@@ -118,5 +141,5 @@ class Corpus:
             return larger
 
         self._inputs = {n: grown(v, capacity - self.seed_count) for n, v in self._inputs.items()}
-        self.seeds, self.vectors = grown(self.seeds), grown(self.vectors)
+        self.seeds, self.ids, self.vectors = grown(self.seeds), grown(self.ids), grown(self.vectors)
         self.picks, self.yields = grown(self.picks), grown(self.yields)

@@ -1,6 +1,7 @@
 """A campaign on disk: one SQLite database, changed only by whole transactions."""
 
 import json
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,6 +18,12 @@ from corpus.schema import Finding, RowFormat
 DATABASE = "campaign.sqlite"
 _ROLES = "related"
 _LOCK = "writer.lock"
+_LOCK_SECONDS = 1.0  # A process that was just killed may take a moment to let go.
+_WRITING = (
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000"
+)
+_FULL = 1 << 26  # Free bytes; a commit that fails gives back what it took.
+_AT_LIMIT = "it has outgrown its disk or --max-disk. Make room or raise that limit"
 
 
 class StoreError(Exception):
@@ -39,7 +46,8 @@ class Store:
             self._db = stack.enter_context(closing(sqlite3.connect(directory / DATABASE, 30)))
             self._check_format()
             if write:
-                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+                self._check_pages()
+                self._db.executescript(_WRITING)
                 stack.callback(self._leave_one_file)
             else:
                 self._db.execute("BEGIN")  # One snapshot, though a writer may be at work.
@@ -85,20 +93,24 @@ class Store:
         self._resources.__exit__(*error)
 
     def meta(self) -> dict[str, Any]:
-        return {key: json.loads(value) for key, value in self._db.execute("SELECT * FROM meta")}
+        with _decoding():
+            return {key: json.loads(text) for key, text in self._db.execute("SELECT * FROM meta")}
 
     def array(self, key: str) -> np.ndarray | None:
         """One part of the state."""
         row = self._db.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
-        return row and schema.unpack_array(row[0])
+        with _decoding():
+            return row and schema.unpack_array(row[0])
 
     def state(self) -> dict[str, np.ndarray]:
         rows = self._db.execute("SELECT * FROM state")
-        return {key: schema.unpack_array(value) for key, value in rows}
+        with _decoding():
+            return {key: schema.unpack_array(value) for key, value in rows}
 
     def seeds(self) -> dict[str, np.ndarray]:
         rows = self._db.execute("SELECT inputs FROM seeds ORDER BY id")
-        return self._format.unpack(inputs for (inputs,) in rows)
+        with _decoding():
+            return self._format.unpack(inputs for (inputs,) in rows)
 
     def seed_numbers(self) -> np.ndarray:
         """The row that each of `seeds` had. An excerpt holds only some."""
@@ -107,25 +119,29 @@ class Store:
     def entries(self) -> Iterator[Entries]:
         """The entries in the batches in which they were admitted."""
         rows = self._db.execute(
-            "SELECT step, stage, seed, coalesce(parent, ?), vector, distances, inputs "
+            "SELECT step, stage, seed, coalesce(parent, ?), vector, distances, inputs, id "
             "FROM entries ORDER BY id",
             (NO_ENTRY,),
         )
         for (step, stage), group in groupby(rows, lambda row: row[:2]):
-            _, _, seeds, parents, vectors, distances, inputs = zip(*group, strict=True)
-            yield Entries(
-                step,
-                stage,
-                np.array(seeds),
-                np.array(parents),
-                self._format.unpack(filter(None, inputs)),
-                np.frombuffer(b"".join(vectors), "<f4").reshape(len(seeds), -1),
-                np.frombuffer(b"".join(distances), "<f8").reshape(len(seeds), -1),
-            )
+            _, _, seeds, parents, vectors, distances, inputs, ids = zip(*group, strict=True)
+            with _decoding():
+                entries = Entries(
+                    step,
+                    stage,
+                    np.array(seeds),
+                    np.array(parents),
+                    self._format.unpack(filter(None, inputs)),
+                    np.frombuffer(b"".join(vectors), "<f4").reshape(len(seeds), -1),
+                    np.frombuffer(b"".join(distances), "<f8").reshape(len(seeds), -1),
+                    np.array(ids),
+                )
+            yield entries
 
     def findings(self) -> list[Finding]:
         rows = self._db.execute("SELECT * FROM findings ORDER BY executions, seed, cause")
-        return [self._finding(*row) for row in rows]
+        with _decoding():
+            return [self._finding(*row) for row in rows]
 
     def stack(self, findings: Iterable[Finding], role: str = "") -> dict[str, np.ndarray]:
         """The findings' inputs as one batch, which keeps its shape when there are none.
@@ -140,24 +156,30 @@ class Store:
         state: Mapping[str, np.ndarray] | None = None,
         entries: Iterable[Entries] = (),
         findings: Iterable[Finding] = (),
+        evicted: Iterable[int] = (),
     ) -> None:
         with self._db as db:
             _write_records(db, meta, state)
-            (first,) = db.execute("SELECT coalesce(max(id) + 1, 0) FROM entries").fetchone()
             rows = (row for batch in entries for row in self._entry_rows(batch))
-            db.executemany(
-                "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                ((number, *row) for number, row in enumerate(rows, first)),
-            )
+            db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            db.executemany("DELETE FROM entries WHERE id = ?", zip(evicted))
             db.executemany(
                 "REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 map(self._finding_row, findings),
             )
 
+    def limit(self, size: int) -> None:
+        """A commit that would grow the database past `size` bytes fails as on a full disk."""
+        (page,) = self._db.execute("PRAGMA page_size").fetchone()
+        self._db.execute(f"PRAGMA max_page_count = {max(size // page, 1):d}")
+
     def _entry_rows(self, entries: Entries) -> Iterator[tuple[Any, ...]]:
         are_seeds = entries.parents[0] == NO_ENTRY
         absent = [None] * len(entries)
-        columns = zip(
+        return zip(
+            entries.ids.tolist(),
+            [entries.step] * len(entries),
+            [entries.stage] * len(entries),
             entries.seeds.tolist(),
             absent if are_seeds else entries.parents.tolist(),
             (vector.tobytes() for vector in entries.vectors.astype("<f4")),
@@ -165,7 +187,6 @@ class Store:
             absent if are_seeds else self._format.pack(entries.inputs),
             strict=True,
         )
-        return ((entries.step, entries.stage, *row) for row in columns)
 
     def _packed(self, inputs: Mapping[str, np.ndarray]) -> bytes:
         (row,) = self._format.pack({name: value[None] for name, value in inputs.items()})
@@ -198,6 +219,12 @@ class Store:
                 f"{schema.FORMAT_VERSION}: upgrade modelfuzz."
             )
 
+    def _check_pages(self) -> None:
+        """Before anything is written, so that a damaged store stays as it is."""
+        (answer,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        if answer != "ok":
+            raise sqlite3.DatabaseError(answer.splitlines()[-1])
+
     def _leave_one_file(self) -> None:
         """Without its write-ahead log, a campaign can be copied and read from a read-only disk."""
         with suppress(sqlite3.OperationalError):  # A reader still has it open.
@@ -216,7 +243,7 @@ def _write_records(
 @contextmanager
 def _only_writer(directory: Path) -> Iterator[None]:
     """A lock that is portable, and that ends with its process however that ends."""
-    with closing(sqlite3.connect(directory / _LOCK, timeout=0)) as lock:
+    with closing(sqlite3.connect(directory / _LOCK, _LOCK_SECONDS)) as lock:
         try:
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:
@@ -229,10 +256,26 @@ def _only_writer(directory: Path) -> Iterator[None]:
 
 
 @contextmanager
+def _decoding() -> Iterator[None]:
+    """SQLite checks its own pages, but not what they hold."""
+    try:
+        yield
+    except (ValueError, EOFError) as error:
+        raise sqlite3.DatabaseError(f"a record cannot be read: {error}") from error
+
+
+@contextmanager
 def _explained(directory: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
+        if error.sqlite_errorname == "SQLITE_FULL":
+            is_full = shutil.disk_usage(directory).free < _FULL
+            why = "its disk is full. Free some space" if is_full else _AT_LIMIT
+            raise StoreError(
+                f"Cannot save the campaign in {directory}: {why}, and resume it. "
+                "What it saved before is intact."
+            ) from error
         raise StoreError(
             f"Cannot use the campaign in {directory}: {error}. "
             "Check the folder's permissions and the free space on its disk."

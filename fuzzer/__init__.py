@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fuzzer.api.coverage import coverage
     from fuzzer.api.export import export
     from fuzzer.api.inspect import inspect
+    from fuzzer.api.merge import merge
     from fuzzer.api.minimize import minimize
     from fuzzer.api.report import report
     from fuzzer.api.reproduce import reproduce
@@ -58,6 +59,7 @@ __all__ = [
     "coverage",
     "export",
     "inspect",
+    "merge",
     "minimize",
     "report",
     "reproduce",

@@ -15,16 +15,18 @@ from fuzzer.api.status import file_warnings
 from fuzzer.api.stored import ModelFile
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
+from fuzzer.inputs.code import modules_beside
 from fuzzer.report.npz import write_npz
 from fuzzer.report.previews import preview
 from fuzzer.targets.int8 import calibration_seeds
-from mutators.device import row_count, take_rows
+from mutators.device import take_rows
 from mutators.domain import Domain
 
 _FIRST_SEEDS = 3  # The batch relation runs an input among them.
 _MOST_PREVIEWS = 200
 _PACKAGES = {"sklearn": "scikit-learn", "litert": "ai-edge-litert"}
 _NOT_PACKAGES = ("runtime", "backend", "device", "threads", "precision", "python")
+_IN_MEMORY = "The model was in memory only. Save it, and run the campaign on the file."
 _README = """\
 Findings of modelfuzz. With modelfuzz and the versions in requirements.txt installed:
 
@@ -40,11 +42,30 @@ def write_excerpt(
 ) -> None:
     """A campaign with only these findings and their seeds. The user's own parts come along, as
     does any model that is kept in the campaign's folder."""
-    meta, seeds, labels = store.meta(), store.seeds(), store.array("labels")
-    files = _Copies(folder)
+    meta, numbers = store.meta(), store.seed_numbers()
+    kept = [
+        *np.searchsorted(numbers, [each.seed for each in findings]),
+        *range(min(_FIRST_SEEDS, len(numbers))),
+    ]
+    if "int8" in Settings.from_json(meta["settings"]).aim.against:  # It is converted afresh.
+        kept += np.searchsorted(numbers, calibration_seeds(meta["seeds"])).tolist()
+    if meta["model"] is None or any(not (e["model"] or e["twin"]) for e in meta.get("against", ())):
+        raise InputError(_IN_MEMORY)
+    _write_copy(store, findings, np.unique(kept).astype(int), folder, with_models)
+
+
+def write_for_workers(store: Store, folder: Path) -> None:
+    """All that a worker needs on a machine that shares no files, but for objects in memory."""
+    _write_copy(store, (), np.arange(store.meta()["seeds"]), folder, with_models=True)
+
+
+def _write_copy(
+    store: Store, findings: Sequence[Finding], rows: np.ndarray, folder: Path, with_models: bool
+) -> None:
+    meta, labels, files = store.meta(), store.array("labels"), _Copies(folder)
 
     def packed(entry: dict[str, Any], option: str) -> dict[str, Any]:
-        if entry.get("twin") and not entry["model"]:
+        if not entry["model"]:
             return entry
         record, path = located(store, entry["model"], option, unchanged=with_models)
         if with_models or path.parent == store.directory.resolve():
@@ -59,16 +80,9 @@ def write_excerpt(
         "settings": asdict(settings),
         "excerpt": True,
     }
-    numbers, count = store.seed_numbers(), row_count(seeds)
-    kept = [
-        *np.searchsorted(numbers, [each.seed for each in findings]),
-        *range(min(_FIRST_SEEDS, count)),
-    ]
-    if "int8" in settings.aim.against:  # A repaired model is converted afresh.
-        kept += np.searchsorted(numbers, calibration_seeds(meta["seeds"])).tolist()
-    rows = np.unique(kept).astype(int)
     known = {} if labels is None else {"labels": labels[rows]}
-    with Store.create(folder, take_rows(seeds, rows), meta, known, numbers[rows].tolist()) as copy:
+    seeds, numbers = take_rows(store.seeds(), rows), store.seed_numbers()[rows].tolist()
+    with Store.create(folder, seeds, meta, known, numbers) as copy:
         copy.commit({}, findings=findings)
 
 
@@ -107,7 +121,7 @@ def located(
 ) -> tuple[ModelFile, Path]:
     """`unchanged`: whether it must still be the file that the campaign searched."""
     if record is None:
-        raise InputError("The model was in memory only. Save it, and run the campaign on the file.")
+        raise InputError(_IN_MEMORY)
     path, is_same = ModelFile(**record).locate(store.directory)
     if path is None or (unchanged and not is_same):
         problem = file_warnings(store.directory, record, option)[0].split(". ")[0].rstrip(".")
@@ -124,7 +138,7 @@ class _Copies:
 
     def add(self, path: Path, companions: Sequence[str] = ()) -> Path:
         home = self._homes.setdefault(path.parent, Path("files", str(len(self._homes))))
-        for name in (path.name, *companions):
+        for name in (path.name, *companions, *modules_beside(path)):
             source, copy = path.parent / name, self._folder / home / name
             if not Path(os.path.normpath(copy)).is_relative_to(self._folder / home):
                 raise InputError(f"{path} needs {name}, outside its folder. Save it in one piece.")

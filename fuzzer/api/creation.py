@@ -17,8 +17,9 @@ from fuzzer import demo
 from fuzzer.api.lineup import Lineup
 from fuzzer.api.source import Source
 from fuzzer.api.stored import PathLike, file_hash
-from fuzzer.engine.coordinator import NO_PROGRESS
+from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.parts import Parts
+from fuzzer.engine.progress import NO_PROGRESS
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.objectives.subject import Subject
 from fuzzer.targets.model import Model
@@ -39,10 +40,16 @@ def require_free(directory: Path) -> None:
 
 
 def create_store(
-    out: PathLike | None, lineup: Lineup, model: Model, parts: Parts, facts: dict[str, Any]
+    out: PathLike | None,
+    lineup: Lineup,
+    model: Model,
+    parts: Parts,
+    facts: dict[str, Any],
+    inheritance: Inheritance | None,
 ) -> Store:
     """`model` is at full precision. `facts` join the record."""
     subject = parts.subject
+    lineup.hosting.disk_for(sum(rows.nbytes for rows in subject.seeds.values()))
     with as_input_error(f"{out or RUNS} cannot be written", "Choose another --out.", OSError):
         directory = Path(out) if out is not None else _new_directory(lineup.source)
         directory.mkdir(parents=True, exist_ok=True)
@@ -61,7 +68,11 @@ def create_store(
             "seeds": row_count(subject.seeds),
             "calibration": subject.calibration,
             "ranked": parts.is_ranked,
+            "hosting": lineup.hosting.record(),
         }
+        if inheritance and len(inheritance.seeds):
+            inheritance.keep_in(directory)
+            meta |= {"inherited": len(inheritance.seeds), "head_start": True}
         known = {} if subject.labels is None else {"labels": subject.labels}
         return Store.create(directory, subject.seeds, meta | facts | NO_PROGRESS, known)
 

@@ -1,26 +1,33 @@
 """Load the models that a campaign runs: the one under test, and those it is compared with."""
 
+import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fuzzer.api.source import Source
+from fuzzer.engine.hosting import Hosting
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.settings import Settings
 from fuzzer.objectives.aim import DEFAULT_LENGTH
 from fuzzer.objectives.subject import Subject
+from fuzzer.processes.pulse import PULSE
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
 from fuzzer.targets.model import Model, adapted, share_a_device
+from fuzzer.targets.sandbox import Isolation
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
 
 TWINS = (*PRECISIONS, "int8")
+# By default, each of these runtimes takes most of a GPU's memory for the first process.
+_SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,14 @@ class Opponent:
 
 
 class Lineup:
-    def __init__(self, source: Source, settings: Settings, options: Options) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, options: Options, hosting: Hosting
+    ) -> None:
         self.source, self._settings, self._options = source, settings, options
+        self.hosting = hosting
+        PULSE.limit(hosting.limits)
+        if hosting.isolate or hosting.has_pool:
+            os.environ.update(_SHARED_GPU | os.environ)
         self.opponents: list[Opponent] = []
         self.calibration: np.ndarray | None = None
         """Where an int8 twin's seeds are, if only some of a campaign's are at hand."""
@@ -56,13 +69,14 @@ class Lineup:
         return bool(is_converted or settings.aim.task == "detection" or settings.criterion)
 
     def open(self, precision: str | None = None) -> Target:
-        target, aim = (
-            self.source.open(replace(self._options, precision=precision)),
-            self._settings.aim,
-        )
-        if self._settings.objective != "text" or isinstance(target, TakesObjects):
-            return target
-        return Continuation(target, self.source.name, aim.length or DEFAULT_LENGTH, aim.vocabulary)
+        options = replace(self._options, precision=precision)
+        return self._hosted(partial(_tested, self.source, self._settings, options))
+
+    def _hosted(self, opener: Callable[[], Target]) -> Target:
+        target: Any = opener()
+        if self.hosting.isolate:
+            target.isolation = Isolation(opener, self.hosting.limits)
+        return target
 
     def subject(
         self,
@@ -81,8 +95,11 @@ class Lineup:
         options = replace(self._options, device=self._options.device.replace("gpu", "auto"))
         if options.steers and (tested.has_gradients or settings.objective == "quantization"):
             options = replace(options, steers=False)
+        on_host = model.device.is_host
         others = [
-            adapted(each.source.open(options), seeds, each.name, domain, model.device.is_host)
+            adapted(
+                self._hosted(partial(each.source.open, options)), seeds, each.name, domain, on_host
+            )
             if each.source
             else model.sibling(self.open(each.twin), each.name, seeds, domain)
             for each in self.opponents
@@ -108,3 +125,10 @@ class Lineup:
         rows = calibration_seeds(row_count(seeds)) if self.calibration is None else self.calibration
         twin = to_int8(self.source.load(), model, take_rows(seeds, rows), Path(self._scratch.name))
         return replace(opponent, source=Source.of(twin))
+
+
+def _tested(source: Source, settings: Settings, options: Options) -> Target:
+    target, aim = source.open(options), settings.aim
+    if settings.objective != "text" or isinstance(target, TakesObjects):
+        return target
+    return Continuation(target, source.name, aim.length or DEFAULT_LENGTH, aim.vocabulary)

@@ -1,14 +1,15 @@
 """A stored campaign's models and objective, loaded again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from corpus.store import Store
 from fuzzer.api.lineup import Lineup, Opponent
-from fuzzer.api.session import listed, objects_by_name, require_trust, target_options
+from fuzzer.api.session import listed, measure, objects_by_name, require_trust, target_options
 from fuzzer.api.source import StoredModel
-from fuzzer.engine.parts import replayer_for
+from fuzzer.engine.hosting import Hosting
+from fuzzer.engine.parts import Parts, assemble, replayer_for
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.objectives.subject import Subject
@@ -29,6 +30,14 @@ class Given:
     trust: bool
     device: str | None = None
     """Where findings are replayed, if not where they were found."""
+    hosting: Hosting = field(default_factory=Hosting)
+
+    @classmethod
+    def again(cls, lineup: Lineup, parts: Parts, imports: Any = ()) -> "Given":
+        """What reopens a campaign that is open here: its objects, for which no file stands."""
+        others = [each.source and each.source.model for each in lineup.opponents]
+        objects = list(parts.subject.objects.values())
+        return cls(lineup.source.model, others, objects, imports, True, hosting=lineup.hosting)
 
 
 class Reopened:
@@ -79,7 +88,9 @@ class Reopened:
             device = "auto" if recorded["device"] == "gpu" else "cpu"
             settings = replace(settings, device=given.device or device, guidance=False)
         options = target_options(settings, given.trust, recorded.get("backend"), given.imports)
-        self.lineup = lineup = Lineup(self.stored.source, settings, options)
+        self.lineup = lineup = Lineup(
+            self.stored.source, settings, options, given.hosting.over(meta)
+        )
         lineup.calibration = self._store.seed_numbers().searchsorted(
             calibration_seeds(meta["seeds"])
         )
@@ -97,9 +108,24 @@ class Reopened:
         subject = lineup.subject(
             model, domain, seeds, self._store.array("labels"), opponents, objects
         )
-        self._loaded = [model, *subject.others]
+        self.model, self._loaded = model, [model, *subject.others]
         subject = replace(subject, calibration=meta.get("calibration", {}), is_searching=to_search)
         return subject, model if settings.precision else None
+
+    def parts(self) -> Parts:
+        """To search on, which takes the campaign's own models."""
+        meta = self._meta
+        self.require_originals()
+        subject, in_float32 = self.load(to_search=True)
+        self.require_originals()
+        parts = assemble(self.settings, subject, in_float32)
+        goals, width = measure(parts)
+        if (len(goals), width) != (len(meta["goals"]), meta["coverage_width"]):
+            raise InputError(
+                f"{subject.model.name} has other operations here than in the campaign's "
+                f"environment ({meta['environment']}). Resume it there, or start a new campaign."
+            )
+        return parts
 
     def replayer(self) -> tuple[Replayer, Subject]:
         subject, in_float32 = self.load(to_search=False)

@@ -1,18 +1,24 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fuzzer.api.ancestor import Ancestor, is_campaign
 from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import create_store, require_free
 from fuzzer.api.lineup import Lineup, Opponent
 from fuzzer.api.preparation import load_like, prepare
-from fuzzer.api.session import listed, measure, objects_by_name, search, target_options
+from fuzzer.api.reopening import Given
+from fuzzer.api.resume import isolated
+from fuzzer.api.searching import search
+from fuzzer.api.session import listed, measure, objects_by_name, target_options
 from fuzzer.api.source import Source
-from fuzzer.api.status import judged
 from fuzzer.api.stored import PathLike, store_errors
 from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
 from fuzzer.demo import EXAMPLES
+from fuzzer.engine.executors import Fragile
+from fuzzer.engine.hosting import Hosting
 from fuzzer.engine.parts import OBJECTIVES, assemble, part_name
 from fuzzer.engine.provers import provers_for
 from fuzzer.engine.settings import Budget, Settings
@@ -28,7 +34,7 @@ from fuzzer.objectives.claims import within_condition
 from fuzzer.properties.syntax import read_formula
 from fuzzer.report.live import Silent, Terminal
 from fuzzer.report.results import Summary
-from fuzzer.report.text import accuracy_line
+from fuzzer.report.text import accuracy_line, counted
 from fuzzer.targets.accuracy import measure_accuracy
 from mutators.device import row_count
 
@@ -87,6 +93,12 @@ def run(
     device: str = "auto",
     batch_size: int | None = None,
     max_corpus: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    isolate: bool = False,
+    timeout: float | str | None = None,
+    max_memory: int | str | None = None,
+    max_disk: int | str | None = None,
     imports: PathLike | Sequence[PathLike] = (),
     trust: bool = False,
     out: PathLike | None = None,
@@ -153,24 +165,31 @@ def run(
     if out is not None:
         require_free(Path(out))
     display = Terminal() if verbose else Silent()
+    hosting = Hosting.parse(workers, ray, isolate, timeout, max_memory, max_disk).over({})
+    ancestor = Ancestor(seeds) if is_campaign(seeds) else None
 
-    lineup = Lineup(Source.of(model), settings, target_options(settings, trust))
+    lineup = Lineup(Source.of(model), settings, target_options(settings, trust), hosting)
     limits = Limits(range, epsilon, str(norm).lower(), listed(mutate), listed(freeze), constraint)
-    ready = prepare(
-        lineup.open(),
-        lineup.source.name,
-        seeds=seeds,
-        labels=labels,
-        spec=spec,
-        scaling=(scaling := Scaling(scale, mean, std)),
-        limits=replace(
-            limits,
-            stay_near=compares_outputs(settings.objective) and not sweep,
-            keep_categories=objective == "misclassification" or "bounded" in relations,
-        ),
-        seed=earlier.drawn_with if earlier else seed,
-        on_host=lineup.needs_host,
+    limits = replace(
+        limits,
+        stay_near=compares_outputs(settings.objective) and not sweep,
+        keep_categories=objective == "misclassification" or "bounded" in relations,
     )
+    opened, name, scaling = lineup.open(), lineup.source.name, Scaling(scale, mean, std)
+    if ancestor:
+        ready = ancestor.prepared(opened, name, labels, spec, limits, lineup.needs_host)
+    else:
+        ready = prepare(
+            opened,
+            name,
+            seeds=seeds,
+            labels=labels,
+            spec=spec,
+            scaling=scaling,
+            limits=limits,
+            seed=earlier.drawn_with if earlier else seed,
+            on_host=lineup.needs_host,
+        )
     rows, known = ready.seeds.rows, ready.seeds.labels
     objects = objects_by_name([objective, scheduler, *coverage, *mutators, *relations, *oracles])
     subject = lineup.subject(ready.model, ready.domain, rows, known, opponents, objects)
@@ -200,9 +219,21 @@ def run(
         "coverage_width": width,
         **(earlier.record(parts.subject) if earlier else {}),
     }
-    with store_errors(), create_store(out, lineup, ready.model, parts, facts) as store:
-        search(parts, provers, store, budget, display)
-        return judged(store)
+    # A head start would make the same model look worse than its baseline.
+    inheritance = ancestor.inheritance if ancestor and not earlier else None
+    if inheritance:
+        count = counted(len(inheritance.seeds), "input")
+        display.say(f"Seeds:    those of {seeds}; {count} that it found will be run first")
+    with (
+        store_errors(),
+        create_store(out, lineup, ready.model, parts, facts, inheritance) as store,
+    ):
+        given = Given.again(lineup, parts)
+        try:
+            return search(parts, provers, store, budget, given, display)
+        except Fragile as fragile:
+            carry_on = partial(isolated, store.directory, given, fragile, verbose)
+    return carry_on()
 
 
 def _with_example(options: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from fuzzer.cli import (
     coverage,
     export,
     inspect,
+    merge,
     minimize,
     report,
     reproduce,
@@ -25,6 +26,7 @@ from fuzzer.cli import (
 )
 from fuzzer.cli.examples import epilog
 from fuzzer.cli.output import Exit
+from fuzzer.cli.survival import outlive_the_model
 from fuzzer.cli.values import SeveralWords
 
 app = typer.Typer(
@@ -41,6 +43,7 @@ for verb in (
     reproduce.reproduce,
     minimize.minimize,
     export.export,
+    merge.merge,
     report.report,
     inspect.inspect,
     coverage.coverage,
@@ -76,6 +79,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    outlive_the_model(sys.argv[1:])
     try:
         app(prog_name="fuzz")
     except Exception:

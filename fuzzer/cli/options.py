@@ -40,6 +40,19 @@ ModelPath = Annotated[
 Threads = Annotated[int | None, Option(metavar="N", help="For the model. Default: all.")]
 Device = Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")]
 
+Workers = Annotated[int | None, Option(metavar="N", help="Processes that search. Default: 1.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")]
+Timeout = Annotated[
+    str | None,
+    Option(metavar="T", help="An input that takes longer hangs. Default: 10s, or by the model."),
+]
+MaxMemory = Annotated[
+    str | None, Option(metavar="SIZE", help="Per process, such as 8GB. Default: by the machine.")
+]
+MaxDisk = Annotated[
+    str | None, Option(metavar="SIZE", help="For the store. Default: 16GiB beside the seeds.")
+]
+
 Scaled = Annotated[
     bool, Option("--scaled", help="Scale each layer to 0..1 per input, as DeepXplore does.")
 ]

@@ -6,6 +6,7 @@ from typer import Argument, Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import finish_summary, working
+from fuzzer.cli.survival import carry_on
 from fuzzer.cli.values import numbers, per_input
 
 
@@ -25,7 +26,14 @@ def run(
             "coverage, or FILE.py:NAME.",
         ),
     ] = "nan",
-    seeds: options.Seeds = None,
+    seeds: Annotated[
+        Path | None,
+        Option(
+            metavar="PATH",
+            help="Real inputs: .npy, .npz, IDX, .csv, .tsv, .parquet, .txt or pictures. "
+            "Or an earlier campaign's folder.",
+        ),
+    ] = None,
     labels: options.Labels = None,
     scale: options.Scale = None,
     mean: options.Mean = None,
@@ -151,6 +159,11 @@ def run(
     max_corpus: Annotated[
         int | None, Option(metavar="N", help="Entries beyond the seeds. Default: about 2 GB.")
     ] = None,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    timeout: options.Timeout = None,
+    max_memory: options.MaxMemory = None,
+    max_disk: options.MaxDisk = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     out: Annotated[
@@ -161,7 +174,7 @@ def run(
     """Start a campaign: search for valid inputs that break a model."""
     with working(as_json):
         radii = per_input("--epsilon", epsilon)
-        summary = fuzzer.run(
+        summary = carry_on(ray) or fuzzer.run(
             model,
             objective=objective,
             seeds=seeds,
@@ -214,6 +227,11 @@ def run(
             device=device,
             batch_size=batch_size,
             max_corpus=max_corpus,
+            workers=workers,
+            ray=ray,
+            timeout=timeout,
+            max_memory=max_memory,
+            max_disk=max_disk,
             imports=imports or (),
             trust=trust,
             out=out,

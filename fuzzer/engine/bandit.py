@@ -1,6 +1,6 @@
 """Share the executions among the stages, by what each has yielded lately."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,8 +16,12 @@ class Bandit:
         self.state = np.zeros((4, len(stages)))
         self._due, self._gains, self._costs, self.executions = self.state
 
-    def by_turn(self) -> list[str]:
-        return [self.stages[arm] for arm in np.argsort(self._due, kind="stable")]
+    def by_turn(self, busy: Iterable[tuple[str, int, float]] = ()) -> list[str]:
+        """`busy` has the stage, executions and hope of each step that is still running."""
+        due = self._due.copy()
+        for stage, executions, hope in busy:
+            self._charge(due, self.stages.index(stage), executions, hope)
+        return [self.stages[arm] for arm in np.argsort(due, kind="stable")]
 
     def restore(self, columns: Mapping[str, np.ndarray]) -> None:
         """By stage, since the stages that suit a model can change with this program's version."""
@@ -36,6 +40,13 @@ class Bandit:
         self._gains[arm] = _MEMORY * self._gains[arm] + gain
         self._costs[arm] = _MEMORY * self._costs[arm] + executions
         self.executions[arm] += executions
+        self._charge(self._due, arm, executions, hope)
+
+    def fine(self, stage: str, executions: int) -> None:
+        """Put a stage's next turn off, for a cost that is not in executions."""
+        self._due[self.stages.index(stage)] += executions * len(self.stages) / _SHARED_EVENLY
+
+    def _charge(self, due: np.ndarray, arm: int, executions: int, hope: float) -> None:
         yields = self._gains / np.maximum(self._costs, 1)
         share = (
             _SHARED_EVENLY / len(self.stages)
@@ -43,5 +54,5 @@ class Bandit:
             + (yields[arm] / yields.sum() if yields[arm] else 0)
         )
         # A stage that had to pass saves up no turns.
-        np.maximum(self._due, self._due[arm], out=self._due)
-        self._due[arm] += executions / share
+        np.maximum(due, due[arm], out=due)
+        due[arm] += executions / share

@@ -2,302 +2,279 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from corpus.entries import NO_ENTRY, Corpus, Entries
-from corpus.schema import Finding
 from corpus.store import Store
-from fuzzer.engine.executors import Executor
-from fuzzer.engine.ledger import Ledger, rank
+from fuzzer.engine.executors import Executor, Fragile
+from fuzzer.engine.hosting import Hosting
+from fuzzer.engine.inheritance import Inheritance
+from fuzzer.engine.intake import Intake
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.planner import Planner
+from fuzzer.engine.progress import Chronicle, Observer, Progress
 from fuzzer.engine.proofs import Proofs
 from fuzzer.engine.provers import Prover, as_finding
 from fuzzer.engine.settings import Budget
-from fuzzer.engine.tasks import SEED_STAGE, Candidates, Suspects, Task
-from fuzzer.errors import InputError
-from fuzzer.objectives import WRONG, executions_per_input
+from fuzzer.engine.stock import Stock
+from fuzzer.engine.tasks import Result, Task
+from fuzzer.errors import InputError, reason
+from fuzzer.objectives import executions_per_input
 from fuzzer.objectives.metamorphic import Metamorphic
-from fuzzer.triage import changes, described
-from mutators.device import Batch, take_rows
+from fuzzer.processes import MEMORY, Death
 from mutators.domain import TableDomain
 
-NO_PROGRESS: dict[str, object] = {
-    "steps": 0,
-    "executions": 0,
-    "seconds": 0.0,
-    "corpus_size": 0,
-    "seeds_mutated": 0,
-    "threshold": 0.0,
-    "stages": {},
-}
-_SEEDS_INDEXED = 50_000
 _SAVE_SECONDS = 1.0
 _ANNOUNCE_SECONDS = 0.1
+_WAIT_SECONDS = 0.2
+_LAPS = 6  # How far the other workers may run ahead of one slow step.
+_NONE = np.empty(0, int)
 
 
 @dataclass(frozen=True)
-class Progress:
-    executions: int
-    seconds: float
-    corpus_size: int
-    findings: int
-    closest: tuple[str, float] | None
-    """The open goal that is nearest to failing, and its distance."""
-    coverage: dict[str, Any] | None
+class _Flight:
+    """A step that has been handed out, and not yet taken in."""
 
-
-class Observer(Protocol):
-    """Hears only of what is already on disk."""
-
-    def found(self, finding: Finding) -> None: ...
-
-    def advanced(self, progress: Progress) -> None: ...
+    task: Task
+    parents: np.ndarray
+    known: int
+    """The size of the corpus when it left."""
+    future: "Future[Result]"
 
 
 class Coordinator:
+    """Results are taken in by the order of their steps, and planning changes nothing. So what is
+    saved is always a whole number of steps, and those in flight can be dropped at any time."""
+
     def __init__(
-        self, parts: Parts, store: Store, executor: Executor, provers: Mapping[str, Prover]
+        self,
+        parts: Parts,
+        store: Store,
+        executor: Executor,
+        provers: Mapping[str, Prover],
+        hosting: Hosting,
     ) -> None:
-        self._parts, self._store, self._executor = parts, store, executor
+        self._parts, self._store, self._executor, self._hosting = parts, store, executor, hosting
         meta = store.meta()
         self._goals: list[str] = meta["goals"]
-        self._corpus = Corpus(parts.subject.seeds, len(self._goals), meta["coverage_width"])
-        self._planner = Planner(parts, self._corpus)
-        self._ledger = Ledger(store.findings(), parts.is_ranked)
-        self._proofs = Proofs(provers, self._corpus) if provers else None
-        self._is_open = np.ones(self._corpus.seed_count, bool)
-        self._is_open[[seed for seed, _ in self._ledger.findings]] = False
+        goals, width = len(self._goals), meta["coverage_width"]
+        seed_bytes = sum(rows.nbytes for rows in parts.subject.seeds.values())
+        entry_bytes = seed_bytes // meta["seeds"] + 4 * width + 8 * goals + 64
+        store.limit(hosting.disk_for(seed_bytes))
+        capacity = hosting.entries_for(entry_bytes, seed_bytes, parts.settings.max_corpus)
+        self._stock = Stock(parts, executor, goals, width, capacity)
+        self._corpus = corpus = self._stock.corpus
+        self._inheritance = Inheritance.kept_in(store.directory, meta.get("inherited", 0))
+        self._planner = Planner(parts, self._stock, self._inheritance)
+        self._intake = Intake(parts, corpus, store.findings(), self._clock)
+        self._proofs = Proofs(provers, corpus) if provers else None
+        self._chronicle = Chronicle(store)
+        self._flights: deque[_Flight] = deque()
         self._step: int = meta["steps"]
         self._executions: int = meta["executions"]
         self._seconds: float = meta["seconds"]
-        self._unsaved_entries: list[Entries] = []
-        self._unsaved_findings: dict[str, Finding] = {}
-        self._unannounced: list[str] = []
-        self._wrong = self._covered_by_seeds = 0
         if self._step:
-            self._restore()
+            state = store.state()
+            self._stock.load(store.entries(), state)
+            self._planner.restore(state, meta)
+            self._intake.ledger.restore(state)
+            if self._proofs:
+                self._proofs.restore(state, meta)
 
     def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
-        """Oracles aside, clocks decide only when to save and to stop, never what is searched."""
+        """With one worker, clocks decide only when to save and to stop, never what is searched.
+        Oracles and hangs are the exceptions."""
         self._started = time.perf_counter() - self._seconds
         saved_at, save_cost = -math.inf, 0.0
-        for _ in self._work(budget, interrupted):
-            self._seconds = time.perf_counter() - self._started
-            interval = _ANNOUNCE_SECONDS if self._unannounced else _SAVE_SECONDS
-            if self._seconds - saved_at >= max(interval, 10 * save_cost):
-                self._save(observer)
-                saved_at = time.perf_counter() - self._started
-                save_cost = saved_at - self._seconds
+        try:
+            for _ in self._work(budget, observer, interrupted):
+                self._seconds = self._clock()
+                interval = _ANNOUNCE_SECONDS if self._intake.unannounced else _SAVE_SECONDS
+                if self._seconds - saved_at >= max(interval, 10 * save_cost):
+                    self._save(observer)
+                    saved_at = self._clock()
+                    save_cost = saved_at - self._seconds
+                elif self._chronicle.is_due(self._seconds):
+                    self._chronicle.note(self._progress())
+        except Fragile:
+            self._save(observer)
+            raise
         self._save(observer)
 
-    def _work(self, budget: Budget, interrupted: Callable[[], bool]) -> Iterator[None]:
+    def _clock(self) -> float:
+        return time.perf_counter() - self._started
+
+    def _work(
+        self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]
+    ) -> Iterator[None]:
         """Pauses after each step, and after each answer of an oracle."""
-        while (allowance := self._allowance(budget)) and not interrupted():
-            self._advance(allowance, budget)
-            yield
-            proofs, is_open = self._proofs, self._is_open
-            if not (proofs and proofs.is_due(self._executions, self._seconds, budget, is_open)):
-                continue
-            for seed, oracle, answer in proofs.turn(self._seconds, budget, is_open):
-                if answer.verdict == "violated" and answer.input is not None:
-                    row = as_finding(self._parts, seed, answer.input)
-                    self._enter(
-                        row, seed, None, parent=seed, stage=oracle, executions=self._executions
-                    )
+        flights, stock = self._flights, self._stock
+        while not (interrupted() or self._is_done or self._has_enough_findings(budget)):
+            if not flights and stock.wants_eviction(self._executions):
+                self._evict(observer)
+            has_time = self._seconds < (budget.seconds or math.inf)
+            while has_time and self._dispatch(budget):
+                pass
+            if not flights:
+                return
+            if flights[0].future.done():
+                self._take_in(flights.popleft(), budget)
                 yield
-                if interrupted() or self._has_enough_findings(budget):
-                    return
+                yield from self._prove(budget, interrupted)
+            elif not has_time and self._step:
+                return
+            else:
+                running = [each.future for each in flights if not each.future.done()]
+                wait(running, _WAIT_SECONDS, FIRST_COMPLETED)
+                self._seconds = self._clock()
 
-    def _allowance(self, budget: Budget) -> int:
-        """How many more inputs the budget allows."""
-        if self._seconds >= (budget.seconds or math.inf) or self._has_enough_findings(budget):
-            return 0
-        if self._is_done:
-            return 0
+    def _dispatch(self, budget: Budget) -> bool:
+        flights, width = self._flights, self._executor.width
+        if flights and (
+            flights[0].future.done()
+            or len(flights) >= _LAPS * width
+            or sum(not each.future.done() for each in flights) >= width
+            or self._stock.wants_eviction(self._executions)  # It renumbers the parents.
+        ):
+            return False
+        tasks = [each.task for each in flights]
         left = (budget.executions or 2**62) - self._executions
-        return max(0, left // executions_per_input(self._parts.objective))
+        allowance = left // executions_per_input(self._parts.objective)
+        allowance -= sum(task.inputs for task in tasks)
+        planned = allowance > 0 and self._planner.plan(self._step + len(tasks), allowance, tasks)
+        if planned:
+            flights.append(_Flight(*planned, len(self._corpus), self._executor.submit(planned[0])))
+        return bool(planned)
 
-    @property
-    def _is_done(self) -> bool:
-        has_run_seeds = len(self._corpus) >= self._corpus.seed_count
-        return self._planner.is_done or bool(
-            self._proofs and has_run_seeds and not self._is_open.any()
-        )
-
-    def _has_enough_findings(self, budget: Budget) -> bool:
-        return len(self._ledger.findings) >= (budget.findings or math.inf)
-
-    def _advance(self, allowance: int, budget: Budget) -> None:
-        task, parents = self._planner.plan(self._step, allowance)
-        result = self._executor.step(task)
-        known = len(self._ledger.findings)
-        progress = self._admit(task, parents, result.candidates)
+    def _take_in(self, flight: _Flight, budget: Budget) -> None:
+        task, parents, stock, intake = flight.task, flight.parents, self._stock, self._intake
+        try:
+            result = flight.future.result()
+        except MemoryError as error:
+            return self._make_do_with_less(error)
+        self._require_numbers(result, task.stage)
+        entries, findings = len(self._corpus), len(intake)
+        candidates = stock.still_wanted(task, result.candidates, flight.known)
+        progress = stock.admit(task, parents, candidates)
         # A later suspect that is ranked by margin outdoes the earlier ones, and saves their replay.
         for suspects in sorted(
             result.suspects, key=lambda each: -each.executions * each.margins.any()
         ):
-            self._triage(task, parents, suspects, budget)
-        self._planner.learn(task, parents, result, progress + len(self._ledger.findings) - known)
+            intake.triage(task, parents, suspects, self._executions, budget.findings or math.inf)
+        found = len(intake) - findings
+        result = Result(result.executions, candidates, result.suspects)
+        self._planner.learn(task, parents, result, progress + found)
+        self._chronicle.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         self._executions += result.executions
         self._step += 1
+        return None
 
-    def _admit(self, task: Task, parents: np.ndarray, candidates: Candidates) -> float:
-        origins = candidates.origins
-        if not len(origins):
-            return 0.0
-        self._require_numbers(candidates.inputs, task.stage)
-        lineage = np.full(len(origins), NO_ENTRY) if task.stage == SEED_STAGE else parents[origins]
-        entries = Entries(
-            task.step,
-            task.stage,
-            task.seeds[origins],
-            lineage,
-            candidates.inputs,
-            candidates.vectors,
-            candidates.distances,
-        )
-        self._unsaved_entries.append(entries)
-        return self._remember(entries)
+    def _make_do_with_less(self, error: MemoryError) -> None:
+        """On a GPU the batch is the likely cause. On the host, it is one input."""
+        self._flights.clear()
+        model = self._parts.model
+        is_on_host = model.device.is_host and model.target.environment["device"] != "gpu"
+        if is_on_host and not self._hosting.isolate:
+            raise Fragile(Death(MEMORY, "runs out of memory")) from error
+        if not self._planner.halve_batch():
+            raise InputError(
+                f"{model.name} runs out of memory even in the smallest step: {reason(error)}. "
+                "Free some, or use --device cpu."
+            ) from error
 
-    def _remember(self, entries: Entries) -> float:
-        # Indexing a million seeds would take longer than the default budget.
-        stride = 1 + self._corpus.seed_count // _SEEDS_INDEXED if entries.stage == SEED_STAGE else 1
-        stride = 1 if self._planner.cells else stride
-        parents = None if entries.stage == SEED_STAGE else self._corpus.vectors[entries.parents]
-        self._executor.learn(np.ascontiguousarray(entries.vectors[::stride]), parents)
-        if cells := self._planner.cells:
-            cells.add(entries.vectors, parents)
-            if parents is None:
-                self._covered_by_seeds = int(cells.hit.sum())
-        if entries.stage == SEED_STAGE:
-            self._leave_out_wrong(entries.seeds)
-        return self._corpus.add(entries)
-
-    def _leave_out_wrong(self, seeds: np.ndarray) -> None:
-        if WRONG in (facts := self._parts.facts.of(seeds) or {}):
-            wrong = seeds[facts[WRONG]]
-            self._wrong += len(wrong)
-            self._corpus.retire(wrong)
-            self._is_open[wrong] = False
-
-    def _triage(self, task: Task, parents: np.ndarray, suspects: Suspects, budget: Budget) -> None:
-        self._require_numbers(suspects.inputs, task.stage)
-        are_seeds = task.stage == SEED_STAGE
-        centres = take_rows(task.centres, suspects.origins)
-        seeds, signatures = task.seeds[suspects.origins].tolist(), suspects.signatures.tolist()
-        for row, change in enumerate(changes(suspects.inputs, centres).tolist()):
-            if self._has_enough_findings(budget) and not are_seeds:
-                return
-            seed, signature = seeds[row], signatures[row]
-            if self._ledger.sight(seed, signature, rank(change, float(suspects.margins[row]))):
-                self._enter(
-                    take_rows(suspects.inputs, [row]),
-                    seed,
-                    signature,
-                    parent=None if are_seeds else int(parents[suspects.origins[row]]),
-                    stage=task.stage,
-                    executions=self._executions + suspects.executions,
+    def _prove(self, budget: Budget, interrupted: Callable[[], bool]) -> Iterator[None]:
+        if not (proofs := self._proofs):
+            return
+        is_open = self._intake.is_open
+        is_open &= ~self._corpus.retired
+        if not proofs.is_due(self._executions, self._seconds, budget, is_open):
+            return
+        for seed, oracle, answer in proofs.turn(self._seconds, budget, is_open):
+            if answer.verdict == "violated" and answer.input is not None:
+                row, known = as_finding(self._parts, seed, answer.input), len(self._intake)
+                self._intake.enter(
+                    row, seed, None, parent=seed, stage=oracle, executions=self._executions
                 )
+                self._chronicle.credit(oracle, 0, 0, len(self._intake) - known)
+            yield
+            if interrupted() or self._has_enough_findings(budget):
+                return
 
-    def _enter(self, row: Batch, seed: int, signature: int | None, **origin: Any) -> None:
-        """Replay a suspect, and keep whatever it fails for."""
-        centre = take_rows(self._parts.subject.seeds, [seed])
-        for cause in self._executor.replay(row, seed):
-            self._corpus.open[seed, list(cause.goals)] = self._is_open[seed] = False
-            failure = Finding(
-                id="",
-                seed=seed,
-                cause=cause.name,
-                seconds=time.perf_counter() - self._started,
-                environment=self._parts.model.target.environment,
-                **origin,
-                **described(cause, row, centre, self._parts.domain),
-            )
-            is_new = (seed, cause.name) not in self._ledger.findings
-            if finding := self._ledger.record(signature, failure, centre):
-                self._unsaved_findings[finding.id] = finding
-                self._unannounced += [finding.id] * is_new
+    @property
+    def _is_done(self) -> bool:
+        if self._planner.is_done:
+            return True
+        is_proving = self._proofs and self._stock.grown >= 0
+        return bool(is_proving and not (self._intake.is_open & ~self._corpus.retired).any())
 
-    def _save(self, observer: Observer) -> None:
-        corpus, planner = self._corpus, self._planner
-        meta: dict[str, Any] = {
+    def _has_enough_findings(self, budget: Budget) -> bool:
+        return len(self._intake) >= (budget.findings or math.inf)
+
+    def _evict(self, observer: Observer) -> None:
+        findings = self._intake.ledger.findings.values()
+        lineage = (each.parent for each in findings if each.parent is not None)
+        state = self._save(observer, self._stock.choose_evicted(self._executions, lineage))
+        self._stock.load(self._store.entries(), state)
+
+    def _save(self, observer: Observer, evicted: np.ndarray = _NONE) -> dict[str, np.ndarray]:
+        corpus, planner, stock, intake = self._corpus, self._planner, self._stock, self._intake
+        progress = self._progress(len(evicted))
+        self._chronicle.note(progress)
+        meta: dict[str, Any] = planner.meta() | {
             "steps": self._step,
             "executions": self._executions,
             "seconds": self._seconds,
-            "corpus_size": len(corpus),
+            "corpus_size": progress.corpus_size,
             "seeds_mutated": corpus.seed_count if self._is_done else planner.mutated,
-            "seeds_wrong": self._wrong,
-            "threshold": planner.threshold.value,
-            "stages": dict(
-                zip(planner.bandit.stages, map(int, planner.bandit.executions), strict=True)
-            ),
+            "seeds_wrong": int(stock.wrong.sum()),
+            "payoff": self._chronicle.payoff,
+            "fatal": intake.has_fatal,
         }
-        if cells := planner.cells:
-            meta["coverage"] = {
-                "criterion": self._parts.settings.criterion,
-                "covered": int(cells.hit.sum()),
-                "total": len(cells.hit),
-                "by_seeds": self._covered_by_seeds,
-            }
-        objective = self._parts.objective
-        if (
-            isinstance(objective, Metamorphic)
-            and self._parts.settings.aim.sweep
-            and planner.is_done
-        ):
+        if progress.coverage:
+            meta["coverage"] = progress.coverage
+        objective, aim = self._parts.objective, self._parts.settings.aim
+        if isinstance(objective, Metamorphic) and aim.sweep and planner.is_done:
             meta["sweep"] = objective.tabulate(corpus.records == 0)
-        state = {"picks": corpus.picks[: len(corpus)], "open": corpus.open}
-        state |= planner.state() | self._ledger.state()
+        state = stock.state(evicted) | planner.state() | intake.ledger.state()
+        state |= self._chronicle.state()
         if self._proofs:
             state |= self._proofs.state()
             meta["unproved"] = self._proofs.reason
-        self._store.commit(meta, state, self._unsaved_entries, self._unsaved_findings.values())
-        for name in self._unannounced:
-            observer.found(self._unsaved_findings[name])
-        self._unsaved_entries, self._unsaved_findings, self._unannounced = [], {}, []
-        findings = len(self._ledger.findings)
-        observer.advanced(
-            Progress(
-                self._executions,
-                self._seconds,
-                len(corpus),
-                findings,
-                self._closest(),
-                meta.get("coverage"),
-            )
-        )
+        gone = corpus.ids[evicted].tolist()
+        self._store.commit(meta, state, stock.unsaved, intake.unsaved.values(), gone)
+        self._inheritance.saved()
+        for name in intake.unannounced:
+            observer.found(intake.unsaved[name])
+        stock.unsaved, intake.unsaved, intake.unannounced = [], {}, []
+        observer.advanced(progress)
+        return state
 
-    def _restore(self) -> None:
-        # Only the original batches, in their order, rebuild the index exactly.
-        for entries in self._store.entries():
-            self._remember(entries)
-        state = self._store.state()
-        self._corpus.picks[: len(self._corpus)] = state["picks"]
-        self._corpus.open[:] = state["open"]
-        self._planner.restore(state, self._store.meta()["stages"])
-        self._ledger.restore(state)
-        if self._proofs:
-            self._proofs.restore(state, self._store.meta())
-            self._is_open &= ~self._proofs.proved
+    def _progress(self, evicted: int = 0) -> Progress:
+        corpus, coverage, closest = self._corpus, None, None
+        if cells := self._stock.cells:
+            coverage = {
+                "criterion": self._parts.settings.criterion,
+                "covered": int(cells.hit.sum()),
+                "total": len(cells.hit),
+                "by_seeds": self._stock.covered_by_seeds,
+            }
+        nearest = np.where(corpus.open & (corpus.records > 0), corpus.records, np.inf).min(axis=0)
+        if np.isfinite(nearest).any():
+            closest = self._goals[nearest.argmin()], float(nearest.min())
+        counts = len(corpus) - evicted, len(self._intake), self._intake.broken
+        return Progress(self._executions, self._seconds, *counts, closest, coverage)
 
-    def _closest(self) -> tuple[str, float] | None:
-        records = self._corpus.records
-        nearest = np.where(self._corpus.open & (records > 0), records, np.inf).min(axis=0)
-        if not np.isfinite(nearest).any():
-            return None
-        return self._goals[nearest.argmin()], float(nearest.min())
-
-    def _require_numbers(self, inputs: Batch, stage: str) -> None:
+    def _require_numbers(self, result: Result, stage: str) -> None:
         """Clipping lets a NaN through, and a NaN that we put in is not the model's fault."""
-        tensors = (
-            space for space in self._parts.domain.mutable if not isinstance(space, TableDomain)
-        )
-        if any(np.isnan(inputs[space.name]).any() for space in tensors):
+        mutable = self._parts.domain.mutable
+        names = [space.name for space in mutable if not isinstance(space, TableDomain)]
+        batches = (result.candidates.inputs, *(each.inputs for each in result.suspects))
+        if any(np.isnan(batch[name]).any() for batch in batches for name in names):
             raise InputError(
                 f"The mutator {stage} made an input that holds NaN. Repair the mutator."
             )

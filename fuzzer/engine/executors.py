@@ -1,16 +1,29 @@
 """Where steps run."""
 
+from concurrent.futures import Future
 from typing import Protocol
 
 import numpy as np
 
 from fuzzer.engine.tasks import Result, Task
-from fuzzer.objectives import Cause
-from mutators.device import Batch
+from fuzzer.engine.worker import Worker
+from fuzzer.processes import Death
+
+
+class Fragile(Exception):
+    """The model kills the workers, and must be isolated before the search can go on."""
+
+    def __init__(self, death: Death) -> None:
+        super().__init__(death)
+        self.death = death
 
 
 class Executor(Protocol):
-    """A `Worker` is the in-process executor. Everything that crosses here can be pickled."""
+    """Everything that crosses here can be pickled."""
+
+    @property
+    def width(self) -> int:
+        """How many unfinished steps keep it busy."""
 
     def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
         """Add one step's admitted vectors to each worker's replica of the index.
@@ -18,6 +31,18 @@ class Executor(Protocol):
         `parents` are their parents' vectors, with which MC/DC pairs them.
         """
 
-    def step(self, task: Task) -> Result: ...
+    def forget(self) -> None: ...
 
-    def replay(self, row: Batch, seed: int) -> list[Cause]: ...
+    def submit(self, task: Task) -> "Future[Result]": ...
+
+
+class InProcess(Worker):
+    width = 1
+
+    def submit(self, task: Task) -> "Future[Result]":
+        future: Future[Result] = Future()
+        try:
+            future.set_result(self.step(task))
+        except MemoryError as error:
+            future.set_exception(error)
+        return future

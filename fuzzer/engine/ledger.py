@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from itertools import count
 
@@ -27,6 +27,12 @@ def rank_of(finding: Finding, by_margin: bool) -> float:
     return rank(found["change"], found["margin"] if by_margin else None)
 
 
+def unused_id(stem: str, taken: Container[str]) -> str:
+    """Identical seeds still need a finding each."""
+    names = (f"{stem}-{copy}" if copy > 1 else stem for copy in count(1))
+    return next(name for name in names if name not in taken)
+
+
 class Ledger:
     def __init__(self, findings: Iterable[Finding], by_margin: bool) -> None:
         self._by_margin = by_margin
@@ -40,10 +46,14 @@ class Ledger:
         return {"sightings": np.array(rows, np.float64)}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
+        rows = state["sightings"].tolist() if "sightings" in state else ()
         self._sightings = {
             (int(seed), int(signature)): (int(times), least)
-            for seed, signature, times, least in state["sightings"].tolist()
+            for seed, signature, times, least in rows
         }
+
+    def has_replayed(self, seed: int, signature: int) -> bool:
+        return self._sightings.get((seed, signature), (0, math.inf))[1] < math.inf
 
     def sight(self, seed: int, signature: int, ranked: float) -> bool:
         """Count a suspect, and say whether to replay it.
@@ -81,9 +91,5 @@ class Ledger:
         digest = hashlib.sha256(cause.encode())
         for values in seed_row.values():
             digest.update(values.tobytes())
-        # Identical seeds still need a finding each.
-        stem = digest.hexdigest()[:12]
-        names = (f"{stem}-{copy}" if copy > 1 else stem for copy in count(1))
-        name = next(name for name in names if name not in self._ids)
-        self._ids.add(name)
+        self._ids.add(name := unused_id(digest.hexdigest()[:12], self._ids))
         return name

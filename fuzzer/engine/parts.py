@@ -47,8 +47,6 @@ OBJECTIVES: dict[str, Callable[[Subject], Objective]] = {
     "coverage": Exploration,
 }
 
-_CORPUS_BYTES = 2 << 30
-
 
 @dataclass(frozen=True)
 class Parts:
@@ -82,14 +80,6 @@ class Parts:
     @property
     def facts(self) -> SeedFacts:
         return self.replayer.facts
-
-    @property
-    def max_corpus(self) -> int:
-        """The most entries beyond the seeds."""
-        if self.settings.max_corpus is not None:
-            return self.settings.max_corpus
-        row_bytes = sum(4 * space.size for space in self.domain.inputs)
-        return min(1_000_000, _CORPUS_BYTES // row_bytes)
 
     def new_index(self, width: int) -> Index:
         return new_index(self.settings.index, self.model.device, width)

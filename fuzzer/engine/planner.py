@@ -1,35 +1,44 @@
 """Decide each step: which stage, from which parents, and what counts as new."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from corpus.entries import Corpus
 from corpus.threshold import Threshold
 from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.guided import guides
+from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.quarry import Quarry
-from fuzzer.engine.tasks import SEED_STAGE, Result, Task
+from fuzzer.engine.stock import Stock
+from fuzzer.engine.tasks import INHERITED, SEED_STAGE, Result, Task
 from fuzzer.objectives.exploration import Exploration
+from fuzzer.processes import is_death
 from mutators.device import padded_length
 
 _FANOUT = 32
 _LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
 _FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
-_NOVELTY_ROOM = 0.75  # The rest of a full corpus is kept for inputs that are closer to failing.
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _HEADWAY = 0.9
 _REDRAWS = 4
+_MOST_INHERITED = 2048  # Per step: as many as a worker brings back.
+_DEATH_COST = 2000  # In executions: each one starts a process.
+_MANY_DEATHS = 4
+
+Plan = tuple[Task, np.ndarray]
 
 
 class Planner:
     """`plan` changes nothing; all learning is in `learn`, and all of it is in `state`."""
 
-    def __init__(self, parts: Parts, corpus: Corpus) -> None:
-        self._parts, self._corpus = parts, corpus
-        self._batch_size, self._max_corpus = parts.batch_size, parts.max_corpus
+    def __init__(self, parts: Parts, stock: Stock, inheritance: Inheritance) -> None:
+        self._parts, self._stock, self._inheritance = parts, stock, inheritance
+        self._corpus = corpus = stock.corpus
+        self._halvings = 0
+        self._running: Sequence[Task] = ()
         fixed = parts.settings.threshold
         self.threshold = Threshold(fixed or 0.0, calibrates=fixed is None)
         self._guides = guides(parts)
@@ -38,7 +47,7 @@ class Planner:
         self._opener = next((name for name, guide in self._guides.items() if guide.opens), None)
         if self._opener:
             self._put_off_the_unlikely()
-        self.cells = parts.subject.gauge and parts.subject.gauge.new_cells()
+        self.cells = stock.cells
         self._quarry = None
         if self.cells and isinstance(parts.objective, Exploration):
             self._quarry = Quarry(self.cells, corpus)
@@ -48,32 +57,46 @@ class Planner:
         """Seeds are first mutated in order; this many have been."""
         self._opened = 0
 
+    def meta(self) -> dict[str, Any]:
+        stages = zip(self.bandit.stages, map(int, self.bandit.executions), strict=True)
+        return {"threshold": self.threshold.value, "stages": dict(stages)}
+
     def state(self) -> dict[str, np.ndarray]:
         state: dict[str, np.ndarray] = {
             "bandit": self.bandit.state,
             "descents": self._descents,
-            "threshold": np.array(self.threshold.value),
             "mutated": np.array(self.mutated),
             "opened": np.array(self._opened),
+            "inherited": np.array(self._inheritance.used),
+            "halvings": np.array(self._halvings),
         }
         return state | {"cell turns": self._quarry.turns} if self._quarry else state
 
-    def restore(self, state: dict[str, np.ndarray], stages: Iterable[str]) -> None:
-        self.bandit.restore(dict(zip(stages, state["bandit"].T, strict=True)))
-        self._descents[:] = state["descents"]
-        self.mutated, self._opened = int(state["mutated"]), int(state.get("opened", 0))
+    def restore(self, state: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
+        """What a merged campaign lacks, it learns again."""
+        self.bandit.restore(dict(zip(meta["stages"], state["bandit"].T, strict=True)))
+        self._descents[:] = state.get("descents", 0)
+        self.mutated, self._opened, self._inheritance.used, self._halvings = (
+            int(state.get(key, 0)) for key in ("mutated", "opened", "inherited", "halvings")
+        )
         if self._quarry:
-            self._quarry.turns[:] = state["cell turns"]
+            self._quarry.turns[:] = state.get("cell turns", 0)
         if self.threshold.calibrates:
-            self.threshold.value = float(state["threshold"])
+            self.threshold.value = meta["threshold"]
+
+    def halve_batch(self) -> bool:
+        """For the rest of the campaign. False if it can get no smaller."""
+        can = self._batch_size > 1
+        self._halvings += can
+        return can
+
+    @property
+    def _batch_size(self) -> int:
+        return max(1, self._parts.batch_size >> self._halvings)
 
     @property
     def _grown(self) -> int:
-        return len(self._corpus) - self._corpus.seed_count
-
-    @property
-    def _room(self) -> int:
-        return max(0, int(self._max_corpus * _NOVELTY_ROOM) - self._grown)
+        return self._stock.grown
 
     @property
     def is_done(self) -> bool:
@@ -83,22 +106,30 @@ class Planner:
             self._parts.settings.aim.sweep or not self._corpus.live or is_covered
         )
 
-    def plan(self, step: int, allowance: int) -> tuple[Task, np.ndarray]:
-        """A task that tries at most `allowance` inputs, and the entries that are its parents."""
+    def plan(self, step: int, allowance: int, running: Sequence[Task] = ()) -> Plan | None:
+        """A task that tries at most `allowance` inputs, and the entries that are its parents.
+
+        It leaves to the `running` tasks what they have taken on. None if it needs their results.
+        """
         corpus, rows = self._corpus, min(self._batch_size, allowance)
+        self._running = running
         if self._grown < 0:
-            seeds = np.arange(len(corpus), min(len(corpus) + rows, corpus.seed_count))
-            return self._task(step, SEED_STAGE, len(seeds), seeds)
+            first = len(corpus) + self._ahead(SEED_STAGE)
+            seeds = np.arange(first, min(first + rows, corpus.seed_count))
+            return self._task(step, SEED_STAGE, len(seeds), seeds) if len(seeds) else None
         generator = np.random.default_rng([self._parts.settings.seed, step, 1])
+        # The other stages leave enough of a small budget to mutate every seed once.
+        spare = allowance - self._unmutated
+        if planned := self._plan_inherited(step, min(rows, spare)):
+            return planned
         if planned := self._plan_opening(step, allowance, generator):
             return planned
-        for stage in self.bandit.by_turn():
+        busy = ((task.stage, task.inputs, self._hope(task)) for task in running)
+        for stage in self.bandit.by_turn(each for each in busy if each[0] != INHERITED):
             if stage not in self._guides:
                 if self.bandit.executions[self.bandit.stages.index(stage)] < 2 * self._first_batch:
                     rows = min(rows, self._first_batch)
                 return self._plan_mutation(step, stage, rows, generator)
-            # Guidance leaves enough of a small budget to mutate every seed once.
-            spare = allowance - (corpus.seed_count - self.mutated)
             plan = self._plan_covering if self._quarry else self._plan_descent
             if (self._quarry or corpus.has_records) and (
                 planned := plan(step, stage, spare, generator)
@@ -108,8 +139,11 @@ class Planner:
 
     def learn(self, task: Task, parents: np.ndarray, result: Result, gain: float) -> None:
         """Call after the result's entries have joined the corpus."""
-        if task.stage == SEED_STAGE:
+        if task.stage == INHERITED:
+            self._inheritance.used += len(parents)
+        if task.stage in (SEED_STAGE, INHERITED):
             return
+        self._shun_deaths(task, parents, result)
         gaps = result.candidates.gaps[result.candidates.gaps > 0]
         gain += _NOVELTY_GAIN * len(gaps)
         if task.goals is not None and self._quarry:
@@ -121,9 +155,7 @@ class Planner:
             cells = task.seeds, task.goals
             self._turns[cells] += 1
             self._stalls[cells] += ~(self._corpus.records[cells] < before * _HEADWAY)
-            # A descent pays all at once, when it arrives; it is trusted until it keeps stalling.
-            hope = self._guides[task.stage].hope / (1 + self._stalls[cells].mean())
-            self.bandit.update(task.stage, gain, result.executions, hope)
+            self.bandit.update(task.stage, gain, result.executions, self._hope(task))
             self._opened = max(self._opened, task.opening)
             return
         if self._opener and self.mutated < self._corpus.seed_count:  # It was not the bandit's turn.
@@ -135,6 +167,43 @@ class Planner:
         if task.quota and not self.cells:
             self.threshold.update(gaps, task.inputs, self._grown)
 
+    def _hope(self, task: Task) -> float:
+        """A descent pays all at once, when it arrives; it is trusted until it keeps stalling."""
+        if task.goals is None:
+            return 0.0
+        stalls = 0 if self._quarry else self._stalls[task.seeds, task.goals].mean()
+        return self._guides[task.stage].hope / (1 + stalls)
+
+    def _shun_deaths(self, task: Task, parents: np.ndarray, result: Result) -> None:
+        """One crash is a finding. Thousands would be all that the campaign did."""
+        dead = [row for each in result.suspects for row in each.origins[is_death(each.signatures)]]
+        if dead:
+            self.bandit.fine(task.stage, _DEATH_COST * len(dead))
+            np.add.at(self._corpus.picks, parents[dead], _FANOUT)
+        if len(dead) >= _MANY_DEATHS and self._batch_size > _FIRST_BATCH:
+            self.halve_batch()
+
+    def _ahead(self, *stages: str) -> int:
+        """How many parents these stages have in flight."""
+        return sum(len(task.seeds) for task in self._running if task.stage in stages)
+
+    @property
+    def _unmutated(self) -> int:
+        waiting = self._corpus.seed_count - self.mutated
+        return waiting and max(0, waiting - self._ahead(*self._parts.mutators))
+
+    @property
+    def _room(self) -> int:
+        return max(0, self._stock.room - sum(task.quota for task in self._running))
+
+    def _plan_inherited(self, step: int, rows: int) -> Plan | None:
+        first = self._inheritance.used + self._ahead(INHERITED)
+        if rows < 1 or first >= len(self._inheritance.seeds):
+            return None
+        seeds, inputs = self._inheritance.rows(first, min(rows, _MOST_INHERITED))
+        task, _ = self._task(step, INHERITED, len(seeds), seeds, quota=min(self._room, len(seeds)))
+        return replace(task, parents=inputs), seeds
+
     def _put_off_the_unlikely(self) -> None:
         for stage in self._parts.mutators:
             self.bandit.delay(stage, self._first_batch)
@@ -144,16 +213,16 @@ class Planner:
 
     def _plan_mutation(
         self, step: int, stage: str, rows: int, generator: np.random.Generator
-    ) -> tuple[Task, np.ndarray]:
+    ) -> Plan:
         corpus = self._corpus
-        waiting = min(corpus.seed_count - self.mutated, rows)
+        first, waiting = corpus.seed_count - self._unmutated, min(self._unmutated, rows)
         fanout = min(_FANOUT, max(self._batch_size // _LEAST_PARENTS, 1))
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
         parents = self._scheduled(count, generator)
         if getattr(self._parts.mutators[stage], "from_seeds", False):
             parents = corpus.seeds[parents]
-        parents[:waiting] = self.mutated + np.arange(waiting)
+        parents[:waiting] = first + np.arange(waiting)
         inputs = rows - rows % count
         quota = min(self._room, inputs if self.cells else self.threshold.quota(inputs, self._grown))
         return self._task(step, stage, inputs, parents, threshold=self.threshold.value, quota=quota)
@@ -172,13 +241,14 @@ class Planner:
 
     def _plan_opening(
         self, step: int, allowance: int, generator: np.random.Generator
-    ) -> tuple[Task, np.ndarray] | None:
+    ) -> Plan | None:
         """One mutant of each seed, so that a short campaign reaches them all. Then the stage that
         is most likely to break a seed has a turn with each."""
-        corpus, first, stage = self._corpus, self._opened, self._opener
+        corpus, stage = self._corpus, self._opener
+        first = max([self._opened, *(task.opening for task in self._running)])
         if stage is None or first == corpus.seed_count:
             return None
-        if waiting := corpus.seed_count - self.mutated:
+        if waiting := self._unmutated:
             rows = min(padded_length(waiting), self._batch_size, allowance)
             return self._plan_mutation(step, next(iter(self._parts.mutators)), rows, generator)
         guide = self._guides[stage]
@@ -202,7 +272,7 @@ class Planner:
 
     def _plan_covering(
         self, step: int, stage: str, allowance: int, generator: np.random.Generator
-    ) -> tuple[Task, np.ndarray] | None:
+    ) -> Plan | None:
         assert self._quarry
         guide = self._guides[stage]
         count = min(max(1, self._batch_size // guide.width), allowance // guide.most)
@@ -215,12 +285,15 @@ class Planner:
 
     def _plan_descent(
         self, step: int, stage: str, allowance: int, generator: np.random.Generator
-    ) -> tuple[Task, np.ndarray] | None:
+    ) -> Plan | None:
         """Take the seeds and goals that have had the least effort, and first the closest."""
         corpus, guide = self._corpus, self._guides[stage]
         records = corpus.records
         pending = corpus.open & (records > 0) & np.isfinite(records)
         pending[:, guide.goals or pending.shape[1] :] = False
+        for task in self._running:
+            if task.stage == stage:
+                pending[task.seeds, task.goals] = False
         count = min(
             pending.sum(), max(1, self._batch_size // guide.width), allowance // guide.least
         )
@@ -240,13 +313,11 @@ class Planner:
         turns = self._turns[seeds, goals]
         return self._task(step, stage, inputs, parents, goals=goals, stalled=stalled, turns=turns)
 
-    def _task(
-        self, step: int, stage: str, inputs: int, parents: np.ndarray, **rest: Any
-    ) -> tuple[Task, np.ndarray]:
+    def _task(self, step: int, stage: str, inputs: int, parents: np.ndarray, **rest: Any) -> Plan:
         corpus = self._corpus
         seeds = corpus.seeds[parents]
         records = corpus.records[seeds]
-        if not self._parts.settings.guidance or self._grown >= self._max_corpus:
+        if not self._parts.settings.guidance or self._stock.is_full:
             records = np.zeros_like(records)  # Nothing can beat these.
         rows, centres = corpus.rows(parents), corpus.rows(seeds)
         vectors, facts = corpus.vectors[parents], self._parts.facts.of(seeds)

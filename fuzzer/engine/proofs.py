@@ -37,9 +37,11 @@ class Proofs:
         return {"proved": self.proved, "declined": self._declined, "oracle turn": turn}
 
     def restore(self, state: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
-        self.proved[:], self._declined[:] = state["proved"], state["declined"]
-        self._round, self._next_turn = int(state["oracle turn"][0]), float(state["oracle turn"][1])
-        self.reason = meta["unproved"]
+        """A merged campaign has only what was proved."""
+        self.proved[:], self._declined[:] = state["proved"], state.get("declined", False)
+        turn = state.get("oracle turn", np.zeros(2))
+        self._round, self._next_turn = int(turn[0]), float(turn[1])
+        self.reason = meta.get("unproved", "")
         self._corpus.retire(np.flatnonzero(self.proved))
 
     def is_due(self, executions: int, seconds: float, budget: Budget, is_open: np.ndarray) -> bool:

@@ -117,17 +117,17 @@ class Budget:
         """`time` counts from `spent`, and has a default unless `executions` bounds the search."""
         if time is None:
             time = DEFAULT_SECONDS if executions is None else math.inf
-        seconds = _seconds(time)
+        seconds = parse_seconds(time, "--time")
         return cls(None if seconds == math.inf else spent + seconds, executions, findings)
 
 
-def _seconds(time: float | str) -> float:
+def parse_seconds(time: float | str, option: str) -> float:
     text = str(time).strip().lower()
     if text in ("forever", "inf"):
         return math.inf
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) *([a-z]*)", text)
     if not match or match[2] not in _SECONDS_IN or float(match[1]) <= 0:
         raise InputError(
-            f"--time {time} is not a duration. Write it as 30s, 10m, 12h, 2d or forever."
+            f"{option} {time} is not a duration. Write it as 30s, 10m, 12h, 2d or forever."
         )
     return float(match[1]) * _SECONDS_IN[match[2]]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mutators.device import Batch
+from mutators.device import Batch, take_rows
 
 SEED_STAGE = "seed"
 INHERITED = "inherited"
@@ -52,6 +52,10 @@ class Candidates:
     distances: np.ndarray
     gaps: np.ndarray
     """The distance to the nearest entry; 0 for a candidate that is not new."""
+
+    def only(self, rows: np.ndarray) -> "Candidates":
+        inputs, *columns = vars(self).values()
+        return Candidates(take_rows(inputs, rows), *(column[rows] for column in columns))
 
 
 @dataclass(frozen=True)

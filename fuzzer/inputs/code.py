@@ -67,3 +67,18 @@ def own_part(name: str, objects: Mapping[str, Any], *methods: str) -> Any:
     if not any(hasattr(part, method) for method in methods):
         raise InputError(f"{name} has no `{methods[-1]}` method. Check the name.")
     return part
+
+
+def modules_beside(path: Path) -> list[str]:
+    """The files that a Python file's import may have loaded from its folder, relative to it."""
+    if path.suffix != ".py":
+        return []
+    folder, found = path.resolve().parent, []
+    for name, module in list(sys.modules.items()):
+        file, top = (
+            Path(vars(module).get("__file__") or "") if module else Path(),
+            name.split(".")[0],
+        )
+        if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
+            found.append(file.relative_to(folder).as_posix())
+    return found

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count, take_rows
 
@@ -64,7 +65,10 @@ class Verdict:
         signatures = np.where(
             raised > 0, -raised, 0 if self.signatures is None else self.signatures
         )
-        return Verdict(self.failed | (raised > 0), self.distances, signatures, self.margins)
+        # Such a row has no outputs, so what was measured on their stand-ins means nothing.
+        distances = np.where(raised > 0, np.inf, self.distances.T).T
+        margins = None if self.margins is None else np.where(raised > 0, 0, self.margins)
+        return Verdict(self.failed | (raised > 0), distances, signatures, margins)
 
 
 @dataclass(frozen=True)
@@ -122,11 +126,16 @@ class Sloped(Protocol):
 def execute(
     objective: Objective, model: Model, batch: Batch, extra: Sequence[str] = ()
 ) -> list[Batch]:
-    """The tensors of each run. The first run also reads `extra`."""
-    return [
-        run.on(model, batch, (*run.tensors, *(() if number else extra)))
-        for number, run in enumerate(objective.runs)
-    ]
+    """The tensors of each run. The first run also reads `extra`, and tells which rows killed a
+    sandbox."""
+    results = []
+    for number, run in enumerate(objective.runs):
+        results.append(run.on(model, batch, (*run.tensors, *(() if number else extra))))
+        if (sandbox := (run.model or model).sandbox) and sandbox.deaths:
+            raised = np.zeros(row_count(batch), int) + np.ravel(results[0].get(RAISED, 0))
+            raised[list(sandbox.deaths)] = [death.number for death in sandbox.deaths.values()]
+            results[0][RAISED] = raised
+    return results
 
 
 def pull_back(objective: Objective, model: Model, batch: Batch, slopes: Sequence[Batch]) -> Batch:

@@ -8,8 +8,8 @@ from typing import Any
 from tqdm import tqdm
 
 from corpus.schema import Finding
-from fuzzer.engine.coordinator import Progress
 from fuzzer.engine.parts import Parts
+from fuzzer.engine.progress import Progress
 from fuzzer.engine.settings import Budget
 from fuzzer.report.domain import domain_lines
 from fuzzer.report.text import counted, finding_line, printable, runtime_text

@@ -13,6 +13,9 @@ from fuzzer.inputs import InputSpec
 from mutators.device import Batch, Device
 from mutators.domain import Domain
 
+# ONNX Runtime reads this as it starts. Otherwise it reports on each model to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 Scope = Callable[[str], AbstractContextManager[Any]]
 CLASSIFICATION, REGRESSION = "classification", "regression"
 DEVICES = ("auto", "cpu", "gpu")

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.graph import TensorInfo, gradient_source
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
-from fuzzer.targets import Differentiable, Raises, TakesObjects, Target
-from fuzzer.targets.batching import FixedBatch, batched, joined_rows
+from fuzzer.targets import Differentiable, TakesObjects, Target
+from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
-from fuzzer.targets.pairing import Pairing, Translated, channels_first
+from fuzzer.targets.pairing import Pairing, channels_first
+from fuzzer.targets.runner import Runner
+from fuzzer.targets.sandbox import Sandbox
 from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
 from mutators.domain import Domain
 
@@ -48,10 +50,11 @@ class Model:
             target.use_domain(domain)
         self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._batch_axes: dict[str, int] = {}
+        self._runner, self.sandbox = Runner(target, pairing), None
+        if hasattr(target, "isolation"):
+            self._runner = self.sandbox = Sandbox(target, pairing, domain, name)
+            self.device = HOST
         self.row = self._first_that_runs(seeds)
-        runner = batched(target, pairing.forward(self.row) if pairing else self.row)
-        self._has_fixed_batch = isinstance(runner, FixedBatch)
-        self._runner = Translated(runner, pairing) if pairing else runner
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
         ):
@@ -110,7 +113,7 @@ class Model:
             self._resolved[names] = tuple(map(self.graph.resolve, names))
         tensors = self._resolved[names]
         try:
-            found = self._run(batch, tuple(dict.fromkeys(tensors)), as_written)
+            found = self._surviving(batch, tuple(dict.fromkeys(tensors)), as_written)
         except InputError:
             raise
         except Exception as error:
@@ -119,7 +122,10 @@ class Model:
 
     def run_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
         """Each row in a call of its own, as the first of a batch that `others` fill."""
-        tensors = {name: self.graph.resolve(name) for name in names}
+        work = partial(self._run_among, others, {name: self.graph.resolve(name) for name in names})
+        return self.sandbox.survive(work, batch) if self.sandbox else work(batch)
+
+    def _run_among(self, others: Batch, tensors: dict[str, str], batch: Batch) -> Batch:
         results = []
         for row in range(row_count(batch)):
             rows = joined_rows([take_rows(batch, slice(row, row + 1)), *[others] * bool(others)])
@@ -143,6 +149,10 @@ class Model:
         """The outputs of the call that a user would make."""
         return self._runner.predict(row)
 
+    def error(self, row: Batch) -> Exception | None:
+        """What the model raises for this input, if its exceptions are findings."""
+        return self._runner.error(row)
+
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
         rows = row_count(batch)
         if rows > 1 and not self.batched:
@@ -153,6 +163,10 @@ class Model:
         native = {self.graph.resolve(name): slope for name, slope in slopes.items()}
         native = {name: self._as_native(name, slope) for name, slope in native.items()}
         return {name: self._settled(g) for name, g in self._runner.pullback(batch, native).items()}
+
+    def _surviving(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
+        work = partial(self._run, tensors=tensors, as_written=as_written)
+        return self.sandbox.survive(work, batch) if self.sandbox else work(batch)
 
     def _run(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
         rows = row_count(batch)
@@ -182,11 +196,8 @@ class Model:
         )
 
     def _first_that_runs(self, seeds: Batch) -> Batch:
-        if isinstance(self.target, Raises):
-            for number in range(min(row_count(seeds), _SEEDS_TRIED)):
-                if not self.target.error(row := take_rows(seeds, [number])):
-                    return row
-        return take_rows(seeds, [0])
+        rows = (take_rows(seeds, [n]) for n in range(min(row_count(seeds), _SEEDS_TRIED)))
+        return next(filter(self._runner.accepts, rows), None) or take_rows(seeds, [0])
 
     def _settled(self, values: Array) -> Array:
         values = self.target.device.fetch(values) if self.device.is_host else values
@@ -237,7 +248,7 @@ class Model:
         alone = self.run(sample, outputs)
         self.batched = True
         try:
-            together = self._run(sample, outputs, False)
+            together = self._surviving(sample, outputs, False)
         except Exception:  # A fixed batch size, declared or built into a reshape.
             return False
         fetch = self.device.fetch
@@ -245,7 +256,7 @@ class Model:
         same = self.graph.is_random or all(
             _close(fetch(alone[t]), fetch(together[t])) for t in outputs
         )
-        if not same and self._has_fixed_batch:
+        if not same and self._runner.has_fixed_batch:
             raise InputError(
                 f"{self.name} mixes the rows of its fixed batch, so the whole batch is one input. "
                 "Give seeds with one more axis: each seed a full batch."

@@ -4,16 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from corpus.schema import PARTNER
+from corpus.schema import PARTNER, Finding
 from fuzzer.errors import reason
 from fuzzer.objectives import Cause
+from fuzzer.processes import Death
 from fuzzer.targets.raising import error_site
 from mutators.device import Batch, flat
 from mutators.domain import Domain
 
+_FATAL = "fatal"
+
 
 def exception_cause(error: Exception) -> Cause:
     return Cause(error_site(error), {"effect": "exception", "message": reason(error)})
+
+
+def death_cause(death: Death) -> Cause:
+    return Cause(death.cause, {"effect": _FATAL, "kind": death.kind, "message": death.message})
+
+
+def is_fatal(finding: Finding) -> bool:
+    return finding.details.get("effect") == _FATAL
 
 
 def changes(inputs: Batch, seeds: Batch) -> np.ndarray:

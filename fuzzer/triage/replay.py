@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from fuzzer.objectives.checks import Checklist
 from fuzzer.objectives.facts import SeedFacts
 from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
-from fuzzer.targets import RAISED, Raises
+from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
-from fuzzer.triage import exception_cause
+from fuzzer.triage import death_cause, exception_cause
 from fuzzer.triage.blame import Blame
 from mutators.device import Batch, row_count
 
@@ -64,7 +65,11 @@ class Replayer:
 
     def _causes(self, row: Batch, seed: int, recorded: Mapping[str, Any]) -> list[Cause]:
         model, objective = self.model, self.objective
-        if isinstance(model.target, Raises) and (error := model.target.error(row)):
+        for run in objective.runs:
+            sandbox = (run.model or model).sandbox
+            if sandbox and (death := sandbox.fate(partial(run.on, model, row, run.tensors))):
+                return [death_cause(death)]
+        if error := model.error(row):
             return [exception_cause(error)]
         if isinstance(objective, NonFinite):
             return [cause] if (cause := Blame(model, objective, row).cause()) else []

@@ -1,6 +1,5 @@
 """The installed command, as scripts and CI jobs see it."""
 
-import json
 import re
 import shutil
 import signal
@@ -11,16 +10,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from campaigns import FUZZ, fuzz
 from models import cellwise, onnx_file
 
-FUZZ = str(Path(sys.executable).with_name("fuzz"))
 RUN = "run faulty.onnx --objective nan --seeds seeds.npy --range 0 1 --out out"
-
-
-def fuzz(line, code, cwd=None):
-    done = subprocess.run([FUZZ, *line.split()], capture_output=True, text=True, cwd=cwd)
-    assert done.returncode == code, done.stdout + done.stderr
-    return json.loads(done.stdout, parse_constant=pytest.fail) if "--json" in line else done
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ def grown_corpus(steps=50):
             seeds,
             np.zeros((3, 1)),
             np.full((3, 2), 9.0),
+            np.arange(3),
         )
     ]
     for step in range(1, steps):
@@ -32,6 +33,7 @@ def grown_corpus(steps=50):
                 {"x": generator.random((4, 2))},
                 np.zeros((4, 1)),
                 distances,
+                4 * step - 1 + np.arange(4),
             )
         )
     for batch in batches:

@@ -10,9 +10,16 @@ from corpus.store import DATABASE, Store, StoreError
 
 SEEDS = {"image": np.float16([[[1, -0.0]], [[3, 4]]]), "label": np.int64([2**60 + 1, 5])}
 FIRST = Entries(
-    0, "seed", np.arange(2), np.full(2, NO_ENTRY), SEEDS, np.ones((2, 3), "f"), np.ones((2, 1))
+    0,
+    "seed",
+    np.arange(2),
+    np.full(2, NO_ENTRY),
+    SEEDS,
+    np.ones((2, 3), "f"),
+    np.ones((2, 1)),
+    np.arange(2),
 )
-SECOND = replace(FIRST, step=4, stage="noise", parents=np.array([1, 0]))
+SECOND = replace(FIRST, step=4, stage="noise", parents=np.array([1, 0]), ids=np.array([2, 3]))
 FINDING = Finding(
     "ab",
     1,
@@ -50,7 +57,12 @@ def test_everything_comes_back_exactly(folder):
 def test_a_failed_commit_leaves_nothing_behind(folder):
     with Store(folder, write=True) as store:
         with pytest.raises(KeyError):
-            store.commit({"steps": 6}, {}, [replace(SECOND, step=5)], [replace(FINDING, inputs={})])
+            store.commit(
+                {"steps": 6},
+                {},
+                [replace(SECOND, step=5, ids=np.array([4, 5]))],
+                [replace(FINDING, inputs={})],
+            )
         assert store.meta()["steps"] == 5 and len(list(store.entries())) == 2
 
 

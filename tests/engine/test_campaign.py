@@ -1,28 +1,16 @@
 import pickle
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from campaigns import contents
 from models import causes, cellwise
 
 import fuzzer
 from corpus.store import Store
 from fuzzer.engine.coordinator import Coordinator
 from fuzzer.engine.worker import Worker
-
-
-def contents(directory):
-    """Everything in a campaign that does not depend on the clock."""
-    queries = [
-        "SELECT * FROM entries",
-        "SELECT * FROM state ORDER BY key",
-        "SELECT id, seed, cause, executions, parent, inputs FROM findings ORDER BY id",
-    ]
-    with closing(sqlite3.connect(directory / "campaign.sqlite")) as db:
-        return [db.execute(query).fetchall() for query in queries]
 
 
 @pytest.mark.parametrize(

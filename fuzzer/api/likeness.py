@@ -1,0 +1,68 @@
+"""Whether campaigns asked the same question of the same model, and so can be merged."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from corpus.store import Store
+from fuzzer.engine.settings import Settings
+from fuzzer.errors import InputError
+from fuzzer.inputs.code import short_name
+from fuzzer.objectives.disagreement import UNCHANGED
+
+_FROM_THE_SEEDS = " A default that comes from the seeds needs its option, such as {}."
+_HINTS = {
+    "domain": _FROM_THE_SEEDS.format("--range"),
+    "calibration": _FROM_THE_SEEDS.format("--tolerance"),
+}
+
+
+def require_alike(stores: Sequence[Store], names: Sequence[str]) -> None:
+    metas = [store.meta() for store in stores]
+    for meta, name in zip(metas, names, strict=True):
+        if meta.get("excerpt"):
+            raise InputError(f"{name} holds only findings. Name the whole campaign.")
+        if meta["corpus_size"] < meta["seeds"]:
+            raise InputError(f"{name} has not yet run all its seeds. Resume it first.")
+        first = _question(metas[0])
+        for what, value in _question(meta).items():
+            if value != first[what]:
+                raise InputError(
+                    f"{name} has another {what} than {names[0]}, so they cannot be merged. "
+                    f"Merge campaigns that agree in it.{_HINTS.get(what, '')}"
+                )
+
+
+def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
+    settings = Settings.from_json(meta["settings"])
+    aim = vars(settings.aim) | {"against": (), "relation": map(short_name, settings.aim.relation)}
+    calibration = meta.get("calibration", {})
+    return {
+        "model": _identity(meta),
+        "objective": (short_name(settings.objective), settings.gradients, settings.precision),
+        "model to compare with": [
+            each["twin"] or _identity(each) for each in meta.get("against", ())
+        ],
+        **{f"--{key.replace('_', '-')}": _plain(value) for key, value in aim.items()},
+        "coverage": (
+            list(map(short_name, settings.coverage)),
+            settings.rules,
+            meta["coverage_width"],
+        ),
+        "domain": meta["domain"],
+        "set of goals": meta["goals"],
+        # These two guide a search, and decide no verdict.
+        "calibration": {
+            key: value
+            for key, value in calibration.items()
+            if key != UNCHANGED and not key.startswith("noise")
+        },
+    }
+
+
+def _identity(entry: Mapping[str, Any]) -> tuple[Any, ...]:
+    record = entry["model"]
+    return (record["sha256"], record["attribute"]) if record else (entry["fingerprint"],)
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, map | tuple) else value

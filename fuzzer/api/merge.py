@@ -1,0 +1,219 @@
+import hashlib
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus.entries import NO_ENTRY, Entries
+from corpus.merging import Union
+from corpus.schema import Finding, RowFormat
+from corpus.store import DATABASE, Store
+from fuzzer.api.creation import require_free
+from fuzzer.api.likeness import require_alike
+from fuzzer.api.report import write_report
+from fuzzer.api.status import summarise
+from fuzzer.api.stored import ModelFile, PathLike, open_store
+from fuzzer.engine.ledger import rank_of, unused_id
+from fuzzer.engine.settings import Budget, Settings
+from fuzzer.engine.tasks import SEED_STAGE
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.objectives.disagreement import UNCHANGED
+from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
+from fuzzer.report.results import Summary
+from fuzzer.targets.batching import joined_rows
+from mutators.device import row_count, take_rows
+
+_NOT_CARRIED = (REFERENCE, VERDICT, "inherited", "sweep", "row_format")
+_SEEDS_PER_STEP = 4096
+
+
+def merge(out: PathLike, *directories: PathLike) -> Summary:
+    """Join campaigns on one model and objective into a new one, which can be resumed.
+
+    It has all their seeds, the best finding for each seed and cause, and the entries that are new
+    or closest to failing. They are left as they are, and may still be running. No model is loaded.
+    """
+    folder = Path(out)
+    if not directories:
+        raise InputError("Nothing to merge. Name the new folder, and then the campaigns.")
+    require_free(folder)
+    with ExitStack() as stack:
+        unique = {Path(each).resolve(): each for each in directories}
+        stores = [stack.enter_context(open_store(each)) for each in unique.values()]
+        require_alike(stores, list(map(str, unique.values())))
+        with as_input_error(f"{folder} cannot be written", "Choose another folder.", OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
+                _Merger(stores).write(Path(draft), folder)
+                Path(draft, DATABASE).replace(folder / DATABASE)
+    with open_store(folder) as store:
+        summary = summarise(store)
+        return replace(summary, report=write_report(store, summary))
+
+
+class _Merger:
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._stores, self._metas = stores, [store.meta() for store in stores]
+        self._places: list[np.ndarray] = []
+        """For each campaign, the row that each of its seeds has in the union."""
+        self._fresh: list[np.ndarray] = []
+        """For each campaign, which of its seeds no earlier one has."""
+        known: dict[tuple[bytes, int], int] = {}
+        batches = []
+        for store in stores:
+            seeds, copies, first = store.seeds(), Counter[bytes](), len(known)
+            places = []
+            for row in RowFormat.of(seeds).pack(seeds):
+                copies[digest := hashlib.sha256(row).digest()] += 1
+                places.append(known.setdefault((digest, copies[digest]), len(known)))
+            self._places.append(np.array(places))
+            self._fresh.append(self._places[-1] >= first)
+            batches.append(take_rows(seeds, self._fresh[-1]))
+        self._seeds, self._count = joined_rows(batches), len(known)
+
+    def write(self, draft: Path, folder: Path) -> None:
+        """`folder` is where the campaign will be."""
+        first, metas = self._metas[0], self._metas
+        settings = Settings.from_json(first["settings"])
+        seeds = self._seed_entries()
+        # Under a criterion, only an equal vector is sure to cover nothing more.
+        threshold = 0.0 if settings.criterion else min(meta["threshold"] for meta in metas)
+        union, findings = Union(seeds, threshold), list[Finding]()
+        meta = {key: value for key, value in first.items() if key not in _NOT_CARRIED}
+        with Store.create(draft, self._seeds, meta | self._models(folder), self._labels()) as new:
+            new.commit({}, entries=seeds)
+            for store, places in zip(self._stores, self._places, strict=True):
+                ids: dict[int, int] = {}
+                new.commit({}, entries=union.joined(store.entries(), places, ids))
+                findings += [_moved(each, places, ids) for each in store.findings()]
+            totals, state = self._totals(), self._state()
+            totals |= {"corpus_size": union.size, "seeds_mutated": int(state["mutated"])}
+            totals["steps"] = max(totals["steps"], union.steps)
+            if "coverage" in first and "cells" in state:
+                covered = int(np.unpackbits(state["cells"]).sum())
+                totals["coverage"] = first["coverage"] | {"covered": covered}
+            new.commit(totals, state, findings=_best(findings, first.get("ranked", False)))
+
+    def _seed_entries(self) -> list[Entries]:
+        vectors, distances = [], []
+        for store, fresh in zip(self._stores, self._fresh, strict=True):
+            batches = list(takewhile(lambda each: each.parents[0] == NO_ENTRY, store.entries()))
+            vectors.append(np.concatenate([each.vectors for each in batches])[fresh])
+            distances.append(np.concatenate([each.distances for each in batches])[fresh])
+        rows, parents = np.arange(self._count), np.full(self._count, NO_ENTRY)
+        columns = np.concatenate(vectors), np.concatenate(distances)
+        whole = Entries(0, SEED_STAGE, rows, parents, {}, *columns, rows)
+        return [
+            replace(whole.only(slice(start, start + _SEEDS_PER_STEP)), step=step)
+            for step, start in enumerate(range(0, self._count, _SEEDS_PER_STEP))
+        ]
+
+    def _labels(self) -> dict[str, np.ndarray]:
+        given = [store.array("labels") for store in self._stores]
+        if not (known := [each for each in given if each is not None]):
+            return {}
+        if len(known) == len(given):
+            labels = np.concatenate([k[fresh] for k, fresh in zip(known, self._fresh, strict=True)])
+            if all(np.array_equal(labels[p], k) for p, k in zip(self._places, known, strict=True)):
+                return {"labels": labels}
+        raise InputError("The campaigns label their seeds differently. Merge those that agree.")
+
+    def _models(self, folder: Path) -> dict[str, Any]:
+        """With paths from the new folder, and a copy of each model that the first one keeps."""
+        first, home = self._metas[0], self._stores[0].directory
+
+        def moved(entry: dict[str, Any]) -> dict[str, Any]:
+            record = entry["model"] and ModelFile(**entry["model"])
+            path, is_same = record.locate(home) if record else (None, False)
+            if not (path and is_same):
+                return entry
+            if path.parent == home.resolve():
+                path = Path(shutil.copy(path, folder))
+            record = ModelFile.of(path, record.attribute, record.companions, folder)
+            return entry | {"model": asdict(record)}
+
+        settings = Settings.from_json(first["settings"]).with_code_at(home.resolve().joinpath)
+        return {
+            "model": moved(first)["model"],
+            "against": list(map(moved, first.get("against", ()))),
+            "settings": asdict(settings),
+        }
+
+    def _totals(self) -> dict[str, Any]:
+        metas = self._metas
+        totals: dict[str, Any] = {
+            key: sum(meta[key] for meta in metas) for key in ("steps", "executions", "seconds")
+        }
+        stages, payoff = Counter[str](), dict[str, Counter[str]]()
+        for meta in metas:
+            stages.update(meta["stages"])
+            for stage, counts in meta.get("payoff", {}).items():
+                payoff.setdefault(stage, Counter()).update(counts)
+        if self._count != metas[0]["seeds"]:  # These were measured on the first one's seeds.
+            calibration = metas[0].get("calibration", {})
+            totals["calibration"] = {k: v for k, v in calibration.items() if k != UNCHANGED}
+            totals["accuracy"] = None
+        return totals | {
+            "seeds": self._count,
+            "seeds_wrong": int(self._any("wrong").sum()),
+            "stages": stages,
+            "payoff": payoff,
+            "budget": asdict(Budget(None, totals["executions"])),
+            "head_start": True,
+            "fatal": any(meta.get("fatal") for meta in metas),
+            "needs_trust": any(meta["needs_trust"] for meta in metas),
+        }
+
+    def _state(self) -> dict[str, np.ndarray]:
+        """What is known of each seed. How best to search is learnt again."""
+        stages = self._totals()["stages"]
+        bandit = np.zeros((4, len(stages)))
+        bandit[-1] = list(stages.values())
+        is_open = np.ones((self._count, len(self._metas[0]["goals"])), bool)
+        is_mutated = np.zeros(self._count + 1, bool)
+        for store, meta, places in zip(self._stores, self._metas, self._places, strict=True):
+            is_open[places] &= store.array("open")
+            is_mutated[places[: meta["seeds_mutated"]]] = True
+        state = {
+            "bandit": bandit,
+            "open": is_open,
+            "mutated": np.array(is_mutated.argmin()),
+            "proved": self._any("proved"),
+            "wrong": self._any("wrong"),
+        }
+        cells = [each for store in self._stores if (each := store.array("cells")) is not None]
+        return state | ({"cells": np.bitwise_or.reduce(cells)} if cells else {})
+
+    def _any(self, key: str) -> np.ndarray:
+        marks = np.zeros(row_count(self._seeds), bool)
+        for store, places in zip(self._stores, self._places, strict=True):
+            if (own := store.array(key)) is not None:
+                marks[places] |= own
+        return marks
+
+
+def _moved(finding: Finding, places: np.ndarray, ids: dict[int, int]) -> Finding:
+    seed = int(places[finding.seed])
+    parent = None if finding.parent is None else ids.get(finding.parent, seed)
+    return replace(finding, seed=seed, parent=parent)
+
+
+def _best(findings: Sequence[Finding], by_margin: bool) -> list[Finding]:
+    """For each seed and cause, with the time at which any campaign first found it."""
+    groups: dict[tuple[int, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.seed, finding.cause), []).append(finding)
+    kept: dict[str, Finding] = {}
+    for group in groups.values():
+        best = min(group, key=lambda each: rank_of(each, by_margin))
+        first = min(group, key=lambda each: each.executions)
+        name = unused_id(group[0].id.partition("-")[0], kept)
+        kept[name] = replace(best, id=name, executions=first.executions, seconds=first.seconds)
+    return list(kept.values())

@@ -1,0 +1,115 @@
+"""Start the workers that a campaign asks for. Each one opens the campaign as `resume` does."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from corpus.store import Store
+from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.stored import open_store
+from fuzzer.engine.executors import Executor, InProcess
+from fuzzer.engine.parts import Parts
+from fuzzer.errors import InputError
+
+if TYPE_CHECKING:
+    from fuzzer.engine.pool import Link
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+Openers = list[Callable[[], "Link"]]
+
+
+@contextmanager
+def executor_for(
+    parts: Parts, store: Store, given: Given, say: Callable[[str], None]
+) -> Iterator[Executor]:
+    if not given.hosting.has_pool:
+        yield InProcess(parts)
+        return
+    from fuzzer.engine.pool import Pool
+
+    threads, on_gpu = parts.settings.threads, parts.model.target.environment["device"] == "gpu"
+    with ExitStack() as stack:
+        if given.hosting.ray:
+            openers = stack.enter_context(_on_cluster(store, given, threads or 1, on_gpu))
+        else:
+            openers = _on_this_machine(store, given, threads, on_gpu)
+        say(f"Workers:  {len(openers)}" + f" on {given.hosting.ray}" * bool(given.hosting.ray))
+        pool = stack.enter_context(closing(Pool(openers, say)))
+        pool.wait_until_ready()
+        yield pool
+
+
+def _on_this_machine(store: Store, given: Given, threads: int | None, on_gpu: bool) -> Openers:
+    from fuzzer.processes.child import Child
+
+    count = given.hosting.workers or 1
+    places: list[dict[str, str]] = [{}] * count
+    if on_gpu:
+        if len(gpus := _gpus()) < count:
+            raise InputError(
+                f"--workers {count}: each needs a GPU of its own, and there are {len(gpus)}. "
+                f"Continue with: fuzz resume {store.directory} --workers {max(len(gpus), 1)}"
+            )
+        places = [{_VISIBLE: gpu} for gpu in gpus[:count]]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    build = _build(store.directory.resolve(), given, threads or max(1, (cores or 1) // count))
+    return [partial(Child, build, given.hosting.limits, place) for place in places]
+
+
+@contextmanager
+def _on_cluster(store: Store, given: Given, threads: int, on_gpu: bool) -> Iterator[Openers]:
+    from fuzzer.api.bundle import write_for_workers
+    from fuzzer.engine.cluster import joined
+
+    hosting = given.hosting
+    with tempfile.TemporaryDirectory() as scratch:
+        write_for_workers(store, folder := Path(scratch, "campaign"))
+        archive = Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
+    with joined(str(hosting.ray), threads, on_gpu) as cluster:
+        if not (count := hosting.workers or cluster.room) or count > cluster.room:
+            raise InputError(
+                f"The cluster at {hosting.ray} has room for {cluster.room} workers, each with "
+                f"{threads} CPUs{' and a GPU' * on_gpu}. Add nodes, or lower --workers."
+            )
+        shipped = cluster.shipped(_build(archive, replace(given, imports=()), threads))
+        yield [partial(cluster.link, shipped, hosting.limits)] * count
+
+
+def _build(campaign: Path | bytes, given: Given, threads: int) -> bytes:
+    from fuzzer.engine.pool import Replica
+    from fuzzer.processes.child import packed
+
+    return packed(partial(Replica, partial(_parts, campaign, given, threads)))
+
+
+def _parts(campaign: Path | bytes, given: Given, threads: int) -> Parts:
+    """In a worker. `campaign` is a folder, or one as a zip file."""
+    from threadpoolctl import threadpool_limits
+
+    from fuzzer.processes.child import scratch_folder
+
+    if isinstance(campaign, bytes):
+        (archive := scratch_folder() / "campaign.zip").write_bytes(campaign)
+        shutil.unpack_archive(archive, campaign := archive.with_suffix(""))
+    with open_store(campaign) as store:
+        reopened = Reopened(store, given)
+        reopened.settings = replace(reopened.settings, threads=threads)
+        parts = reopened.parts()
+    threadpool_limits(threads, "blas")
+    return parts
+
+
+def _gpus() -> list[str]:
+    if _VISIBLE in os.environ:
+        return list(filter(None, os.environ[_VISIBLE].split(",")))
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    return subprocess.run(query, capture_output=True, text=True).stdout.split()

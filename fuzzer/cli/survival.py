@@ -1,0 +1,45 @@
+"""A command that runs a model goes on when the model kills it."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import fuzzer
+from fuzzer.cli.output import Exit
+from fuzzer.processes import MEMORY, Death
+from fuzzer.processes.supervisor import LIFELINE, supervise
+
+if TYPE_CHECKING:
+    from fuzzer.report.results import Summary
+
+_VERBS = ("run", "resume", "reproduce", "minimize")
+
+
+def outlive_the_model(arguments: Sequence[str]) -> None:
+    """It returns in the process that is to do the work."""
+    if not arguments or arguments[0] not in _VERBS:
+        return
+    if (end := supervise()) is None:
+        if LIFELINE.death:
+            print(f"\n{LIFELINE.death.notice}", file=sys.stderr)
+        return
+    if isinstance(end, Death) and end.cause == MEMORY:
+        message = f"The campaign {end}. Raise --max-memory, or give fewer seeds."
+        print(f"Error: {message}", file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": message}), flush=True)
+        end = Exit.BAD_INPUT
+    elif isinstance(end, Death):
+        print(f"Something other than a call of the model {end}.", file=sys.stderr)
+        end = Exit.FAULT
+    os._exit(end)
+
+
+def carry_on(ray: str | None) -> "Summary | None":
+    """The campaign that this command began before it was killed, if there is one."""
+    if not (directory := LIFELINE.campaign):
+        return None
+    # Whatever code it names, this command has already run.
+    return fuzzer.resume(directory, ray=ray, trust=True, verbose=True)

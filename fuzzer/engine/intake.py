@@ -1,0 +1,102 @@
+"""From a step's suspects to findings: which to replay, and what to keep of them."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from corpus.entries import Corpus
+from corpus.schema import Finding
+from fuzzer.engine.ledger import Ledger, rank
+from fuzzer.engine.parts import Parts
+from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
+from fuzzer.processes import is_slow_death
+from fuzzer.triage import changes, described, is_fatal
+from mutators.device import Batch, take_rows
+
+_WAITING_SHARE = 0.5
+
+
+class Intake:
+    def __init__(
+        self, parts: Parts, corpus: Corpus, known: Iterable[Finding], clock: Callable[[], float]
+    ) -> None:
+        """`clock` gives the search time."""
+        self._parts, self._corpus, self._clock = parts, corpus, clock
+        self.ledger = Ledger(known, parts.is_ranked)
+        self.is_open = np.ones(corpus.seed_count, bool)
+        self._is_broken = ~self.is_open
+        self.unsaved: dict[str, Finding] = {}
+        self.unannounced: list[str] = []
+        self.has_fatal = False
+        """Whether a finding kills the process that runs it."""
+        self._waited = 0.0
+        for finding in self.ledger.findings.values():
+            self._close(finding)
+
+    def __len__(self) -> int:
+        return len(self.ledger.findings)
+
+    @property
+    def broken(self) -> int:
+        return int(self._is_broken.sum())
+
+    def triage(
+        self, task: Task, parents: np.ndarray, suspects: Suspects, executions: int, most: float
+    ) -> None:
+        """`executions` came before this step. It stops at `most` findings."""
+        are_seeds = task.stage == SEED_STAGE
+        centres = take_rows(task.centres, suspects.origins)
+        seeds, signatures = task.seeds[suspects.origins].tolist(), suspects.signatures.tolist()
+        for row, change in enumerate(changes(suspects.inputs, centres).tolist()):
+            if len(self) >= most and not are_seeds:
+                return
+            seed, signature = seeds[row], signatures[row]
+            is_slow = is_slow_death(signature)
+            if is_slow and not (are_seeds or self._can_wait_for(seed, signature)):
+                continue
+            if self.ledger.sight(seed, signature, rank(change, float(suspects.margins[row]))):
+                start, parent = time.perf_counter(), parents[suspects.origins[row]]
+                self.enter(
+                    take_rows(suspects.inputs, [row]),
+                    seed,
+                    signature,
+                    parent=None if are_seeds else int(self._corpus.ids[parent]),
+                    stage=task.stage,
+                    executions=executions + suspects.executions,
+                )
+                self._waited += (time.perf_counter() - start) * is_slow
+
+    def enter(self, row: Batch, seed: int, signature: int | None, **origin: Any) -> None:
+        """Replay a suspect, and keep whatever it fails for."""
+        parts = self._parts
+        centre = take_rows(parts.subject.seeds, [seed])
+        for cause in parts.replayer.causes(row, seed):
+            self._corpus.open[seed, list(cause.goals)] = False
+            failure = Finding(
+                id="",
+                seed=seed,
+                cause=cause.name,
+                seconds=self._clock(),
+                environment=parts.model.target.environment,
+                **origin,
+                **described(cause, row, centre, parts.domain),
+            )
+            self._close(failure)
+            is_new = (seed, cause.name) not in self.ledger.findings
+            if finding := self.ledger.record(signature, failure, centre):
+                self.unsaved[finding.id] = finding
+                self.unannounced += [finding.id] * is_new
+
+    def _can_wait_for(self, seed: int, signature: int) -> bool:
+        """To confirm a hang takes its whole time limit, which must leave time for the search."""
+        has_time = self._waited <= _WAITING_SHARE * self._clock()
+        return has_time and not self.ledger.has_replayed(seed, signature)
+
+    def _close(self, finding: Finding) -> None:
+        self.is_open[finding.seed], self._is_broken[finding.seed] = False, True
+        if is_fatal(finding):
+            self.has_fatal = True
+            if finding.parent is None:  # It has no answer of its own to compare a mutant with.
+                self._corpus.retire(np.array([finding.seed]))

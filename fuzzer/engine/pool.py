@@ -1,0 +1,134 @@
+"""Workers in other processes, here or on a cluster. A thread tends each one."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from queue import PriorityQueue
+from typing import Any, Protocol
+
+import numpy as np
+
+from fuzzer.engine.executors import Fragile
+from fuzzer.engine.parts import Parts
+from fuzzer.engine.tasks import Result, Task
+from fuzzer.engine.worker import Worker
+from fuzzer.processes import KILLED, Death
+
+LOST = "lost"
+"""The cause of a death that is the cluster's fault."""
+_BLAME = {LOST: 0, KILLED: 1}
+_MOST_BLAME = 3
+
+Lesson = tuple[np.ndarray, np.ndarray | None]
+
+
+class Link(Protocol):
+    """To a `Replica`. It is ready once it is made."""
+
+    def call(self, method: str, *arguments: Any) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class Replica:
+    """A worker that catches up with the index in the call that brings its task."""
+
+    def __init__(self, load: Callable[[], Parts]) -> None:
+        self._worker = Worker(load())
+
+    def work(self, afresh: bool, lessons: Sequence[Lesson], task: Task) -> Result:
+        if afresh:
+            self._worker.forget()
+        for lesson in lessons:
+            self._worker.learn(*lesson)
+        return self._worker.step(task)
+
+
+@dataclass(order=True)
+class _Job:
+    step: float
+    task: Task | None = field(compare=False)
+    future: "Future[Result]" = field(compare=False, default_factory=Future)
+    blame: int = field(compare=False, default=0)
+
+
+class Pool:
+    """A step whose worker is lost goes to the next free one, and the worker is replaced."""
+
+    def __init__(self, openers: Sequence[Callable[[], Link]], say: Callable[[str], None]) -> None:
+        self._say = say
+        self._jobs: PriorityQueue[_Job] = PriorityQueue()
+        self._lessons: list[Lesson] = []
+        self._links: dict[int, Link] = {}
+        self._ready: list[Future[None]] = [Future() for _ in openers]
+        self._is_closed = False
+        self.width = len(openers) + 1 + len(openers) // 4
+        for number, opener in enumerate(openers):
+            threading.Thread(target=self._tend, args=(number, opener), daemon=True).start()
+
+    def wait_until_ready(self) -> None:
+        """Their start is no part of the search's time."""
+        for ready in self._ready:
+            ready.result()
+
+    def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
+        self._lessons.append((vectors, parents))
+
+    def forget(self) -> None:
+        self._lessons = []
+
+    def submit(self, task: Task) -> "Future[Result]":
+        self._jobs.put(job := _Job(task.step, task))
+        return job.future
+
+    def close(self) -> None:
+        self._is_closed = True
+        for _ in self._ready:
+            self._jobs.put(_Job(-1, None))
+        for link in list(self._links.values()):
+            link.close()
+
+    def _tend(self, number: int, opener: Callable[[], Link]) -> None:
+        ready, failures = self._ready[number], 0
+        try:
+            while not self._is_closed:
+                try:
+                    link = self._links[number] = opener()
+                except Death as death:
+                    failures += _BLAME.get(death.cause, _MOST_BLAME)
+                    if failures >= _MOST_BLAME:
+                        raise Fragile(death) from death
+                    continue
+                failures = 0
+                if not ready.done():
+                    ready.set_result(None)
+                self._feed(link)
+                link.close()
+        except Exception as error:
+            # The coordinator hears of it wherever it waits.
+            (self._jobs.get().future if ready.done() else ready).set_exception(error)
+
+    def _feed(self, link: Link) -> None:
+        """Until the worker dies, or the pool closes."""
+        taught: list[Lesson] = []
+        count = 0
+        while not self._is_closed and (job := self._jobs.get()).task:
+            afresh = taught is not (lessons := self._lessons)
+            news = lessons[0 if afresh else count :]
+            taught, count = lessons, len(news) + (0 if afresh else count)
+            try:
+                job.future.set_result(link.call("work", afresh, news, job.task))
+            except Death as death:
+                return self._retry(job, death)
+            except Exception as error:
+                job.future.set_exception(error)
+        return None
+
+    def _retry(self, job: _Job, death: Death) -> None:
+        job.blame += _BLAME.get(death.cause, _MOST_BLAME)
+        if job.blame >= _MOST_BLAME:
+            job.future.set_exception(Fragile(death))
+        elif not self._is_closed:
+            self._say("A worker was lost. Another takes its place.")
+            self._jobs.put(job)

@@ -1,0 +1,76 @@
+"""What a campaign tells of itself: now, over time, and by stage."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from corpus.history import History
+from corpus.schema import Finding
+from corpus.store import Store
+
+NO_PROGRESS: dict[str, object] = {
+    "steps": 0,
+    "executions": 0,
+    "seconds": 0.0,
+    "corpus_size": 0,
+    "seeds_mutated": 0,
+    "threshold": 0.0,
+    "stages": {},
+}
+_LATER, _LEAST_GAP = 1.15, 0.02  # Points are dense at first, when most happens.
+
+
+@dataclass(frozen=True)
+class Progress:
+    executions: int
+    seconds: float
+    corpus_size: int
+    findings: int
+    broken: int
+    closest: tuple[str, float] | None
+    """The open goal that is nearest to failing, and its distance."""
+    coverage: dict[str, Any] | None
+
+
+class Observer(Protocol):
+    """Hears only of what is already on disk."""
+
+    def found(self, finding: Finding) -> None: ...
+
+    def advanced(self, progress: Progress) -> None: ...
+
+
+class Chronicle:
+    def __init__(self, store: Store) -> None:
+        self._history = History.of(store.array("history"))
+        meta = store.meta()
+        self.payoff: dict[str, dict[str, int]] = meta.get("payoff", {})
+        if "payoff" not in meta:
+            for stage, executions in meta["stages"].items():
+                self.credit(stage, executions, 0, 0)
+        self._next = 0.0
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"history": self._history.table}
+
+    def credit(self, stage: str, executions: int, admitted: int, findings: int) -> None:
+        totals = self.payoff.setdefault(stage, {"executions": 0, "admitted": 0, "findings": 0})
+        totals["executions"] += executions
+        totals["admitted"] += admitted
+        totals["findings"] += findings
+
+    def is_due(self, seconds: float) -> bool:
+        return seconds >= self._next
+
+    def note(self, progress: Progress) -> None:
+        self._next = progress.seconds * _LATER + _LEAST_GAP
+        if progress.seconds not in self._history.seconds[-1:]:
+            self._history = self._history.extended(
+                **vars(progress)
+                | {
+                    "covered": progress.coverage["covered"] if progress.coverage else math.nan,
+                    "closest": progress.closest[1] if progress.closest else math.nan,
+                }
+            )

@@ -1,0 +1,141 @@
+"""An object in a process of its own."""
+
+import faulthandler
+import multiprocessing
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.util import Finalize
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from fuzzer.errors import InputError, as_input_error, reason
+from fuzzer.processes import Death, Limits
+from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher
+from fuzzer.processes.supervisor import die_with_parent
+
+# These may be imported before a fork, so a replacement starts in milliseconds.
+_PRELOADED = ("fuzzer.api.lineup", "pandas", "sklearn", "torch")
+_SCRATCH, _DUMP = "MODELFUZZ_SCRATCH", "traceback"
+_STARTING = threading.Lock()
+_FRAME = re.compile(r'Current thread .*\n\s*File "(.*)", line (\d+) in (.*)')
+
+
+def packed(build: Callable[[], Any]) -> bytes:
+    problem = "The model, or a part of the search, cannot be sent to another process"
+    with as_input_error(problem, "Put it in a file, and name it as FILE.py:NAME."):
+        return cloudpickle.dumps(build)
+
+
+class Child:
+    """Any call can raise `Death`, after which the child is closed."""
+
+    def __init__(
+        self, build: bytes, limits: Limits, environment: Mapping[str, str] | None = None
+    ) -> None:
+        """`build` is a `packed` function that makes the object."""
+        context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+        self.cells = context.RawArray("d", CELLS)
+        self._connection, theirs = context.Pipe()
+        scratch = tempfile.mkdtemp(prefix="modelfuzz-")
+        self._dump = Path(scratch, _DUMP)
+        variables = {**os.environ, **(environment or {}), _SCRATCH: scratch}
+        arguments = theirs, self.cells, limits, variables
+        self._process = context.Process(target=_serve, args=arguments)
+        _start(context, self._process)
+        theirs.close()
+        self.close = Finalize(self, _end, (self._process, scratch), exitpriority=0)
+        self._watcher = Watcher(self._process.pid, self.cells)
+        self._exchange(build)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return self._exchange((method, arguments))
+
+    def _exchange(self, message: Any) -> Any:
+        death = None
+        try:
+            self._connection.send(message)
+            while not (self._connection.poll(TICK) or (death := self._watcher.tick())):
+                pass
+            result, error = (None, death) if death else self._connection.recv()
+        except (EOFError, OSError):
+            result, error = None, self._last_words()
+        if isinstance(error, Death):
+            self.close()
+        if error:
+            raise error
+        return result
+
+    def _last_words(self) -> Death:
+        self._process.join(5)
+        death = Death.by_exit(-signal.SIGTERM if (code := self._process.exitcode) is None else code)
+        with suppress(OSError):
+            if frame := _FRAME.search(self._dump.read_text(errors="replace")):
+                place = f" in {frame[3]} ({Path(frame[1]).name}:{frame[2]})"
+                return Death(death.cause, death.message + place)
+        return death
+
+
+def _start(context: Any, process: Any) -> None:
+    """With `__main__` hidden, or the child would run the user's script again."""
+    with _STARTING:
+        context.set_forkserver_preload([name for name in _PRELOADED if sys.modules.get(name)])
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            process.start()
+        finally:
+            sys.modules["__main__"] = main
+
+
+def _end(process: Any, scratch: str) -> None:
+    process.kill()
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def scratch_folder() -> Path:
+    """Of a child. Its parent removes it, however the child ends."""
+    return Path(os.environ[_SCRATCH])
+
+
+def _serve(connection: Any, cells: Any, limits: Limits, environment: dict[str, str]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # The parent decides when to stop.
+        signal.signal(number, signal.SIG_IGN)
+    die_with_parent(multiprocessing.parent_process().sentinel)  # type: ignore[union-attr]
+    os.environ.update(environment)
+    os.dup2(2, 1)  # Standard output may be a script's JSON.
+    warnings.simplefilter("ignore")
+    faulthandler.enable(os.open(scratch_folder() / _DUMP, os.O_WRONLY | os.O_CREAT))
+    PULSE.cells = cells
+    PULSE.limit(limits)
+    served = None
+    with suppress(EOFError, OSError):
+        while True:
+            message, result, error = connection.recv(), None, None
+            try:
+                if served is None:
+                    served = cloudpickle.loads(message)()
+                else:
+                    result = getattr(served, message[0])(*message[1])
+            except Exception as raised:
+                error = _portable(raised)
+            connection.send((result, error))
+
+
+def _portable(error: Exception) -> Exception:
+    """Not every library's errors survive pickling."""
+    if type(error) in (InputError, Death, MemoryError):
+        return error
+    plain = RuntimeError(reason(error))
+    plain.add_note("".join(traceback.format_exception(error)))
+    return plain

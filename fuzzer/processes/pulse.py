@@ -1,0 +1,115 @@
+"""A process says when it is inside a model and for how long that may be; another one checks."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fuzzer.processes import HANG, MEMORY, Death, Limits
+
+CELLS = 3
+_CALLS, _SECONDS, _BYTES = range(CELLS)
+TICK = 0.05
+
+_HANG_SECONDS = 10.0
+_FIRST_SECONDS = 120.0  # A first call may compile the model, or even load it.
+_SLOWER = 20
+_MACHINE_SHARE = 0.9
+_CALL_BYTES = 8 << 30
+
+
+class Pulse:
+    """Its cells are memory that a `Watcher` shares. With no watcher, it limits nothing."""
+
+    def __init__(self, cells: Any = None, limits: Limits | None = None) -> None:
+        self.cells = [0.0] * CELLS if cells is None else cells
+        self._slowest, self._per_row = 0.0, math.inf
+        self.limit(limits or Limits())
+
+    def limit(self, limits: Limits) -> None:
+        self._given = limits.seconds
+        self.cells[_BYTES] = limits.memory or 0
+
+    @property
+    def for_a_first_call(self) -> float:
+        return max(_FIRST_SECONDS, self._given or 0)
+
+    def usual(self, rows: int) -> float:
+        """Seconds in which a call is sure to end, unless its input takes a slower path."""
+        if not self._slowest:
+            return self.for_a_first_call
+        return _SLOWER * max(self._slowest, self._per_row * rows)
+
+    def patient(self, rows: int) -> float:
+        return max(self._given or _HANG_SECONDS, self.usual(rows))
+
+    @property
+    def for_one_input(self) -> float:
+        """Seconds after which an input hangs."""
+        return self._given or self.patient(1)
+
+    @contextmanager
+    def call(self, rows: int, seconds: float | None = None) -> Iterator[None]:
+        """After `sys.exit` in the model, the process still counts as inside it."""
+        cells, start = self.cells, time.perf_counter()
+        cells[_CALLS] += 1
+        cells[_SECONDS] = seconds or self.patient(rows)
+        try:
+            yield
+        except (Exception, KeyboardInterrupt):
+            cells[_SECONDS] = 0
+            raise
+        cells[_SECONDS], spent = 0, time.perf_counter() - start
+        self._slowest, self._per_row = max(self._slowest, spent), min(self._per_row, spent / rows)
+
+
+PULSE = Pulse()
+"""This process's own."""
+
+
+def is_in_model(cells: Any) -> bool:
+    return cells[_SECONDS] > 0
+
+
+class Watcher:
+    """It counts its own ticks and reads no clock, so a suspended job is not taken for a hang."""
+
+    def __init__(self, pid: int, cells: Any) -> None:
+        self._pid, self._cells = pid, cells
+        self._process: Any = None
+        self._call, self._waited, self._before, self._held = 0.0, 0.0, 0, 0
+
+    def tick(self) -> Death | None:
+        """Call once per `TICK`. It says why the process must be killed, if it must."""
+        call, seconds, given = self._cells[:CELLS]
+        if call != self._call or not seconds:
+            self._call, self._waited, self._before = call, 0.0, self._held
+        self._waited += TICK
+        if seconds and self._waited > seconds:
+            return Death(HANG, f"gives no answer within {seconds:.3g} s")
+        self._held = self._resident()
+        limit = given or self._ceiling
+        if not given and seconds and call > 1:
+            limit = min(limit, self._before + max(self._before, _CALL_BYTES))
+        if self._held > limit:
+            return Death(MEMORY, f"takes more than {limit / 1e9:.3g} GB of memory")
+        return None
+
+    def _resident(self) -> int:
+        import psutil
+
+        with suppress(psutil.NoSuchProcess):
+            if not self._process:
+                self._ceiling = _MACHINE_SHARE * min(psutil.virtual_memory().total, _container())
+                self._process = psutil.Process(self._pid)
+            return self._process.memory_info().rss
+        return 0
+
+
+def _container() -> float:
+    """The most memory that this control group may use."""
+    with suppress(OSError, ValueError):
+        return int(Path("/sys/fs/cgroup/memory.max").read_text())
+    return math.inf

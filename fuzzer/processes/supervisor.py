@@ -1,0 +1,118 @@
+"""The command's first process. It only waits, and starts the work again if a model kills it.
+
+So a model that behaves runs in the working process itself, at no cost.
+"""
+
+import mmap
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from fuzzer.processes import Death
+from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher, is_in_model
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_LONGEST_PATH = 1 << 15
+
+
+class Lifeline:
+    """What the working process shares with its supervisor, and so with its own successor."""
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, _LONGEST_PATH)
+        self.is_supervised = False
+        self.death: Death | None = None
+        """How the last working process ended."""
+
+    @property
+    def campaign(self) -> Path | None:
+        """The folder, once the search has begun."""
+        name = self._memory[:].rstrip(b"\0")
+        return Path(os.fsdecode(name)) if name else None
+
+    def begin(self, campaign: Path) -> None:
+        if self.is_supervised:
+            self._memory[:] = os.fsencode(campaign).ljust(_LONGEST_PATH, b"\0")
+
+
+LIFELINE = Lifeline()
+
+
+def supervise() -> int | Death | None:
+    """Returns twice, as `fork` does. A working process gets None; the supervisor gets its exit
+    code, or how it died if another start would not help. Call it before any thread exists."""
+    if not hasattr(os, "fork"):
+        return None
+    LIFELINE.is_supervised = True
+    while True:
+        cells = memoryview(mmap.mmap(-1, 8 * CELLS)).cast("d")
+        (parent_alive, held), (child_alive, kept) = os.pipe(), os.pipe()
+        # Until each side has its own handlers.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        if not (pid := os.fork()):
+            os.close(held)
+            die_with_parent(parent_alive)
+            PULSE.cells = cells
+            _on_stop(_interrupt_once)
+            return None
+        os.close(kept)
+        code, death, was_stopped = _wait(pid, child_alive, cells)
+        for descriptor in (parent_alive, held, child_alive):
+            os.close(descriptor)
+        if was_stopped and code < 0:
+            return 128 + signal.SIGINT
+        if code >= 0 and not is_in_model(cells):
+            return code
+        death = death or Death.by_exit(code)
+        if LIFELINE.death or not (is_in_model(cells) or death.kind == "crash") or was_stopped:
+            return death
+        LIFELINE.death = death
+
+
+def _wait(pid: int, alive: int, cells: Any) -> tuple[int, Death | None, bool]:
+    """The first stop signal is passed on, and the second one kills."""
+    stops: list[int] = []
+
+    def pass_on(number: int, _: FrameType | None) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL if stops and number == signal.SIGINT else number)
+        stops.append(number)
+
+    _on_stop(pass_on)
+    watcher, death, is_ending = Watcher(pid, cells), None, False
+    while not (status := os.waitpid(pid, 0 if is_ending else os.WNOHANG))[0]:
+        is_ending = bool(select.select([alive], [], [], TICK)[0])
+        if not is_ending and (death := watcher.tick()):
+            os.kill(pid, signal.SIGKILL)
+            is_ending = True
+    return os.waitstatus_to_exitcode(status[1]), death, bool(stops)
+
+
+def _on_stop(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _interrupt_once(*_: Any) -> None:
+    """A terminal's Ctrl-C arrives twice: directly, and from the supervisor."""
+    _on_stop(signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def die_with_parent(pipe: int) -> None:
+    """Linux signals the reader when the pipe closes, so this works even inside a hung model."""
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+    if os.name == "posix" and select.select([pipe], [], [], 0)[0]:
+        os._exit(1)

@@ -1,0 +1,47 @@
+"""The calls that reach a model's own code, which a supervisor may be timing."""
+
+from typing import Any
+
+from fuzzer.graph import Graph
+from fuzzer.processes.pulse import PULSE
+from fuzzer.targets import Raises, Target
+from fuzzer.targets.batching import FixedBatch, batched
+from fuzzer.targets.pairing import Pairing, Translated
+from mutators.device import Batch, row_count
+
+
+class Runner:
+    """It takes the domain's batches, and gives tensors in the shapes that the target has."""
+
+    def __init__(self, target: Target, pairing: Pairing | None) -> None:
+        self._target, self._pairing = target, pairing
+
+    def error(self, row: Batch) -> Exception | None:
+        if not isinstance(self._target, Raises):
+            return None
+        with PULSE.call(1):
+            return self._target.error(row)
+
+    def accepts(self, row: Batch) -> bool:
+        return not self.error(row)
+
+    def describe(self, row: Batch) -> Graph:
+        """Call it before any of the methods below."""
+        pairing = self._pairing
+        native = batched(self._target, pairing.forward(row) if pairing else row)
+        self.has_fixed_batch = isinstance(native, FixedBatch)
+        self._native: Any = Translated(native, pairing) if pairing else native
+        with PULSE.call(1, PULSE.for_a_first_call):
+            return self._native.describe(row)
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        with PULSE.call(row_count(batch)):
+            return self._native.run(batch, names, as_written)
+
+    def predict(self, row: Batch) -> Batch:
+        with PULSE.call(1):
+            return self._native.predict(row)
+
+    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        with PULSE.call(row_count(batch)):
+            return self._native.pullback(batch, slopes)

@@ -1,0 +1,116 @@
+"""Campaigns that are made from others: by `merge`, and by `seeds=DIR`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from campaigns import contents, fuzz
+from models import cellwise, onnx_file, outputs
+
+import fuzzer
+from corpus.store import Store
+from fuzzer.engine.coordinator import Coordinator
+
+
+def entries(directory):
+    with Store(Path(directory)) as store:
+        return store.seeds(), list(store.entries())
+
+
+def test_a_merge_has_every_finding_and_resumes(faulty):
+    seeds = np.load(faulty["seeds"])
+    first, second = (
+        fuzzer.run(**faulty | {"seeds": rows}, executions=40_000, seed=seed, out=f"part{seed}")
+        for seed, rows in enumerate((seeds[:4], seeds[:1:-1]))
+    )
+    before = contents(first.directory)
+    merged = fuzz("merge both part0 part1 --json", 0)
+    assert (merged["executions"], merged["seeds"]["total"]) == (80_000, 5)
+    assert {f["id"] for f in merged["findings"]} == {f.id for f in first.findings + second.findings}
+    assert first.corpus_size <= merged["corpus_size"] * 1.5 and contents(first.directory) == before
+    shutil.rmtree("part0")
+    centres = entries("both")[0]["x"]
+    for finding in fuzzer.status("both").findings:
+        change = np.linalg.norm(finding.inputs["x"] - centres[finding.seed])
+        assert change == pytest.approx(finding.change, rel=1e-4)
+    assert fuzzer.reproduce("both").reproduced == len(merged["findings"])
+    assert fuzzer.resume("both", executions=90_000).executions == 90_000
+
+
+@pytest.mark.parametrize("options", [{}, {"coverage": "kmnc"}, {"coverage": "none"}])
+def test_a_copy_adds_nothing_to_a_merge(faulty, options):
+    one = fuzzer.run(**faulty, **options, executions=20_000, out="one")
+    shutil.copytree("one", "copy")
+    alone, both = fuzzer.merge("alone", "one"), fuzzer.merge("both", "one", "copy")
+    assert 5 < alone.corpus_size == both.corpus_size <= one.corpus_size
+    assert len(both.findings) == len(one.findings) and both.coverage == one.coverage
+    assert fuzzer.resume("both", executions=40_001).coverage == one.coverage
+
+
+def test_campaigns_that_differ_are_not_merged(faulty):
+    fuzzer.run(**faulty, executions=100, out="one")
+    fuzzer.run(**faulty, epsilon=0.1, executions=100, out="near")
+    fuzzer.run(**faulty | {"model": cellwise("y = Log(x)", 12)}, executions=100, out="other")
+    for name, what in (("near", "domain"), ("other", "model")):
+        with pytest.raises(fuzzer.InputError, match=f"another {what}"):
+            fuzzer.merge("both", "one", name)
+    with pytest.raises(fuzzer.InputError, match="already holds"):
+        fuzzer.merge("near", "one")
+    assert not Path("both").exists()
+
+
+def needle(name, scale):
+    """It fails only near one corner of each seed's ball."""
+    body = "t = ReduceSum(x, last) d = Sub(limit, t) r = Sqrt(d) y = Mul(r, scale)"
+    graph = f"(float[N, 40] x) => (float[N, 1] y) {{ {body} }}"
+    return onnx_file(name, graph, last=np.array([1]), limit=27.7, scale=scale)
+
+
+def test_a_corpus_seeds_a_newer_model_around_the_same_centres():
+    seeds = 0.5 + np.random.default_rng(0).uniform(-0.001, 0.001, (3, 40)).astype("f")
+    old = fuzzer.run(
+        needle("v1.onnx", 1), seeds=seeds, range=(0, 1), epsilon=0.2, executions=50_000
+    )
+    newer = needle("v2.onnx", 2)
+    new = fuzzer.run(newer, seeds=old.directory, executions=20)
+    assert {f.id for f in new.findings} == {f.id for f in old.findings} and new.seeds.broken == 3
+    assert all(np.isnan(outputs(newer, finding)[0]).all() for finding in new.findings)
+    fuzzer.resume(new.directory, executions=30_000)
+    centres, batches = entries(new.directory)
+    assert (centres["x"] == seeds).all() and not (new.directory / "inherited.npz").exists()
+    assert sum(len(each) for each in batches if each.stage == "inherited") > old.corpus_size / 2
+    assert max(abs(b.inputs["x"] - seeds[b.seeds]).max() for b in batches[1:]) <= 0.2 + 1e-6
+    narrower = fuzzer.run(newer, seeds=old.directory, epsilon=0.1, scale=0.5, executions=5000)
+    centres, batches = entries(narrower.directory)
+    assert (centres["x"] == seeds).all() and not narrower.findings
+    assert 0.09 < max(abs(b.inputs["x"] - seeds[b.seeds]).max() for b in batches[1:]) <= 0.1 + 1e-6
+
+
+def test_an_inheritance_survives_a_stop(faulty, monkeypatch):
+    old = fuzzer.run(**faulty, executions=30_000).directory
+    options = {"seeds": old, "batch_size": 32, "executions": 5000}
+    straight, search = fuzzer.run(faulty["model"], **options), Coordinator.search
+
+    def stop_early(self, budget, observer, _):
+        search(self, budget, observer, lambda: self._step >= 3)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Coordinator, "search", stop_early)
+        patch.setattr("fuzzer.api.searching._tidy", lambda *_: None)
+        stopped = fuzzer.run(faulty["model"], **options)
+    shutil.rmtree(old)
+    assert contents(fuzzer.resume(stopped.directory).directory) == contents(straight.directory)
+
+
+@pytest.mark.parametrize("options", [{}, {"freeze": "colour"}])
+def test_a_table_is_inherited_with_its_categories(options):
+    rows = pd.DataFrame({"size": [1.0, 2.0, 3.0], "colour": ["red", "blue", "red"]})
+
+    def predict(frame):
+        return np.where((frame["colour"] == "blue") & (frame["size"] > 2.9), np.nan, frame["size"])
+
+    old = fuzzer.run(predict, seeds=rows, executions=2000)
+    new = fuzzer.run(predict, seeds=old.directory, executions=9, **options)
+    assert old.seeds.broken == 3 and new.seeds.broken == (1 if options else 3)

@@ -1,0 +1,159 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from campaigns import started, wait_for
+from models import cellwise, outputs
+
+import fuzzer
+from corpus.store import Store
+from fuzzer.engine.worker import Worker
+
+MARKING = """
+import os
+from pathlib import Path
+import numpy as np
+from beside import LIMIT
+
+def predict(x):
+    Path({marks!r}, str(os.getpid())).write_text(__file__)
+    with np.errstate(all="ignore"):
+        return np.log(LIMIT - x)
+"""
+
+
+def test_two_workers_spend_the_budget_exactly_and_on_every_seed(faulty):
+    seeds = np.random.default_rng(0).uniform(0, 0.1, (700, 12)).astype("f")
+    options = faulty | {"seeds": seeds, "batch_size": 128, "threshold": 20}
+    summary = fuzzer.run(**options, workers=2, executions=150_001)
+    assert (summary.executions, summary.unmutated_seeds) == (150_001, 0)
+    assert summary.seeds.broken > 100
+    assert not any(np.isfinite(outputs(faulty["model"], f)[0]).all() for f in summary.findings[:20])
+    with Store(summary.directory) as store:
+        batches = list(store.entries())
+    ids = np.concatenate([each.ids for each in batches])
+    assert ids.tolist() == list(range(summary.corpus_size))
+    assert fuzzer.resume(summary.directory, executions=160_000, workers=1).executions == 160_000
+
+
+def test_workers_admit_no_near_copies_of_each_other_through_evictions(faulty):
+    options = {"threshold": 30, "guidance": False, "epsilon": 0.3, "max_corpus": 40}
+    summary = fuzzer.run(**faulty, **options, workers=3, executions=100_000)
+    with Store(summary.directory) as store:
+        batches = list(store.entries())
+    vectors = np.concatenate([each.vectors for each in batches])
+    gaps = [np.linalg.norm(vectors[:i] - vectors[i], axis=1).min() for i in range(5, len(vectors))]
+    assert min(gaps) > 30 and batches[-1].ids[-1] >= len(vectors) > 10
+
+
+def test_a_workers_error_reaches_the_user():
+    def faulty_mutator(parents, draws):
+        raise KeyError("no such input")
+
+    with pytest.raises(RuntimeError, match="no such input"):
+        fuzzer.run(cellwise("y = Relu(x)"), seeds=np.eye(4), mutators=faulty_mutator, workers=2)
+
+
+def test_a_step_that_outgrows_the_gpu_is_tried_smaller(faulty, monkeypatch):
+    step, sizes = Worker.step, []
+
+    def cramped(self, task):
+        self._parts.model.target.environment["device"] = "gpu"
+        if task.goals is None and task.inputs > 500:
+            sizes.append(task.inputs)
+            raise MemoryError("CUDA out of memory")
+        return step(self, task)
+
+    monkeypatch.setattr(Worker, "step", cramped)
+    assert fuzzer.run(**faulty, executions=40_000).executions == 40_000
+    assert sizes == [4096, 2048, 1024, 512]
+
+
+def survives_a_lost_worker(where):
+    """It returns the files from which the workers ran the model."""
+    (marks := Path("marks").resolve()).mkdir()
+    Path("beside.py").write_text("LIMIT = 0.99")
+    Path("marking.py").write_text(MARKING.format(marks=str(marks)))
+    np.save("seeds.npy", np.zeros((3, 4), "f"))
+    line = f"run marking.py:predict --seeds seeds.npy --range 0 1 --time forever --out out {where}"
+    process = started(line)
+    try:
+        wait_for(lambda: fuzzer.status("out").findings)
+        own = {each.pid for each in psutil.Process(process.pid).children()}
+        first = {int(each.name) for each in marks.iterdir()} - own
+        assert len(first) == 2
+        victim = psutil.Process(min(first))
+        (victim.parent().parent() if "--ray" in where else victim).kill()
+        wait_for(lambda: len(list(marks.iterdir())) == 4)
+        then = fuzzer.status("out").executions
+        wait_for(lambda: fuzzer.status("out").executions > then)
+    finally:
+        process.terminate()
+    assert "A worker was lost" in process.communicate()[0] and process.returncode == 1
+    assert fuzzer.reproduce("out", trust=True).reproduced == 3
+    return {(marks / str(pid)).read_text() for pid in first}
+
+
+def test_a_lost_worker_is_replaced():
+    survives_a_lost_worker("--workers 2")
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """Two nodes on the loopback address, with one CPU each."""
+    pytest.importorskip("ray")
+    home = Path(tempfile.mkdtemp())  # Ray's sockets need a short path.
+    # Without this file, Ray's head asks the cloud providers' metadata servers where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # It then listens on loopback.
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    start = [str(Path(sys.executable).with_name("ray")), "start", "--block", "--num-cpus=1"]
+    start += [
+        "--node-ip-address=127.0.0.1",
+        "--disable-usage-stats",
+        "--object-store-memory=100000000",
+    ]
+    head = [
+        "--head",
+        f"--port={address.split(':')[1]}",
+        "--include-dashboard=false",
+        f"--temp-dir={home}",
+    ]
+    nodes = []
+    try:
+        for options in (head, [f"--address={address}"]):
+            log = home / f"{len(nodes)}.log"
+            with log.open("w") as file:
+                environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+                nodes.append(
+                    psutil.Popen(
+                        start + options,
+                        stdout=file,
+                        stderr=subprocess.STDOUT,
+                        cwd=home,
+                        env=environment,
+                    )
+                )
+            wait_for(lambda: "Ray runtime started" in log.read_text())  # noqa: B023
+        yield address
+    finally:
+        for process in (each for node in nodes for each in (node, *node.children(recursive=True))):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def test_a_cluster_gets_the_model_and_replaces_a_lost_worker(cluster):
+    files = survives_a_lost_worker(f"--ray {cluster}")
+    assert not any(Path(each).is_relative_to(Path.cwd()) or each == "marking.py" for each in files)
