@@ -1,5 +1,6 @@
 """Several corpora as one, without the entries that add nothing."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from corpus.entries import NO_ENTRY, Entries, beats
 from corpus.novelty import FaissIndex, distinct
+from corpus.schema import RowFormat
 
 
 class Union:
@@ -17,6 +19,7 @@ class Union:
         self._threshold = threshold
         self._index = FaissIndex(width) if (width := seeds[0].vectors.shape[1]) else None
         self._records = np.concatenate([each.distances for each in seeds])
+        self._seen: dict[tuple[int, bytes], int] = {}
         self.size = self.steps = 0
         for each in seeds:
             self._note(each)
@@ -32,7 +35,8 @@ class Union:
                 continue
             batch = replace(batch, seeds=places[batch.seeds])
             is_closer = beats(batch.distances, self._records[batch.seeds]).any(axis=1)
-            if not len(batch := batch.only(is_closer | self._is_new(batch.vectors))):
+            is_wanted = self._is_unseen(batch) & (is_closer | self._is_new(batch.vectors))
+            if not len(batch := batch.only(is_wanted)):
                 continue
             # The seed stands in for a parent that is gone.
             parents = np.array(list(map(ids.get, batch.parents.tolist(), batch.seeds.tolist())))
@@ -41,6 +45,15 @@ class Union:
             batch = replace(batch, step=self.steps, parents=parents, ids=new)
             self._note(batch)
             yield batch
+
+    def _is_unseen(self, batch: Entries) -> np.ndarray:
+        """The index is approximate, and would let a few exact copies through."""
+        rows = RowFormat.of(batch.inputs).pack(batch.inputs)
+        keys = zip(
+            batch.seeds.tolist(), (hashlib.sha256(row).digest() for row in rows), strict=True
+        )
+        known = len(self._seen)
+        return np.array([self._seen.setdefault(key, len(self._seen)) >= known for key in keys])
 
     def _is_new(self, vectors: np.ndarray) -> np.ndarray:
         if not self._index:

@@ -45,13 +45,13 @@ class Store:
                 stack.enter_context(_only_writer(directory))
             self._db = stack.enter_context(closing(sqlite3.connect(directory / DATABASE, 30)))
             self._check_format()
+            if not write:
+                self._db.execute("BEGIN")  # One snapshot, though a writer may be at work.
+            self._format = RowFormat(self.meta()["row_format"])
             if write:
                 self._check_pages()
                 self._db.executescript(_WRITING)
                 stack.callback(self._leave_one_file)
-            else:
-                self._db.execute("BEGIN")  # One snapshot, though a writer may be at work.
-            self._format = RowFormat(self.meta()["row_format"])
             self._resources = stack.pop_all()
 
     @classmethod

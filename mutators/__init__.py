@@ -91,7 +91,7 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
         if space.reach:
             changes |= {"step": table.step, "boundary": table.boundary}
         if space.categories or space.groups:
-            changes["category"] = table.category
+            changes |= {"category": table.category, "mixed": table.mixed}
         if space.may_miss.any():
             changes["missing"] = table.missing
         changes["splice"] = splice.splice

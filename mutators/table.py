@@ -50,6 +50,14 @@ def category(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
     return rows
 
 
+def mixed(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
+    """Several categories, and numbers too: a change that alone does nothing is never kept."""
+    for _ in range(int(draws.generator.integers(_MOST_COLUMNS)) + 1):
+        rows = category(rows, space, draws)
+    change = (step, boundary)[int(draws.generator.integers(2))]
+    return change(rows, space, draws) if space.reach else rows
+
+
 def missing(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
     """Open a gap, or fill one."""
     columns = _columns(rows, space.may_miss, draws)

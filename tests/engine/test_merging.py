@@ -41,12 +41,15 @@ def test_a_merge_has_every_finding_and_resumes(faulty):
 
 @pytest.mark.parametrize("options", [{}, {"coverage": "kmnc"}, {"coverage": "none"}])
 def test_a_copy_adds_nothing_to_a_merge(faulty, options):
+    weights = np.random.default_rng(0).normal(0, 1, (12, 12)).astype("f")
+    body = "h = MatMul(x, w) r = Relu(h) s = MatMul(r, w) d = Sub(top, s) y = Log(d)"
+    faulty["model"] = cellwise(body, 12, w=weights, top=9)
     one = fuzzer.run(**faulty, **options, executions=20_000, out="one")
     shutil.copytree("one", "copy")
     alone, both = fuzzer.merge("alone", "one"), fuzzer.merge("both", "one", "copy")
     assert 5 < alone.corpus_size == both.corpus_size <= one.corpus_size
     assert len(both.findings) == len(one.findings) and both.coverage == one.coverage
-    assert fuzzer.resume("both", executions=40_001).coverage == one.coverage
+    assert fuzzer.resume("both").coverage == one.coverage
 
 
 def test_campaigns_that_differ_are_not_merged(faulty):
@@ -111,6 +114,6 @@ def test_a_table_is_inherited_with_its_categories(options):
     def predict(frame):
         return np.where((frame["colour"] == "blue") & (frame["size"] > 2.9), np.nan, frame["size"])
 
-    old = fuzzer.run(predict, seeds=rows, executions=2000)
+    old = fuzzer.run(predict, seeds=rows, executions=3000)
     new = fuzzer.run(predict, seeds=old.directory, executions=9, **options)
     assert old.seeds.broken == 3 and new.seeds.broken == (1 if options else 3)

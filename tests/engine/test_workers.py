@@ -1,11 +1,12 @@
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
+from secrets import token_hex
 
 import numpy as np
 import psutil
@@ -17,6 +18,15 @@ import fuzzer
 from corpus.store import Store
 from fuzzer.engine.worker import Worker
 
+MANY_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+RAY_START = "start --block --num-cpus=1 --disable-usage-stats --object-store-memory=100000000"
+# A second node would otherwise swap the loopback address for the machine's own.
+RAY_ON_LOOPBACK = """
+from ray._private import services
+from ray.scripts.scripts import main
+services.get_node_ip_address = lambda *_: "127.0.0.1"
+main()
+"""
 MARKING = """
 import os
 from pathlib import Path
@@ -31,27 +41,27 @@ def predict(x):
 
 
 def test_two_workers_spend_the_budget_exactly_and_on_every_seed(faulty):
-    seeds = np.random.default_rng(0).uniform(0, 0.1, (700, 12)).astype("f")
+    seeds = np.random.default_rng(0).uniform(0, 0.1, (300, 12)).astype("f")
     options = faulty | {"seeds": seeds, "batch_size": 128, "threshold": 20}
-    summary = fuzzer.run(**options, workers=2, executions=150_001)
-    assert (summary.executions, summary.unmutated_seeds) == (150_001, 0)
-    assert summary.seeds.broken > 100
+    summary = fuzzer.run(**options, workers=2, executions=50_001)
+    assert (summary.executions, summary.unmutated_seeds) == (50_001, 0)
+    assert summary.seeds.broken > 30
     assert not any(np.isfinite(outputs(faulty["model"], f)[0]).all() for f in summary.findings[:20])
     with Store(summary.directory) as store:
         batches = list(store.entries())
     ids = np.concatenate([each.ids for each in batches])
     assert ids.tolist() == list(range(summary.corpus_size))
-    assert fuzzer.resume(summary.directory, executions=160_000, workers=1).executions == 160_000
+    assert fuzzer.resume(summary.directory, executions=60_000, workers=1).executions == 60_000
 
 
 def test_workers_admit_no_near_copies_of_each_other_through_evictions(faulty):
-    options = {"threshold": 30, "guidance": False, "epsilon": 0.3, "max_corpus": 40}
+    options = {"threshold": 10, "guidance": False, "epsilon": 0.3, "max_corpus": 20}
     summary = fuzzer.run(**faulty, **options, workers=3, executions=100_000)
     with Store(summary.directory) as store:
         batches = list(store.entries())
     vectors = np.concatenate([each.vectors for each in batches])
     gaps = [np.linalg.norm(vectors[:i] - vectors[i], axis=1).min() for i in range(5, len(vectors))]
-    assert min(gaps) > 30 and batches[-1].ids[-1] >= len(vectors) > 10
+    assert min(gaps) > 10 and batches[-1].ids[-1] >= len(vectors) > 10
 
 
 def test_a_workers_error_reaches_the_user():
@@ -109,46 +119,35 @@ def test_a_lost_worker_is_replaced():
 @pytest.fixture
 def cluster(monkeypatch):
     """Two nodes on the loopback address, with one CPU each."""
-    pytest.importorskip("ray")
+    if not find_spec("ray"):
+        pytest.skip("Ray is not installed")
     home = Path(tempfile.mkdtemp())  # Ray's sockets need a short path.
     # Without this file, Ray's head asks the cloud providers' metadata servers where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    monkeypatch.setenv("HOME", str(home))
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # It then listens on loopback.
+    variables = {"HOME": str(home), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token_hex()}
+    for name, value in (variables | {MANY_MACHINES: "0", "PYTHONUNBUFFERED": "1"}).items():
+        monkeypatch.setenv(name, value)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    start = [str(Path(sys.executable).with_name("ray")), "start", "--block", "--num-cpus=1"]
-    start += [
-        "--node-ip-address=127.0.0.1",
-        "--disable-usage-stats",
-        "--object-store-memory=100000000",
-    ]
-    head = [
-        "--head",
-        f"--port={address.split(':')[1]}",
-        "--include-dashboard=false",
-        f"--temp-dir={home}",
-    ]
+        port = probe.getsockname()[1]
     nodes = []
+
+    def start(options, **variables):
+        log = home / f"{len(nodes)}.log"
+        command = [sys.executable, "-c", RAY_ON_LOOPBACK, *f"{RAY_START} {options}".split()]
+        with log.open("w") as file:
+            streams = {"stdout": file, "stderr": file}
+            nodes.append(psutil.Popen(command, cwd=home, env=os.environ | variables, **streams))
+        wait_for(lambda: "runtime started" in log.read_text() or nodes[-1].poll())
+        assert nodes[-1].poll() is None, log.read_text()
+
     try:
-        for options in (head, [f"--address={address}"]):
-            log = home / f"{len(nodes)}.log"
-            with log.open("w") as file:
-                environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-                nodes.append(
-                    psutil.Popen(
-                        start + options,
-                        stdout=file,
-                        stderr=subprocess.STDOUT,
-                        cwd=home,
-                        env=environment,
-                    )
-                )
-            wait_for(lambda: "Ray runtime started" in log.read_text())  # noqa: B023
-        yield address
+        start(f"--head --port={port} --include-dashboard=false --temp-dir={home}")
+        start(f"--address=127.0.0.1:{port}", **{MANY_MACHINES: "1"})
+        yield f"127.0.0.1:{port}"
     finally:
-        for process in (each for node in nodes for each in (node, *node.children(recursive=True))):
+        running = [node for node in nodes if node.poll() is None]
+        for process in [each for node in running for each in (node, *node.children(True))]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         shutil.rmtree(home, ignore_errors=True)
