@@ -163,10 +163,10 @@ class Bench:
         run, (model, seeds) = Model._run, self.resnet()
         options = {"batch_size": TOO_LARGE, "executions": 3 * TOO_LARGE}
 
-        def cramped(model, batch, *rest):
+        def cramped(model, batch, *rest, **named):
             if len(next(iter(batch.values()))) > 8:
                 np.asarray(model.device.xp.zeros((1 << 25, 1 << 25)))
-            return run(model, batch, *rest)
+            return run(model, batch, *rest, **named)
 
         with self.watching() as steps, ExitStack() as undo:
             if self.small:
