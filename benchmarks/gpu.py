@@ -165,7 +165,7 @@ class Bench:
 
         def cramped(model, batch, *rest, **named):
             if len(next(iter(batch.values()))) > 8:
-                np.asarray(model.device.xp.zeros((1 << 25, 1 << 25)))
+                model.device.fetch(model.device.xp.zeros((1 << 25, 1 << 25)))
             return run(model, batch, *rest, **named)
 
         with self.watching() as steps, ExitStack() as undo:

@@ -219,8 +219,12 @@ class JaxDevice(_Accelerator):
     def dry_run(self, function: Callable[..., Any], *arrays: Any) -> None:
         self._jax.eval_shape(function, *arrays)
 
+    def fetch(self, array: Array) -> np.ndarray:
+        return self.fetch_all([array])[0]
+
     def fetch_all(self, arrays: Sequence[Array]) -> list[np.ndarray]:
-        return self._jax.device_get(list(arrays))
+        # Reading an array whose allocation is about to fail aborts the process; waiting raises.
+        return self._jax.device_get(self._jax.block_until_ready(list(arrays)))
 
     def window(self, bank: Array, start: int, size: int) -> Array:
         return self._jax.lax.dynamic_slice_in_dim(bank, start, size)

@@ -80,7 +80,7 @@ def certify(
         raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
     if (gaps := np.flatnonzero(~np.isfinite(centres).all(axis=1))).size:
         raise InputError(f"Input {gaps[0]} holds a value that is not finite. Fill or remove it.")
-    bounder = Bounder(classifier.network, threads, bounding_device(classifier.network, options))
+    bounder = Bounder(classifier.network, threads, bounding_device(options))
     search = _search(classifier, ready, float(norm), bool(range), target, bounder)
     load_kernels()
     started = time.perf_counter()

@@ -158,7 +158,8 @@ class JaxTarget:
             batch, slopes = take_rows(batch, repeated), take_rows(slopes, repeated)
         with jax.default_device(self._place):
             results = self._functions[key](self._weights, batch, slopes)
-        results = jax.device_get(results) if self.device.is_host else results
+        if self.device.is_host:  # Unless it waits first, a failed allocation aborts the process.
+            results = jax.device_get(jax.block_until_ready(results))
         return take_rows(results, slice(rows)) if padded else results
 
     def _interpret(self, weights: Batch, row: Batch, taps: Sequence[str], nudges: Batch) -> Batch:

@@ -5,7 +5,6 @@ GPU prefers to the sparse sweeps of `substitution`. It works in float64, because
 multiply float32 matrices with fewer bits than the allowance for rounding assumes.
 """
 
-import sys
 from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
@@ -24,18 +23,12 @@ from mutators.device import HOST, Array, Device, JaxDevice, TorchDevice, padded_
 _MOST_NUMBERS = 2**27  # In one array.
 _BYTES_PER_NUMBER = 128  # Several float64 arrays are alive at once, in half of the memory.
 _TILE = 32  # Rows of one region.
-_LEAST_PRODUCTS = 2**21
 
 
-def bounding_device(network: Network, options: Options) -> Device:
-    """Left to choose, it takes a GPU only for a large network, and only through a library that is
-    already loaded."""
-    is_large = network.products >= _LEAST_PRODUCTS
+def bounding_device(options: Options) -> Device:
+    """A GPU only on request: dense rows are far more work, which has to be won back first."""
     for name, kind in ("torch", TorchDevice), ("jax", JaxDevice):
-        is_at_hand = (
-            find_spec(name) if options.device == "gpu" else is_large and name in sys.modules
-        )
-        is_wanted = is_at_hand and options.device != "cpu"
+        is_wanted = options.device == "gpu" and find_spec(name)
         if is_wanted and (gpu := import_module(f"fuzzer.targets.{name}").find_gpu()):
             return kind(gpu)
     options.wants_gpu(False, "PyTorch or JAX")
