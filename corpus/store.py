@@ -112,6 +112,12 @@ class Store:
         with _decoding():
             return self._format.unpack(inputs for (inputs,) in rows)
 
+    def seed(self, number: int) -> dict[str, np.ndarray]:
+        """Without a batch axis."""
+        row = self._db.execute("SELECT inputs FROM seeds WHERE id = ?", (number,)).fetchone()
+        with _decoding():
+            return {name: rows[0, ...] for name, rows in self._format.unpack(row).items()}
+
     def seed_numbers(self) -> np.ndarray:
         """The row that each of `seeds` had. An excerpt holds only some."""
         return np.array([n for (n,) in self._db.execute("SELECT id FROM seeds ORDER BY id")], int)

@@ -50,7 +50,9 @@ def search(
                 coordinator.search(budget, display, interrupted)
             _tidy(parts, store, interrupted)
             summary = judged(store)
-            return replace(summary, report=write_report(store, summary))
+            if not (report := write_report(store, summary)):
+                display.say("The report could not be written. `fuzz report` says why.")
+            return replace(summary, report=report)
 
 
 def _tidy(parts: Parts, store: Store, interrupted: Callable[[], bool]) -> None:

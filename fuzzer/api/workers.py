@@ -15,6 +15,7 @@ from corpus.store import Store
 from fuzzer.api.reopening import Given, Reopened
 from fuzzer.api.stored import open_store
 from fuzzer.engine.executors import Executor, InProcess
+from fuzzer.engine.hosting import cores
 from fuzzer.engine.parts import Parts
 from fuzzer.errors import InputError
 
@@ -58,8 +59,7 @@ def _on_this_machine(store: Store, given: Given, threads: int | None, on_gpu: bo
                 f"Continue with: fuzz resume {store.directory} --workers {max(len(gpus), 1)}"
             )
         places = [{_VISIBLE: gpu} for gpu in gpus[:count]]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    build = _build(store.directory.resolve(), given, threads or max(1, (cores or 1) // count))
+    build = _build(store.directory.resolve(), given, threads or max(1, cores() // count))
     return [partial(Child, build, given.hosting.limits, place) for place in places]
 
 

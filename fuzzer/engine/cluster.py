@@ -40,8 +40,8 @@ class Cluster:
 
 @contextmanager
 def joined(address: str, threads: int, on_gpu: bool) -> Iterator[Cluster]:
-    with as_input_error("--ray is not available", "Install modelfuzz with its `ray` extra."):
-        import ray
+    import ray
+
     is_ours = not ray.is_initialized()
     if is_ours:
         with as_input_error(f"--ray {address} cannot be joined", "Check it with `ray status`."):

@@ -1,9 +1,11 @@
 """Where a campaign runs and what it may use up. Unlike its settings, a resume can change these."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 from fuzzer.engine.settings import parse_seconds
@@ -41,18 +43,23 @@ class Hosting:
         max_disk: int | str | None,
     ) -> "Hosting":
         require_whole("--workers", workers, 1, MOST_WORKERS)
+        if ray and not find_spec("ray"):
+            raise InputError("--ray needs Ray. Install modelfuzz with its `ray` extra.")
         seconds = None if timeout is None else min(parse_seconds(timeout, "--timeout"), 1e9)
         memory, disk = _bytes("--max-memory", max_memory), _bytes("--max-disk", max_disk)
         return cls(workers and int(workers), ray, isolate, seconds, memory, disk)
 
     def record(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _STORED}
+        kept = replace(self, workers=None) if self.ray else self
+        return {key: getattr(kept, key) for key in _STORED}
 
     def over(self, meta: Mapping[str, Any]) -> "Hosting":
         """With what a stored campaign had, wherever this says nothing. A model that has once
         killed its process is isolated."""
         stored = meta.get("hosting", {})
         kept = {key: stored.get(key) for key in _STORED if getattr(self, key) is None}
+        if kept.get("workers"):  # It may have come from a larger machine.
+            kept["workers"] = None if self.ray else min(kept["workers"], cores())
         isolate = bool(self.isolate or meta.get("fatal") or LIFELINE.death)
         return replace(self, isolate=isolate, **kept)
 
@@ -79,6 +86,10 @@ class Hosting:
             return wanted
         usual = min(_MOST_ENTRIES, _CORPUS_BYTES // entry_bytes)
         return int(min(room // entry_bytes, usual if wanted is None else wanted))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _bytes(option: str, size: int | str | None) -> int | None:

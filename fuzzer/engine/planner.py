@@ -20,6 +20,7 @@ from mutators.device import padded_length
 
 _FANOUT = 32
 _LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
+_MOST_PARENTS = 256  # In a GPU's batch, or choosing them would take as long as running it.
 _FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _HEADWAY = 0.9
@@ -217,6 +218,7 @@ class Planner:
         corpus = self._corpus
         first, waiting = corpus.seed_count - self._unmutated, min(self._unmutated, rows)
         fanout = min(_FANOUT, max(self._batch_size // _LEAST_PARENTS, 1))
+        fanout = max(fanout, self._batch_size // _MOST_PARENTS)
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
         parents = self._scheduled(count, generator)

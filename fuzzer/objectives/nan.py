@@ -18,6 +18,8 @@ from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count
 
 _RISKS_SHOWN = 4
+_ARITHMETIC = ("linear", "add", "sub", "mul", "square", "squared_difference", "pow", "sum")
+_MOST_CROWDED = 4
 _ORDINARY = 1 / 4  # Of the exponent's range: up to 4e9 in float32.
 
 
@@ -28,7 +30,7 @@ def _sign_weights(count: int) -> np.ndarray:
 
 
 class NonFinite:
-    """One goal per risky operation, and a last one for overflow in plain arithmetic.
+    """One goal per risky operation, and then some for overflow in plain arithmetic.
 
     A row that fails here is a suspect; triage follows it through the whole graph.
     """
@@ -46,9 +48,13 @@ class NonFinite:
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
         """Where gradients are watched: the float inputs, and the first floats from integers."""
-        self._scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
+        scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
+        crowded = [t for t in self._nearest_overflow(model) if t not in scores]
+        self._growing = [scores] * bool(scores) + [[tensor] for tensor in crowded]
+        """For each goal of overflow, the tensors that it watches."""
         self.goal_names = [graph.labels[risk.op] for risk in risks.risky]
-        self.goal_names += ["overflow"] * bool(self._scores)
+        self.goal_names += ["overflow"] * bool(scores)
+        self.goal_names += [f"overflow of {graph.labels[graph.producers[t]]}" for t in crowded]
 
         risky = list(dict.fromkeys(self.goal_names[: len(risks.risky)]))
         none = "no operation" if graph.ops else "operations cannot be seen"
@@ -59,7 +65,8 @@ class NonFinite:
         watched = [*(risk.op for risk in risks.risky), *(op for op, _ in risks.hiding_places)]
         names = [
             *self.outputs,
-            *self._scores,
+            *scores,
+            *crowded,
             *(tensor for risk in risks.risky for tensor in (risk.operand, risk.lever)),
             *(operand for _, operand in risks.hiding_places),
             *(guard.condition for op in watched for guard in self._guards(op)),
@@ -87,8 +94,7 @@ class NonFinite:
             if risk.lever != risk.operand:
                 distance = self._distance(risk.op, risk.operand, risk.region, tensors)
             invalid.append(distance <= 0)
-        if self._scores:
-            distances.append(self._headroom(tensors))
+        distances += [self._headroom(group, tensors) for group in self._growing]
 
         symptoms = [self._bad_output(name, tensors, invalid) for name in self.outputs]
         symptoms += [
@@ -119,10 +125,11 @@ class NonFinite:
         for goal, risk in enumerate(self.risks.risky):
             if self.risks.is_float(risk.lever):
                 add(risk.lever, self._risk_slope(risk, tensors), goal)
-        for tensor in self._scores:
-            values = self._unmasked(tensor, tensors)
-            largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
-            add(tensor, -xp.sign(values) * largest, len(self.risks.risky))
+        for goal, group in enumerate(self._growing, len(self.risks.risky)):
+            for tensor in group:
+                values = self._unmasked(tensor, tensors)
+                largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
+                add(tensor, -xp.sign(values) * largest, goal)
         return slopes
 
     def _guards(self, op: Op) -> Iterable[Guard]:
@@ -156,11 +163,29 @@ class NonFinite:
         size = xp.clip(least, 1e-36, 1.0) ** -0.5
         return risk.lever_region.slopes(flat(tensors[risk.lever])) * (margins == least) * size
 
-    def _headroom(self, tensors: Batch) -> Array:
-        """How often the scores can double before they overflow; infinite if they are ordinary."""
+    def _nearest_overflow(self, model: Model) -> list[str]:
+        """The float16 results that are largest on a seed. A normalisation after one of them would
+        keep its growth from showing in the scores."""
+        risks = self.risks
+        results = [op.outputs[0] for op in risks.graph.active_ops if op.kind in _ARITHMETIC]
+        narrow = [t for t in results if risks.is_float(t) and risks.info[t].dtype == np.float16]
+        found = model.run(model.row, narrow) if narrow else {}
+        sizes = {abs(model.device.fetch(values)).max(initial=0): t for t, values in found.items()}
+        # What is nearer than this on a seed is a mask, or has been clipped.
+        least, most = (
+            2 ** (np.finfo(np.float16).maxexp * _ORDINARY),
+            np.finfo(np.float16).max * 0.95,
+        )
+        return [
+            sizes[size]
+            for size in sorted(s for s in sizes if least < s < most)[::-1][:_MOST_CROWDED]
+        ]
+
+    def _headroom(self, group: list[str], tensors: Batch) -> Array:
+        """How often these can double before they overflow; infinite if they are ordinary."""
         xp = self._device.xp
         rooms = []
-        for tensor in self._scores:
+        for tensor in group:
             largest = -self._device.row_min(-xp.abs(self._unmasked(tensor, tensors)))
             doublings, most = xp.log2(largest + 1), self.risks.info[tensor].limits.maxexp
             rooms.append(xp.where(doublings > most * _ORDINARY, most - doublings, inf))

@@ -133,3 +133,16 @@ def test_the_device_path_runs_on_torch_tensors(monkeypatch):
     monkeypatch.setattr("fuzzer.targets.torch.find_gpu", lambda: torch.device("cpu"))
     summary = fuzz(module_of(lambda x: torch.sqrt(5.5 - x.sum(1))), device="gpu")
     assert summary.seeds.broken == 2 and summary.findings[0].environment["device"] == "gpu"
+
+
+def test_an_overflow_behind_a_normalisation_is_sought_in_float16():
+    torch.manual_seed(0)
+    wide = torch.nn.Linear(300, 8, bias=False)
+    with torch.no_grad():
+        wide.weight.copy_(230 * torch.randn(8, 300).sign())
+    model = torch.nn.Sequential(wide, torch.nn.LayerNorm(8), torch.nn.Linear(8, 2)).eval()
+    seeds = np.random.default_rng(0).uniform(-0.1, 0.1, (2, 300)).astype("f")
+    summary = fuzzer.run(model, seeds=seeds, range=(-1, 1), precision="float16", executions=5000)
+    assert summary.seeds.broken == 2
+    for finding in summary.findings:
+        assert model.half()(torch.tensor(finding.inputs["x"]).half()).isnan().all()

@@ -3,11 +3,8 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import PurePath
 from typing import Any
-
-import numpy as np
 
 from corpus.history import History
 from corpus.store import Store
@@ -17,7 +14,6 @@ from fuzzer.report.pages.causes import cause_groups
 from fuzzer.report.pages.progress import history_charts, stages
 from fuzzer.report.results import Summary
 from fuzzer.report.text import counted, difference_line, runtime_text, worst_classes
-from mutators.device import Batch
 from mutators.domain import Domain
 
 _FAILURES = {
@@ -49,12 +45,7 @@ def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -
     """Its commands name `summary.directory`."""
     meta = store.meta()
     domain, model = Domain.from_json(meta["domain"]), _model_name(meta["model"])
-    seeds, numbers = cache(store.seeds), store.seed_numbers()
-
-    def seed_of(number: int) -> Batch:
-        return {name: rows[np.searchsorted(numbers, number), ...] for name, rows in seeds().items()}
-
-    groups, cause_count = cause_groups(summary, domain, seed_of)
+    groups, cause_count = cause_groups(summary, domain, store.seed)
     sweep = summary.sweep
     return render(
         "campaign",
