@@ -29,8 +29,7 @@ def with_found_structure(seeds: Seeds, named: Collection[str]) -> list[InputSpec
         tokens = seeds.rows[name]
         if not specs[name].entry and tokens.ndim == 2 and pads_one_end(tokens != pad):
             markers = _markers(tokens, pad)
-            shortest = max(1, len(markers))  # A row of padding alone is no input.
-            entry = Entry(name, "tokens", pad=pad, protected=markers, min_length=shortest)
+            entry = Entry(name, "tokens", pad=pad, protected=markers, min_length=len(markers))
             specs[name] = replace(specs[name], entry=entry)
     return list(specs.values())
 

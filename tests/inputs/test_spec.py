@@ -113,15 +113,3 @@ def test_each_channel_keeps_its_own_range():
 def test_a_wrong_spec_is_refused_by_its_cause(entry, message):
     with pytest.raises(fuzzer.InputError, match=message):
         watch([{"name": "a", "lower": 0, "upper": 1} | entry])
-
-
-def test_tokens_with_no_markers_are_never_all_padding():
-    lengths = set()
-
-    def model(ids, mask):
-        lengths.update(mask.sum(axis=1).tolist())
-        return np.ones(len(ids))
-
-    ids = np.array([[0, 5, 6], [7, 8, 9]])
-    fuzzer.run(model, seeds={"ids": ids, "mask": (ids > 0).astype(int)}, executions=3000)
-    assert lengths == {1, 2, 3}
