@@ -133,7 +133,9 @@ def test_links_lead_somewhere(page):
 def test_the_options_in_the_text_exist(page):
     params = [each for verb in (FUZZ, *FUZZ.commands.values()) for each in verb.params]
     known = {"--help", *(name for each in params for name in (*each.opts, *each.secondary_opts))}
-    prose = FENCED.sub("", page.read_text("utf-8"))
+    text = page.read_text("utf-8")
+    known.update(" ".join(re.findall(r"^(?:python|pip|ray) .*", text, re.M)).split())
+    prose = FENCED.sub("", text)
     quoted = re.findall(r"`((?:--|fuzz )[^`]*)`", prose)
     assert set(re.findall(r"--[a-z][a-z-]*", " ".join(quoted))) <= known
 
