@@ -36,6 +36,9 @@ CLEAN = (
     "queue.xta",
     "A[] not deadlock",
     "--baseline",
+    "runs/wide",
+    "runs/long",
+    "runs/other",
 )
 
 
