@@ -17,7 +17,7 @@ from common import DATA, SCRATCH, campaign, header, row, run_parts, timed, verdi
 
 import fuzzer
 from corpus.entries import Entries
-from corpus.store import Store
+from corpus.store import Store, StoreError
 
 FUZZ = str(Path(sys.executable).with_name("fuzz"))
 KILLS = 100
@@ -110,8 +110,9 @@ def soak():
             memory = process.memory_info().rss + worker.memory_info().rss
             disk = sum(file.stat().st_size for file in folder.iterdir())
             counts = meta["seconds"], meta["executions"], meta["corpus_size"]
-            samples.append((*counts, sum(worker.cpu_times()[:2]), memory / 1e6, disk / 1e6))
-        except Exception:  # It has not begun, or has ended.
+            if meta["seconds"] < 60 * SOAK_MINUTES:
+                samples.append((*counts, sum(worker.cpu_times()[:2]), memory / 1e6, disk / 1e6))
+        except (StoreError, ValueError, psutil.Error):  # It has not begun, or has ended.
             continue
     header("Minutes", "Executions/s", "Per CPU second", "Corpus", "Memory, MB", "Disk, MB")
     rates = []
