@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from corpus.schema import RowFormat
-from fuzzer.api.stored import PathLike, open_store
+from fuzzer.api.arguments import PathLike
+from fuzzer.api.stored import open_store
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name

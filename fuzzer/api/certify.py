@@ -1,17 +1,14 @@
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.preparation import Prepared, prepare
-from fuzzer.api.session import listed
 from fuzzer.api.source import Source
-from fuzzer.api.stored import PathLike
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.domain import Limits, PerInput
 from fuzzer.inputs.scaling import Numbers, Scaling
@@ -50,7 +47,7 @@ def certify(
     std: Numbers = None,
     threads: int | None = None,
     device: str = "auto",
-    imports: PathLike | Sequence[PathLike] = (),
+    imports: Paths = (),
     trust: bool = False,
     progress: bool = False,
     report: PathLike | None = None,
@@ -63,7 +60,7 @@ def certify(
     _check(method, timeout)
     page = None if report is None else page_file(report)
     source = Source.of(model)
-    options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
+    options = Options(device, threads, trust=trust, imports=paths(imports))
     ready = prepare(
         source.open(replace(options, device="cpu")),  # A GPU may round more than is allowed for.
         source.name,

@@ -1,12 +1,12 @@
 """Model-check a network of timed automata."""
 
-import os
 import time
 from collections.abc import Iterable
 from contextlib import closing
 from math import inf
 from pathlib import Path
 
+from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError
 from fuzzer.report.check import Check
 from fuzzer.report.check_live import Live
@@ -18,14 +18,14 @@ from fuzzer.verify.timed.session import Session
 
 
 def check(
-    model: str | os.PathLike[str],
+    model: PathLike,
     *,
     query: str | Iterable[str] = (),
-    queries: str | os.PathLike[str] | None = None,
+    queries: PathLike | None = None,
     timeout: float | None = None,
     memory: float | None = None,
     verbose: bool = False,
-    report: str | os.PathLike[str] | None = None,
+    report: PathLike | None = None,
 ) -> Check:
     """Answer queries about an UPPAAL model, an .xml or .xta file.
 

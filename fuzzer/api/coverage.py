@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.api.arguments import PathLike, Paths, listed, paths
 from fuzzer.api.preparation import load_like, prepare
-from fuzzer.api.session import listed
 from fuzzer.api.source import Source
-from fuzzer.api.stored import PathLike
 from fuzzer.coverage.comparison import Comparison
 from fuzzer.coverage.criteria import Criterion
 from fuzzer.coverage.gauge import Cells
@@ -65,7 +64,7 @@ def coverage(
     std: Numbers = None,
     threads: int | None = None,
     device: str = "auto",
-    imports: PathLike | Sequence[PathLike] = (),
+    imports: Paths = (),
     trust: bool = False,
     report: PathLike | None = None,
 ) -> CoverageReport:
@@ -77,7 +76,7 @@ def coverage(
     names = _criteria(listed(criterion), profile is not None)
     _check(names, radius, select, out)
     page = None if report is None else page_file(report)
-    options = Options(device, threads, trust=trust, imports=list(map(Path, listed(imports))))
+    options = Options(device, threads, trust=trust, imports=paths(imports))
     source, scaling = Source.of(model), Scaling(scale, mean, std)
     ready = prepare(
         source.open(options),

@@ -14,9 +14,10 @@ from typing import Any
 
 from corpus.store import DATABASE, Store
 from fuzzer import demo
+from fuzzer.api.arguments import PathLike
 from fuzzer.api.lineup import Lineup
 from fuzzer.api.source import Source
-from fuzzer.api.stored import PathLike, file_hash
+from fuzzer.api.stored import file_hash
 from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.progress import NO_PROGRESS

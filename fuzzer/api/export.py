@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from corpus.store import Store
+from fuzzer.api.arguments import PathLike
 from fuzzer.api.bundle import located, write_excerpt, write_extras
 from fuzzer.api.status import summarise
-from fuzzer.api.stored import PathLike, open_store
+from fuzzer.api.stored import open_store
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.report.junit import write_junit
 from fuzzer.report.npz import write_corpus, write_npz

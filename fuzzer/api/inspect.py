@@ -1,15 +1,13 @@
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.preparation import prepare
-from fuzzer.api.session import listed
 from fuzzer.api.source import Source
-from fuzzer.api.stored import PathLike
 from fuzzer.coverage.layers import find_layers
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph.forms import HasForms
@@ -43,7 +41,7 @@ def inspect(
     mean: Numbers = None,
     std: Numbers = None,
     write_spec: PathLike | None = None,
-    imports: PathLike | Sequence[PathLike] = (),
+    imports: Paths = (),
     trust: bool = False,
 ) -> Inspection:
     """Describe a model. `write_spec` drafts a spec from it and the seeds, in a new file."""
@@ -54,7 +52,7 @@ def inspect(
     if write_spec is not None and seeds is None:
         raise InputError("A spec's limits are drafted from real inputs. Give them with --seeds.")
     source = Source.of(model)
-    target = source.open(Options("cpu", trust=trust, imports=list(map(Path, listed(imports)))))
+    target = source.open(Options("cpu", trust=trust, imports=paths(imports)))
     if seeds is None and spec is None:
         (loaded, domain), inputs = _on_made_up_row(target, source.name), list(target.inputs)
     else:

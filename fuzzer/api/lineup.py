@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.api.arguments import Paths, paths
 from fuzzer.api.source import Source
 from fuzzer.engine.hosting import Hosting
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.settings import Settings
-from fuzzer.objectives.aim import DEFAULT_LENGTH
+from fuzzer.objectives.aim import DEFAULT_LENGTH, compares_outputs
 from fuzzer.objectives.subject import Subject
 from fuzzer.processes.pulse import PULSE
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
@@ -125,6 +126,15 @@ class Lineup:
         rows = calibration_seeds(row_count(seeds)) if self.calibration is None else self.calibration
         twin = to_int8(self.source.load(), model, take_rows(seeds, rows), Path(self._scratch.name))
         return replace(opponent, source=Source.of(twin))
+
+
+def target_options(
+    settings: Settings, trust: bool, backend: str | None = None, imports: Paths = ()
+) -> Options:
+    files = paths(imports or settings.imports)
+    options = Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
+    steers = settings.guidance and compares_outputs(settings.objective)
+    return replace(options, steers=steers, reads_text=settings.objective == "text")
 
 
 def _tested(source: Source, settings: Settings, options: Options) -> Target:

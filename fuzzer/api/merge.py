@@ -15,11 +15,12 @@ from corpus.entries import NO_ENTRY, Entries
 from corpus.merging import Union
 from corpus.schema import Finding, RowFormat
 from corpus.store import DATABASE, Store
+from fuzzer.api.arguments import PathLike
 from fuzzer.api.creation import require_free
 from fuzzer.api.likeness import require_alike
 from fuzzer.api.report import write_report
 from fuzzer.api.status import summarise
-from fuzzer.api.stored import ModelFile, PathLike, open_store
+from fuzzer.api.stored import ModelFile, open_store
 from fuzzer.engine.ledger import rank_of, unused_id
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.tasks import SEED_STAGE

@@ -4,8 +4,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from fuzzer.api.arguments import PathLike, Paths
 from fuzzer.api.reopening import Given, Reopened
-from fuzzer.api.stored import PathLike, open_store, select
+from fuzzer.api.stored import open_store, select
 from fuzzer.report.results import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
 from mutators.device import take_rows
@@ -18,7 +19,7 @@ def minimize(
     model: Any = None,
     against: Any = None,
     parts: Sequence[Any] = (),
-    imports: PathLike | Sequence[PathLike] = (),
+    imports: Paths = (),
     trust: bool = False,
     verbose: bool = False,
 ) -> Minimization:

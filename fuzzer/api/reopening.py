@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from corpus.store import Store
-from fuzzer.api.lineup import Lineup, Opponent
-from fuzzer.api.session import listed, measure, objects_by_name, require_trust, target_options
-from fuzzer.api.source import StoredModel
+from fuzzer.api.arguments import listed
+from fuzzer.api.lineup import Lineup, Opponent, target_options
+from fuzzer.api.source import StoredModel, require_trust
 from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import Parts, assemble, replayer_for
+from fuzzer.engine.parts import Parts, assemble, objects_by_name, replayer_for
+from fuzzer.engine.rehearsal import rehearse
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.objectives.subject import Subject
@@ -47,7 +48,8 @@ class Reopened:
         self._store, self._given, self._meta = store, given, store.meta()
         directory, against = store.directory, listed(given.against)
         self.settings = Settings.from_json(self._meta["settings"]).with_code_at(directory.joinpath)
-        require_trust(self.settings, given.trust, directory)
+        for file in self.settings.code_files():
+            require_trust(directory, file, given.trust)
         self.stored = StoredModel(directory, self._meta, given.model, given.trust, "model")
         self._entries = self._meta.get("against", [])
         if against and len(against) != len(self._entries):
@@ -119,7 +121,7 @@ class Reopened:
         subject, in_float32 = self.load(to_search=True)
         self.require_originals()
         parts = assemble(self.settings, subject, in_float32)
-        goals, width = measure(parts)
+        goals, width = rehearse(parts)
         if (len(goals), width) != (len(meta["goals"]), meta["coverage_width"]):
             raise InputError(
                 f"{subject.model.name} has other operations here than in the campaign's "

@@ -1,12 +1,13 @@
-"""A campaign's page, and the safe writing of any page."""
+"""A campaign's page: on request, and when a search ends."""
 
 import warnings
 from dataclasses import replace
 from pathlib import Path
 
 from corpus.store import DATABASE, Store
+from fuzzer.api.arguments import PathLike
 from fuzzer.api.status import REPORT, summarise
-from fuzzer.api.stored import PathLike, open_store
+from fuzzer.api.stored import open_store
 from fuzzer.errors import reason
 from fuzzer.report.page_files import save_page
 from fuzzer.report.pages.campaign import campaign_page

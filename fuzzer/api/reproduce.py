@@ -3,8 +3,9 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.api.arguments import PathLike, Paths
 from fuzzer.api.reopening import Given, Reopened
-from fuzzer.api.stored import PathLike, open_store, select
+from fuzzer.api.stored import open_store, select
 from fuzzer.report.results import Replay, Reproduction
 from mutators.device import take_rows
 
@@ -16,7 +17,7 @@ def reproduce(
     model: Any = None,
     against: Any = None,
     parts: Sequence[Any] = (),
-    imports: PathLike | Sequence[PathLike] = (),
+    imports: Paths = (),
     trust: bool = False,
     device: str | None = None,
 ) -> Reproduction:

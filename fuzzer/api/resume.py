@@ -3,10 +3,11 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from fuzzer.api.arguments import PathLike
 from fuzzer.api.creation import model_entries
 from fuzzer.api.reopening import Given, Reopened
 from fuzzer.api.searching import search
-from fuzzer.api.stored import PathLike, open_store
+from fuzzer.api.stored import open_store
 from fuzzer.engine.executors import Fragile
 from fuzzer.engine.hosting import Hosting
 from fuzzer.engine.provers import provers_for

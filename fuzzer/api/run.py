@@ -5,22 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.api.ancestor import Ancestor, is_campaign
+from fuzzer.api.arguments import PathLike, Paths, listed, paths
 from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import create_store, require_free
-from fuzzer.api.lineup import Lineup, Opponent
+from fuzzer.api.lineup import Lineup, Opponent, target_options
 from fuzzer.api.preparation import load_like, prepare
 from fuzzer.api.reopening import Given
 from fuzzer.api.resume import isolated
 from fuzzer.api.searching import search
-from fuzzer.api.session import listed, measure, objects_by_name, target_options
 from fuzzer.api.source import Source
-from fuzzer.api.stored import PathLike, store_errors
+from fuzzer.api.stored import store_errors
 from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
 from fuzzer.demo import EXAMPLES
 from fuzzer.engine.executors import Fragile
 from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import OBJECTIVES, assemble, part_name
+from fuzzer.engine.parts import OBJECTIVES, assemble, objects_by_name, part_name
 from fuzzer.engine.provers import provers_for
+from fuzzer.engine.rehearsal import rehearse
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import split_name
@@ -99,7 +100,7 @@ def run(
     timeout: float | str | None = None,
     max_memory: int | str | None = None,
     max_disk: int | str | None = None,
-    imports: PathLike | Sequence[PathLike] = (),
+    imports: Paths = (),
     trust: bool = False,
     out: PathLike | None = None,
     verbose: bool = False,
@@ -151,7 +152,7 @@ def run(
         device=device,
         batch_size=batch_size,
         max_corpus=max_corpus,
-        imports=[str(Path(file).resolve()) for file in listed(imports)],
+        imports=[str(file.resolve()) for file in paths(imports)],
         precision=precision,
         oracles=list(map(part_name, oracles)),
         aim=aim,
@@ -198,7 +199,7 @@ def run(
     subject = earlier.applied_to(subject) if earlier else subject
     usual = None if profile is None else load_like(ready, profile, scaling)
     parts = assemble(settings, subject, ready.model if precision else None, usual)
-    (goals, width), provers = measure(parts), provers_for(parts)
+    (goals, width), provers = rehearse(parts), provers_for(parts)
     accuracy = (
         None if known is None else measure_accuracy(parts.model, rows, known, parts.batch_size)
     )

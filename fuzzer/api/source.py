@@ -78,7 +78,7 @@ class StoredModel:
         if path is None:
             raise InputError(file_warnings(directory, entry["model"], option)[0])
         if record.attribute:
-            Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {path}")
+            require_trust(directory, path, trust)
         self.source = Source(path, record.attribute)
 
     def has_changed(self, model: Model | None = None) -> bool:
@@ -86,3 +86,7 @@ class StoredModel:
         if self._file_matches is not None:
             return not self._file_matches
         return model is not None and model.fingerprint != self._fingerprint
+
+
+def require_trust(directory: Path, code: Path, trust: bool) -> None:
+    Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {code}")

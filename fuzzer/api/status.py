@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from corpus.store import Store
-from fuzzer.api.stored import ModelFile, PathLike, open_store
+from fuzzer.api.arguments import PathLike
+from fuzzer.api.stored import ModelFile, open_store
 from fuzzer.inputs.code import short_name
 from fuzzer.report.baseline.verdict import VERDICT, comparison
 from fuzzer.report.results import SeedCounts, Summary

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from corpus.schema import Finding
 from corpus.store import Store, StoreError
+from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError, as_input_error, unknown_name
-
-PathLike = str | os.PathLike[str]
 
 
 @contextmanager

@@ -1,9 +1,8 @@
-from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.source import Source
 from fuzzer.api.verify_config import Config, read_config
 from fuzzer.api.verify_loading import load
@@ -24,7 +23,6 @@ from fuzzer.targets import Options
 from fuzzer.verify.running import names_of
 
 DEFAULT_SECONDS = 300.0
-_Path = str | PathLike[str]
 
 
 def verify(
@@ -34,16 +32,16 @@ def verify(
     range: PerInput[Range] = None,
     condition: FormulaSource | None = None,
     property: FormulaSource | None = None,
-    config: _Path | None = None,
-    vnnlib: _Path | None = None,
+    config: PathLike | None = None,
+    vnnlib: PathLike | None = None,
     oracle: str | Oracle | None = None,
     ranges: bool = False,
     extremes: bool = False,
     timeout: float | None = None,
     threads: int | None = None,
-    imports: _Path | Sequence[_Path] = (),
+    imports: Paths = (),
     trust: bool = False,
-    report: _Path | None = None,
+    report: PathLike | None = None,
 ) -> Verification:
     """Prove that `property` is true of every valid input that meets `condition`, or refute it.
 
@@ -70,8 +68,7 @@ def verify(
     page = None if report is None else page_file(report)
 
     source = Source.of(model)
-    files = [imports] if isinstance(imports, str | PathLike) else imports
-    target = source.open(Options("cpu", threads, trust=trust, imports=list(map(Path, files))))
+    target = source.open(Options("cpu", threads, trust=trust, imports=paths(imports)))
     loaded, region = load(target, source.name, spec, Limits(range))
     names = names_of(loaded, region.domain, output_names(spec))
     inquiry = Inquiry(loaded, region, choose_oracles(oracle, loaded, threads))

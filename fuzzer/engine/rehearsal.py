@@ -1,54 +1,19 @@
-"""What `run`, `resume` and `reproduce` share."""
+"""One seed's run through a campaign's parts, before anything is searched or stored."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from fuzzer.coverage.rules import PAIRED
-from fuzzer.engine.parts import Parts, part_name
-from fuzzer.engine.settings import Settings
+from fuzzer.engine.parts import Parts
 from fuzzer.engine.trial import Trial
-from fuzzer.errors import InputError
 from fuzzer.objectives import pull_back
-from fuzzer.objectives.aim import compares_outputs
 from fuzzer.objectives.checks import Checklist
 from fuzzer.objectives.exploration import Exploration
-from fuzzer.targets import Options
 from mutators.device import take_rows
 
 
-def listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
-def target_options(
-    settings: Settings, trust: bool, backend: str | None = None, imports: Any = ()
-) -> Options:
-    files = [Path(file) for file in listed(imports) or settings.imports]
-    options = Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
-    steers = settings.guidance and compares_outputs(settings.objective)
-    return replace(options, steers=steers, reads_text=settings.objective == "text")
-
-
-def require_trust(settings: Settings, trust: bool, directory: Path) -> None:
-    for file in settings.code_files():
-        Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {file}")
-
-
-def objects_by_name(parts: Iterable[Any]) -> dict[str, Any]:
-    objects: dict[str, Any] = {}
-    for part in parts:
-        if not isinstance(part, str) and objects.setdefault(part_name(part), part) is not part:
-            raise InputError(
-                f"Two parts are both called {part_name(part)}. Give each its own name."
-            )
-    return objects
-
-
-def measure(parts: Parts) -> tuple[list[str], int]:
+def rehearse(parts: Parts) -> tuple[list[str], int]:
     """The names of the objective's goals, and the length of a coverage vector.
 
     It also has the runtimes trace what a search will call, which is no part of its time.
