@@ -18,7 +18,7 @@ from trees_peers import Veritas, plain_z3
 
 from fuzzer import verify
 from fuzzer.api.source import Source
-from fuzzer.api.verify_loading import load
+from fuzzer.api.verify.loading import load
 from fuzzer.inputs.domain import Limits
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.language import parse_claims, parse_condition

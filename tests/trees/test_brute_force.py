@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzzer.api.verify_loading import load
+from fuzzer.api.verify.loading import load
 from fuzzer.inputs.domain import Limits
 from fuzzer.oracles import ask
 from fuzzer.oracles.choice import choose_oracles

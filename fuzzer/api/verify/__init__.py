@@ -4,9 +4,9 @@ from typing import Any
 
 from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.source import Source
-from fuzzer.api.verify_config import Config, read_config
-from fuzzer.api.verify_loading import load
-from fuzzer.api.verify_work import Work
+from fuzzer.api.verify.config import Config, read_config
+from fuzzer.api.verify.loading import load
+from fuzzer.api.verify.work import Work
 from fuzzer.errors import InputError
 from fuzzer.inputs.domain import Limits, PerInput
 from fuzzer.inputs.spaces import Range

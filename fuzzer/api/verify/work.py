@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fuzzer.api.verify_config import Config
-from fuzzer.api.verify_loading import is_unbounded
-from fuzzer.api.verify_ranges import RangeFinder
+from fuzzer.api.verify.config import Config
+from fuzzer.api.verify.loading import is_unbounded
+from fuzzer.api.verify.ranges import RangeFinder
 from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum
 from fuzzer.properties.names import Names
