@@ -15,7 +15,7 @@ from fuzzer.coverage.rules import CLUSTERS, PAIRED, PROFILED, SINGLE, Rules
 from fuzzer.coverage.survey import select as select_rows
 from fuzzer.coverage.tally import Tally
 from fuzzer.engine.placement import batch_size_for
-from fuzzer.errors import InputError, as_input_error, require_whole, unknown_name
+from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
@@ -29,6 +29,7 @@ from fuzzer.report.coverage import (
     NeuronChange,
     Selection,
 )
+from fuzzer.report.drafts import drafted
 from fuzzer.report.npz import write_inputs
 from fuzzer.report.page_files import page_file, save_page
 from fuzzer.targets import Options
@@ -125,8 +126,8 @@ def coverage(
             kept = {"original:index": np.array(chosen)} | (
                 {} if ready.seeds.labels is None else {"y": ready.seeds.labels[chosen]}
             )
-            with as_input_error(f"{out} cannot be written", "Choose another path.", OSError):
-                write_inputs(take_rows(rows, chosen), ready.domain, kept, Path(out))
+            with drafted(Path(out)) as draft:
+                write_inputs(take_rows(rows, chosen), ready.domain, kept, draft)
     result = CoverageReport(
         model=source.name,
         inputs=row_count(rows),

@@ -1,7 +1,5 @@
 import os
 import shutil
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +8,12 @@ from fuzzer.api.arguments import PathLike
 from fuzzer.api.bundle import located, write_excerpt, write_extras
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import open_store
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError
+from fuzzer.report.drafts import drafted
 from fuzzer.report.junit import write_junit
 from fuzzer.report.npz import write_corpus, write_npz
 from fuzzer.report.regression import is_regression_test, regression_test
 from fuzzer.report.results import Summary
-
-_Writer = Callable[[Store, Summary, Path, Path], None]
-"""Takes the file to write, and the place to which it will be moved."""
 
 
 def export(
@@ -34,45 +30,35 @@ def export(
     `pytest` a regression test, `junit` a report for CI, and `bundle` a zip file with the models
     too. A file is replaced only once the new one is whole.
     """
-    wanted: list[tuple[PathLike | None, str, _Writer]] = [
-        (npz, ".npz", _write_arrays),
-        (pytest, ".py", _write_pytest),
-        (
-            junit,
-            ".xml",
-            lambda store, summary, draft, _: write_junit(summary, draft),
-        ),
-        (bundle, ".zip", _write_bundle),
-    ]
-    files = [(Path(path), suffix, write) for path, suffix, write in wanted if path is not None]
+    wanted = {".npz": npz, ".py": pytest, ".xml": junit, ".zip": bundle}
+    files = {suffix: Path(path) for suffix, path in wanted.items() if path is not None}
     if not files:
         raise InputError("Nothing to write. Give --npz, --pytest, --junit or --bundle FILE.")
-    for path, suffix, _ in files:
+    for suffix, path in files.items():
         if path.exists() and (path.suffix.lower() != suffix or path.is_dir()):
             raise InputError(f"{path} exists and is not a {suffix} file. Choose another name.")
         if suffix == ".py" and path.exists() and not is_regression_test(path):
             raise InputError(f"{path} exists, and modelfuzz did not write it. Choose another name.")
     with open_store(directory) as store:
         summary = summarise(store)
-        for path, _, write in files:
-            with (
-                as_input_error(f"{path} cannot be written", "Choose another path.", OSError),
-                tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch,
-            ):
-                write(store, summary, draft := Path(scratch, "draft"), path)
-                draft.replace(path)
+        for suffix, path in files.items():
+            with drafted(path) as draft:
+                match suffix:
+                    case ".npz" if summary.objective == "coverage":
+                        write_corpus(store, draft)
+                    case ".npz":
+                        write_npz(store, summary.findings, draft)
+                    case ".py":
+                        _write_pytest(store, summary, draft, path)
+                    case ".xml":
+                        write_junit(summary, draft)
+                    case ".zip":
+                        _write_bundle(store, summary, draft)
     is_test_set = npz is not None and summary.objective == "coverage"
     return max(summary.corpus_size, summary.seeds.total) if is_test_set else len(summary.findings)
 
 
-def _write_arrays(store: Store, summary: Summary, draft: Path, path: Path) -> None:
-    if summary.objective == "coverage":
-        write_corpus(store, draft)
-    else:
-        write_npz(store, summary.findings, draft)
-
-
-def _write_bundle(store: Store, summary: Summary, draft: Path, path: Path) -> None:
+def _write_bundle(store: Store, summary: Summary, draft: Path) -> None:
     (folder := draft.with_name("bundle")).mkdir()
     write_excerpt(store, summary.findings, folder, with_models=True)
     write_extras(store, summary.findings, folder)
@@ -80,6 +66,7 @@ def _write_bundle(store: Store, summary: Summary, draft: Path, path: Path) -> No
 
 
 def _write_pytest(store: Store, summary: Summary, draft: Path, path: Path) -> None:
+    """`path` is where the test will be."""
     if not summary.findings:
         raise InputError(f"{store.directory} has no finding, so there is nothing to test.")
     meta = store.meta()

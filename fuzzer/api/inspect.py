@@ -9,7 +9,7 @@ from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.preparation import prepare
 from fuzzer.api.source import Source
 from fuzzer.coverage.layers import find_layers
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
 from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.risks import Risks
@@ -20,6 +20,7 @@ from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
+from fuzzer.report.drafts import drafted
 from fuzzer.report.results import Inspection, Port, RiskyOperation
 from fuzzer.targets import RAISED, Options, Raises, Target
 from fuzzer.targets.model import Model
@@ -68,11 +69,9 @@ def inspect(
         )
         loaded, domain, inputs = ready.model, ready.domain, list(ready.seeds.inputs)
         if write_spec is not None:
-            draft = draft_spec(ready.domain, (port.name for port in _outputs(loaded)))
-            with as_input_error(f"{write_spec} cannot be written", "Choose another path.", OSError):
-                Path(write_spec).write_text(
-                    json.dumps(draft, indent=2, ensure_ascii=False) + "\n", "utf-8"
-                )
+            record = draft_spec(ready.domain, (port.name for port in _outputs(loaded)))
+            with drafted(Path(write_spec)) as draft:
+                draft.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
     graph, info = loaded.graph, loaded.info
     risky = Risks(graph, info, gradients=False).risky

@@ -1,12 +1,12 @@
-"""Where a page may be written. It replaces nothing but an earlier page, and only once whole."""
+"""Where a page may be written. It replaces nothing but an earlier page."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError
+from fuzzer.report.drafts import drafted
 
 _MARK = b'<meta name="generator" content="modelfuzz">'
 
@@ -20,17 +20,16 @@ def page_file(name: str | os.PathLike[str]) -> Path:
 def save_page(path: Path, page: str, option: str = "--report") -> Path:
     with _draft(path, option) as draft:
         draft.write_text(page, "utf-8")
-        return draft.replace(path)
+    return path
 
 
 @contextmanager
 def _draft(path: Path, option: str) -> Iterator[Path]:
     remedy = f"Name another file with {option}."
-    with as_input_error(f"{path} cannot be written", remedy, OSError):
+    with drafted(path, remedy) as draft:
         if path.exists() and not (path.is_file() and _may_replace(path)):
             raise InputError(f"{path} exists, and is no report of modelfuzz. {remedy}")
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            yield Path(folder, "draft")
+        yield draft
 
 
 def _may_replace(path: Path) -> bool:
