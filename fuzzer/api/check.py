@@ -9,7 +9,7 @@ from pathlib import Path
 from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError
 from fuzzer.report.check import Check
-from fuzzer.report.check_live import Live
+from fuzzer.report.check.live import Live
 from fuzzer.report.page_files import page_file, save_page
 from fuzzer.verify.timed.budget import default_memory
 from fuzzer.verify.timed.kernel.native import prepare

@@ -35,7 +35,8 @@ from fuzzer.objectives.claims import within_condition
 from fuzzer.properties.syntax import read_formula
 from fuzzer.report.live import Silent, Terminal
 from fuzzer.report.results import Summary
-from fuzzer.report.text import accuracy_line, counted
+from fuzzer.report.text import accuracy_line
+from fuzzer.report.wording import counted
 from fuzzer.targets.accuracy import measure_accuracy
 from mutators.device import row_count
 

@@ -27,8 +27,8 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Model-check timed automata, such as the safety logic around a model."""
-    from fuzzer.report.check_text import check_text
-    from fuzzer.report.text import printable
+    from fuzzer.report.check.text import check_text
+    from fuzzer.report.wording import printable
 
     with working(as_json):
         result = fuzzer.check(

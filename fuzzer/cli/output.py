@@ -32,7 +32,7 @@ def working(as_json: bool) -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     except InputError as error:
-        from fuzzer.report.text import printable
+        from fuzzer.report.wording import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         if as_json:
@@ -41,7 +41,7 @@ def working(as_json: bool) -> Iterator[None]:
 
 
 def finish(as_json: bool, facts: dict[str, Any], text: str, code: Exit = Exit.CLEAN) -> NoReturn:
-    from fuzzer.report.text import printable
+    from fuzzer.report.wording import printable
 
     print(json.dumps(facts, allow_nan=False) if as_json else printable(text))
     raise typer.Exit(code)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fuzzer.report.strict import strict
+from fuzzer.report.wording import norm_name
 
 if TYPE_CHECKING:
     from fuzzer.verify.networks.radius import Step
@@ -79,10 +80,6 @@ def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
             f"{'':16}{step.method} at {step.radius:.6g}: margin in "
             f"[{step.margin_low:.4g}, {step.margin_high:.4g}], {'not ' * (not step.proved)}proved"
         )
-
-
-def norm_name(norm: str) -> str:
-    return "L-infinity" if norm == "inf" else f"L{norm}"
 
 
 def _total(result: Certification) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fuzzer.report.text import aligned, counted
+from fuzzer.report.wording import aligned, counted, listing
 
 _MOST_LISTED = 20
 
@@ -93,9 +93,10 @@ def coverage_text(result: CoverageReport) -> str:
         lines += ["", *_changes(result.compare)]
     if result.selected:
         indices = result.selected.indices
-        rest = f" and {len(indices) - _MOST_LISTED:,} more" * (len(indices) > _MOST_LISTED)
-        first = ", ".join(map(str, indices[:_MOST_LISTED]))
-        lines += ["", f"Selected {counted(len(indices), 'input')}: {first}{rest}"]
+        lines += [
+            "",
+            f"Selected {counted(len(indices), 'input')}: {listing(indices, _MOST_LISTED)}",
+        ]
     return "\n".join(lines)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fuzzer.inputs import shape_text
-from fuzzer.report.text import counted
+from fuzzer.report.wording import counted, listing, norm_name
 from mutators.domain import (
     DerivedDomain,
     Feature,
@@ -15,7 +15,6 @@ from mutators.domain import (
 )
 from mutators.domain.picture import SPECKS
 
-_NORMS = {"inf": "L-infinity", "2": "L2", "1": "L1"}
 _MOST_FEATURES = 24
 _MOST_CHOICES = 8
 
@@ -29,7 +28,7 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
         edits = "" if space.epsilon is None else counted(int(space.radius), "edit")
         ball = edits and f", within {edits} of its seed"
     elif space.epsilon is not None:
-        ball = f"within {space.epsilon:g} of its seed ({_NORMS[space.norm]})"
+        ball = f"within {space.epsilon:g} of its seed ({norm_name(space.norm)})"
     if isinstance(space, DerivedDomain):
         yield f"{head}: the {space.rule} of {space.source}"
     elif not space.varies:
@@ -76,10 +75,7 @@ def _feature(feature: Feature, low: float, high: float) -> str:
         return f"one-hot in {feature.group}"
     values = _span(low, high, feature.whole) + ", whole" * feature.whole
     if feature.choices:
-        rest = len(feature.choices) - _MOST_CHOICES
-        values = ", ".join(
-            map(feature.text, feature.choices[:_MOST_CHOICES])
-        ) + f" and {rest} more" * (rest > 0)
+        values = listing(list(map(feature.text, feature.choices)), _MOST_CHOICES)
     return values + ", or missing" * feature.missing
 
 

@@ -4,14 +4,8 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from fuzzer.report.results import Summary
-from fuzzer.report.text import (
-    baseline_lines,
-    by_cause,
-    cause_lines,
-    counted,
-    printable,
-    reproduce_command,
-)
+from fuzzer.report.text import baseline_lines, by_cause, cause_lines, reproduce_command
+from fuzzer.report.wording import counted, printable
 
 
 def write_junit(summary: Summary, path: Path) -> None:

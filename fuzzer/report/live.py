@@ -12,7 +12,8 @@ from fuzzer.engine.parts import Parts
 from fuzzer.engine.progress import Progress
 from fuzzer.engine.settings import Budget
 from fuzzer.report.domain import domain_lines
-from fuzzer.report.text import counted, finding_line, printable, runtime_text
+from fuzzer.report.text import finding_line, runtime_text
+from fuzzer.report.wording import counted, printable
 from mutators.device import row_count
 
 _ANNOUNCED_PER_CAUSE = 3

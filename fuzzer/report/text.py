@@ -1,4 +1,4 @@
-"""Results as text for people."""
+"""A campaign's results as text for people."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fuzzer.report.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
 from fuzzer.report.explanation import explanation
 from fuzzer.report.results import Minimization, Reproduction, Summary
+from fuzzer.report.wording import aligned, counted, listing
 
 if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
     from corpus.schema import Finding
@@ -20,15 +21,6 @@ T = TypeVar("T")
 _IDS_SHOWN = 4
 _CLASSES_SHOWN = 12
 _FINDINGS_SHOWN = 20
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def runtime_text(environment: dict[str, str], batched: bool) -> str:
@@ -199,13 +191,6 @@ def worst_classes(seeds: list[int], failures: list[list[int]], most: int) -> lis
     return sorted(worst[:most]) * (len(seeds) > 1)
 
 
-def aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first column to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for first, *rest in table:
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
-
-
 def minimization_text(result: Minimization) -> str:
     table = [["Finding", "Features changed", "Change (L2)"]]
     for each in result.findings[:_FINDINGS_SHOWN]:
@@ -257,5 +242,4 @@ def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
 
 
 def _ids(ids: Sequence[str]) -> str:
-    rest = len(ids) - _IDS_SHOWN
-    return ", ".join(ids[:_IDS_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+    return listing(ids, _IDS_SHOWN)

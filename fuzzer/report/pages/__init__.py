@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from fuzzer.report.pages.figures import duration, number, percent
-from fuzzer.report.text import counted, printable
+from fuzzer.report.wording import counted, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -13,7 +13,8 @@ from fuzzer.report.pages import render
 from fuzzer.report.pages.causes import cause_groups
 from fuzzer.report.pages.progress import history_charts, stages
 from fuzzer.report.results import Summary
-from fuzzer.report.text import counted, difference_line, runtime_text, worst_classes
+from fuzzer.report.text import difference_line, runtime_text, worst_classes
+from fuzzer.report.wording import counted
 from mutators.domain import Domain
 
 _FAILURES = {

@@ -5,11 +5,12 @@ from statistics import median
 
 import numpy as np
 
-from fuzzer.report.certification import Certificate, Certification, advice, norm_name, outward
+from fuzzer.report.certification import Certificate, Certification, advice, outward
 from fuzzer.report.pages import render
 from fuzzer.report.pages.charts import Axis, Chart, Line
 from fuzzer.report.pages.figures import percent
 from fuzzer.report.pages.inputs import input_views
+from fuzzer.report.wording import norm_name
 from mutators.device import Batch
 from mutators.domain import Domain
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fuzzer.report.check import Check, plain_number
-from fuzzer.report.check_text import ENDINGS, final_values, value_text
+from fuzzer.report.check.text import ENDINGS, final_values, value_text
 from fuzzer.report.pages import render
 from fuzzer.report.pages.charts import Axis
 from fuzzer.verify.timed.answers import Answer, Step

@@ -16,6 +16,7 @@ from fuzzer.report.pages.pictures import Picture, photo
 from fuzzer.report.previews import LIMITLESS, pixels
 from fuzzer.report.verification import Verification, ViolatingRange
 from fuzzer.report.verification_text import bound_text, share_text, value_text
+from fuzzer.report.wording import listing
 from mutators.domain import Feature
 
 _MOST_FEATURES = 40
@@ -97,8 +98,7 @@ def _pictures(region: Region, inputs: Sequence[float]) -> list[Picture]:
 
 
 def _listed(labels: Sequence[Any]) -> str:
-    rest = len(labels) - _MOST_LABELS
-    return ", ".join(map(str, labels[:_MOST_LABELS])) + f" and {rest} more" * (rest > 0)
+    return listing(labels, _MOST_LABELS)
 
 
 def _span(low: float, high: float) -> str:

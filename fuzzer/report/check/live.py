@@ -4,7 +4,7 @@ import shutil
 import sys
 import time
 
-from fuzzer.report.text import counted, printable
+from fuzzer.report.wording import counted, printable
 from fuzzer.verify.timed.answers import Answer
 
 _REDRAW = 0.2

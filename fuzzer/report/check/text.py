@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from textwrap import wrap
 
 from fuzzer.report.check import Check, plain_number
-from fuzzer.report.text import counted
+from fuzzer.report.wording import counted, listing
 from fuzzer.verify.timed.answers import Answer, Step
 
 _INDENT = " " * 12
@@ -110,5 +110,4 @@ def _assignments(values: Mapping[str, float]) -> list[str]:
 
 
 def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
-    return ", ".join(items[:_MOST_LISTED]) + more
+    return listing(items, _MOST_LISTED)
