@@ -1,27 +1,18 @@
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzer.api.ancestor import Ancestor, is_campaign
 from fuzzer.api.arguments import PathLike, Paths, listed, paths
 from fuzzer.api.baseline import Baseline
-from fuzzer.api.creation import create_store, require_free
-from fuzzer.api.lineup import Lineup, Opponent, target_options
-from fuzzer.api.preparation import load_like, prepare
-from fuzzer.api.reopening import Given
-from fuzzer.api.resume import isolated
-from fuzzer.api.searching import search
+from fuzzer.api.creation import require_free
+from fuzzer.api.lineup import Opponent
 from fuzzer.api.source import Source
-from fuzzer.api.stored import store_errors
+from fuzzer.api.starting import Request, start
 from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
 from fuzzer.demo import EXAMPLES
-from fuzzer.engine.executors import Fragile
 from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import OBJECTIVES, assemble, objects_by_name, part_name
-from fuzzer.engine.provers import provers_for
-from fuzzer.engine.rehearsal import rehearse
+from fuzzer.engine.parts import OBJECTIVES, objects_by_name, part_name
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import split_name
@@ -31,14 +22,9 @@ from fuzzer.inputs.spaces import Range
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.inputs.words import read_block_list, read_vocabulary
 from fuzzer.objectives.aim import Aim, compares_outputs
-from fuzzer.objectives.claims import within_condition
 from fuzzer.properties.syntax import read_formula
-from fuzzer.report.live import Silent, Terminal
+from fuzzer.report.live import Terminal
 from fuzzer.report.results import Summary
-from fuzzer.report.text import accuracy_line
-from fuzzer.report.wording import counted
-from fuzzer.targets.accuracy import measure_accuracy
-from mutators.device import row_count
 
 
 def run(
@@ -166,76 +152,33 @@ def run(
         budget = earlier.budget(max_findings)
     if out is not None:
         require_free(Path(out))
-    display = Terminal() if verbose else Silent()
-    hosting = Hosting.parse(workers, ray, isolate, timeout, max_memory, max_disk).over({})
-    ancestor = Ancestor(seeds) if is_campaign(seeds) else None
-
-    lineup = Lineup(Source.of(model), settings, target_options(settings, trust), hosting)
-    limits = Limits(range, epsilon, str(norm).lower(), listed(mutate), listed(freeze), constraint)
-    limits = replace(
-        limits,
+    limits = Limits(
+        range,
+        epsilon,
+        str(norm).lower(),
+        listed(mutate),
+        listed(freeze),
+        constraint,
         stay_near=compares_outputs(settings.objective) and not sweep,
         keep_categories=objective == "misclassification" or "bounded" in relations,
     )
-    opened, name, scaling = lineup.open(), lineup.source.name, Scaling(scale, mean, std)
-    if ancestor:
-        ready = ancestor.prepared(opened, name, labels, spec, limits, lineup.needs_host)
-    else:
-        ready = prepare(
-            opened,
-            name,
-            seeds=seeds,
-            labels=labels,
-            spec=spec,
-            scaling=scaling,
-            limits=limits,
-            seed=earlier.drawn_with if earlier else seed,
-            on_host=lineup.needs_host,
-        )
-    rows, known = ready.seeds.rows, ready.seeds.labels
-    objects = objects_by_name([objective, scheduler, *coverage, *mutators, *relations, *oracles])
-    subject = lineup.subject(ready.model, ready.domain, rows, known, opponents, objects)
-    if aim.property:
-        subject = replace(subject, domain=within_condition(subject))
-    subject = earlier.applied_to(subject) if earlier else subject
-    usual = None if profile is None else load_like(ready, profile, scaling)
-    parts = assemble(settings, subject, ready.model if precision else None, usual)
-    (goals, width), provers = rehearse(parts), provers_for(parts)
-    accuracy = (
-        None if known is None else measure_accuracy(parts.model, rows, known, parts.batch_size)
+    request = Request(
+        source=Source.of(model),
+        opponents=opponents,
+        objects=objects_by_name([objective, scheduler, *coverage, *mutators, *relations, *oracles]),
+        seeds=seeds,
+        labels=labels,
+        spec=spec,
+        profile=profile,
+        scaling=Scaling(scale, mean, std),
+        limits=limits,
+        settings=settings,
+        budget=budget,
+        baseline=earlier,
+        hosting=Hosting.parse(workers, ray, isolate, timeout, max_memory, max_disk).over({}),
+        trust=trust,
     )
-    if accuracy:
-        display.say(accuracy_line(accuracy))
-    if seeds is None:
-        display.say(
-            f"Seeds:    none given, so {row_count(rows)} were drawn at random from the domain"
-        )
-    sources = [lineup.source, *(each.source for each in opponents if each.source)]
-    facts = {
-        "budget": asdict(budget),
-        "needs_trust": trust
-        or any(each.attribute for each in sources)
-        or bool(settings.code_files()),
-        "accuracy": accuracy and asdict(accuracy),
-        "goals": goals,
-        "coverage_width": width,
-        **(earlier.record(parts.subject) if earlier else {}),
-    }
-    # A head start would make the same model look worse than its baseline.
-    inheritance = ancestor.inheritance if ancestor and not earlier else None
-    if inheritance:
-        count = counted(len(inheritance.seeds), "input")
-        display.say(f"Seeds:    those of {seeds}; {count} that it found will be run first")
-    with (
-        store_errors(),
-        create_store(out, lineup, ready.model, parts, facts, inheritance) as store,
-    ):
-        given = Given.again(lineup, parts)
-        try:
-            return search(parts, provers, store, budget, given, display)
-        except Fragile as fragile:
-            carry_on = partial(isolated, store.directory, given, fragile, verbose)
-    return carry_on()
+    return start(request, out, verbose)
 
 
 def _with_example(options: dict[str, Any]) -> dict[str, Any]:
