@@ -5,9 +5,8 @@ from typer import Argument, Option
 
 import fuzzer
 from fuzzer.cli import options
-from fuzzer.cli.output import finish, working
-from fuzzer.cli.report import ReportFile, wrote
-from fuzzer.cli.values import numbers, per_input
+from fuzzer.cli.output import finish, working, wrote
+from fuzzer.cli.values import ranges_by_name, scaling
 
 
 def certify(
@@ -43,7 +42,7 @@ def certify(
     verbose: Annotated[
         bool, Option("--verbose", help="Show the margin's bounds at each radius tried.")
     ] = False,
-    report: ReportFile = None,
+    report: options.ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Prove how far each input can move before its class can change."""
@@ -55,14 +54,12 @@ def certify(
             inputs=inputs,
             labels=labels,
             norm=norm,
-            range={name: (low, high) for name, (low, high) in per_input("--range", ranges).items()},
+            range=ranges_by_name(ranges),
             target=target,
             method=method,
             timeout=timeout,
             attack=attack,
-            scale=numbers("--scale", scale),
-            mean=numbers("--mean", mean),
-            std=numbers("--std", std),
+            **scaling(scale, mean, std),
             threads=threads,
             device=device,
             imports=imports or (),

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -6,8 +5,7 @@ from typer import Argument, Option
 
 import fuzzer
 from fuzzer.cli import options
-from fuzzer.cli.output import Exit, finish, working
-from fuzzer.cli.report import ReportFile, wrote
+from fuzzer.cli.output import Exit, complain, finish, working, wrote
 
 
 def check(
@@ -23,12 +21,11 @@ def check(
     memory: Annotated[
         float | None, Option(metavar="MB", help="For stored states. By default, 3/4 of memory.")
     ] = None,
-    report: ReportFile = None,
+    report: options.ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Model-check timed automata, such as the safety logic around a model."""
     from fuzzer.report.check.text import check_text
-    from fuzzer.report.wording import printable
 
     with working(as_json):
         result = fuzzer.check(
@@ -42,7 +39,7 @@ def check(
         )
     code = Exit.CLEAN if result.holds else Exit.UNDECIDED
     if result.errors:
-        print(f"Error: {printable(result.errors[0])}", file=sys.stderr)
+        complain(result.errors[0])
         code = Exit.BAD_INPUT
     elif any(answer.verdict == "violated" for answer in result.results):
         code = Exit.FOUND

@@ -5,9 +5,8 @@ from typer import Option
 
 import fuzzer
 from fuzzer.cli import options
-from fuzzer.cli.output import finish, working
-from fuzzer.cli.report import ReportFile, wrote
-from fuzzer.cli.values import numbers
+from fuzzer.cli.output import finish, working, wrote
+from fuzzer.cli.values import scaling
 
 
 def coverage(
@@ -49,7 +48,7 @@ def coverage(
     device: options.Device = "auto",
     imports: options.Imports = None,
     trust: options.Trust = False,
-    report: ReportFile = None,
+    report: options.ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure how thoroughly a test set exercises a network."""
@@ -75,9 +74,7 @@ def coverage(
             out=out,
             labels=labels,
             spec=spec,
-            scale=numbers("--scale", scale),
-            mean=numbers("--mean", mean),
-            std=numbers("--std", std),
+            **scaling(scale, mean, std),
             threads=threads,
             device=device,
             imports=imports or (),

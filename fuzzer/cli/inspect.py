@@ -6,7 +6,7 @@ from typer import Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import finish, working
-from fuzzer.cli.values import numbers
+from fuzzer.cli.values import scaling
 
 
 def inspect(
@@ -33,9 +33,7 @@ def inspect(
             seeds=seeds,
             labels=labels,
             spec=spec,
-            scale=numbers("--scale", scale),
-            mean=numbers("--mean", mean),
-            std=numbers("--std", std),
+            **scaling(scale, mean, std),
             write_spec=write_spec,
             imports=imports or (),
             trust=trust,

@@ -39,6 +39,9 @@ ModelPath = Annotated[
 ]
 Threads = Annotated[int | None, Option(metavar="N", help="For the model. Default: all.")]
 Device = Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")]
+ReportFile = Annotated[
+    Path | None, Option("--report", metavar="FILE", help="Also write the result as an HTML page.")
+]
 
 Workers = Annotated[int | None, Option(metavar="N", help="Processes that search. Default: 1.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")]

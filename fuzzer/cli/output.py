@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
@@ -32,12 +33,20 @@ def working(as_json: bool) -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     except InputError as error:
-        from fuzzer.report.wording import printable
-
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        if as_json:
-            print(json.dumps({"error": str(error)}))
+        refuse(as_json, str(error))
         raise typer.Exit(Exit.BAD_INPUT) from None
+
+
+def complain(message: str) -> None:
+    from fuzzer.report.wording import printable
+
+    print(f"Error: {printable(message)}", file=sys.stderr)
+
+
+def refuse(as_json: bool, message: str) -> None:
+    complain(message)
+    if as_json:
+        print(json.dumps({"error": message}), flush=True)
 
 
 def finish(as_json: bool, facts: dict[str, Any], text: str, code: Exit = Exit.CLEAN) -> NoReturn:
@@ -61,3 +70,8 @@ def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoRe
         codes = {"pass": Exit.CLEAN, "fail": Exit.FOUND, "undecided": Exit.UNDECIDED}
         code = codes[summary.baseline.verdict]
     finish(as_json, summary.to_json(), summary_text(summary), code if searched else Exit.CLEAN)
+
+
+def wrote(path: Path | None) -> str:
+    """A last line for a verb that was asked for a file."""
+    return f"\nWrote {path}." * bool(path)

@@ -7,10 +7,6 @@ import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import finish, working
 
-ReportFile = Annotated[
-    Path | None, Option("--report", metavar="FILE", help="Also write the result as an HTML page.")
-]
-
 
 def report(
     directory: options.Directory,
@@ -23,8 +19,3 @@ def report(
     with working(as_json):
         path = fuzzer.report(directory, out=out)
     finish(as_json, {"file": str(path)}, f"Wrote {path}.")
-
-
-def wrote(path: Path | None) -> str:
-    """A last line for a verb that was asked for a file."""
-    return f"\nWrote {path}." * bool(path)

@@ -7,7 +7,7 @@ import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import finish_summary, working
 from fuzzer.cli.survival import carry_on
-from fuzzer.cli.values import numbers, per_input
+from fuzzer.cli.values import radii_by_name, ranges_by_name, scaling
 
 
 def run(
@@ -173,18 +173,15 @@ def run(
 ) -> None:
     """Start a campaign: search for valid inputs that break a model."""
     with working(as_json):
-        radii = per_input("--epsilon", epsilon)
         summary = carry_on(ray) or fuzzer.run(
             model,
             objective=objective,
             seeds=seeds,
             labels=labels,
             spec=spec,
-            scale=numbers("--scale", scale),
-            mean=numbers("--mean", mean),
-            std=numbers("--std", std),
-            range={name: (low, high) for name, (low, high) in per_input("--range", ranges).items()},
-            epsilon={name: radius for name, (radius,) in radii.items()},
+            **scaling(scale, mean, std),
+            range=ranges_by_name(ranges),
+            epsilon=radii_by_name(epsilon),
             norm=norm,
             mutate=mutate or (),
             freeze=freeze or (),

@@ -1,13 +1,12 @@
 """A command that runs a model goes on when the model kills it."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import fuzzer
-from fuzzer.cli.output import Exit
+from fuzzer.cli.output import Exit, refuse
 from fuzzer.processes import MEMORY, Death
 from fuzzer.processes.supervisor import LIFELINE, supervise
 
@@ -27,9 +26,7 @@ def outlive_the_model(arguments: Sequence[str]) -> None:
         return
     if isinstance(end, Death) and end.cause == MEMORY:
         message = f"The campaign {end}. Raise --max-memory, or give fewer seeds."
-        print(f"Error: {message}", file=sys.stderr)
-        if "--json" in arguments:
-            print(json.dumps({"error": message}), flush=True)
+        refuse("--json" in arguments, message)
         end = Exit.BAD_INPUT
     elif isinstance(end, Death):
         print(f"Something other than a call of the model {end}.", file=sys.stderr)

@@ -37,7 +37,21 @@ def _joined(args: list[str]) -> Iterator[str]:
         yield f"{option}={' '.join(words)}"
 
 
-def per_input(option: str, values: list[str] | None) -> dict[str | None, list[float]]:
+def ranges_by_name(values: list[str] | None) -> dict[str | None, tuple[float, float]]:
+    return {name: (low, high) for name, (low, high) in _per_input("--range", values).items()}
+
+
+def radii_by_name(values: list[str] | None) -> dict[str | None, float]:
+    return {name: radius for name, (radius,) in _per_input("--epsilon", values).items()}
+
+
+def scaling(scale: str | None, mean: str | None, std: str | None) -> dict[str, Any]:
+    """As the API's keywords."""
+    given = {"scale": scale, "mean": mean, "std": std}
+    return {key: _numbers(f"--{key}", value) for key, value in given.items()}
+
+
+def _per_input(option: str, values: list[str] | None) -> dict[str | None, list[float]]:
     parsed = dict(map(_split, values or ()))
     if any(len(found) != _AFTER_NAME[option] for found in parsed.values()):
         usage = "LOW HIGH" if option == "--range" else "E"
@@ -47,7 +61,7 @@ def per_input(option: str, values: list[str] | None) -> dict[str | None, list[fl
     return parsed
 
 
-def numbers(option: str, value: str | None) -> list[float] | None:
+def _numbers(option: str, value: str | None) -> list[float] | None:
     if value is None:
         return None
     name, found = _split(value.replace(",", " "))

@@ -2,21 +2,18 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import fuzzer
 from fuzzer.cli import options
-from fuzzer.cli.output import Exit, finish, working
-from fuzzer.cli.report import ReportFile, wrote
-from fuzzer.cli.values import per_input
+from fuzzer.cli.output import Exit, finish, working, wrote
+from fuzzer.cli.values import ranges_by_name
 
 _EXITS = {"holds": Exit.CLEAN, "violated": Exit.FOUND, "unknown": Exit.UNDECIDED}
 
 
 def verify(
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")
-    ],
+    model: options.ModelPath,
     spec: options.Spec = None,
     limits: Annotated[
         list[str] | None,
@@ -52,7 +49,7 @@ def verify(
     threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
-    report: ReportFile = None,
+    report: options.ReportFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Prove a property for every valid input, or find a counterexample."""
@@ -65,7 +62,7 @@ def verify(
         result = fuzzer.verify(
             model,
             spec=spec,
-            range={name: (low, high) for name, (low, high) in per_input("--range", limits).items()},
+            range=ranges_by_name(limits),
             condition=condition,
             property=property,
             config=config,
