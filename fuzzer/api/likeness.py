@@ -1,6 +1,10 @@
-"""Whether campaigns asked the same question of the same model, and so can be merged."""
+"""Whether campaigns asked the same question of the same model, and so can be merged.
+
+A baseline has the opposite freedom: its model may differ, but not its seeds or its way to search.
+"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from corpus.store import Store
@@ -34,7 +38,7 @@ def require_alike(stores: Sequence[Store], names: Sequence[str]) -> None:
 
 def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
     settings = Settings.from_json(meta["settings"])
-    aim = vars(settings.aim) | {"against": (), "relation": map(short_name, settings.aim.relation)}
+    aim = replace(settings.aim, against=(), relation=list(map(short_name, settings.aim.relation)))
     calibration = meta.get("calibration", {})
     return {
         "model": _identity(meta),
@@ -42,7 +46,7 @@ def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
         "model to compare with": [
             each["twin"] or _identity(each) for each in meta.get("against", ())
         ],
-        **{f"--{key.replace('_', '-')}": _plain(value) for key, value in aim.items()},
+        **{f"--{key.replace('_', '-')}": _plain(value) for key, value in vars(aim).items()},
         "coverage": (
             list(map(short_name, settings.coverage)),
             settings.rules,
@@ -65,4 +69,4 @@ def _identity(entry: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, map | tuple) else value
+    return list(value) if isinstance(value, tuple) else value

@@ -9,7 +9,7 @@ from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
-from fuzzer.inputs.spec import SpecSource, apply_spec, read_spec
+from fuzzer.inputs.spec import SpecSource, apply_spec
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.model import Model
 from mutators.device import Batch
@@ -35,7 +35,7 @@ def prepare(
     seed: int = 0,
     on_host: bool = False,
 ) -> Prepared:
-    inputs = target.inputs if spec is None else apply_spec(target.inputs, *read_spec(spec))
+    inputs = apply_spec(target.inputs, spec)
     if seeds is None:
         loaded = draw_seeds(inputs, limits, seed)
     else:

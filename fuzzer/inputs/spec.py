@@ -73,7 +73,7 @@ _MEANT = {
 }
 
 
-def read_spec(source: SpecSource) -> tuple[list[Entry], str]:
+def _read(source: SpecSource) -> tuple[list[Entry], str]:
     """The spec's inputs, and what to call it in a message."""
     records, origin = _section(source, "input")
     if not isinstance(records, list) or not records:
@@ -127,10 +127,11 @@ def _tidied(value: Any) -> Any:
     )
 
 
-def apply_spec(
-    inputs: Sequence[InputSpec], entries: Sequence[Entry], origin: str
-) -> list[InputSpec]:
+def apply_spec(inputs: Sequence[InputSpec], source: SpecSource | None) -> list[InputSpec]:
     """An entry describes the input of its name; the others are the features of the one left."""
+    if source is None:
+        return list(inputs)
+    entries, origin = _read(source)
     if not inputs:
         return _inputs_of(entries, origin)
     by_name = {plain(entry.name): entry for entry in entries}

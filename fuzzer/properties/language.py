@@ -33,10 +33,9 @@ def parse_claims(
     source: FormulaSource | Text,
     names: Names,
     condition: FormulaSource | Text | None = None,
-    option: str = "--property",
 ) -> list[Claim]:
     """One claim for all the lines about a single row, if any, then one per two-copy property."""
-    text = read_formula(source, option)
+    text = read_formula(source, "--property")
     given, plain, claims = _condition_lines(condition), [], []
     with _depth_limited():
         for line, tree in parse_lines(text):

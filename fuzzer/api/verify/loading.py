@@ -8,7 +8,7 @@ from fuzzer.errors import InputError
 from fuzzer.inputs import Entry, InputSpec
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
-from fuzzer.inputs.spec import SpecSource, apply_spec, read_spec
+from fuzzer.inputs.spec import SpecSource, apply_spec
 from fuzzer.properties.region import Region
 from fuzzer.targets import Target
 from fuzzer.targets.model import Model
@@ -19,7 +19,7 @@ _LARGEST = {"float": float(np.finfo(np.float32).max), "int": 2.0**53}
 def load(
     target: Target, name: str, spec: SpecSource | None, limits: Limits
 ) -> tuple[Model, Region]:
-    inputs = target.inputs if spec is None else apply_spec(target.inputs, *read_spec(spec))
+    inputs = apply_spec(target.inputs, spec)
     # The rows on which the model is first tried stay small, whatever limits are left out.
     seeds = draw_seeds([_completed(each, is_wide=False) for each in inputs], limits, 0)
     seeds = replace(seeds, inputs=[_completed(each, is_wide=True) for each in inputs])
