@@ -9,10 +9,11 @@ from fuzzer.api.arguments import listed
 from fuzzer.api.lineup import Lineup, Opponent, target_options
 from fuzzer.api.source import StoredModel, require_trust
 from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import Parts, assemble, objects_by_name, replayer_for
+from fuzzer.engine.parts import Parts, assemble, replayer_for
 from fuzzer.engine.rehearsal import rehearse
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
+from fuzzer.inputs.code import objects_by_name
 from fuzzer.objectives.subject import Subject
 from fuzzer.targets.int8 import calibration_seeds
 from fuzzer.targets.model import Model, adapted

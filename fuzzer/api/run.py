@@ -12,10 +12,10 @@ from fuzzer.api.starting import Request, start
 from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
 from fuzzer.demo import EXAMPLES
 from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import OBJECTIVES, objects_by_name, part_name
+from fuzzer.engine.parts import OBJECTIVES
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs.code import split_name
+from fuzzer.inputs.code import objects_by_name, part_name, split_name
 from fuzzer.inputs.domain import Limits, PerInput
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spaces import Range

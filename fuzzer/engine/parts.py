@@ -1,6 +1,6 @@
 """Turn settings into the parts that a search is made of."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +17,8 @@ from fuzzer.coverage.rules import CLUSTERS, PROFILED
 from fuzzer.coverage.survey import profile_of
 from fuzzer.engine.placement import new_index
 from fuzzer.engine.settings import Settings
-from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs.code import own_part, short_name, split_name
+from fuzzer.errors import unknown_name
+from fuzzer.inputs.code import own_part, short_name
 from fuzzer.objectives import Objective
 from fuzzer.objectives.claims import satisfying
 from fuzzer.objectives.disagreement import Differential, Quantization
@@ -130,24 +130,6 @@ def replayer_for(settings: Settings, subject: Subject, in_float32: Model | None)
         exact = replayer_for(settings, replace(subject, model=in_float32, is_searching=False), None)
     facts = SeedFacts(objective, subject.seeds, subject.labels)
     return Replayer(subject.model, objective, name, facts, exact)
-
-
-def part_name(part: Any) -> str:
-    """What the settings record for a part, whatever the working directory is later."""
-    if not isinstance(part, str):
-        return f"<{getattr(part, '__name__', type(part).__name__)}>"
-    split = split_name(part)
-    return f"{split[0].resolve()}:{split[1]}" if split else part
-
-
-def objects_by_name(parts: Iterable[Any]) -> dict[str, Any]:
-    objects: dict[str, Any] = {}
-    for part in parts:
-        if not isinstance(part, str) and objects.setdefault(part_name(part), part) is not part:
-            raise InputError(
-                f"Two parts are both called {part_name(part)}. Give each its own name."
-            )
-    return objects
 
 
 def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -35,6 +35,24 @@ def split_name(name: str) -> tuple[Path, str] | None:
     """The two halves of `FILE.py:NAME`."""
     file, _, attribute = name.rpartition(":")
     return (Path(file), attribute) if file.endswith(".py") else None
+
+
+def part_name(part: Any) -> str:
+    """What the settings record for a part, whatever the working directory is later."""
+    if not isinstance(part, str):
+        return f"<{getattr(part, '__name__', type(part).__name__)}>"
+    split = split_name(part)
+    return f"{split[0].resolve()}:{split[1]}" if split else part
+
+
+def objects_by_name(parts: Iterable[Any]) -> dict[str, Any]:
+    objects: dict[str, Any] = {}
+    for part in parts:
+        if not isinstance(part, str) and objects.setdefault(part_name(part), part) is not part:
+            raise InputError(
+                f"Two parts are both called {part_name(part)}. Give each its own name."
+            )
+    return objects
 
 
 def short_name(name: str) -> str:

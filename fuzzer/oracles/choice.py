@@ -6,7 +6,7 @@ from functools import partial
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.graph.forms import HasForms
-from fuzzer.inputs.code import own_part, short_name
+from fuzzer.inputs.code import own_part, part_name, short_name
 from fuzzer.oracles import Answer, Minimiser, Minimum, Oracle, ask
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
@@ -57,11 +57,7 @@ def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | Non
     """`choice` is a built-in name, `FILE.py:NAME` or an oracle; None for the default ones."""
     if choice is None:
         return _built_in(_DEFAULTS, model, threads)
-    name = (
-        choice
-        if isinstance(choice, str)
-        else f"<{getattr(choice, '__name__', type(choice).__name__)}>"
-    )
+    name = choice if isinstance(choice, str) else part_name(choice)
     if (own := own_part(name, {name: choice}, "decide")) is None:
         return _built_in([name], model, threads)
     return InTurn({short_name(name): own})

@@ -93,10 +93,8 @@ def coverage_text(result: CoverageReport) -> str:
         lines += ["", *_changes(result.compare)]
     if result.selected:
         indices = result.selected.indices
-        lines += [
-            "",
-            f"Selected {counted(len(indices), 'input')}: {listing(indices, _MOST_LISTED)}",
-        ]
+        first = listing(indices, _MOST_LISTED)
+        lines += ["", f"Selected {counted(len(indices), 'input')}: {first}"]
     return "\n".join(lines)
 
 
