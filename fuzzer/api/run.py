@@ -22,6 +22,7 @@ from fuzzer.inputs.spaces import Range
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.inputs.words import read_block_list, read_vocabulary
 from fuzzer.objectives.aim import Aim, compares_outputs
+from fuzzer.objectives.metamorphic import BOUNDED
 from fuzzer.properties.syntax import read_formula
 from fuzzer.report.live import Terminal
 from fuzzer.report.results import Summary
@@ -160,7 +161,7 @@ def run(
         listed(freeze),
         constraint,
         stay_near=compares_outputs(settings.objective) and not sweep,
-        keep_categories=objective == "misclassification" or "bounded" in relations,
+        keep_categories=objective == "misclassification" or BOUNDED in map(str.lower, aim.relation),
     )
     request = Request(
         source=Source.of(model),

@@ -70,6 +70,15 @@ def test_a_bounded_change():
     assert fuzzer.run(lambda x: 10 * x.sum(1), tolerance=0.25, **options).seeds.broken == 3
 
 
+@pytest.mark.parametrize("relation", ["bounded", "Bounded"])
+def test_a_bounded_change_keeps_the_categories(relation):
+    def pay(rows):
+        return np.where(rows["sex"] == "m", 50.0, 0.0) + rows["income"] / 100
+
+    options = METAMORPHIC | {"seeds": PEOPLE, "tolerance": 1}
+    assert not fuzzer.run(pay, relation=relation, **options).findings
+
+
 def test_batch_independence():
     options = {
         "objective": "metamorphic",
