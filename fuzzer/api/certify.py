@@ -10,7 +10,7 @@ from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.preparation import Prepared, prepare
 from fuzzer.api.source import Source
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs.domain import Limits, PerInput
+from fuzzer.inputs.domain import Limits, PerInput, norm_key
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spaces import Range
 from fuzzer.properties.region import Region
@@ -56,7 +56,7 @@ def certify(
 
     The options are those of `fuzz certify`. `timeout` is per input, and limits only `complete`.
     """
-    norm = str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
+    norm = norm_key(norm)
     _check(method, timeout)
     page = None if report is None else page_file(report)
     source = Source.of(model)

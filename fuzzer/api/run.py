@@ -16,7 +16,7 @@ from fuzzer.engine.parts import OBJECTIVES
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import objects_by_name, part_name, split_name
-from fuzzer.inputs.domain import Limits, PerInput
+from fuzzer.inputs.domain import Limits, PerInput, norm_key
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spaces import Range
 from fuzzer.inputs.spec import SpecSource, output_names
@@ -156,7 +156,7 @@ def run(
     limits = Limits(
         range,
         epsilon,
-        str(norm).lower(),
+        norm_key(norm),
         listed(mutate),
         listed(freeze),
         constraint,

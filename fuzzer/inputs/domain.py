@@ -42,6 +42,11 @@ class Limits:
         return next((ranges[key] for key in (*map(plain, names), None) if key in ranges), None)
 
 
+def norm_key(norm: str | float) -> str:
+    """The same for the ways in which one norm is written: 2, 2.0 and L2."""
+    return str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
+
+
 def by_plain_name(option: PerInput[T]) -> dict[str | None, T]:
     values = {} if option is None else option if isinstance(option, Mapping) else {None: option}
     return {name and plain(name): value for name, value in values.items()}

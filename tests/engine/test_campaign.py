@@ -25,6 +25,14 @@ def test_the_same_seed_and_executions_give_the_same_campaign(faulty, options):
     assert {f.id for f in first.findings} & {f.id for f in other.findings}
 
 
+@pytest.mark.parametrize("norm", [2, 2.0, "L2"])
+def test_a_norm_is_written_as_for_certify(norm):
+    options = {"seeds": np.full((1, 4), 0.5), "range": (0, 1), "executions": 100}
+    summary = fuzzer.run(np.tanh, norm=norm, epsilon=0.1, **options)
+    with Store(summary.directory) as store:
+        assert store.meta()["domain"][0]["norm"] == "2"
+
+
 @pytest.mark.parametrize("steps", [0, 1, 2, 17])
 def test_a_resumed_campaign_equals_one_that_ran_straight(faulty, steps, monkeypatch):
     straight = fuzzer.run(**faulty, executions=150_000)
