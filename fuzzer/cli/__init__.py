@@ -73,10 +73,20 @@ def fuzz(
     """Search for valid inputs that break a model. Try: fuzz run --objective nan"""
 
 
+def _skip_needless_imports(words: list[str]) -> None:
+    """Keras, XGBoost and LightGBM import scikit-learn if they can, which takes over a second.
+
+    Only the user's own code or pickle can need it, and either shows on the command line.
+    """
+    if not any(word == "--trust" or ".py" in word or "--import" in word for word in words):
+        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+
+
 def main() -> None:
     # Importing a runtime makes many objects that never become garbage.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    _skip_needless_imports(sys.argv[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     outlive_the_model(sys.argv[1:])

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -53,9 +52,6 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Prove a property for every valid input, or find a counterexample."""
-    if Path(model).suffix.lower() in (".json", ".ubj", ".txt") and ".py:" not in (oracle or ""):
-        # XGBoost and LightGBM import it if they can, which takes longer than most proofs.
-        sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     from fuzzer.report.verification_text import verification_text
 
     with working(as_json):
