@@ -98,13 +98,15 @@ class TableDomain(InputDomain):
         for feature, values in zip(self.features, rows.reshape(len(rows), -1).T, strict=True):
             if feature.labels:
                 codes = np.nan_to_num(values, nan=-1).astype(int)
-                column = pd.Series(pd.Categorical.from_codes(codes, list(feature.labels)))
-                dtype = feature.dtype or "str"
-            else:
-                column, dtype = pd.Series(values), feature.dtype or "int64"
-                holds_all = (feature.whole and not feature.missing) or "float" in dtype.lower()
-                dtype = dtype if holds_all else "float64"
-            columns[feature.name] = column.astype(dtype)
+                column = pd.Categorical.from_codes(codes, list(feature.labels))
+                columns[feature.name] = pd.Series(column).astype(feature.dtype or "str")
+                continue
+            dtype = feature.dtype or "int64"
+            holds_all = (feature.whole and not feature.missing) or "float" in dtype.lower()
+            dtype = dtype if holds_all else "float64"
+            # A Series for each column would cost more than most models do.
+            is_plain = dtype in np.sctypeDict
+            columns[feature.name] = (values if is_plain else pd.Series(values)).astype(dtype)
         return pd.DataFrame(columns)
 
     def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
