@@ -1,5 +1,6 @@
 """The layer at which two versions of one network part ways."""
 
+from bisect import bisect
 from math import prod
 from typing import Any
 
@@ -25,23 +26,22 @@ class Divergence:
         if not (self._model.graph.ops and other.graph.ops):
             return
         own, theirs = self._read(take_rows(subject.seeds, slice(1)))
-        ahead = [t for t in theirs if t in other.graph.producers]
-        layers = _layers(self._model)
+        places = {t: place for place, t in enumerate(theirs) if t in other.graph.producers}
+        by_size: dict[int, list[str]] = {}
+        for tensor in places:
+            by_size.setdefault(theirs[tensor].size, []).append(tensor)
+        layers, reached = _layers(self._model), 0
         for tensor in (each for each in own if each in layers and own[each].any()):
-            fitting = [t for t in ahead if theirs[t].size == own[tensor].size][:_MOST_TRIED]
-            options = [
-                (_error(own[tensor], layout.forward(theirs[t])), -place, t, layout)
-                for place, t in enumerate(fitting)
-                for layout in _layouts(theirs[t].shape[1:], own[tensor].shape[1:])
-            ]
-            if (same := other.graph.layers.get(layers[tensor])) in fitting:
-                options = [
-                    each for each in options if each[2] == same and each[0] < _ALIKE
-                ] or options
-            options = [each for each in options if each[0] < _ALIKE]
-            if options:
-                _, _, match, layout = min(options, key=lambda each: each[:2])
-                self._pairs[layers[tensor]] = tensor, match, layout
+            values, same = own[tensor], other.graph.layers.get(layers[tensor], "")
+            is_namesake = same in places and theirs[same].size == values.size
+            found = _closest(values, theirs, [same] * is_namesake)
+            if not found:  # Converters keep the order, so it lies near the last layer's match.
+                fitting = by_size.get(values.size, [])
+                near = bisect(fitting, reached, key=places.__getitem__) - _MOST_TRIED // 2
+                first = max(0, min(near, len(fitting) - _MOST_TRIED))
+                found = _closest(values, theirs, fitting[first : first + _MOST_TRIED])
+            if found:
+                self._pairs[layers[tensor]], reached = (tensor, *found), places[found[0]]
 
     def details(self, row: Batch) -> dict[str, Any]:
         """The first layer that overflows, or else the one that adds the most relative error."""
@@ -78,6 +78,17 @@ def _floats(model: Model, row: Batch) -> Batch:
     found = model.run(row, names, as_written=True)
     floats = (t for t in names if t in model.graph.varying and model.info[t].is_float)
     return {t: model.device.fetch(found[t]) for t in floats}
+
+
+def _closest(values: np.ndarray, theirs: Batch, tried: list[str]) -> tuple[str, Layout] | None:
+    """The tensor that is most alike, and the last of equals."""
+    options = [
+        (_error(values, layout.forward(theirs[tensor])), -place, tensor, layout)
+        for place, tensor in enumerate(tried)
+        for layout in _layouts(theirs[tensor].shape[1:], values.shape[1:])
+    ]
+    alike = [each for each in options if each[0] < _ALIKE]
+    return min(alike, key=lambda each: each[:2])[2:] if alike else None
 
 
 def _layouts(given: tuple[int, ...], wanted: tuple[int, ...]) -> list[Layout]:
