@@ -106,9 +106,9 @@ def _without_labels(
 ) -> tuple[Any, np.ndarray | None]:
     """Take the labels out of a frame or of named arrays, unless the model has them as an input."""
     if _is_frame(content):
-        from fuzzer.inputs.tables import find_column
+        from fuzzer.inputs.tables import find_columns
 
-        column = find_column(content, key, origin) if isinstance(key, str) else None
+        column = next(find_columns(content, [key], origin)) if isinstance(key, str) else None
         name = None if column is None else column.name
     else:
         if content.keys() >= _EXPORTED or any(name.startswith("original:") for name in content):

@@ -1,6 +1,6 @@
 """Turn a table's columns into the numbers that a model takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
@@ -27,16 +27,22 @@ def read_table(path: Path, specs: Sequence[InputSpec]) -> pd.DataFrame:
     return read_csv(path, names, {name for name, feature in names.items() if feature.codes})
 
 
-def find_column(frame: pd.DataFrame, name: str, origin: str) -> "pd.Series[Any] | None":
-    for same in (str, plain):
-        places = [place for place, each in enumerate(frame.columns) if same(each) == same(name)]
+def find_columns(
+    frame: pd.DataFrame, names: Iterable[str], origin: str
+) -> Iterator["pd.Series[Any] | None"]:
+    """Each by its exact name, or else by its plain one."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for place, title in enumerate(frame.columns):
+        exact.setdefault(str(title), []).append(place)
+        loose.setdefault(plain(title), []).append(place)
+    for name in names:
+        places = exact.get(str(name)) or loose.get(plain(name), [])
         if len(places) > 1:
             raise InputError(
                 f"{origin} has {len(places)} columns called {name!r}. Rename or remove one."
             )
-        if places:
-            return frame.iloc[:, places[0]]
-    return None
+        yield frame.iloc[:, places[0]] if places else None
 
 
 def table_seeds(
@@ -69,7 +75,7 @@ def _columns_for(
 ) -> tuple[tuple[Entry, ...], list["pd.Series[Any]"]]:
     width = None if None in spec.shape else int(np.prod(spec.shape))  # type: ignore[arg-type]
     features = spec.features or ((Entry(spec.name),) if width == 1 else ())
-    found = [find_column(frame, each.column or each.name, origin) for each in features]
+    found = list(find_columns(frame, (each.column or each.name for each in features), origin))
     columns = [column for column in found if column is not None]
     if features and len(columns) == len(features):
         return features, columns
