@@ -124,13 +124,12 @@ class TableDomain(InputDomain):
         return super().absorb(np.stack(columns, axis=1), instead)
 
     def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
-        changes = [
-            f"{feature.name} = {feature.text(now)} (was {feature.text(was)})"
-            for feature, now, was in zip(self.features, row.ravel(), seed.ravel(), strict=True)
-            if not np.array_equal(now, was, equal_nan=True)
-        ]
-        rest = len(changes) - _MOST_CHANGES_SHOWN
-        return ", ".join(changes[:_MOST_CHANGES_SHOWN]) + f" and {rest} more" * (rest > 0) or None
+        row, seed = row.ravel(), seed.ravel()
+        changed = np.flatnonzero((row != seed) & ~(np.isnan(row) & np.isnan(seed)))
+        shown = ((self.features[n], row[n], seed[n]) for n in changed[:_MOST_CHANGES_SHOWN])
+        changes = (f"{f.name} = {f.text(now)} (was {f.text(was)})" for f, now, was in shown)
+        rest = len(changed) - _MOST_CHANGES_SHOWN
+        return ", ".join(changes) + f" and {rest} more" * (rest > 0) or None
 
     def project(self, values: np.ndarray, seeds: np.ndarray, device: Device) -> np.ndarray:
         gaps, seed_gaps = np.isnan(values), np.isnan(seeds)
