@@ -65,6 +65,8 @@ class OnnxTarget:
         )
         if all(spec.batch == 1 for spec in self.inputs):
             lift_batch(self._model, typed, fed)
+        else:
+            self._sessions[frozenset(), False] = self._plain
         on_gpu = options.wants_gpu(cuda in self._plain.get_providers(), "ONNX Runtime")
         self.environment = options.environment(
             on_gpu, runtime="onnxruntime", onnxruntime=onnxruntime.__version__
@@ -79,17 +81,14 @@ class OnnxTarget:
         return Graph(tuple(self._nodes), {spec.name: spec.name for spec in self.inputs}, outputs)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        if (names, as_written) not in self._sessions:
+        taps = frozenset(names).difference(self._outputs, self._unreadable)
+        # A session is slow to open and holds all the weights, so the same taps share one.
+        if (key := (taps, as_written)) not in self._sessions:
             outputs = self._model.graph.output
-            wanted = (
-                name for name in names if name not in self._outputs and name not in self._unreadable
-            )
-            outputs.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-            self._sessions[names, as_written] = self._open(
-                self._model.SerializeToString(), as_written
-            )
+            outputs.extend(onnx.ValueInfoProto(name=name) for name in sorted(taps))
+            self._sessions[key] = self._open(self._model.SerializeToString(), as_written)
             del outputs[len(self._outputs) :]
-        return self._run(self._sessions[names, as_written], batch, names)
+        return self._run(self._sessions[key], batch, names)
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
