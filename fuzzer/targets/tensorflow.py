@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native
@@ -86,15 +87,18 @@ class TensorFlowTarget:
         return self._describe(row, *last)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        def tapped(traced: Batch, slopes: Batch) -> Batch:
+        def with_gradients(traced: Batch, slopes: Batch) -> Batch:
             tensors = {name: traced[gradient_source(name) or name] for name in names}
-            if wanted := {n: tensor for n, tensor in tensors.items() if gradient_source(n)}:
-                terms = [traced[name] for name in self._graph.loss_terms]
-                tensors |= _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
-            return {n: t for n, t in tensors.items() if t.dtype.is_numeric or t.dtype.is_bool}
+            wanted = {name: tensor for name, tensor in tensors.items() if gradient_source(name)}
+            terms = [traced[name] for name in self._graph.loss_terms]
+            return _numeric(
+                tensors | _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
+            )
 
         with _call_options(self._as_written) if as_written or self._has_groups else nullcontext():
-            return self._call(names, tapped, batch, {})
+            if any(map(gradient_source, names)):
+                return self._call(names, with_gradients, batch, {})
+            return self._read(names, batch)
 
     def predict(self, row: Batch) -> Batch:
         with tf.device(self._place):
@@ -137,10 +141,12 @@ class TensorFlowTarget:
             self._natives = {self._op(native, names): native for native in natives}
             self._has_groups = any(map(_is_grouped_convolution, natives))
             ends = ({key: names[t.name] for key, t in each.items()} for each in (inputs, outputs))
-            self._graph = Graph(tuple(self._natives), *ends)
+            self._graph, self._traced = Graph(tuple(self._natives), *ends), traced
 
         function = tf.function(note_graph, autograph=False).get_concrete_function(self._signature)
-        definition = function.graph.as_graph_def()
+        self._forward, definition = function.graph, function.graph.as_graph_def()
+        order = [placeholder.name for placeholder in function.inputs]
+        self._feeds = sorted(row, key=lambda name: order.index(self._traced[f"input {name}"].name))
         refuse_side_effects(
             [definition.node, *(f.node_def for f in definition.library.function)], self._options
         )
@@ -172,6 +178,20 @@ class TensorFlowTarget:
         traced = {f"{number}:{t.value_index}": t for number, op in made for t in op.outputs}
         return {f"input {name}": tensor for name, tensor in inputs.items()} | traced, outputs
 
+    def _read(self, names: tuple[str, ...], batch: Batch) -> Batch:
+        """Every choice of tensors is an end of the one trace, since tracing a layer is slow."""
+        if names not in self._functions:
+            graph, taps = self._forward, _numeric({name: self._traced[name] for name in names})
+            graph.structured_outputs, graph.outputs = list(taps.values()), list(taps.values())
+            specs = [self._signature[name] for name in self._feeds]
+            function = WrappedFunction(graph, VariableHolder(), signature=specs)
+            self._functions[names] = function, list(taps)
+        function, found = self._functions[names]
+        for name, spec in self._signature.items():
+            spec.shape.assert_is_compatible_with(batch[name].shape)
+        results = function(*(_constant(batch[name]) for name in self._feeds))
+        return dict(zip(found, map(np.asarray, results or ()), strict=True))
+
     def _call(
         self, key: Any, finish: Callable[[Batch, Batch], Batch], batch: Batch, slopes: Batch
     ) -> Batch:
@@ -202,6 +222,10 @@ def _is_grouped_convolution(op: Any) -> bool:
         return False
     channels = op.inputs[0].shape[1 if op.get_attr("data_format") == b"NCHW" else -1]
     return channels != op.inputs[1].shape[-2]
+
+
+def _numeric(tensors: Batch) -> Batch:
+    return {name: t for name, t in tensors.items() if t.dtype.is_numeric or t.dtype.is_bool}
 
 
 def _constants(arrays: Batch) -> Batch:
