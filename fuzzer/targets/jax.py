@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import count
+from math import prod
 from typing import Any
 
 import jax
@@ -33,6 +34,8 @@ _KINDS = kinds_by_native_name(
     random="random_bits",
 )  # fmt: skip
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
+# Compiling a small model for one more batch size costs more than thousands of spare rows.
+_FEW_SIZES, _SMALL_MODEL = (1, 8, 32), 1 << 20
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,9 @@ class JaxTarget:
         outputs = dict(zip(sorted(shapes), results, strict=True))
         self._equations = {self._op(step): step.equation for step in self._steps}
         self._graph = Graph(tuple(self._equations), inputs, outputs)
+        values = (each for step in self._steps for each in step.equation.outvars)
+        is_small = sum(prod(each.aval.shape) for each in values) < _SMALL_MODEL
+        self._few_sizes = _FEW_SIZES if is_small else ()
         return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
@@ -153,8 +159,9 @@ class JaxTarget:
         if key not in self._functions:
             self._functions[key] = jax.jit(jax.vmap(per_row, in_axes=(None, 0, 0)))
         rows = row_count(batch)
-        if padded := padded_length(rows) > rows:
-            repeated = np.resize(np.arange(rows), padded_length(rows))
+        length = next((n for n in self._few_sizes if n >= rows), padded_length(rows))
+        if padded := length > rows:
+            repeated = np.resize(np.arange(rows), length)
             batch, slopes = take_rows(batch, repeated), take_rows(slopes, repeated)
         with jax.default_device(self._place):
             results = self._functions[key](self._weights, batch, slopes)
