@@ -106,6 +106,9 @@ class Lineup:
             for each in self.opponents
         ]
         share_a_device([model, tested, *others])
+        if not (settings.guidance or settings.gradients):
+            for each in (model, tested, *others):
+                each.forgo_gradients()
         size = settings.batch_size or min(batch_size_for(m, domain) for m in (tested, *others))
         return Subject(
             tested,

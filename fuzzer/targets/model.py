@@ -90,6 +90,10 @@ class Model:
             return False
         return True
 
+    def forgo_gradients(self) -> None:
+        """Finding out whether there are any takes as long as loading the model."""
+        self.has_gradients = False
+
     @cached_property
     def fingerprint(self) -> str:
         """Tells whether a model that has no file is the same: by its graph, or else its answers."""
