@@ -150,6 +150,31 @@ def test_a_running_campaign_can_be_read_and_stops_cleanly(faulty, number):
     assert process.returncode == 1
 
 
+@pytest.mark.parametrize(("model", "needs_sklearn"), [("trees.json", False), ("own.py:f", True)])
+def test_scikit_learn_is_imported_only_for_the_users_own_code(model, needs_sklearn):
+    rows = np.random.default_rng(0).random((20, 3))
+    pytest.importorskip("xgboost").XGBRegressor().fit(rows, rows[:, 0]).save_model("trees.json")
+    np.save("rows.npy", rows)
+    Path("own.py").write_text(
+        "import xgboost\nf = xgboost.XGBRegressor()\nf.load_model('trees.json')"
+    )
+    line = [sys.executable, "-X", "importtime", FUZZ, "inspect", model, "--seeds", "rows.npy"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert ("sklearn.base" in done.stderr) == needs_sklearn
+
+
+def test_scipy_signal_still_works_after_keras_was_spared_it():
+    script = """
+import sys
+from fuzzer.targets.startup import start_tensorflow
+start_tensorflow("keras")
+assert "scipy.signal.windows" not in sys.modules
+from scipy.signal import convolve
+assert convolve([1, 2], [1, 1]).tolist() == [1, 3, 2]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_only_the_runtime_that_is_needed_is_imported(faulty):
     script = """
 import sys, fuzzer.cli

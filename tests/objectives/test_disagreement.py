@@ -41,6 +41,22 @@ def test_the_layer_where_they_part_is_named():
     assert "z1" in layers and not {"z0", "h1"} & set(layers)
 
 
+@pytest.mark.parametrize("prefix", ["h", "renamed"])
+def test_a_late_layer_of_a_deep_network_is_named(prefix):
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0].astype("f")
+
+    def chain(name, h, late):
+        steps = (f"{h}{n + 1} = MatMul({h}{n}, {'late' if n == 90 else 'w'})" for n in range(100))
+        body = f"{h}0 = Identity(x) {' '.join(steps)} y = Softmax({h}100)"
+        return onnx_file(
+            name, f"(float[N, 6] x) => (float[N, 6] y) {{ {body} }}", w=turn, late=late
+        )
+
+    model, twin = chain("a.onnx", "h", turn), chain("b.onnx", prefix, np.round(turn * 8) / 8)
+    summary = fuzzer.run(model, objective="quantization", against=twin, **OPTIONS)
+    assert {finding.details["layer"] for finding in summary.findings} == {"h91"}
+
+
 @pytest.mark.parametrize("twin", ["float16", "bfloat16", "int8"])
 def test_a_twin_is_built_and_built_again_for_a_replay(twin):
     summary = fuzzer.run(mlp()[0], objective="quantization", against=twin, **OPTIONS)
