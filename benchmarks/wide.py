@@ -4,8 +4,8 @@
     python benchmarks/wide.py onnx nan verify    those of its runtimes and jobs
     python benchmarks/wide.py --all onnx         every job that applies, not only the planned ones
 
-Figures are CPU seconds. The floor is what the runtime alone needs to start, load the model and
-run as many rows.
+Figures are CPU seconds. The floor is what the runtime alone needs to start, load the model,
+run as many rows and replay each finding.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 import warnings
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
@@ -75,6 +75,15 @@ def cost(function):
     return function(), cpu_seconds() - start
 
 
+def per_call(forward, batch):
+    forward(batch)
+    calls, start = 0, cpu_seconds()
+    while (elapsed := cpu_seconds() - start) < BARE_SECONDS:
+        forward(batch)
+        calls += 1
+    return elapsed / calls
+
+
 def new_path():
     return Path(SCRATCH.name, str(next(_numbers)))
 
@@ -102,7 +111,7 @@ class Bench:
         self.bare, self.campaign = cache(self._bare), cache(self._campaign)
 
     def _bare(self, task):
-        """Seconds to load the model and call it once, and seconds for each row."""
+        """Seconds to load the model and call it once; for a row of a batch; for a row alone."""
         batch = self._batch(task)
 
         def load():
@@ -110,11 +119,8 @@ class Bench:
             forward(batch)
             return forward
 
-        (forward, loading), calls, start = cost(load), 0, cpu_seconds()
-        while (elapsed := cpu_seconds() - start) < BARE_SECONDS:
-            forward(batch)
-            calls += 1
-        return loading, elapsed / calls / BARE_BATCH
+        forward, loading = cost(load)
+        return loading, per_call(forward, batch) / BARE_BATCH, per_call(forward, batch[:1])
 
     def _batch(self, task):
         rows = np.arange(BARE_BATCH) % SIZES[self.size]["seeds"]
@@ -132,7 +138,8 @@ class Bench:
         """Seconds from the start of this process to a runtime that is ready to load a model."""
         task = task_of(self.first_objective, self.runtime)
         self.runtime.load(self.runtime.file.format(task))(self._batch(task))
-        return cpu_seconds() - self.bare(task)[0]
+        ready = cpu_seconds()
+        return ready - self.bare(task)[0]
 
     def _campaign(self, **options):
         call = campaign_call(self.first_objective, self.runtime, new_path())
@@ -157,15 +164,17 @@ class Bench:
             through_api(self.call(job))  # Kernels are compiled once for each installation.
         for way in ways:
             call = self.call(job)
-            seconds[way] = cost(lambda: WAYS[way](call))[1]  # noqa: B023
-        if call.task:
-            loading, per_row = self.bare(call.task)
-            floor = start_up + loading * (1 + ("against" in call.options)) + per_row * call.rows
-        else:
-            floor = python_start_up()
+            seconds[way] = cost(partial(WAYS[way], call))[1]
+        floor = start_up + self._least(call) if call.task else python_start_up()
         cells = [f"{seconds[way]:.2f}" if way in seconds else "" for way in WAYS]
         ratio = f"{seconds['command'] / floor:.1f}x" if "command" in seconds else ""
         return [f"{floor:.2f}", *cells, ratio]
+
+    def _least(self, call):
+        loading, per_row, alone = self.bare(call.task)
+        made = fuzzer.status(call.options["out"]).findings if call.verb == "run" else ()
+        models = 1 + ("against" in call.options)
+        return per_row * call.rows + models * (loading + alone * (call.replays + len(made)))
 
 
 @cache
@@ -238,7 +247,9 @@ def main():
     header("Runtime", "Job", *(title for titles in columns for title in titles))
     for name in filter(jobs_of, chosen(RUNTIMES)):
         command = [sys.executable, __file__, *sys.argv[1:], "--inside", name]
-        subprocess.run(command, env=environment(name), check=True)
+        done = subprocess.run(command, env=environment(name), stderr=subprocess.PIPE, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
     return None
 
 

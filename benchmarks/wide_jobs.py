@@ -25,7 +25,9 @@ class Call:
     task: str | None = None
     """Whose model it loads, if any."""
     rows: int = 0
-    """How many inputs that model has to run."""
+    """How many inputs that model has to run in batches."""
+    replays: int = 0
+    """And alone, besides the findings that a new campaign makes."""
 
     def words(self):
         words = [self.verb, *self.arguments]
@@ -84,8 +86,8 @@ def stored_call(job, runtime, campaigns, out, task, findings):
     return {
         "resume": Call("resume", first, {"executions": 2 * EXECUTIONS, **trust}, task, EXECUTIONS),
         "status": Call("status", first),
-        "reproduce": Call("reproduce", first, trust, task, findings),
-        "minimize": Call("minimize", first, trust, task, findings),
+        "reproduce": Call("reproduce", first, trust, task, replays=findings),
+        "minimize": Call("minimize", first, trust, task, replays=findings),
         "export": Call("export", first, {"npz": f"{out}.npz", "bundle": f"{out}.zip"}),
         "merge": Call("merge", [out, *campaigns]),
         "report": Call("report", first, {"out": f"{out}.html"}),
