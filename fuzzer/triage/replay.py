@@ -56,12 +56,15 @@ class Replayer:
     def verdict(self, batch: Batch, seed: int) -> Verdict:
         """On many inputs of one seed at once, in NumPy. It proves nothing."""
         batch, fetch = self._put(batch), self.model.device.fetch
-        raised = [RAISED] * (RAISED in self.model.graph.outputs)
         with np.errstate(all="ignore"):
-            results = execute(self.objective, self.model, batch, raised)
+            results = execute(self.objective, self.model, batch, self._raised)
             verdict = self.objective.judge(*results, *self._facts(seed, row_count(batch)))
         found = verdict.including(results[0].get(RAISED))
         return Verdict(*(None if each is None else fetch(each) for each in vars(found).values()))
+
+    @property
+    def _raised(self) -> list[str]:
+        return [RAISED] * (RAISED in self.model.graph.outputs)
 
     def _causes(self, row: Batch, seed: int, recorded: Mapping[str, Any]) -> list[Cause]:
         model, objective = self.model, self.objective
@@ -69,11 +72,13 @@ class Replayer:
             sandbox = (run.model or model).sandbox
             if sandbox and (death := sandbox.fate(partial(run.on, model, row, run.tensors))):
                 return [death_cause(death)]
-        if error := model.error(row):
-            return [exception_cause(error)]
         if isinstance(objective, NonFinite):
+            if error := model.error(row):
+                return [exception_cause(error)]
             return [cause] if (cause := Blame(model, objective, row).cause()) else []
-        results = execute(objective, model, row)
+        results = execute(objective, model, row, self._raised)
+        if self._raised and results[0][RAISED].any() and (error := model.error(row)):
+            return [exception_cause(error)]
         if isinstance(objective, Checklist):
             results = self._as_the_user_sees(row, results)
         results += self._facts(seed, 1)
