@@ -18,6 +18,7 @@ from common import (
     side_by_side,
     verdict,
 )
+from wide_runtimes import onnx_runtime, pytorch
 
 from fuzzer.engine.memory import reuse_freed_memory
 
@@ -84,23 +85,6 @@ def litert(path):
         return interpreter.get_tensor(result["index"])
 
     return forward
-
-
-def onnx_runtime(path):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options)
-    return lambda batch: session.run(None, {"x": batch})[0]
-
-
-def pytorch(path):
-    import torch
-
-    torch.set_num_threads(1)
-    module = torch.export.load(path).module()
-    return torch.inference_mode()(lambda batch: module(torch.from_numpy(batch)))
 
 
 RUNTIMES = {

@@ -58,12 +58,13 @@ def onnx_runtime(path):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     dtype = "int64" if "int64" in session.get_inputs()[0].type else "float32"
-    return lambda batch: session.run(None, {"x": batch.astype(dtype, copy=False)})
+    return lambda batch: session.run(None, {"x": batch.astype(dtype, copy=False)})[0]
 
 
 def pytorch(path):
     import torch
 
+    torch.set_num_threads(1)
     module = torch.export.load(path).module()
     return torch.inference_mode()(lambda batch: module(torch.from_numpy(batch)))
 
