@@ -16,7 +16,6 @@ from corpus.merging import Union
 from corpus.schema import Finding, RowFormat
 from corpus.store import DATABASE, Store
 from fuzzer.api.arguments import PathLike
-from fuzzer.api.creation import require_free
 from fuzzer.api.likeness import require_alike
 from fuzzer.api.report import write_report
 from fuzzer.api.status import summarise
@@ -44,7 +43,9 @@ def merge(out: PathLike, *directories: PathLike) -> Summary:
     folder = Path(out)
     if not directories:
         raise InputError("Nothing to merge. Name the new folder, and then the campaigns.")
-    require_free(folder)
+    with as_input_error(f"{folder} cannot be used", "Choose another folder.", OSError):
+        if (folder / DATABASE).exists():
+            raise InputError(f"{folder} already holds a campaign. Name a new folder first.")
     with ExitStack() as stack:
         unique = {Path(each).resolve(): each for each in directories}
         stores = [stack.enter_context(open_store(each)) for each in unique.values()]

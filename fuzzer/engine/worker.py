@@ -12,9 +12,8 @@ from fuzzer.engine.memory import reuse_freed_memory
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.engine.trial import Outcome, Trial
-from fuzzer.objectives import Cause
 from fuzzer.targets.exhaustion import within_memory
-from mutators.device import Array, Batch, Device, row_count
+from mutators.device import Array, Device, row_count
 from mutators.draws import Draws
 
 _MOST_NOVEL = 2048  # Per step; checking them against each other is quadratic.
@@ -43,9 +42,6 @@ class Worker:
         elif vectors.size:
             self._index = self._index or self._parts.new_index(vectors.shape[1])
             self._index.add(vectors)
-
-    def replay(self, row: Batch, seed: int) -> list[Cause]:
-        return self._parts.replayer.causes(row, seed)
 
     def step(self, task: Task) -> Result:
         """If any runtime runs out of memory, this raises `MemoryError` and changes nothing."""

@@ -26,7 +26,8 @@ from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher
 from fuzzer.processes.supervisor import die_with_parent
 
 # These may be imported before a fork, so a replacement starts in milliseconds.
-_PRELOADED = ("fuzzer.api.lineup", "pandas", "sklearn", "torch")
+_PRELOADED = (__name__, "fuzzer.api.workers", "fuzzer.targets.function")
+_PRELOADED_IF_USED = ("pandas", "sklearn", "torch")
 _SCRATCH, _DUMP = "MODELFUZZ_SCRATCH", "traceback"
 _STARTING = threading.Lock()
 _FRAME = re.compile(r'Current thread .*\n\s*File "(.*)", line (\d+) in (.*)')
@@ -90,7 +91,7 @@ class Child:
 def _start(context: Any, process: Any) -> None:
     """With `__main__` hidden, or the child would run the user's script again."""
     with _STARTING:
-        context.set_forkserver_preload([name for name in _PRELOADED if sys.modules.get(name)])
+        context.set_forkserver_preload([*_PRELOADED, *filter(sys.modules.get, _PRELOADED_IF_USED)])
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
             process.start()

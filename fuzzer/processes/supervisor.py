@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher, is_in_model
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LONGEST_PATH = 1 << 15
+_LONG_LIFE = 600.0
 
 
 class Lifeline:
@@ -62,6 +64,7 @@ def supervise() -> int | Death | None:
             _on_stop(_interrupt_once)
             return None
         os.close(kept)
+        start = time.monotonic()
         code, death, was_stopped = _wait(pid, child_alive, cells)
         for descriptor in (parent_alive, held, child_alive):
             os.close(descriptor)
@@ -70,7 +73,8 @@ def supervise() -> int | Death | None:
         if code >= 0 and not is_in_model(cells):
             return code
         death = death or Death.by_exit(code)
-        if LIFELINE.death or not (is_in_model(cells) or death.kind == "crash") or was_stopped:
+        keeps_dying = LIFELINE.death and time.monotonic() - start < _LONG_LIFE
+        if keeps_dying or was_stopped or not (is_in_model(cells) or death.kind == "crash"):
             return death
         LIFELINE.death = death
 

@@ -1,6 +1,7 @@
 """A model that runs in a process of its own, so that the input which kills it can be named."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,13 @@ class Sandbox(Runner):
         if sum(death.cause == HANG for death in self._refused) >= _MOST_HUNG_SEEDS:
             raise self._hopeless()
         return False
+
+    def error(self, row: Batch) -> Exception | None:
+        """Only an exception that was raised here has its traceback."""
+        with suppress(Death):
+            if self._call("raises", 1, row, seconds=self._pulse.for_one_input):
+                return super().error(row)
+        return None
 
     def describe(self, row: Batch) -> Graph:
         try:
@@ -176,6 +184,9 @@ class _Guest:
         except Exception as error:
             _refuse_shortage(error)
         return False
+
+    def raises(self, row: Batch) -> bool:
+        return not self._runner.accepts(row)
 
     def __getattr__(self, method: str) -> Callable[..., Batch]:
         return partial(self._on_host, getattr(self._runner, method))
