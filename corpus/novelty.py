@@ -16,9 +16,14 @@ class Index(Protocol):
         """Each vector's distance to its nearest entry, or to any entry within `threshold`."""
 
 
+def _namespace(array: Any) -> Any:
+    # The wrapper for NumPy takes 0.1 s to import, and NumPy 2 does not need it.
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
+
+
 def squared_distances(left: Any, right: Any) -> Any:
     """All pairs, by one matrix product. Centring keeps the subtraction from cancelling."""
-    xp = array_namespace(left)
+    xp = _namespace(left)
     centre = right[:1]
     left, right = left - centre, right - centre
     lengths = xp.vecdot(left, left)[:, None] + xp.vecdot(right, right)
@@ -83,7 +88,7 @@ class ExactIndex:
     def gaps(self, vectors: Any, threshold: float) -> Any:
         if len(vectors) > _QUERIES:
             parts = (vectors[row : row + _QUERIES] for row in range(0, len(vectors), _QUERIES))
-            return array_namespace(vectors).concat([self.gaps(each, threshold) for each in parts])
+            return _namespace(vectors).concat([self.gaps(each, threshold) for each in parts])
         if len(self._rest) and self._padded_rest is None:
             self._padded_rest = self._put(np.resize(self._rest, (self._block, vectors.shape[1])))
         gaps = self._put(np.full(len(vectors), np.inf, np.float32))
@@ -93,7 +98,7 @@ class ExactIndex:
 
 
 def _narrowed(gaps: Any, vectors: Any, entries: Any) -> Any:
-    xp = array_namespace(vectors)
+    xp = _namespace(vectors)
     nearest = entries[xp.argmin(squared_distances(vectors, entries), axis=1)]
     return xp.minimum(gaps, xp.linalg.vector_norm(vectors - nearest, axis=1))
 

@@ -1,6 +1,9 @@
 """`--seeds DIR`: an earlier campaign as the start of a new one, perhaps on a newer model."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,15 +16,17 @@ from fuzzer.api.preparation import Prepared, prepare
 from fuzzer.api.stored import open_store
 from fuzzer.engine.inheritance import Inheritance
 from fuzzer.errors import InputError
-from fuzzer.inputs import InputSpec, plain
+from fuzzer.inputs import InputSpec
 from fuzzer.inputs.domain import Limits, by_plain_name
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
-from fuzzer.inputs.spec import SpecSource
+from fuzzer.inputs.spec import SpecSource, spec_content
 from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
 from mutators.domain import DerivedDomain, Domain, InputDomain, PictureDomain
+
+_BY_NAME = ("range", "epsilon")
 
 
 def is_campaign(seeds: Any) -> bool:
@@ -36,6 +41,7 @@ class Ancestor:
         self._name = str(directory)
         with open_store(directory) as store:
             self._domain = Domain.from_json(store.meta()["domain"])
+            self._options: dict[str, Any] = store.meta().get("domain_options", {})
             self._rows, self._labels = store.seeds(), store.array("labels")
             findings = store.findings()
             grown = [each for each in store.entries() if each.parents[0] != NO_ENTRY][::-1]
@@ -51,22 +57,24 @@ class Ancestor:
         target: Target,
         name: str,
         labels: Any,
-        spec: SpecSource | None,
+        given: Mapping[str, Any],
         limits: Limits,
         on_host: bool,
     ) -> Prepared:
         """Its seeds are already the model's values, so they are not scaled again. Its domain
-        stands, except where `spec` and `limits` say otherwise."""
-        domain, rows = self._domain, self._rows
-        labels = labels if self._labels is None else self._labels
-        said = spec, limits.range, limits.epsilon, limits.mutate, limits.freeze, limits.constraint
+        stands, but for the `given` options. `limits` says what the objective needs."""
+        domain, rows, options = self._domain, self._rows, self.overlaid(given)
+        # A key or a column was in the file that the seeds first came from.
+        if labels is None or (isinstance(labels, str) and not Path(labels).exists()):
+            labels = self._labels
         is_near = not limits.stay_near or all(each.epsilon is not None for each in domain.mutable)
-        is_changed = any(each not in (None, {}, [], ()) for each in said) or limits.norm != "inf"
-        if is_near and not is_changed and labels is self._labels:
+        if is_near and options == self._options and labels is self._labels:
             inputs = [InputSpec(each.name, each.dtype, each.shape) for each in domain.inputs]
             model = Model(target, rows, name, domain, on_host=on_host)
             return Prepared(model, Seeds(rows, inputs, self._name, labels), domain)
         stored = [each.name for each in domain.inputs if not isinstance(each, DerivedDomain)]
+        spec = options.pop("spec", None)
+        options |= {key: dict(options[key]) for key in _BY_NAME if key in options}
         ready = prepare(
             target,
             name,
@@ -74,26 +82,47 @@ class Ancestor:
             labels=labels,
             spec=spec,
             scaling=Scaling(),
-            limits=limits if spec else self._with_stored(limits),
+            limits=replace(limits, **options),
             on_host=on_host,
         )
         pairs = zip(rows.values(), ready.seeds.rows.values(), strict=False)
         if not all(np.array_equal(old, new, equal_nan=True) for old, new in pairs):
             raise InputError(
                 f"With these options, the seeds of {self._name} are no longer the same inputs. "
-                "Give the --spec that it had, or no option that shapes the domain."
+                "Give no option that shapes the domain, or start from the seeds' own file."
             )
         columns = zip(ready.seeds.rows, self.inheritance.inputs.values(), strict=False)
         self.inheritance.inputs = dict(columns)
-        return ready
+        spaces = map(partial(_with_defaults, given=given), ready.domain.inputs, domain.inputs)
+        return replace(ready, domain=Domain(list(spaces)))
 
-    def _with_stored(self, limits: Limits) -> Limits:
-        ranges, radii = by_plain_name(limits.range), by_plain_name(limits.epsilon)
-        tensors = [s for s in self._domain.mutable if type(s) in (InputDomain, PictureDomain)]
-        for space in tensors:
-            name = plain(space.name) if len(self._domain.inputs) > 1 else None
-            if None not in ranges and np.ndim(space.low) == np.ndim(space.high) == 0:
-                ranges.setdefault(name, (space.low, space.high))
-            if not limits.epsilon and isinstance(space.epsilon, float | int):
-                radii[name], limits = space.epsilon, replace(limits, norm=space.norm)
-        return replace(limits, range=ranges, epsilon=radii)
+    def overlaid(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        options = {**self._options, **given}
+        for key in (key for key in _BY_NAME if key in given):
+            by_name = dict(self._options.get(key, ())) | dict(given[key])
+            options[key] = list(map(list, by_name.items()))
+        return options
+
+
+def domain_options(limits: Limits, spec: SpecSource | None) -> dict[str, Any]:
+    """Those that were given, as JSON holds them."""
+    options = {key: list(by_plain_name(getattr(limits, key)).items()) for key in _BY_NAME} | {
+        "norm": limits.norm if limits.is_norm_given else None,
+        "mutate": limits.mutate,
+        "freeze": limits.freeze,
+        "constraint": limits.constraint,
+        "spec": spec and spec_content(spec),
+    }
+    given = {key: value for key, value in options.items() if value}
+    return json.loads(json.dumps(given, default=lambda value: np.asarray(value).tolist()))
+
+
+def _with_defaults(new: InputDomain, old: InputDomain, given: Mapping[str, Any]) -> InputDomain:
+    """A tensor's default range and radius came from how its file was scaled, which is gone."""
+    if {type(new), type(old)} - {InputDomain, PictureDomain} or "spec" in given:
+        return new
+    if "range" not in given:
+        new = replace(new, low=old.low, high=old.high, axis=old.axis)
+    if old.epsilon is not None and not {"epsilon", "norm", "range"} & given.keys():
+        new = replace(new, epsilon=old.epsilon)
+    return new

@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 from corpus.store import Store
+from fuzzer.api.stored import file_hash
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
-from fuzzer.inputs.code import short_name
+from fuzzer.inputs.code import short_name, split_name
 from fuzzer.objectives.disagreement import UNCHANGED
 
-_FROM_THE_SEEDS = " A default that comes from the seeds needs its option, such as {}."
 _HINTS = {
-    "domain": _FROM_THE_SEEDS.format("--range"),
-    "calibration": _FROM_THE_SEEDS.format("--tolerance"),
+    "domain": " Where a default comes from the seeds, give it with --range, --epsilon or --spec.",
+    "calibration": " Where a default comes from the seeds, give it with --tolerance or --profile.",
 }
 
 
@@ -38,17 +38,17 @@ def require_alike(stores: Sequence[Store], names: Sequence[str]) -> None:
 
 def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
     settings = Settings.from_json(meta["settings"])
-    aim = replace(settings.aim, against=(), relation=list(map(short_name, settings.aim.relation)))
+    aim = replace(settings.aim, against=(), relation=list(map(_part, settings.aim.relation)))
     calibration = meta.get("calibration", {})
     return {
         "model": _identity(meta),
-        "objective": (short_name(settings.objective), settings.gradients, settings.precision),
+        "objective": (_part(settings.objective), settings.gradients, settings.precision),
         "model to compare with": [
             each["twin"] or _identity(each) for each in meta.get("against", ())
         ],
         **{f"--{key.replace('_', '-')}": _plain(value) for key, value in vars(aim).items()},
         "coverage": (
-            list(map(short_name, settings.coverage)),
+            list(map(_part, settings.coverage)),
             settings.rules,
             meta["coverage_width"],
         ),
@@ -61,6 +61,12 @@ def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
             if key != UNCHANGED and not key.startswith("noise")
         },
     }
+
+
+def _part(name: str) -> tuple[str, str]:
+    """Two files can hold different code under one name."""
+    file = split[0] if (split := split_name(name)) else None
+    return short_name(name), file_hash(file) if file and file.is_file() else str(file)
 
 
 def _identity(entry: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -12,9 +12,11 @@ import numpy as np
 
 from fuzzer.api.arguments import Paths, paths
 from fuzzer.api.source import Source
+from fuzzer.api.stored import ModelFile
 from fuzzer.engine.hosting import Hosting
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.settings import Settings
+from fuzzer.errors import InputError
 from fuzzer.objectives.aim import DEFAULT_LENGTH, compares_outputs
 from fuzzer.objectives.subject import Subject
 from fuzzer.processes.pulse import PULSE
@@ -71,12 +73,13 @@ class Lineup:
 
     def open(self, precision: str | None = None) -> Target:
         options = replace(self._options, precision=precision)
-        return self._hosted(partial(_tested, self.source, self._settings, options))
+        return self._hosted(self.source, partial(_tested, self.source, self._settings, options))
 
-    def _hosted(self, opener: Callable[[], Target]) -> Target:
+    def _hosted(self, source: Source, opener: Callable[[], Target]) -> Target:
         target: Any = opener()
         if self.hosting.isolate:
-            target.isolation = Isolation(opener, self.hosting.limits)
+            record = source.record(target, Path())
+            target.isolation = Isolation(partial(_unchanged, record, opener), self.hosting.limits)
         return target
 
     def subject(
@@ -97,10 +100,12 @@ class Lineup:
         if options.steers and (tested.has_gradients or settings.objective == "quantization"):
             options = replace(options, steers=False)
         on_host = model.device.is_host
+
+        def hosted(source: Source) -> Target:
+            return self._hosted(source, partial(source.open, options))
+
         others = [
-            adapted(
-                self._hosted(partial(each.source.open, options)), seeds, each.name, domain, on_host
-            )
+            adapted(hosted(each.source), seeds, each.name, domain, on_host)
             if each.source
             else model.sibling(self.open(each.twin), each.name, seeds, domain)
             for each in self.opponents
@@ -138,6 +143,16 @@ def target_options(
     options = Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
     steers = settings.guidance and compares_outputs(settings.objective)
     return replace(options, steers=steers, reads_text=settings.objective == "text")
+
+
+def _unchanged(record: ModelFile | None, opener: Callable[[], Target]) -> Target:
+    """An isolated model is loaded again after each death, perhaps days later."""
+    if record and not record.matches(Path(record.path)):
+        raise InputError(
+            f"{record.path} has changed while the campaign ran. Put the original back and resume, "
+            "or start a new campaign."
+        )
+    return opener()
 
 
 def _tested(source: Source, settings: Settings, options: Options) -> Target:

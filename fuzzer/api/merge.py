@@ -14,7 +14,7 @@ import numpy as np
 from corpus.entries import NO_ENTRY, Entries
 from corpus.merging import Union
 from corpus.schema import Finding, RowFormat
-from corpus.store import DATABASE, Store
+from corpus.store import DATABASE, Store, StoreError
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.likeness import require_alike
 from fuzzer.api.report import write_report
@@ -23,7 +23,7 @@ from fuzzer.api.stored import ModelFile, open_store
 from fuzzer.engine.ledger import rank_of, unused_id
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.tasks import SEED_STAGE
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.objectives.disagreement import UNCHANGED
 from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
 from fuzzer.report.results import Summary
@@ -50,11 +50,16 @@ def merge(out: PathLike, *directories: PathLike) -> Summary:
         unique = {Path(each).resolve(): each for each in directories}
         stores = [stack.enter_context(open_store(each)) for each in unique.values()]
         require_alike(stores, list(map(str, unique.values())))
-        with as_input_error(f"{folder} cannot be written", "Choose another folder.", OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
-                _Merger(stores).write(Path(draft), folder)
-                Path(draft, DATABASE).replace(folder / DATABASE)
+        merger, problem = _Merger(stores), f"{folder} cannot be written"
+        try:
+            with as_input_error(problem, "Choose another folder.", OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
+                    merger.write(Path(draft), folder)
+                    Path(draft, DATABASE).replace(folder / DATABASE)
+        except StoreError as error:  # Its own message is about the draft.
+            cause = reason(error.__cause__ or error)
+            raise InputError(f"{problem}: {cause}. The campaigns are as they were.") from error
     with open_store(folder) as store:
         summary = summarise(store)
         return replace(summary, report=write_report(store, summary))
@@ -99,8 +104,8 @@ class _Merger:
             totals |= {"corpus_size": union.size, "seeds_mutated": int(state["mutated"])}
             totals["steps"] = max(totals["steps"], union.steps)
             if "coverage" in first and "cells" in state:
-                covered = int(np.unpackbits(state["cells"]).sum())
-                totals["coverage"] = first["coverage"] | {"covered": covered}
+                covered, by_seeds = np.unpackbits(state["cells"], axis=1).sum(axis=1).tolist()
+                totals["coverage"] = first["coverage"] | {"covered": covered, "by_seeds": by_seeds}
             new.commit(totals, state, findings=_best(findings, first.get("ranked", False)))
 
     def _seed_entries(self) -> list[Entries]:
@@ -169,6 +174,8 @@ class _Merger:
             "payoff": payoff,
             "budget": asdict(Budget(None, totals["executions"])),
             "head_start": True,
+            "hosting": _strictest([meta.get("hosting", {}) for meta in metas]),
+            "accidents": {k: v for meta in metas for k, v in meta.get("accidents", {}).items()},
             "fatal": any(meta.get("fatal") for meta in metas),
             "needs_trust": any(meta["needs_trust"] for meta in metas),
         }
@@ -199,6 +206,12 @@ class _Merger:
             if (own := store.array(key)) is not None:
                 marks[places] |= own
         return marks
+
+
+def _strictest(hostings: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """What hangs or outgrows one limit does so under any lower one, and so still replays."""
+    limits = {key: [h[key] for h in hostings if h.get(key)] for key in ("timeout", "max_memory")}
+    return hostings[0] | {key: min(values) for key, values in limits.items() if values}
 
 
 def _moved(finding: Finding, places: np.ndarray, ids: dict[int, int]) -> Finding:

@@ -52,7 +52,7 @@ def isolated(directory: PathLike, given: Given, fragile: Fragile, verbose: bool)
         raise RuntimeError(f"A worker {fragile}, and not in the model.") from fragile
     if verbose:
         Terminal().say(fragile.death.notice)
-    given = replace(given, hosting=replace(given.hosting, isolate=True))
+    given = replace(given, hosting=replace(given.hosting, death=fragile.death))
     return _continued(directory, given, (None, None, None), verbose)
 
 

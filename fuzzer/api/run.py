@@ -40,7 +40,7 @@ def run(
     std: Numbers = None,
     range: PerInput[Range] = None,
     epsilon: PerInput[float] = None,
-    norm: str | float = "inf",
+    norm: str | float | None = None,
     constraint: str | None = None,
     mutate: str | Sequence[str] = (),
     freeze: str | Sequence[str] = (),
@@ -156,11 +156,12 @@ def run(
     limits = Limits(
         range,
         epsilon,
-        norm_key(norm),
+        norm_key("inf" if norm is None else norm),
         listed(mutate),
         listed(freeze),
         constraint,
         stay_near=compares_outputs(settings.objective) and not sweep,
+        is_norm_given=norm is not None,
         keep_categories=objective == "misclassification" or BOUNDED in map(str.lower, aim.relation),
     )
     request = Request(

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from fuzzer.api.ancestor import Ancestor, is_campaign
+from fuzzer.api.ancestor import Ancestor, domain_options, is_campaign
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import create_store
@@ -76,7 +76,9 @@ def start(request: Request, out: PathLike | None, verbose: bool) -> Summary:
     if request.seeds is None:
         drawn = row_count(ready.seeds.rows)
         display.say(f"Seeds:    none given, so {drawn} were drawn at random from the domain")
+    shaping = domain_options(request.limits, request.spec)
     facts = {
+        "domain_options": ancestor.overlaid(shaping) if ancestor else shaping,
         "budget": asdict(request.budget),
         "needs_trust": request.needs_trust,
         "accuracy": accuracy and asdict(accuracy),
@@ -104,9 +106,8 @@ def start(request: Request, out: PathLike | None, verbose: bool) -> Summary:
 def _prepared(request: Request, lineup: Lineup, ancestor: Ancestor | None) -> Prepared:
     target, name, on_host = lineup.open(), lineup.source.name, lineup.needs_host
     if ancestor:
-        return ancestor.prepared(
-            target, name, request.labels, request.spec, request.limits, on_host
-        )
+        given = domain_options(request.limits, request.spec)
+        return ancestor.prepared(target, name, request.labels, given, request.limits, on_host)
     return prepare(
         target,
         name,

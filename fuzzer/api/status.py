@@ -54,6 +54,11 @@ def summarise(store: Store) -> Summary:
         coverage=meta.get("coverage"),
         objective=short_name(meta["settings"]["objective"]),
         unmutated_seeds=total - mutated - sum(seed >= mutated for seed in (*broken, *proved)),
+        unexplained=[
+            message
+            for cause, message in meta.get("accidents", {}).items()
+            if not any(finding.cause.startswith(cause) for finding in findings)
+        ],
         threshold=meta["threshold"] if meta["coverage_width"] and "coverage" not in meta else None,
         stages=meta["stages"],
         needs_trust=meta["needs_trust"],

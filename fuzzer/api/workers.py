@@ -73,9 +73,10 @@ def _on_cluster(store: Store, given: Given, threads: int, on_gpu: bool) -> Itera
         write_for_workers(store, folder := Path(scratch, "campaign"))
         archive = Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
     with joined(str(hosting.ray), threads, on_gpu) as cluster:
-        if not (count := hosting.workers or cluster.room) or count > cluster.room:
+        room = cluster.room(hosting.workers)
+        if not (count := hosting.workers or room) or count > room:
             raise InputError(
-                f"The cluster at {hosting.ray} has room for {cluster.room} workers, each with "
+                f"The cluster at {hosting.ray} has room for {room} workers, each with "
                 f"{threads} CPUs{' and a GPU' * on_gpu}. Add nodes, or lower --workers."
             )
         shipped = cluster.shipped(_build(archive, replace(given, imports=()), threads))

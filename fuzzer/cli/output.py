@@ -59,17 +59,15 @@ def finish(as_json: bool, facts: dict[str, Any], text: str, code: Exit = Exit.CL
 def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoReturn:
     from fuzzer.report.text import summary_text
 
-    code = (
-        Exit.FOUND
-        if summary.findings
-        else Exit.UNDECIDED
-        if summary.unmutated_seeds
-        else Exit.CLEAN
+    code: int = (
+        Exit.FOUND if summary.findings else Exit.UNDECIDED if summary.is_incomplete else Exit.CLEAN
     )
     if summary.baseline:
         codes = {"pass": Exit.CLEAN, "fail": Exit.FOUND, "undecided": Exit.UNDECIDED}
-        code = codes[summary.baseline.verdict]
-    finish(as_json, summary.to_json(), summary_text(summary), code if searched else Exit.CLEAN)
+        code = codes[summary.baseline.verdict] or Exit.UNDECIDED * bool(summary.unexplained)
+    finish(
+        as_json, summary.to_json(), summary_text(summary), Exit(code) if searched else Exit.CLEAN
+    )
 
 
 def wrote(path: Path | None) -> str:

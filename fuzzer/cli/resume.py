@@ -28,7 +28,7 @@ def resume(
 ) -> None:
     """Continue a campaign; with no budget, finish the last one."""
     with working(as_json):
-        summary = carry_on(ray) or fuzzer.resume(
+        summary = carry_on(ray, imports) or fuzzer.resume(
             directory,
             time=time,
             executions=executions,

@@ -47,7 +47,9 @@ def run(
         list[str] | None,
         Option(metavar="[NAME] E", help="How far an input may move from its seed, or inf."),
     ] = None,
-    norm: Annotated[str, Option(metavar="inf|2|1", help="How --epsilon is measured.")] = "inf",
+    norm: Annotated[
+        str | None, Option(metavar="inf|2|1", help="How --epsilon is measured. Default: inf.")
+    ] = None,
     constraint: Annotated[
         str | None, Option(metavar="NAME", help="For pictures: natural, lighting, patch or dirt.")
     ] = None,

@@ -1,8 +1,10 @@
 """A command that runs a model goes on when the model kills it."""
 
+import faulthandler
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import fuzzer
@@ -23,20 +25,21 @@ def outlive_the_model(arguments: Sequence[str]) -> None:
     if (end := supervise()) is None:
         if LIFELINE.death:
             print(f"\n{LIFELINE.death.notice}", file=sys.stderr)
+            faulthandler.enable()  # If it was not the model, the next crash shows where.
         return
     if isinstance(end, Death) and end.cause == MEMORY:
         message = f"The campaign {end}. Raise --max-memory, or give fewer seeds."
         refuse("--json" in arguments, message)
         end = Exit.BAD_INPUT
     elif isinstance(end, Death):
-        print(f"Something other than a call of the model {end}.", file=sys.stderr)
+        print(f"Something other than the model, perhaps a plug-in, {end}.", file=sys.stderr)
         end = Exit.FAULT
     os._exit(end)
 
 
-def carry_on(ray: str | None) -> "Summary | None":
+def carry_on(ray: str | None, imports: Sequence[Path] | None = None) -> "Summary | None":
     """The campaign that this command began before it was killed, if there is one."""
     if not (directory := LIFELINE.campaign):
         return None
     # Whatever code it names, this command has already run.
-    return fuzzer.resume(directory, ray=ray, trust=True, verbose=True)
+    return fuzzer.resume(directory, ray=ray, imports=imports or (), trust=True, verbose=True)

@@ -1,15 +1,19 @@
 """Workers on a Ray cluster. Each actor holds the same child process that a local pool has."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 from fuzzer.engine.pool import LOST
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.processes import Death, Limits
 from fuzzer.processes.child import Child
+
+_POLLS = 30
+_CLOSING_SECONDS = 2
 
 
 class Cluster:
@@ -17,15 +21,19 @@ class Cluster:
         self._ray = ray
         self._needs = {"num_cpus": threads, "num_gpus": int(on_gpu)}
 
-    @property
-    def room(self) -> int:
-        """For how many workers, as it is now."""
+    def room(self, wanted: int | None) -> int:
+        """For how many workers. Ray takes a moment to learn that a resource is free again."""
         needs = {"CPU": self._needs["num_cpus"], "GPU": self._needs["num_gpus"]}
-        nodes = (node["Resources"] for node in self._ray.nodes() if node["Alive"])
-        return sum(
-            min(int(node.get(name, 0) // count) for name, count in needs.items() if count)
-            for node in nodes
-        )
+
+        def fitting(resources: Mapping[str, float]) -> int:
+            return min(int(resources.get(name, 0) // n) for name, n in needs.items() if n)
+
+        most = sum(fitting(node["Resources"]) for node in self._ray.nodes() if node["Alive"])
+        for _ in range(_POLLS):
+            if (free := min(most, fitting(self._ray.available_resources()))) >= (wanted or most):
+                break
+            time.sleep(0.1)
+        return free
 
     def shipped(self, build: bytes) -> Any:
         """Each node then fetches it once."""
@@ -71,6 +79,9 @@ class _Host:
         except Exception as error:
             return None, error
 
+    def close(self) -> None:
+        self._child.close()
+
 
 class _Actor:
     def __init__(self, ray: Any, handle: Any) -> None:
@@ -86,7 +97,7 @@ class _Actor:
         except errors.RayError as failure:
             if "ModuleNotFoundError" in str(failure):
                 raise InputError("A node cannot import modelfuzz. Install it on each.") from failure
-            result, error = None, Death(LOST, "was lost")
+            result, error = None, Death(LOST, reason(failure))
         if isinstance(error, Death):
             self.close()
         if error:
@@ -95,5 +106,7 @@ class _Actor:
 
     def close(self) -> None:
         if self._ray.is_initialized():
+            with suppress(self._ray.exceptions.RayError):  # It removes its copy of the model.
+                self._ray.get(self._handle.close.remote(), timeout=_CLOSING_SECONDS)
             with suppress(self._ray.exceptions.RayError):
                 self._ray.kill(self._handle)

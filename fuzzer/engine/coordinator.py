@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,7 @@ class Coordinator:
         self._intake = Intake(parts, corpus, store.findings(), self._clock)
         self._proofs = Proofs(provers, corpus) if provers else None
         self._chronicle = Chronicle(store)
+        self._chronicle.mourn(hosting.accidents)
         self._flights: deque[_Flight] = deque()
         self._step: int = meta["steps"]
         self._executions: int = meta["executions"]
@@ -117,7 +118,7 @@ class Coordinator:
         while not (interrupted() or self._is_done or self._has_enough_findings(budget)):
             if not flights and stock.wants_eviction(self._executions):
                 self._evict(observer)
-            has_time = self._seconds < (budget.seconds or math.inf)
+            has_time = (self._clock() if flights else self._seconds) < (budget.seconds or math.inf)
             while has_time and self._dispatch(budget):
                 pass
             if not flights:
@@ -126,12 +127,11 @@ class Coordinator:
                 self._take_in(flights.popleft(), budget)
                 yield
                 yield from self._prove(budget, interrupted)
-            elif not has_time and self._step:
+            elif not (has_time or self._executor.width):
                 return
             else:
                 running = [each.future for each in flights if not each.future.done()]
                 wait(running, _WAIT_SECONDS, FIRST_COMPLETED)
-                self._seconds = self._clock()
 
     def _dispatch(self, budget: Budget) -> bool:
         flights, width = self._flights, self._executor.width
@@ -167,7 +167,8 @@ class Coordinator:
         ):
             intake.triage(task, parents, suspects, self._executions, budget.findings or math.inf)
         found = len(intake) - findings
-        result = Result(result.executions, candidates, result.suspects)
+        result = replace(result, candidates=candidates)
+        self._chronicle.mourn(result.accidents)
         self._planner.learn(task, parents, result, progress + found)
         self._chronicle.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         self._executions += result.executions
@@ -225,16 +226,19 @@ class Coordinator:
         corpus, planner, stock, intake = self._corpus, self._planner, self._stock, self._intake
         progress = self._progress(len(evicted))
         self._chronicle.note(progress)
-        meta: dict[str, Any] = planner.meta() | {
-            "steps": self._step,
-            "executions": self._executions,
-            "seconds": self._seconds,
-            "corpus_size": progress.corpus_size,
-            "seeds_mutated": corpus.seed_count if self._is_done else planner.mutated,
-            "seeds_wrong": int(stock.wrong.sum()),
-            "payoff": self._chronicle.payoff,
-            "fatal": intake.has_fatal,
-        }
+        meta: dict[str, Any] = (
+            planner.meta()
+            | self._chronicle.meta()
+            | {
+                "steps": self._step,
+                "executions": self._executions,
+                "seconds": self._seconds,
+                "corpus_size": progress.corpus_size,
+                "seeds_mutated": corpus.seed_count if self._is_done else planner.mutated,
+                "seeds_wrong": int(stock.wrong.sum()),
+                "fatal": intake.has_fatal,
+            }
+        )
         if progress.coverage:
             meta["coverage"] = progress.coverage
         objective, aim = self._parts.objective, self._parts.settings.aim
@@ -261,7 +265,7 @@ class Coordinator:
                 "criterion": self._parts.settings.criterion,
                 "covered": int(cells.hit.sum()),
                 "total": len(cells.hit),
-                "by_seeds": self._stock.covered_by_seeds,
+                "by_seeds": int(self._stock.hit_by_seeds.sum()),
             }
         nearest = np.where(corpus.open & (corpus.records > 0), corpus.records, np.inf).min(axis=0)
         if np.isfinite(nearest).any():

@@ -23,7 +23,7 @@ class Executor(Protocol):
 
     @property
     def width(self) -> int:
-        """How many unfinished steps keep it busy."""
+        """How many unfinished steps keep it busy; 0 while it has no worker."""
 
     def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
         """Add one step's admitted vectors to each worker's replica of the index.

@@ -10,7 +10,7 @@ from typing import Any
 
 from fuzzer.engine.settings import parse_seconds
 from fuzzer.errors import InputError, require_whole
-from fuzzer.processes import Limits
+from fuzzer.processes import HANG, Death, Limits
 from fuzzer.processes.supervisor import LIFELINE
 
 MOST_WORKERS = 1024
@@ -31,6 +31,8 @@ class Hosting:
     timeout: float | None = None
     max_memory: int | None = None
     max_disk: int | None = None
+    death: Death | None = None
+    """What the model did to be isolated."""
 
     @classmethod
     def parse(
@@ -60,12 +62,19 @@ class Hosting:
         kept = {key: stored.get(key) for key in _STORED if getattr(self, key) is None}
         if kept.get("workers"):  # It may have come from a larger machine.
             kept["workers"] = None if self.ray else min(kept["workers"], cores())
-        isolate = bool(self.isolate or meta.get("fatal") or LIFELINE.death)
-        return replace(self, isolate=isolate, **kept)
+        death = self.death or LIFELINE.death
+        isolate = bool(self.isolate or meta.get("fatal") or death)
+        return replace(self, isolate=isolate, death=death, **kept)
 
     @property
     def limits(self) -> Limits:
         return Limits(self.timeout, self.max_memory)
+
+    @property
+    def accidents(self) -> list[Death]:
+        """A batch can overrun a given --timeout though each of its inputs keeps to it."""
+        death = self.death
+        return [death] if death and not (death.cause == HANG and self.timeout) else []
 
     @property
     def has_pool(self) -> bool:

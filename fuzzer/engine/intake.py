@@ -11,7 +11,7 @@ from corpus.schema import Finding
 from fuzzer.engine.ledger import Ledger, rank
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
-from fuzzer.processes import is_slow_death
+from fuzzer.processes import SKIPPED, is_slow_death
 from fuzzer.triage import changes, described, is_fatal
 from mutators.device import Batch, take_rows
 
@@ -54,6 +54,8 @@ class Intake:
                 return
             seed, signature = seeds[row], signatures[row]
             is_slow = is_slow_death(signature)
+            if -signature == SKIPPED.number:
+                continue
             if is_slow and not (are_seeds or self._can_wait_for(seed, signature)):
                 continue
             if self.ledger.sight(seed, signature, rank(change, float(suspects.margins[row]))):

@@ -306,11 +306,15 @@ class Planner:
         with np.errstate(all="ignore"):
             order = np.where(pending, self._turns / 2 + self._stalls - least / records, np.inf)
         chosen = np.sort(np.argpartition(order.ravel(), count - 1)[:count])
+        if self._stalls.ravel()[chosen].all():  # A call on a few rows costs as much as a full one.
+            room = min(guide.restarts, self._batch_size // guide.width, allowance // guide.most)
+            chosen = np.tile(chosen, max(1, room // count))
+        is_restart, count = np.arange(len(chosen)) >= count, len(chosen)
         seeds, goals = np.unravel_index(chosen, records.shape)
         stalled = self._stalls[seeds, goals] > 0
         afresh = stalled & (generator.random(count) < 0.3)
         parents = np.where(afresh, seeds, corpus.champions[seeds, goals])
-        stalled &= afresh | (generator.random(count) < 0.5)
+        stalled &= afresh | is_restart | (generator.random(count) < 0.5)
         inputs = min(allowance, count * guide.most)
         turns = self._turns[seeds, goals]
         return self._task(step, stage, inputs, parents, goals=goals, stalled=stalled, turns=turns)

@@ -13,12 +13,14 @@ from fuzzer.engine.executors import Fragile
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.engine.worker import Worker
+from fuzzer.errors import InputError
 from fuzzer.processes import KILLED, Death
 
 LOST = "lost"
 """The cause of a death that is the cluster's fault."""
-_BLAME = {LOST: 0, KILLED: 1}
-_MOST_BLAME = 3
+_BLAME = {LOST: 1, KILLED: 4}
+_MOST_BLAME = 12
+"""Any other death is the model's at once."""
 
 Lesson = tuple[np.ndarray, np.ndarray | None]
 
@@ -63,9 +65,13 @@ class Pool:
         self._links: dict[int, Link] = {}
         self._ready: list[Future[None]] = [Future() for _ in openers]
         self._is_closed = False
-        self.width = len(openers) + 1 + len(openers) // 4
         for number, opener in enumerate(openers):
             threading.Thread(target=self._tend, args=(number, opener), daemon=True).start()
+
+    @property
+    def width(self) -> int:
+        alive = len(self._links)
+        return alive and alive + 1 + alive // 4
 
     def wait_until_ready(self) -> None:
         """Their start is no part of the search's time."""
@@ -98,13 +104,13 @@ class Pool:
                 except Death as death:
                     failures += _BLAME.get(death.cause, _MOST_BLAME)
                     if failures >= _MOST_BLAME:
-                        raise Fragile(death) from death
+                        raise _given_up(death) from death
                     continue
                 failures = 0
                 if not ready.done():
                     ready.set_result(None)
                 self._feed(link)
-                link.close()
+                self._links.pop(number).close()
         except Exception as error:
             # The coordinator hears of it wherever it waits.
             (self._jobs.get().future if ready.done() else ready).set_exception(error)
@@ -128,7 +134,15 @@ class Pool:
     def _retry(self, job: _Job, death: Death) -> None:
         job.blame += _BLAME.get(death.cause, _MOST_BLAME)
         if job.blame >= _MOST_BLAME:
-            job.future.set_exception(Fragile(death))
+            job.future.set_exception(_given_up(death))
         elif not self._is_closed:
             self._say("A worker was lost. Another takes its place.")
             self._jobs.put(job)
+
+
+def _given_up(death: Death) -> Exception:
+    if death.cause == LOST:
+        return InputError(
+            f"The cluster keeps losing workers: {death}. Check its nodes, and resume."
+        )
+    return Fragile(death)

@@ -1,6 +1,7 @@
 """What a campaign tells of itself: now, over time, and by stage."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ import numpy as np
 from corpus.history import History
 from corpus.schema import Finding
 from corpus.store import Store
+from fuzzer.processes import Death
 
 NO_PROGRESS: dict[str, object] = {
     "steps": 0,
@@ -46,20 +48,28 @@ class Chronicle:
     def __init__(self, store: Store) -> None:
         self._history = History.of(store.array("history"))
         meta = store.meta()
-        self.payoff: dict[str, dict[str, int]] = meta.get("payoff", {})
+        self._payoff: dict[str, dict[str, int]] = meta.get("payoff", {})
         if "payoff" not in meta:
             for stage, executions in meta["stages"].items():
                 self.credit(stage, executions, 0, 0)
+        self._accidents: dict[str, str] = meta.get("accidents", {})
         self._next = 0.0
+
+    def meta(self) -> dict[str, Any]:
+        return {"payoff": self._payoff, "accidents": self._accidents}
 
     def state(self) -> dict[str, np.ndarray]:
         return {"history": self._history.table}
 
     def credit(self, stage: str, executions: int, admitted: int, findings: int) -> None:
-        totals = self.payoff.setdefault(stage, {"executions": 0, "admitted": 0, "findings": 0})
+        totals = self._payoff.setdefault(stage, {"executions": 0, "admitted": 0, "findings": 0})
         totals["executions"] += executions
         totals["admitted"] += admitted
         totals["findings"] += findings
+
+    def mourn(self, deaths: Iterable[Death]) -> None:
+        """A death that no finding explains must not pass for a clean campaign."""
+        self._accidents |= {death.cause: death.message for death in deaths}
 
     def is_due(self, seconds: float) -> bool:
         return seconds >= self._next

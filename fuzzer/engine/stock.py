@@ -27,7 +27,7 @@ class Stock:
         self._parts, self._executor, self._capacity = parts, executor, capacity
         self.corpus = Corpus(parts.subject.seeds, goals, width)
         self.cells = parts.subject.gauge and parts.subject.gauge.new_cells()
-        self.covered_by_seeds = 0
+        self.hit_by_seeds = np.zeros(len(self.cells.hit) if self.cells else 0, bool)
         self.wrong = np.zeros(self.corpus.seed_count, bool)
         """The seeds that the model gets wrong as they are."""
         self.unsaved: list[Entries] = []
@@ -99,7 +99,11 @@ class Stock:
             "open": self.corpus.open,
             "wrong": self.wrong,
             "evictions": np.array([self._next_id, self._evicted_at]),
-        } | ({"cells": np.packbits(self.cells.hit)} if self.cells else {})
+        } | (
+            {"cells": np.packbits([self.cells.hit, self.hit_by_seeds], axis=1)}
+            if self.cells
+            else {}
+        )
 
     def load(self, stored: Iterable[Entries], state: dict[str, np.ndarray]) -> None:
         """An eviction and a resume both end here, so a kill between the two changes nothing.
@@ -130,7 +134,7 @@ class Stock:
         if cells:
             cells.add(entries.vectors, parents)
             if are_seeds:
-                self.covered_by_seeds = int(cells.hit.sum())
+                self.hit_by_seeds = cells.hit.copy()
         if are_seeds and WRONG in (facts := self._parts.facts.of(entries.seeds) or {}):
             self.wrong[entries.seeds] = facts[WRONG]
             corpus.retire(entries.seeds[facts[WRONG]])

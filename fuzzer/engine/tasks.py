@@ -1,9 +1,11 @@
 """The plain data that passes between the coordinator and a worker."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzer.processes import Death
 from mutators.device import Batch, take_rows
 
 SEED_STAGE = "seed"
@@ -77,3 +79,5 @@ class Result:
     executions: int
     candidates: Candidates
     suspects: list[Suspects]
+    accidents: Sequence[Death] = ()
+    """The ways in which an isolated model has died."""

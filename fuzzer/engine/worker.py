@@ -1,5 +1,7 @@
 """One step of the search: TensorFuzz's loop, a batch at a time."""
 
+import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +18,7 @@ from fuzzer.targets.exhaustion import within_memory
 from mutators.device import Array, Device, row_count
 from mutators.draws import Draws
 
+_ISOLATING_SECONDS = 2.0  # Per step, so that a stop is prompt.
 _MOST_NOVEL = 2048  # Per step; checking them against each other is quadratic.
 _MOST_QUERIES = 4096  # Per step on an accelerator: the rows that are furthest from their parents.
 
@@ -45,7 +48,15 @@ class Worker:
 
     def step(self, task: Task) -> Result:
         """If any runtime runs out of memory, this raises `MemoryError` and changes nothing."""
-        return within_memory(partial(self._step, task), self._device.banks.clear)
+        sandboxes = self._parts.subject.sandboxes
+        for sandbox in sandboxes:
+            sandbox.spare_seconds = math.inf if task.stage == SEED_STAGE else _ISOLATING_SECONDS
+        try:
+            result = within_memory(partial(self._step, task), self._device.banks.clear)
+        finally:
+            for sandbox in sandboxes:
+                sandbox.spare_seconds = math.inf
+        return replace(result, accidents=[d for s in sandboxes for d in s.accidents.values()])
 
     @np.errstate(all="ignore")
     def _step(self, task: Task) -> Result:

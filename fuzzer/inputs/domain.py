@@ -36,6 +36,7 @@ class Limits:
     """Whether an input that is given no epsilon gets a small one."""
     keep_categories: bool = False
     must_vary: bool = True
+    is_norm_given: bool = False
 
     def range_of(self, *names: str) -> Range | None:
         ranges = by_plain_name(self.range)

@@ -93,10 +93,13 @@ def output_names(source: SpecSource | None) -> list[str]:
     return [_entry(record, origin).name for record in records or ()]
 
 
+def spec_content(source: SpecSource) -> Any:
+    with as_input_error(f"{source} cannot be read as JSON", "Check the path and the syntax."):
+        return source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+
+
 def _section(source: SpecSource, key: str) -> tuple[Any, str]:
-    origin = "The spec" if isinstance(source, Mapping) else str(source)
-    with as_input_error(f"{origin} cannot be read as JSON", "Check the path and the syntax."):
-        spec = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+    spec, origin = spec_content(source), "The spec" if isinstance(source, Mapping) else str(source)
     return spec.get(key) if isinstance(spec, Mapping) else None, origin
 
 

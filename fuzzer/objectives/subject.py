@@ -14,6 +14,7 @@ from fuzzer.objectives.aim import Aim
 from fuzzer.targets.accuracy import sampled_seeds
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
+from fuzzer.targets.sandbox import Sandbox
 from mutators.device import Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
@@ -40,6 +41,10 @@ class Subject:
     """What the seeds showed. It is stored, so that a finding is always judged by the same rule."""
     is_searching: bool = True
     """False when findings are replayed, perhaps on another model."""
+
+    @cached_property
+    def sandboxes(self) -> list[Sandbox]:
+        return [model.sandbox for model in (self.model, *self.others) if model.sandbox]
 
     def settled(self, key: str, measure: Callable[[], T]) -> T:
         if key not in self.calibration:

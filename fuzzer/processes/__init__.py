@@ -43,7 +43,7 @@ class Death(Exception):
 
     @property
     def notice(self) -> str:
-        return f"The model {self}. It now runs in a process of its own, to isolate the input."
+        return f"A step {self}. The model now runs in a process of its own, to isolate the input."
 
     @property
     def kind(self) -> str:
@@ -53,6 +53,9 @@ class Death(Exception):
     def number(self) -> int:
         """Its place among the kinds of error that a row can have, above all exceptions."""
         return _SLOW.get(self.cause) or _DIED + zlib.crc32(self.cause.encode()) % _DIED
+
+
+SKIPPED = Death("skipped", "was not run alone, for lack of time")
 
 
 def is_death(signatures: Any) -> Any:

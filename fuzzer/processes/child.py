@@ -9,6 +9,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ import cloudpickle
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.processes import Death, Limits
 from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher
-from fuzzer.processes.supervisor import die_with_parent
+from fuzzer.processes.supervisor import STOP_SIGNALS, die_with_parent
 
 # These may be imported before a fork, so a replacement starts in milliseconds.
 _PRELOADED = (__name__, "fuzzer.api.workers", "fuzzer.targets.function")
@@ -49,7 +50,7 @@ class Child:
         context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
         self.cells = context.RawArray("d", CELLS)
         self._connection, theirs = context.Pipe()
-        scratch = tempfile.mkdtemp(prefix="modelfuzz-")
+        scratch = tempfile.mkdtemp(prefix="modelfuzz-", dir=os.environ.get(_SCRATCH))
         self._dump = Path(scratch, _DUMP)
         variables = {**os.environ, **(environment or {}), _SCRATCH: scratch}
         arguments = theirs, self.cells, limits, variables
@@ -58,6 +59,7 @@ class Child:
         theirs.close()
         self.close = Finalize(self, _end, (self._process, scratch), exitpriority=0)
         self._watcher = Watcher(self._process.pid, self.cells)
+        self._next_weighing = time.monotonic()
         self._exchange(build)
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -70,6 +72,8 @@ class Child:
             while not (self._connection.poll(TICK) or (death := self._watcher.tick())):
                 pass
             result, error = (None, death) if death else self._connection.recv()
+            if not error and time.monotonic() >= self._next_weighing:  # Its calls may all be short.
+                error, self._next_weighing = self._watcher.weigh(), time.monotonic() + TICK
         except (EOFError, OSError):
             result, error = None, self._last_words()
         if isinstance(error, Death):
@@ -101,6 +105,9 @@ def _start(context: Any, process: Any) -> None:
 
 def _end(process: Any, scratch: str) -> None:
     process.kill()
+    if os.name == "posix":
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -110,9 +117,11 @@ def scratch_folder() -> Path:
 
 
 def _serve(connection: Any, cells: Any, limits: Limits, environment: dict[str, str]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # The parent decides when to stop.
-        signal.signal(number, signal.SIG_IGN)
-    die_with_parent(multiprocessing.parent_process().sentinel)  # type: ignore[union-attr]
+    for number in STOP_SIGNALS:  # The parent decides when to stop.
+        signal.signal(number, lambda *_: None)
+    if os.name == "posix":
+        os.setpgid(0, 0)  # So that the processes which a model starts end with it.
+    die_with_parent(multiprocessing.parent_process().sentinel, with_group=True)  # type: ignore[union-attr]
     os.environ.update(environment)
     os.dup2(2, 1)  # Standard output may be a script's JSON.
     warnings.simplefilter("ignore")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ class Pulse:
     def __init__(self, cells: Any = None, limits: Limits | None = None) -> None:
         self.cells = [0.0] * CELLS if cells is None else cells
         self._slowest, self._per_row = 0.0, math.inf
+        self._fastest: dict[Hashable, float] = {}
         self.limit(limits or Limits())
 
     def limit(self, limits: Limits) -> None:
@@ -36,26 +37,20 @@ class Pulse:
     def for_a_first_call(self) -> float:
         return max(_FIRST_SECONDS, self._given or 0)
 
-    def usual(self, rows: int) -> float:
-        """Seconds in which a call is sure to end, unless its input takes a slower path."""
-        if not self._slowest:
-            return self.for_a_first_call
-        return _SLOWER * max(self._slowest, self._per_row * rows)
-
-    def patient(self, rows: int) -> float:
-        return max(self._given or _HANG_SECONDS, self.usual(rows))
-
     @property
     def for_one_input(self) -> float:
         """Seconds after which an input hangs."""
-        return self._given or self.patient(1)
+        return self._given or self._patient(None, 1)
 
     @contextmanager
-    def call(self, rows: int, seconds: float | None = None) -> Iterator[None]:
-        """After `sys.exit` in the model, the process still counts as inside it."""
-        cells, start = self.cells, time.perf_counter()
+    def call(self, key: Hashable, rows: int, seconds: float | None = None) -> Iterator[None]:
+        """Calls with one `key` take about equally long, after the first.
+
+        After `sys.exit` in the model, the process still counts as inside it.
+        """
+        cells, key, start = self.cells, (key, rows), time.perf_counter()
         cells[_CALLS] += 1
-        cells[_SECONDS] = seconds or self.patient(rows)
+        cells[_SECONDS] = seconds or self._patient(key, rows)
         try:
             yield
         except (Exception, KeyboardInterrupt):
@@ -63,6 +58,15 @@ class Pulse:
             raise
         cells[_SECONDS], spent = 0, time.perf_counter() - start
         self._slowest, self._per_row = max(self._slowest, spent), min(self._per_row, spent / rows)
+        self._fastest[key] = min(self._fastest.get(key, spent), spent)
+
+    def _patient(self, key: Hashable, rows: int) -> float:
+        if not self._slowest:
+            return self.for_a_first_call
+        if self._given and key in self._fastest:
+            return self._given + 2 * self._fastest[key]
+        usual = max(self._slowest, self._per_row * rows)
+        return max(self._given or _HANG_SECONDS, _SLOWER * usual)
 
 
 PULSE = Pulse()
@@ -83,19 +87,33 @@ class Watcher:
 
     def tick(self) -> Death | None:
         """Call once per `TICK`. It says why the process must be killed, if it must."""
-        call, seconds, given = self._cells[:CELLS]
+        call, seconds, _ = self._cells[:CELLS]
         if call != self._call or not seconds:
             self._call, self._waited, self._before = call, 0.0, self._held
         self._waited += TICK
         if seconds and self._waited > seconds:
             return Death(HANG, f"gives no answer within {seconds:.3g} s")
+        return self.weigh()
+
+    def weigh(self) -> Death | None:
+        call, seconds, given = self._cells[:CELLS]
         self._held = self._resident()
         limit = given or self._ceiling
-        if not given and seconds and call > 1:
+        if not given and seconds and call == self._call > 1:
             limit = min(limit, self._before + max(self._before, _CALL_BYTES))
         if self._held > limit:
             return Death(MEMORY, f"takes more than {limit / 1e9:.3g} GB of memory")
         return None
+
+    def kill(self) -> None:
+        """With every process that it has started."""
+        import psutil
+
+        with suppress(psutil.NoSuchProcess):
+            first = psutil.Process(self._pid)
+            for process in (first, *first.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def _resident(self) -> int:
         import psutil

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from fuzzer.processes import Death
+from fuzzer.processes import MEMORY, Death
 from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher, is_in_model
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -69,12 +69,13 @@ def supervise() -> int | Death | None:
         for descriptor in (parent_alive, held, child_alive):
             os.close(descriptor)
         if was_stopped and code < 0:
+            print("Stopped in the middle of a step. The earlier ones are saved.", file=sys.stderr)
             return 128 + signal.SIGINT
         if code >= 0 and not is_in_model(cells):
             return code
         death = death or Death.by_exit(code)
         keeps_dying = LIFELINE.death and time.monotonic() - start < _LONG_LIFE
-        if keeps_dying or was_stopped or not (is_in_model(cells) or death.kind == "crash"):
+        if keeps_dying or was_stopped or (death.cause == MEMORY and not is_in_model(cells)):
             return death
         LIFELINE.death = death
 
@@ -93,7 +94,7 @@ def _wait(pid: int, alive: int, cells: Any) -> tuple[int, Death | None, bool]:
     while not (status := os.waitpid(pid, 0 if is_ending else os.WNOHANG))[0]:
         is_ending = bool(select.select([alive], [], [], TICK)[0])
         if not is_ending and (death := watcher.tick()):
-            os.kill(pid, signal.SIGKILL)
+            watcher.kill()
             is_ending = True
     return os.waitstatus_to_exitcode(status[1]), death, bool(stops)
 
@@ -110,12 +111,12 @@ def _interrupt_once(*_: Any) -> None:
     raise KeyboardInterrupt
 
 
-def die_with_parent(pipe: int) -> None:
+def die_with_parent(pipe: int, *, with_group: bool = False) -> None:
     """Linux signals the reader when the pipe closes, so this works even inside a hung model."""
     if sys.platform == "linux":
         import fcntl
 
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid() if with_group else os.getpid())
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
     if os.name == "posix" and select.select([pipe], [], [], 0)[0]:

@@ -4,7 +4,13 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from fuzzer.report.results import Summary
-from fuzzer.report.text import baseline_lines, by_cause, cause_lines, reproduce_command
+from fuzzer.report.text import (
+    baseline_lines,
+    by_cause,
+    cause_lines,
+    reproduce_command,
+    unexplained_line,
+)
 from fuzzer.report.wording import counted, printable
 
 
@@ -37,6 +43,8 @@ def write_junit(summary: Summary, path: Path) -> None:
     elif not causes:
         outcome = "error" if summary.unmutated_seeds else None
         add("no finding", outcome, "The campaign ended before it mutated every seed.", [])
+    for message in summary.unexplained:
+        add(message, "error", unexplained_line(message), [])
     for key, tag in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error")):
         suite.set(key, str(len(suite.findall(tag))))
     indent(root)

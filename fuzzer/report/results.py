@@ -43,6 +43,8 @@ class Summary:
     coverage: dict[str, Any] | None
     """If a `criterion` guides it: the cells `covered` of a `total`, and those `by_seeds`."""
     unmutated_seeds: int
+    unexplained: list[str]
+    """What the model did to its process, where no single input was found that does it again."""
     threshold: float | None
     """The coverage distance beyond which a mutant is new; None with coverage off."""
     stages: dict[str, int]
@@ -56,6 +58,11 @@ class Summary:
     """How it compares with the campaign that it was given as its baseline."""
     report: Path | None
     """The campaign's HTML report, if it has one."""
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether finding nothing would be no answer."""
+        return bool(self.unmutated_seeds or self.unexplained)
 
     def to_json(self) -> dict[str, Any]:
         shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")

@@ -84,6 +84,7 @@ def summary_text(summary: Summary) -> str:
         lines.append(
             f"The campaign ended before it mutated {counted(summary.unmutated_seeds, 'seed')}."
         )
+    lines += map(unexplained_line, summary.unexplained)
     lines += [f"Warning: {warning}" for warning in summary.warnings]
     if summary.report:
         lines.append(f"Report: {summary.report}")
@@ -137,6 +138,10 @@ def difference_line(found: Difference, seeds: int) -> str:
     what = f"Seeds failing {after if found.executions else 'as they are'}"
     why = f" for {found.cause}" if found.cause else ""
     return f"{what}{why}: {found.now:,} of {seeds:,}, was {found.before:,}{p}"
+
+
+def unexplained_line(message: str) -> str:
+    return f"At times the model {message}. No input has been found that does so alone."
 
 
 def reproduce_command(summary: Summary) -> str:

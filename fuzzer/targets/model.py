@@ -126,6 +126,11 @@ class Model:
 
     def run_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
         """Each row in a call of its own, as the first of a batch that `others` fill."""
+        names = tuple(names)
+        if self.sandbox and others:
+            tensors = tuple(dict.fromkeys(map(self.graph.resolve, names)))
+            alone = partial(self._run, tensors=tensors, as_written=False)
+            others = self.sandbox.harmless(alone, others)
         work = partial(self._run_among, others, {name: self.graph.resolve(name) for name in names})
         return self.sandbox.survive(work, batch) if self.sandbox else work(batch)
 

@@ -19,7 +19,7 @@ class Runner:
     def error(self, row: Batch) -> Exception | None:
         if not isinstance(self._target, Raises):
             return None
-        with PULSE.call(1):
+        with PULSE.call("error", 1):
             return self._target.error(row)
 
     def accepts(self, row: Batch) -> bool:
@@ -31,17 +31,17 @@ class Runner:
         native = batched(self._target, pairing.forward(row) if pairing else row)
         self.has_fixed_batch = isinstance(native, FixedBatch)
         self._native: Any = Translated(native, pairing) if pairing else native
-        with PULSE.call(1, PULSE.for_a_first_call):
+        with PULSE.call("describe", 1, PULSE.for_a_first_call):
             return self._native.describe(row)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        with PULSE.call(row_count(batch)):
+        with PULSE.call(names, row_count(batch)):
             return self._native.run(batch, names, as_written)
 
     def predict(self, row: Batch) -> Batch:
-        with PULSE.call(1):
+        with PULSE.call("predict", 1):
             return self._native.predict(row)
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        with PULSE.call(row_count(batch)):
+        with PULSE.call(("pullback", *slopes), row_count(batch)):
             return self._native.pullback(batch, slopes)

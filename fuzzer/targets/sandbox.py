@@ -1,6 +1,8 @@
 """A model that runs in a process of its own, so that the input which kills it can be named."""
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +12,12 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.graph import Graph
-from fuzzer.processes import HANG, MEMORY, Death, Limits
-from fuzzer.processes.pulse import PULSE, Pulse
-from fuzzer.targets import TakesObjects, Target
+from fuzzer.processes import HANG, MEMORY, SKIPPED, Death, Limits
+from fuzzer.processes.haste import Haste
+from fuzzer.processes.pulse import Pulse
+from fuzzer.targets import Raises, Target
 from fuzzer.targets.batching import joined_rows
-from fuzzer.targets.exhaustion import shortage
+from fuzzer.targets.guest import Guest
 from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.runner import Runner
 from mutators.device import Batch, row_count, take_rows
@@ -23,8 +26,9 @@ from mutators.domain import Domain
 if TYPE_CHECKING:
     from fuzzer.processes.child import Child
 
-_LEAST_SECONDS = 0.05
 _MOST_HUNG_SEEDS = 2
+_TRIES = 3
+Work = Callable[[Batch], Batch]
 
 
 @dataclass(frozen=True)
@@ -43,62 +47,67 @@ class Sandbox(Runner):
 
         super().__init__(target, pairing)
         self._name, self._limits = name, target.isolation.limits
-        build = packed(partial(_Guest, target.isolation.reopen, pairing, domain))
+        build = packed(partial(Guest, target.isolation.reopen, pairing, domain))
         self._new_child = partial(Child, build, self._limits)
-        self._pulse = Pulse(limits=self._limits)
+        self._pulse, self._haste = Pulse(limits=self._limits), Haste()
         self._child: Child | None = None
-        self._safe_row: Batch | None = None
-        self._refused: list[Death] = []
-        self._is_patient, self._least_seconds = False, _LEAST_SECONDS
+        self._safe_row: Batch = {}
+        self._hung_seeds = 0
+        self._is_patient = False
+        self._harmless: dict[int, Batch] = {}
+        self.spare_seconds = math.inf
+        """For running fatal batches row by row. Past that, the rest of such a batch is skipped."""
         self.deaths: dict[int, Death] = {}
         """By row, in the last batch that went through `survive`."""
+        self.accidents: dict[str, Death] = {}
+        """Every kind of crash and leak so far, whether or not an input is to blame."""
 
     def accepts(self, row: Batch) -> bool:
         try:
-            return self._call("accepts", 1, row, seconds=self._pulse.for_a_first_call)
+            return self._call("accepts", row, seconds=self._pulse.for_a_first_call)
         except Death as death:
-            self._refused.append(death)
-        if sum(death.cause == HANG for death in self._refused) >= _MOST_HUNG_SEEDS:
-            raise self._hopeless()
+            self._hung_seeds += death.cause == HANG
+            if self._hung_seeds >= _MOST_HUNG_SEEDS:
+                raise self._hopeless(death) from None
         return False
 
     def error(self, row: Batch) -> Exception | None:
         """Only an exception that was raised here has its traceback."""
         with suppress(Death):
-            if self._call("raises", 1, row, seconds=self._pulse.for_one_input):
+            seconds = self._pulse.for_one_input
+            if isinstance(self._target, Raises) and self._call("raises", row, seconds=seconds):
                 return super().error(row)
         return None
 
     def describe(self, row: Batch) -> Graph:
-        try:
-            self._call("accepts", 1, row, seconds=self._pulse.for_a_first_call)
-        except Death as death:
-            self._refused.append(death)
-            raise self._hopeless() from None
+        self._insist(partial(self._call, "accepts", row, seconds=self._pulse.for_a_first_call))
         self._safe_row = row
         return super().describe(row)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        return self._call("run", row_count(batch), batch, names, as_written)
+        return self._call("run", batch, names, as_written, kind=names)
 
     def predict(self, row: Batch) -> Batch:
-        return self.survive(partial(self._call, "predict", 1), row)
+        return self.survive(partial(self._call, "predict"), row)
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
         try:
-            return self._call("pullback", row_count(batch), batch, slopes)
+            return self._call("pullback", batch, slopes, kind=("pullback", *slopes))
         except Death:
             return {n: np.zeros_like(rows) for n, rows in batch.items() if rows.dtype.kind == "f"}
 
-    def survive(self, work: Callable[[Batch], Batch], batch: Batch) -> Batch:
+    def survive(self, work: Work, batch: Batch) -> Batch:
         """After a death the rows run one by one, and a safe row stands in for each that kills."""
-        self.deaths, rows = {}, row_count(batch)
+        self.deaths, rows, start = {}, row_count(batch), time.perf_counter()
         try:
             return work(batch)
         except Death as death:
             first = death
         results, deaths = {}, {0: first} if rows == 1 else {}
         for row in range(rows if rows > 1 else 0):
+            if deaths and time.perf_counter() - start > self.spare_seconds:
+                deaths[row] = SKIPPED
+                continue
             try:
                 results[row] = work(take_rows(batch, [row]))
             except Death as death:
@@ -106,100 +115,79 @@ class Sandbox(Runner):
         if first.cause == MEMORY and not deaths:
             raise MemoryError(f"it {first}")
         if first.cause == HANG and not deaths:
-            self._least_seconds *= 2
+            self._haste.relent()
+        stand_in = self._insist(partial(work, self._safe_row)) if deaths else {}
         self.deaths = deaths
-        stand_in = self._stand_in(work) if deaths else {}
+        self.spare_seconds -= time.perf_counter() - start
         return joined_rows([results.get(row, stand_in) for row in range(rows)])
 
-    def fate(self, work: Callable[[], Any]) -> Death | None:
+    def harmless(self, work: Work, batch: Batch) -> Batch:
+        """A batch that is used again and again, with a safe row in place of each that kills."""
+        if id(batch) not in self._harmless:
+            self.survive(work, batch)
+            rows = (take_rows(batch, [row]) for row in range(row_count(batch)))
+            kept = [self._safe_row if n in self.deaths else row for n, row in enumerate(rows)]
+            self._harmless[id(batch)] = joined_rows(kept)
+        return self._harmless[id(batch)]
+
+    def fate(self, work: Work, row: Batch) -> Death | None:
         """Of one input, which is given its whole time limit."""
+        work(self._safe_row)  # What a new process must compile is not that input's fault.
         self._is_patient = True
         try:
-            work()
+            work(row)
         finally:
             self._is_patient = False
         return self.deaths.get(0)
 
-    def _stand_in(self, work: Callable[[Batch], Batch]) -> Batch:
-        assert self._safe_row
+    def _insist(self, work: Callable[[], Any]) -> Any:
+        """For a row that is known to be safe, which only a model that fails at random can kill."""
         was_patient, self._is_patient = self._is_patient, True
         try:
-            for _ in range(_MOST_HUNG_SEEDS + 1):
+            for _ in range(_TRIES):
                 try:
-                    return work(self._safe_row)
+                    return work()
                 except Death as death:
-                    self._refused.append(death)
-            raise self._hopeless()
+                    last = death
+            raise self._hopeless(last)
         finally:
             self._is_patient = was_patient
 
-    def _call(self, method: str, rows: int, *arguments: Any, seconds: float = 0) -> Any:
+    def _call(
+        self, method: str, batch: Batch, *rest: Any, kind: Hashable = None, seconds: float = 0
+    ) -> Any:
         """A search does not wait long. A slow row that it gives up on is judged by its replay."""
-        pulse = self._pulse
+        rows, pulse, haste, was_used = row_count(batch), self._pulse, self._haste, self._child
+        key = kind or method, rows
         try:
-            if not self._child:
-                self._child = self._started()
-            hasty = min(max(self._least_seconds, pulse.usual(rows)), rows * pulse.for_one_input)
-            with pulse.call(rows, seconds or (pulse.for_one_input if self._is_patient else hasty)):
-                return self._child.call(method, *arguments)
-        except Death:
+            self._child = self._child or self._started()
+            whole = max(rows * pulse.for_one_input, haste.to_warm_up(key))
+            limit = seconds or (whole if self._is_patient else min(whole, haste.seconds(key, rows)))
+            with pulse.call(key, rows, limit), haste.timing(key, rows):
+                return self._child.call(method, batch, *rest)
+        except Death as death:
             self._child = None
-            raise
+            if death.kind == "crash":
+                self.accidents[death.cause] = death
+            if death.cause != MEMORY or not was_used:
+                raise
+            leak = Death(MEMORY, f"{death}, which it gathers over many calls")
+        result = self._call(method, batch, *rest, kind=kind, seconds=seconds)
+        self.accidents[MEMORY] = leak
+        return result
 
     def _started(self) -> "Child":
         child = self._new_child()
         self._pulse.cells = child.cells
+        self._haste.cool()
         if self._safe_row:
-            with Pulse(child.cells, self._limits).call(1):
+            with self._pulse.call("accepts", 1, self._pulse.for_a_first_call):
                 child.call("accepts", self._safe_row)
         return child
 
-    def _hopeless(self) -> InputError:
-        death = self._refused[-1]
+    def _hopeless(self, death: Death) -> InputError:
         remedies = {HANG: "Raise --timeout.", MEMORY: "Raise --max-memory."}
         return InputError(
             f"{self._name} cannot run its first seeds: it {death}. "
             + remedies.get(death.cause, "Check that it runs on them by itself.")
         )
-
-
-class _Guest:
-    """The far side. Its calls are timed by the sandbox."""
-
-    def __init__(
-        self, reopen: Callable[[], Target], pairing: Pairing | None, domain: Domain
-    ) -> None:
-        PULSE.cells = Pulse().cells
-        self._target = target = reopen()
-        if isinstance(target, TakesObjects):
-            target.use_domain(domain)
-        self._runner = Runner(target, pairing)
-
-    def accepts(self, row: Batch) -> bool:
-        """If so, it is ready for any call. An error is left for the sandbox's own target to say."""
-        try:
-            if self._runner.accepts(row):
-                self._runner.run(row, self._runner.describe(row).pruned().tensors, True)
-                return True
-        except Exception as error:
-            _refuse_shortage(error)
-        return False
-
-    def raises(self, row: Batch) -> bool:
-        return not self._runner.accepts(row)
-
-    def __getattr__(self, method: str) -> Callable[..., Batch]:
-        return partial(self._on_host, getattr(self._runner, method))
-
-    def _on_host(self, method: Callable[..., Batch], *arguments: Any) -> Batch:
-        try:
-            with np.errstate(all="ignore"):
-                return {n: self._target.device.fetch(v) for n, v in method(*arguments).items()}
-        except Exception as error:
-            _refuse_shortage(error)
-            raise
-
-
-def _refuse_shortage(error: Exception) -> None:
-    if words := shortage(error):
-        raise Death(MEMORY, f"runs out of memory: {words}") from error

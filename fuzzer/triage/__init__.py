@@ -19,8 +19,11 @@ def exception_cause(error: Exception) -> Cause:
     return Cause(error_site(error), {"effect": "exception", "message": reason(error)})
 
 
-def death_cause(death: Death) -> Cause:
-    return Cause(death.cause, {"effect": _FATAL, "kind": death.kind, "message": death.message})
+def death_cause(death: Death, other: str | None) -> Cause:
+    """`other` names the model that died, if it is not the one under test."""
+    name = death.cause + " in the other model" * bool(other)
+    message = death.message + f", while it runs {other}" * bool(other)
+    return Cause(name, {"effect": _FATAL, "kind": death.kind, "message": message})
 
 
 def is_fatal(finding: Finding) -> bool:

@@ -70,8 +70,8 @@ class Replayer:
         model, objective = self.model, self.objective
         for run in objective.runs:
             sandbox = (run.model or model).sandbox
-            if sandbox and (death := sandbox.fate(partial(run.on, model, row, run.tensors))):
-                return [death_cause(death)]
+            if sandbox and (death := sandbox.fate(partial(run.on, model, names=run.tensors), row)):
+                return [death_cause(death, run.model.name if run.model else None)]
         if isinstance(objective, NonFinite):
             if error := model.error(row):
                 return [exception_cause(error)]

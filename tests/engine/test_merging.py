@@ -117,3 +117,31 @@ def test_a_table_is_inherited_with_its_categories(options):
     old = fuzzer.run(predict, seeds=rows, executions=3000)
     new = fuzzer.run(predict, seeds=old.directory, executions=9, **options)
     assert old.seeds.broken == 3 and new.seeds.broken == (1 if options else 3)
+
+
+def test_an_option_replaces_only_its_own_part_of_an_inherited_domain():
+    path = onnx_file(
+        "two.onnx", "(float[N, 3] a, float[N, 3] b) => (float[N, 3] y) { y = Add(a, b) }"
+    )
+    seeds = {name: np.eye(3, dtype="f") for name in "ab"}
+    options = {"range": (0, 2), "epsilon": 0.5, "norm": 2, "freeze": "b", "labels": [0, 1, 2]}
+    old = fuzzer.run(path, seeds=seeds, **options, executions=100).directory
+
+    def shape(**changes):
+        summary = fuzzer.run(path, seeds=old, **changes, executions=10)
+        with Store(summary.directory) as store:
+            a, b = store.meta()["domain"]
+        return a["high"], a["epsilon"], a["norm"], b["frozen"], summary.accuracy["correct"]
+
+    assert shape() == shape(**options) == (2, 0.5, "2", True, 1)
+    assert shape(epsilon=0.1) == (2, 0.1, "2", True, 1)
+    assert shape(norm="inf", labels=[1, 2, 0]) == (2, 0.5, "inf", True, 0)
+
+
+def test_two_rules_of_one_name_are_not_merged(faulty):
+    for folder, limit in (("a", 0.5), ("b", 0.6)):
+        Path(folder).mkdir()
+        Path(folder, "own.py").write_text(f"def rule(x, y):\n    return x[:, 0] > {limit}\n")
+        fuzzer.run(**faulty, objective=f"{folder}/own.py:rule", executions=50, out=f"{folder}/run")
+    with pytest.raises(fuzzer.InputError, match="another objective"):
+        fuzzer.merge("both", "a/run", "b/run")

@@ -43,6 +43,15 @@ exits = breaking(lambda: sys.exit(4))
 hangs = breaking(lambda: time.sleep(1000))
 hoards = breaking(hoard)
 overreaches = breaking(lambda: np.ones(1 << 50))
+sound = breaking(lambda: None)
+kept = []
+
+def crowded(x):
+    return ctypes.string_at(0) if len(x) > 4 else x
+
+def leaks(x):
+    kept.append(np.ones(1 << 19))
+    return x
 """
 
 
@@ -108,6 +117,22 @@ def test_an_input_that_kills_the_model_is_a_finding(fatal, name, cause, options)
     assert [each.cause == cause for each in findings] == killers and set(killers) == {True, False}
     replays = fuzzer.reproduce("out", trust=True).replays
     assert [each.cause_now for each in replays] == [each.cause for each in findings]
+
+
+@pytest.mark.parametrize(("name", "said"), [("crowded", "SIGSEGV"), ("leaks", "many calls")])
+def test_a_death_that_no_input_explains_is_no_pass(fatal, name, said):
+    executions = {"crowded": 60, "leaks": 12_000}[name]
+    result = fuzz(f"run fatal.py:{name} {fatal} --max-memory 400MB --executions {executions}", 3)
+    assert not result["findings"] and result["executions"] == executions
+    assert said in result["unexplained"][0] and "At times" in Path("out/report.html").read_text()
+
+
+def test_a_crash_of_the_other_model_is_named_so(fatal):
+    options = {"objective": "differential", "against": "fatal.py:segfault", "isolate": True}
+    summary = fuzzer.run(
+        "fatal.py:sound", seeds=[[0.85, 0]], range=(0, 0.94), epsilon=0.1, max_findings=1, **options
+    )
+    assert causes(summary) == {"crash (SIGSEGV) in the other model"}
 
 
 def test_a_seed_that_crashes_is_a_finding_and_a_repaired_model_passes(fatal):

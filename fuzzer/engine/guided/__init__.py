@@ -33,6 +33,8 @@ class Guide:
     """It serves only the goals below this number."""
     opens: bool = False
     """Whether it has a turn with every seed before any other stage."""
+    restarts: int = 1
+    """Stalled parents are repeated, each from its own random start, up to this many rows."""
 
 
 def guides(parts: Parts) -> dict[str, Guide]:
@@ -52,7 +54,9 @@ def guides(parts: Parts) -> dict[str, Guide]:
     found, plain = {}, len(objective.plain_goals)
     in_box = all(space.norm == "inf" for space in domain.mutable)
     if exact:
-        found[GRADIENT] = Guide(SignSteps, 8, 8, 2 * SignSteps.MOST + 2, goals=plain, opens=True)
+        found[GRADIENT] = Guide(
+            SignSteps, 8, 8, 2 * SignSteps.MOST + 2, goals=plain, opens=True, restarts=64
+        )
     if in_box:
         hope = _LITTLE_HOPE if exact else _FULL_HOPE
         found["squares"] = Guide(Squares, 8, 8, Squares.MOST + 3, hope, opens=not exact)

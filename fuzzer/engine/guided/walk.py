@@ -52,7 +52,8 @@ class Walk:
 
     def can_afford(self, per_parent: int) -> bool:
         needed = len(self.point) * per_parent + len(self.task.seeds)
-        return self.trial.inputs + needed <= self.task.inputs
+        has_time = all(each.spare_seconds > 0 for each in self.trial.parts.subject.sandboxes)
+        return has_time and self.trial.inputs + needed <= self.task.inputs
 
     def drop(self, done: np.ndarray) -> Array | None:
         """The rows that stay, if any leave. Batches keep to a few sizes, so some may stay on."""

@@ -83,6 +83,8 @@ def _verdict(summary: Summary, model: str) -> Verdict:
         *first, last = dict.fromkeys(_ACCIDENTS.get(str(kind), usual) for kind in kinds)
         failures = f"{', '.join(first)}, and {last}" if first else last
         return Verdict("bad", "Broken", f"{model} {failures}")
+    if summary.unexplained:
+        return Verdict("warn", "Unexplained", f"At times {model} {summary.unexplained[0]}")
     if summary.objective == "coverage":
         tests = counted(max(summary.corpus_size, summary.seeds.total), "input")
         return Verdict("accent", "Test set", f"{model} has a test set of {tests}")

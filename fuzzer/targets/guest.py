@@ -1,0 +1,56 @@
+"""The far side of a sandbox: a model that answers calls in NumPy."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fuzzer.processes import MEMORY, Death
+from fuzzer.processes.pulse import PULSE, Pulse
+from fuzzer.targets import TakesObjects, Target
+from fuzzer.targets.exhaustion import shortage
+from fuzzer.targets.pairing import Pairing
+from fuzzer.targets.runner import Runner
+from mutators.device import Batch
+from mutators.domain import Domain
+
+
+class Guest:
+    def __init__(
+        self, reopen: Callable[[], Target], pairing: Pairing | None, domain: Domain
+    ) -> None:
+        PULSE.cells = Pulse().cells  # The sandbox times the calls itself.
+        self._target = target = reopen()
+        if isinstance(target, TakesObjects):
+            target.use_domain(domain)
+        self._runner = Runner(target, pairing)
+
+    def accepts(self, row: Batch) -> bool:
+        """If so, it is ready for any call. An error is left for the sandbox's own target to say."""
+        try:
+            if self._runner.accepts(row):
+                self._runner.run(row, self._runner.describe(row).pruned().tensors, True)
+                return True
+        except Exception as error:
+            _refuse_shortage(error)
+        return False
+
+    def raises(self, row: Batch) -> bool:
+        return not self._runner.accepts(row)
+
+    def __getattr__(self, method: str) -> Callable[..., Batch]:
+        return partial(self._on_host, getattr(self._runner, method))
+
+    def _on_host(self, method: Callable[..., Batch], *arguments: Any) -> Batch:
+        try:
+            with np.errstate(all="ignore"):
+                return {n: self._target.device.fetch(v) for n, v in method(*arguments).items()}
+        except Exception as error:
+            _refuse_shortage(error)
+            raise
+
+
+def _refuse_shortage(error: Exception) -> None:
+    if words := shortage(error):
+        raise Death(MEMORY, f"runs out of memory: {words}") from error
