@@ -63,10 +63,10 @@ def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _part(name: str) -> tuple[str, str]:
+def _part(name: str) -> str:
     """Two files can hold different code under one name."""
     file = split[0] if (split := split_name(name)) else None
-    return short_name(name), file_hash(file) if file and file.is_file() else str(file)
+    return f"{short_name(name)} in {file_hash(file) if file and file.is_file() else file}"
 
 
 def _identity(entry: Mapping[str, Any]) -> tuple[Any, ...]:
