@@ -5,7 +5,7 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 from fuzzer import verify
-from fuzzer.report.verification_text import verification_text
+from fuzzer.report.verification.text import verification_text
 
 
 def inside(found, rows, labels):

@@ -15,7 +15,7 @@ from fuzzer.report.pages.figures import number
 from fuzzer.report.pages.pictures import Picture, photo
 from fuzzer.report.previews import LIMITLESS, pixels
 from fuzzer.report.verification import Verification, ViolatingRange
-from fuzzer.report.verification_text import bound_text, share_text, value_text
+from fuzzer.report.verification.text import bound_text, share_text, value_text
 from fuzzer.report.wording import listing
 from mutators.domain import Feature
 
