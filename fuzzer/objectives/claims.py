@@ -18,6 +18,7 @@ from fuzzer.properties.language import parse_claims
 from fuzzer.properties.names import Names
 from fuzzer.properties.region import Region
 from fuzzer.properties.syntax import Text
+from fuzzer.strict import json_number
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 from fuzzer.verify.running import names_of, output_sizes
@@ -81,7 +82,8 @@ class Claimed:
                 feature = self.names.features[column]
                 value = inputs[len(self.names.inputs) + place if copy else column]
                 features.append(f"{feature.name} = {feature.text(value)}")
-            said = {self.names.outputs[k]: _number(values[k]) for k in sorted(read)[:_MOST_SHOWN]}
+            shown = sorted(read)[:_MOST_SHOWN]
+            said = {self.names.outputs[k]: json_number(values[k]) for k in shown}
             answers.append({"of": ", ".join(features) or "input", "outputs": said})
         return {"effect": "difference", "answers": answers}
 
@@ -213,7 +215,3 @@ def _on_rows(change: _RowChange, subject: Subject) -> Callable[[Batch], Batch]:
         return {name: device.put(values) for name, values in region.batch(rows).items()}
 
     return apply
-
-
-def _number(value: float) -> float | str:
-    return float(value) if np.isfinite(value) else str(value)

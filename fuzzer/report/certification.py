@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuzzer.report.strict import strict
 from fuzzer.report.wording import norm_name
+from fuzzer.strict import strict
 
 if TYPE_CHECKING:
     from fuzzer.verify.networks.radius import Step

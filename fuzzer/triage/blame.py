@@ -10,6 +10,7 @@ from fuzzer.graph.guards import kept_cells
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.objectives import Cause
 from fuzzer.objectives.nan import NonFinite
+from fuzzer.strict import json_number
 from fuzzer.targets.model import Model
 from fuzzer.triage import exception_cause
 from mutators.device import Batch
@@ -213,10 +214,3 @@ def _gathered(cells: np.ndarray, like: np.ndarray) -> np.ndarray:
     hit = np.zeros(like.size, bool)
     hit[_spread(np.arange(like.size).reshape(like.shape), cells)[cells]] = True
     return hit.reshape(like.shape)
-
-
-def json_number(value: Any) -> float | str:
-    """As strict JSON holds it, with the digits of its own dtype."""
-    if not np.isfinite(value):
-        return str(float(value))
-    return float(str(value) if value.dtype.kind == "f" else value)

@@ -6,8 +6,8 @@ import numpy as np
 
 from fuzzer.objectives import execute
 from fuzzer.objectives.text import Utterances
+from fuzzer.strict import json_number
 from fuzzer.targets import RAISED
-from fuzzer.triage.blame import json_number
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fuzzer.oracles import Outcome
-from fuzzer.report.strict import strict
+from fuzzer.strict import strict
 
 
 @dataclass(frozen=True)

@@ -11,3 +11,8 @@ def strict(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(strict, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def json_number(value: Any) -> float | str:
+    """A NumPy scalar, with the digits of its own dtype."""
+    return strict(float(str(value) if value.dtype.kind == "f" else value))
