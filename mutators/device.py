@@ -65,6 +65,12 @@ class Device:
     def fetch(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
+    def put_batch(self, batch: Batch) -> Batch:
+        return {name: self.put(rows) for name, rows in batch.items()}
+
+    def fetch_batch(self, batch: Batch) -> Batch:
+        return {name: self.fetch(rows) for name, rows in batch.items()}
+
     def cast(self, array: Array, dtype: str) -> Array:
         return self.xp.astype(array, getattr(self.xp, dtype, dtype), copy=False)
 

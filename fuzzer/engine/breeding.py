@@ -25,7 +25,7 @@ class Breeder:
             return breed(self._parents(task), centres, draws)
         if task.inputs <= min(_FEW_ROWS, parts.batch_size // 8):
             batch = breed(task.parents, task.centres, Draws(parts.settings.seed, task.step))
-            return {name: device.put(rows) for name, rows in batch.items()}
+            return device.put_batch(batch)
         recorded = self._recorded.setdefault((task.stage, count, task.inputs), Recorded(breed))
         return parts.domain.in_order(recorded(self._parents(task), centres, draws))
 

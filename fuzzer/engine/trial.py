@@ -36,7 +36,7 @@ class Outcome:
 class Trial:
     def __init__(self, parts: Parts, centres: Batch, facts: Batch | None) -> None:
         self.parts, self.device = parts, parts.model.device
-        self._everyone = self.put(centres), facts and self.put(facts)
+        self._everyone = self.device.put_batch(centres), facts and self.device.put_batch(facts)
         self.centres, self._facts = self._everyone
         self.active = np.arange(row_count(centres))
         """The parents whose children are being run."""
@@ -54,9 +54,6 @@ class Trial:
         centres, facts = self._everyone
         self.active, rows = parents, self.device.put(parents)
         self.centres, self._facts = take_rows(centres, rows), facts and take_rows(facts, rows)
-
-    def put(self, batch: Batch) -> Batch:
-        return {name: self.device.put(rows) for name, rows in batch.items()}
 
     def run(self, batch: Batch) -> Outcome:
         """Each parent owns an equal run of the rows of `batch`, which lie in the domain."""

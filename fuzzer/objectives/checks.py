@@ -139,7 +139,7 @@ class Checklist:
         partner = None
         if clause.partner is not None:
             partner = self.runs[clause.partner].inputs(row)
-            partner = {name: self.device.fetch(values) for name, values in partner.items()}
+            partner = self.device.fetch_batch(partner)
         return Cause(clause.cause, details, goals, partner)
 
     def _combined(self, combine: Any, by: str, values: Sequence[Array]) -> dict[str, Array]:

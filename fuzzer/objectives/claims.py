@@ -210,8 +210,8 @@ def _on_rows(change: _RowChange, subject: Subject) -> Callable[[Batch], Batch]:
     region, device = Region.of(subject.domain), subject.model.device
 
     def apply(batch: Batch) -> Batch:
-        rows = region.rows({name: device.fetch(values) for name, values in batch.items()})
+        rows = region.rows(device.fetch_batch(batch))
         change(rows)
-        return {name: device.put(values) for name, values in region.batch(rows).items()}
+        return device.put_batch(region.batch(rows))
 
     return apply

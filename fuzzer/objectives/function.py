@@ -38,7 +38,7 @@ class FunctionObjective:
         facts: Batch = {}
         if {"seeds", "seed_outputs"} & set(self._asked):
             found = self._subject.results(self.runs[0], seeds)
-            facts = {name: self._subject.model.device.fetch(rows) for name, rows in found.items()}
+            facts = self._subject.model.device.fetch_batch(found)
         if "labels" in self._asked and labels is not None:
             self._labels = np.unique(np.asarray(self._subject.labels))
             facts["(labels)"] = np.searchsorted(self._labels, labels)

@@ -118,7 +118,7 @@ class Metamorphic(Checklist):
         for space in subject.domain.mutable:
             if space.reach and not space.needs_host:
                 flat(company[space.name])[-1] = space.bounds[1]
-        company = {name: subject.model.device.put(rows) for name, rows in company.items()}
+        company = subject.model.device.put_batch(company)
         self._runs.append(Run(tensors, among=company))
         if not subject.model.batched:
             self._require_batches(self._runs[-1])

@@ -73,7 +73,7 @@ class Reading:
         tensors = [t for name in names for t in (name, before[name]) if t]
         self.run = Run(tensors, model=other)
         self.sample = subject.results(self.run)
-        self._on_host = {name: model.device.fetch(v) for name, v in self.sample.items()}
+        self._on_host = model.device.fetch_batch(self.sample)
         self._outputs = [self._output(name, before[name]) for name in names]
         # A label beside its scores adds nothing.
         if any(each.values.dtype.kind == "f" for each in self._outputs):

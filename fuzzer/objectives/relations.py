@@ -158,13 +158,13 @@ def own_step(name: str, transform: Callable[[Any], Any], domain: Domain, device:
     """The user's transform gets and gives batches as a Python model would get them."""
 
     def apply(batch: Batch) -> Batch:
-        batch = {key: device.fetch(rows) for key, rows in batch.items()}
+        batch = device.fetch_batch(batch)
         with as_input_error(
             f"The relation {name} failed", "It must give a batch like the one it got."
         ):
             given = transform(domain.present(batch))
             given = given if len(batch) > 1 else dict.fromkeys(batch, given)
             changed = {key: domain[key].absorb(rows, batch[key]) for key, rows in given.items()}
-        return {key: device.put(rows) for key, rows in domain.with_derived(batch | changed).items()}
+        return device.put_batch(domain.with_derived(batch | changed))
 
     return Step(name, apply)

@@ -65,6 +65,6 @@ class Subject:
         parts = []
         for start in range(0, row_count(seeds), self.batch_size):
             rows = take_rows(seeds, slice(start, start + self.batch_size))
-            on_device = {name: self.model.device.put(values) for name, values in rows.items()}
+            on_device = self.model.device.put_batch(rows)
             parts.append(run.on(self.model, on_device, run.tensors))
         return joined_rows(parts)

@@ -47,7 +47,7 @@ class Blame:
 
     def _read(self, names: list[str]) -> dict[str, np.ndarray]:
         found = self._model.run(self._row, names, as_written=True)
-        return {name: self._model.device.fetch(values) for name, values in found.items()}
+        return self._model.device.fetch_batch(found)
 
     def _output_cause(self, bad: dict[str, np.ndarray]) -> Cause | None:
         if not bad:

@@ -20,7 +20,7 @@ _NOTABLE = 0.01
 def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, Any]:
     """Details for the batch of one `row`; none if the model refuses it or its seed."""
     model, objective = replayer.model, replayer.objective
-    seed, row = ({name: model.device.put(v) for name, v in each.items()} for each in (seed, row))
+    seed, row = map(model.device.put_batch, (seed, row))
     try:
         with np.errstate(all="ignore"):
             if isinstance(objective, Utterances):

@@ -44,7 +44,7 @@ class Replayer:
         `recorded` are the details of a finding that is being replayed.
         """
         with np.errstate(all="ignore"):
-            causes = self._causes(self._put(row), seed, recorded or {})
+            causes = self._causes(self.model.device.put_batch(row), seed, recorded or {})
         if not (causes and self.in_float32):
             return causes
         facts = {
@@ -55,7 +55,7 @@ class Replayer:
 
     def verdict(self, batch: Batch, seed: int) -> Verdict:
         """On many inputs of one seed at once, in NumPy. It proves nothing."""
-        batch, fetch = self._put(batch), self.model.device.fetch
+        batch, fetch = self.model.device.put_batch(batch), self.model.device.fetch
         with np.errstate(all="ignore"):
             results = execute(self.objective, self.model, batch, self._raised)
             verdict = self.objective.judge(*results, *self._facts(seed, row_count(batch)))
@@ -83,7 +83,7 @@ class Replayer:
             results = self._as_the_user_sees(row, results)
         results += self._facts(seed, 1)
         if isinstance(objective, Misclassification):
-            results[-1] |= self._put(objective.recalled(recorded))
+            results[-1] |= self.model.device.put_batch(objective.recalled(recorded))
         if isinstance(objective, Explained):
             return objective.explain(row, results)
         verdict = objective.judge(*results)
@@ -102,7 +102,4 @@ class Replayer:
 
     def _facts(self, seed: int, rows: int) -> list[Batch]:
         facts = self.facts.of(np.full(rows, seed))
-        return [] if facts is None else [self._put(facts)]
-
-    def _put(self, batch: Batch) -> Batch:
-        return {name: self.model.device.put(values) for name, values in batch.items()}
+        return [] if facts is None else [self.model.device.put_batch(facts)]

@@ -25,7 +25,7 @@ class Walk:
         self.device, self.xp = trial.device, trial.device.xp
         self.goals = self.device.put(task.goals)
         self.reach = self.device.put(domain.reaches)
-        self.point = domain.join(trial.put(task.parents), self.device)
+        self.point = domain.join(self.device.put_batch(task.parents), self.device)
         self.centre = domain.join(trial.centres, self.device)
         self.distance = self.device.put(np.full(len(task.seeds), np.inf, np.float32))
         self._whims = None
