@@ -20,7 +20,7 @@ from fuzzer.objectives.aim import compares_outputs
 from fuzzer.objectives.subject import Subject
 from fuzzer.report.baseline.standing import Standing
 from fuzzer.report.baseline.verdict import REFERENCE, Reference
-from fuzzer.verify.running import output_sizes
+from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, row_count
 
 _LEAST_SHARED = 0.9  # With fewer, each seed has another part of the executions.

@@ -22,10 +22,10 @@ from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
 from fuzzer.report.drafts import drafted
 from fuzzer.report.results import Inspection, Port, RiskyOperation
-from fuzzer.targets import RAISED, Options, Raises, Target
+from fuzzer.targets import Options, Raises, Target
 from fuzzer.targets.model import Model
 from fuzzer.targets.opening import REDUCIBLE
-from fuzzer.verify.running import output_sizes
+from fuzzer.targets.outputs import output_sizes
 from mutators.domain import Domain, Feature, InputDomain, TableDomain
 
 _MOST_LOWERED = 1 << 21
@@ -139,12 +139,7 @@ def _input_port(spec: InputSpec) -> Port:
 
 
 def _outputs(model: Model) -> list[Port]:
-    outputs = model.graph.outputs.items()
-    return [
-        _port(model, name, tensor)
-        for name, tensor in outputs
-        if tensor in model.info and name != RAISED
-    ]
+    return [_port(model, name, model.graph.outputs[name]) for name in output_sizes(model)]
 
 
 def _port(model: Model, name: str, tensor: str) -> Port:

@@ -43,6 +43,10 @@ class Move:
     data: Lengths = (0,)
     """The operands that hold cells, and not shapes or positions."""
 
+    @classmethod
+    def of(cls, op: Op, operands: Operands, apply: Callable[[Operands], Operands]) -> "Move":
+        return cls(apply, tuple(range(len(operands) if op.kind == "concat" else 1)))
+
 
 @dataclass(frozen=True)
 class Leaky:

@@ -21,7 +21,8 @@ from fuzzer.properties.syntax import Text
 from fuzzer.strict import json_number
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
-from fuzzer.verify.running import names_of, output_sizes
+from fuzzer.targets.outputs import output_sizes
+from fuzzer.verify.running import names_of
 from mutators.device import Array, Batch, flat
 from mutators.domain import Domain
 

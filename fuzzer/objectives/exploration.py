@@ -6,7 +6,7 @@ from fuzzer.coverage.criteria import Criterion
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.measures import TINY
 from fuzzer.objectives.subject import Subject
-from fuzzer.verify.running import output_sizes
+from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, flat, row_count
 
 _SHARPNESS = 20.0

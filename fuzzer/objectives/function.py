@@ -13,7 +13,7 @@ from fuzzer.objectives.claims import input_tensors
 from fuzzer.objectives.measures import TINY, Gap
 from fuzzer.objectives.subject import Subject
 from fuzzer.targets.model import Model
-from fuzzer.verify.running import output_sizes
+from fuzzer.targets.outputs import output_sizes
 from mutators.device import Array, Batch, flat, row_count
 
 _EXTRAS = ("seeds", "seed_outputs", "labels")

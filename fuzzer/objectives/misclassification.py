@@ -29,7 +29,7 @@ from fuzzer.objectives.subject import Subject
 from fuzzer.properties.formula import Claim, Formula, Output, all_of, any_of, compare
 from fuzzer.properties.names import position_of
 from fuzzer.targets.accuracy import label_readings
-from fuzzer.verify.running import output_sizes
+from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, flat
 
 

@@ -14,9 +14,10 @@ from fuzzer.objectives import Run
 from fuzzer.objectives.detection import find_detections
 from fuzzer.objectives.heads import Head, Scores, Values
 from fuzzer.objectives.subject import Subject
-from fuzzer.targets import RAISED, REGRESSION
+from fuzzer.targets import REGRESSION
 from fuzzer.targets.accuracy import are_two_sided
 from fuzzer.targets.model import Model
+from fuzzer.targets.outputs import output_sizes
 from fuzzer.targets.pairing import Layout
 from mutators.device import flat
 
@@ -67,8 +68,7 @@ class Reading:
     def __init__(self, subject: Subject, other: Model | None = None) -> None:
         self._subject = subject
         self.model = model = other or subject.model
-        ends = model.graph.outputs.items()
-        names = [name for name, tensor in ends if tensor in model.info and name != RAISED]
+        names = list(output_sizes(model))
         before = {name: _logits_of(model, name) for name in names}
         tensors = [t for name in names for t in (name, before[name]) if t]
         self.run = Run(tensors, model=other)

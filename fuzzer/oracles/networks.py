@@ -22,6 +22,7 @@ from fuzzer.properties.formula import (
 )
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
+from fuzzer.targets.outputs import output_sizes
 from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.encoding import Confirm, Encoder
@@ -31,7 +32,7 @@ from fuzzer.verify.networks.problem import Violated
 from fuzzer.verify.networks.rows import nearest_row
 from fuzzer.verify.networks.search import MANY_INPUTS, Search, free_inputs, load_kernels
 from fuzzer.verify.networks.softmax import Softmax
-from fuzzer.verify.running import flat_outputs, output_sizes, violates
+from fuzzer.verify.running import flat_outputs, violates
 
 _SAMPLES = 4
 _NO_LIMIT = 1e12

@@ -220,4 +220,4 @@ def _starts(domain: Domain) -> Iterator[tuple[InputDomain, int]]:
 
 def _per_cell(space: InputDomain, end: float | tuple[float, ...]) -> np.ndarray:
     # Not `bounds`, which are rounded inward: a limit of 0.1 covers what 0.1 is cast to.
-    return np.broadcast_to(space._per_cell(end), space.size)
+    return np.broadcast_to(space.per_cell(end), space.size)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fuzzer.inputs import category_key
-from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
+from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, flat, spread_rows, take_rows
 
 _MOST_SEEDS = 1000
@@ -31,11 +31,7 @@ def sampled_seeds(count: int, batch_size: int) -> np.ndarray:
 def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size: int) -> Accuracy:
     sample = sampled_seeds(len(labels), batch_size)
     count = len(sample)
-    names = [
-        name
-        for name, tensor in model.graph.outputs.items()
-        if tensor in model.info and name != RAISED
-    ]
+    names = list(output_sizes(model))
     results = [
         model.run(take_rows(seeds, rows), names)
         for rows in np.array_split(sample, -(-count // batch_size))

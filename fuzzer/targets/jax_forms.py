@@ -15,7 +15,7 @@ def equation_form(
 ) -> Form:
     native, given = equation.primitive.name, equation.params
     if op.kind in forms.MOVING_KINDS or native == "pad":
-        return forms.Move(run_alone, tuple(range(len(operands) if op.kind == "concat" else 1)))
+        return forms.Move.of(op, operands, run_alone)
     if op.kind == "relu6":
         return forms.Clip(0, 6)
     match native:

@@ -28,7 +28,7 @@ def node_form(
     if node.domain not in ("", "ai.onnx") or x is None:
         raise Unsupported("is not a standard operation")
     if op.kind in forms.MOVING_KINDS or native in _MOVES:
-        return forms.Move(run_alone, tuple(range(len(operands) if op.kind == "concat" else 1)))
+        return forms.Move.of(op, operands, run_alone)
     if native in _POOLS:
         window = _window(given, x.shape[2:], given["kernel_shape"])
         how: Any = _POOLS[native]

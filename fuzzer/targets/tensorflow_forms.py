@@ -23,8 +23,7 @@ def operation_form(op: Op, native: Any, places: Sequence[int], operands: Operand
     """`places` says which of the native operation's inputs the operands are."""
     x, attribute = operands[0], native.get_attr
     if op.kind in forms.MOVING_KINDS or native.type in _MOVES:
-        data = range(len(operands) if op.kind == "concat" else 1)
-        return forms.Move(partial(_run_alone, native, places), tuple(data))
+        return forms.Move.of(op, operands, partial(_run_alone, native, places))
     match native.type:
         case "MatMul" | "BatchMatMulV2" | "BatchMatMulV3":
             flips = list(map(attribute, _FLIPS[native.type]))

@@ -52,7 +52,7 @@ class Call:
 def call_form(op: Op, call: Call, operands: Operands) -> Form:
     native, x = native_name(call.function), operands[0]
     if op.kind in forms.MOVING_KINDS or native in _MOVES:
-        return forms.Move(call.again, tuple(range(len(operands) if op.kind == "concat" else 1)))
+        return forms.Move.of(op, operands, call.again)
     if "_pool" in native and native[-2:] in ("1d", "2d", "3d"):
         return _pooling(native, call, x)
     match native:

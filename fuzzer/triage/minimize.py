@@ -134,7 +134,7 @@ class Shrinker:
         self._least_margin = _MARGIN_KEPT * (found["margin"] or 0) * self._replayer.is_ranked
         if found["features"] and not domain.is_natural:
             self._shrink(effort)
-        start = self._size({name: values[None] for name, values in finding.inputs.items()})
+        start = self._size(self._row)
         smaller = [row for row in self._history if self._size(row) < start]
         for row in sorted(smaller, key=self._size)[:_MOST_REPLAYS]:
             for cause in self._replayer.causes(row, self._place):

@@ -1,7 +1,6 @@
 """Any model as a function of flat rows, which is how formulas see it."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
@@ -11,16 +10,8 @@ from fuzzer.properties.names import Names
 from fuzzer.properties.region import Region
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
+from fuzzer.targets.outputs import output_sizes
 from mutators.domain import Domain
-
-
-def output_sizes(model: Model) -> dict[str, int]:
-    """The outputs that formulas can read, in their flat order."""
-    return {
-        name: prod(model.info[tensor].shape)
-        for name, tensor in model.graph.outputs.items()
-        if tensor in model.info and name != RAISED
-    }
 
 
 def names_of(model: Model, domain: Domain, aliases: Sequence[str] = ()) -> Names:

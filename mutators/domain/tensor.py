@@ -63,7 +63,7 @@ class InputDomain:
     @cached_property
     def bounds(self) -> tuple[Any, Any]:
         """Per cell: the range, rounded inward to values that the model's dtype has."""
-        low, high = self._per_cell(self.low), self._per_cell(self.high)
+        low, high = self.per_cell(self.low), self.per_cell(self.high)
         if not self.is_integer:
             near_low, near_high = low.astype(self.dtype), high.astype(self.dtype)
             low = np.where(near_low >= low, near_low, np.nextafter(near_low, near_high))
@@ -87,7 +87,7 @@ class InputDomain:
     def radius(self) -> Any:
         """Per cell: how far it may move."""
         if isinstance(self.epsilon, tuple):
-            return self._per_cell(self.epsilon)
+            return self.per_cell(self.epsilon)
         return math.inf if self.epsilon is None else self.epsilon
 
     @cached_property
@@ -121,7 +121,7 @@ class InputDomain:
             values = into_ball(values, device.cast(seeds, self.working_dtype), self.radius, device)
         return device.cast(values, self.dtype)
 
-    def _per_cell(self, values: float | tuple[float, ...]) -> np.ndarray:
+    def per_cell(self, values: float | tuple[float, ...]) -> np.ndarray:
         if not isinstance(values, tuple):
             return np.array(values, np.float64)
         cells = np.empty(self.shape or (1,))

@@ -7,12 +7,12 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.targets.model import Model
+from fuzzer.targets.outputs import output_sizes
 from fuzzer.verify.networks.lowering import Lowered, lower
 from fuzzer.verify.networks.network import SIGMOID, ZERO, Network, Rows
 from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.softmax import SOFTMAX_TIE
-from fuzzer.verify.running import output_sizes
 from mutators.device import Batch
 
 _ROWS_AT_ONCE = 128
