@@ -20,7 +20,7 @@ from corpus.entries import Entries
 from corpus.store import Store, StoreError
 
 FUZZ = str(Path(sys.executable).with_name("fuzz"))
-KILLS = 100
+KILLS, MOST_KILLS_EACH = 100, 8
 SOAK_MINUTES = float(os.environ.get("SOAK_MINUTES", 30))
 CLASSIFIER = DATA / "tensorfuzz/classifier.keras"
 CLASSIFIER_SEEDS = DATA / "tensorfuzz/classifier.seeds.npz"
@@ -63,17 +63,18 @@ def contents(folder):
 
 def killed_until_done(line, folder, seconds, generator):
     """A kill may come at any moment: while it starts, searches, saves or minimises."""
-    kills = 0
-    while True:
+    for kills in range(MOST_KILLS_EACH + 1):
         exists = (folder / "campaign.sqlite").exists()
         process = started(f"resume {folder}" if exists else f"{line} --out {folder}")
         try:
-            assert process.wait(generator.uniform(0, seconds)) in (0, 1)
-            return kills
+            assert process.wait(
+                generator.uniform(0, seconds) if kills < MOST_KILLS_EACH else None
+            ) in (0, 1)
+            break
         except psutil.TimeoutExpired:
             process.kill()
             process.wait()
-            kills += 1
+    return kills
 
 
 def kills():
@@ -85,7 +86,7 @@ def kills():
             _, seconds = timed(started(f"{line} --out {folder}/straight").wait)
             straight[name] = contents(folder / "straight"), seconds
         expected, seconds = straight[name]
-        count = killed_until_done(line, folder / "killed", 0.6 * seconds, generator)
+        count = killed_until_done(line, folder / "killed", 0.7 * seconds, generator)
         totals[name] = np.add(totals[name], [count, 1, contents(folder / "killed") == expected])
         shutil.rmtree(folder)
         if sum(each[0] for each in totals.values()) >= KILLS:
