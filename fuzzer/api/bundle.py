@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from fuzzer.api.status import file_warnings
 from fuzzer.api.stored import ModelFile
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
-from fuzzer.inputs.code import modules_beside
 from fuzzer.report.npz import write_npz
 from fuzzer.report.previews import preview
 from fuzzer.targets.int8 import calibration_seeds
@@ -62,7 +61,8 @@ def write_for_workers(store: Store, folder: Path) -> None:
 def _write_copy(
     store: Store, findings: Sequence[Finding], rows: np.ndarray, folder: Path, with_models: bool
 ) -> None:
-    meta, labels, files = store.meta(), store.array("labels"), _Copies(folder)
+    meta, labels = store.meta(), store.array("labels")
+    files = _Copies(folder, meta.get("modules", {}))
 
     def packed(entry: dict[str, Any], option: str) -> dict[str, Any]:
         if not entry["model"]:
@@ -132,13 +132,14 @@ def located(
 class _Copies:
     """Each source folder gets a numbered one, so that files of one name do not collide."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, modules: Mapping[str, Sequence[str]]) -> None:
+        self._folder, self._modules = folder, modules
         self._homes: dict[Path, Path] = {}
 
     def add(self, path: Path, companions: Sequence[str] = ()) -> Path:
         home = self._homes.setdefault(path.parent, Path("files", str(len(self._homes))))
-        for name in (path.name, *companions, *modules_beside(path)):
+        modules = (n for n in self._modules.get(path.name, ()) if (path.parent / n).is_file())
+        for name in (path.name, *companions, *modules):
             source, copy = path.parent / name, self._folder / home / name
             if not Path(os.path.normpath(copy)).is_relative_to(self._folder / home):
                 raise InputError(f"{path} needs {name}, outside its folder. Save it in one piece.")

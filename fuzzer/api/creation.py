@@ -22,6 +22,7 @@ from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.progress import NO_PROGRESS
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs.code import modules_beside
 from fuzzer.objectives.subject import Subject
 from fuzzer.targets.model import Model
 from fuzzer.targets.opening import is_instance
@@ -69,6 +70,7 @@ def create_store(
             "seeds": row_count(subject.seeds),
             "calibration": subject.calibration,
             "ranked": parts.is_ranked,
+            "modules": _modules(lineup, parts),
             "hosting": lineup.hosting.record(),
         }
         if inheritance and len(inheritance.seeds):
@@ -76,6 +78,16 @@ def create_store(
             meta |= {"inherited": len(inheritance.seeds), "head_start": True}
         known = {} if subject.labels is None else {"labels": subject.labels}
         return Store.create(directory, subject.seeds, meta | facts | NO_PROGRESS, known)
+
+
+def _modules(lineup: Lineup, parts: Parts) -> dict[str, list[str]]:
+    """By the name of each Python file in use, those that it may need from beside it."""
+    sources = (lineup.source, *(each.source for each in lineup.opponents))
+    files = [each.path for each in sources if each and each.path and each.attribute]
+    found: dict[str, list[str]] = {}
+    for file in (*files, *parts.settings.code_files()):
+        found.setdefault(file.name, []).extend(modules_beside(file))
+    return found
 
 
 def model_entries(

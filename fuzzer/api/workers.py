@@ -15,9 +15,9 @@ from corpus.store import Store
 from fuzzer.api.reopening import Given, Reopened
 from fuzzer.api.stored import open_store
 from fuzzer.engine.executors import Executor, InProcess
-from fuzzer.engine.hosting import cores
 from fuzzer.engine.parts import Parts
 from fuzzer.errors import InputError
+from fuzzer.processes.machine import cores
 
 if TYPE_CHECKING:
     from fuzzer.engine.pool import Link

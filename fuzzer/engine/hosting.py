@@ -1,7 +1,6 @@
 """Where a campaign runs and what it may use up. Unlike its settings, a resume can change these."""
 
 import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 from fuzzer.engine.settings import parse_seconds
 from fuzzer.errors import InputError, require_whole
 from fuzzer.processes import HANG, Death, Limits
+from fuzzer.processes.machine import cores
 from fuzzer.processes.supervisor import LIFELINE
 
 MOST_WORKERS = 1024
@@ -95,10 +95,6 @@ class Hosting:
             return wanted
         usual = min(_MOST_ENTRIES, _CORPUS_BYTES // entry_bytes)
         return int(min(room // entry_bytes, usual if wanted is None else wanted))
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _bytes(option: str, size: int | str | None) -> int | None:

@@ -10,6 +10,8 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error, unknown_name
 
+_OURS = ("fuzzer", "corpus", "mutators")
+
 
 def import_file(path: Path) -> ModuleType:
     if path.suffix != ".py" or not path.is_file():
@@ -88,15 +90,10 @@ def own_part(name: str, objects: Mapping[str, Any], *methods: str) -> Any:
 
 
 def modules_beside(path: Path) -> list[str]:
-    """The files that a Python file's import may have loaded from its folder, relative to it."""
-    if path.suffix != ".py":
-        return []
+    """The files that have been imported from a Python file's folder, relative to it."""
     folder, found = path.resolve().parent, []
     for name, module in list(sys.modules.items()):
-        file, top = (
-            Path(vars(module).get("__file__") or "") if module else Path(),
-            name.split(".")[0],
-        )
-        if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
+        file, top = Path(getattr(module, "__dict__", {}).get("__file__") or ""), name.split(".")[0]
+        if top not in _OURS and (file == folder / f"{top}.py" or file.is_relative_to(folder / top)):
             found.append(file.relative_to(folder).as_posix())
     return found

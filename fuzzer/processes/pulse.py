@@ -4,10 +4,10 @@ import math
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from fuzzer.processes import HANG, MEMORY, Death, Limits
+from fuzzer.processes.machine import machine_memory
 
 CELLS = 3
 _CALLS, _SECONDS, _BYTES = range(CELLS)
@@ -83,6 +83,7 @@ class Watcher:
     def __init__(self, pid: int, cells: Any) -> None:
         self._pid, self._cells = pid, cells
         self._process: Any = None
+        self._ceiling = _MACHINE_SHARE * machine_memory()
         self._call, self._waited, self._before, self._held = 0.0, 0.0, 0, 0
 
     def tick(self) -> Death | None:
@@ -119,15 +120,6 @@ class Watcher:
         import psutil
 
         with suppress(psutil.NoSuchProcess):
-            if not self._process:
-                self._ceiling = _MACHINE_SHARE * min(psutil.virtual_memory().total, _container())
-                self._process = psutil.Process(self._pid)
+            self._process = self._process or psutil.Process(self._pid)
             return self._process.memory_info().rss
         return 0
-
-
-def _container() -> float:
-    """The most memory that this control group may use."""
-    with suppress(OSError, ValueError):
-        return int(Path("/sys/fs/cgroup/memory.max").read_text())
-    return math.inf

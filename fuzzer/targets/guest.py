@@ -45,7 +45,7 @@ class Guest:
     def _on_host(self, method: Callable[..., Batch], *arguments: Any) -> Batch:
         try:
             with np.errstate(all="ignore"):
-                return {n: self._target.device.fetch(v) for n, v in method(*arguments).items()}
+                return self._target.device.fetch_batch(method(*arguments))
         except Exception as error:
             _refuse_shortage(error)
             raise

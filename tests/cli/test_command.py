@@ -183,3 +183,14 @@ fuzzer.run("faulty.onnx", seeds="seeds.npy", executions=100)
 assert not {"tensorflow", "keras", "jax", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_bundle_has_the_modules_that_its_model_imports():
+    Path("code").mkdir()
+    Path("code/limits.py").write_text("TOP = 0.5")
+    Path("code/own.py").write_text("from limits import TOP\npredict = lambda x: (TOP - x) ** 0.5")
+    np.save("seeds.npy", np.zeros((1, 2)))
+    fuzz("run code/own.py:predict --seeds seeds.npy --range 0 1 --executions 200 --out out", 1)
+    fuzz("export out --bundle found.zip", 0)
+    shutil.rmtree("code")
+    assert fuzz("reproduce found.zip --trust --json", 1)["reproduced"] == 1

@@ -1,15 +1,13 @@
 """The time and memory that a query may use."""
 
-import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
-from pathlib import Path
+
+from fuzzer.processes.machine import machine_memory
 
 _SHARE_OF_MEMORY = 0.75
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class OutOfTime(Exception):
@@ -36,10 +34,4 @@ class Budget:
 
 
 def default_memory() -> float:
-    limits = [inf]
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return _SHARE_OF_MEMORY * min(limits)
+    return _SHARE_OF_MEMORY * machine_memory()
