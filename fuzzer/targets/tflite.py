@@ -1,6 +1,5 @@
 """TFLite files, run by LiteRT. Values are real numbers on our side, whatever the model stores."""
 
-import os
 import re
 import struct
 from functools import cached_property, lru_cache
@@ -16,6 +15,7 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
+from fuzzer.processes.machine import cores
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.startup import native_logs_silenced, start_tensorflow
@@ -48,7 +48,7 @@ class TfliteTarget:
 
     def __init__(self, path: Path, options: Options) -> None:
         options.wants_gpu(False, "LiteRT")
-        self._threads = options.threads or os.cpu_count()
+        self._threads = options.threads or cores()
         self._prepared = lru_cache(maxsize=16)(self._prepare)
         with as_input_error(f"{path} is not a readable TFLite model", "Convert or copy it again."):
             self._content = path.read_bytes()
