@@ -94,10 +94,8 @@ def _parts(campaign: Path | bytes, given: Given, threads: int) -> Parts:
     """In a worker. `campaign` is a folder, or one as a zip file."""
     from threadpoolctl import threadpool_limits
 
-    from fuzzer.processes.child import scratch_folder
-
     if isinstance(campaign, bytes):
-        (archive := scratch_folder() / "campaign.zip").write_bytes(campaign)
+        (archive := Path(tempfile.mkdtemp(), "campaign.zip")).write_bytes(campaign)
         shutil.unpack_archive(archive, campaign := archive.with_suffix(""))
     with open_store(campaign) as store:
         reopened = Reopened(store, given)

@@ -18,9 +18,8 @@ from fuzzer.processes import KILLED, Death
 
 LOST = "lost"
 """The cause of a death that is the cluster's fault."""
-_BLAME = {LOST: 1, KILLED: 4}
+_BLAME = {LOST: 1, KILLED: 4}  # Any other death is the model's at once.
 _MOST_BLAME = 12
-"""Any other death is the model's at once."""
 
 Lesson = tuple[np.ndarray, np.ndarray | None]
 

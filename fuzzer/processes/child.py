@@ -29,7 +29,7 @@ from fuzzer.processes.supervisor import STOP_SIGNALS, die_with_parent
 # These may be imported before a fork, so a replacement starts in milliseconds.
 _PRELOADED = (__name__, "fuzzer.api.workers", "fuzzer.targets.function")
 _PRELOADED_IF_USED = ("pandas", "sklearn", "torch")
-_SCRATCH, _DUMP = "MODELFUZZ_SCRATCH", "traceback"
+_DUMP = "traceback"
 _STARTING = threading.Lock()
 _FRAME = re.compile(r'Current thread .*\n\s*File "(.*)", line (\d+) in (.*)')
 
@@ -50,10 +50,10 @@ class Child:
         context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
         self.cells = context.RawArray("d", CELLS)
         self._connection, theirs = context.Pipe()
-        scratch = tempfile.mkdtemp(prefix="modelfuzz-", dir=os.environ.get(_SCRATCH))
+        scratch = tempfile.mkdtemp(prefix="modelfuzz-")
         self._dump = Path(scratch, _DUMP)
-        variables = {**os.environ, **(environment or {}), _SCRATCH: scratch}
-        arguments = theirs, self.cells, limits, variables
+        variables = {**os.environ, **(environment or {})}
+        arguments = theirs, self.cells, limits, variables, scratch
         self._process = context.Process(target=_serve, args=arguments)
         _start(context, self._process)
         theirs.close()
@@ -111,21 +111,19 @@ def _end(process: Any, scratch: str) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def scratch_folder() -> Path:
-    """Of a child. Its parent removes it, however the child ends."""
-    return Path(os.environ[_SCRATCH])
-
-
-def _serve(connection: Any, cells: Any, limits: Limits, environment: dict[str, str]) -> None:
+def _serve(
+    connection: Any, cells: Any, limits: Limits, environment: dict[str, str], scratch: str
+) -> None:
     for number in STOP_SIGNALS:  # The parent decides when to stop.
         signal.signal(number, lambda *_: None)
     if os.name == "posix":
         os.setpgid(0, 0)  # So that the processes which a model starts end with it.
     die_with_parent(multiprocessing.parent_process().sentinel, with_group=True)  # type: ignore[union-attr]
     os.environ.update(environment)
+    tempfile.tempdir = scratch  # The parent removes it, however this process ends.
     os.dup2(2, 1)  # Standard output may be a script's JSON.
     warnings.simplefilter("ignore")
-    faulthandler.enable(os.open(scratch_folder() / _DUMP, os.O_WRONLY | os.O_CREAT))
+    faulthandler.enable(os.open(Path(scratch, _DUMP), os.O_WRONLY | os.O_CREAT))
     PULSE.cells = cells
     PULSE.limit(limits)
     served = None
