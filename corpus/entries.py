@@ -1,5 +1,6 @@
 """The corpus in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -108,19 +109,30 @@ class Corpus:
         self.live -= int((~self.retired[seeds]).sum())
         self.retired[seeds], self.open[seeds] = True, False
 
-    def add(self, entries: Entries) -> float:
-        """Append `entries`, and return the progress: the shares by which records fell, summed."""
+    def add(self, entries: Entries, ends: Sequence[int] = ()) -> float:
+        """Append `entries`, and return the progress: the shares by which records fell, summed.
+
+        If they are several batches, `ends` says where each one ends.
+        """
         start, end = self._size, self._size + len(entries)
         if end > len(self.seeds):
             self._grow(2 * end - self.seed_count + _LEAST_GROWTH)
+        self.seeds[start:end], self.ids[start:end] = entries.seeds, entries.ids
+        self.vectors[start:end] = entries.vectors
+        self._size = end
         if start >= self.seed_count:
             for name, values in entries.inputs.items():
                 self._inputs[name][start - self.seed_count : end - self.seed_count] = values
             np.add.at(self.yields, self.numbers(entries.parents), 1)
-        self.seeds[start:end], self.ids[start:end] = entries.seeds, entries.ids
-        self.vectors[start:end] = entries.vectors
-        self._size = end
-        return self._update_records(entries, start)
+        if len(ends) < 2:
+            return self._update_records(entries, start)
+        # A record depends on the order of the batches, but most of them have none.
+        rivals = np.flatnonzero(beats(entries.distances, self.records[entries.seeds]).any(axis=1))
+        edges = [0, *ends]
+        return sum(
+            self._update_records(entries.only(slice(edges[n], edges[n + 1])), start + edges[n])
+            for n in np.unique(np.searchsorted(ends, rivals, side="right"))
+        )
 
     def _update_records(self, entries: Entries, first_id: int) -> float:
         rows, goals = np.nonzero(beats(entries.distances, self.records[entries.seeds]))

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ _LOCK_SECONDS = 1.0  # A process that was just killed may take a moment to let g
 _WRITING = (
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16000000"
 )
+_BLOCK_ROWS, _BLOCK_BYTES = 1024, 1 << 22
 _FULL = 1 << 26  # Free bytes; a commit that fails gives back what it took.
 _AT_LIMIT = "it has outgrown its disk or --max-disk. Make room or raise that limit"
 
@@ -124,25 +126,43 @@ class Store:
 
     def entries(self) -> Iterator[Entries]:
         """The entries in the batches in which they were admitted."""
+        return map(self._as_entries, self._batches())
+
+    def blocks(self) -> Iterator[tuple[Entries, list[int]]]:
+        """The same, but many batches at once, with where each one ends. That is quicker when they
+        are small. A block has the step and stage of its first, and holds only seeds or none."""
+        for _, batches in groupby(self._batches(), lambda batch: batch[0][3] == NO_ENTRY):
+            rows, ends = [], []
+            for batch in batches:
+                rows += batch
+                ends.append(len(rows))
+                if len(rows) * len(rows[0][6] or b" ") >= _BLOCK_BYTES or len(rows) >= _BLOCK_ROWS:
+                    yield self._as_entries(rows), ends
+                    rows, ends = [], []
+            if rows:
+                yield self._as_entries(rows), ends
+
+    def _batches(self) -> Iterator[list[tuple[Any, ...]]]:
         rows = self._db.execute(
             "SELECT step, stage, seed, coalesce(parent, ?), vector, distances, inputs, id "
             "FROM entries ORDER BY id",
             (NO_ENTRY,),
         )
-        for (step, stage), group in groupby(rows, lambda row: row[:2]):
-            _, _, seeds, parents, vectors, distances, inputs, ids = zip(*group, strict=True)
-            with _decoding():
-                entries = Entries(
-                    step,
-                    stage,
-                    np.array(seeds),
-                    np.array(parents),
-                    self._format.unpack(filter(None, inputs)),
-                    np.frombuffer(b"".join(vectors), "<f4").reshape(len(seeds), -1),
-                    np.frombuffer(b"".join(distances), "<f8").reshape(len(seeds), -1),
-                    np.array(ids),
-                )
-            yield entries
+        return (list(batch) for _, batch in groupby(rows, itemgetter(0, 1)))
+
+    def _as_entries(self, rows: list[tuple[Any, ...]]) -> Entries:
+        steps, stages, seeds, parents, vectors, distances, inputs, ids = zip(*rows, strict=True)
+        with _decoding():
+            return Entries(
+                steps[0],
+                stages[0],
+                np.array(seeds),
+                np.array(parents),
+                self._format.unpack(filter(None, inputs)),
+                np.frombuffer(b"".join(vectors), "<f4").reshape(len(seeds), -1),
+                np.frombuffer(b"".join(distances), "<f8").reshape(len(seeds), -1),
+                np.array(ids),
+            )
 
     def findings(self) -> list[Finding]:
         rows = self._db.execute("SELECT * FROM findings ORDER BY executions, seed, cause")

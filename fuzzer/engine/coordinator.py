@@ -81,7 +81,7 @@ class Coordinator:
         self._seconds: float = meta["seconds"]
         if self._step:
             state = store.state()
-            self._stock.load(store.entries(), state)
+            self._stock.load(store.blocks(), state)
             self._planner.restore(state, meta)
             self._intake.ledger.restore(state)
             if self._proofs:
@@ -220,7 +220,7 @@ class Coordinator:
         findings = self._intake.ledger.findings.values()
         lineage = (each.parent for each in findings if each.parent is not None)
         state = self._save(observer, self._stock.choose_evicted(self._executions, lineage))
-        self._stock.load(self._store.entries(), state)
+        self._stock.load(self._store.blocks(), state)
 
     def _save(self, observer: Observer, evicted: np.ndarray = _NONE) -> dict[str, np.ndarray]:
         corpus, planner, stock, intake = self._corpus, self._planner, self._stock, self._intake

@@ -1,7 +1,8 @@
 """The corpus, kept in step with the workers' indexes and with the store."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Stock:
         if not len(entries):
             return 0.0
         self.unsaved.append(entries)
-        return self._remember(entries)
+        return self._remember(entries, [len(entries)])
 
     def still_wanted(self, task: Task, candidates: Candidates, known: int) -> Candidates:
         """Other workers' entries have joined since the corpus had `known` for this task."""
@@ -105,7 +106,9 @@ class Stock:
             else {}
         )
 
-    def load(self, stored: Iterable[Entries], state: dict[str, np.ndarray]) -> None:
+    def load(
+        self, blocks: Iterable[tuple[Entries, list[int]]], state: dict[str, np.ndarray]
+    ) -> None:
         """An eviction and a resume both end here, so a kill between the two changes nothing.
 
         Only the original batches, in their order, rebuild the index exactly.
@@ -113,8 +116,8 @@ class Stock:
         corpus = self.corpus
         corpus.clear()
         self._executor.forget()
-        for entries in stored:
-            self._remember(entries)
+        for entries, ends in blocks:
+            self._remember(entries, ends)
         corpus.picks[: len(corpus)] = state.get("picks", 0)
         corpus.open[:] = state.get("open", corpus.open)
         self._next_id, self._evicted_at = map(int, state.get("evictions", (self._next_id, 0)))
@@ -123,20 +126,21 @@ class Stock:
     def _survivors(self) -> int:
         return int(self._capacity * _SURVIVING_SHARE)
 
-    def _remember(self, entries: Entries) -> float:
+    def _remember(self, entries: Entries, ends: Sequence[int]) -> float:
         corpus, cells, are_seeds = self.corpus, self.cells, entries.stage == SEED_STAGE
-        # Indexing a million seeds would take longer than the default budget.
-        stride = 1 + corpus.seed_count // _SEEDS_INDEXED if are_seeds and not cells else 1
-        parents = None
-        if cells and not are_seeds:
-            parents = corpus.vectors[corpus.numbers(entries.parents)]
-        self._executor.learn(np.ascontiguousarray(entries.vectors[::stride]), parents)
-        if cells:
-            cells.add(entries.vectors, parents)
-            if are_seeds:
-                self.hit_by_seeds = cells.hit.copy()
         if are_seeds and WRONG in (facts := self._parts.facts.of(entries.seeds) or {}):
             self.wrong[entries.seeds] = facts[WRONG]
             corpus.retire(entries.seeds[facts[WRONG]])
-        self._next_id = int(entries.ids[-1]) + 1
-        return corpus.add(entries)
+        progress, self._next_id = corpus.add(entries, ends), int(entries.ids[-1]) + 1
+        # Indexing a million seeds would take longer than the default budget.
+        stride = 1 + corpus.seed_count // _SEEDS_INDEXED if are_seeds and not cells else 1
+        for start, end in pairwise([0, *ends]):
+            vectors, parents = np.ascontiguousarray(entries.vectors[start:end:stride]), None
+            if cells and not are_seeds:
+                parents = corpus.vectors[corpus.numbers(entries.parents[start:end])]
+            self._executor.learn(vectors, parents)
+            if cells:
+                cells.add(vectors, parents)
+        if cells and are_seeds:
+            self.hit_by_seeds = cells.hit.copy()
+        return progress

@@ -73,3 +73,17 @@ def test_the_default_favours_entries_that_yield():
     corpus.yields[77] = 10
     counts = np.bincount(productive(corpus, 20_000, np.random.default_rng(0)))
     assert counts[77] > 3 * np.median(counts)
+
+
+def test_many_batches_at_once_give_the_corpus_that_they_give_in_turn():
+    corpus, (seeds, *batches) = grown_corpus()
+    columns = {
+        key: np.concatenate([getattr(each, key) for each in batches])
+        for key in ("seeds", "parents", "vectors", "distances", "ids")
+    }
+    inputs = {"x": np.concatenate([each.inputs["x"] for each in batches])}
+    other = Corpus(seeds.inputs, goals=2, width=1)
+    other.add(seeds)
+    other.add(Entries(1, "noise", inputs=inputs, **columns), range(4, 4 * len(batches) + 1, 4))
+    assert (other.champions == corpus.champions).all() and (other.records == corpus.records).all()
+    assert (other.yields[: len(corpus)] == corpus.yields[: len(corpus)]).all()
