@@ -4,10 +4,10 @@ import time
 
 from common import DATA, campaign, header, mnist_digits, row, verdict
 
-from fuzzer.engine.worker import Worker
+from fuzzer.engine.breeding import Breeder
 
 MODEL = DATA / "models/lenet/lenet5.keras"
-mutate, spent = Worker._mutate, []
+mutate, spent = Breeder.children, []
 
 
 def timed(*arguments):
@@ -18,7 +18,7 @@ def timed(*arguments):
 
 
 if __name__ == "__main__":
-    Worker._mutate = timed
+    Breeder.children = timed
     seeds = mnist_digits(100)
     stages = campaign(MODEL, seeds=seeds, executions=100, guidance=False).stages
     header("Mutator, used alone", "Microseconds per input", "Share of the campaign's time")
