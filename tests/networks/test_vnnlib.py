@@ -26,7 +26,8 @@ def read(content):
 
 
 @pytest.mark.parametrize(
-    "content", [TEXT, gzip.compress(TEXT.encode()), "\ufeff" + TEXT.replace("\n", "\r\n").lower()]
+    "content",
+    [TEXT, gzip.compress(TEXT.encode(), mtime=0), "\ufeff" + TEXT.replace("\n", "\r\n").lower()],
 )
 def test_meaning(content):
     found, (a, b, y) = read(content), np.random.default_rng(0).uniform(-2.5, 2.5, (3, 2000))
@@ -50,7 +51,7 @@ def test_meaning(content):
         ("(declare-const X_0 Int)", "X_0 cannot be declared"),
         ("(" * 500, "nest"),
         ("", "does not declare X_0"),
-        (gzip.compress(TEXT.encode())[:40], "cannot be read"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:40], "cannot be read"),
     ],
 )
 def test_errors(content, message):
