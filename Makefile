@@ -12,7 +12,7 @@ demo: .venv/installed
 # Keras picks its backend once per process, so its tests run again for each.
 test: .venv/installed-dev
 	$(MAKE) -j 2 lint test-keras-jax test-keras-torch
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist worksteal
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
 
 lint:
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ test-keras-%:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -e ".[dev]"
+	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/installed
 
 $(BIN)/pip:
