@@ -28,7 +28,7 @@ from fuzzer.objectives.disagreement import UNCHANGED
 from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
 from fuzzer.report.results import Summary
 from fuzzer.targets.batching import joined_rows
-from mutators.device import row_count, take_rows
+from mutators.device import take_rows
 
 _NOT_CARRIED = (REFERENCE, VERDICT, "inherited", "sweep", "row_format")
 _SEEDS_PER_STEP = 4096
@@ -100,7 +100,8 @@ class _Merger:
                 ids: dict[int, int] = {}
                 new.commit({}, entries=union.joined(store.entries(), places, ids))
                 findings += [_moved(each, places, ids) for each in store.findings()]
-            totals, state = self._totals(), self._state()
+            totals = self._totals()
+            state = self._state(totals["stages"])
             totals |= {"corpus_size": union.size, "seeds_mutated": int(state["mutated"])}
             totals["steps"] = max(totals["steps"], union.steps)
             if "coverage" in first and "cells" in state:
@@ -180,9 +181,8 @@ class _Merger:
             "needs_trust": any(meta["needs_trust"] for meta in metas),
         }
 
-    def _state(self) -> dict[str, np.ndarray]:
+    def _state(self, stages: dict[str, int]) -> dict[str, np.ndarray]:
         """What is known of each seed. How best to search is learnt again."""
-        stages = self._totals()["stages"]
         bandit = np.zeros((4, len(stages)))
         bandit[-1] = list(stages.values())
         is_open = np.ones((self._count, len(self._metas[0]["goals"])), bool)
@@ -201,7 +201,7 @@ class _Merger:
         return state | ({"cells": np.bitwise_or.reduce(cells)} if cells else {})
 
     def _any(self, key: str) -> np.ndarray:
-        marks = np.zeros(row_count(self._seeds), bool)
+        marks = np.zeros(self._count, bool)
         for store, places in zip(self._stores, self._places, strict=True):
             if (own := store.array(key)) is not None:
                 marks[places] |= own

@@ -89,7 +89,7 @@ class Coordinator:
 
     def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
         """With one worker, clocks decide only when to save and to stop, never what is searched.
-        Oracles and hangs are the exceptions."""
+        Oracles and isolation are the exceptions."""
         self._started = time.perf_counter() - self._seconds
         saved_at, save_cost = -math.inf, 0.0
         try:
