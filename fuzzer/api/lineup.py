@@ -142,7 +142,8 @@ def target_options(
     files = paths(imports or settings.imports)
     options = Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
     steers = settings.guidance and compares_outputs(settings.objective)
-    return replace(options, steers=steers, reads_text=settings.objective == "text")
+    reads_text = settings.objective == "text"
+    return replace(options, steers=steers, reads_text=reads_text, signature=settings.signature)
 
 
 def _unchanged(record: ModelFile | None, opener: Callable[[], Target]) -> Target:

@@ -44,6 +44,7 @@ def run(
     constraint: str | None = None,
     mutate: str | Sequence[str] = (),
     freeze: str | Sequence[str] = (),
+    signature: str | None = None,
     precision: str | None = None,
     gradients: bool = False,
     against: Any = (),
@@ -145,6 +146,7 @@ def run(
         oracles=list(map(part_name, oracles)),
         aim=aim,
         rules=rules,
+        signature=signature,
     )
     aim.check(settings.objective)
     budget = Budget.parse("forever" if sweep and time is None else time, executions, max_findings)

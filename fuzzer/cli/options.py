@@ -37,6 +37,14 @@ MovedAgainst = Annotated[
 ModelPath = Annotated[
     str, Argument(metavar="MODEL", help="A model file or folder, or FILE.py:NAME.")
 ]
+Signature = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Of a TFLite file or a SavedModel. Default: serving_default."),
+]
+DecisionThreshold = Annotated[
+    float | None,
+    Option(metavar="T", help="Above which a score means yes. Default: the model's own."),
+]
 Threads = Annotated[int | None, Option(metavar="N", help="For the model. Default: all.")]
 Device = Annotated[str, Option(metavar="auto|cpu|gpu", help="Where the model runs.")]
 ReportFile = Annotated[

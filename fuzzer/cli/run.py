@@ -62,6 +62,7 @@ def run(
     gradients: Annotated[
         bool, Option("--gradients", help="Also look for non-finite gradients.")
     ] = False,
+    signature: options.Signature = None,
     precision: Annotated[
         str | None, Option(metavar="NAME", help="Run the model in float16, bfloat16 or autocast.")
     ] = None,
@@ -188,6 +189,7 @@ def run(
             mutate=mutate or (),
             freeze=freeze or (),
             constraint=constraint,
+            signature=signature,
             precision=precision,
             gradients=gradients,
             against=against,

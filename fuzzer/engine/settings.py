@@ -41,6 +41,7 @@ class Settings:
     oracles: Sequence[str] = ()
     aim: Aim = field(default_factory=Aim)
     rules: Rules = field(default_factory=Rules)
+    signature: str | None = None
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Settings":

@@ -113,6 +113,8 @@ class Options:
     """Whether a rough gradient would help, where the runtime has none."""
     reads_text: bool = False
     """Whether a function's strings are outputs too, as rows of code points."""
+    signature: str | None = None
+    """Which function of a TFLite file or a SavedModel to run, if not its default."""
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
