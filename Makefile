@@ -1,9 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# For test-versions. The newest Python is the newest for which every runtime has a wheel.
+VERSIONS ?= .venv/versions
+PYTHON_lowest ?= 3.11
+PYTHON_newest ?= 3.14
+RESOLUTION_lowest := lowest-direct
+RESOLUTION_newest := highest
+UV := $(VERSIONS)/tools/bin/uv
+RUNTIMES := jax torch trees sklearn flann ray
+
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-versions
 
 # The demo succeeds when the search makes its finding, for which `fuzz` exits 1.
 demo: .venv/installed
@@ -22,6 +31,25 @@ lint:
 
 test-keras-%:
 	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider tests/keras
+
+# The suite at both ends of the versions that pyproject.toml allows. CI does not run it.
+test-versions: test-versions-lowest test-versions-newest
+
+test-versions-%: install-versions-%
+	KERAS_BACKEND=tensorflow $(VERSIONS)/$*/bin/pytest -q
+	KERAS_BACKEND=jax $(VERSIONS)/$*/bin/pytest -q tests/keras
+	KERAS_BACKEND=torch $(VERSIONS)/$*/bin/pytest -q tests/keras
+
+# The tests' own tools come second, so that they are recent and change no library.
+install-versions-%: | $(UV)
+	$(UV) venv -q --clear --python $(PYTHON_$*) $(VERSIONS)/$*
+	$(UV) pip install -q --python $(VERSIONS)/$* --resolution $(RESOLUTION_$*) --only-binary :all: \
+		-r pyproject.toml $(RUNTIMES:%=--extra %)
+	$(UV) pip install -q --python $(VERSIONS)/$* --compile-bytecode -e ".[test]"
+
+$(UV):
+	$(PYTHON) -m venv $(VERSIONS)/tools
+	$(VERSIONS)/tools/bin/pip install -q uv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
