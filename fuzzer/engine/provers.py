@@ -11,11 +11,11 @@ from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
 from fuzzer.inputs.code import own_part
 from fuzzer.objectives.claims import Claimed
-from fuzzer.objectives.heads import Scores
 from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
 from fuzzer.oracles.choice import choose_oracles
+from fuzzer.outputs.heads import Scores
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.region import Region
 from fuzzer.verify.deadline import Deadline

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from fuzzer.objectives import WRONG, Cause, Results, Run, Verdict
-from fuzzer.objectives.measures import TINY, Gap
+from fuzzer.outputs.measures import TINY, Gap
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch
 

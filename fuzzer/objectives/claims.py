@@ -10,8 +10,8 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.objectives import Results, Run, as_given
 from fuzzer.objectives.checks import Checklist, Clause
-from fuzzer.objectives.measures import ROUNDING, TINY, Gap
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.measures import ROUNDING, TINY, Gap
 from fuzzer.properties.evaluation import evaluate, evaluate_claim
 from fuzzer.properties.formula import Claim, Output, all_of, variables
 from fuzzer.properties.language import parse_claims

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fuzzer.objectives import WHIMS, Results
-from fuzzer.objectives.detection import APPEARS, CHANGES, VANISHES, Detections, Matches
-from fuzzer.objectives.heads import CERTAIN, Head, Probabilities, Scores, Values
-from fuzzer.objectives.measures import ROUNDING, Decisions, Differences, Gap, Measure
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.detection import APPEARS, CHANGES, VANISHES, Detections, Matches
+from fuzzer.outputs.heads import CERTAIN, Head, Probabilities, Scores, Values
+from fuzzer.outputs.measures import ROUNDING, Decisions, Differences, Gap, Measure
 from mutators.device import Array, Batch, Device, flat
 
 SEED = -1

@@ -21,9 +21,9 @@ from fuzzer.objectives.comparison import (
     wants_numbers,
 )
 from fuzzer.objectives.divergence import Divergence
-from fuzzer.objectives.measures import Decisions
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.measures import Decisions
 from mutators.device import Array, Batch
 
 UNCHANGED = "unchanged seeds"

@@ -4,8 +4,8 @@ import numpy as np
 
 from fuzzer.coverage.criteria import Criterion
 from fuzzer.objectives import Results, Run, Verdict
-from fuzzer.objectives.measures import TINY
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.measures import TINY
 from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, flat, row_count
 

@@ -10,8 +10,8 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.claims import input_tensors
-from fuzzer.objectives.measures import TINY, Gap
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.measures import TINY, Gap
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import output_sizes
 from mutators.device import Array, Batch, flat, row_count

@@ -23,11 +23,11 @@ from fuzzer.objectives.comparison import (
     wants_numbers,
 )
 from fuzzer.objectives.function import Holds
-from fuzzer.objectives.heads import Head, Scores
-from fuzzer.objectives.measures import Decisions
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.heads import Head, Scores
+from fuzzer.outputs.measures import Decisions
 from mutators.device import Batch, flat, take_rows
 
 BOUNDED, BATCH = "bounded", "batch"

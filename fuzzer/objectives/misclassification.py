@@ -21,11 +21,11 @@ from fuzzer.objectives.comparison import (
     measures_for,
     wants_numbers,
 )
-from fuzzer.objectives.detection import Detections
-from fuzzer.objectives.heads import Head, Scores
-from fuzzer.objectives.measures import Differences, Measure
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.detection import Detections
+from fuzzer.outputs.heads import Head, Scores
+from fuzzer.outputs.measures import Differences, Measure
 from fuzzer.properties.formula import Claim, Formula, Output, all_of, any_of, compare
 from fuzzer.properties.names import position_of
 from fuzzer.targets.accuracy import label_readings

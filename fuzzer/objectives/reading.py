@@ -11,9 +11,9 @@ from fuzzer.graph import Graph
 from fuzzer.graph.softmax import logits
 from fuzzer.inputs import plain
 from fuzzer.objectives import Run
-from fuzzer.objectives.detection import find_detections
-from fuzzer.objectives.heads import Head, Scores, Values
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.detection import find_detections
+from fuzzer.outputs.heads import Head, Scores, Values
 from fuzzer.targets import REGRESSION
 from fuzzer.targets.accuracy import are_two_sided
 from fuzzer.targets.model import Model

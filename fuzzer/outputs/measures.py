@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fuzzer.objectives.heads import CERTAIN, Scores, softmax
+from fuzzer.outputs.heads import CERTAIN, Scores, softmax
 from mutators.device import Array, Device
 
 ROUNDING = 1e-4

@@ -8,8 +8,8 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.inputs import shape_text
-from fuzzer.objectives.heads import softmax
-from fuzzer.objectives.measures import Gap
+from fuzzer.outputs.heads import softmax
+from fuzzer.outputs.measures import Gap
 from mutators.device import Array, Batch
 
 CONFIDENT, ABSENT, OVERLAP = 0.5, 0.25, 0.5

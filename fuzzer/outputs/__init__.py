@@ -1,0 +1,1 @@
+"""What outputs mean, and when two differ. `run`, `verify` and `certify` share this reading."""
