@@ -135,6 +135,7 @@ def _task(settings: Settings) -> dict[str, Any]:
     options = {"objective": settings.objective} | aim | {"against": len(settings.aim.against)}
     options |= {"gradients": settings.gradients, "guidance": settings.guidance}
     options |= {"mutator": settings.mutators, "oracle": settings.oracles}
+    options["signature"] = settings.signature or None
     return {f"--{key.replace('_', '-')}": _plain(value) for key, value in options.items()}
 
 

@@ -47,6 +47,7 @@ def certify(
     std: Numbers = None,
     threads: int | None = None,
     device: str = "auto",
+    signature: str | None = None,
     imports: Paths = (),
     trust: bool = False,
     progress: bool = False,
@@ -60,7 +61,7 @@ def certify(
     _check(method, timeout)
     page = None if report is None else page_file(report)
     source = Source.of(model)
-    options = Options(device, threads, trust=trust, imports=paths(imports))
+    options = Options(device, threads, trust=trust, imports=paths(imports), signature=signature)
     ready = prepare(
         source.open(replace(options, device="cpu")),  # A GPU may round more than is allowed for.
         source.name,

@@ -65,6 +65,7 @@ def coverage(
     std: Numbers = None,
     threads: int | None = None,
     device: str = "auto",
+    signature: str | None = None,
     imports: Paths = (),
     trust: bool = False,
     report: PathLike | None = None,
@@ -77,7 +78,7 @@ def coverage(
     names = _criteria(listed(criterion), profile is not None)
     _check(names, radius, select, out)
     page = None if report is None else page_file(report)
-    options = Options(device, threads, trust=trust, imports=paths(imports))
+    options = Options(device, threads, trust=trust, imports=paths(imports), signature=signature)
     source, scaling = Source.of(model), Scaling(scale, mean, std)
     ready = prepare(
         source.open(options),

@@ -42,6 +42,7 @@ def inspect(
     mean: Numbers = None,
     std: Numbers = None,
     write_spec: PathLike | None = None,
+    signature: str | None = None,
     imports: Paths = (),
     trust: bool = False,
 ) -> Inspection:
@@ -53,7 +54,7 @@ def inspect(
     if write_spec is not None and seeds is None:
         raise InputError("A spec's limits are drafted from real inputs. Give them with --seeds.")
     source = Source.of(model)
-    target = source.open(Options("cpu", trust=trust, imports=paths(imports)))
+    target = source.open(Options("cpu", trust=trust, imports=paths(imports), signature=signature))
     if seeds is None and spec is None:
         (loaded, domain), inputs = _on_made_up_row(target, source.name), list(target.inputs)
     else:

@@ -42,6 +42,7 @@ def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
     calibration = meta.get("calibration", {})
     return {
         "model": _identity(meta),
+        "signature": meta["environment"].get("signature"),
         "objective": (_part(settings.objective), settings.gradients, settings.precision),
         "model to compare with": [
             each["twin"] or _identity(each) for each in meta.get("against", ())

@@ -37,6 +37,7 @@ def certify(
     std: options.Std = None,
     threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
     device: Annotated[str, Option(metavar="auto|cpu|gpu", help="For linear bounds.")] = "auto",
+    signature: options.Signature = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     verbose: Annotated[
@@ -62,6 +63,7 @@ def certify(
             **scaling(scale, mean, std),
             threads=threads,
             device=device,
+            signature=signature,
             imports=imports or (),
             trust=trust,
             progress=True,

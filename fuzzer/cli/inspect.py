@@ -20,6 +20,7 @@ def inspect(
     write_spec: Annotated[
         Path | None, Option(metavar="FILE", help="Draft a spec from the model and the seeds.")
     ] = None,
+    signature: options.Signature = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
@@ -35,6 +36,7 @@ def inspect(
             spec=spec,
             **scaling(scale, mean, std),
             write_spec=write_spec,
+            signature=signature,
             imports=imports or (),
             trust=trust,
         )

@@ -46,6 +46,7 @@ def verify(
         float | None, Option(metavar="SECONDS", help="For all of the work. Default: 300.")
     ] = None,
     threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
+    signature: options.Signature = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     report: options.ReportFile = None,
@@ -68,6 +69,7 @@ def verify(
             extremes=extremes,
             timeout=timeout,
             threads=threads,
+            signature=signature,
             imports=imports or (),
             trust=trust,
             report=report,

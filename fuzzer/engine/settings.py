@@ -13,6 +13,7 @@ from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.code import split_name
 from fuzzer.objectives.aim import Aim
 from fuzzer.targets import PRECISIONS
+from fuzzer.targets.signatures import UNRECORDED
 
 DEFAULT_SECONDS = 30.0
 MAX_BATCH_SIZE = 1 << 20
@@ -46,7 +47,7 @@ class Settings:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Settings":
         parts = {"aim": Aim(**record.get("aim", {})), "rules": Rules(**record.get("rules", {}))}
-        return cls(**{**record, **parts})
+        return cls(**{"signature": UNRECORDED, **record, **parts})
 
     @property
     def criterion(self) -> str | None:

@@ -1,9 +1,13 @@
 """Seeds, labels and domains, from users' files and options."""
 
+import inspect
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+ANY_PARAMETER = "**"
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,19 @@ class InputSpec:
     @property
     def is_text(self) -> bool:
         return bool(self.entry and self.entry.type == "text")
+
+
+def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Those that can be given by keyword, with `ANY_PARAMETER` if all others can too."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Compiled code need not say.
+        return (ANY_PARAMETER,)
+    return tuple(
+        ANY_PARAMETER if each.kind == each.VAR_KEYWORD else each.name
+        for each in parameters
+        if each.kind not in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL)
+    )
 
 
 def shape_text(shape: tuple[int | None, ...]) -> str:

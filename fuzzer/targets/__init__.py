@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.graph import Graph
-from fuzzer.inputs import InputSpec
+from fuzzer.inputs import ANY_PARAMETER, InputSpec
 from mutators.device import Batch, Device
 from mutators.domain import Domain
 
@@ -37,6 +37,8 @@ class Traits:
     largest_batch: int | None = None
     takes_frames: bool = True
     """False for a text pipeline, to which a table's only column is given as strings."""
+    parameters: Sequence[str] = (ANY_PARAMETER,)
+    """The names under which a model that declares no inputs takes arrays."""
 
 
 class Target(Protocol):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.inputs import parameter_names
 from fuzzer.targets import Options, Traits, named_leaves
 from fuzzer.targets.raising import Raising
 from mutators.device import Batch, row_count
@@ -15,11 +16,11 @@ LONGEST_OUTPUT = 4096
 
 
 class FunctionTarget(Raising):
-    traits = Traits(largest_batch=64)  # Nothing shows what a call costs in time or memory.
-
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         options.wants_gpu(False, "a function chooses its own device, so modelfuzz")
         self._function = function
+        # Nothing shows what a call costs in time or memory.
+        self.traits = Traits(largest_batch=64, parameters=parameter_names(function))
         self._lists_hold_rows = True
         self.reads_text = options.reads_text
         self.text_outputs: set[str] = set()

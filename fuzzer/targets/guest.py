@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.processes import MEMORY, Death
-from fuzzer.processes.pulse import PULSE, Pulse
+from fuzzer.processes.pulse import PULSE
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.pairing import Pairing
@@ -20,7 +20,7 @@ class Guest:
     def __init__(
         self, reopen: Callable[[], Target], pairing: Pairing | None, domain: Domain
     ) -> None:
-        PULSE.cells = Pulse().cells  # The sandbox times the calls itself.
+        PULSE.is_timed_elsewhere = True
         self._target = target = reopen()
         if isinstance(target, TakesObjects):
             target.use_domain(domain)

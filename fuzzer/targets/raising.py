@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.graph import Graph
+from fuzzer.processes.pulse import PULSE
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
@@ -40,6 +41,7 @@ class Raising(Opaque):
         except Exception as error:
             if shortage(error):  # The batch may be to blame, so the engine tries a smaller one.
                 raise
+            PULSE.answered()  # However many calls a batch takes, none of them has hung.
             if rows == 1:
                 kind = zlib.crc32(error_site(error).encode()) % 2**20 + 1
                 return self._blank | {RAISED: np.array([kind])}

@@ -11,6 +11,7 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Scope, Target
 from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.signatures import chosen_signature, signature_facts
 from fuzzer.targets.tensorflow import TensorFlowTarget, refuse_side_effects
 from mutators.device import Batch
 
@@ -42,7 +43,9 @@ class _Signature:
             signatures = self._loaded.signatures
             if not signatures:
                 raise InputError(f"{path} has no signature to call. Export it with one.")
-            function = signatures.get("serving_default") or next(iter(signatures.values()))
+            chosen = chosen_signature(path, list(signatures), options.signature)
+            self.environment |= signature_facts(list(signatures), chosen, options.signature)
+            function = signatures[chosen]
             bodies = (each.node_def for each in function.graph.as_graph_def().library.function)
             if any(node.op.startswith("Assign") for nodes in bodies for node in nodes):
                 raise InputError(

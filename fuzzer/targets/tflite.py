@@ -18,6 +18,7 @@ from fuzzer.inputs import InputSpec
 from fuzzer.processes.machine import cores
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.signatures import UNRECORDED, chosen_signature, signature_facts
 from fuzzer.targets.startup import native_logs_silenced, start_tensorflow
 from mutators.device import HOST, Batch
 
@@ -40,6 +41,7 @@ _ACTIVATIONS = {
     code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()
 }
 _OUTPUTS_FIELD = 8  # Of a subgraph's table, in the file's schema.
+_SUBGRAPHS_FIELD, _SIGNATURES_FIELD = 8, 18  # Of the model's.
 
 
 class TfliteTarget:
@@ -55,13 +57,20 @@ class TfliteTarget:
             with native_logs_silenced():
                 plain = Interpreter(model_content=self._content)
                 self._model = schema.ModelT.InitFromPackedBuf(self._content)
+                signature, facts = _signature(self._model, path, options.signature)
+                if signature and (index := signature.subgraphIndex):
+                    self._content = _with_first_subgraph(self._content, index)
+                    self._model = schema.ModelT.InitFromPackedBuf(self._content)
+                    plain = Interpreter(model_content=self._content)
                 _allocate(plain, path)
         self._details = {str(each["index"]): each for each in plain.get_tensor_details()}
-        self._inputs, self._outputs = self._named_ends()
+        subgraph = self._model.subgraphs[0]
+        self._inputs = self._named(subgraph.inputs, signature and signature.inputs, "input")
+        self._outputs = self._named(subgraph.outputs, signature and signature.outputs, "output")
         self._has_variables = "ASSIGN_VARIABLE" in map(_operator, self._model.operatorCodes)
         self.inputs = batch_specs([self._declared(*end, path) for end in self._inputs.items()])
         self.environment = options.environment(
-            False, runtime="litert", litert=version("ai-edge-litert")
+            False, runtime="litert", litert=version("ai-edge-litert"), **facts
         )
 
     def describe(self, row: Batch) -> Graph:
@@ -129,18 +138,14 @@ class TfliteTarget:
         scale, zero = self._details[tensor]["quantization"]
         return (values.astype(np.float32) - zero) * np.float32(scale) if scale else values
 
-    def _named_ends(self) -> list[dict[str, str]]:
-        """Inputs and outputs, under the signature's names where there is one."""
-        subgraph = self._model.subgraphs[0]
-        signatures = [each for each in self._model.signatureDefs or () if not each.subgraphIndex]
-        named = (
-            (*(signatures[0].inputs or ()), *(signatures[0].outputs or ())) if signatures else ()
-        )
-        names = {entry.tensorIndex: entry.name.decode() for entry in named}
-        return [
-            {names.get(index) or self._details[str(index)]["name"]: str(index) for index in indexes}
-            for indexes in (subgraph.inputs, subgraph.outputs)
-        ]
+    def _named(self, indexes: Any, signed: Any, role: str) -> dict[str, str]:
+        """Inputs or outputs, under the signature's names. A stripped file has no names at all."""
+        names = {entry.tensorIndex: entry.name.decode() for entry in signed or ()}
+        ends: dict[str, str] = {}
+        for place, index in enumerate(indexes):
+            name = names.get(index) or self._details[str(index)]["name"]
+            ends[name if name and name not in ends else f"{role}_{place}"] = str(index)
+        return ends
 
     def _declared(self, name: str, tensor: str, path: Path) -> InputSpec:
         details = self._details[tensor]
@@ -193,6 +198,29 @@ class SteeredTfliteTarget(TfliteTarget):
 
         names = list(map(_operator, self._model.operatorCodes))
         return FloatCopy(self._model, names, self._details, self._options)
+
+
+def _signature(model: Any, path: Path, wanted: str | None) -> tuple[Any, dict[str, str]]:
+    """The one to run, if the file has any, and what the environment records of it."""
+    by_name = {(each.signatureKey or b"").decode(): each for each in model.signatureDefs or ()}
+    if wanted == UNRECORDED:
+        return next((each for each in by_name.values() if not each.subgraphIndex), None), {}
+    chosen = chosen_signature(path, list(by_name), wanted)
+    signature = None if chosen is None else by_name[chosen]
+    return signature, signature_facts(list(by_name), chosen, wanted)
+
+
+def _with_first_subgraph(file: bytes, index: int) -> bytes:
+    """The file with that subgraph and its first swapped, and so without its signatures.
+
+    LiteRT shows the inner tensors of the first subgraph alone.
+    """
+    table, content = schema.Model.GetRootAs(file)._tab, bytearray(file)
+    first = table.Vector(table.Offset(_SUBGRAPHS_FIELD))
+    for slot, other in ((first, first + 4 * index), (first + 4 * index, first)):
+        struct.pack_into("<I", content, slot, table.Indirect(other) - slot)
+    struct.pack_into("<I", content, table.Vector(table.Offset(_SIGNATURES_FIELD)) - 4, 0)
+    return bytes(content)
 
 
 def _operator(code: Any) -> str:

@@ -154,7 +154,8 @@ class TorchTarget:
         self.device = self._tensors if on_gpu else HOST
         self._model = load(self._place)
         self._is_random, self._is_recurrent = True, False
-        self.inputs, self.traits = self._model.inputs, Traits(channels_first)
+        self.inputs = self._model.inputs
+        self.traits = Traits(channels_first, parameters=getattr(self._model, "parameters", ()))
         versions = {**self._model.environment, "backend": "torch", "torch": str(torch.__version__)}
         versions |= _gpu_facts(gpu) if on_gpu else {}
         self.environment = options.environment(on_gpu, **versions)

@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.inputs import InputSpec
+from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.targets import Options, Scope, Target, named_leaves
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.startup import native_logs_silenced
@@ -69,6 +69,8 @@ class _Module:
         self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
         self._layers = dict(self._module.named_modules())
         self.inputs: list[InputSpec] = []
+        # A compiled module's own forward takes anything.
+        self.parameters = parameter_names(getattr(module, "_orig_mod", module).forward)
         self.environment = {"runtime": "torch"}
 
     def build(self, row: Batch) -> None:

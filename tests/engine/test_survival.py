@@ -49,6 +49,13 @@ kept = []
 def crowded(x):
     return ctypes.string_at(0) if len(x) > 4 else x
 
+def refuses(x):
+    if len(x) > 1 and (x[:, 0] > 0.9).any():
+        time.sleep(0.02)
+    if (x[:, 0] > 0.9).any():
+        raise ValueError
+    return x
+
 def leaks(x):
     kept.append(np.ones(1 << 19))
     return x
@@ -125,6 +132,15 @@ def test_a_death_that_no_input_explains_is_no_pass(fatal, name, said):
     result = fuzz(f"run fatal.py:{name} {fatal} --max-memory 400MB --executions {executions}", 3)
     assert not result["findings"] and result["executions"] == executions
     assert said in result["unexplained"][0] and "At times" in Path("out/report.html").read_text()
+
+
+def test_many_quick_exceptions_in_one_batch_are_no_hang(fatal):
+    np.save("seeds.npy", np.float32([[n >= 4, n / 40] for n in range(32)]))
+    result = fuzz(f"run fatal.py:refuses {fatal} --timeout 0.3 --executions 32", 1)
+    assert not result["unexplained"] and len(result["findings"]) == 28
+    options = {"seeds": "seeds.npy", "timeout": 0.3, "executions": 32, "isolate": True}
+    isolated = fuzzer.run("fatal.py:refuses", **options)
+    assert len(isolated.findings) == 28 and not isolated.unexplained
 
 
 def test_a_crash_of_the_other_model_is_named_so(fatal):

@@ -1,5 +1,6 @@
 """Keras 2, SavedModel and TFLite files, checked against the libraries that wrote them."""
 
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
 from models import causes, load
+from tensorflow.lite.tools import flatbuffer_utils
 
 import fuzzer
 from fuzzer.graph import softmax
@@ -57,6 +59,44 @@ def test_an_int8_model_takes_and_gives_real_values_and_shows_inner_ones():
     found = loaded.run({"x": ROWS}, ["y", inner])
     np.testing.assert_allclose(found["y"], model(ROWS), atol=0.02)
     np.testing.assert_allclose(found[inner], tf_keras.Model(x, logits)(ROWS), atol=0.03)
+
+
+def test_the_serving_signature_runs_unless_another_is_named():
+    module, spec = tf.Module(), [tf.TensorSpec((None, 6), name="x")]
+    module.double = tf.function(lambda x: {"y": x * 2}, spec, autograph=False)
+    module.log = tf.function(lambda x: {"y": tf.math.log(x), "z": x + 1}, spec, autograph=False)
+    tf.saved_model.save(module, "saved", {"embed": module.double, "serving_default": module.log})
+    content = tf.lite.TFLiteConverter.from_saved_model("saved").convert()
+    Path("m.tflite").write_bytes(content)
+    runner = Interpreter("m.tflite").get_signature_runner("serving_default")
+    np.testing.assert_equal(load("m.tflite", x=ROWS).run({"x": ROWS}, "yz"), runner(x=ROWS))
+    options = {"seeds": ROWS, "range": (0, 1), "executions": 1500}
+    for name in ("saved", "m.tflite"):
+        assert len(fuzzer.inspect(name).outputs) == 2
+        assert len(fuzzer.inspect(name, signature="embed").outputs) == 1
+        with pytest.raises(fuzzer.InputError, match="it has: embed, serving_default"):
+            fuzzer.inspect(name, signature="other")
+    assert fuzzer.run("m.tflite", **options).findings
+    embedded = fuzzer.run("m.tflite", signature="embed", **options)
+    assert not fuzzer.resume(embedded.directory, executions=3000).findings
+
+    # A campaign that records no signature ran the file's first function, and goes on with it.
+    with sqlite3.connect(Path(embedded.directory, "campaign.sqlite")) as store:
+        store.execute(
+            "UPDATE meta SET value = json_remove(value, '$.signature') WHERE key = 'settings'"
+        )
+    store.close()
+    assert not fuzzer.resume(embedded.directory, executions=4500).findings
+
+    Path("unclear.tflite").write_bytes(content.replace(b"serving_default\0", b"serving_another\0"))
+    with pytest.raises(fuzzer.InputError, match="Choose one with --signature"):
+        fuzzer.inspect("unclear.tflite")
+    stripped = flatbuffer_utils.read_model("m.tflite")
+    stripped.subgraphs = stripped.subgraphs[1:]
+    flatbuffer_utils.strip_strings(stripped)
+    flatbuffer_utils.write_model(stripped, "stripped.tflite")
+    assert len(fuzzer.inspect("stripped.tflite").outputs) == 2
+    assert fuzzer.run("stripped.tflite", **options).findings
 
 
 def test_code_in_a_keras_2_file_needs_trust():

@@ -39,6 +39,7 @@ def verify(
     extremes: bool = False,
     timeout: float | None = None,
     threads: int | None = None,
+    signature: str | None = None,
     imports: Paths = (),
     trust: bool = False,
     report: PathLike | None = None,
@@ -68,7 +69,9 @@ def verify(
     page = None if report is None else page_file(report)
 
     source = Source.of(model)
-    target = source.open(Options("cpu", threads, trust=trust, imports=paths(imports)))
+    target = source.open(
+        Options("cpu", threads, trust=trust, imports=paths(imports), signature=signature)
+    )
     loaded, region = load(target, source.name, spec, Limits(range))
     names = names_of(loaded, region.domain, output_names(spec))
     inquiry = Inquiry(loaded, region, choose_oracles(oracle, loaded, threads))

@@ -29,13 +29,13 @@ class Classifier:
     """Above which a single output means the second class."""
 
     @classmethod
-    def of(cls, model: Model, samples: Batch) -> "Classifier":
+    def of(cls, model: Model, samples: Batch, units: np.ndarray | float = 1.0) -> "Classifier":
         """From the widest of its outputs, preferring those that are not named as a loss."""
         sizes = output_sizes(model)
         if not sizes:
             raise InputError(f"{model.name} has no output that could hold class scores.")
         name = max(sizes, key=lambda name: ("loss" not in name.lower(), sizes[name]))
-        lowered = lower(model, samples, [name])
+        lowered = lower(model, samples, [name], units)
         cells, network = lowered.outputs[name], lowered.network
         if len(cells) > 1:
             return cls(lowered, cells, SOFTMAX_TIE if lowered.softmaxed else 0.0, 0.0)

@@ -34,14 +34,18 @@ class Lowered:
     """The outputs whose cells are the logits of a final softmax, and whether it is in logs."""
     example: Batch
     """One row, whose inputs come in the network's order."""
+    units: np.ndarray | float = 1.0
+    """Per input cell: the network takes the model's value times this."""
 
     def rows(self, batch: Batch) -> np.ndarray:
         parts = [np.asarray(batch[name], np.float64) for name in self.example]
-        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) * self.units
 
     def batch(self, rows: np.ndarray) -> Batch:
         ends = np.cumsum([each.size for each in self.example.values()])
-        parts = zip(self.example.items(), np.split(rows, ends[:-1], axis=1), strict=True)
+        parts = zip(
+            self.example.items(), np.split(rows / self.units, ends[:-1], axis=1), strict=True
+        )
         return {
             name: np.ascontiguousarray(part, like.dtype).reshape(len(rows), *like.shape[1:])
             for (name, like), part in parts
@@ -58,7 +62,9 @@ class Lowered:
         return {name: np.asarray(found[name], np.float64).ravel() for name in self.outputs}
 
 
-def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
+def lower(
+    model: Model, samples: Batch, outputs: Sequence[str], units: np.ndarray | float = 1.0
+) -> Lowered:
     """The part of the model that computes those outputs. It is checked around the samples."""
     if not isinstance(model.target, HasForms):
         raise InputError(f"{model.name} is not a Keras, ONNX or PyTorch network. {_REMEDY}")
@@ -76,7 +82,10 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     softmaxed: dict[str, bool] = {}
     for name, row in example.items():
         tensor = model.graph.inputs[name]
-        tensors[tensor] = Tensor(start + np.arange(row.size).reshape(values[tensor].shape))
+        own = start + np.arange(row.size).reshape(values[tensor].shape)
+        tensors[tensor] = build.rescale(
+            Tensor(own), 1 / np.broadcast_to(units, network.inputs)[own - 1]
+        )
         start += row.size
     ends = {name: model.graph.outputs[name] for name in outputs}
     for op, form in reversed(_plan(model, model.target, values, set(ends.values()))):
@@ -94,7 +103,7 @@ def lower(model: Model, samples: Batch, outputs: Sequence[str]) -> Lowered:
     if not build.network().layers:  # The kernels find the inputs' end by the first layer's start.
         build.cells(build.add(Tensor(np.ones(1, int))))
     ordered = {name: softmaxed[tensor] for name, tensor in ends.items() if tensor in softmaxed}
-    lowered = Lowered(model, build.network(), cells, ordered, example)
+    lowered = Lowered(model, build.network(), cells, ordered, example, units)
     if outputs:
         _compare(lowered, samples)
     return lowered
