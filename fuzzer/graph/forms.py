@@ -3,18 +3,20 @@
 Only a verifier needs this much, so a target works out an operation's form when asked for it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
-from fuzzer.graph.records import Op
+from fuzzer.graph.records import Graph, Op
 
 Operands = Sequence[np.ndarray]
 """An operation's operands as one run gave them. Those that are weights are thus known."""
 Lengths = tuple[int, ...]
+Kernel = Callable[[Operands], Operands]
+"""One operation, run by itself in its own runtime."""
 
 
 class Unsupported(Exception):
@@ -30,7 +32,7 @@ class NoForm(Unsupported):
 
 @dataclass(frozen=True)
 class Cellwise:
-    """Of all its operands, broadcast. `name` is a kind of operation, or `atan`."""
+    """Of all its operands, broadcast. `name` is a kind of operation, or a curve such as `atan`."""
 
     name: str
 
@@ -39,12 +41,12 @@ class Cellwise:
 class Move:
     """Copies cells and constants into its results. The runtime itself shows where each goes."""
 
-    apply: Callable[[Operands], Operands]
+    apply: Kernel
     data: Lengths = (0,)
     """The operands that hold cells, and not shapes or positions."""
 
     @classmethod
-    def of(cls, op: Op, operands: Operands, apply: Callable[[Operands], Operands]) -> "Move":
+    def of(cls, op: Op, operands: Operands, apply: Kernel) -> "Move":
         return cls(apply, tuple(range(len(operands) if op.kind == "concat" else 1)))
 
 
@@ -92,16 +94,16 @@ class Window:
 
     @classmethod
     def same(
-        cls, lengths: Lengths, size: Lengths, strides: Lengths, dilations: Lengths, odd: int = 0
+        cls, lengths: Lengths, size: Lengths, strides: Lengths, dilations: Lengths
     ) -> "Window":
-        """Padded to keep ceil(length / stride) places; `odd` of an uneven total goes first."""
+        """Padded to keep ceil(length / stride) places, with more at the end if it is uneven."""
         totals = (
             max((-(-length // stride) - 1) * stride + (each - 1) * dilation + 1 - length, 0)
             for length, each, stride, dilation in zip(
                 lengths, size, strides, dilations, strict=True
             )
         )
-        return cls(size, strides, tuple((total + odd) // 2 for total in totals), dilations)
+        return cls(size, strides, tuple(total // 2 for total in totals), dilations)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,14 @@ class Pool:
     how: Literal["max", "sum", "mean"]
     window: Window
     """Over the operand's last axes."""
-    counts_padding: bool = False
+    shares: np.ndarray | float = 1.0
+    """What a mean gives for an operand of ones, which shows its divisor at each border."""
+
+    @classmethod
+    def of(
+        cls, how: Literal["max", "sum", "mean"], window: Window, x: np.ndarray, run: Kernel
+    ) -> "Pool":
+        return cls(how, window, run([np.ones_like(x)])[0] if how == "mean" else 1.0)
 
 
 @dataclass(frozen=True)
@@ -141,19 +150,54 @@ _CELLWISE_KINDS = (
 )
 
 
+class Attributes:
+    """An operation's attributes and options. Any that no rule has read make it unsupported."""
+
+    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+        """One that is None counts as not given."""
+        self._given = {name: value for name, value in (given or {}).items() if value is not None}
+        self._unread = dict.fromkeys(self._given)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._given
+
+    def __getitem__(self, name: str) -> Any:
+        self.dismiss(name)
+        return self._given[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.dismiss(name)
+        return self._given.get(name, default)
+
+    def dismiss(self, *names: str) -> None:
+        """For those that cannot change what the rule says, or that the result's shape shows."""
+        for name in names:
+            self._unread.pop(name, None)
+
+    def dismiss_all(self) -> None:
+        self._unread.clear()
+
+    def require_all_read(self) -> None:
+        for name in self._unread:
+            raise Unsupported(f"is given {name!r}, which no rule reads")
+
+
 @dataclass(frozen=True)
 class Native:
-    """An operation as its runtime has it, for the rules that tell apart what one kind covers."""
+    """An operation as its runtime has it."""
 
     name: str
     """In lower case and without underscores."""
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=Attributes)
+    run: Kernel = list
     has_stable_variance: bool = True
     """False if a layer norm may compute mean(x * x) - mean(x)**2, which can be negative."""
+    is_eager: bool = False
+    """Whether Python code can branch on the size of its result, and leave no trace in the graph."""
 
     @classmethod
-    def of(cls, name: str, *rest: Any) -> "Native":
-        return cls(name.lower().replace("_", ""), *rest)
+    def of(cls, name: str, *rest: Any, **traits: Any) -> "Native":
+        return cls(name.lower().replace("_", ""), *rest, **traits)
 
 
 @runtime_checkable
@@ -168,6 +212,31 @@ class HasForms(Protocol):
 
     def native(self, op: Op) -> Native:
         """Raises `Unsupported`."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """How a runtime's graph optimiser has changed the way in which one tensor is computed."""
+
+    ops: tuple[Op, ...]
+    """As they are written, in order."""
+    result: str
+    operands: tuple[str, ...]
+    """The varying tensors that both ways start from."""
+    run: Callable[[Mapping[str, np.ndarray]], np.ndarray]
+    """The served way, from the operands to the result."""
+    unknown_kernel: str | None
+    """One that the served way uses, and whose rounding no rule covers."""
+
+
+@runtime_checkable
+class Optimises(Protocol):
+    """A target whose runtime serves another graph than the one that is written."""
+
+    def rewrites(
+        self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]
+    ) -> list[Rewrite]:
+        """Those that end in one of `ops`. `values` holds every tensor of one run of `graph`."""
 
 
 def plain_form(op: Op) -> Form:

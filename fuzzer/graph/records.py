@@ -1,7 +1,7 @@
 """The records, and questions about how they are wired."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -157,6 +157,22 @@ class Graph:
             if not reached.isdisjoint(op.inputs) and through(op):
                 reached.update(op.outputs)
         return reached
+
+    def leading_to(
+        self, ends: Iterable[str], stops: Container[str] = (), with_constants: bool = False
+    ) -> tuple[Op, ...]:
+        """The operations that compute some tensors from the inputs or from `stops`, in order."""
+        found, waiting = set(), list(ends)
+        while waiting:
+            op = self.producers.get(tensor := waiting.pop())
+            if op and op not in found and (with_constants or tensor in self.varying):
+                found.add(op)
+                waiting += [name for name in op.inputs if name not in stops]
+        return tuple(sorted(found, key=self._places.__getitem__))
+
+    @cached_property
+    def _places(self) -> dict[Op, int]:
+        return {op: place for place, op in enumerate(self.ops)}
 
     def pruned(self) -> "Graph":
         """Without the operations that no output depends on."""

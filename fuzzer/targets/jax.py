@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from math import prod
 from typing import Any
@@ -141,7 +142,7 @@ class JaxTarget:
         }
 
     def native(self, op: Op) -> Native:
-        return equation_native(op, self._equations[op])
+        return equation_native(op, self._equations[op], partial(_run_alone, self._equations[op]))
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         equation = self._equations[op]
@@ -149,11 +150,8 @@ class JaxTarget:
         is_leaky = test and self._equations[test].primitive.name in ("ge", "gt")
         if is_leaky and (leaky := leaky_form(op, self._graph, values)):
             return leaky
-
-        def run_alone(operands: Operands) -> Operands:
-            return jax.device_get(_evaluate(equation, list(operands)))
-
-        return equation_form(op, equation, [values[name] for name in op.inputs], run_alone)
+        operands = [values[name] for name in op.inputs]
+        return equation_form(op, equation, operands, partial(_run_alone, equation))
 
     def _call(self, key: Any, per_row: Callable[..., Batch], batch: Batch, slopes: Batch) -> Batch:
         if key not in self._functions:
@@ -243,6 +241,10 @@ def _evaluate(equation: Any, operands: list[Any]) -> Sequence[Any]:
     with equation.ctx.manager:
         results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]
+
+
+def _run_alone(equation: Any, operands: Operands) -> Operands:
+    return jax.device_get(_evaluate(equation, list(operands)))
 
 
 def _is_numbers(value: Any) -> bool:

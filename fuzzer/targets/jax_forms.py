@@ -1,21 +1,52 @@
 """The forms of the equations in a jaxpr."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 
 from fuzzer.graph import Graph, Op, forms
-from fuzzer.graph.forms import Form, Native, Operands, Unsupported, Window
+from fuzzer.graph.forms import Attributes, Form, Kernel, Native, Operands, Unsupported, Window
+
+_HINTS = ("weak_type", "sharding", "out_sharding")
+_RESULT_TYPES = ("new_dtype", "out_dtype", "preferred_element_type")
 
 
-def equation_form(
-    op: Op, equation: Any, operands: Operands, run_alone: Callable[[Operands], Operands]
-) -> Form:
-    native, given = equation.primitive.name, equation.params
+def equation_form(op: Op, equation: Any, operands: Operands, run_alone: Kernel) -> Form:
+    native = equation.primitive.name
     if op.kind in forms.MOVING_KINDS or native == "pad":
         return forms.Move.of(op, operands, run_alone)
+    given = _attributes(equation)
+    form = _with_attributes(op, native, given, operands) or forms.plain_form(op)
+    given.require_all_read()
+    return form
+
+
+def equation_native(op: Op, equation: Any, run_alone: Kernel) -> Native:
+    name = equation.primitive.name
+    if name == "custom_jvp_call":
+        function = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
+        name = function if op.kind == name else op.kind
+    # The graph has the operands of a selection in another order, and an exponent among them.
+    order = (0, 2, 1) if op.kind == "where" else range(len(equation.invars))
+    return Native.of(
+        name, _attributes(equation), lambda operands: run_alone([operands[n] for n in order])
+    )
+
+
+def _attributes(equation: Any) -> Attributes:
+    given, native = Attributes(equation.params), equation.primitive.name
+    given.dismiss(*_HINTS, *_RESULT_TYPES)
+    if native in ("custom_jvp_call", "integer_pow"):  # A body to run, and an operand.
+        given.dismiss_all()
+    # On the CPU all levels of precision are the same, but a named algorithm can round more.
+    if isinstance(equation.params.get("precision"), tuple):
+        given.dismiss("precision")
+    return given
+
+
+def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands) -> Form | None:
     if op.kind == "relu6":
         return forms.Clip(0, 6)
     match native:
@@ -25,6 +56,7 @@ def equation_form(
             axes, kernel_axes, result_axes = given["dimension_numbers"]
             if axes != result_axes or given["batch_group_count"] > 1:
                 raise Unsupported("changes its layout")
+            given.dismiss("feature_group_count")  # The kernel's shape shows it.
             kernel = operands[1].transpose(kernel_axes)
             window = _window(given, kernel.shape[2:], "rhs_dilation", "lhs_dilation")
             return forms.Convolve(kernel, window, tuple(axes))
@@ -35,14 +67,7 @@ def equation_form(
             return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(given["axes"]))
         case "atan":
             return forms.Cellwise("atan")
-    return forms.plain_form(op)
-
-
-def equation_native(op: Op, equation: Any) -> Native:
-    if equation.primitive.name != "custom_jvp_call":
-        return Native.of(equation.primitive.name)
-    function = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
-    return Native.of(function if op.kind == "custom_jvp_call" else op.kind)
+    return None
 
 
 def leaky_form(op: Op, graph: Graph, constants: Mapping[str, np.ndarray]) -> Form | None:
@@ -57,7 +82,7 @@ def leaky_form(op: Op, graph: Graph, constants: Mapping[str, np.ndarray]) -> For
     return forms.Leaky(constants[slope], operand=1)
 
 
-def _window(given: Mapping[str, Any], size: Any, dilations: str, spread: str) -> Window:
+def _window(given: Attributes, size: Any, dilations: str, spread: str) -> Window:
     if set(given[spread]) - {1}:
         raise Unsupported("is transposed")
     before = tuple(start for start, _ in given["padding"])

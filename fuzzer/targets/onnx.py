@@ -1,6 +1,6 @@
 """ONNX files, run by ONNX Runtime."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,15 @@ import onnxruntime
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
-from fuzzer.graph.forms import Form, Native, Operands
+from fuzzer.graph.forms import Form, Native, Rewrite
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs
-from fuzzer.targets.onnx_files import external_files, lift_batch, load_model
-from fuzzer.targets.onnx_forms import node_form, node_native, single_node_model
+from fuzzer.targets.onnx_files import captured, external_files, lift_batch, load_model
+from fuzzer.targets.onnx_forms import node_form, node_native
+from fuzzer.targets.onnx_kernels import NodeKernel
+from fuzzer.targets.onnx_served import ServedGraph, optimised_model
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -46,6 +48,7 @@ class OnnxTarget:
         gpu = options.wants_gpu(cuda in onnxruntime.get_available_providers(), "ONNX Runtime")
         self._providers = [cuda] * gpu + ["CPUExecutionProvider"]
         self._threads, self._folder = options.threads or 0, str(path.resolve().parent)
+        self._path = path.resolve()
         self._sessions: dict[Any, Any] = {}
         onnxruntime.set_default_logger_severity(4)
         with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
@@ -94,24 +97,29 @@ class OnnxTarget:
         return self._run(self._plain, row, self._outputs)
 
     def native(self, op: Op) -> Native:
-        return node_native(self._nodes[op], onnxruntime.__version__)
+        return node_native(self._nodes[op], self._kernel(op))
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
-        node = self._nodes[op]
+        operands = [values[name] for name in op.inputs]
+        return node_form(op, self._nodes[op], operands, self._kernel(op))
 
-        def run_alone(operands: Operands) -> Operands:
-            model, feeds = single_node_model(self._model, node, operands)
-            return self._open(model, as_written=True).run(None, feeds)
+    def rewrites(
+        self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]
+    ) -> list[Rewrite]:
+        # The file again, as the optimiser goes by its declared shapes, which may have been lifted.
+        model = optimised_model(load_model(self._path), Path(self._folder), self._open)
+        return list(ServedGraph(model, self._providers, graph, values).rewrites(self._nodes, ops))
 
-        return node_form(op, node, [values[name] for name in op.inputs], run_alone)
+    def _kernel(self, op: Op) -> NodeKernel:
+        return NodeKernel(self._nodes[op], self._model, self._providers)
 
     def _run(self, session: Any, batch: Batch, names: tuple[str, ...]) -> Batch:
         names = tuple(name for name in names if name not in self._unreadable)
         values = session.run(names, batch)
         return {n: v for n, v in zip(names, values, strict=True) if isinstance(v, np.ndarray)}
 
-    def _open(self, model: bytes, as_written: bool) -> Any:
-        options = onnxruntime.SessionOptions()
+    def _open(self, model: bytes, as_written: bool, options: Any = None) -> Any:
+        options = options or onnxruntime.SessionOptions()
         if as_written:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = self._threads
@@ -123,7 +131,7 @@ class OnnxTarget:
 
     def _op(self, node: Any) -> Op:
         kind = node.op_type if node.domain else _KINDS.get(node.op_type, node.op_type)
-        inputs = [*node.input, *_captured(node)]
+        inputs = [*node.input, *captured(node)]
         attributes = {attribute.name: attribute for attribute in node.attribute}
         if kind == "cast" and attributes["to"].i == onnx.TensorProto.FLOAT16:
             kind = "to_float16"
@@ -133,15 +141,6 @@ class OnnxTarget:
             kind = "min"
         layer = node.name or next(iter(node.output), "")
         return Op(kind, layer, tuple(filter(None, inputs)), tuple(filter(None, node.output)))
-
-
-def _captured(node: Any) -> Iterator[str]:
-    """The outer tensors that the body of an If, Loop or Scan reads."""
-    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {value.name for value in (*body.input, *body.initializer)}
-        own.update(output for inner in body.node for output in inner.output)
-        read = (name for inner in body.node for name in (*inner.input, *_captured(inner)))
-        yield from (name for name in read if name not in own)
 
 
 def _declared(value: Any, path: Path) -> InputSpec:

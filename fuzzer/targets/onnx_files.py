@@ -2,7 +2,8 @@
 
 import copy
 import gzip
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,32 @@ def load_model(path: Path) -> Any:
     """External weights stay on disk, where the runtime reads them, whatever their size."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         model = onnx.load_model_from_string(file.read())
+    _sort_nodes(model.graph)
     if any(not each.domain and each.version < _OLDEST_OPSET for each in model.opset_import):
         model = _upgraded(model)
     return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def captured(node: Any) -> Iterator[str]:
+    """The outer tensors that the body of an If, Loop or Scan reads."""
+    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {value.name for value in (*body.input, *body.initializer)}
+        own.update(output for inner in body.node for output in inner.output)
+        read = (name for inner in body.node for name in (*inner.input, *captured(inner)))
+        yield from (name for name in read if name not in own)
+
+
+def _sort_nodes(graph: Any) -> None:
+    """ONNX Runtime takes nodes in any order, and its own float16 converter relies on that."""
+    makers = {name: n for n, node in enumerate(graph.node) for name in node.output if name}
+    needs = {
+        n: [makers[name] for name in (*node.input, *captured(node)) if name in makers]
+        for n, node in enumerate(graph.node)
+    }
+    if any(maker > n for n, earlier in needs.items() for maker in earlier):
+        nodes = [copy.deepcopy(graph.node[n]) for n in TopologicalSorter(needs).static_order()]
+        del graph.node[:]
+        graph.node.extend(nodes)
 
 
 def _upgraded(model: Any) -> Any:

@@ -1,111 +1,129 @@
 """The forms of ONNX nodes."""
 
-from collections.abc import Callable
 from math import inf
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Form, Native, Operands, Unsupported, Window
+from fuzzer.graph.forms import Attributes, Form, Kernel, Native, Operands, Unsupported, Window
 
-_POOLS = {"MaxPool": "max", "AveragePool": "mean"}
-_GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool")
 _MOVES = ("Pad", "DepthToSpace", "SpaceToDepth")
 _STABLE_VARIANCE_SEEN = 1, 32
 """The first ONNX Runtime whose layer norm is known to be free of cancellation."""
 
 
-def node_form(
-    op: Op, node: Any, operands: Operands, run_alone: Callable[[Operands], Operands]
-) -> Form:
-    given, values = _attributes(node), iter(operands)
-    # By their places in the node, where one that is left out has an empty name.
-    placed: list[Any] = [next(values) if name else None for name in node.input]
-    x, rest = placed[0], [*placed[1:], None, None]
-    native = node.op_type
-    if node.domain not in ("", "ai.onnx") or x is None:
+def has_stable_variance() -> bool:
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= _STABLE_VARIANCE_SEEN
+
+
+def node_form(op: Op, node: Any, operands: Operands, run_alone: Kernel) -> Form:
+    if node.domain not in ("", "ai.onnx") or not next(iter(node.input), None):
         raise Unsupported("is not a standard operation")
-    if op.kind in forms.MOVING_KINDS or native in _MOVES:
+    if op.kind in forms.MOVING_KINDS or node.op_type in _MOVES:
         return forms.Move.of(op, operands, run_alone)
-    if native in _POOLS:
-        window = _window(given, x.shape[2:], given["kernel_shape"])
-        how: Any = _POOLS[native]
-        return forms.Pool(how, window, bool(given.get("count_include_pad")))
-    if native in _GLOBAL_POOLS:
-        return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(range(2, x.ndim)))
-    if native in ("ReduceMax", "ReduceSum", "ReduceMean"):
-        axes = given.get("axes", () if rest[0] is None else rest[0].tolist())
-        everything = () if given.get("noop_with_empty_axes") else range(x.ndim)
-        return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(axes or everything))
-    return _weighted(native, given, x, *rest) or forms.plain_form(op)
+    # Further operands go by their places in the node, where one that is left out has no name.
+    places = (place for place, name in enumerate(node.input) if name)
+    further = {f"operand {place}": each for place, each in zip(places, operands, strict=False)}
+    x = further.pop("operand 0")
+    given = Attributes(_attributes(node) | further)
+    form = _pooling(op, node.op_type, given, x, run_alone) or _with_attributes(node, given, x)
+    if form is None:
+        form = forms.plain_form(op)
+        given.dismiss(*further)
+    given.dismiss(*_shown_by_result(node))
+    given.require_all_read()
+    return form
 
 
-def node_native(node: Any, runtime_version: str) -> Native:
-    version = tuple(map(int, runtime_version.split(".")[:2]))
-    return Native.of(node.op_type, _attributes(node), version >= _STABLE_VARIANCE_SEEN)
+def node_native(node: Any, run_alone: Kernel) -> Native:
+    given = Attributes(_attributes(node))
+    given.dismiss(*_shown_by_result(node))
+    return Native.of(node.op_type, given, run_alone, has_stable_variance())
 
 
 def _attributes(node: Any) -> dict[str, Any]:
     return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
-def _weighted(native: str, given: dict[str, Any], x: np.ndarray, *rest: Any) -> Form | None:
-    weights, bias = rest[0], 0.0 if rest[1] is None else rest[1]
+def _shown_by_result(node: Any) -> tuple[str, ...]:
+    """A cast's other attributes concern only 8-bit floats."""
+    return ("to", "saturate", "round_mode") if node.op_type == "Cast" else ("keepdims",)
+
+
+def _pooling(op: Op, native: str, given: Attributes, x: np.ndarray, run: Kernel) -> Form | None:
     match native:
-        case "Conv":
-            window = _window(given, x.shape[2:], weights.shape[2:])
-            return forms.Convolve(weights, window, tuple(range(x.ndim)), bias)
-        case "MatMul":
-            return forms.Contract(forms.matmul_equation(x.ndim, weights.ndim))
-        case "Gemm":
-            equation = forms.matmul_equation(2, 2, (given.get("transA"), given.get("transB")))
-            bias = np.float64(given.get("beta", 1)) * bias
-            return forms.Contract(equation, bias=bias, scale=given.get("alpha", 1.0))
-        case "Einsum" if given["equation"].count(b",") == 1:
-            return forms.Contract(given["equation"].decode())
-        case "BatchNormalization" if not given.get("training_mode"):
-            return forms.Normalise(1, rest[2], rest[3], given.get("epsilon", 1e-5), weights, bias)
-        case "LeakyRelu":
-            return forms.Leaky(given.get("alpha", 0.01))
-        case "PRelu":
-            return forms.Leaky(weights)
-        case "Clip":
-            low = given.get("min", -inf) if rest[0] is None else rest[0]
-            return forms.Clip(low, given.get("max", inf) if rest[1] is None else rest[1])
-        case "Atan":
-            return forms.Cellwise("atan")
-        case "Dropout" if not np.any(bias):  # Its third operand turns training on.
-            return forms.Leaky(1.0)
-        case "Dropout":
-            raise Unsupported("is in training mode")
+        case "MaxPool" | "AveragePool":
+            # These decide the result's shape, a mean's divisors, and positions that go unused.
+            given.dismiss("ceil_mode", "count_include_pad", "storage_order")
+            window = _window(given, x.shape[2:], given["kernel_shape"])
+            return forms.Pool.of("max" if native == "MaxPool" else "mean", window, x, run)
+        case "GlobalMaxPool" | "GlobalAveragePool":
+            return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(range(2, x.ndim)))
+        case "ReduceMax" | "ReduceSum" | "ReduceMean":
+            axes = np.ravel(given.get("axes", given.get("operand 1", ()))).tolist()
+            everything = () if given.get("noop_with_empty_axes") else range(x.ndim)
+            return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(axes or everything))
     return None
 
 
-def _window(given: dict[str, Any], lengths: tuple[int, ...], size: Any) -> Window:
+def _with_attributes(node: Any, given: Attributes, x: np.ndarray) -> Form | None:
+    match node.op_type:
+        case "Conv":
+            given.dismiss("group", "kernel_shape")  # The kernel's own shape shows both.
+            kernel, bias = given["operand 1"], given.get("operand 2", 0.0)
+            window = _window(given, x.shape[2:], kernel.shape[2:], is_convolution=True)
+            return forms.Convolve(kernel, window, tuple(range(x.ndim)), bias)
+        case "MatMul":
+            return forms.Contract(forms.matmul_equation(x.ndim, given["operand 1"].ndim))
+        case "Gemm":
+            given.dismiss("operand 1")
+            equation = forms.matmul_equation(2, 2, (given.get("transA"), given.get("transB")))
+            bias = np.float64(given.get("beta", 1)) * given.get("operand 2", 0.0)
+            return forms.Contract(equation, bias=bias, scale=given.get("alpha", 1.0))
+        case "Einsum" if len(node.input) == 2:
+            given.dismiss("operand 1")
+            return forms.Contract(given["equation"].decode())
+        case "BatchNormalization":
+            if given.get("training_mode") or len(node.output) > 1:
+                raise Unsupported("uses the statistics of its batch")
+            if not given.get("spatial", 1):
+                raise Unsupported("has statistics for each position, as 'spatial' is 0")
+            given.dismiss("momentum")
+            scale, offset, mean, variance = (given[f"operand {n}"] for n in range(1, 5))
+            return forms.Normalise(1, mean, variance, given.get("epsilon", 1e-5), scale, offset)
+        case "LeakyRelu":
+            return forms.Leaky(given.get("alpha", 0.01))
+        case "PRelu":
+            return forms.Leaky(given["operand 1"])
+        case "Clip":
+            low = given.get("operand 1", given.get("min", -inf))
+            return forms.Clip(low, given.get("operand 2", given.get("max", inf)))
+        case "Atan":
+            return forms.Cellwise("atan")
+        case "Dropout":
+            if np.any(given.get("operand 2")):
+                raise Unsupported("is in training mode")
+            given.dismiss("operand 1", "ratio", "seed")
+            return forms.Leaky(1.0)
+    return None
+
+
+def _window(
+    given: Attributes, lengths: tuple[int, ...], size: Any, is_convolution: bool = False
+) -> Window:
     ones = [1] * len(size)
     strides, dilations = (tuple(given.get(key, ones)) for key in ("strides", "dilations"))
-    padding = given.get("auto_pad", b"")
-    if padding.startswith(b"SAME"):
-        return Window.same(lengths, tuple(size), strides, dilations, padding == b"SAME_LOWER")
+    padding = given.get("auto_pad") or b"NOTSET"
     before = given.get("pads", [0] * len(size))[: len(size)]
+    if padding == b"VALID":
+        before = [0] * len(size)
+    elif padding != b"NOTSET":
+        # ONNX Runtime departs from the standard: its total leaves out the dilation, is negative
+        # where the stride passes the window (by one less in a Conv), and is halved toward zero.
+        totals = np.add(size, (np.subtract(lengths, 1) // strides) * strides) - lengths
+        totals += (totals < 0) * is_convolution
+        before = np.trunc((totals + (padding == b"SAME_LOWER")) / 2).astype(int).tolist()
     return Window(tuple(size), strides, tuple(before), dilations)
-
-
-def single_node_model(model: Any, node: Any, operands: Operands) -> tuple[bytes, dict[str, Any]]:
-    """A model that is only that node, and what to feed it."""
-    feeds = dict(zip(filter(None, node.input), operands, strict=True))
-    inputs = [
-        onnx.helper.make_tensor_value_info(
-            name, onnx.helper.np_dtype_to_tensor_dtype(values.dtype), values.shape
-        )
-        for name, values in feeds.items()
-    ]
-    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    alone = onnx.helper.make_model(
-        onnx.helper.make_graph([node], "node", inputs, outputs),
-        opset_imports=model.opset_import,
-        ir_version=model.ir_version,
-    )
-    return alone.SerializeToString(), feeds

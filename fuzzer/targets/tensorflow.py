@@ -17,7 +17,7 @@ from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
-from fuzzer.targets.tensorflow_forms import operation_form
+from fuzzer.targets.tensorflow_forms import operation_form, operation_native
 from mutators.device import ALIGNMENT, HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -118,12 +118,14 @@ class TensorFlowTarget:
             return self._call(frozenset(slopes), pulled, batch, slopes)
 
     def native(self, op: Op) -> Native:
-        return Native.of(self._natives[op].type)
+        return operation_native(*self._with_places(op))
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        return operation_form(op, *self._with_places(op), [values[name] for name in op.inputs])
+
+    def _with_places(self, op: Op) -> tuple[Any, range]:
         native = self._natives[op]
-        places = range(len(native.inputs))[_DATA_OPERANDS.get(native.type, slice(None))]
-        return operation_form(op, native, places, [values[name] for name in op.inputs])
+        return native, range(len(native.inputs))[_DATA_OPERANDS.get(native.type, slice(None))]
 
     def _describe(self, row: Batch, fixed: set[str], inline: bool) -> Graph:
         self._inline = inline

@@ -9,11 +9,12 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Form, Operands, Unsupported, Window
+from fuzzer.graph.forms import Attributes, Form, Kernel, Native, Operands, Unsupported, Window
 
 _MOVES = (
     "Pad", "PadV2", "MirrorPad", "SpaceToBatchND", "BatchToSpaceND", "SpaceToDepth", "DepthToSpace"
 )  # fmt: skip
+_SHOWN_BY_SHAPES = ("N", "keep_dims", "shape")
 _FLIPS = {"MatMul": ("transpose_a", "transpose_b")} | dict.fromkeys(
     ("BatchMatMulV2", "BatchMatMulV3"), ("adj_x", "adj_y")
 )
@@ -21,58 +22,89 @@ _FLIPS = {"MatMul": ("transpose_a", "transpose_b")} | dict.fromkeys(
 
 def operation_form(op: Op, native: Any, places: Sequence[int], operands: Operands) -> Form:
     """`places` says which of the native operation's inputs the operands are."""
-    x, attribute = operands[0], native.get_attr
+    run_alone = partial(_run_alone, native, places)
     if op.kind in forms.MOVING_KINDS or native.type in _MOVES:
-        return forms.Move.of(op, operands, partial(_run_alone, native, places))
-    match native.type:
+        return forms.Move.of(op, operands, run_alone)
+    given = _attributes(native)
+    form = _with_attributes(op, native.type, given, operands, run_alone) or forms.plain_form(op)
+    given.require_all_read()
+    return form
+
+
+def operation_native(native: Any, places: Sequence[int]) -> Native:
+    return Native.of(native.type, _attributes(native), partial(_run_alone, native, places))
+
+
+def _attributes(native: Any) -> Attributes:
+    """Every rule is written for the defaults, and the operands show their types and number."""
+    declared, stored = native.op_def.attr, native.node_def.attr
+    given = Attributes({each.name: native.get_attr(each.name) for each in declared})
+    for each in declared:
+        is_default = each.HasField("default_value") and stored[each.name] == each.default_value
+        if is_default or "type" in each.type or each.name in _SHOWN_BY_SHAPES:
+            given.dismiss(each.name)
+    return given
+
+
+def _with_attributes(
+    op: Op, native: str, given: Attributes, operands: Operands, run_alone: Kernel
+) -> Form | None:
+    x = operands[0]
+    match native:
         case "MatMul" | "BatchMatMulV2" | "BatchMatMulV3":
-            flips = list(map(attribute, _FLIPS[native.type]))
+            given.dismiss("grad_a", "grad_b", "grad_x", "grad_y")  # Hints for a compiler.
+            flips = list(map(given.get, _FLIPS[native]))
             return forms.Contract(forms.matmul_equation(x.ndim, operands[1].ndim, flips))
         case "Einsum" if len(operands) == 2:
-            return forms.Contract(attribute("equation").decode())
+            return forms.Contract(given["equation"].decode())
         case "Conv2D" | "Conv3D" | "DepthwiseConv2dNative":
-            return _convolution(native, x, operands[1])
-        case "BiasAdd" if _channel_axis(native) == 1:
+            return _convolution(native, given, x, operands[1])
+        case "BiasAdd" if _channel_axis(given) == 1:
             return forms.Normalise(1, offset=operands[1])
-        case "FusedBatchNorm" | "FusedBatchNormV3" if not attribute("is_training"):
+        case "FusedBatchNorm" | "FusedBatchNormV3":
+            if given["is_training"]:
+                raise Unsupported("uses the statistics of its batch")
+            given.dismiss("exponential_avg_factor")
             _, scale, offset, mean, variance = operands
-            axis = _channel_axis(native)
-            return forms.Normalise(axis, mean, variance, attribute("epsilon"), scale, offset)
+            axis = _channel_axis(given)
+            return forms.Normalise(axis, mean, variance, given["epsilon"], scale, offset)
         case "MaxPool" | "MaxPool3D" | "AvgPool" | "AvgPool3D":
-            window = _window(native, x, range(x.ndim), attribute("ksize"), [1] * x.ndim)
-            return forms.Pool(forms.REDUCTIONS[op.kind], window)
+            given.dismiss("data_format")  # Its sizes and strides are in that order too.
+            window = _window(given, x, range(x.ndim), given["ksize"], [1] * x.ndim)
+            return forms.Pool.of(forms.REDUCTIONS[op.kind], window, x, run_alone)
         case "Max" | "Sum" | "Mean":
             return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(operands[1].ravel().tolist()))
         case "LeakyRelu":
-            return forms.Leaky(attribute("alpha"))
+            return forms.Leaky(given["alpha"])
         case "Relu6":
             return forms.Clip(0, 6)
         case "Atan":
             return forms.Cellwise("atan")
-    return forms.plain_form(op)
+    return None
 
 
-def _channel_axis(native: Any) -> int:
-    return 1 if native.get_attr("data_format").startswith(b"NC") else -1
+def _channel_axis(given: Attributes) -> int:
+    return 1 if given["data_format"].startswith(b"NC") else -1
 
 
-def _convolution(native: Any, x: np.ndarray, kernel: np.ndarray) -> Form:
+def _convolution(native: str, given: Attributes, x: np.ndarray, kernel: np.ndarray) -> Form:
     if x.ndim != kernel.ndim:
         raise Unsupported("has several batch axes")
-    if native.type == "DepthwiseConv2dNative":
+    if native == "DepthwiseConv2dNative":
         kernel = kernel.reshape(*kernel.shape[:2], 1, -1)
-    channel = _channel_axis(native) % x.ndim
+    given.dismiss("use_cudnn_on_gpu")
+    channel = _channel_axis(given) % x.ndim
     spatial = [axis for axis in range(1, x.ndim) if axis != channel]
-    window = _window(native, x, spatial, kernel.shape[:-2], native.get_attr("dilations"))
+    window = _window(given, x, spatial, kernel.shape[:-2], given["dilations"])
     return forms.Convolve(np.moveaxis(kernel, (-1, -2), (0, 1)), window, (0, channel, *spatial))
 
 
-def _window(native: Any, x: np.ndarray, axes: Any, size: Any, all_dilations: Any) -> Window:
-    padding = native.get_attr("padding")
-    starts = native.get_attr("explicit_paddings")[::2] if padding == b"EXPLICIT" else [0] * x.ndim
+def _window(given: Attributes, x: np.ndarray, axes: Any, size: Any, all_dilations: Any) -> Window:
+    padding = given["padding"]
+    starts = given["explicit_paddings"][::2] if padding == b"EXPLICIT" else [0] * x.ndim
     lengths, strides, before, dilations = (
         tuple(each[axis] for axis in axes)
-        for each in (x.shape, native.get_attr("strides"), starts, all_dilations)
+        for each in (x.shape, given["strides"], starts, all_dilations)
     )
     if padding == b"SAME":
         return Window.same(lengths, tuple(size), strides, dilations)

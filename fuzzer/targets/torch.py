@@ -212,7 +212,7 @@ class TorchTarget:
         return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
 
     def native(self, op: Op) -> Native:
-        return call_native(self._calls[op]) if op in self._calls else Native.of(op.kind)
+        return call_native(op, self._calls[op]) if op in self._calls else Native.of(op.kind)
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         if escaped := sorted(self._escaped & self._graph.varying):

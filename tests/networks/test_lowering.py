@@ -70,7 +70,7 @@ def test_onnx_operations(body):
         ("a = Softmax(x)  y = Neg(a)", "Softmax in a is not the model's last"),
         ("a = Cast<to = 10>(x)  y = Cast<to = 1>(a)", "ToFloat16 in a"),
         ("a = Cast<to = 7>(x)  y = Cast<to = 1>(a)", "Cast in a computes in int64"),
-        ("y = Softmax<axis = 0>(x)", "differs between its runtime"),
+        ("y = Softmax<axis = 0>(x)", "Softmax in y is not taken over all"),
     ],
 )
 def test_refusals_name_the_operation(body, message):
@@ -88,7 +88,7 @@ def test_a_softmax_may_differ_by_what_rounding_does_to_its_logits():
 
 def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setitem(rules._CURVES, "tanh", rules._CURVES["atan"])
-    with pytest.raises(InputError, match="differs between its runtime"):
+    with pytest.raises(InputError, match="Tanh in y gives other values in its runtime"):
         lowered(cellwise("y = Tanh(x)"), IMAGE.reshape(-1, 4))
 
 

@@ -5,21 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.graph import Graph, Op
-from fuzzer.graph.forms import HasForms, Unsupported
+from fuzzer.graph import Op
+from fuzzer.graph.forms import Unsupported
 from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.risks import Risks
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verify.finite.bounds import UNPROVED, Bounds, Known, Precision
-from fuzzer.verify.finite.plan import Plan, Points, Values
-from mutators.device import Batch, row_count, take_rows
+from fuzzer.verify.finite.plan import Plan, Points
+from fuzzer.verify.trace import Trace
+from mutators.device import Batch
 
 __all__ = ["Finiteness", "FinitenessProver"]
-
-_SIZED_BY_VALUES = (
-    "nonzero", "argwhere", "Where", "unique", "unique_consecutive", "bincount", "repeat_interleave"
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -36,22 +33,20 @@ class Finiteness:
 
 class FinitenessProver:
     def __init__(self, model: Model, sample: Batch) -> None:
-        """The first and last rows of `sample` are run, to check each rule against the runtime."""
+        """The first and last rows of `sample` are run, to read the model."""
         self._model, self._refusal = model, ""
         try:
-            self._graph = _readable_graph(model)
-            rows = (take_rows(sample, [row]) for row in (0, row_count(sample) - 1))
-            runs = [_run(model, row) for row in rows]
+            trace = Trace(model, sample)
+            with np.errstate(all="ignore"):
+                self._plan = Plan(trace)
         except Unsupported as error:
             self._refusal = f"{model.name} {error}"
             return
-        self._values = runs[0]
+        self._graph, self._values, self._label = trace.graph, trace.values, trace.label
         self._unproved = {
             tensor: UNPROVED.spread(np.shape(self._values.get(tensor, 0)))
             for tensor in self._graph.varying
         }
-        with np.errstate(all="ignore"):
-            self._plan = Plan(model, self._graph, runs)
 
     def over(self, region: Region, risks: Risks) -> Finiteness:
         if risks.gradients:
@@ -100,8 +95,7 @@ class FinitenessProver:
         discarded = self._discarded(known)
         for op in self._plan.ops:
             if op not in discarded and not all(known[t].is_proved for t in self._used(op)):
-                label = self._model.graph.labels.get(op) or graph.labels[op]
-                yield f"{label} {self._plan.refusals.get(op) or self._trouble(op, known)}"
+                yield f"{self._label(op)} {self._plan.refusals.get(op) or self._trouble(op, known)}"
         for name, tensor in graph.outputs.items():
             if tensor not in self._values or not known[tensor].is_finite:
                 yield f"the output {name!r} may not be finite"
@@ -135,25 +129,3 @@ class FinitenessProver:
                     f"may fail: its operand is bounded only by {low.min():.3g} and {high.max():.3g}"
                 )
         return "may overflow"
-
-
-def _readable_graph(model: Model) -> Graph:
-    if not isinstance(model.target, HasForms) or not model.graph.ops:
-        raise Unsupported("is not a Keras, ONNX or PyTorch network")
-    if any((spec.batch or 1) > 1 for spec in model.target.inputs):
-        raise Unsupported("takes a fixed batch of several rows")
-    whole = model.written_graph
-    graph = whole.pruned()
-    # Python can branch on the size of such a result, and leave no trace in the graph.
-    for op in set(whole.active_ops) - set(graph.ops):
-        picks = op.kind == "gather" and not whole.varying.isdisjoint(op.inputs[1:])
-        if picks or op.kind in _SIZED_BY_VALUES:
-            raise Unsupported("has a tensor whose size may depend on its input")
-    return graph
-
-
-def _run(model: Model, row: Batch) -> Values:
-    try:
-        return model.values_as_written(row)
-    except Exception as error:
-        raise Unsupported("fails on a seed, or has tensors whose size depends on it") from error

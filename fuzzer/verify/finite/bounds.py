@@ -8,10 +8,9 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from fuzzer.graph import TensorInfo
+from fuzzer.graph import TensorInfo, rounding
 
 Numbers = np.ndarray | float
-_APPROXIMATION = 1e-5
 _EXACT_INTEGERS = 2.0**53
 
 
@@ -85,7 +84,7 @@ class Precision:
         self.tiny, self.largest = float(limits.tiny), float(limits.max)
         self.unit = float(limits.eps) / 2 + 2.0**-52
         """The relative error of one rounding, with that of the proof's own arithmetic."""
-        self.approximation = max(_APPROXIMATION, 8 * self.unit)
+        self.approximation = rounding.approximation(self.unit)
         """The error of a function that a runtime computes by a series or a table."""
         self.least = -self.largest
         if not self.is_float:
@@ -94,6 +93,11 @@ class Precision:
             self.least, self.largest = np.clip(
                 np.array(ends, float), -_EXACT_INTEGERS, _EXACT_INTEGERS
             )
+
+    def approximated(self, kind: str, exact: Bounds) -> Bounds:
+        """What a runtime's own version of that function may give."""
+        relative, absolute, least = rounding.error_of(kind, self.unit, self.tiny)
+        return exact.widened(relative, absolute).limited(least)
 
     def growth(self, roundings: int) -> float:
         """The most by which so many roundings can multiply or divide a value."""

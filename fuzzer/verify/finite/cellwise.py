@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from math import inf
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from fuzzer.graph.forms import Native
+from fuzzer.graph.forms import Native, Unsupported
 from fuzzer.graph.kinds import KINDS
 from fuzzer.verify.finite.bounds import Bounds, Numbers, Precision
 
@@ -42,13 +41,11 @@ def _rising(function: Any) -> Cellwise:
     )
 
 
-def _approximate(function: Any, *, absolute: bool = True, least: float = -inf) -> Cellwise:
+def _approximate(function: Any, kind: str = "") -> Cellwise:
     """For a monotone function. Outside its domain, an end is not finite and so is not proved."""
 
     def rule(precision: Precision, *operands: Bounds) -> Bounds:
-        error = precision.approximation
-        slack = error if absolute else 4 * precision.tiny
-        result = _corners(function, *operands).widened(error, slack).limited(least)
+        result = precision.approximated(kind, _corners(function, *operands))
         return result.provided(result.size < precision.largest / 2)  # Kernels give up early.
 
     return rule
@@ -74,19 +71,18 @@ def square(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
 
 def _divide(precision: Precision, top: Bounds, bottom: Bounds) -> Bounds:
     """It may be a product with an approximate reciprocal, which may itself be flushed."""
-    inverse = precision.flushed(_corners(np.reciprocal, bottom).widened(8 * precision.unit))
+    inverse = precision.flushed(precision.approximated("div", _corners(np.reciprocal, bottom)))
     return _corners(np.multiply, top, inverse).provided(bottom.magnitude.low > 0)
 
 
 def power(exponent: np.ndarray | None, precision: Precision, base: Bounds, by: Bounds) -> Bounds:
     """`exponent` is given if it is a constant."""
-    error = 10 * precision.approximation  # It may be exp(exponent * log(base)).
     if exponent is None:
         result = _corners(np.power, base, by).provided(base.low > 0)
     else:
         nearest_zero = np.clip(0, *base)
         result = Bounds.hull(*(np.power(end, exponent) for end in (*base, nearest_zero)))
-    return result.widened(error).provided(result.size < precision.largest / 2)
+    return precision.approximated("pow", result).provided(result.size < precision.largest / 2)
 
 
 def leaky(slope: Numbers, precision: Precision, x: Bounds) -> Bounds:
@@ -146,7 +142,10 @@ def _subtract(precision: Precision, left: Bounds, right: Bounds) -> Bounds:
 
 _BY_KIND: dict[str, Cellwise] = {
     **{kind: _rising(KINDS[kind].apply) for kind in ("identity", "relu", "max", "min")},
-    **{kind: _approximate(KINDS[kind].apply) for kind in ("expm1", "log", "sigmoid", "tanh")},
+    **{
+        kind: _approximate(KINDS[kind].apply, kind)
+        for kind in ("exp", "expm1", "log", "sqrt", "sigmoid", "tanh")
+    },
     **dict.fromkeys(("logic", "logical_and", "logical_or", "is_finite"), _truth),
     "add": _add,
     "sub": _subtract,
@@ -160,9 +159,7 @@ _BY_KIND: dict[str, Cellwise] = {
     "clip": clip,
     "cast": _cast,
     "to_float16": _cast,
-    "exp": _approximate(np.exp, absolute=False, least=0),
-    "sqrt": _approximate(np.sqrt, absolute=False, least=0),
-    "rsqrt": _approximate(lambda x: 1 / np.sqrt(x), absolute=False, least=0),
+    "rsqrt": _approximate(lambda x: 1 / np.sqrt(x), "rsqrt"),
     "log1p": _approximate(np.log1p),
     "sinh": _approximate(np.sinh),
     "cosh": lambda precision, x: _approximate(np.cosh)(precision, x.magnitude),
@@ -176,7 +173,7 @@ _BY_NAME: dict[str, Cellwise] = {
     "mish": _gated,
     "hardswish": _gated,
     **dict.fromkeys(("sin", "cos", "softsign"), _within(-1, 1)),
-    **dict.fromkeys(("atan", "arctan"), _approximate(np.arctan)),
+    **dict.fromkeys(("atan", "arctan"), _approximate(np.arctan, "atan")),
     "hardsigmoid": _within(0, 1),
     "erf": _approximate(special.erf),
     "erfc": _approximate(special.erfc),
@@ -188,10 +185,16 @@ _BY_NAME: dict[str, Cellwise] = {
     "ceil": _rising(np.ceil),
 }
 _AT_DEFAULTS: dict[str, tuple[Cellwise, dict[str, float]]] = {
-    "softplus": (_approximate(KINDS["softplus"].apply, least=0), {"beta": 1, "threshold": 20}),
-    "elu": (_exponential_linear(1, 1), {"alpha": 1, "input_scale": 1}),
+    "softplus": (_approximate(KINDS["softplus"].apply, "softplus"), {"beta": 1, "threshold": 20}),
+    "elu": (_exponential_linear(1, 1), {"alpha": 1, "scale": 1, "input_scale": 1}),
     "selu": (_exponential_linear(*_SELU), {"gamma": _SELU[0], "alpha": _SELU[1]}),
 }
+_ANY_SETTING = {
+    "gelu": ("approximate",),
+    "hardsigmoid": ("alpha", "beta"),
+    "isinf": ("detect_negative", "detect_positive"),
+}
+"""The attributes for all of whose values a rule holds."""
 
 
 def cellwise_rule(kind: str, native: Native) -> Cellwise | None:
@@ -199,8 +202,9 @@ def cellwise_rule(kind: str, native: Native) -> Cellwise | None:
         return partial(compare, RELATIONS.get(native.name))
     if native.name in _AT_DEFAULTS:
         rule, defaults = _AT_DEFAULTS[native.name]
-        given = (np.isclose(native.settings.get(k, v), v, 1e-6) for k, v in defaults.items())
-        # The third argument is `inplace` to torch.nn.functional, and a scale to ATen.
-        scale = native.settings.get("scale", 1)
-        return rule if all(given) and (scale is False or scale == 1) else None
+        for name, default in defaults.items():
+            if not np.isclose(native.attributes.get(name, default), default, 1e-6):
+                raise Unsupported(f"has a rule only where {name!r} is {default:g}")
+        return rule
+    native.attributes.dismiss(*_ANY_SETTING.get(native.name, ()))
     return _BY_KIND.get(kind) or _BY_NAME.get(native.name)

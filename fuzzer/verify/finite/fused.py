@@ -15,12 +15,16 @@ Fused = Callable[..., Bounds]
 """Takes the result's precision, and then the operands."""
 _NORMS = ("reducel1", "reducel2", "euclideannorm", "norm", "linalgnorm", "linalgvectornorm", "std")
 _SUMS_OF_SQUARES = ("reducesumsquare", "var")
+_AXES = ("axis", "axes", "dim", "noop_with_empty_axes", "select_last_index", "index_dtype")
+"""These rules hold along any axes."""
 _SURELY_ABOVE_ZERO = -80.0
 """Below this exponent, a softmax kernel may give zero."""
 
 
 def fused_rule(kind: str, native: Native, operands: Operands, result: np.ndarray) -> Fused | None:
-    name, settings, x = native.name, native.settings, operands[0]
+    name, settings, x = native.name, native.attributes, operands[0]
+    if name not in ("layernormalization", "layernorm"):
+        settings.dismiss(*_AXES)
     is_euclidean = settings.get("p", settings.get("ord", 2)) in (2, "fro")
     if kind in ("softmax", "log_softmax"):
         probabilities = np.exp(result, dtype=float) if kind == "log_softmax" else np.float64(result)
@@ -32,14 +36,19 @@ def fused_rule(kind: str, native: Native, operands: Operands, result: np.ndarray
     if name in ("logsumexp", "reducelogsumexp"):
         return _log_sum_exp
     if name == "scaleddotproductattention" and len(operands) == 3 and not settings.get("dropout_p"):
+        settings.dismiss("is_causal", "enable_gqa")  # Each row keeps a position.
         return partial(_attention, max(abs(settings.get("scale", 1)), 1))
     if name in ("argmax", "argmin"):
         return lambda precision, x, *_: Bounds.of(0, x.low.size).provided(x.is_finite)
     if name in (*_NORMS, *_SUMS_OF_SQUARES) and is_euclidean and result.size:
+        if settings.get("correction", settings.get("unbiased", 1)) not in (0, 1):
+            raise Unsupported("has a rule only where 'correction' is 0 or 1")
         return partial(_norm, x.size // result.size, name in _SUMS_OF_SQUARES)
     if name == "normalize" and is_euclidean:
         return partial(_unit_length, settings.get("eps", 1e-12))
     if name == "layernormalization" and native.has_stable_variance:
+        if settings.get("stash_type", 1) != 1:
+            raise Unsupported("has a rule only where 'stash_type' is float32")
         count = prod(x.shape[settings.get("axis", -1) :])
         return partial(_layer_norm, count, settings.get("epsilon", 1e-5))
     if name == "layernorm" and ("weight" in settings or "bias" not in settings):
@@ -88,7 +97,9 @@ def _softmax(rows: Sequence[Lengths], in_logs: bool, precision: Precision, x: Bo
         most = 4 * (size * precision.unit + precision.approximation)
         return Bounds.of(least, most).provided(holds)
     lowest = np.where(least > _SURELY_ABOVE_ZERO, np.exp(least), 0)
-    return Bounds.of(lowest, 1 + precision.approximation).provided(holds)
+    return Bounds.of(lowest, precision.approximated("softmax", Bounds.of(1, 1)).high).provided(
+        holds
+    )
 
 
 def _one_hot(precision: Precision, *operands: Bounds) -> Bounds:

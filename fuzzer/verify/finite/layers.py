@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Form, Operands, Unsupported
+from fuzzer.graph.forms import Form, Operands
 from fuzzer.verify.finite.bounds import UNPROVED, Bounds, Known, Precision
-from fuzzer.verify.networks.builder import MOST_CELLS, Builder, Tensor
-from fuzzer.verify.networks.network import Affine, Network
-from fuzzer.verify.networks.rules import apply_rule
+from fuzzer.verify.networks.checking import lower_alone
+from fuzzer.verify.networks.network import Affine
 
 _FOLDING_ROUNDINGS = 12
 """For a scaling or a batch normalisation that the runtime folds into its neighbour."""
@@ -26,19 +25,12 @@ class LoweredOp:
         self, op: Op, form: Form, data: Sequence[str], values: Mapping[str, np.ndarray]
     ) -> None:
         self._data, self._form, like = list(dict.fromkeys(data)), form, values[op.outputs[0]]
-        self._precision, tensors, start = Precision(like.dtype), {}, 1
-        for name in self._data:
-            tensors[name] = Tensor(start + np.arange(values[name].size).reshape(values[name].shape))
-            start += values[name].size
-        if start > MOST_CELLS:
-            raise Unsupported(f"reads over {MOST_CELLS:,} values")
+        self._precision = Precision(like.dtype)
         if isinstance(form, forms.Move) and like.dtype.itemsize < 4:
-            form = replace(form, apply=partial(_move_by_digits, form, like.dtype, start))
+            count = 1 + sum(values[name].size for name in self._data)
+            form = replace(form, apply=partial(_move_by_digits, form, like.dtype, count))
             like = like.astype(np.float64)
-        build = Builder(Network(start - 1, ()))
-        operands = [tensors.get(name, values[name]) for name in op.inputs]
-        self._results = list(map(build.cells, apply_rule(build, form, operands, like)))
-        self._network = build.network()
+        self._network, self._results = lower_alone(op, form, self._data, values, like)
 
     @property
     def copies(self) -> tuple[str, np.ndarray] | None:
@@ -79,7 +71,8 @@ class LoweredOp:
         """How much larger a sum can be before the scale that its kernels include."""
         if isinstance(self._form, forms.Contract):
             return 1 / min(abs(self._form.scale) or self._precision.tiny, 1)
-        return layer.reads.shape[1] if getattr(self._form, "how", "") == "mean" else 1
+        is_mean = getattr(self._form, "how", "") == "mean"
+        return 1 / layer.kernels.min(initial=1) if is_mean else 1
 
 
 def _affine(layer: Affine, cells: np.ndarray, precision: Precision, unscaling: float) -> Bounds:

@@ -1,21 +1,23 @@
 """A rule for each operation of a model, checked against what its runtime computes."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Container, Sequence
 from functools import partial
 
 import numpy as np
 
-from fuzzer.graph import Graph, Op, forms
-from fuzzer.graph.forms import Form, HasForms, Native, NoForm, Unsupported
-from fuzzer.targets.model import Model
+from fuzzer.errors import reason
+from fuzzer.graph import Op, forms
+from fuzzer.graph.forms import Form, Native, NoForm, Unsupported
 from fuzzer.verify.finite import cellwise, fused
 from fuzzer.verify.finite.bounds import Bounds, Known, Precision, Rule
 from fuzzer.verify.finite.layers import LoweredOp
 from fuzzer.verify.finite.selection import Selection, Test
 from fuzzer.verify.finite.shifts import Shifts
+from fuzzer.verify.networks.checking import DIFFERS
 from fuzzer.verify.networks.rules import data_operands
-
-Values = Mapping[str, np.ndarray]
+from fuzzer.verify.served import rewritten
+from fuzzer.verify.trace import Trace, Values
 
 
 class Points(dict[str, Bounds]):
@@ -34,34 +36,35 @@ class Points(dict[str, Bounds]):
 
 
 class Plan:
-    def __init__(self, model: Model, graph: Graph, runs: Sequence[Values]) -> None:
-        """Each run holds every tensor, for one input."""
-        assert isinstance(model.target, HasForms)
-        self._target, self._graph, self._values = model.target, graph, runs[0]
-        self._shifts = Shifts(graph, self._values)
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._graph, self._values = trace, trace.graph, trace.values
+        graph, self._shifts = self._graph, Shifts(self._graph, self._values)
         self._cellwise: dict[str, tuple[Op, Rule]] = {}
         self._tests: dict[str, Test] = {}
         self.rules: dict[Op, Rule] = {}
-        self.refusals: dict[Op, str] = {}
+        self.ops = dict.fromkeys(
+            op for op in graph.active_ops if op.outputs[0] not in graph.inputs.values()
+        )
+        self.refusals = dict(rewritten(trace, self.ops)) | trace.doubts(self.ops)
         """For each operation without a rule, a text that completes 'it ...'."""
-        self.ops = [op for op in graph.active_ops if op.outputs[0] not in graph.inputs.values()]
-        unsteady = graph.downstream(_unsteady(graph, runs))
-        points = [Points(run, graph.varying) for run in runs]
+        unsized: set[str] = set()
+        points = [Points(run, graph.varying) for run in trace.runs]
         for op in self.ops:
             try:
-                if op.kind == "random":
-                    raise Unsupported("is random")
-                if not unsteady.isdisjoint(op.inputs):
-                    raise Unsupported("reads a value that changes from one call to the next")
+                if op in self.refusals:
+                    raise Unsupported(self.refusals[op])
+                if not unsized.isdisjoint(op.inputs):
+                    raise Unsupported("reads a size that may depend on the input's values")
                 rule = self._rule(op)
-                for run, known in zip(runs, points, strict=True):
+                for run, known in zip(trace.runs, points, strict=True):
                     _check(rule(known), [run.get(tensor) for tensor in op.outputs])
                 self.rules[op] = rule
             except Exception as error:  # A runtime may also fail to run an operation alone.
                 is_refusal = isinstance(error, Unsupported)
-                self.refusals[op] = str(error) if is_refusal else "could not be read"
-                # Even the shape of its result may depend on the input.
-                unsteady |= graph.downstream(op.outputs) - graph.varying
+                self.refusals[op] = (
+                    str(error) if is_refusal else f"could not be read: {reason(error)}"
+                )
+                unsized |= graph.downstream(op.outputs) - graph.varying
                 self._cellwise.pop(op.outputs[0], None)
                 self._tests.pop(op.outputs[0], None)
 
@@ -75,15 +78,20 @@ class Plan:
         others = (t for t in op.outputs[1:] if graph.consumers[t] or t in graph.outputs.values())
         if not isinstance(form, forms.Move) and any(others):
             raise Unsupported("gives a second result, such as positions, which is used")
-        native = self._target.native(op)
+        native = self._trace.native(op)
+        precision, result = Precision(values[op.outputs[0]].dtype), op.outputs[0]
         if op.kind == "where":
             rule = self._selection(op, native)
         elif form is None or isinstance(form, forms.Cellwise):
             rule = self._without_weights(op, form, native)
         else:
             rule = self._with_weights(op, form)
+        if form is None:
+            native.attributes.require_all_read()
+        # A selection's own rule knows how its operands are related, which probes are not.
+        is_selection = isinstance(rule, Selection)
+        self._probe(op, Selection(op, precision, None, {}) if is_selection else rule)
         self._shifts.note(op, form)
-        precision, result = Precision(values[op.outputs[0]].dtype), op.outputs[0]
 
         def finished(known: Known) -> list[Bounds]:
             first, *rest = rule(known)
@@ -97,9 +105,21 @@ class Plan:
             self._cellwise[result] = op, finished
         return finished
 
+    def _probe(self, op: Op, rule: Rule) -> None:
+        """The operation by itself, on operands that the seeds may never give it."""
+        trace, varying = self._trace, self._graph.varying
+        operands = [name for name in dict.fromkeys(op.inputs) if name in varying]
+        is_square = op.kind == "mul" and len(operands) == 2 and self._are_same(*operands)
+        probes = trace.probes(operands)
+        if is_square:
+            probes[operands[1]] = probes[operands[0]]
+        for probe in trace.each_probe(probes):
+            found = trace.run([op], probe)
+            _check(rule(Points(ChainMap(found, self._values))), list(map(found.get, op.outputs)))
+
     def _form(self, op: Op) -> Form | None:
         try:
-            return self._target.form(op, self._values)
+            return self._trace.target.form(op, self._values)
         except NoForm:  # Any other refusal by a target is final.
             return None
 
@@ -209,15 +229,4 @@ def _check(results: Sequence[Bounds], real: Sequence[np.ndarray | None]) -> None
     for bounds, values in zip(results, real, strict=False):
         found = np.asarray(values, np.float64)
         if not ((bounds.low <= found) & (found <= bounds.high) | np.isnan(bounds.low)).all():
-            raise Unsupported("gives other values in its runtime than its rule allows")
-
-
-def _unsteady(graph: Graph, runs: Sequence[Values]) -> Iterable[str]:
-    """What passes for a constant, and yet differs between runs: state, or unlisted noise."""
-    for tensor, values in runs[0].items():
-        others = (run[tensor].tobytes() for run in runs[1:])
-        if tensor not in graph.varying and any(each != values.tobytes() for each in others):
-            yield tensor
-    for op in graph.ops:  # Such as `full_like`, with a fill that is computed.
-        if op.kind == "shape" and not graph.varying.isdisjoint(op.inputs[1:]):
-            yield from op.outputs
+            raise Unsupported(DIFFERS)

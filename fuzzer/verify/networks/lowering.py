@@ -6,19 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError, reason
 from fuzzer.graph import Op
-from fuzzer.graph.forms import Cellwise, Form, HasForms, Move, Unsupported
+from fuzzer.graph.forms import Cellwise, Form, Move, Unsupported
 from fuzzer.targets.model import Model
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.builder import Builder, Tensor
+from fuzzer.verify.networks.checking import check_rule, check_softmax
 from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.network import Network
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.rules import apply_rule, data_operands
+from fuzzer.verify.served import rewritten
+from fuzzer.verify.trace import Trace
 from mutators.device import Batch
 
 _ORDER_KEEPING = ("identity", "cast", "reshape", "log")
+_SOFTMAXES = ("softmax", "log_softmax")
 _ROWS_COMPARED = 8
 _PROBABILITY_ROOM = 1e-2
 _REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
@@ -66,17 +70,12 @@ def lower(
     model: Model, samples: Batch, outputs: Sequence[str], units: np.ndarray | float = 1.0
 ) -> Lowered:
     """The part of the model that computes those outputs. It is checked around the samples."""
-    if not isinstance(model.target, HasForms):
-        raise InputError(f"{model.name} is not a Keras, ONNX or PyTorch network. {_REMEDY}")
-    if any((spec.batch or 1) > 1 for spec in model.target.inputs):
-        raise InputError(
-            f"{model.name} takes a fixed batch of several rows. Export it for one, or any number."
-        )
     example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
-    if narrow := [n for n, row in example.items() if row.dtype.name.endswith("float16")]:
-        raise InputError(f"{model.name} cannot be verified: {narrow[0]!r} has 16 bits. {_REMEDY}")
-    with as_input_error(f"{model.name} fails on an input in the region", "Narrow its limits."):
-        values = model.values_as_written(example)
+    with _refusing(model, "it"):
+        trace = Trace(model, samples)
+        if narrow := [n for n, row in example.items() if row.dtype.name.endswith("float16")]:
+            raise Unsupported(f"takes {narrow[0]!r} in 16 bits")
+    values = trace.values
     network = Network(sum(each.size for each in example.values()), ())
     build, tensors, start = Builder(network), {}, 1
     softmaxed: dict[str, bool] = {}
@@ -88,14 +87,22 @@ def lower(
         )
         start += row.size
     ends = {name: model.graph.outputs[name] for name in outputs}
-    for op, form in reversed(_plan(model, model.target, values, set(ends.values()))):
+    plan = _plan(trace, set(ends.values()))
+    for op, form in plan:
         operands = [tensors.get(name, values[name]) for name in op.inputs]
-        if op.kind in ("softmax", "log_softmax") or op.inputs[0] in softmaxed:
-            is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
-            softmaxed |= dict.fromkeys(op.outputs, is_log)
-        with _refusing(model, op):
+        with _refusing(model, trace.label(op)):
             results = apply_rule(build, form, operands, values[op.outputs[0]])
+            if op.kind in _SOFTMAXES or op.inputs[0] in softmaxed:
+                is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
+                softmaxed |= dict.fromkeys(op.outputs, is_log)
+                if values[op.outputs[0]].size != values[op.inputs[0]].size:
+                    raise Unsupported("repeats the results of a softmax")
+            if op.kind in _SOFTMAXES:
+                check_softmax(trace, op)
+            elif op.kind != "log":
+                check_rule(trace, op, form)
         tensors |= zip(op.outputs, results, strict=False)
+    _require_served(trace, [op for op, _ in plan])
     cells = {
         name: build.cells(tensors.get(tensor) or build.constant(values[tensor])).ravel()
         for name, tensor in ends.items()
@@ -110,24 +117,37 @@ def lower(
 
 
 @contextmanager
-def _refusing(model: Model, op: Op) -> Iterator[None]:
+def _refusing(model: Model, subject: str) -> Iterator[None]:
     try:
-        yield
-    except Unsupported as error:
-        name = model.graph.labels[op]
-        raise InputError(f"{model.name} cannot be verified: {name} {error}. {_REMEDY}") from error
+        with np.errstate(all="ignore"):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A runtime may also fail to run an operation alone.
+        why = error if isinstance(error, Unsupported) else f"could not be read: {reason(error)}"
+        raise InputError(f"{model.name} cannot be verified: {subject} {why}. {_REMEDY}") from error
 
 
-def _plan(
-    model: Model, target: HasForms, values: Mapping[str, np.ndarray], needed: set[str]
-) -> list[tuple[Op, Form]]:
-    """The operations that the needed tensors come from, last first."""
-    graph, plan = model.graph, []
+def _require_served(trace: Trace, planned: Sequence[Op]) -> None:
+    """The network stands for every call of the model, and not only for the runs that were read."""
+    # A softmax may stand for several operations as they are written.
+    parts = (trace.graph.leading_to(op.outputs, op.inputs) for op in planned)
+    ops = dict.fromkeys(op for part in parts for op in part)
+    with _refusing(trace.model, "it"):
+        doubts = trace.doubts(ops) or dict(rewritten(trace, ops))
+    for op, why in doubts.items():
+        with _refusing(trace.model, trace.label(op)):
+            raise Unsupported(why)
+
+
+def _plan(trace: Trace, needed: set[str]) -> list[tuple[Op, Form]]:
+    """The operations that the needed tensors come from, in order."""
+    model, graph, values, plan = trace.model, trace.model.graph, trace.values, []
     computed_on: set[str] = set()
     for op in reversed(graph.active_ops):
         if needed.isdisjoint(op.outputs) or op.outputs[0] in graph.inputs.values():
             continue
-        with _refusing(model, op):
+        with _refusing(model, trace.label(op)):
             if op.kind == "random" or not op.inputs:
                 raise Unsupported("is random")
             if any(name not in values for name in (*op.inputs, op.outputs[0])):
@@ -135,12 +155,12 @@ def _plan(
             is_final = computed_on.isdisjoint(op.outputs)
             producer = graph.producers.get(op.inputs[0])
             is_log_of_softmax = op.kind == "log" and producer and producer.kind == "softmax"
-            if op.kind in ("softmax", "log_softmax") or is_log_of_softmax:
+            if op.kind in _SOFTMAXES or is_log_of_softmax:
                 if not is_final:
                     raise Unsupported("is not the model's last operation")
                 form: Form = Cellwise("identity")
             else:
-                form = target.form(op, values)
+                form = trace.target.form(op, values)
             if not isinstance(form, Move) and not needed.isdisjoint(op.outputs[1:]):
                 raise Unsupported("gives a second result, such as positions, which is used")
             places = data_operands(form, len(op.inputs))
@@ -150,7 +170,7 @@ def _plan(
         if not is_final or op.kind not in _ORDER_KEEPING:
             computed_on |= data
         plan.append((op, form))
-    return plan
+    return plan[::-1]
 
 
 def _check_operands(model: Model, op: Op, data: Sequence[int]) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.graph.rounding import CURVE_ERROR
 from fuzzer.verify.networks import curves
 from fuzzer.verify.networks.compiling import inner, kernel
 from fuzzer.verify.networks.network import MAX, ZERO, Network, Packed
@@ -130,7 +131,7 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
                 _max_planes(known.planes[region, slot], low, high, left, right, gap_low, gap_high)
             else:
                 _curve_planes(known.planes[region, slot], kind, low[left], high[left])
-                error, size = curves.CURVE_ERROR, size + 2
+                error, size = CURVE_ERROR, size + 2
                 least = curves.middle(kind) + curves.odd_part(kind, low[left]) - error
                 most = curves.middle(kind) + curves.odd_part(kind, high[left]) + error
             low[cell], high[cell] = max(low[cell], least), min(high[cell], most)

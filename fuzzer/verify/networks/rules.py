@@ -187,8 +187,11 @@ def _pool(build: Builder, form: forms.Pool, operands: list[Any], shape: Shape) -
         return build.largest(Tensor(filled, x.held))
     windows = _windows(build.cells(x), form.window, places)
     total = build.weighted_sum(np.maximum(windows, ZERO), 1.0)
-    counts = ((windows != _PADDING) | form.counts_padding).sum(axis=-1)
-    return build.rescale(total, 1 / counts if form.how == "mean" else 1.0)
+    if form.how == "sum":
+        return total
+    counts = (windows != _PADDING).sum(axis=-1)
+    divisors = np.rint(counts / np.where(counts, np.float64(form.shares), 1))
+    return build.rescale(total, 1 / np.where(counts, divisors, 1))
 
 
 def _reduce(build: Builder, form: forms.Reduce, operands: list[Any], shape: Shape) -> Tensor:
