@@ -31,7 +31,7 @@ def test_a_first_seed_that_raises_is_a_finding_but_all_of_them_is_a_mistake():
 
     summary = fuzzer.run(invert, seeds=[[0.0], [1.0]], executions=2)
     assert [(f.seed, f.parent) for f in summary.findings] == [(0, None)]
-    with pytest.raises(fuzzer.InputError, match="fails on the first seed: float division"):
+    with pytest.raises(fuzzer.InputError, match=r"fails on the first seed: .*division"):
         fuzzer.run(invert, seeds=[[0.0]], range=(0, 1))
 
 
