@@ -4,41 +4,29 @@ import re
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Scope, Target
 from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.saved_model_safety import require_harmless
 from fuzzer.targets.signatures import chosen_signature, signature_facts
-from fuzzer.targets.tensorflow import TensorFlowTarget, refuse_side_effects
+from fuzzer.targets.tensorflow import TensorFlowTarget
 from mutators.device import Batch
 
 _PREFIX = "saved"
-_VOCABULARY = "^InitializeTableFromTextFile"
-_SAVING = f"^(SaveV2|RestoreV2|ShardedFilename)$|{_VOCABULARY}"
 
 
 def open_saved_model(path: Path, options: Options) -> Target:
     return TensorFlowTarget(lambda: _Signature(path, options), options)
 
 
-def _check_before_loading(path: Path, options: Options) -> None:
-    """Loading runs a model's initialisers. Only its own saver may touch files."""
-    saved = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
-    for graph in (meta.graph_def for meta in saved.meta_graphs):
-        refuse_side_effects([graph.node], options, _SAVING)
-        for function in graph.library.function:
-            is_saver = re.search("_traced_(save|restore)_", function.signature.name)
-            refuse_side_effects([function.node_def], options, _SAVING if is_saver else _VOCABULARY)
-
-
 class _Signature:
     def __init__(self, path: Path, options: Options) -> None:
         self.environment = {"runtime": "SavedModel"}
         with as_input_error(f"{path} is not a readable SavedModel", "Export or copy it again."):
-            _check_before_loading(path, options)
+            require_harmless(path, options)
             self._loaded = tf.saved_model.load(str(path))
             signatures = self._loaded.signatures
             if not signatures:

@@ -41,7 +41,10 @@ _KINDS = kinds_by_native_name(
     random="RandomStandardNormal RandomUniform StatelessRandomNormalV2 StatelessRandomUniformV2",
 )  # fmt: skip
 _DATA_OPERANDS = {"ConcatV2": slice(-1), "Split": slice(1, None)}  # The other one is an axis.
-_REACHES_OUTSIDE = re.compile("File|Reader|Save|Restore|PyFunc|Print|Dataset|Summary|Rpc|Debug")
+_REACHES_OUTSIDE = re.compile(
+    "File|Reader|Save|Restore|Checkpoint|PyFunc|Print|Dataset|Summary|Rpc|Debug|ImportEvent"
+    "|ImmutableConst|LoadAndRemap|VocabRemapping|RecordInput|Skipgram|FixedUnigram"
+)
 
 
 class TensorFlowTarget:

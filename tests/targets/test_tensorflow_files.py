@@ -123,6 +123,73 @@ def test_a_saved_model_that_writes_files_needs_trust(tmp_path):
     assert not (tmp_path / "log").exists()
 
 
+@pytest.mark.parametrize("caller", ["signature", "initialiser"])
+@pytest.mark.parametrize("operation", ["SaveV2", "MergeV2Checkpoints", "RestoreV2"])
+def test_a_function_named_as_the_saver_needs_trust_too(operation, caller, tmp_path):
+    prefix = str(tmp_path / "written")
+
+    @tf.function(autograph=False)
+    def own_traced_save():
+        if operation == "SaveV2":
+            tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["a"], shape_and_slices=[""], tensors=[1])
+        elif operation == "RestoreV2":
+            tf.raw_ops.RestoreV2(
+                prefix=prefix, tensor_names=["a"], shape_and_slices=[""], dtypes=[tf.int32]
+            )
+        else:
+            tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=["part"], destination_prefix=prefix)
+
+    class Table(tf.saved_model.experimental.TrackableResource):
+        def _create_resource(self):
+            return tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=())
+
+        def _initialize(self):
+            own_traced_save()
+
+    def serve(x):
+        if caller == "signature":
+            own_traced_save()
+        return x + 1
+
+    module = tf.Module()
+    module.serve = tf.function(serve, [tf.TensorSpec((None, 6))], autograph=False)
+    if caller == "initialiser":
+        module.table = Table()
+    tf.saved_model.save(module, "saved", signatures=module.serve)
+    with pytest.raises(fuzzer.InputError, match=f"{operation}.*--trust"):
+        fuzzer.inspect("saved")
+    assert not list(tmp_path.glob("written*"))
+
+
+@pytest.mark.parametrize("writer", [None, "signature", "initialiser", "restorer"])
+def test_a_tensorflow_1_model_may_have_savers_but_not_run_them(writer, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, weight = v1.placeholder(tf.float32, (None, 6)), v1.Variable(2.0)
+        session.run(weight.initializer)
+        spare, saver = v1.train.Saver(filename=str(tmp_path / "written")), v1.train.Saver()
+        writes = session.graph.get_tensor_by_name(spare.saver_def.save_tensor_name).op
+        with tf.control_dependencies([writes] * (writer == "signature")):
+            signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x * weight})
+        if writer == "restorer":
+            saver.saver_def.restore_op_name = writes.name
+        builder = v1.saved_model.Builder("saved")
+        builder.add_meta_graph_and_variables(
+            session,
+            ["serve"],
+            {"serving_default": signature},
+            main_op=writes if writer == "initialiser" else None,
+            saver=saver,
+        )
+        builder.save()
+    if writer:
+        with pytest.raises(fuzzer.InputError, match=r"SaveV2.*--trust"):
+            fuzzer.inspect("saved")
+    else:
+        assert [port.name for port in fuzzer.inspect("saved").outputs] == ["y"]
+    assert not list(tmp_path.glob("written*"))
+
+
 def test_a_stateful_tflite_model_forgets_between_inputs(data):
     path = data / "models/tflite_micro/trained_lstm.tflite"
     rows = np.random.default_rng(0).random((3, 28, 28), dtype="f")
