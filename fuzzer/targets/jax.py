@@ -203,8 +203,8 @@ class JaxTarget:
         for equation in jaxpr.eqns:
             inputs = tuple(map(name_of, equation.invars))
             inside = f"{scopes}/{equation.source_info.name_stack}"
-            if body := _CALLS.get(equation.primitive.name):
-                outputs = self._inline(equation.params[body], inputs, inside)
+            if (body := _body(equation)) is not None:
+                outputs = self._inline(body, inputs, inside)
             else:
                 outputs = [next(self._names) for _ in equation.outvars]
                 self._steps.append(_Step(equation, inputs, tuple(outputs), inside))
@@ -230,6 +230,15 @@ class JaxTarget:
         elif kind == "cast" and params["new_dtype"] == np.float16:
             kind = "to_float16"
         return Op(kind, self._model.layer_of(step.scopes), inputs, step.outputs)
+
+
+def _body(equation: Any) -> Any:
+    """What a call runs, if it is to be seen as those operations."""
+    name, params = equation.primitive.name, equation.params
+    if name == "custom_jvp_call":  # Newer versions wrap softmax, with the gradient that it had.
+        is_softmax = params["call_jaxpr"].jaxpr.debug_info.func_name == "_softmax"
+        return params["call_jaxpr"] if is_softmax else None
+    return params[_CALLS[name]] if name in _CALLS else None
 
 
 def _call_names(closed: Any) -> Iterator[str]:

@@ -72,6 +72,7 @@ class XGBoostTarget(_Booster):
         self.rounds = 0 if best is None else int(best) + 1
         """How many are in use; 0 for all."""
         learner = json.loads(self.booster.save_config())["learner"]
+        self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         objective, classes = (
             learner["objective"]["name"],
             learner["learner_model_param"]["num_class"],
@@ -82,6 +83,11 @@ class XGBoostTarget(_Booster):
         )
 
     def predict(self, row: Batch) -> Batch:
+        if self._is_linear:  # It cannot predict in place.
+            from xgboost import DMatrix
+
+            rows = DMatrix(row["x"], nthread=self._threads)
+            return {"y": self.booster.predict(rows, validate_features=False)}
         scores = self.booster.inplace_predict(
             row["x"], iteration_range=(0, self.rounds), validate_features=False
         )

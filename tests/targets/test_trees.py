@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from models import found
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -55,6 +56,28 @@ def test_names_and_codes_come_from_the_model_whatever_the_files_order(build, in_
         model if in_memory else path, seeds="rows.csv", labels="own", trust=True, executions=5000
     )
     assert summary.accuracy["correct"] == 1 and summary.stages["category"] and not summary.findings
+
+
+@pytest.mark.filterwarnings("ignore:.*(gblinear|feature names)")
+@pytest.mark.parametrize("kind", ["gblinear", "gblinear file", "lightgbm"])
+def test_a_linear_booster_and_a_fit_on_an_array_are_searched(kind):
+    rows = np.random.default_rng(0).random((60, 2), dtype="f")
+    model = (
+        lightgbm.LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1, n_jobs=1)
+        if kind == "lightgbm"
+        else xgboost.XGBRegressor(booster="gblinear", n_estimators=20, n_jobs=1)
+    ).fit(rows, rows[:, 0])
+    if kind == "gblinear file":
+        model.save_model("linear.json")
+    summary = fuzzer.run(
+        "linear.json" if kind == "gblinear file" else model,
+        objective=lambda x, y: y.ravel() > 0.8,
+        seeds=rows[rows[:, 0] < 0.5][:3],
+        range=(0, 1),
+        executions=1000,
+        threads=1,
+    )
+    assert summary.seeds.broken == 3 and (model.predict(found(summary)[0]) > 0.8).all()
 
 
 def test_a_spec_narrows_categories_but_cannot_recode_them():

@@ -35,7 +35,9 @@ def read_xgboost(
     count = model["iteration_indptr"][rounds or -1]
     if not count:
         raise InputError("This XGBoost model has no trees. Train it first.")
-    weights = boosting.get("weight_drop", [1] * count)
+    # Dart's weights lie beside its model, or since XGBoost 3.4 inside it.
+    dart = boosting.get("weight_drop") or model.pop("weight_drop", None)
+    weights = dart or [1] * count
     nodes, roots = joined(list(map(_tree, model["trees"][:count], weights)))
     if not np.isnan(gap):
         nodes = _with_sentinel(nodes, np.float32(gap))
@@ -48,7 +50,7 @@ def read_xgboost(
     if link.pair and kind != "sigmoid":
         raise InputError("This classifier gives no probabilities. Verify its get_booster().")
     # Dart adds the base to each tree, takes it away again, and multiplies by the tree's weight.
-    return Ensemble(nodes, roots, feeds, base, link, "float32", 1 + 3 * ("weight_drop" in boosting))
+    return Ensemble(nodes, roots, feeds, base, link, "float32", 1 + 3 * bool(dart))
 
 
 def _tree(tree: dict[str, Any], weight: float) -> Nodes:
