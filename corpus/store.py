@@ -14,6 +14,7 @@ import numpy as np
 
 from corpus import schema
 from corpus.entries import NO_ENTRY, Entries
+from corpus.locking import try_lock
 from corpus.schema import Finding, RowFormat
 
 DATABASE = "campaign.sqlite"
@@ -35,8 +36,10 @@ class StoreError(Exception):
 class Store:
     """Use as a context manager, which also turns SQLite's errors into `StoreError`."""
 
-    def __init__(self, directory: Path, *, write: bool = False) -> None:
+    def __init__(self, directory: Path, *, write: bool = False, name: Path | None = None) -> None:
         self.directory = directory
+        self.name = name or directory
+        """What a command calls it: the bundle, if `directory` is only its unpacked copy."""
         if not (directory / DATABASE).is_file():
             raise StoreError(
                 f"{directory} holds no campaign: name the folder that `fuzz run` printed."
@@ -268,16 +271,9 @@ def _write_records(
 
 @contextmanager
 def _only_writer(directory: Path) -> Iterator[None]:
-    """A lock that is portable, and that ends with its process however that ends."""
-    with closing(sqlite3.connect(directory / _LOCK, _LOCK_SECONDS)) as lock:
-        try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            raise StoreError(
-                f"{directory} is in use by a running campaign: stop it first."
-            ) from None
+    if not (lock := try_lock(directory / _LOCK, _LOCK_SECONDS)):
+        raise StoreError(f"{directory} is in use by a running campaign: stop it first.")
+    with closing(lock):
         yield
 
 

@@ -1,6 +1,6 @@
 """Findings with all that replays them, for another machine."""
 
-import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,19 +12,27 @@ import numpy as np
 from corpus.schema import Finding
 from corpus.store import Store
 from fuzzer.api.status import file_warnings
-from fuzzer.api.stored import ModelFile
+from fuzzer.api.stored import ModelFile, model_files
 from fuzzer.engine.settings import Settings
-from fuzzer.errors import InputError
+from fuzzer.errors import InputError, as_input_error
 from fuzzer.report.npz import write_npz
 from fuzzer.report.previews import preview
 from fuzzer.targets.int8 import calibration_seeds
+from fuzzer.targets.model_files import own_file
+from fuzzer.targets.opening import is_onnx
 from mutators.device import take_rows
 from mutators.domain import Domain
 
 _FIRST_SEEDS = 3  # The batch relation runs an input among them.
 _MOST_PREVIEWS = 200
-_PACKAGES = {"sklearn": "scikit-learn", "litert": "ai-edge-litert"}
-_NOT_PACKAGES = ("runtime", "backend", "device", "threads", "precision", "python")
+# An environment also tells of the device and the like. These of its keys are packages.
+_PACKAGES = {
+    **{name: name for name in ("jax", "keras", "tensorflow", "torch")},
+    **{name: name for name in ("lightgbm", "onnxruntime", "xgboost")},
+    "litert": "ai-edge-litert",
+    "sklearn": "scikit-learn",
+}
+_VERSION = re.compile(r"\d[\w.]*", re.ASCII)  # Without a build's label, such as +cpu.
 _IN_MEMORY = "The model was in memory only. Save it, and run the campaign on the file."
 _README = """\
 Findings of modelfuzz. With modelfuzz and the versions in requirements.txt installed:
@@ -68,13 +76,18 @@ def _write_copy(
         if not entry["model"]:
             return entry
         record, path = located(store, entry["model"], option, unchanged=with_models)
-        if with_models or path.parent == store.directory.resolve():
-            copy = files.add(path, record.companions).as_posix()
-            return entry | {"model": asdict(replace(record, path=copy, relative_path=copy))}
-        return entry
+        if not with_models:
+            if not record.is_kept(store, path):
+                return entry
+            record, path = located(store, entry["model"], option, unchanged=True)
+        copy = (
+            files.add_code(path) if record.attribute else files.add_model(path, record.companions)
+        )
+        place = copy.as_posix()
+        return entry | {"model": asdict(replace(record, path=place, relative_path=place))}
 
     settings = Settings.from_json(meta["settings"]).with_code_at(store.directory.joinpath)
-    settings = settings.with_code_at(files.add)
+    settings = settings.with_code_at(files.add_code)
     meta = packed(meta, "model") | {
         "against": [packed(each, "against") for each in meta.get("against", ())],
         "settings": asdict(settings),
@@ -91,12 +104,12 @@ def write_extras(store: Store, findings: Sequence[Finding], folder: Path) -> Non
     meta = store.meta()
     environments = [meta["environment"], *(each["environment"] for each in meta.get("against", ()))]
     pins = {
-        _pin(name, version)
+        _pin(name, release[0])
         for environment in environments
         for name, version in environment.items()
-        if name not in _NOT_PACKAGES
+        if name in _PACKAGES and (release := _VERSION.match(version))
     }
-    lines = [f"# Found by modelfuzz {meta['modelfuzz']}", *sorted(pins), ""]
+    lines = [f"# Found by modelfuzz {''.join(meta['modelfuzz'].split())}", *sorted(pins), ""]
     (folder / "requirements.txt").write_text("\n".join(lines), "utf-8")
     (folder / "README.txt").write_text(_README.format(trust=" --trust" * meta["needs_trust"]))
     write_npz(store, findings, folder / "findings.npz")
@@ -112,8 +125,8 @@ def write_extras(store: Store, findings: Sequence[Finding], folder: Path) -> Non
 
 
 def _pin(name: str, version: str) -> str:
-    package = "tf-keras" if (name, version[0]) == ("keras", "2") else _PACKAGES.get(name, name)
-    return f"{package}=={version.partition('+')[0]}"
+    package = "tf-keras" if (name, version[0]) == ("keras", "2") else _PACKAGES[name]
+    return f"{package}=={version}"
 
 
 def located(
@@ -136,14 +149,40 @@ class _Copies:
         self._folder, self._modules = folder, modules
         self._homes: dict[Path, Path] = {}
 
-    def add(self, path: Path, companions: Sequence[str] = ()) -> Path:
+    def add_model(self, path: Path, companions: Sequence[str]) -> Path:
+        if not path.is_dir():
+            beside = {*companions, *_weights_beside(path)}
+            return self._add(path, {name: own_file(path, name) for name in beside})
+        if link := next((p for p in path.rglob("*") if p.is_symlink() and p.is_dir()), None):
+            raise InputError(
+                f"{link} is a link to a folder. If that is part of the model, put a copy in the "
+                "link's place, and run the campaign again."
+            )
+        names = (each.relative_to(path).as_posix() for each in model_files(path))
+        return self._add(path, {f"{path.name}/{name}": own_file(path, name) for name in names})
+
+    def add_code(self, path: Path) -> Path:
+        if path.suffix != ".py" or not path.is_file():
+            raise InputError(f"{path}: no such Python file. Put it back, and export again.")
+        real = path.resolve()  # Its imports are found beside that.
+        modules = (n for n in self._modules.get(path.name, ()) if (real.parent / n).is_file())
+        return self._add(path, {name: own_file(real, name) for name in modules})
+
+    def _add(self, path: Path, others: Mapping[str, Path]) -> Path:
+        """`others` are the real files that come with it, by their names in its folder."""
         home = self._homes.setdefault(path.parent, Path("files", str(len(self._homes))))
-        modules = (n for n in self._modules.get(path.name, ()) if (path.parent / n).is_file())
-        for name in (path.name, *companions, *modules):
-            source, copy = path.parent / name, self._folder / home / name
-            if not Path(os.path.normpath(copy)).is_relative_to(self._folder / home):
-                raise InputError(f"{path} needs {name}, outside its folder. Save it in one piece.")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if not copy.exists():
-                (shutil.copytree if source.is_dir() else shutil.copyfile)(source, copy)
+        for name, source in {**({} if path.is_dir() else {path.name: path}), **others}.items():
+            if not (copy := self._folder / home / name).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, copy)
         return home / path.name
+
+
+def _weights_beside(path: Path) -> list[str]:
+    """The model is asked, since a campaign's record may name too few."""
+    if not is_onnx(path):
+        return []
+    from fuzzer.targets.onnx_files import external_files, load_model
+
+    with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
+        return external_files(load_model(path), path)

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import tempfile
 import warnings
 from dataclasses import asdict, replace
 from datetime import datetime
@@ -17,13 +16,14 @@ from fuzzer import demo
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.lineup import Lineup
 from fuzzer.api.source import Source
-from fuzzer.api.stored import file_hash
+from fuzzer.api.stored import HASH_IN_NAME, file_hash
 from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.progress import NO_PROGRESS
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import modules_beside
 from fuzzer.objectives.subject import Subject
+from fuzzer.processes.scratch import Scratch, sweep
 from fuzzer.targets.model import Model
 from fuzzer.targets.opening import is_instance
 from mutators.device import row_count
@@ -50,6 +50,7 @@ def create_store(
     inheritance: Inheritance | None,
 ) -> Store:
     """`model` is at full precision. `facts` join the record."""
+    sweep()
     subject = parts.subject
     lineup.hosting.disk_for(sum(rows.nbytes for rows in subject.seeds.values()))
     with as_input_error(f"{out or RUNS} cannot be written", "Choose another --out.", OSError):
@@ -125,7 +126,7 @@ def _lasting(source: Source, directory: Path, is_temporary: bool = False) -> Sou
         or (source.path and (is_temporary or source.path.parent == demo.FOLDER))
     ):
         return source
-    with tempfile.TemporaryDirectory(dir=directory) as scratch:
+    with Scratch(directory) as scratch:
         draft = Path(scratch, source.path.name if source.path else "model.keras")
         if source.path:
             shutil.copyfile(source.path, draft)
@@ -135,5 +136,5 @@ def _lasting(source: Source, directory: Path, is_temporary: bool = False) -> Sou
             except Exception as error:
                 warnings.warn(f"The model cannot be saved with its campaign: {error}", stacklevel=3)
                 return source
-        kept = directory / f"{draft.stem}-{file_hash(draft)[:12]}{draft.suffix}"
+        kept = directory / f"{draft.stem}-{file_hash(draft)[:HASH_IN_NAME]}{draft.suffix}"
         return Source(draft.replace(kept))

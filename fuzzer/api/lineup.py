@@ -1,7 +1,6 @@
 """Load the models that a campaign runs: the one under test, and those it is compared with."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +19,7 @@ from fuzzer.errors import InputError
 from fuzzer.objectives.aim import DEFAULT_LENGTH, compares_outputs
 from fuzzer.objectives.subject import Subject
 from fuzzer.processes.pulse import PULSE
+from fuzzer.processes.scratch import Scratch
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
@@ -62,7 +62,7 @@ class Lineup:
         self.opponents: list[Opponent] = []
         self.calibration: np.ndarray | None = None
         """Where an int8 twin's seeds are, if only some of a campaign's are at hand."""
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._scratch: Scratch | None = None
 
     @property
     def needs_host(self) -> bool:
@@ -130,9 +130,9 @@ class Lineup:
     def _converted(self, opponent: Opponent, model: Model, seeds: Batch) -> Opponent:
         if opponent.twin != "int8" or opponent.source:
             return opponent
-        self._scratch = self._scratch or tempfile.TemporaryDirectory()
+        self._scratch = self._scratch or Scratch()
         rows = calibration_seeds(row_count(seeds)) if self.calibration is None else self.calibration
-        twin = to_int8(self.source.load(), model, take_rows(seeds, rows), Path(self._scratch.name))
+        twin = to_int8(self.source.load(), model, take_rows(seeds, rows), self._scratch.path)
         return replace(opponent, source=Source.of(twin))
 
 

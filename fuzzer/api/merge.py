@@ -1,8 +1,7 @@
 import hashlib
 import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import takewhile
@@ -18,6 +17,7 @@ from corpus.store import DATABASE, Store, StoreError
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.likeness import require_alike
 from fuzzer.api.report import write_report
+from fuzzer.api.search_totals import joint_totals, searches_in
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import ModelFile, open_store
 from fuzzer.engine.ledger import rank_of, unused_id
@@ -25,7 +25,9 @@ from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.tasks import SEED_STAGE
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.objectives.disagreement import UNCHANGED
+from fuzzer.processes.scratch import Scratch
 from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
+from fuzzer.report.drafts import drafted
 from fuzzer.report.results import Summary
 from fuzzer.targets.batching import joined_rows
 from mutators.device import take_rows
@@ -54,15 +56,16 @@ def merge(out: PathLike, *directories: PathLike) -> Summary:
         try:
             with as_input_error(problem, "Choose another folder.", OSError):
                 folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
-                    merger.write(Path(draft), folder)
-                    Path(draft, DATABASE).replace(folder / DATABASE)
+                with Scratch(folder) as draft:
+                    merger.write(draft, folder)
+                    (draft / DATABASE).replace(folder / DATABASE)
         except StoreError as error:  # Its own message is about the draft.
             cause = reason(error.__cause__ or error)
             raise InputError(f"{problem}: {cause}. The campaigns are as they were.") from error
     with open_store(folder) as store:
         summary = summarise(store)
-        return replace(summary, report=write_report(store, summary))
+        warnings = [*summary.warnings, *merger.repeats()]
+        return replace(summary, report=write_report(store, summary), warnings=warnings)
 
 
 class _Merger:
@@ -72,14 +75,17 @@ class _Merger:
         """For each campaign, the row that each of its seeds has in the union."""
         self._fresh: list[np.ndarray] = []
         """For each campaign, which of its seeds no earlier one has."""
+        self._searches: list[dict[str, Any]] = []
         known: dict[tuple[bytes, int], int] = {}
         batches = []
-        for store in stores:
+        for store, meta in zip(stores, self._metas, strict=True):
             seeds, copies, first = store.seeds(), Counter[bytes](), len(known)
-            places = []
+            places, whole = [], hashlib.sha256()
             for row in RowFormat.of(seeds).pack(seeds):
                 copies[digest := hashlib.sha256(row).digest()] += 1
                 places.append(known.setdefault((digest, copies[digest]), len(known)))
+                whole.update(digest)
+            self._searches.append(searches_in(meta, whole.hexdigest()))
             self._places.append(np.array(places))
             self._fresh.append(self._places[-1] >= first)
             batches.append(take_rows(seeds, self._fresh[-1]))
@@ -108,6 +114,16 @@ class _Merger:
                 covered, by_seeds = np.unpackbits(state["cells"], axis=1).sum(axis=1).tolist()
                 totals["coverage"] = first["coverage"] | {"covered": covered, "by_seeds": by_seeds}
             new.commit(totals, state, findings=_best(findings, first.get("ranked", False)))
+
+    def repeats(self) -> Iterator[str]:
+        first_in: dict[str, Path] = {}
+        for store, searches in zip(self._stores, self._searches, strict=True):
+            if earlier := next(filter(None, map(first_in.get, searches)), None):
+                yield (
+                    f"{store.name} repeats a search of {earlier}, which is counted once. "
+                    "To search more, give each campaign its own --seed."
+                )
+            first_in = dict.fromkeys(searches, store.name) | first_in
 
     def _seed_entries(self) -> list[Entries]:
         vectors, distances = [], []
@@ -142,8 +158,8 @@ class _Merger:
             path, is_same = record.locate(home) if record else (None, False)
             if not (path and is_same):
                 return entry
-            if path.parent == home.resolve():
-                path = Path(shutil.copy(path, folder))
+            if record.is_kept(self._stores[0], path):
+                path = _copied(path, record, folder)
             record = ModelFile.of(path, record.attribute, record.companions, folder)
             return entry | {"model": asdict(record)}
 
@@ -156,14 +172,9 @@ class _Merger:
 
     def _totals(self) -> dict[str, Any]:
         metas = self._metas
-        totals: dict[str, Any] = {
-            key: sum(meta[key] for meta in metas) for key in ("steps", "executions", "seconds")
-        }
-        stages, payoff = Counter[str](), dict[str, Counter[str]]()
-        for meta in metas:
-            stages.update(meta["stages"])
-            for stage, counts in meta.get("payoff", {}).items():
-                payoff.setdefault(stage, Counter()).update(counts)
+        totals = joint_totals(self._searches)
+        # A step's number seeds its randomness, so a resume must begin past them all.
+        totals["steps"] = sum(meta["steps"] for meta in metas)
         if self._count != metas[0]["seeds"]:  # These were measured on the first one's seeds.
             calibration = metas[0].get("calibration", {})
             totals["calibration"] = {k: v for k, v in calibration.items() if k != UNCHANGED}
@@ -171,8 +182,6 @@ class _Merger:
         return totals | {
             "seeds": self._count,
             "seeds_wrong": int(self._any("wrong").sum()),
-            "stages": stages,
-            "payoff": payoff,
             "budget": asdict(Budget(None, totals["executions"])),
             "head_start": True,
             "hosting": _strictest([meta.get("hosting", {}) for meta in metas]),
@@ -206,6 +215,18 @@ class _Merger:
             if (own := store.array(key)) is not None:
                 marks[places] |= own
         return marks
+
+
+def _copied(path: Path, record: ModelFile, folder: Path) -> Path:
+    """A model in the new campaign's folder, where no file of the user's makes way for it."""
+    if path.is_dir() or record.companions or record.attribute:
+        raise InputError(f"{path} is a model in several files, inside a zip file. Unzip it first.")
+    if not (copy := folder / path.name).exists():
+        with drafted(copy) as draft:
+            shutil.copyfile(path, draft)
+    if not record.matches(copy):
+        raise InputError(f"{copy} exists, and is another model. Choose another folder.")
+    return copy
 
 
 def _strictest(hostings: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A campaign's page: on request, and when a search ends."""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 from corpus.store import DATABASE, Store
@@ -23,8 +22,7 @@ def report(directory: PathLike, *, out: PathLike | None = None) -> Path:
     unfinished = (folder / f"{DATABASE}-wal").exists()
     with open_store(folder) as store:
         usual = folder / REPORT if folder.is_dir() else folder.with_suffix(".html")
-        summary = replace(summarise(store), directory=folder)
-        page = campaign_page(store, summary, unfinished=unfinished)
+        page = campaign_page(store, summarise(store), unfinished=unfinished)
     return save_page(usual if out is None else Path(out), page, "--out")
 
 

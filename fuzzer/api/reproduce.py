@@ -5,7 +5,7 @@ import numpy as np
 
 from fuzzer.api.arguments import PathLike, Paths
 from fuzzer.api.reopening import Given, Reopened
-from fuzzer.api.stored import open_store, select
+from fuzzer.api.stored import as_named, open_store, select
 from fuzzer.report.results import Replay, Reproduction
 from mutators.device import take_rows
 
@@ -47,4 +47,4 @@ def reproduce(
         if environment.get(key) != then
     }
     name = changed[0] if changed else campaign.stored.source.name
-    return Reproduction(replays, name, not changed, sorted(differences))
+    return Reproduction(replays, as_named(store, name), not changed, sorted(differences))

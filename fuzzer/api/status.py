@@ -6,7 +6,7 @@ from typing import Any
 
 from corpus.store import Store
 from fuzzer.api.arguments import PathLike
-from fuzzer.api.stored import ModelFile, open_store
+from fuzzer.api.stored import ModelFile, as_named, open_store
 from fuzzer.inputs.code import short_name
 from fuzzer.report.baseline.verdict import VERDICT, comparison
 from fuzzer.report.results import SeedCounts, Summary
@@ -36,9 +36,9 @@ def summarise(store: Store) -> Summary:
     proved = [] if proofs is None else sorted(set(proofs.nonzero()[0].tolist()) - broken)
     if ranked := meta.get("ranked", False):
         findings.sort(key=lambda finding: -(finding.margin or math.inf))
-    report = store.directory / REPORT
+    report = store.name / REPORT
     return Summary(
-        directory=store.directory,
+        directory=store.name,
         executions=meta["executions"],
         seconds=meta["seconds"],
         corpus_size=meta["corpus_size"],
@@ -73,7 +73,8 @@ def model_warnings(store: Store) -> list[str]:
     meta = store.meta()
     others = (each["model"] for each in meta.get("against", ()) if not each["twin"])
     records = [(meta["model"], "model"), *((record, "against") for record in others)]
-    return [line for each in records for line in file_warnings(store.directory, *each)]
+    lines = (line for each in records for line in file_warnings(store.directory, *each))
+    return [as_named(store, line) for line in lines]
 
 
 def file_warnings(directory: Path, record: Mapping[str, Any] | None, option: str) -> list[str]:

@@ -2,11 +2,9 @@
 
 import hashlib
 import os
-import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +12,11 @@ from corpus.schema import Finding
 from corpus.store import Store, StoreError
 from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError, as_input_error, unknown_name
+from fuzzer.processes.scratch import Scratch, sweep
+from fuzzer.report.archives import unpack
+
+HASH_IN_NAME = 12
+"""How much of its hash names a model that is kept in a campaign's folder."""
 
 
 @contextmanager
@@ -27,15 +30,29 @@ def store_errors() -> Iterator[None]:
 @contextmanager
 def open_store(directory: PathLike, *, write: bool = False) -> Iterator[Store]:
     """`directory` may be a bundle, unless it is to be written."""
-    with store_errors(), ExitStack() as stack:
-        folder = Path(directory)
-        if folder.is_file() and zipfile.is_zipfile(folder):
+    path = Path(directory)
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        sweep()
+        with store_errors(), Store(path, write=write) as store:
             if write:
-                raise InputError(f"{folder} is a bundle, which is read-only. Unzip it first.")
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            with as_input_error(f"{directory} cannot be unpacked", "Copy it again."):
-                shutil.unpack_archive(directory, folder, "zip")
-        yield stack.enter_context(Store(folder, write=write))
+                sweep(path)
+            yield store
+        return
+    if write:
+        raise InputError(f"{path} is a bundle, which is read-only. Unzip it first.")
+    with Scratch() as scratch:
+        unpack(path, folder := scratch.resolve())
+        try:
+            with store_errors(), Store(folder, name=path) as store:
+                yield store
+        except InputError as error:
+            error.args = (str(error).replace(str(folder), str(path)),)
+            raise
+
+
+def as_named(store: Store, text: str) -> str:
+    """With the files of an unpacked bundle named by the bundle, which outlasts the command."""
+    return text.replace(str(store.directory), str(store.name))
 
 
 def select(findings: list[Finding], prefix: str | None) -> list[Finding]:
@@ -49,9 +66,13 @@ def select(findings: list[Finding], prefix: str | None) -> list[Finding]:
     return matches
 
 
+def model_files(path: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+
 def file_hash(path: Path, companions: Sequence[str] = ()) -> str:
     """Of a file; for a model in several, of their hashes in turn."""
-    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    files = model_files(path)
     files += filter(Path.is_file, (path.parent / name for name in companions))
     hashes = []
     for each in files:
@@ -88,6 +109,12 @@ class ModelFile:
 
     def matches(self, path: Path) -> bool:
         return file_hash(path, self.companions) == self.sha256
+
+    def is_kept(self, store: Store, path: Path) -> bool:
+        """Whether the file that `locate` found is the campaign's own copy, and not the user's."""
+        home, is_bundle = store.directory.resolve(), store.name != store.directory
+        is_copy = path.parent == home and path.stem.endswith(self.sha256[:HASH_IN_NAME])
+        return is_copy or (is_bundle and path.is_relative_to(home))
 
     def locate(self, directory: Path) -> tuple[Path | None, bool]:
         """The file if there is one, and whether it is unchanged."""

@@ -1,6 +1,7 @@
 """Start the workers that a campaign asks for. Each one opens the campaign as `resume` does."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -18,6 +19,8 @@ from fuzzer.engine.executors import Executor, InProcess
 from fuzzer.engine.parts import Parts
 from fuzzer.errors import InputError
 from fuzzer.processes.machine import cores
+from fuzzer.processes.scratch import Scratch
+from fuzzer.report.archives import pack
 
 if TYPE_CHECKING:
     from fuzzer.engine.pool import Link
@@ -56,7 +59,8 @@ def _on_this_machine(store: Store, given: Given, threads: int | None, on_gpu: bo
         if len(gpus := _gpus()) < count:
             raise InputError(
                 f"--workers {count}: each needs a GPU of its own, and there are {len(gpus)}. "
-                f"Continue with: fuzz resume {store.directory} --workers {max(len(gpus), 1)}"
+                f"Continue with: fuzz resume {shlex.quote(str(store.name))} "
+                f"--workers {max(len(gpus), 1)}"
             )
         places = [{_VISIBLE: gpu} for gpu in gpus[:count]]
     build = _build(store.directory.resolve(), given, threads or max(1, cores() // count))
@@ -69,9 +73,9 @@ def _on_cluster(store: Store, given: Given, threads: int, on_gpu: bool) -> Itera
     from fuzzer.engine.cluster import joined
 
     hosting = given.hosting
-    with tempfile.TemporaryDirectory() as scratch:
-        write_for_workers(store, folder := Path(scratch, "campaign"))
-        archive = Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
+    with Scratch() as scratch:
+        write_for_workers(store, folder := scratch / "campaign")
+        archive = pack(folder, scratch / "campaign.zip").read_bytes()
     with joined(str(hosting.ray), threads, on_gpu) as cluster:
         room = cluster.room(hosting.workers)
         if not (count := hosting.workers or room) or count > room:
@@ -94,7 +98,7 @@ def _parts(campaign: Path | bytes, given: Given, threads: int) -> Parts:
     """In a worker. `campaign` is a folder, or one as a zip file."""
     from threadpoolctl import threadpool_limits
 
-    if isinstance(campaign, bytes):
+    if isinstance(campaign, bytes):  # A worker's temporary files end with it.
         (archive := Path(tempfile.mkdtemp(), "campaign.zip")).write_bytes(campaign)
         shutil.unpack_archive(archive, campaign := archive.with_suffix(""))
     with open_store(campaign) as store:

@@ -4,7 +4,6 @@ import faulthandler
 import multiprocessing
 import os
 import re
-import shutil
 import signal
 import sys
 import tempfile
@@ -14,7 +13,8 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from multiprocessing.util import Finalize
+from functools import cache
+from multiprocessing.util import Finalize, get_temp_dir
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,6 +24,7 @@ import cloudpickle
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.processes import Death, Limits
 from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher
+from fuzzer.processes.scratch import Scratch, claim
 from fuzzer.processes.supervisor import STOP_SIGNALS, die_with_parent
 
 # These may be imported before a fork, so a replacement starts in milliseconds.
@@ -50,10 +51,10 @@ class Child:
         context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
         self.cells = context.RawArray("d", CELLS)
         self._connection, theirs = context.Pipe()
-        scratch = tempfile.mkdtemp(prefix="modelfuzz-")
-        self._dump = Path(scratch, _DUMP)
+        scratch = Scratch()
+        self._dump = scratch.path / _DUMP
         variables = {**os.environ, **(environment or {})}
-        arguments = theirs, self.cells, limits, variables, scratch
+        arguments = theirs, self.cells, limits, variables, str(scratch.path)
         self._process = context.Process(target=_serve, args=arguments)
         _start(context, self._process)
         theirs.close()
@@ -101,14 +102,22 @@ def _start(context: Any, process: Any) -> None:
             process.start()
         finally:
             sys.modules["__main__"] = main
+        if os.name == "posix":
+            _claim_once(get_temp_dir())
 
 
-def _end(process: Any, scratch: str) -> None:
+@cache
+def _claim_once(folder: str) -> object:
+    """The fork server's folder, which multiprocessing removes only at an orderly exit."""
+    return claim(Path(folder))
+
+
+def _end(process: Any, scratch: Scratch) -> None:
     process.kill()
     if os.name == "posix":
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.close()
 
 
 def _serve(

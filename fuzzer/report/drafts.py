@@ -1,11 +1,11 @@
 """A file is replaced only once the new one is whole."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fuzzer.errors import as_input_error
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.processes.scratch import Scratch
 
 
 @contextmanager
@@ -13,8 +13,15 @@ def drafted(path: Path, remedy: str = "Choose another path.") -> Iterator[Path]:
     """A name in a folder of its own. Whatever is written there becomes `path`, if all goes well."""
     with (
         as_input_error(f"{path} cannot be written", remedy, OSError),
-        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
+        Scratch(path.parent) as folder,
     ):
-        yield (draft := Path(folder, "draft"))
+        yield (draft := folder / "draft")
         if draft.exists():
             draft.replace(path)
+
+
+def require_replaceable(path: Path, is_ours: Callable[[Path], bool], problem: str) -> None:
+    """Only an empty file is replaced, or one that the same kind of output left there."""
+    with as_input_error(f"{path} cannot be written", "Choose another path.", OSError):
+        if path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
+            raise InputError(f"{path} exists, and {problem}")

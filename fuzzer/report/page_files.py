@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fuzzer.errors import InputError
-from fuzzer.report.drafts import drafted
+from fuzzer.report.drafts import drafted, require_replaceable
 
 _MARK = b'<meta name="generator" content="modelfuzz">'
 
@@ -26,13 +25,11 @@ def save_page(path: Path, page: str, option: str = "--report") -> Path:
 @contextmanager
 def _draft(path: Path, option: str) -> Iterator[Path]:
     remedy = f"Name another file with {option}."
+    require_replaceable(path, _is_page, f"is no report of modelfuzz. {remedy}")
     with drafted(path, remedy) as draft:
-        if path.exists() and not (path.is_file() and _may_replace(path)):
-            raise InputError(f"{path} exists, and is no report of modelfuzz. {remedy}")
         yield draft
 
 
-def _may_replace(path: Path) -> bool:
+def _is_page(path: Path) -> bool:
     with path.open("rb") as file:
-        start = file.read(200)
-    return not start or _MARK in start
+        return _MARK in file.read(200)

@@ -82,4 +82,6 @@ def regression_test(
 
 
 def is_regression_test(path: Path) -> bool:
-    return path.read_bytes().startswith(_TEMPLATE.partition("\n")[0].encode())
+    first_line = _TEMPLATE.partition("\n")[0].encode()
+    with path.open("rb") as file:
+        return file.read(len(first_line)) == first_line

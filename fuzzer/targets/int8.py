@@ -1,10 +1,10 @@
-"""An int8 twin, made by the model's own framework and calibrated on the seeds."""
+"""An int8 twin, made with the model's own framework and calibrated on the seeds."""
 
-import copy
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ def to_int8(original: Any, model: Model, sample: Batch, folder: Path) -> Any:
         native_logs_silenced(),
         redirect_stdout(StringIO()),
         warnings.catch_warnings(action="ignore"),
+        _temporary_files_in(folder),
     ):
         if runtime == "onnxruntime":
             return _with_onnxruntime(original, model, sample, folder / "int8.onnx")
@@ -39,7 +40,9 @@ def to_int8(original: Any, model: Model, sample: Batch, folder: Path) -> Any:
             # Recurrent layers convert only for one batch size.
             return _with_litert(model, sample, folder / "int8.tflite", lifted=False)
         if is_instance(original, "torch.nn", "Module"):
-            return _with_torch(original, sample)
+            from fuzzer.targets.torch_int8 import with_int8_rounding
+
+            return with_int8_rounding(original, sample)
     raise InputError(
         "--against int8 converts ONNX files, torch.nn.Module objects, SavedModels, and Keras "
         f"models on TensorFlow. {model.name} is none of these. {_REMEDY}"
@@ -48,6 +51,16 @@ def to_int8(original: Any, model: Model, sample: Batch, folder: Path) -> Any:
 
 def calibration_seeds(count: int) -> np.ndarray:
     return spread_rows(count, _CALIBRATION_ROWS)
+
+
+@contextmanager
+def _temporary_files_in(folder: Path) -> Iterator[None]:
+    """A converter copies the model several times, and a kill would leave the copies behind."""
+    before, tempfile.tempdir = tempfile.tempdir, str(folder)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = before
 
 
 def _feeds(model: Model, sample: Batch) -> Iterator[Batch]:
@@ -63,13 +76,12 @@ def _feeds(model: Model, sample: Batch) -> Iterator[Batch]:
 
 
 def _with_onnxruntime(original: Path, model: Model, sample: Batch, path: Path) -> Path:
-    import onnx
     from onnxruntime import quantization
 
-    from fuzzer.targets.onnx_files import load_model
+    from fuzzer.targets.onnx_files import load_model, load_weights
 
     whole = load_model(original)
-    onnx.load_external_data_for_model(whole, str(original.parent))
+    load_weights(whole, original)
 
     class Reader:
         feeds = _feeds(model, sample)
@@ -110,21 +122,3 @@ def _with_litert(model: Model, sample: Batch, path: Path, lifted: bool) -> Path:
     converter.representative_dataset = lambda: (list(f.values()) for f in _feeds(model, sample))
     path.write_bytes(converter.convert())
     return path
-
-
-def _with_torch(module: Any, sample: Batch) -> Any:
-    """Static quantization needs a module that can be traced. Any other gets dynamic."""
-    import torch
-    from torch.ao import quantization
-    from torch.ao.quantization import quantize_fx
-
-    module = copy.deepcopy(module).cpu().eval()
-    inputs = tuple(map(torch.tensor, sample.values()))
-    try:
-        mapping = quantization.get_default_qconfig_mapping(torch.backends.quantized.engine)
-        observed = quantize_fx.prepare_fx(module, mapping, inputs)
-        with torch.no_grad():
-            observed(*inputs)
-        return quantize_fx.convert_fx(observed)
-    except Exception:
-        return quantization.quantize_dynamic(module)

@@ -15,7 +15,13 @@ from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs
-from fuzzer.targets.onnx_files import captured, external_files, lift_batch, load_model
+from fuzzer.targets.onnx_files import (
+    captured,
+    external_files,
+    lift_batch,
+    load_model,
+    locate_weights,
+)
 from fuzzer.targets.onnx_forms import node_form, node_native
 from fuzzer.targets.onnx_kernels import NodeKernel
 from fuzzer.targets.onnx_served import ServedGraph, optimised_model
@@ -47,13 +53,13 @@ class OnnxTarget:
         cuda = "CUDAExecutionProvider"
         gpu = options.wants_gpu(cuda in onnxruntime.get_available_providers(), "ONNX Runtime")
         self._providers = [cuda] * gpu + ["CPUExecutionProvider"]
-        self._threads, self._folder = options.threads or 0, str(path.resolve().parent)
-        self._path = path.resolve()
+        self._threads, self._path = options.threads or 0, path.absolute()
         self._sessions: dict[Any, Any] = {}
         onnxruntime.set_default_logger_severity(4)
         with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
             self._model = load_model(path)
             self.traits = Traits(companions=external_files(self._model, path))
+            self._folder = str(locate_weights(self._model, path))
             self._plain = self._open(self._model.SerializeToString(), as_written=False)
             typed = onnx.shape_inference.infer_shapes(self._model).graph
         self._outputs = tuple(output.name for output in typed.output)
@@ -107,7 +113,8 @@ class OnnxTarget:
         self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]
     ) -> list[Rewrite]:
         # The file again, as the optimiser goes by its declared shapes, which may have been lifted.
-        model = optimised_model(load_model(self._path), Path(self._folder), self._open)
+        written = load_model(self._path)
+        model = optimised_model(written, locate_weights(written, self._path), self._open)
         return list(ServedGraph(model, self._providers, graph, values).rewrites(self._nodes, ops))
 
     def _kernel(self, op: Op) -> NodeKernel:

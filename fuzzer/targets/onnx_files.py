@@ -2,16 +2,19 @@
 
 import copy
 import gzip
+import os
 from collections.abc import Collection, Iterator
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.external_data_helper
 import onnx.inliner
 import onnx.version_converter
 
 from fuzzer.errors import InputError
+from fuzzer.targets.model_files import own_file
 
 _OLDEST_OPSET = 7  # That ONNX Runtime has kernels for.
 
@@ -63,13 +66,57 @@ def _upgraded(model: Any) -> Any:
 
 
 def external_files(model: Any, path: Path) -> list[str]:
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    names = sorted({entry.value for entry in entries if entry.key == "location"})
+    names = sorted({entry.value for entry in _locations(model)})
     if absent := next((name for name in names if not (path.parent / name).is_file()), None):
         raise InputError(
             f"{path} keeps its weights in {absent}, which is missing. Put it beside the model."
         )
     return names
+
+
+def locate_weights(model: Any, path: Path) -> Path:
+    """Make the model name its weights' real files, and return the folder that they are relative to.
+
+    The libraries follow no link, and in a model cache every file is one.
+    """
+    files = {name: own_file(path, name) for name in external_files(model, path)}
+    folder = Path(os.path.commonpath([each.parent for each in files.values()] or [path.parent]))
+    for entry in _locations(model):
+        entry.value = files[entry.value].relative_to(folder).as_posix()
+    return folder
+
+
+def load_weights(model: Any, path: Path) -> None:
+    """Bring the external weights into the model."""
+    folder = str(locate_weights(model, path))
+    for tensor in _external_tensors(model):
+        onnx.external_data_helper.load_external_data_for_tensor(tensor, folder)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
+def _locations(model: Any) -> Iterator[Any]:
+    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
+    return (entry for entry in entries if entry.key == "location")
+
+
+def _external_tensors(model: Any) -> Iterator[Any]:
+    """Of a model from `load_model`, in which functions are inlined."""
+    return filter(onnx.external_data_helper.uses_external_data, _tensors(model.graph))
+
+
+def _tensors(graph: Any) -> Iterator[Any]:
+    yield from graph.initializer
+    sparse = list(graph.sparse_initializer)
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.type in (attribute.INT, attribute.INTS, attribute.FLOAT):
+            continue
+        yield from (attribute.t, *attribute.tensors)
+        sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+        for body in (attribute.g, *attribute.graphs):
+            yield from _tensors(body)
+    for each in sparse:
+        yield from (each.values, each.indices)
 
 
 def lift_batch(model: Any, typed: Any, inputs: Collection[str]) -> None:

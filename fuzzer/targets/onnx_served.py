@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import onnxruntime
 
 from fuzzer.graph import Graph, Op
 from fuzzer.graph.forms import Rewrite
+from fuzzer.processes.scratch import Scratch
 from fuzzer.targets.onnx_forms import has_stable_variance
 from fuzzer.targets.onnx_kernels import NodeKernel
 
@@ -32,8 +32,8 @@ def optimised_model(
     """`folder` holds the model's external weights, which the optimiser may leave where they are."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_prepacking", "1")  # It is never run.
-    with TemporaryDirectory() as scratch:
-        options.optimized_model_filepath = str(path := Path(scratch, "served.onnx"))
+    with Scratch() as scratch:
+        options.optimized_model_filepath = str(path := scratch / "served.onnx")
         open_session(model.SerializeToString(), False, options)
         served = onnx.load_model_from_string(path.read_bytes())
     onnx.load_external_data_for_model(served, str(folder))

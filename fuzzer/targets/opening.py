@@ -1,7 +1,6 @@
 """Choose the adapter for a model, and import only the runtime that it needs."""
 
 import sys
-import tempfile
 import weakref
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import import_file
+from fuzzer.processes.scratch import Scratch
 from fuzzer.targets import Options, Target
 from fuzzer.targets.own import is_adapter, open_adapter
 
@@ -68,7 +68,7 @@ def _open_file(path: Path, options: Options) -> Target:
         from fuzzer.targets.keras_files import open_keras_file
 
         return open_keras_file(path, options)
-    if path.name.lower().endswith((".onnx", ".onnx.gz")):
+    if is_onnx(path):
         from fuzzer.targets.onnx import OnnxTarget
 
         return _open_rounded(path, options) if options.precision else OnnxTarget(path, options)
@@ -95,22 +95,33 @@ def _open_file(path: Path, options: Options) -> Target:
     raise InputError(f"{path} is not a kind of model that can be read. Use {FORMATS}.")
 
 
+def is_onnx(path: Path) -> bool:
+    return path.name.lower().endswith((".onnx", ".onnx.gz"))
+
+
 def _open_rounded(path: Path, options: Options) -> Target:
     import onnx
 
     from fuzzer.targets.onnx import OnnxTarget
-    from fuzzer.targets.onnx_files import load_model
+    from fuzzer.targets.onnx_files import external_files, load_model, load_weights
     from fuzzer.targets.onnx_precision import with_rounding
 
-    folder = tempfile.TemporaryDirectory()
-    rounded = Path(folder.name, "rounded.onnx")
+    scratch = Scratch()
+    rounded = scratch.path / "rounded.onnx"
     with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
         model = with_rounding(load_model(path), str(options.precision))
-        onnx.load_external_data_for_model(model, str(path.parent))
+        companions = external_files(model, path)
+        load_weights(model, path)
         onnx.save(model, rounded, "protobuf", save_as_external_data=True)
-    target = OnnxTarget(rounded, options)
+    try:
+        target = OnnxTarget(rounded, options)
+    except InputError as error:
+        raise InputError(
+            str(error).replace(str(rounded), f"{path} in {options.precision}")
+        ) from error
+    target.traits = replace(target.traits, companions=companions)
     target.environment["precision"] += ", emulated"
-    weakref.finalize(target, folder.cleanup)
+    weakref.finalize(target, scratch.close)
     return target
 
 

@@ -48,8 +48,37 @@ def test_a_copy_adds_nothing_to_a_merge(faulty, options):
     shutil.copytree("one", "copy")
     alone, both = fuzzer.merge("alone", "one"), fuzzer.merge("both", "one", "copy")
     assert 5 < alone.corpus_size == both.corpus_size <= one.corpus_size
+    assert (both.executions, both.stages) == (one.executions, one.stages)
     assert len(both.findings) == len(one.findings) and both.coverage == one.coverage
     assert fuzzer.resume("both").coverage == one.coverage
+
+
+def test_a_search_is_counted_once_however_it_reaches_a_merge(faulty):
+    for name, seed, executions in (
+        ("a", 0, 500),
+        ("again", 0, 500),
+        ("longer", 0, 800),
+        ("b", 1, 300),
+    ):
+        fuzzer.run(**faulty, seed=seed, executions=executions, out=name)
+
+    def merged(*names):
+        summary = fuzzer.merge("+".join(names), *names)
+        assert 0 <= summary.executions - sum(summary.stages.values()) <= 10  # The seeds.
+        return summary.executions, len(summary.warnings)
+
+    assert merged("a", "again") == (500, 1) and merged("a", "longer") == (800, 1)
+    assert merged("a", "b") == (800, 0) and merged("a+b", "b") == (800, 1)
+    fuzzer.resume("a+b", executions=1000)
+    assert merged("longer", "a+b") == (1300, 1) and merged("longer+a+b", "a+b") == (1300, 1)
+
+
+def test_a_merge_leaves_the_users_models_where_they_are(faulty):
+    fuzzer.run(**faulty, executions=100, out=".")
+    Path("new").mkdir()
+    Path("new/faulty.onnx").write_text("Another version.")
+    assert not fuzzer.merge("new", ".").warnings
+    assert Path("new/faulty.onnx").read_text() == "Another version."
 
 
 def test_campaigns_that_differ_are_not_merged(faulty):
