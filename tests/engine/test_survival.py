@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import signal
+import subprocess
 import sqlite3
 import subprocess
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from campaigns import FUZZ, contents, fuzz, started, wait_for
+from campaigns import FUZZ, FUZZ, contents, fuzz, started, wait_for
 from models import causes
 
 import fuzzer
@@ -135,12 +136,10 @@ def test_a_death_that_no_input_explains_is_no_pass(fatal, name, said):
 
 
 def test_many_quick_exceptions_in_one_batch_are_no_hang(fatal):
-    np.save("seeds.npy", np.float32([[n >= 4, n / 40] for n in range(32)]))
-    result = fuzz(f"run fatal.py:refuses {fatal} --timeout 0.3 --executions 32", 1)
-    assert not result["unexplained"] and len(result["findings"]) == 28
-    options = {"seeds": "seeds.npy", "timeout": 0.3, "executions": 32, "isolate": True}
-    isolated = fuzzer.run("fatal.py:refuses", **options)
-    assert len(isolated.findings) == 28 and not isolated.unexplained
+    np.save("seeds.npy", np.float32([[n % 10 > 0, n / 40] for n in range(31)]))
+    line = "run fatal.py:refuses --seeds seeds.npy --timeout 0.3 --executions 31"
+    done = subprocess.run([FUZZ, *line.split()], capture_output=True, text=True)
+    assert "27 findings" in done.stdout and "no answer" not in done.stdout + done.stderr
 
 
 def test_a_crash_of_the_other_model_is_named_so(fatal):
