@@ -12,14 +12,20 @@ def _scales(rows: int, space: InputDomain, draws: Draws, least: float, most: flo
     return draws.scales(max(least * space.reach, floor), max(most * space.reach, floor), rows, 1)
 
 
+def _in_own_units(steps: Array, space: InputDomain, draws: Draws) -> Array:
+    return steps if space.step_shares is None else steps * draws.device.put(space.step_shares)
+
+
 def noise(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    rows += draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-3, 0.5)
+    steps = draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-3, 0.5)
+    rows += _in_own_units(steps, space, draws)
     return rows
 
 
 def jitter(rows: Array, space: InputDomain, draws: Draws) -> Array:
     """Noise near the last digits, for faults that hang on a rounding error."""
-    rows += draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-7, 1e-3)
+    steps = draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-7, 1e-3)
+    rows += _in_own_units(steps, space, draws)
     return rows
 
 
@@ -27,6 +33,8 @@ def sparse(rows: Array, space: InputDomain, draws: Draws) -> Array:
     columns = cells(len(rows), space, draws)
     least = 0.0 if space.whole else 1e-4
     steps = draws.normal(*columns.shape) * _scales(len(rows), space, draws, least, 1.0)
+    if space.step_shares is not None:
+        steps = steps * draws.device.put(space.step_shares)[columns]
     values = draws.device.xp.take_along_axis(rows, columns, axis=1) + steps
     return draws.device.scatter(rows, columns, values)
 
@@ -34,5 +42,6 @@ def sparse(rows: Array, space: InputDomain, draws: Draws) -> Array:
 def block(rows: Array, space: InputDomain, draws: Draws) -> Array:
     """Raise or lower one box of features together."""
     groups, masks = blocks(rows, space, draws)
-    groups += masks * (draws.normal(len(masks), 1) * _scales(len(masks), space, draws, 1e-2, 1.0))
+    steps = draws.normal(len(masks), 1) * _scales(len(masks), space, draws, 1e-2, 1.0)
+    groups += masks * _in_own_units(steps, space, draws)
     return groups

@@ -59,11 +59,13 @@ class Ancestor:
         labels: Any,
         given: Mapping[str, Any],
         limits: Limits,
+        scaling: Scaling,
         on_host: bool,
     ) -> Prepared:
         """Its seeds are already the model's values, so they are not scaled again. Its domain
         stands, but for the `given` options. `limits` says what the objective needs."""
         domain, rows, options = self._domain, self._rows, self.overlaid(given)
+        units = self._units(given, scaling)
         # A key or a column was in the file that the seeds first came from.
         if labels is None or (isinstance(labels, str) and not Path(labels).exists()):
             labels = self._labels
@@ -81,7 +83,7 @@ class Ancestor:
             seeds=domain.present({key: rows[key] for key in stored}),
             labels=labels,
             spec=spec,
-            scaling=Scaling(),
+            scaling=units,
             limits=replace(limits, **options),
             on_host=on_host,
         )
@@ -95,6 +97,19 @@ class Ancestor:
         self.inheritance.inputs = dict(columns)
         spaces = map(partial(_with_defaults, given=given), ready.domain.inputs, domain.inputs)
         return replace(ready, domain=Domain(list(spaces)))
+
+    def _units(self, given: Mapping[str, Any], scaling: Scaling) -> Scaling:
+        """Those in which its range and epsilon were given, and in which new ones are."""
+        for space in self._domain.inputs:
+            if (space.mean, space.std) != (0, 1):
+                return Scaling(None, space.mean, space.std, is_applied=True)
+        if scaling.standardises and not given.keys().isdisjoint(_BY_NAME):
+            raise InputError(
+                f"{self._name} records no --mean and --std, so --range and --epsilon would be in "
+                "the model's units. Remove --mean and --std to say so, or start from the seeds' "
+                "own file."
+            )
+        return Scaling()
 
     def overlaid(self, given: Mapping[str, Any]) -> dict[str, Any]:
         options = {**self._options, **given}
@@ -121,8 +136,9 @@ def _with_defaults(new: InputDomain, old: InputDomain, given: Mapping[str, Any])
     """A tensor's default range and radius came from how its file was scaled, which is gone."""
     if {type(new), type(old)} - {InputDomain, PictureDomain} or "spec" in given:
         return new
-    if "range" not in given:
-        new = replace(new, low=old.low, high=old.high, axis=old.axis)
+    kept: dict[str, Any] = {} if "range" in given else {"low": old.low, "high": old.high}
     if old.epsilon is not None and not {"epsilon", "norm", "range"} & given.keys():
-        new = replace(new, epsilon=old.epsilon)
-    return new
+        kept["epsilon"] = old.epsilon
+    if any(isinstance(each, tuple) for each in kept.values()):
+        kept["axis"] = old.axis
+    return replace(new, **kept)

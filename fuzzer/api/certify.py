@@ -11,8 +11,7 @@ from fuzzer.api.preparation import Prepared, prepare
 from fuzzer.api.source import Source
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.domain import Limits, PerInput, norm_key
-from fuzzer.inputs.scaling import Numbers, Scaling
-from fuzzer.inputs.spaces import Range
+from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.properties.region import Region
 from fuzzer.report.certification import Certificate, Certification
 from fuzzer.report.page_files import page_file, save_page
@@ -28,7 +27,6 @@ from mutators.device import take_rows
 
 METHODS = ("linear", "optimized", "complete")
 _PROBES, _FAR = 4, 1000.0
-_NO_LIMITS = -(2.0**100), 2.0**100
 
 
 def certify(
@@ -62,6 +60,7 @@ def certify(
     page = None if report is None else page_file(report)
     source = Source.of(model)
     options = Options(device, threads, trust=trust, imports=paths(imports), signature=signature)
+    limits = Limits(range, norm=norm, must_vary=False)
     ready = prepare(
         source.open(replace(options, device="cpu")),  # A GPU may round more than is allowed for.
         source.name,
@@ -69,9 +68,9 @@ def certify(
         labels=labels,
         spec=None,
         scaling=Scaling(scale, mean, std),
-        limits=Limits(range or _NO_LIMITS, norm=norm),
+        limits=limits,
     )
-    classifier = Classifier.of(ready.model, ready.seeds.rows)
+    classifier = Classifier.of(ready.model, ready.seeds.rows, units=_units(ready))
     _require_logit(classifier, ready)
     centres, classes = classifier.lowered.rows(ready.seeds.rows), len(classifier.scores)
     if target is not None and not 0 <= target < classes:
@@ -79,7 +78,7 @@ def certify(
     if (gaps := np.flatnonzero(~np.isfinite(centres).all(axis=1))).size:
         raise InputError(f"Input {gaps[0]} holds a value that is not finite. Fill or remove it.")
     bounder = Bounder(classifier.network, threads, bounding_device(options))
-    search = _search(classifier, ready, float(norm), bool(range), target, bounder)
+    search = _search(classifier, ready, float(norm), _clipped(ready, limits), target, bounder)
     load_kernels()
     started = time.perf_counter()
 
@@ -135,18 +134,36 @@ def _moving(ready: Prepared) -> np.ndarray:
     return np.concatenate([np.full(space.size, not space.frozen) for space in ready.domain.inputs])
 
 
+def _units(ready: Prepared) -> np.ndarray:
+    """Per cell: how long a step of 1 in the model's value is before --std, where radii apply."""
+    spaces = ready.domain.inputs
+    return np.concatenate([np.broadcast_to(abs(s.per_cell(s.std)), s.size) for s in spaces])
+
+
+def _clipped(ready: Prepared, limits: Limits) -> np.ndarray:
+    """Per cell: whether it was given a range. The inputs' own span is no limit."""
+    parts = []
+    for space in ready.domain.inputs:
+        names = [feature.name for feature in getattr(space, "features", ())] or [space.name]
+        given = [bool(limits.range_of(name, space.name)) for name in names]
+        parts.append(np.broadcast_to(given, space.size))
+    return np.concatenate(parts)
+
+
 def _search(
     classifier: Classifier,
     ready: Prepared,
     norm: float,
-    is_clipped: bool,
+    is_clipped: np.ndarray,
     target: int | None,
     bounder: Bounder,
 ) -> RadiusSearch:
-    region = Region.of(ready.domain)
+    region, units = Region.of(ready.domain), classifier.lowered.units
     # A limit covers what it is cast to, as in `verify`.
-    low = np.minimum(region.low, region.low.astype(np.float32)) if is_clipped else -inf
-    high = np.maximum(region.high, region.high.astype(np.float32)) if is_clipped else inf
+    low = np.where(is_clipped, np.minimum(region.low, region.low.astype(np.float32)) * units, -inf)
+    high = np.where(
+        is_clipped, np.maximum(region.high, region.high.astype(np.float32)) * units, inf
+    )
     return RadiusSearch(classifier, norm, (low, high), ~_moving(ready), target, bounder)
 
 

@@ -37,7 +37,7 @@ def prepare(
 ) -> Prepared:
     inputs = apply_spec(target.inputs, spec)
     if seeds is None:
-        loaded = draw_seeds(inputs, limits, seed)
+        loaded = draw_seeds(inputs, limits, seed, scaling)
     else:
         loaded = load_seeds(seeds, labels, _expectations(target, inputs), scaling)
     domain = build_domain(loaded, limits)
@@ -48,10 +48,13 @@ def prepare(
 
 def load_like(ready: Prepared, source: Any, scaling: Scaling) -> Batch:
     """More inputs for the same model, which need not lie in the seeds' range."""
-    wanted = _expectations(ready.model.target, ready.seeds.inputs)
+    wanted = replace(_expectations(ready.model.target, ready.seeds.inputs), parameters=None)
     return ready.domain.with_derived(load_seeds(source, None, wanted, scaling).rows)
 
 
 def _expectations(target: Target, inputs: Sequence[InputSpec]) -> Expectations:
     traits, takes_objects = target.traits, isinstance(target, TakesObjects)
-    return Expectations(inputs, takes_objects, traits.channels_first, traits.takes_frames)
+    parameters = None if target.inputs else traits.parameters
+    return Expectations(
+        inputs, takes_objects, traits.channels_first, traits.takes_frames, parameters
+    )

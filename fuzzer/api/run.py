@@ -16,9 +16,8 @@ from fuzzer.engine.parts import OBJECTIVES
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import objects_by_name, part_name, split_name
-from fuzzer.inputs.domain import Limits, PerInput, norm_key
-from fuzzer.inputs.scaling import Numbers, Scaling
-from fuzzer.inputs.spaces import Range
+from fuzzer.inputs.domain import Limits, PerInput, Radius, norm_key
+from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.inputs.words import read_block_list, read_vocabulary
 from fuzzer.objectives.aim import Aim, compares_outputs
@@ -39,7 +38,7 @@ def run(
     mean: Numbers = None,
     std: Numbers = None,
     range: PerInput[Range] = None,
-    epsilon: PerInput[float] = None,
+    epsilon: PerInput[Radius] = None,
     norm: str | float | None = None,
     constraint: str | None = None,
     mutate: str | Sequence[str] = (),

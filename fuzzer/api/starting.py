@@ -107,7 +107,9 @@ def _prepared(request: Request, lineup: Lineup, ancestor: Ancestor | None) -> Pr
     target, name, on_host = lineup.open(), lineup.source.name, lineup.needs_host
     if ancestor:
         given = domain_options(request.limits, request.spec)
-        return ancestor.prepared(target, name, request.labels, given, request.limits, on_host)
+        return ancestor.prepared(
+            target, name, request.labels, given, request.limits, request.scaling, on_host
+        )
     return prepare(
         target,
         name,

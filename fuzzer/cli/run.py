@@ -45,7 +45,7 @@ def run(
     ] = None,
     epsilon: Annotated[
         list[str] | None,
-        Option(metavar="[NAME] E", help="How far an input may move from its seed, or inf."),
+        Option(metavar="[NAME] E", help="How far an input may move: one, one per channel, or inf."),
     ] = None,
     norm: Annotated[
         str | None, Option(metavar="inf|2|1", help="How --epsilon is measured. Default: inf.")

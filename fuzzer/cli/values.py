@@ -1,5 +1,6 @@
 """Options that take several words."""
 
+import re
 from collections.abc import Iterator
 from math import inf
 from typing import Any
@@ -8,8 +9,7 @@ from typer.core import TyperCommand
 
 from fuzzer.errors import InputError
 
-_AFTER_NAME = {"--range": 2, "--epsilon": 1}
-_LISTS = ("--scale", "--mean", "--std")
+_MOST_NUMBERS = {"--range": 2, "--epsilon": inf, "--scale": inf, "--mean": inf, "--std": inf}
 
 
 class SeveralWords(TyperCommand):
@@ -23,45 +23,51 @@ def _joined(args: list[str]) -> Iterator[str]:
     rest = list(args)
     while rest:
         option, equals, attached = rest[0].partition("=")
-        if option not in (*_AFTER_NAME, *_LISTS):
+        if option not in _MOST_NUMBERS:
             yield rest.pop(0)
             continue
         rest[:1] = [attached] if equals else []
         words = [rest.pop(0)] if rest and not rest[0].startswith("--") else []
         while (
             rest
-            and _number(rest[0].rstrip(",")) is not None
-            and len(_split(" ".join(words))[1]) < _AFTER_NAME.get(option, inf)
+            and _split(rest[0].replace(",", " "))[0] is None
+            and len(_split(" ".join(words))[1]) < _MOST_NUMBERS[option]
         ):
             words.append(rest.pop(0))
         yield f"{option}={' '.join(words)}"
 
 
 def ranges_by_name(values: list[str] | None) -> dict[str | None, tuple[float, float]]:
-    return {name: (low, high) for name, (low, high) in _per_input("--range", values).items()}
+    parsed = dict(map(_split, values or ()))
+    if any(len(found) != 2 for found in parsed.values()):
+        raise _not_valid("--range", values, "LOW HIGH")
+    return {name: (low, high) for name, (low, high) in parsed.items()}
 
 
-def radii_by_name(values: list[str] | None) -> dict[str | None, float]:
-    return {name: radius for name, (radius,) in _per_input("--epsilon", values).items()}
+def radii_by_name(values: list[str] | None) -> dict[str | None, float | list[float]]:
+    # 0,05 may have a decimal comma, so two numbers need a space between them.
+    lists = (
+        each if re.search(r"(^| )\d+,\d+$", each) else each.replace(",", " ")
+        for each in values or ()
+    )
+    parsed = dict(map(_split, lists))
+    if not all(parsed.values()):
+        raise _not_valid("--epsilon", values, "E, like 0.03 or 8/255, or one E per channel")
+    return {name: found if len(found) > 1 else found[0] for name, found in parsed.items()}
 
 
 def scaling(scale: str | None, mean: str | None, std: str | None) -> dict[str, Any]:
     """As the API's keywords."""
     given = {"scale": scale, "mean": mean, "std": std}
-    return {key: _numbers(f"--{key}", value) for key, value in given.items()}
+    return {key: numbers(f"--{key}", value) for key, value in given.items()}
 
 
-def _per_input(option: str, values: list[str] | None) -> dict[str | None, list[float]]:
-    parsed = dict(map(_split, values or ()))
-    if any(len(found) != _AFTER_NAME[option] for found in parsed.values()):
-        usage = "LOW HIGH" if option == "--range" else "E"
-        raise InputError(
-            f"{option} {' '.join(values or ())} is not valid. Write {option} [NAME] {usage}."
-        )
-    return parsed
+def _not_valid(option: str, values: list[str] | None, usage: str) -> InputError:
+    given = " ".join(values or ())
+    return InputError(f"{option} {given} is not valid. Write {option} [NAME] {usage}.")
 
 
-def _numbers(option: str, value: str | None) -> list[float] | None:
+def numbers(option: str, value: str | None) -> list[float] | None:
     if value is None:
         return None
     name, found = _split(value.replace(",", " "))

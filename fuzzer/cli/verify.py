@@ -6,7 +6,7 @@ from typer import Option
 import fuzzer
 from fuzzer.cli import options
 from fuzzer.cli.output import Exit, finish, working, wrote
-from fuzzer.cli.values import ranges_by_name
+from fuzzer.cli.values import numbers, ranges_by_name
 
 _EXITS = {"holds": Exit.CLEAN, "violated": Exit.FOUND, "unknown": Exit.UNDECIDED}
 
@@ -18,6 +18,8 @@ def verify(
         list[str] | None,
         Option("--range", metavar="[NAME] LOW HIGH", help="Valid values. It overrides the spec."),
     ] = None,
+    mean: Annotated[str | None, Option(metavar="M", help="Subtract it from --range.")] = None,
+    std: Annotated[str | None, Option(metavar="S", help="Then divide --range by it.")] = None,
     condition: Annotated[
         str | None, Option(metavar="C", help="Which inputs are meant: a formula or a file.")
     ] = None,
@@ -60,6 +62,8 @@ def verify(
             model,
             spec=spec,
             range=ranges_by_name(limits),
+            mean=numbers("--mean", mean),
+            std=numbers("--std", std),
             condition=condition,
             property=property,
             config=config,

@@ -3,11 +3,12 @@
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 ANY_PARAMETER = "**"
+LABEL_NAMES = ("y", "labels", "label")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,16 @@ class InputSpec:
     @property
     def is_text(self) -> bool:
         return bool(self.entry and self.entry.type == "text")
+
+
+def is_label(spec: InputSpec, specs: Sequence[InputSpec]) -> bool:
+    """By its name. A float `y` that is shaped like another input is rather the second of a pair."""
+    others = [each for each in specs if each is not spec]
+    is_paired = plain(spec.name) == "y" and any(
+        (each.shape, each.dtype) == (spec.shape, spec.dtype) and "float" in spec.dtype
+        for each in others
+    )
+    return bool(others) and plain(spec.name) in LABEL_NAMES and not is_paired
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:

@@ -2,14 +2,18 @@
 
 import csv
 import re
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import plain
+from fuzzer.inputs.notation import doubtful_numbers
 
 _ENCODING = "utf-8-sig"
 _SEPARATORS = ",;\t|"
@@ -27,10 +31,12 @@ def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> p
         decimal_comma = separator == ";" and re.search(
             r"(^|;) *-?\d+,\d+ *(;|\r?$)", "".join(lines), re.M
         )
-        frame = pd.read_csv(
+        decimal = "," if decimal_comma else "."
+        read = partial(
+            pd.read_csv,
             path,
             sep=separator,
-            decimal="," if decimal_comma else ".",
+            decimal=decimal,
             encoding=_ENCODING,
             header=None,
             names=range(len(header)),
@@ -40,9 +46,19 @@ def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> p
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
-            dtype={n: str for n, name in enumerate(header) if plain(name) in as_text},
             float_precision="round_trip",
             low_memory=False,
+        )
+        try:
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                frame = read(
+                    dtype={n: str for n, key in enumerate(header) if plain(key) in as_text}
+                )
+        except (pd.errors.ParserWarning, pd.errors.ParserError):
+            _refuse_long_row(path, separator, first, len(header))
+            raise
+        doubts = doubtful_numbers(
+            frame, separator, decimal, lambda some: read(dtype=str, usecols=some)
         )
     frame.index += first + has_header + 1
     frame = frame.dropna(how="all")
@@ -52,7 +68,35 @@ def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> p
     unnamed = [name == "" if has_header else frame[name].isna().all() for name in frame.columns]
     frame = frame.loc[:, [not drop for drop in unnamed]]
     frame.attrs = {"row": "line", "decimal_comma": bool(decimal_comma)}
+    frame.attrs["doubts"] = {
+        header[n] if has_header else n: (row + first + has_header + 1, text)
+        for n, (row, text) in doubts.items()
+    }
     return frame
+
+
+def require_clear(column: "pd.Series[Any]", traits: Mapping[Any, Any], origin: str) -> None:
+    """Refuse a column that is about to be used, if its numbers can be read in two ways."""
+    if doubt := traits.get("doubts", {}).get(column.name):
+        line, text = doubt
+        whole, part = re.split("[.,]", text)
+        raise InputError(
+            f"{origin}, line {line}: {text!r} in column {column.name!r} could mean {whole}{part} "
+            f"or {float(f'{whole}.{part}'):g}. Save the column with no thousands separator or, "
+            "if these are decimals, with four of them."
+        )
+
+
+def _refuse_long_row(path: Path, separator: str, first: int, width: int) -> None:
+    """A comma in a number that is not quoted would shift all the cells after it."""
+    with path.open(encoding=_ENCODING, newline="") as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        for row in islice(reader, first, None):
+            if any(row[width:]):
+                raise InputError(
+                    f"{path}, line {reader.line_num} has {len(row)} cells, and the table has "
+                    f"{width} columns. Remove thousands separators, or quote the cells."
+                )
 
 
 def _find_header(

@@ -1,17 +1,18 @@
 """Build the domain from the seeds, the spec and the user's options."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs import InputSpec, plain
+from fuzzer.inputs import LABEL_NAMES, InputSpec, is_label, plain
+from fuzzer.inputs.channels import plain_numbers
 from fuzzer.inputs.nearness import constrained, with_categories_kept, with_default_epsilon
+from fuzzer.inputs.scaling import Range
 from fuzzer.inputs.seeds import Seeds
-from fuzzer.inputs.spaces import Range, table_space, tensor_space, token_space
+from fuzzer.inputs.spaces import table_space, tensor_space, token_space
 from fuzzer.inputs.structure import with_found_structure
 from mutators.domain import DerivedDomain, Domain, InputDomain, TokenDomain
 
@@ -19,15 +20,22 @@ T = TypeVar("T")
 PerInput: TypeAlias = T | Mapping[str | None, T] | None
 """One value, or values by name; the key None serves the inputs that are not named."""
 
+Radius: TypeAlias = float | Sequence[float]
+"""One, or one per channel."""
+
 NORMS = ("inf", "2", "1")
+_OF_TOKENS = ("token_type_ids", "segment_ids", "position_ids")
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The options that shape the domain. Names are of inputs, or of a table's features."""
+    """The options that shape the domain. Names are of inputs, or of a table's features.
+
+    The range and the epsilon apply before the seeds are standardised.
+    """
 
     range: PerInput[Range] = None
-    epsilon: PerInput[float] = None
+    epsilon: PerInput[Radius] = None
     norm: str = "inf"
     mutate: Sequence[str] = ()
     freeze: Sequence[str] = ()
@@ -54,7 +62,8 @@ def by_plain_name(option: PerInput[T]) -> dict[str | None, T]:
 
 
 def build_domain(seeds: Seeds, limits: Limits) -> Domain:
-    ranges, epsilons = by_plain_name(limits.range), by_plain_name(limits.epsilon)
+    ranges = by_plain_name(limits.range)
+    epsilons: dict[str | None, Any] = by_plain_name(limits.epsilon)
     mutate, freeze = set(map(plain, limits.mutate)), set(map(plain, limits.freeze))
     _check(seeds.inputs, limits, ranges, epsilons)
     specs = with_found_structure(seeds, mutate | freeze)
@@ -67,15 +76,15 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
     for spec in (spec for spec in specs if not _source(spec)):
         name, entry = plain(spec.name), spec.entry
         described = bool(entry or spec.features)
-        is_label = name not in floats and bool(floats) and not described and name not in mutate
-        frozen = name in freeze or is_label or bool(entry and entry.frozen and name not in mutate)
+        is_kept = not described and name not in mutate and _is_annotation(spec, specs, floats)
+        frozen = name in freeze or is_kept or bool(entry and entry.frozen and name not in mutate)
         # An unnamed range or epsilon is in the floats' units, and would make no sense for a label.
         takes_unnamed = not frozen and (name in floats or not floats - freeze)
         given = ranges.get(name, ranges.get(None) if takes_unnamed else None)
         epsilon = epsilons.get(name, epsilons.get(None) if takes_unnamed else None)
         if epsilon is None:
             unbounded.add(spec.name)
-        epsilon = None if epsilon == math.inf else epsilon
+        epsilon = None if epsilon is None or np.all(np.isinf(epsilon)) else _as_given(epsilon)
         common = {"frozen": frozen, "epsilon": epsilon, "norm": limits.norm}
         if spec.features:
             features = tuple(
@@ -86,20 +95,21 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
                 replace(spec, features=features), seeds, by_feature, freeze, **common
             )
         elif entry and entry.type in ("tokens", "text"):
-            if epsilon is not None and epsilon % 1:
+            if epsilon is not None and (np.size(epsilon) > 1 or epsilon % 1):
                 raise InputError(
                     f"{spec.name!r} holds tokens, so --epsilon counts edits. Give a whole number."
                 )
             spaces[spec.name] = replace(token_space(spec, seeds, given, **common), epsilon=epsilon)
         else:
             spaces[spec.name] = tensor_space(spec, seeds, given, **common)
+        spaces[spec.name] = _in_model_units(spaces[spec.name])
     if limits.constraint:
         spaces = {s.name: s for s in constrained(list(spaces.values()), limits.constraint)}
     for name, space in spaces.items():
         if limits.keep_categories:
             space = with_categories_kept(space, mutate)
         if limits.stay_near and name in unbounded and space.varies:
-            space = with_default_epsilon(space, seeds.rows[name])
+            space = with_default_epsilon(space, seeds.rows[name], seeds.are_pictures)
         spaces[name] = _with_feature_radii(space, epsilons)
     domain = Domain([spaces.get(spec.name) or _derived_space(spec, spaces) for spec in specs])
     if limits.must_vary and not domain.mutable:
@@ -112,7 +122,7 @@ def _check(
     specs: Sequence[InputSpec],
     limits: Limits,
     ranges: Mapping[str | None, Range],
-    epsilons: Mapping[str | None, float],
+    epsilons: Mapping[str | None, Radius],
 ) -> None:
     if limits.norm not in NORMS:
         raise unknown_name("norm", limits.norm, NORMS)
@@ -123,11 +133,37 @@ def _check(
     if both := set(limits.mutate) & set(limits.freeze):
         raise InputError(f"{both.pop()!r} is given to both --mutate and --freeze. Choose one.")
     for radius in epsilons.values():
-        if not radius >= 0:
+        if not (np.size(radius) and np.all(np.greater_equal(radius, 0))):
             raise InputError(f"--epsilon {radius} is not a distance. Give a number from 0 up.")
 
 
-def _with_feature_radii(space: InputDomain, epsilons: Mapping[str | None, float]) -> InputDomain:
+def _is_annotation(spec: InputSpec, specs: Sequence[InputSpec], floats: set[str]) -> bool:
+    """Whether it only says something of another input: a label, or the segment of each token."""
+    name = plain(spec.name)
+    if name in floats:
+        return name != "y" and is_label(spec, specs)
+    is_of_tokens = len(specs) > 1 and name in _OF_TOKENS
+    return bool(floats - set(LABEL_NAMES[1:])) or is_of_tokens or is_label(spec, specs)
+
+
+def _as_given(epsilon: Radius) -> Any:
+    numbers = np.ravel(epsilon).tolist()
+    return tuple(numbers) if len(numbers) > 1 else numbers[0]
+
+
+def _in_model_units(space: InputDomain) -> InputDomain:
+    """Of a space whose epsilon is still the user's."""
+    if space.epsilon is None or (space.std == 1 and not isinstance(space.epsilon, tuple)):
+        return space
+    radii = np.divide(space.epsilon, np.abs(space.std))
+    if np.isinf(radii).any():
+        if space.norm != "inf":
+            raise InputError("Only --norm inf takes an --epsilon of inf for some channels.")
+        radii = np.where(np.isinf(radii), np.subtract(space.high, space.low), radii)
+    return replace(space, epsilon=plain_numbers(radii))
+
+
+def _with_feature_radii(space: InputDomain, epsilons: Mapping[str | None, Radius]) -> InputDomain:
     names = [plain(each.name) for each in getattr(space, "features", ())]
     if epsilons.keys().isdisjoint(set(names) - {plain(space.name)}):
         return space
@@ -135,7 +171,14 @@ def _with_feature_radii(space: InputDomain, epsilons: Mapping[str | None, float]
         raise InputError("Only --norm inf has an --epsilon for each feature. Remove one of them.")
     widths = np.subtract(space.bounds[1], space.bounds[0], dtype=float)
     radii = np.broadcast_to(space.radius, space.size)
-    given = [epsilons.get(name, radius) for name, radius in zip(names, radii, strict=True)]
+    if any(np.size(epsilons.get(name, 0)) > 1 for name in names):
+        raise InputError("A feature has one --epsilon. Give one number after its name.")
+    given = [
+        np.ravel(epsilons[name])[0] / unit if name in epsilons else radius
+        for name, radius, unit in zip(
+            names, radii, np.broadcast_to(np.abs(space.std), space.size), strict=True
+        )
+    ]
     return replace(space, epsilon=tuple(np.minimum(given, widths).tolist()))
 
 

@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError
-from fuzzer.inputs import Entry, InputSpec, images
+from fuzzer.inputs import Entry, InputSpec
+from fuzzer.inputs.channels import by_channel, channel_axis
 from fuzzer.inputs.domain import Limits
+from fuzzer.inputs.scaling import Range, Scaling
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spaces import category_numbers
-from mutators.domain.tensor import FIRST
 
 COUNT = 32
 _TEXT_LENGTH = 64
 _REMEDY = "Give real inputs with --seeds, or what is missing with --range or --spec."
 
 
-def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int) -> Seeds:
+def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int, scaling: Scaling) -> Seeds:
     if not specs:
         raise InputError(f"The model does not declare its inputs. {_REMEDY}")
     generator = np.random.default_rng(seed)
     specs = list(map(_with_length, specs))
-    rows = {}
+    rows, scalings = {}, scaling.by_input(specs) if scaling.standardises else {}
     for spec in specs:
         entry = spec.entry or Entry(spec.name)
         if entry.derived_from:
@@ -31,17 +32,20 @@ def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int) -> Seeds:
         if None in spec.shape:
             raise InputError(f"The input {spec} has no fixed shape. {_REMEDY}")
         shape: Any = (COUNT, *spec.shape)
+        own = scalings.get(spec.name, Scaling())
+        own.axis(shape[1:])  # It refuses numbers that are not one per channel.
         if spec.features:
-            values = _table(spec, limits, generator).reshape(shape)
+            values = _table(spec, limits, own, generator).reshape(shape)
         elif entry.type in ("tokens", "text"):
             values = _tokens(entry, shape, limits, generator)
         else:
-            is_first = images.layout(spec.shape) == FIRST
+            ends = _ends(entry, spec, limits, own)
+            axis = channel_axis(shape[1:], max(map(np.size, ends)), f"The range of {spec.name!r}")
             values = np.empty(shape)
-            channels = np.moveaxis(values, 1, -1) if is_first else values
-            channels[:] = _uniform(entry, spec, channels.shape, limits, generator)
+            channels = by_channel(values, axis)
+            channels[:] = _uniform(entry, spec, channels.shape, ends, generator)
         rows[spec.name] = values.astype(spec.dtype)
-    return Seeds(rows, [_typed(spec) for spec in specs], "The drawn seeds")
+    return Seeds(rows, [_typed(spec) for spec in specs], "The drawn seeds", scalings=scalings)
 
 
 def _with_length(spec: InputSpec) -> InputSpec:
@@ -59,15 +63,16 @@ def _typed(spec: InputSpec) -> InputSpec:
     return replace(spec, features=tuple(features))
 
 
+def _ends(entry: Entry, spec: InputSpec, limits: Limits, scaling: Scaling) -> Range:
+    given = scaling.model_range(limits.range_of(entry.name, spec.name), spec.dtype)
+    return given or (entry.lower, entry.upper)
+
+
 def _uniform(
-    entry: Entry, spec: InputSpec, shape: Any, limits: Limits, generator: np.random.Generator
+    entry: Entry, spec: InputSpec, shape: Any, ends: Range, generator: np.random.Generator
 ) -> np.ndarray:
     is_binary = entry.type == "bool" or spec.dtype == "bool"
-    low, high = (
-        (0, 1)
-        if is_binary
-        else limits.range_of(entry.name, spec.name) or (entry.lower, entry.upper)
-    )
+    low, high = (0, 1) if is_binary else ends
     if low is None or high is None:
         raise InputError(
             f"There are no seeds, and {entry.name!r} has no range to draw them from. {_REMEDY}"
@@ -84,10 +89,12 @@ def _uniform(
     return generator.uniform(low, high, shape)
 
 
-def _table(spec: InputSpec, limits: Limits, generator: np.random.Generator) -> np.ndarray:
+def _table(
+    spec: InputSpec, limits: Limits, scaling: Scaling, generator: np.random.Generator
+) -> np.ndarray:
     columns = []
     hot: dict[str, np.ndarray] = {}
-    for feature in spec.features:
+    for column, feature in enumerate(spec.features):
         if feature.one_hot:
             members = [each.name for each in spec.features if each.one_hot == feature.one_hot]
             hot.setdefault(feature.one_hot, generator.choice(members, COUNT))
@@ -95,7 +102,8 @@ def _table(spec: InputSpec, limits: Limits, generator: np.random.Generator) -> n
         elif choices := category_numbers(feature):
             columns.append(generator.choice(choices, COUNT))
         else:
-            columns.append(_uniform(feature, spec, COUNT, limits, generator))
+            ends = _ends(feature, spec, limits, scaling.of_feature(column))
+            columns.append(_uniform(feature, spec, COUNT, ends, generator))
     return np.stack(columns, axis=1)
 
 
@@ -108,7 +116,8 @@ def _tokens(entry: Entry, shape: Any, limits: Limits, generator: np.random.Gener
         "abcdefghijklmnopqrstuvwxyz " if entry.type == "text" else None
     )
     if vocabulary is None:
-        vocabulary = _uniform(entry, InputSpec(entry.name, "int64", ()), 10_000, limits, generator)
+        spec = InputSpec(entry.name, "int64", ())
+        vocabulary = _uniform(entry, spec, 10_000, _ends(entry, spec, limits, Scaling()), generator)
     options = np.arange(vocabulary) if isinstance(vocabulary, int) else vocabulary
     options = np.setdiff1d(
         list(map(ord, options)) if isinstance(options, str) else options, entry.pad or 0

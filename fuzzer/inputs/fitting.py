@@ -21,18 +21,12 @@ def fit_arrays(
 
     With no `scaling` the arrays have run before, and their values are taken as they are.
     """
-    matched = _match(arrays, specs, origin)
-    is_float = [np.dtype(spec.dtype).kind == "f" for spec in specs]
-    pictures = [f and len(spec.shape) > 1 for f, spec in zip(is_float, specs, strict=True)]
-    if scaling and not any(is_float):
-        raise InputError("The model takes only integers. Remove --scale, --mean and --std.")
-    seeds = {}
-    for spec, is_scaled in zip(specs, pictures if any(pictures) else is_float, strict=True):
+    matched = match_arrays(arrays, specs, origin)
+    scalings, seeds = {} if scaling is None else scaling.by_input(specs), {}
+    for spec in specs:
         where = origin if len(specs) == 1 else f"{origin}, input {spec.name!r}"
         rows = _reshape(matched[spec.name], spec, where)
-        seeds[spec.name] = _convert(
-            rows, spec, scaling if is_scaled else None, scaling is None, where
-        )
+        seeds[spec.name] = _convert(rows, spec, scalings.get(spec.name), scaling is None, where)
     if len({len(rows) for rows in seeds.values()}) > 1:
         counts = ", ".join(f"{len(rows)} for {name!r}" for name, rows in seeds.items())
         raise InputError(
@@ -41,7 +35,8 @@ def fit_arrays(
     return seeds
 
 
-def _match(arrays: Arrays, specs: Sequence[InputSpec], origin: str) -> Arrays:
+def match_arrays(arrays: Arrays, specs: Sequence[InputSpec], origin: str) -> Arrays:
+    """The array of each input, as it is."""
     matched, unused = {}, dict(arrays)
     for same in (str.__eq__, lambda left, right: left.lower() == right.lower()):
         for spec in specs:

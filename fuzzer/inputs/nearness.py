@@ -8,6 +8,7 @@ import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs import plain
+from fuzzer.inputs.channels import axis_of_units, channel_ends, plain_numbers
 from mutators.domain import InputDomain, PictureDomain, TableDomain, TokenDomain
 from mutators.domain.picture import CONSTRAINTS
 
@@ -32,22 +33,30 @@ def constrained(spaces: list[InputDomain], constraint: str) -> list[InputDomain]
     return [picture(space) if space.varies else space for space in spaces]
 
 
-def with_default_epsilon(space: InputDomain, seeds: np.ndarray) -> InputDomain:
+def with_default_epsilon(space: InputDomain, seeds: np.ndarray, are_pictures: bool) -> InputDomain:
     if isinstance(space, TokenDomain):
         length = float(np.median((seeds != space.pad).sum(axis=1)))
         return replace(space, epsilon=max(1, round(_SHARE * length)))
-    width = space.span[1] - space.span[0]
+    if isinstance(space, TableDomain):
+        if space.norm != "inf":
+            raise InputError(f"A table has no default --epsilon for --norm {space.norm}. Give one.")
+        widths = np.subtract(space.bounds[1], space.bounds[0], dtype=float)
+        near = replace(space, epsilon=tuple(_tidy(_SHARE * widths, space).tolist()))
+        return near if near.reach else replace(space, epsilon=1)
+    widths = np.subtract(space.high, space.low, dtype=float)
     if isinstance(space, PictureDomain):
-        is_open = space.constraint == "lighting"  # The others bound a change by themselves.
-        return replace(space, epsilon=_tidy(_LIGHTING_SHARE * width)) if is_open else space
-    if not isinstance(space, TableDomain):
-        cells = {"inf": 1, "2": math.sqrt(space.size / 4), "1": space.size / 16}[space.norm]
-        return replace(space, epsilon=max(_tidy(_SHARE * width * max(cells, 1)), space.whole))
-    if space.norm != "inf":
-        raise InputError(f"A table has no default --epsilon for --norm {space.norm}. Give one.")
-    widths = np.subtract(space.bounds[1], space.bounds[0], dtype=float)
-    near = replace(space, epsilon=tuple(_tidy(_SHARE * each) for each in widths))
-    return near if near.reach else replace(space, epsilon=1)
+        if space.constraint != "lighting":  # The others bound a change by themselves.
+            return space
+        return replace(space, epsilon=plain_numbers(_tidy(_LIGHTING_SHARE * widths, space)))
+    # One range for all says nothing of what is a small change in each unit.
+    if not (widths.ndim or are_pictures) and (axis := axis_of_units(seeds)) is not None:
+        space, widths = (
+            replace(space, axis=axis),
+            np.ptp(channel_ends(seeds, axis).astype(float), axis=0),
+        )
+    cells = {"inf": 1, "2": math.sqrt(space.size / 4), "1": space.size / 16}[space.norm]
+    radii = np.maximum(_tidy(_SHARE * widths * max(cells, 1), space), space.whole)
+    return replace(space, epsilon=plain_numbers(radii))
 
 
 def with_categories_kept(space: InputDomain, named: Collection[str]) -> InputDomain:
@@ -61,5 +70,7 @@ def with_categories_kept(space: InputDomain, named: Collection[str]) -> InputDom
     return replace(space, features=tuple(features), keeps_gaps=True)
 
 
-def _tidy(number: float) -> float:
-    return float(f"{number:.2g}")
+def _tidy(radii: np.ndarray, space: InputDomain) -> np.ndarray:
+    """With two digits in the user's units."""
+    units = np.abs(space.std)
+    return np.array([float(f"{each:.2g}") for each in np.ravel(radii * units)]) / units

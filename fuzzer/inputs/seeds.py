@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.inputs import Entry, InputSpec, images, plain
+from fuzzer.inputs import LABEL_NAMES, Entry, InputSpec, images, plain
 from fuzzer.inputs.arrays import code_points, is_idx, read_idx, read_lines, read_numpy
-from fuzzer.inputs.fitting import Arrays, fit_arrays
+from fuzzer.inputs.fitting import Arrays, fit_arrays, match_arrays
 from fuzzer.inputs.scaling import Scaling
+from fuzzer.inputs.undeclared import completed_inputs, inputs_from, with_labels
 
 _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 _TEXTS = (".txt", ".text")
-_LABEL_KEYS = ("y", "labels", "label")
 _EXPORTED = {"seed", "id", "cause"}  # What `fuzz export` writes beside the inputs.
 _PREFIXES = ("feature", "original", "partner")
 
@@ -32,6 +32,8 @@ class Expectations:
     channels_first: bool = False
     """The layout for pictures, if the inputs do not show it."""
     takes_frames: bool = True
+    parameters: Sequence[str] | None = None
+    """If the model declares no inputs: the names under which it takes arrays."""
 
 
 @dataclass(frozen=True)
@@ -40,31 +42,44 @@ class Seeds:
     inputs: Sequence[InputSpec]
     origin: str
     labels: np.ndarray | None = None
-    scaling: Scaling = field(default_factory=Scaling)
+    scalings: Mapping[str, Scaling] = field(default_factory=dict)
+    """By input."""
+    capacities: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
+    """What the files of the standardised inputs can hold."""
     are_pictures: bool = False
+
+    def scaling_of(self, name: str) -> Scaling:
+        return self.scalings.get(name, Scaling())
 
 
 def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling) -> Seeds:
     """`source` is a path, an array, a dict of arrays, a data frame or a list of strings."""
     origin = str(source) if isinstance(source, str | PathLike) else "seeds"
     content, found_labels, are_pictures = _read(source, wanted)
-    content, own_labels = _without_labels(content, labels, wanted.inputs, origin)
+    content, own_labels = _without_labels(content, labels, wanted, origin)
     if own_labels is not None or labels is not None:
         found_labels = _read_labels(labels, origin) if own_labels is None else own_labels
     specs = list(wanted.inputs)
     if _is_frame(content) and not wanted.takes_frames and content.shape[1] == 1:
         content = {"x": np.array(content.iloc[:, 0].dropna().tolist())}
-    if _is_frame(content):
+    is_table = _is_frame(content)
+    if is_table:
         from fuzzer.inputs.tables import table_seeds
 
         content, specs = table_seeds(content, _stored(specs), wanted.takes_objects, origin)
         specs += [spec for spec in wanted.inputs if _is_derived(spec)]
     arrays, specs = _with_text(content, specs, wanted, origin)
-    specs = specs or _specs_from(arrays, wanted, scaling)
+    if not specs:
+        specs = inputs_from(arrays, wanted.takes_objects, bool(scaling))
+    elif wanted.parameters is not None and not is_table:
+        found = inputs_from(arrays, wanted.takes_objects, bool(scaling))
+        specs = completed_inputs(specs, found, arrays, wanted.parameters, origin)
     given = arrays if found_labels is None or len(specs) == 1 else {"y": found_labels} | arrays
     rows = fit_arrays(given, _stored(specs), scaling, origin)
-    count = len(next(iter(rows.values())))
-    return Seeds(rows, specs, origin, _checked(found_labels, count, origin), scaling, are_pictures)
+    found_labels = _checked(found_labels, len(next(iter(rows.values()))), origin)
+    scalings, saved = scaling.by_input(_stored(specs)), match_arrays(given, _stored(specs), origin)
+    capacities = {name: scaling.capacity(saved[name]) for name in scalings if scaling.standardises}
+    return Seeds(rows, specs, origin, found_labels, scalings, capacities, are_pictures)
 
 
 def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bool]:
@@ -94,7 +109,8 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
     if suffix in _TEXTS:
         return {"x": read_lines(path)}, None, False
     if is_idx(path):
-        return {"x": read_idx(path)}, None, True
+        rows = read_idx(path)
+        return {"x": rows}, None, rows.dtype == np.uint8
     raise InputError(
         f"{path} is not a kind of seeds that can be read. Use .npy, .npz, IDX, .csv, .tsv, "
         ".parquet, .txt or a folder of pictures."
@@ -102,26 +118,33 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
 
 
 def _without_labels(
-    content: Any, key: Any, specs: Sequence[InputSpec], origin: str
+    content: Any, key: Any, wanted: Expectations, origin: str
 ) -> tuple[Any, np.ndarray | None]:
     """Take the labels out of a frame or of named arrays, unless the model has them as an input."""
     if _is_frame(content):
+        from fuzzer.inputs.csv import require_clear
         from fuzzer.inputs.tables import find_columns
 
         column = next(find_columns(content, [key], origin)) if isinstance(key, str) else None
         name = None if column is None else column.name
+        if column is not None:
+            require_clear(column, content.attrs, origin)
     else:
         if content.keys() >= _EXPORTED or any(name.startswith("original:") for name in content):
             content = {
                 n: v for n, v in content.items() if n.split(":")[0] not in (*_EXPORTED, *_PREFIXES)
             }
-        keys = _LABEL_KEYS if key is None else [plain(key)] if isinstance(key, str) else []
+        keys = LABEL_NAMES if key is None else [plain(key)] if isinstance(key, str) else []
         name = next((n for n in content if plain(n) in keys and len(content) > 1), None)
     if name is None:
         return content, None
     rest = content.copy()
     labels = np.asarray(rest.pop(name))
-    return content if plain(name) in (plain(spec.name) for spec in specs) else rest, labels
+    if plain(name) in (plain(spec.name) for spec in wanted.inputs):
+        return content, labels
+    if wanted.parameters and not _is_frame(content):
+        return with_labels(rest, name, labels, wanted.parameters, wanted.inputs), labels
+    return rest, labels
 
 
 def _is_frame(value: Any) -> bool:
@@ -150,19 +173,9 @@ def _with_text(
     limit = max((spec.entry.max_length or 0 for spec in specs if spec.entry), default=0)
     arrays = arrays | {name: code_points(arrays[name], limit, origin) for name in texts}
     if not specs:
-        specs = _specs_from(arrays, wanted, Scaling())
+        specs = inputs_from(arrays, wanted.takes_objects, False)
         specs = [replace(s, entry=Entry(s.name, "text")) if s.name in texts else s for s in specs]
     return arrays, specs
-
-
-def _specs_from(arrays: Arrays, wanted: Expectations, scaling: Scaling) -> list[InputSpec]:
-    """For a model that declares no inputs. A network takes float32; a function, what is saved."""
-    narrowed = {"uint8": "float32"} if scaling or not wanted.takes_objects else {}
-    narrowed |= {} if wanted.takes_objects else {"float64": "float32"}
-    return [
-        InputSpec(name, narrowed.get(rows.dtype.name, rows.dtype.name), rows.shape[1:])
-        for name, rows in arrays.items()
-    ]
 
 
 def _read_labels(source: Any, origin: str) -> np.ndarray:
@@ -181,7 +194,12 @@ def _read_labels(source: Any, origin: str) -> np.ndarray:
         raise InputError(
             f"{path} holds several arrays or columns. Keep only the labels, or call them y."
         )
-    return columns.get("y", next(iter(columns.values())))
+    name = "y" if "y" in columns else next(iter(columns))
+    if _is_frame(content):
+        from fuzzer.inputs.csv import require_clear
+
+        require_clear(content[name], content.attrs, str(path))
+    return columns[name]
 
 
 def _checked(labels: np.ndarray | None, count: int, origin: str) -> np.ndarray | None:

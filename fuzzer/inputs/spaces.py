@@ -2,46 +2,54 @@
 
 import math
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.inputs import Entry, InputSpec, images, plain
+from fuzzer.inputs.channels import axis_of_units, channel_axis, channel_ends
+from fuzzer.inputs.scaling import UNITS, Range, Scaling, require_held
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.structure import pads_one_end
 from mutators.domain import Feature, InputDomain, TableDomain, TextDomain, TokenDomain
-from mutators.domain.tensor import FIRST
 
-Range = tuple[Any, Any]
 _EXACT_IN_FLOAT64 = 2**53
 _MOST_DISCRETE_VALUES = 1000
 
 
 def tensor_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: Any) -> InputDomain:
+    """`given` and the `epsilon` are in the user's units, and the domain is in the model's."""
     rows, entry = seeds.rows[spec.name], spec.entry or Entry(spec.name)
-    shape = rows.shape[1:]
+    shape, scaling = rows.shape[1:], seeds.scaling_of(spec.name)
     is_picture = images.looks_like_picture(shape) and (
         rows.dtype.kind == "f" or rows.dtype.itemsize == 1
     )
     layout = images.layout(shape) if is_picture or seeds.are_pictures else None
-    axis = 0 if images.layout(shape) == FIRST else -1
     limits: Any = given or (entry.lower, entry.upper)
-    per_channel = seeds.scaling.is_per_channel or any(isinstance(end, tuple) for end in limits)
-    columns = rows.reshape(-1, 1)
-    if per_channel and shape:
-        others = tuple(n for n in range(rows.ndim) if n != (1 if axis == 0 else rows.ndim - 1))
-        columns = np.stack([rows.min(axis=others), rows.max(axis=others)])
-    if any(np.size(end) not in (1, columns.shape[1]) for end in limits):
-        raise InputError(
-            f"The spec's limits for {spec.name!r} are not one per channel. Correct them."
-        )
+    lists = [(f"The range of {spec.name!r}", end) for end in limits]
+    lists += [("--epsilon", common["epsilon"]), *((f"--{k}", v) for k, v in scaling.given.items())]
+    axis, count = _channels(shape, lists)
+    require_held(given, seeds.capacities.get(spec.name), seeds.origin)
+    limits = scaling.model_range(given, spec.dtype) or limits
+    if seeds.are_pictures and math.prod(shape) > 1:
+        # A picture may be black or white anywhere, whatever these few show.
+        whole_range = scaling.applied_to_range((0, 255), spec.dtype)
+        limits = [
+            each if end is None else end for end, each in zip(limits, whole_range, strict=True)
+        ]
+    are_apart = scaling.is_per_channel or any(np.size(end) > 1 for end in limits)
+    if any(end is None for end in limits) and not (seeds.are_pictures or are_apart):
+        found = axis_of_units(rows)
+        if found is not None and (count == 1 or found == axis):
+            axis, are_apart = found, True
+    columns = channel_ends(rows, axis) if are_apart else rows.reshape(-1, 1)
     ends = [np.broadcast_to(np.array(end, object), columns.shape[1]) for end in limits]
     lows, highs = zip(
         *(
-            _range(spec.name, values, pair, seeds.origin)
-            for values, *pair in zip(columns.T, *ends, strict=True)
+            _range(spec.name, values, pair, seeds.origin, _units(given, scaling, channel))
+            for channel, (values, *pair) in enumerate(zip(columns.T, *ends, strict=True))
         ),
         strict=True,
     )
@@ -64,8 +72,26 @@ def tensor_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: A
         axis=axis,
         image=layout,
         rounded=whole,
+        **scaling.units,
         **common,
     )
+
+
+def _channels(shape: tuple[int, ...], lists: Sequence[tuple[str, Any]]) -> tuple[int, int]:
+    """The axis and the number of the channels for which those options give numbers."""
+    axes = {
+        (channel_axis(shape, np.size(each), what), int(np.size(each))): what
+        for what, each in lists
+        if np.size(each) > 1
+    }
+    if len(axes) > 1:
+        raise InputError(f"{' and '.join(axes.values())} differ in length. Give one per channel.")
+    return next(iter(axes), (channel_axis(shape, 1, ""), 1))
+
+
+def _units(given: Range | None, scaling: Scaling, channel: int) -> Scaling | None:
+    """What a range was converted by, for a message that speaks in the units it was given in."""
+    return scaling.of_feature(channel) if given and scaling.standardises else None
 
 
 def table_space(
@@ -77,16 +103,19 @@ def table_space(
 ) -> TableDomain:
     rows = seeds.rows[spec.name]
     columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T)
-    features, limits = [], []
-    for entry, values in zip(spec.features, columns, strict=True):
+    features, limits, scaling = [], [], seeds.scaling_of(spec.name)
+    for column, (entry, values) in enumerate(zip(spec.features, columns, strict=True)):
         given = ranges.get(plain(entry.name), ranges.get(None))
+        units = _units(given, scaling, column)
+        given = units.model_range(given, spec.dtype) if units else given
         feature, ends = _feature(
-            entry, values, given, plain(entry.name) in freeze, spec, seeds.origin
+            entry, values, given, plain(entry.name) in freeze, spec, seeds.origin, units
         )
         features.append(feature)
         limits.append(ends)
     low, high = zip(*limits, strict=True)
     axis = int(np.argmax(rows.shape[1:] or (1,)))
+    channel_axis((len(features),), np.size(common["epsilon"]), "--epsilon")
     space = TableDomain(
         spec.name,
         rows.shape[1:],
@@ -95,6 +124,7 @@ def table_space(
         high,
         axis=axis,
         features=tuple(features),
+        **scaling.units,
         **common,
     )
     for group in space.groups:
@@ -113,6 +143,7 @@ def _feature(
     frozen: bool,
     spec: InputSpec,
     origin: str,
+    units: Scaling | None,
 ) -> tuple[Feature, tuple[float, float]]:
     gaps = np.isnan(values)
     may_miss = bool(spec.takes_missing and gaps.any()) if entry.missing is None else entry.missing
@@ -147,7 +178,11 @@ def _feature(
     else:
         binary = entry.one_hot or "bool" in (entry.type, entry.dtype)
         low, high = _range(
-            entry.name, known, (0, 1) if binary else given or (entry.lower, entry.upper), origin
+            entry.name,
+            known,
+            (0, 1) if binary else given or (entry.lower, entry.upper),
+            origin,
+            units,
         )
     whole = bool(
         entry.type in ("int", "bool") or entry.one_hot or (entry.type != "float" and is_whole)
@@ -244,7 +279,9 @@ def token_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: An
     )
 
 
-def _range(name: str, values: np.ndarray, given: Any, origin: str) -> tuple[float, float]:
+def _range(
+    name: str, values: np.ndarray, given: Any, origin: str, units: Scaling | None = None
+) -> tuple[float, float]:
     """The limits that are given, and the seeds' own for those that are not."""
     low, high = given
     if not values.size and None in (low, high):
@@ -259,9 +296,13 @@ def _range(name: str, values: np.ndarray, given: Any, origin: str) -> tuple[floa
     with np.errstate(over="ignore"):
         inside = low <= least and greatest <= high
     if not inside:
+        shown = np.array([least, greatest, low, high], float)
+        if units:
+            shown = (shown * units.given.get("std", 1) + units.given.get("mean", 0)).round(6) + 0
+        remedy = UNITS if units else "Widen the range, or scale the seeds as the model expects."
         raise InputError(
-            f"{origin}: {name!r} runs from {least:g} to {greatest:g}, outside its range of "
-            f"{low:g} to {high:g}. Widen the range, or scale the seeds as the model expects."
+            f"{origin}: {name!r} runs from {shown[0]:g} to {shown[1]:g}, outside its range of "
+            f"{shown[2]:g} to {shown[3]:g}. {remedy}"
         )
     lowest, highest = _dtype_range(values.dtype)
     return max(min(low, float(least)), lowest), min(max(high, float(greatest)), highest)

@@ -151,6 +151,9 @@ def apply_spec(inputs: Sequence[InputSpec], source: SpecSource | None) -> list[I
         )
     if not by_name:
         return laid
+    for table in (spec for spec in laid if not are_numbered(spec.features)):
+        own = {plain(feature.name): Entry(feature.name) for feature in table.features}
+        by_name = own | by_name if by_name.keys() < own.keys() else by_name
     tables = [
         n for n, spec in enumerate(laid) if spec is inputs[n] and _width_fits(spec, len(by_name))
     ]

@@ -11,7 +11,8 @@ import pandas as pd
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec, are_numbered, category_key, numbered_features, plain
-from fuzzer.inputs.csv import read_csv
+from fuzzer.inputs.csv import read_csv, require_clear
+from fuzzer.inputs.notation import numbers_in_dress
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 _MOST_TYPOS = 0.25  # A column of numbers with fewer words than this is refused, not a category.
@@ -118,12 +119,12 @@ def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> En
     else:  # In a text file, numbers can arrive as words, and so can gaps.
         found = found.astype(str).str.strip().drop_duplicates().sort_values()
         found = found[~found.str.casefold().isin(_GAPS)]
-        numbers = _parse(found.str.replace(",", ""), False)
-        if (
-            feature.type in ("int", "float")
-            or found.empty
-            or np.isnan(numbers).mean() < _MOST_TYPOS
-        ):
+        if feature.type in ("int", "float") or found.empty:
+            return feature
+        are_words = np.isnan(_parse(found, False))
+        if feature.type != "category":
+            are_words &= ~numbers_in_dress(found)
+        if are_words.mean() < _MOST_TYPOS:
             return feature
     codes = tuple(
         each if isinstance(each, str | int | float) else str(each) for each in found.tolist()
@@ -134,6 +135,8 @@ def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> En
 def _numbers(
     column: "pd.Series[Any]", feature: Entry, traits: dict[Any, Any], origin: str
 ) -> np.ndarray:
+    if not feature.codes:
+        require_clear(column, traits, origin)
     if not feature.codes and pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
     # Each distinct value is read once; a gap has the place -1, and so the last number.
@@ -148,8 +151,9 @@ def _numbers(
     else:
         numbers = _parse(words, traits.get("decimal_comma", False))
         remedy = (
-            "is not a plain number. Write it with no unit or thousands separator, and one "
-            'kind of decimal mark; for a category, list its "values" in --spec, by code.'
+            "is not a plain number. Write it as the model takes it, with no unit, % or thousands "
+            'separator, and one kind of decimal mark; for a category, list its "values" in '
+            "--spec, by code."
         )
     if (unread := np.isnan(numbers) & ~is_gap).any():
         row = column.index[(places == unread.argmax()).argmax()]

@@ -97,7 +97,9 @@ class Region:
                 low[near] = np.maximum(low[near], centre[near] - radii)
                 high[near] = np.minimum(high[near], centre[near] + radii)
                 if space.norm != "inf":
-                    balls.append(Ball(near, centre[near], space.radius, int(space.norm)))
+                    # A ball with a radius per channel lies inside the one with the largest.
+                    largest = float(np.max(space.radius))
+                    balls.append(Ball(near, centre[near], largest, int(space.norm)))
         return replace(self, low=low, high=high, missing=missing, balls=tuple(balls)).within(
             low, high
         )

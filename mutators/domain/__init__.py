@@ -56,7 +56,10 @@ class Domain:
 
     def to_json(self) -> list[dict[str, Any]]:
         kinds = {kind: name for name, kind in _KINDS.items()}
-        return [{"kind": kinds[type(space)], **asdict(space)} for space in self.inputs]
+        records = ({"kind": kinds[type(space)], **asdict(space)} for space in self.inputs)
+        # Without plain units, so that a domain equals the same one from before they were stored.
+        plain = ("mean", 0), ("std", 1)
+        return [dict(item for item in record.items() if item not in plain) for record in records]
 
     @property
     def needs_host(self) -> bool:

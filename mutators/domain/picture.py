@@ -48,8 +48,9 @@ class PictureDomain(InputDomain):
         """The mean change, over the cells that the range did not stop."""
         free = (values != self.bounds[0]) & (values != self.bounds[1])
         free |= ~free.any(axis=-1, keepdims=True)
-        added = (values - seeds).mean(axis=-1, where=free, keepdims=True)
-        return np.round(added) if self.whole else added
+        unit = self.per_cell(self.std).astype(self.working_dtype)  # Light is even before it.
+        added = ((values - seeds) * unit).mean(axis=-1, where=free, keepdims=True)
+        return np.round(added) if self.whole else added / unit
 
     def _patch(self, moves: np.ndarray) -> np.ndarray:
         """The window that holds the most change."""

@@ -11,6 +11,7 @@ from mutators.device import Array, Device, namespace
 
 FIRST, LAST = "channels first", "channels last"
 _EXACT_IN_FLOAT32 = 2**24
+_EVEN = 0.5
 _LONGEST_REACH = float(np.finfo(np.float32).max) / 16
 
 
@@ -29,13 +30,16 @@ class InputDomain:
     """One number, or one for each position along `axis`."""
     frozen: bool = False
     epsilon: float | tuple[float, ...] | None = None
-    """The ball's radius. A table's box may have one for each feature."""
+    """The ball's radius. With one for each position along `axis`, the ball is stretched to them."""
     norm: str = "inf"
     axis: int = -1
     image: str | None = None
     """`FIRST` or `LAST`, if the input is a picture."""
     rounded: bool = False
     """Whether it holds whole numbers though its dtype is a float."""
+    mean: float | tuple[float, ...] = 0.0
+    std: float | tuple[float, ...] = 1.0
+    """The user's units are value * std + mean. All the other fields are in the model's."""
 
     @property
     def size(self) -> int:
@@ -94,6 +98,13 @@ class InputDomain:
     def reach(self) -> float:
         return float(np.max(self.reaches))
 
+    @cached_property
+    def step_shares(self) -> np.ndarray | None:
+        """Per cell: its share of the longest reach. None if one size of step suits them all."""
+        shares = self.reaches / self.reach
+        is_uneven = shares.ndim and shares[shares > 0].min() < _EVEN
+        return shares.astype(self.working_dtype) if is_uneven else None
+
     @property
     def varies(self) -> bool:
         return self.reach > 0
@@ -118,7 +129,7 @@ class InputDomain:
         )
         if self.epsilon is not None:
             into_ball = self._into_box if self.norm == "inf" else self._into_ball
-            values = into_ball(values, device.cast(seeds, self.working_dtype), self.radius, device)
+            values = into_ball(values, device.cast(seeds, self.working_dtype), device)
         return device.cast(values, self.dtype)
 
     def per_cell(self, values: float | tuple[float, ...]) -> np.ndarray:
@@ -133,8 +144,10 @@ class InputDomain:
             values, *(device.put(end) if np.ndim(end) else end for end in self.bounds)
         )
 
-    def _into_box(self, values: Array, seeds: Array, epsilon: Any, device: Device) -> Array:
-        xp = device.xp
+    def _into_box(self, values: Array, seeds: Array, device: Device) -> Array:
+        xp, epsilon = device.xp, self.radius
+        if np.ndim(epsilon) and not self.needs_host:
+            epsilon = device.put(self._narrow_radius)
 
         def edge(way: int) -> Array:
             def rounded_inward(seeds: Array) -> Array:
@@ -151,10 +164,14 @@ class InputDomain:
 
         return device.clip(values, xp.minimum(edge(-1), seeds), xp.maximum(edge(1), seeds))
 
-    def _into_ball(self, values: Array, seeds: Array, epsilon: float, device: Device) -> Array:
-        xp = device.xp
+    def _into_ball(self, values: Array, seeds: Array, device: Device) -> Array:
+        xp, epsilon, stretch = device.xp, float(np.max(self.radius)), None
+        if np.ndim(self.radius):
+            stretch = device.put(self._stretch)
+            values = xp.where(stretch > 0, values, seeds)
 
         def length(vectors: Array) -> Array:
+            vectors = vectors if stretch is None else vectors * stretch
             return xp.linalg.vector_norm(vectors, ord=int(self.norm), axis=-1, keepdims=True)
 
         radius = epsilon
@@ -167,6 +184,16 @@ class InputDomain:
         change *= radius / xp.clip(distance, 1e-30, None)
         shrunk = seeds + _where_whole(self.whole, xp.trunc, lambda same: same, change)
         return xp.where(distance <= radius, values, self._clip(shrunk, device))
+
+    @cached_property
+    def _narrow_radius(self) -> np.ndarray:
+        return self.radius.astype(self.working_dtype)
+
+    @cached_property
+    def _stretch(self) -> np.ndarray:
+        """Per cell: what makes its radius the largest. It is 0 for one that must not move."""
+        radii = np.where(self.radius > 0, self.radius, np.inf)
+        return (self.radius.max() / radii).astype(self.working_dtype)
 
     def _rounding(self, magnitude: Array) -> Array:
         """Room left inside a ball, so that rounding to the model's dtype cannot leave it."""

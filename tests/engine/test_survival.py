@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import signal
-import subprocess
 import sqlite3
 import subprocess
 import time
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from campaigns import FUZZ, FUZZ, contents, fuzz, started, wait_for
+from campaigns import FUZZ, contents, fuzz, started, wait_for
 from models import causes
 
 import fuzzer

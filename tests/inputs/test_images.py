@@ -5,6 +5,7 @@ from PIL import Image
 
 from fuzzer import InputError
 from fuzzer.inputs import InputSpec
+from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, load_seeds
 
@@ -34,6 +35,11 @@ def test_pictures_are_resized_and_laid_out_for_the_model():
     )
     assert read((9, 9), "uint8").rows["x"][:, 0, 0].tolist() == [76, 29]
     assert read((None, None, 3), scale=1).rows["x"].shape == (2, 30, 40, 3)
+
+
+def test_pictures_may_be_black_or_white_whatever_the_seeds_show():
+    space = build_domain(read((9, 9), scale=1 / 255), Limits()).inputs[0]
+    assert (space.low, space.high) == (0, 1)
 
 
 def test_mean_and_std_go_by_channel():

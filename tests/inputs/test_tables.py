@@ -8,6 +8,7 @@ from fuzzer import InputError
 from fuzzer.inputs import Entry, InputSpec
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, load_seeds
+from fuzzer.inputs.spec import apply_spec
 
 FEATURES = (Entry("net income"), Entry("home", codes=("RENT", "None", "OWN")), Entry("age"))
 TABLE = InputSpec("x", "float64", (3,), features=FEATURES)
@@ -60,6 +61,7 @@ def test_parquet_reads_like_csv():
         (CLEAN.replace("1200.5", '"1,200"'), "line 2: '1,200' in column 'net income'"),
         (CLEAN.replace("1200.5", "1,200.5"), "line 2"),
         ("net income;home;age\n1.200;OWN;31,5\n", "line 2: '1.200'"),
+        ("net income,home,age\n1,OWN,3,000\n", "line 2 has 4 cells"),
         (CLEAN.replace("64", "old"), "line 4: 'old'"),
         ("net income,home,age\n", "empty"),
         ("", "empty"),
@@ -68,6 +70,66 @@ def test_parquet_reads_like_csv():
 def test_an_ambiguous_or_wrong_table_is_refused_by_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def read_for_a_function(text, **options):
+    Path("rows.csv").write_text(text, "utf-8")
+    return load_seeds("rows.csv", options.get("labels"), Expectations([], True), Scaling())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;b\n950;1\n52.000;2\n",
+        "a;b\n950;1\n52,000;2\n",
+        "a,b\n950,0.5\n52.000,2\n",
+        "a\n950\n52.000\n",
+        "a\tb\n950\t1\n52.125\t2\n",
+        "a;b\nn/a;1\n52.125;2\n1.250;3\n",
+        "a;b\n950;1\n1.200.000;2\n",
+        "a,b\n950,1\n52,000,2\n",
+        *(
+            f'a,b\n,1\n"{cell}",2\n"{cell}",3\n'
+            for cell in ("$52,000", "3.5%", "7 %", "12 €", "(1,200)", "52 000", "52'000", "1.5 kg")
+        ),
+        'a,b\n,1\n"USD 1,200",2\n',
+    ],
+)
+def test_a_formatted_number_is_never_another_number_or_a_category(text):
+    with pytest.raises(InputError, match="line 3"):
+        read_for_a_function(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("a,b\n52.125,1\n950,2\n", 52.125),
+        ("a,b\n52.000,1\n1.250,2\n", 52),
+        ("a;b\n52.000;0.5\n1.250;2\n", 52),
+        ("a;b\n52,125;0,5\n950;2\n", 52.125),
+        ("a;b\n52.000;1\n0.125;2\n", 52),
+    ],
+)
+def test_three_decimals_are_read_where_the_file_shows_its_mark(text, first):
+    assert read_for_a_function(text).rows["x"][0, 0] == first
+
+
+def test_codes_with_digits_stay_categories():
+    seeds = read_for_a_function("a,b,c\n4K,36 mo,01.02.2024\n8K,60 mo,03.04.2024\n")
+    assert [len(each.codes) for each in seeds.inputs[0].features] == [2, 2, 2]
+
+
+def test_a_doubtful_number_matters_only_in_a_column_that_is_used():
+    text, spec = "a;price\n1;52.000\n2;950\n", InputSpec("a", "float32", (1,))
+    assert read(text, spec).rows["a"].tolist() == [[1], [2]]
+    with pytest.raises(InputError, match=r"line 2: '52\.000' in column 'price'"):
+        read(text, spec, labels="price")
+
+
+def test_a_spec_may_describe_only_some_of_the_features_that_a_model_names():
+    (laid,) = apply_spec([TABLE], {"input": [{"name": "Age", "lower": 18}]})
+    assert [each.lower for each in laid.features] == [None, None, 18]
+    assert laid.features[1].codes == FEATURES[1].codes
 
 
 @pytest.mark.parametrize("head", ["", "a,b\n", "Results\n\na,b\n", "Results,\na,b\n"])

@@ -9,7 +9,7 @@ from fuzzer.api.verify.loading import load
 from fuzzer.api.verify.work import Work
 from fuzzer.errors import InputError
 from fuzzer.inputs.domain import Limits, PerInput
-from fuzzer.inputs.spaces import Range
+from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.oracles import Oracle
 from fuzzer.oracles.choice import choose_oracles
@@ -30,6 +30,8 @@ def verify(
     *,
     spec: SpecSource | None = None,
     range: PerInput[Range] = None,
+    mean: Numbers = None,
+    std: Numbers = None,
     condition: FormulaSource | None = None,
     property: FormulaSource | None = None,
     config: PathLike | None = None,
@@ -53,6 +55,8 @@ def verify(
         raise InputError(
             "--vnnlib states the whole question. Remove --condition, --property and --config."
         )
+    if not range and (mean is not None or std is not None):
+        raise InputError("--mean and --std convert only --range. Give one, or remove them.")
     stored = Config() if config is None else read_config(Path(config))
     spec = stored.spec if spec is None else spec
     condition = stored.condition if condition is None else condition
@@ -72,7 +76,7 @@ def verify(
     target = source.open(
         Options("cpu", threads, trust=trust, imports=paths(imports), signature=signature)
     )
-    loaded, region = load(target, source.name, spec, Limits(range))
+    loaded, region = load(target, source.name, spec, Limits(range), Scaling(None, mean, std))
     names = names_of(loaded, region.domain, output_names(spec))
     inquiry = Inquiry(loaded, region, choose_oracles(oracle, loaded, threads))
     if vnnlib is not None:

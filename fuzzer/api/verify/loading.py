@@ -8,6 +8,7 @@ from fuzzer.errors import InputError
 from fuzzer.inputs import Entry, InputSpec
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
+from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.spec import SpecSource, apply_spec
 from fuzzer.properties.region import Region
 from fuzzer.targets import Target
@@ -17,11 +18,11 @@ _LARGEST = {"float": float(np.finfo(np.float32).max), "int": 2.0**53}
 
 
 def load(
-    target: Target, name: str, spec: SpecSource | None, limits: Limits
+    target: Target, name: str, spec: SpecSource | None, limits: Limits, scaling: Scaling
 ) -> tuple[Model, Region]:
     inputs = apply_spec(target.inputs, spec)
     # The rows on which the model is first tried stay small, whatever limits are left out.
-    seeds = draw_seeds([_completed(each, is_wide=False) for each in inputs], limits, 0)
+    seeds = draw_seeds([_completed(each, is_wide=False) for each in inputs], limits, 0, scaling)
     seeds = replace(seeds, inputs=[_completed(each, is_wide=True) for each in inputs])
     domain = build_domain(seeds, limits)
     region = Region.of(domain)

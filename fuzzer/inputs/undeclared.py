@@ -1,0 +1,86 @@
+"""The inputs of a function or a module that declares none, from the seeds and its parameters."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.inputs import ANY_PARAMETER, LABEL_NAMES, InputSpec, is_label, plain
+from fuzzer.inputs.fitting import Arrays, match_arrays
+
+
+def inputs_from(arrays: Arrays, takes_objects: bool, is_scaled: bool) -> list[InputSpec]:
+    """A network takes float32, and its classes as int64; a function takes what is saved."""
+    narrowed = {"uint8": "float32"} if is_scaled or not takes_objects else {}
+    narrowed |= {} if takes_objects else {"float64": "float32"}
+    saved = [InputSpec(name, rows.dtype.name, rows.shape[1:]) for name, rows in arrays.items()]
+
+    def dtype(spec: InputSpec) -> str:
+        if is_label(spec, saved) and len(spec.shape) < 2 and "int" in spec.dtype:
+            return spec.dtype if takes_objects else "int64"
+        return narrowed.get(spec.dtype, spec.dtype)
+
+    return [replace(spec, dtype=dtype(spec)) for spec in saved]
+
+
+def with_labels(
+    arrays: Arrays,
+    key: str,
+    labels: np.ndarray,
+    parameters: Sequence[str],
+    described: Sequence[InputSpec],
+) -> Arrays:
+    """Add the labels that were saved as `key`, if the model has a parameter for them."""
+    free = [name for name in parameters if name not in (*arrays, ANY_PARAMETER)]
+    lone, *others = arrays
+    if not others and lone not in parameters and free and not described:
+        # It would be given by position, and beside the labels it needs its parameter's name.
+        named = {free.pop(0): arrays[lone]}
+    else:
+        named = arrays
+    own = [name for name in free if plain(name) == plain(key)]
+    takers = own or [name for name in free if plain(name) in LABEL_NAMES]
+    is_taken = takers and labels.dtype.kind in "fiub" and not named.keys().isdisjoint(parameters)
+    return named | {takers[0]: labels} if is_taken else arrays
+
+
+def completed_inputs(
+    described: Sequence[InputSpec],
+    saved: Sequence[InputSpec],
+    arrays: Arrays,
+    parameters: Sequence[str],
+    origin: str,
+) -> list[InputSpec]:
+    """Those that a spec describes, and the other `saved` arrays that the model takes."""
+    by_name = {plain(spec.name): spec for spec in saved}
+    specs = [each for spec in described for each in _as_arrays(spec, by_name)]
+    stored = [spec for spec in specs if not (spec.entry and spec.entry.derived_from)]
+    views = {name: rows.view() for name, rows in arrays.items()}  # One array may have two names.
+    used = list(map(id, match_arrays(views, stored, origin).values()))
+    names = {plain(spec.name) for spec in specs}
+    return specs + [
+        spec
+        for spec in saved
+        if plain(spec.name) not in names
+        and id(views[spec.name]) not in used
+        and (spec.name in parameters or ANY_PARAMETER in parameters)
+        and spec.dtype in np.sctypeDict
+    ]
+
+
+def _as_arrays(spec: InputSpec, saved: dict[str, InputSpec]) -> list[InputSpec]:
+    """An entry with no shape looks like a table's feature, until an array has its name."""
+    own = [saved.get(plain(feature.name)) for feature in spec.features]
+    is_one_column = len(saved) == 1 and all(each and set(each.shape) <= {1} for each in own)
+    if own and all(own) and not is_one_column:
+        pairs = zip(filter(None, own), spec.features, strict=True)
+        return [
+            replace(each, features=(entry,))
+            if set(each.shape) <= {1} and (entry.values or entry.missing)
+            else replace(each, entry=entry)
+            for each, entry in pairs
+        ]
+    array = saved.get(plain(spec.name))
+    if array and spec.entry and not spec.entry.type and "float" not in array.dtype:
+        return [replace(spec, dtype=array.dtype) if array.dtype != "uint8" else spec]
+    return [spec]
