@@ -1,6 +1,7 @@
 """An int8 twin, made with the model's own framework and calibrated on the seeds."""
 
 import logging
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -91,10 +92,32 @@ def _with_onnxruntime(original: Path, model: Model, sample: Batch, path: Path) -
 
     logging.disable(logging.WARNING)  # It logs its advice through the root logger.
     try:
-        quantization.quantize_static(whole, path, Reader())
+        if _reads_sequences(whole.graph):  # Convolutions then need unsigned weights.
+            unsigned = quantization.QuantType.QUInt8
+            quantization.quantize_dynamic(whole, path, per_channel=True, weight_type=unsigned)
+        else:
+            quantization.quantize_static(whole, path, Reader())
     finally:
         logging.disable(logging.NOTSET)
+    if not any(
+        re.search("Quantize|^QLinear", each.op_type) for each in load_model(path).graph.node
+    ):
+        raise ValueError("it has no operation that ONNX Runtime quantizes")
     return path
+
+
+def _reads_sequences(graph: Any) -> bool:
+    """Whether it has attention or an LSTM. No fixed range fits their masks and outliers."""
+    weighted: set[str] = set()
+    for node in graph.node:
+        follows_softmax = not weighted.isdisjoint(node.input)
+        if re.search("Attention|LSTM", node.op_type) or (
+            follows_softmax and node.op_type in ("MatMul", "Einsum")
+        ):
+            return True
+        if follows_softmax or node.op_type == "Softmax":
+            weighted.update(node.output)
+    return False
 
 
 def _with_litert(model: Model, sample: Batch, path: Path, lifted: bool) -> Path:

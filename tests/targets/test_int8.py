@@ -1,8 +1,9 @@
-"""The int8 twin of a PyTorch module, against PyTorch's own rounding."""
+"""Built int8 twins, against the runtimes' own arithmetic."""
 
 import numpy as np
+import onnx
 import pytest
-from models import uniform
+from models import onnx_file, predict, uniform
 
 import fuzzer
 
@@ -42,6 +43,26 @@ def test_each_token_has_its_own_range():
     )
 
 
-def test_a_module_with_nothing_to_round_is_refused():
-    with pytest.raises(fuzzer.InputError, match="cannot be converted to int8: it has no linear"):
-        fuzzer.run(torch.nn.Tanh(), objective="quantization", against="int8", seeds=uniform(2, 3))
+def test_a_masked_attention_keeps_its_answers():
+    graph = """(float[N, 4, 8] x) => (float[N, 4, 8] y) {
+        c = Conv(x, kernel)  q = MatMul(c, w)  k = Transpose<perm = [0, 2, 1]>(q)  s = MatMul(q, k)
+        m = Add(s, mask)  p = Softmax(m)  y = MatMul(p, q)
+    }"""
+    weights = {
+        "w": uniform(8, 8) - 0.5,
+        "kernel": uniform(4, 4, 1),
+        "mask": np.float32([0, 0, 0, -1e9]),
+    }
+    path, seeds = onnx_file("m.onnx", graph, **weights), uniform(8, 4, 8)
+    summary = fuzzer.run(path, objective="quantization", against="int8", seeds=seeds, executions=8)
+    (twin,) = summary.directory.glob("int8-*.onnx")
+    assert {"ConvInteger", "MatMulInteger"} <= {n.op_type for n in onnx.load(twin).graph.node}
+    np.testing.assert_allclose(predict(twin, seeds), predict(path, seeds), atol=0.05)
+
+
+@pytest.mark.parametrize("runtime", ["torch", "onnx"])
+def test_a_model_with_nothing_to_round_is_refused(runtime):
+    graph = "(float[N, 3] x) => (float[N, 3] y) { y = Sin(x) }"
+    model = torch.nn.Tanh() if runtime == "torch" else onnx_file("m.onnx", graph)
+    with pytest.raises(fuzzer.InputError, match="cannot be converted to int8: it has no "):
+        fuzzer.run(model, objective="quantization", against="int8", seeds=uniform(2, 3))
