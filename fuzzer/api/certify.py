@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from fuzzer.api.arguments import PathLike, Paths, paths
-from fuzzer.api.preparation import Prepared, prepare
+from fuzzer.api.preparation import Prepared, prepare, spare_parameters
 from fuzzer.api.source import Source
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.domain import Limits, PerInput, norm_key
@@ -69,6 +69,7 @@ def certify(
         spec=None,
         scaling=Scaling(scale, mean, std),
         limits=limits,
+        withheld=spare_parameters(source),
     )
     classifier = Classifier.of(ready.model, ready.seeds.rows, units=_units(ready))
     _require_logit(classifier, ready)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.api.arguments import PathLike, Paths, listed, paths
-from fuzzer.api.preparation import load_like, prepare
+from fuzzer.api.preparation import load_like, prepare, spare_parameters
 from fuzzer.api.source import Source
 from fuzzer.coverage.comparison import Comparison
 from fuzzer.coverage.criteria import Criterion
@@ -88,6 +88,7 @@ def coverage(
         spec=spec,
         scaling=scaling,
         limits=Limits(must_vary=False),
+        withheld=spare_parameters(source),
     )
     rows, models = ready.seeds.rows, [ready.model]
     known = None if profile is None else load_like(ready, profile, scaling)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.api.arguments import PathLike, Paths, paths
-from fuzzer.api.preparation import prepare
+from fuzzer.api.preparation import prepare, spare_parameters
 from fuzzer.api.source import Source
 from fuzzer.coverage.layers import find_layers
 from fuzzer.errors import InputError
@@ -67,6 +67,7 @@ def inspect(
             spec=spec,
             scaling=scaling,
             limits=Limits(must_vary=False),
+            withheld=() if write_spec is None else spare_parameters(source),
         )
         loaded, domain, inputs = ready.model, ready.domain, list(ready.seeds.inputs)
         if write_spec is not None:

@@ -1,10 +1,11 @@
 """From what the user gave to a model, its seeds and their domain."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fuzzer.inputs import InputSpec
+from fuzzer.api.source import Source
+from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
 from fuzzer.inputs.scaling import Scaling
@@ -34,16 +35,36 @@ def prepare(
     limits: Limits,
     seed: int = 0,
     on_host: bool = False,
+    withheld: Collection[str] = (),
 ) -> Prepared:
+    """`withheld` are parameters of the model that the labels must not be given to."""
     inputs = apply_spec(target.inputs, spec)
     if seeds is None:
         loaded = draw_seeds(inputs, limits, seed, scaling)
     else:
-        loaded = load_seeds(seeds, labels, _expectations(target, inputs), scaling)
+        wanted = replace(_expectations(target, inputs), withheld=withheld)
+        loaded = load_seeds(seeds, labels, wanted, scaling)
     domain = build_domain(loaded, limits)
     rows = domain.with_derived(loaded.rows)
     loaded = replace(loaded, rows={space.name: rows[space.name] for space in domain.inputs})
     return Prepared(Model(target, loaded.rows, name, domain, on_host=on_host), loaded, domain)
+
+
+def spare_parameters(source: Source, others: Sequence[Source | None] = ()) -> set[str]:
+    """The optional ones of a function or a module, unless all the `others` have them too.
+
+    Given its labels, a model adds a loss to its outputs. That is no answer to be compared, unless
+    the other models compute it as well.
+    """
+    shared = [set(_parameters(other)) for other in others] or [set()]
+    return set(_parameters(source, only_optional=True)) - set.intersection(*shared)
+
+
+def _parameters(source: Source | None, only_optional: bool = False) -> tuple[str, ...]:
+    model = source and source.load()
+    model = getattr(model, "_orig_mod", model)  # Inside torch.compile.
+    function = getattr(model, "forward", model)
+    return parameter_names(function, only_optional=only_optional) if callable(function) else ()
 
 
 def load_like(ready: Prepared, source: Any, scaling: Scaling) -> Batch:

@@ -10,7 +10,7 @@ from fuzzer.api.arguments import PathLike
 from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import create_store
 from fuzzer.api.lineup import Lineup, Opponent, target_options
-from fuzzer.api.preparation import Prepared, load_like, prepare
+from fuzzer.api.preparation import Prepared, load_like, prepare, spare_parameters
 from fuzzer.api.reopening import Given
 from fuzzer.api.resume import isolated
 from fuzzer.api.searching import search
@@ -110,6 +110,7 @@ def _prepared(request: Request, lineup: Lineup, ancestor: Ancestor | None) -> Pr
         return ancestor.prepared(
             target, name, request.labels, given, request.limits, request.scaling, on_host
         )
+    others = [each.source for each in request.opponents]
     return prepare(
         target,
         name,
@@ -120,6 +121,7 @@ def _prepared(request: Request, lineup: Lineup, ancestor: Ancestor | None) -> Pr
         limits=request.limits,
         seed=request.baseline.drawn_with if request.baseline else request.settings.seed,
         on_host=on_host,
+        withheld=spare_parameters(request.source, others) if request.limits.stay_near else (),
     )
 
 

@@ -72,7 +72,9 @@ def is_label(spec: InputSpec, specs: Sequence[InputSpec]) -> bool:
     return bool(others) and plain(spec.name) in LABEL_NAMES and not is_paired
 
 
-def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+def parameter_names(
+    function: Callable[..., Any], *, only_optional: bool = False
+) -> tuple[str, ...]:
     """Those that can be given by keyword, with `ANY_PARAMETER` if all others can too."""
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -82,6 +84,7 @@ def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
         ANY_PARAMETER if each.kind == each.VAR_KEYWORD else each.name
         for each in parameters
         if each.kind not in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL)
+        and not (only_optional and each.default is each.empty)
     )
 
 

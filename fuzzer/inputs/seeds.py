@@ -1,6 +1,6 @@
 """Read seeds and labels from wherever the user keeps them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -34,6 +34,8 @@ class Expectations:
     takes_frames: bool = True
     parameters: Sequence[str] | None = None
     """If the model declares no inputs: the names under which it takes arrays."""
+    withheld: Collection[str] = ()
+    """Those of them that are not to be given the labels."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,8 @@ def _without_labels(
     if plain(name) in (plain(spec.name) for spec in wanted.inputs):
         return content, labels
     if wanted.parameters and not _is_frame(content):
-        return with_labels(rest, name, labels, wanted.parameters, wanted.inputs), labels
+        is_named = any(spec.features for spec in wanted.inputs)
+        return with_labels(rest, name, labels, wanted.parameters, wanted.withheld, is_named), labels
     return rest, labels
 
 

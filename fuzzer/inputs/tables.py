@@ -16,6 +16,7 @@ from fuzzer.inputs.notation import numbers_in_dress
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 _MOST_TYPOS = 0.25  # A column of numbers with fewer words than this is refused, not a category.
+_LEAST_AMOUNT = 100
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -119,17 +120,23 @@ def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> En
     else:  # In a text file, numbers can arrive as words, and so can gaps.
         found = found.astype(str).str.strip().drop_duplicates().sort_values()
         found = found[~found.str.casefold().isin(_GAPS)]
-        if feature.type in ("int", "float") or found.empty:
-            return feature
-        are_words = np.isnan(_parse(found, False))
-        if feature.type != "category":
-            are_words &= ~numbers_in_dress(found)
-        if are_words.mean() < _MOST_TYPOS:
+        if feature.type in ("int", "float") or found.empty or _are_numbers(found, feature):
             return feature
     codes = tuple(
         each if isinstance(each, str | int | float) else str(each) for each in found.tolist()
     )
     return replace(feature, codes=codes, dtype=str(column.dtype))
+
+
+def _are_numbers(distinct: "pd.Series[str]", feature: Entry) -> bool:
+    """Whether the words among them are mistakes, to be refused, and not further categories."""
+    numbers = _parse(distinct, False)
+    if feature.type == "category":
+        return not np.isnan(numbers).any()
+    words = (np.isnan(numbers) & ~numbers_in_dress(distinct)).mean()
+    # Small whole numbers are often categories beside a word or two: 2, 4 and "more".
+    are_amounts = ((numbers % 1 > 0) | (abs(numbers) >= _LEAST_AMOUNT)).any()
+    return bool(words < _MOST_TYPOS or (are_amounts and words < 2 * _MOST_TYPOS))
 
 
 def _numbers(

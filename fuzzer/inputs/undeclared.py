@@ -1,6 +1,6 @@
 """The inputs of a function or a module that declares none, from the seeds and its parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,18 +28,20 @@ def with_labels(
     key: str,
     labels: np.ndarray,
     parameters: Sequence[str],
-    described: Sequence[InputSpec],
+    withheld: Collection[str],
+    keeps_names: bool,
 ) -> Arrays:
     """Add the labels that were saved as `key`, if the model has a parameter for them."""
     free = [name for name in parameters if name not in (*arrays, ANY_PARAMETER)]
     lone, *others = arrays
-    if not others and lone not in parameters and free and not described:
+    if not others and lone not in parameters and free and not keeps_names:
         # It would be given by position, and beside the labels it needs its parameter's name.
         named = {free.pop(0): arrays[lone]}
     else:
         named = arrays
     own = [name for name in free if plain(name) == plain(key)]
     takers = own or [name for name in free if plain(name) in LABEL_NAMES]
+    takers = [name for name in takers if name not in withheld]
     is_taken = takers and labels.dtype.kind in "fiub" and not named.keys().isdisjoint(parameters)
     return named | {takers[0]: labels} if is_taken else arrays
 
@@ -58,7 +60,7 @@ def completed_inputs(
     views = {name: rows.view() for name, rows in arrays.items()}  # One array may have two names.
     used = list(map(id, match_arrays(views, stored, origin).values()))
     names = {plain(spec.name) for spec in specs}
-    return specs + [
+    others = [
         spec
         for spec in saved
         if plain(spec.name) not in names
@@ -66,6 +68,10 @@ def completed_inputs(
         and (spec.name in parameters or ANY_PARAMETER in parameters)
         and spec.dtype in np.sctypeDict
     ]
+    if others and len(specs) == 1 and specs[0].name not in parameters:
+        # Alone it was given by position, so the spec could call it anything.
+        specs = [replace(specs[0], name=next(n for n in views if id(views[n]) in used))]
+    return specs + others
 
 
 def _as_arrays(spec: InputSpec, saved: dict[str, InputSpec]) -> list[InputSpec]:

@@ -88,6 +88,7 @@ def read_for_a_function(text, **options):
         "a;b\nn/a;1\n52.125;2\n1.250;3\n",
         "a;b\n950;1\n1.200.000;2\n",
         "a,b\n950,1\n52,000,2\n",
+        "a,b\n950,1\n#DIV/0!,2\n1200,3\n",
         *(
             f'a,b\n,1\n"{cell}",2\n"{cell}",3\n'
             for cell in ("$52,000", "3.5%", "7 %", "12 €", "(1,200)", "52 000", "52'000", "1.5 kg")
@@ -117,6 +118,13 @@ def test_three_decimals_are_read_where_the_file_shows_its_mark(text, first):
 def test_codes_with_digits_stay_categories():
     seeds = read_for_a_function("a,b,c\n4K,36 mo,01.02.2024\n8K,60 mo,03.04.2024\n")
     assert [len(each.codes) for each in seeds.inputs[0].features] == [2, 2, 2]
+
+
+def test_a_function_is_given_formatted_text_that_its_spec_calls_a_category():
+    Path("rows.csv").write_text("rate,age\n3.5%,1\n12%,2\n")
+    specs = apply_spec([], {"input": [{"name": "rate", "type": "category"}, {"name": "age"}]})
+    seeds = load_seeds("rows.csv", None, Expectations(specs, True), Scaling())
+    assert seeds.inputs[0].features[0].codes == ("12%", "3.5%")
 
 
 def test_a_doubtful_number_matters_only_in_a_column_that_is_used():

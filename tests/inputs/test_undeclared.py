@@ -27,6 +27,19 @@ def test_labels_reach_a_forward_that_computes_its_loss_only_then(names):
     assert summary.findings[0].inputs["labels"] == Y[summary.findings[0].seed]
 
 
+def test_a_loss_is_compared_only_with_a_model_that_has_one():
+    def model(rows, labels=None, weight=1):
+        return {"logits": rows} | ({} if labels is None else {"loss": weight * (labels + 2.0)})
+
+    options = {"objective": "differential", "seeds": {"x": X, "y": Y}, "executions": 100}
+    assert not fuzzer.run(model, against=lambda rows: model(rows), **options).findings
+    other = fuzzer.run(model, against=lambda rows, labels: model(rows, labels, -1), **options)
+    assert other.findings
+    spec = {"input": [{"name": "x", "shape": [3]}]}
+    described = fuzzer.inspect(model, seeds=options["seeds"], spec=spec)
+    assert [port.name for port in described.inputs] == ["rows", "labels"]
+
+
 def test_labels_and_segments_beside_tokens_stay_as_they_are():
     def model(ids, token_type_ids, labels):
         seen.append((ids, token_type_ids, labels))
