@@ -29,9 +29,12 @@ class Scratch:
     def __init__(self, parent: Path | None = None) -> None:
         sweep(parent)
         folder = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}" if parent else _PREFIX, dir=parent))
-        self.close = weakref.finalize(self, _remove, folder.absolute(), claim(folder))
+        self._remove = weakref.finalize(self, _remove, folder.absolute(), claim(folder))
         self.path = folder / _FILES
         self.path.mkdir()
+
+    def close(self) -> None:
+        self._remove()
 
     def __enter__(self) -> Path:
         return self.path
