@@ -15,8 +15,10 @@ from corpus.store import DATABASE
 from fuzzer.api.preparation import Prepared, prepare
 from fuzzer.api.stored import open_store
 from fuzzer.engine.inheritance import Inheritance
+from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs import InputSpec
+from fuzzer.inputs.code import short_name
 from fuzzer.inputs.domain import Limits, by_plain_name
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
@@ -34,6 +36,24 @@ def is_campaign(seeds: Any) -> bool:
     if not isinstance(seeds, str | PathLike):
         return False
     return Path(seeds, DATABASE).is_file() or Path(seeds).suffix.lower() == ".zip"
+
+
+def default_objective(seeds: Any, precision: str | None, gradients: bool) -> str:
+    """`nan`, unless `seeds` is a campaign that asked something else, whose faults it would pass."""
+    if is_campaign(seeds):
+        with open_store(seeds) as store:
+            asked = Settings.from_json(store.meta()["settings"])
+        forgotten = [
+            *[f"--objective {short_name(asked.objective)}"] * (asked.objective != "nan"),
+            *[f"--precision {asked.precision}"] * bool(asked.precision and not precision),
+            *["--gradients"] * (asked.gradients and not gradients),
+        ]
+        if forgotten and asked.objective != "coverage":
+            raise InputError(
+                f"{seeds} was searched with {' '.join(forgotten)}. Give that again, with its "
+                "options, or give --objective nan to ask only that."
+            )
+    return "nan"
 
 
 class Ancestor:

@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fuzzer.api.ancestor import default_objective
 from fuzzer.api.arguments import PathLike, Paths, listed, paths
 from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import require_free
@@ -30,7 +31,7 @@ from fuzzer.report.results import Summary
 def run(
     model: Any = None,
     *,
-    objective: Any = "nan",
+    objective: Any = None,
     seeds: Any = None,
     labels: Any = None,
     spec: SpecSource | None = None,
@@ -97,6 +98,8 @@ def run(
 
     The options are those of `fuzz run`. With no model, the objective's bundled example is used.
     """
+    if objective is None:
+        objective = default_objective(seeds, precision, gradients)
     if isinstance(objective, str) and objective not in OBJECTIVES and not split_name(objective):
         raise unknown_name("objective", objective, [*OBJECTIVES, "FILE.py:NAME"])
     if model is None:

@@ -19,13 +19,13 @@ def run(
         ),
     ] = None,
     objective: Annotated[
-        str,
+        str | None,
         Option(
             metavar="NAME",
-            help="nan, quantization, differential, misclassification, metamorphic, property, text, "
-            "coverage, or FILE.py:NAME.",
+            help="nan (the default), quantization, differential, misclassification, metamorphic, "
+            "property, text, coverage, or FILE.py:NAME.",
         ),
-    ] = "nan",
+    ] = None,
     seeds: Annotated[
         Path | None,
         Option(

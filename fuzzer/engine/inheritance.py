@@ -28,7 +28,11 @@ class Inheritance:
         return cls(seeds, dict(zip(names.tolist(), columns, strict=True)), 0, path)
 
     def keep_in(self, directory: Path) -> None:
-        np.savez(directory / _FILE, list(self.inputs), self.seeds, *self.inputs.values())
+        with (
+            as_input_error(f"{directory / _FILE} cannot be made", "Choose another --out.", OSError),
+            (directory / _FILE).open("xb") as file,  # It is deleted later, so it must be ours.
+        ):
+            np.savez(file, list(self.inputs), self.seeds, *self.inputs.values())
 
     def rows(self, first: int, count: int) -> tuple[np.ndarray, Batch]:
         rows = slice(first, first + count)

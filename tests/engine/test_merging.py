@@ -120,6 +120,13 @@ def test_a_corpus_seeds_a_newer_model_around_the_same_centres():
     assert 0.09 < max(abs(b.inputs["x"] - seeds[b.seeds]).max() for b in batches[1:]) <= 0.1 + 1e-6
 
 
+def test_an_ancestors_question_is_not_dropped_silently(faulty):
+    old = fuzzer.run(**faulty, objective="misclassification", executions=20).directory
+    with pytest.raises(fuzzer.InputError, match="searched with --objective misclassification"):
+        fuzzer.run(faulty["model"], seeds=old, executions=20)
+    assert fuzzer.run(faulty["model"], seeds=old, objective="nan", executions=20).objective == "nan"
+
+
 def test_an_inheritance_survives_a_stop(faulty, monkeypatch):
     old = fuzzer.run(**faulty, executions=30_000).directory
     options = {"seeds": old, "batch_size": 32, "executions": 5000}
