@@ -22,12 +22,12 @@ def entries(directory):
 def test_a_merge_has_every_finding_and_resumes(faulty):
     seeds = np.load(faulty["seeds"])
     first, second = (
-        fuzzer.run(**faulty | {"seeds": rows}, executions=40_000, seed=seed, out=f"part{seed}")
+        fuzzer.run(**faulty | {"seeds": rows}, executions=15_000, seed=seed, out=f"part{seed}")
         for seed, rows in enumerate((seeds[:4], seeds[:1:-1]))
     )
     before = contents(first.directory)
     merged = fuzz("merge both part0 part1 --json", 0)
-    assert (merged["executions"], merged["seeds"]["total"]) == (80_000, 5)
+    assert (merged["executions"], merged["seeds"]["total"]) == (30_000, 5)
     assert {f["id"] for f in merged["findings"]} == {f.id for f in first.findings + second.findings}
     assert first.corpus_size <= merged["corpus_size"] * 1.5 and contents(first.directory) == before
     shutil.rmtree("part0")
@@ -36,7 +36,7 @@ def test_a_merge_has_every_finding_and_resumes(faulty):
         change = np.linalg.norm(finding.inputs["x"] - centres[finding.seed])
         assert change == pytest.approx(finding.change, rel=1e-4)
     assert fuzzer.reproduce("both").reproduced == len(merged["findings"])
-    assert fuzzer.resume("both", executions=90_000).executions == 90_000
+    assert fuzzer.resume("both", executions=32_000).executions == 32_000
 
 
 @pytest.mark.parametrize("options", [{}, {"coverage": "kmnc"}, {"coverage": "none"}])

@@ -122,8 +122,11 @@ def test_an_input_that_kills_the_model_is_a_finding(fatal, name, cause, options)
     findings = fuzzer.status("out").findings
     killers = [each.inputs["x"][0] > 0.9 for each in findings]
     assert [each.cause == cause for each in findings] == killers and set(killers) == {True, False}
-    replays = fuzzer.reproduce("out", trust=True).replays
-    assert [each.cause_now for each in replays] == [each.cause for each in findings]
+    if "--max-memory" in options:  # A child of this process has PyTorch, which may be larger.
+        replays = fuzz("reproduce out --trust --json", 1)["replays"]
+    else:
+        replays = map(vars, fuzzer.reproduce("out", trust=True).replays)
+    assert [each["cause_now"] for each in replays] == [each.cause for each in findings]
 
 
 @pytest.mark.parametrize(("name", "said"), [("crowded", "SIGSEGV"), ("leaks", "many calls")])

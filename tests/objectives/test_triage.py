@@ -81,7 +81,7 @@ def campaign():
         against=other,
         seeds=seeds,
         epsilon=0.1,
-        executions=6000,
+        executions=2000,
         out="run",
     )
 

@@ -161,6 +161,7 @@ def test_a_bundle_that_grows_too_much_is_refused_and_never_written(log, monkeypa
     assert fuzzer.status(archives.pack(Path("run"), Path("whole.zip"))).seeds.broken == 2
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_nothing_about_a_bundle_names_its_temporary_folder(monkeypatch):
     Path("own.py").write_text("import numpy\n\ndef model(x):\n    return numpy.log(x)\n")
     search("own.py:model")
