@@ -32,14 +32,18 @@ class Tails:
 
 @dataclass(frozen=True)
 class Zero:
+    """Where the values, less `at`, are zero."""
+
+    at: float = 0.0
+
     def margins(self, values: Array) -> Array:
-        return abs(values)
+        return abs(values - self.at if self.at else values)
 
     def slopes(self, values: Array) -> Array:
-        return namespace(values).sign(values)
+        return namespace(values).sign(values - self.at)
 
     def touches(self, interval: Interval) -> bool:
-        return interval[0] <= 0 <= interval[1]
+        return interval[0] <= self.at <= interval[1]
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf, isinf, isnan
+from math import inf, isinf, isnan, prod
 
 import numpy as np
 
-from fuzzer.graph import intervals
+from fuzzer.graph import intervals, rounding
 from fuzzer.graph.guards import find_guards, tests_its_own_branch
 from fuzzer.graph.intervals import ANYTHING, Interval
 from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.records import Graph, Op, TensorInfo
-from fuzzer.graph.regions import FullyMasked, Region, Tails
+from fuzzer.graph.regions import FullyMasked, Region, Tails, Zero
 from fuzzer.graph.softmax import source
 
 _PROBES = np.linspace(-800, 800, 32001)  # Past where float64's exp overflows and underflows.
@@ -108,17 +108,37 @@ class Risks:
         known = [interval or ANYTHING for interval in operands]
         if op.kind == "mul" and op.inputs[0] == op.inputs[1]:
             return intervals.square(known[0])
+        if op.kind == "add" and len(known) > 2:  # In some order, its terms may cancel.
+            return intervals.total(intervals.hull(*known))
         rule = kind_of(op).interval
         too_many_corners = kind_of(op).apply and len(known) > 8
-        return rule(*known) if rule and not too_many_corners else ANYTHING
+        return self._as_computed(op, rule(*known)) if rule and not too_many_corners else ANYTHING
+
+    def _as_computed(self, op: Op, exact: Interval) -> Interval:
+        """With the errors that a proof allows for, so that no search skips more than it proves."""
+        operand, result = self.info.get(op.inputs[0]), self.info.get(op.outputs[0])
+        if not (operand and result and result.is_float):
+            return exact
+        unit, tiny = float(result.limits.eps) / 2, float(result.limits.tiny)
+        if op.kind == "sum" and operand.shape == result.shape:  # A running sum may start from 0.
+            return intervals.hull(exact, (0, 0))
+        if op.kind == "mean":
+            terms = prod(operand.shape) // max(prod(result.shape), 1)
+            error = rounding.Error(min(rounding.growth(terms + 2, unit) - 1, 0.5))
+            return error.around(*exact)
+        if op.kind in rounding.APPROXIMATED:
+            return rounding.error_of(op.kind, unit, tiny).around(*exact)
+        return exact
 
     def _rounded(self, tensor: str, interval: Interval, masked: bool) -> Interval:
         """The ends as the tensor's dtype holds them, so that a lost epsilon is lost here too."""
+        if tensor in self.info and self.info[tensor].dtype == bool:
+            return 0.0, 1.0
         if not self.is_float(tensor):
             low, high = np.clip(interval, -(2.0**64), 2.0**64)
             return float(np.floor(low)), float(np.ceil(high))
         info = self.info[tensor]
-        ends = np.array(interval).astype(info.dtype).astype(np.float64)
+        ends = np.array(rounding.rounded_outward(*interval, info.dtype))
         ends[abs(ends) < float(info.limits.tiny)] = 0
         largest = inf if masked else float(info.limits.max)
         low, high = ends.clip(-largest, largest).tolist()
@@ -148,7 +168,12 @@ class Risks:
                 values if t in self.graph.varying else self.info[t].scalar for t in op.inputs
             )
             values = apply(*operands).astype(dtype).astype(np.float64)
-        valid = np.flatnonzero(~(region.margins(values) <= 0))
+        margins = region.margins(values)
+        valid, closest = np.flatnonzero(~(margins <= 0)), margins == margins.min()
+        if len(valid) == len(_PROBES) and closest[[0, -1]].any() and not closest.all():
+            # Only the runtime's own error can fail here, and it does where the curve goes flat.
+            flat = np.flatnonzero(~closest)[-1] + 1 if closest[-1] else closest.argmin() - 1
+            return lever, Zero(float(_PROBES[flat]))
         if len(valid) in (0, len(_PROBES)) or valid[-1] - valid[0] >= len(valid):
             return operand, region
 

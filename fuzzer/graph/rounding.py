@@ -1,10 +1,17 @@
 """How far a runtime's functions can lie from the true ones. Searches and proofs both read this."""
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 CURVE_ERROR = 2e-6
 """Of sigmoid, tanh and arctan in float32, which may thus pass their limits."""
+APPROXIMATED = frozenset(
+    """exp expm1 log sqrt rsqrt pow div reciprocal sigmoid tanh softplus softmax
+    log_softmax""".split()  # noqa: SIM905
+)
+"""Of the kinds with an interval rule, those that IEEE arithmetic does not round correctly."""
 _FUNCTION_ERROR = 1e-5
 _NARROW_ROUNDINGS = 8
 
@@ -12,9 +19,31 @@ _NARROW_ROUNDINGS = 8
 class Error(NamedTuple):
     relative: float = 0.0
     """It changes no sign."""
-    absolute: float = 0.0
+    absolute: np.ndarray | float = 0.0
     least: float = -inf
     """What no result is below, whatever the error."""
+
+    def around(self, low: Any, high: Any) -> tuple[Any, Any]:
+        """What a runtime may give, where the true result lies between those."""
+        low = low * (1 - self.relative * np.sign(low)) - self.absolute
+        high = high * (1 + self.relative * np.sign(high)) + self.absolute
+        return np.maximum(low, self.least), np.maximum(high, self.least)
+
+
+def rounded_outward(low: Any, high: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """In float64. The ends then cover a runtime that rounds, and one that keeps more bits."""
+
+    def down(values: Any) -> np.ndarray:
+        nearest = np.asarray(values).astype(dtype)
+        below = np.nextafter(nearest, np.array(-inf, dtype))
+        return np.where(nearest.astype(np.float64) > values, below, nearest).astype(np.float64)
+
+    return down(low), -down(-high)
+
+
+def growth(roundings: int, unit: float) -> float:
+    """The most by which so many roundings can multiply or divide a value."""
+    return float(np.exp(-roundings * np.log1p(-unit)))
 
 
 def approximation(unit: float) -> float:

@@ -8,6 +8,7 @@ from fuzzer.graph.risks import Risks
 from fuzzer.graph.softmax import logits
 
 CONSTANTS = {"one": 1, "eps": 1e-6, "lost": 1e-9, "half": 0.5, "two": 2, "last": np.array([1])}
+CONSTANTS["minus"] = -1
 ONES = np.ones((2, 4), "f")
 SHIFTED = "m = ReduceMax(x, last) s = Sub(x, m) e = Exp(s) t = ReduceSum(e, last)"
 
@@ -24,9 +25,13 @@ def analyse(body):
         ("s = Mul(x, x) y = Sqrt(s)", []),
         ("s = Mul(x, x) y = Log(s)", ["log"]),
         ("s = Abs(x) t = Add(s, eps) y = Log(t)", []),
-        ("p = Sigmoid(x) q = Sub(one, p) r = Add(q, eps) y = Log(r)", []),
+        ("p = Sigmoid(x) q = Sub(one, p) r = Add(q, eps) y = Log(r)", ["log"]),
+        ("p = Sigmoid(x) q = Sub(one, p) r = Add(q, half) y = Log(r)", []),
+        ("s = Abs(x) t = Sum(one, lost, s, minus) y = Log(t)", ["log"]),
+        ("s = Abs(x) t = Add(s, eps) c = CumSum<exclusive = 1>(t, last) y = Log(c)", ["log"]),
+        ("c = Clip(x, minus, one) y = Acos(c)", []),
         ("p = Sigmoid(x) q = Sub(p, lost) r = Sub(one, q) y = Log(r)", ["log"]),
-        ("t = Tanh(x) y = Acos(t)", []),
+        ("t = Tanh(x) y = Acos(t)", ["acos"]),
         ("y = Div(x, two)", []),
         ("y = Pow(x, two)", []),
         ("y = Pow(x, half)", ["pow"]),
@@ -61,8 +66,8 @@ def test_bounds_hold_on_the_real_runtime(steps):
     sound = np.all([np.isfinite(values).all(axis=1) for values in tensors.values()], axis=0)
     for name, values in tensors.items():
         low, high = risks.bounds[name]
-        slack = 1e-6 * np.maximum(np.abs(values[sound]), 1)
-        assert (values[sound] + slack >= low).all() and (values[sound] - slack <= high).all()
+        normal = np.where(abs(values) < np.finfo("f").tiny, 0, values)[sound]
+        assert ((low <= normal) & (normal <= high)).all()
 
 
 @pytest.mark.parametrize(

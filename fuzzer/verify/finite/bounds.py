@@ -60,10 +60,7 @@ class Bounds(NamedTuple):
 
     def widened(self, relative: float, absolute: Numbers = 0.0) -> "Bounds":
         """A relative error changes no sign."""
-        return Bounds.of(
-            self.low * (1 - relative * np.sign(self.low)) - absolute,
-            self.high * (1 + relative * np.sign(self.high)) + absolute,
-        )
+        return Bounds.of(*rounding.Error(relative, absolute).around(*self))
 
     def limited(self, low: Numbers = -inf, high: Numbers = inf) -> "Bounds":
         return self.each(lambda end: np.clip(end, low, high))
@@ -96,12 +93,10 @@ class Precision:
 
     def approximated(self, kind: str, exact: Bounds) -> Bounds:
         """What a runtime's own version of that function may give."""
-        relative, absolute, least = rounding.error_of(kind, self.unit, self.tiny)
-        return exact.widened(relative, absolute).limited(least)
+        return Bounds.of(*rounding.error_of(kind, self.unit, self.tiny).around(*exact))
 
     def growth(self, roundings: int) -> float:
-        """The most by which so many roundings can multiply or divide a value."""
-        return float(np.exp(-roundings * np.log1p(-self.unit)))
+        return rounding.growth(roundings, self.unit)
 
     def exactly(self, values: np.ndarray) -> Bounds:
         """A 16-bit number may stand for a wider one that the runtime holds in its place."""
@@ -127,9 +122,4 @@ class Precision:
         if not self.is_float:
             return Bounds.of(np.floor(low), np.ceil(high)).provided(fits)
         fits = fits | (masks & (low == high))
-        return self.flushed(Bounds(self._down(low), -self._down(-high))).provided(fits)
-
-    def _down(self, values: np.ndarray) -> np.ndarray:
-        nearest = np.asarray(values).astype(self.dtype)
-        below = np.nextafter(nearest, np.array(-inf, self.dtype))
-        return np.where(nearest.astype(np.float64) > values, below, nearest).astype(np.float64)
+        return self.flushed(Bounds(*rounding.rounded_outward(low, high, self.dtype))).provided(fits)
