@@ -8,6 +8,7 @@ from math import inf, isinf, isnan, prod
 import numpy as np
 
 from fuzzer.graph import intervals, rounding
+from fuzzer.graph.forms import HasForms
 from fuzzer.graph.guards import find_guards, tests_its_own_branch
 from fuzzer.graph.intervals import ANYTHING, Interval
 from fuzzer.graph.kinds import kind_of
@@ -16,6 +17,7 @@ from fuzzer.graph.regions import FullyMasked, Region, Tails, Zero
 from fuzzer.graph.softmax import source
 
 _PROBES = np.linspace(-800, 800, 32001)  # Past where float64's exp overflows and underflows.
+_NEAR_FLAT = np.linspace(0.8, 1.2, 2**20)
 _COMBINING = {"sum", "mean", "norm", "log_sum", "linear", "reduce_max", "reduce_min", "max_pool"}
 _OVERSHOOT = 1.1  # A runtime's own exp or sigmoid may saturate a little later than NumPy's.
 
@@ -33,7 +35,9 @@ class Risk:
 
 
 class Risks:
-    def __init__(self, graph: Graph, info: Mapping[str, TensorInfo], gradients: bool) -> None:
+    def __init__(self, graph: Graph, info: Mapping[str, TensorInfo], gradients: bool, target: object = None) -> None:
+        """With the model's `target`, the errors of its own kernels can be aimed at."""
+        self._target = target
         self.graph, self.info, self.gradients = graph, info, gradients
         self.guards = find_guards(graph)
         with np.errstate(all="ignore"):
@@ -171,9 +175,9 @@ class Risks:
         margins = region.margins(values)
         valid, closest = np.flatnonzero(~(margins <= 0)), margins == margins.min()
         if len(valid) == len(_PROBES) and closest[[0, -1]].any() and not closest.all():
-            # Only the runtime's own error can fail here, and it does where the curve goes flat.
             flat = np.flatnonzero(~closest)[-1] + 1 if closest[-1] else closest.argmin() - 1
-            return lever, Zero(float(_PROBES[flat]))
+            if (at := self._overshoot(chain, region, float(_PROBES[flat]))) is not None:
+                return lever, Zero(at)
         if len(valid) in (0, len(_PROBES)) or valid[-1] - valid[0] >= len(valid):
             return operand, region
 
@@ -183,6 +187,27 @@ class Risks:
             return float(_PROBES[position] + outward * abs(_PROBES[position]) * (_OVERSHOOT - 1))
 
         return lever, Tails(edge(valid[0] - 1, -1), edge(valid[-1] + 1, 1))
+
+    def _overshoot(self, chain: list[Op], region: Region, flat: float) -> float | None:
+        """A float at which the runtime's own curve passes its limit, and so fails the chain.
+
+        Such floats are too few to be met by chance. They lie near where the curve goes `flat`.
+        """
+        if not isinstance(self._target, HasForms):
+            return None
+        first = next(self.info[t] for t in chain[0].inputs if t in self.graph.varying)
+        values = points = (flat * _NEAR_FLAT).astype(first.dtype)
+        try:
+            for op in chain:
+                values = self._target.native(op).run(
+                    [
+                        values if t in self.graph.varying else np.array(info.scalar, info.dtype)
+                        for t, info in ((t, self.info[t]) for t in op.inputs)
+                    ]
+                )[0]
+        except Exception:  # A runtime may refuse to run an operation alone, or at this size.
+            return None
+        return next(iter(points[region.margins(values.ravel()) <= 0].tolist()), None)
 
     def _saturating_chain(self, tensor: str) -> list[Op]:
         """The monotone functions of one tensor that lead to this, from the first to saturate."""

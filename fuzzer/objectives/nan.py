@@ -44,7 +44,7 @@ class NonFinite:
             )
         graph, self._device = model.graph, model.device
         self.has_slopes = model.has_gradients
-        self.risks = risks = Risks(graph, model.info, gradients)
+        self.risks = risks = Risks(graph, model.info, gradients, model.target)
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
         """Where gradients are watched: the float inputs, and the first floats from integers."""
