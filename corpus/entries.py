@@ -109,6 +109,10 @@ class Corpus:
         self.live -= int((~self.retired[seeds]).sum())
         self.retired[seeds], self.open[seeds] = True, False
 
+    def reopen(self, seeds: np.ndarray) -> None:
+        self.live += int(self.retired[seeds].sum())
+        self.retired[seeds], self.open[seeds] = False, True
+
     def add(self, entries: Entries, ends: Sequence[int] = ()) -> float:
         """Append `entries`, and return the progress: the shares by which records fell, summed.
 

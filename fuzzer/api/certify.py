@@ -23,6 +23,7 @@ from fuzzer.verify.networks.classifier import Classifier
 from fuzzer.verify.networks.network import ZERO
 from fuzzer.verify.networks.radius import Bracket, RadiusSearch
 from fuzzer.verify.networks.search import load_kernels
+from fuzzer.verify.scope import Scope
 from mutators.device import take_rows
 
 METHODS = ("linear", "optimized", "complete")
@@ -96,12 +97,16 @@ def certify(
             if attack:
                 search.attack(batch)
             search.run(batch, method, timeout)
+            search.audit(batch)
             bar.update(len(batch))
+    if fault := any(each.is_refuted for each in brackets):
+        brackets = [replace(each, radius=0.0, steps=[]) for each in brackets]
     results = [
         _certificate(classifier, row, bracket, int(predicted[row]), target)
         for row, bracket in enumerate(brackets)
     ]
-    found = Certification(source.name, method, norm, target, time.perf_counter() - started, results)
+    seconds, covers = time.perf_counter() - started, Scope.of(ready.model, ready.domain)
+    found = Certification(source.name, method, norm, target, seconds, results, covers, fault)
     if page:
         from fuzzer.report.pages.certification import certification_page
 

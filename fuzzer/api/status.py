@@ -10,6 +10,7 @@ from fuzzer.api.stored import ModelFile, as_named, open_store
 from fuzzer.inputs.code import short_name
 from fuzzer.report.baseline.verdict import VERDICT, comparison
 from fuzzer.report.results import SeedCounts, Summary
+from fuzzer.verify.scope import FALSE_PROOF, Scope
 
 REPORT = "report.html"
 
@@ -47,6 +48,7 @@ def summarise(store: Store) -> Summary:
         ),
         proved=proved,
         unproved=meta.get("unproved") or None,
+        covers=Scope(**meta["covers"]) if proved and meta.get("covers") else None,
         findings=findings,
         ranked=ranked,
         unchanged_seeds=meta.get("calibration", {}).get("unchanged seeds"),
@@ -63,7 +65,7 @@ def summarise(store: Store) -> Summary:
         stages=meta["stages"],
         needs_trust=meta["needs_trust"],
         accuracy=meta["accuracy"],
-        warnings=model_warnings(store),
+        warnings=model_warnings(store) + [FALSE_PROOF] * meta.get("false_proof", False),
         baseline=comparison(store, findings),
         report=report if report.is_file() else None,
     )

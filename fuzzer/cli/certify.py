@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import fuzzer
 from fuzzer.cli import options
-from fuzzer.cli.output import finish, working, wrote
+from fuzzer.cli.output import Exit, finish, working, wrote
 from fuzzer.cli.values import ranges_by_name, scaling
 
 
@@ -69,4 +69,5 @@ def certify(
             progress=True,
             report=report,
         )
-    finish(as_json, result.to_json(verbose), certification_text(result, verbose) + wrote(report))
+    text = certification_text(result, verbose) + wrote(report)
+    finish(as_json, result.to_json(verbose), text, Exit.FAULT if result.fault else Exit.CLEAN)

@@ -27,6 +27,7 @@ from fuzzer.errors import InputError, reason
 from fuzzer.objectives import executions_per_input
 from fuzzer.objectives.metamorphic import Metamorphic
 from fuzzer.processes import MEMORY, Death
+from fuzzer.verify.scope import Scope
 from mutators.domain import TableDomain
 
 _SAVE_SECONDS = 1.0
@@ -72,7 +73,9 @@ class Coordinator:
         self._inheritance = Inheritance.kept_in(store.directory, meta.get("inherited", 0))
         self._planner = Planner(parts, self._stock, self._inheritance)
         self._intake = Intake(parts, corpus, store.findings(), self._clock)
-        self._proofs = Proofs(provers, corpus) if provers else None
+        self._proofs = (
+            Proofs(provers, corpus, Scope.of(parts.model, parts.domain)) if provers else None
+        )
         self._chronicle = Chronicle(store)
         self._chronicle.mourn(hosting.accidents)
         self._flights: deque[_Flight] = deque()
@@ -248,7 +251,7 @@ class Coordinator:
         state |= self._chronicle.state()
         if self._proofs:
             state |= self._proofs.state()
-            meta["unproved"] = self._proofs.reason
+            meta |= self._proofs.meta()
         gone = corpus.ids[evicted].tolist()
         self._store.commit(meta, state, stock.unsaved, intake.unsaved.values(), gone)
         self._inheritance.saved()

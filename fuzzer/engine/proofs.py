@@ -7,6 +7,7 @@ with more time in each round. These turns go by the clock, unlike the rest of a 
 import math
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from corpus.entries import Corpus
 from fuzzer.engine.provers import Finiteness, Prover
 from fuzzer.engine.settings import Budget
 from fuzzer.oracles import TIMED_OUT, Answer
+from fuzzer.verify.scope import Scope
 
 _FUZZED_FIRST = 100  # Executions per seed.
 _FIRST_SECONDS, _GROWTH = 2.0, 4.0  # Per seed.
@@ -23,14 +25,19 @@ _SEEDS_AT_ONCE = 256
 
 
 class Proofs:
-    def __init__(self, provers: Mapping[str, Prover], corpus: Corpus) -> None:
-        self._provers, self._corpus = provers, corpus
+    def __init__(self, provers: Mapping[str, Prover], corpus: Corpus, scope: Scope) -> None:
+        self._provers, self._corpus, self._scope = provers, corpus, scope
         self.proved = np.zeros(corpus.seed_count, bool)
         self._declined = np.zeros((len(provers), corpus.seed_count), bool)
         """By oracle: the seeds on which more time would not help it."""
         self._round, self._next_turn = 0, 0.0
-        self.reason = ""
+        self._reason = ""
         """Why an oracle last declined a seed."""
+        self._is_refuted = False
+
+    def meta(self) -> dict[str, Any]:
+        covers = asdict(self._scope) if self.proved.any() else None
+        return {"unproved": self._reason, "covers": covers, "false_proof": self._is_refuted}
 
     def state(self) -> dict[str, np.ndarray]:
         turn = np.array([self._round, self._next_turn])
@@ -41,7 +48,7 @@ class Proofs:
         self.proved[:], self._declined[:] = state["proved"], state.get("declined", False)
         turn = state.get("oracle turn", np.zeros(2))
         self._round, self._next_turn = int(turn[0]), float(turn[1])
-        self.reason = meta.get("unproved", "")
+        self._reason, self._is_refuted = meta.get("unproved", ""), meta.get("false_proof", False)
         self._corpus.retire(np.flatnonzero(self.proved))
 
     def is_due(self, executions: int, seconds: float, budget: Budget, is_open: np.ndarray) -> bool:
@@ -70,6 +77,8 @@ class Proofs:
                 for seed, answer in prover.decide(seeds, limit):
                     self._learn(number, prover, seed, answer, is_open)
                     yield seed, name, answer
+                    if self._is_refuted:
+                        return
         spent = time.perf_counter() - start
         self._round += 1
         self._next_turn = (
@@ -79,10 +88,20 @@ class Proofs:
     def _learn(
         self, number: int, prover: Prover, seed: int, answer: Answer, is_open: np.ndarray
     ) -> None:
+        if answer.is_fault:
+            self._withdraw(is_open)
+            return
         if answer.verdict == "holds":
             self.proved[seed], is_open[seed] = True, False
             self._corpus.retire(np.array([seed]))
         elif answer.reason != TIMED_OUT.reason:
-            self._declined[number, seed], self.reason = True, answer.reason or self.reason
+            self._declined[number, seed], self._reason = True, answer.reason or self._reason
         if isinstance(prover, Finiteness):
             self._corpus.open[seed, prover.safe_goals.get(seed, [])] = False
+
+    def _withdraw(self, is_open: np.ndarray) -> None:
+        """The runtime has refuted a proof, so the search takes back all that the oracles had."""
+        is_open |= self.proved
+        self._corpus.reopen(np.flatnonzero(is_open))
+        self.proved[:], self._declined[:] = False, True
+        self._reason, self._is_refuted = "a proof was false", True

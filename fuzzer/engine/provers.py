@@ -14,6 +14,7 @@ from fuzzer.objectives.claims import Claimed
 from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
+from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.outputs.heads import Scores
 from fuzzer.properties.formula import Claim
@@ -130,9 +131,8 @@ class _Claims:
     def _answer(self, region: Region, claims: Sequence[Claim], deadline: Deadline) -> Answer:
         answer = HOLDS
         for claim in claims:
-            found = self._oracles.decide(
-                self._parts.model, self._for_claim(region, claim), claim, deadline.left
-            )
+            question = self._parts.model, self._for_claim(region, claim), claim
+            found = audited(*question, self._oracles.decide(*question, deadline.left))
             if found.verdict == "violated":
                 return found
             answer = answer if found.verdict == "holds" else found
@@ -175,13 +175,19 @@ class Finiteness:
         is_narrower = any(s.epsilon is not None or not s.varies for s in self._parts.domain.inputs)
         for seed in seeds.tolist():
             result = self._everywhere
-            if is_narrower and not result.is_finite:
+            if is_narrower and not result.is_finite and result.refutation is None:
                 if not deadline.left:
                     yield seed, TIMED_OUT
                     continue
-                region = self._region.around(take_rows(self._parts.subject.seeds, [seed]))
-                result = self._prover.over(region, self._risks)
+                result = self._prover.over(self._around(seed), self._risks)
+            if (row := result.refutation) is not None:
+                is_near = self._around(seed).contains(row[None])[0]
+                yield seed, Answer("violated" if is_near else "unknown", row, is_fault=True)
+                continue
             self.safe_goals = {
                 seed: [n for n, risk in enumerate(self._risks.risky) if risk.op in result.safe]
             }
             yield seed, HOLDS if result.is_finite else Answer("unknown", reason=result.reason)
+
+    def _around(self, seed: int) -> Region:
+        return self._region.around(take_rows(self._parts.subject.seeds, [seed]))

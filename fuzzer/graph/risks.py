@@ -35,7 +35,9 @@ class Risk:
 
 
 class Risks:
-    def __init__(self, graph: Graph, info: Mapping[str, TensorInfo], gradients: bool, target: object = None) -> None:
+    def __init__(
+        self, graph: Graph, info: Mapping[str, TensorInfo], gradients: bool, target: object = None
+    ) -> None:
         """With the model's `target`, the errors of its own kernels can be aimed at."""
         self._target = target
         self.graph, self.info, self.gradients = graph, info, gradients

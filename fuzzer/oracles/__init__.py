@@ -1,5 +1,6 @@
 """Whatever can decide a claim, behind one protocol for `verify` and for campaigns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, get_args, runtime_checkable
 
@@ -23,6 +24,10 @@ class Answer:
     """If it is unknown: why, as a clause such as "the time ran out"."""
     is_final: bool = False
     """If it is unknown: whether no other oracle could do better, as within rounding error."""
+    tightest: Sequence[np.ndarray] = ()
+    """If it holds: rows at which the proof had the least room. They are tried on the runtime."""
+    is_fault: bool = False
+    """If it is violated: whether the oracle had proved it, so that it cannot be trusted."""
 
 
 HOLDS = Answer("holds")
@@ -68,7 +73,7 @@ def ask(oracle: Oracle, model: Model, region: Region, claim: Claim, seconds: flo
             f"verdict is one of: {', '.join(get_args(Outcome))}."
         )
     if answer.verdict != "violated":
-        return HOLDS if answer.verdict == "holds" else replace(answer, input=None)
+        return replace(answer, input=None)
     if answer.input is None or not violates(model, region, claim, answer.input):
         return Answer("unknown", reason="the oracle's counterexample did not replay")
     return Answer("violated", np.asarray(answer.input, np.float64).ravel())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fuzzer.oracles import HOLDS, Answer, Minimum
+from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import InTurn
 from fuzzer.properties.evaluation import evaluate, value
 from fuzzer.properties.formula import FALSE, TRUE, Claim, Formula, Sum, compare, reads_outputs
@@ -38,9 +39,10 @@ class Inquiry:
             results, seconds = [], deadline.left * share
             for claim in claims:
                 region = self.region.doubled(claim.varied)
-                found = self.oracles.named_answer(
+                name, answer = self.oracles.named_answer(
                     self.model, region, claim, min(seconds, deadline.left)
                 )
+                found = name, audited(self.model, region, claim, answer)
                 if found[1].verdict == "violated":
                     return claim, *found
                 results.append((claim, *found))
@@ -48,6 +50,11 @@ class Inquiry:
             if not claims or not deadline.left:
                 break
         return next((each for each in results if each[2].verdict == "unknown"), results[-1])
+
+    def refutes(self, claim: Claim, near: Sequence[np.ndarray] = ()) -> bool:
+        """Whether a short attack breaks a claim that follows from several proofs."""
+        region, proved = self.region.doubled(claim.varied), Answer("holds", tightest=near)
+        return audited(self.model, region, claim, proved).is_fault
 
     def is_vacuous(self, claim: Claim, deadline: Deadline) -> bool:
         """Whether no row meets the claim's condition. It may be `Undecided`."""

@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.errors import unknown_name
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer
 from fuzzer.oracles.networks import NETWORK_ORACLES, outcome
-from fuzzer.properties.formula import Output, Sum, any_of, compare
+from fuzzer.properties.formula import TRUE, Output, Sum, any_of, compare
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verify.deadline import Deadline, Undecided
@@ -17,10 +17,12 @@ from fuzzer.verify.networks.classifier import Classifier
 from fuzzer.verify.networks.encoding import Encoder
 from fuzzer.verify.networks.rows import covering, nearest_row
 from fuzzer.verify.networks.search import QUICK, Search, load_kernels
+from fuzzer.verify.points import corner_rows
 from mutators.device import Batch, take_rows
 from mutators.domain import Domain
 
 Accept = Callable[[int, np.ndarray], bool]
+_CORNERS = 6
 _SHARE = 2.0
 """A seed may take this many times an even share of the time left, since most need less."""
 
@@ -32,6 +34,7 @@ class _Seed:
     label: int
     bounds: np.ndarray
     """On its lead over each rival. Only these last between stages: a search takes megabytes."""
+    search: Search | None = None
 
 
 class SeedOracle:
@@ -68,7 +71,7 @@ class SeedOracle:
         ]
 
         def attempt(seed: _Seed, stage: int, end: Deadline) -> None:
-            search = self._search(seed, target, accept, end)
+            search = seed.search = self._search(seed, target, accept, end)
             seed.bounds = search.bounds = np.maximum(search.bounds, seed.bounds)
             if oracle == "smt" and stages[stage] is Search.branch:
                 self._solve(seed, search, target)
@@ -87,8 +90,18 @@ class SeedOracle:
                 waiting[row] = seed.bounds
                 if answer is not HOLDS or is_last or seed.bounds.min() > self._classifier.margin:
                     del waiting[row]
-                    yield row, answer
+                    yield row, self._audited(seed) if answer is HOLDS else answer
         yield from ((row, TIMED_OUT) for row in waiting)
+
+    def _audited(self, seed: _Seed) -> Answer:
+        """Try a proof's tightest points, and some corners, on the runtime."""
+        assert seed.search
+        tightest = (nearest_row(seed.region, each.astype(float)) for each in seed.search.tightest())
+        rows = np.vstack([*tightest, corner_rows(seed.region, TRUE, _CORNERS)])
+        for row in rows[self._classifier.predict(rows) != seed.label]:
+            if (found := seed.search.problem.confirm(row)) is not None:
+                return Answer("violated", found, is_fault=True)
+        return HOLDS
 
     def _search(
         self, seed: _Seed, target: int | None, accept: Accept | None, end: Deadline

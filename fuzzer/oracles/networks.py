@@ -56,7 +56,9 @@ class _NetworkOracle:
 
         deadline, violation = Deadline(seconds), all_of([claim.violation, region.rules])
         encoder = self._encoder(model, region, [violation])
-        return outcome(partial(self._prove, encoder, region, violation, confirm, deadline))
+        encoder.tightest = []
+        answer = outcome(partial(self._prove, encoder, region, violation, confirm, deadline))
+        return replace(answer, tightest=encoder.tightest)
 
     def _prove(
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
@@ -96,7 +98,8 @@ class NetworkCert(_NetworkOracle):
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
     ) -> None:
         for problem in encoder.problems(region, violation, confirm):
-            Search(problem, end, self._threads).certify()
+            (search := Search(problem, end, self._threads)).certify()
+            encoder.note_tightest(region, search.tightest())
 
 
 class NetworkBranch(_NetworkOracle):
@@ -119,11 +122,14 @@ class NetworkBranch(_NetworkOracle):
         # An easy counterexample in one box must not wait for a hard proof in another.
         hard, failure = [], None
         for problem in encoder.problems(region, violation, confirm):
-            if not (search := Search(problem, end, self._threads)).glance():
+            if (search := Search(problem, end, self._threads)).glance():
+                encoder.note_tightest(region, search.tightest())
+            else:
                 hard.append(search)
         for search in hard:
             try:
                 search.branch()
+                encoder.note_tightest(region, search.tightest())
             except OutOfTime:
                 raise
             except Undecided as error:

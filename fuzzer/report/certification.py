@@ -10,6 +10,7 @@ import numpy as np
 
 from fuzzer.report.wording import norm_name
 from fuzzer.strict import strict
+from fuzzer.verify.scope import FALSE_PROOF, Scope
 
 if TYPE_CHECKING:
     from fuzzer.verify.networks.radius import Step
@@ -43,6 +44,10 @@ class Certification:
     target: int | None
     seconds: float
     results: list[Certificate]
+    covers: Scope
+    """The shapes and the runtime that the radii are about."""
+    fault: bool = False
+    """Whether the runtime refuted a radius. All are then 0."""
 
     def to_json(self, with_steps: bool = False) -> dict[str, Any]:
         def facts(result: Certificate) -> dict[str, Any]:
@@ -50,7 +55,10 @@ class Certification:
             steps = [strict(asdict(step)) for step in result.steps]
             return shown | ({"steps": steps} if with_steps else {})
 
-        return vars(self) | {"results": list(map(facts, self.results))}
+        return vars(self) | {
+            "results": list(map(facts, self.results)),
+            "covers": asdict(self.covers),
+        }
 
 
 def certification_text(result: Certification, with_steps: bool = False) -> str:
@@ -91,6 +99,10 @@ def _total(result: Certification) -> str:
 
 
 def advice(result: Certification) -> Iterator[str]:
+    if result.fault:
+        yield FALSE_PROOF
+        return
+    yield str(result.covers)
     shares = [each.radius / each.upper for each in result.results if each.upper]
     if shares and median(shares) < 0.99:
         yield (

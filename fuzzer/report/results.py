@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fuzzer.report.baseline import Comparison
+from fuzzer.verify.scope import Scope
 
 if TYPE_CHECKING:
     from corpus.schema import Finding
@@ -33,6 +34,8 @@ class Summary:
     """The seeds around which an oracle proved that no input fails."""
     unproved: str | None
     """Why an oracle gave up on a seed, if one did."""
+    covers: Scope | None
+    """The shapes and the runtime that the proofs are about, if there are any."""
     findings: "list[Finding]"
     """In the order in which they were first found, or if `ranked`, the worst first."""
     ranked: bool
@@ -73,6 +76,7 @@ class Summary:
         return vars(self) | {
             "directory": str(self.directory),
             "seeds": {key: n for key, n in asdict(self.seeds).items() if n or key != "wrong"},
+            "covers": self.covers and asdict(self.covers),
             "findings": findings,
             "baseline": self.baseline and asdict(self.baseline),
             "report": self.report and str(self.report),

@@ -64,6 +64,7 @@ def summary_text(summary: Summary) -> str:
     if summary.proved or summary.unproved:
         why = f" (not proved: {summary.unproved})" * bool(summary.unproved and summary.seeds.open)
         lines.append(f"{summary.seeds.proved:,} proved; {summary.seeds.open:,} open{why}.")
+        lines += [str(summary.covers)] * bool(summary.covers)
     if summary.seeds.wrong:
         lines.append(f"Left out: {counted(summary.seeds.wrong, 'seed')}, wrong before any change.")
     if counts := summary.unchanged_seeds:

@@ -20,6 +20,7 @@ from fuzzer.properties.formula import (
 from fuzzer.properties.region import Region
 from fuzzer.verify.deadline import Deadline, Undecided
 
+_INSIDE = 1 - 1e-6
 _DIGITS = np.array([1.0, 2, 3, 5, 7, 10])[:, None]
 
 
@@ -90,10 +91,33 @@ def random_rows(
     region: Region, condition: Formula, count: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Up to `count` valid rows, uniform but for the features that an equation fixes."""
-    has_number = region.low <= region.high
+    return _rows_at(generator.random((count, len(region.low))), region, condition, generator)
+
+
+def corner_rows(region: Region, condition: Formula, count: int) -> np.ndarray:
+    """Up to `count` valid rows: both ends of the diagonal, two rows on it, zero, and corners."""
+    generator, low, high = np.random.default_rng(0), region.low, region.high
+    shares = generator.integers(2, size=(count, len(low))).astype(np.float64)
+    shares[:4] = np.array([0, 1, 0.5, 0.8])[:, None]
+    with np.errstate(all="ignore"):
+        shares[4] = np.nan_to_num(-low / (high - low)).clip(0, 1)
+        return _rows_at(shares, region, condition, generator)
+
+
+def _rows_at(
+    shares: np.ndarray, region: Region, condition: Formula, generator: np.random.Generator
+) -> np.ndarray:
+    """The valid ones of the rows that lie at those shares of each feature's range."""
+    has_number, count = region.low <= region.high, len(shares)
     low, high = (np.where(has_number, end, 0) for end in (region.low, region.high))
-    rows = low + (high - low + region.whole) * generator.random((count, len(low)))
-    rows[:, region.whole] = np.floor(rows[:, region.whole])
+    rows = low + (high - low + region.whole) * shares
+    rows = np.minimum(np.where(region.whole, np.floor(rows), rows), high)
+    for ball in region.balls:
+        steps = rows[:, ball.columns] - ball.centre
+        lengths = np.linalg.norm(steps, ball.norm, axis=1, keepdims=True)
+        steps *= np.minimum(ball.radius * _INSIDE / np.maximum(lengths, 1e-300), 1)
+        steps = np.where(region.whole[ball.columns], np.trunc(steps), steps)
+        rows[:, ball.columns] = ball.centre + steps
     options = np.full(len(low), 10)
     for column, values in region.choices.items():
         if len(left := values[(values >= low[column]) & (values <= high[column])]):

@@ -11,12 +11,15 @@ from fuzzer.api.verify.config import Config
 from fuzzer.api.verify.loading import is_unbounded
 from fuzzer.api.verify.ranges import RangeFinder
 from fuzzer.oracles.inquiry import Inquiry
-from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum
+from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum, all_of, compare
+from fuzzer.properties.language import parse_condition
 from fuzzer.properties.names import Names
+from fuzzer.properties.syntax import Text
 from fuzzer.properties.writing import number
 from fuzzer.report.verification import Counterexample, Extreme, Extremes, Row, Verification
 from fuzzer.verify.deadline import Deadline, Undecided
 from fuzzer.verify.running import flat_outputs
+from fuzzer.verify.scope import FALSE_PROOF, Scope
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,19 @@ class Work:
         self.inquiry.oracles.prepare(self.inquiry.model, self.inquiry.region)
         start, deadline = time.perf_counter(), Deadline(seconds)
         result = self._verdict(deadline)
+        if result.fault:  # Extremes and ranges would rest on the same oracle.
+            extremes = ranges = False
         if extremes and not result.vacuous:
             share = 0.5 if ranges and result.counterexample else 1
-            result = replace(result, extremes=self._extremes(Deadline(deadline.left * share)))
-        if ranges and result.counterexample:
+            found = self._extremes(Deadline(deadline.left * share))
+            result = replace(result, extremes=found) if found else _faulty(result)
+        if ranges and result.counterexample and not result.fault:
             result = self._with_ranges(result, result.counterexample, deadline)
         elif ranges and result.verdict == "holds":
             result = replace(result, ranges=[])
-        notes = [*self.config.notes, *result.notes]
-        return replace(result, seconds=time.perf_counter() - start, notes=notes)
+        notes = [*self.config.notes, *result.notes, *[FALSE_PROOF] * result.fault]
+        covers = Scope.of(self.inquiry.model, self.inquiry.region.domain)
+        return replace(result, seconds=time.perf_counter() - start, notes=notes, covers=covers)
 
     def _verdict(self, deadline: Deadline) -> Verification:
         notes, claims = [], self.claims or [Claim(TRUE, self.condition)]
@@ -59,7 +66,9 @@ class Work:
         if answer.input is None:
             return Verification(answer.verdict, 0.0, oracle, answer.reason or None, notes=notes)
         found = self._counterexample(claim, answer.input)
-        return Verification(answer.verdict, 0.0, oracle, counterexample=found)
+        return Verification(
+            answer.verdict, 0.0, oracle, counterexample=found, fault=answer.is_fault
+        )
 
     def _counterexample(self, claim: Claim, row: np.ndarray) -> Counterexample:
         copies = self.inquiry.region.doubled(claim.varied).copies(row[None])
@@ -75,12 +84,17 @@ class Work:
         }
         return Row(inputs, outputs, named, dict(zip(self.names.outputs, outputs, strict=True)))
 
-    def _extremes(self, deadline: Deadline) -> dict[str, Extremes]:
+    def _extremes(self, deadline: Deadline) -> dict[str, Extremes] | None:
+        """None if the runtime passes a bound."""
         ends: list[Extreme] = []
         for output, sign in np.ndindex(len(self.names.outputs), 2):
             side, share = 1 - 2 * sign, 1 / (2 * len(self.names.outputs) - len(ends))
             term = Sum.of(Output(output)).times(side)
             found = self.inquiry.minimum(self.condition, term, Deadline(deadline.left * share))
+            if math.isfinite(found.bound):
+                claim = Claim(compare(term, ">=", found.bound), self.condition)
+                if self.inquiry.refutes(claim, [] if found.input is None else [found.input]):
+                    return None
             row = None if found.input is None else self._row(found.input)
             value = row.outputs[output] if row else None
             ends.append(Extreme(value, side * float(found.bound) + 0.0, bool(found.exact), row))
@@ -93,6 +107,11 @@ class Work:
         boxes, suggestions, is_resolved = finder.find(
             np.array(witness.inputs, float), deadline, self.config.probe_timeout
         )
+        outside = " && ".join(f"!({box.condition})" for box in boxes)
+        rest = parse_condition(Text(outside, "The ranges"), self.names)
+        for claim in self.claims:
+            if self.inquiry.refutes(replace(claim, condition=all_of([claim.condition, rest]))):
+                return _faulty(result)
         notes = []
         if not is_resolved:
             notes.append("Some proofs were not finished, so a range may be wider than it need be.")
@@ -100,3 +119,10 @@ class Work:
             name = self.names.inputs[unbounded.argmax()]
             notes.append(f"{name!r} has no limit, so its ranges are coarse. Give one in the spec.")
         return replace(result, ranges=boxes, suggestions=suggestions, notes=notes)
+
+
+def _faulty(result: Verification) -> Verification:
+    """Without anything that rests on a proof."""
+    if result.counterexample:
+        return replace(result, fault=True, extremes=None)
+    return replace(result, fault=True, verdict="unknown", reason="a proved bound was false")

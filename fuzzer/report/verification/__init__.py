@@ -5,6 +5,7 @@ from typing import Any
 
 from fuzzer.oracles import Outcome
 from fuzzer.strict import strict
+from fuzzer.verify.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class Verification:
     extremes: dict[str, Extremes] | None = None
     """If asked for: by output."""
     notes: list[str] = field(default_factory=list)
+    covers: Scope | None = None
+    """The shapes and the runtime that the verdict, the ranges and the bounds are about."""
+    fault: bool = False
+    """Whether the runtime refuted a proof. Nothing is then claimed but the counterexample."""
+
+    @property
+    def has_proof(self) -> bool:
+        return self.verdict == "holds" or bool(self.ranges or self.extremes)
 
     def to_json(self) -> dict[str, Any]:
         facts = asdict(self)

@@ -16,6 +16,7 @@ def verification_text(result: Verification) -> str:
         list(_counterexample(result.counterexample)) if result.counterexample else [],
         list(_ranges(result)),
         list(_extremes(result)),
+        [str(result.covers)] * result.has_proof,
         [f"Note: {note}" for note in result.notes],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -11,6 +11,7 @@ from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.risks import Risks
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
+from fuzzer.verify.finite.attack import Attack
 from fuzzer.verify.finite.bounds import UNPROVED, Bounds, Known, Precision
 from fuzzer.verify.finite.plan import Plan, Points
 from fuzzer.verify.trace import Trace
@@ -19,12 +20,14 @@ from mutators.device import Batch
 __all__ = ["Finiteness", "FinitenessProver"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Finiteness:
     safe: frozenset[Op]
     """The operations of `model.graph` that give no NaN and no infinity in the region."""
     reason: str = ""
     """Why the whole model is not proved."""
+    refutation: np.ndarray | None = None
+    """A flat row on which the runtime contradicted the bounds, which is a fault in them."""
 
     @property
     def is_finite(self) -> bool:
@@ -59,7 +62,10 @@ class FinitenessProver:
             for op in self._model.graph.active_ops
             if all(known[tensor].is_finite for tensor in self._used(op))
         )
-        return Finiteness(safe, next(self._doubts(known), ""))
+        result = Finiteness(safe, next(self._doubts(known), ""))
+        with np.errstate(all="ignore"):
+            hit = Attack(self._model, risks.risky).hit(region, known, safe, result.is_finite)
+        return result if hit is None else Finiteness(frozenset(), "its bounds were false", hit)
 
     def bounds(self, region: Region) -> Known:
         """Of each tensor that depends on the input; none, if the model cannot be read."""

@@ -122,11 +122,20 @@ class Bounder:
         best = np.fmax(np.fmax(best, low[0] - high[1]), -inf)
         return Bounds(best, last, found.coefficients[tile, :, lane], found.values[tile, :, lane])
 
-    def enclose(self, regions: Regions, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tightest(
+        self, regions: Regions, known: Relaxation, rows: Rows, schedule: Schedule = UNTUNED
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A lower bound on each row, and the point of its region at which that is reached."""
+        found = self.bound(regions, known, rows, schedule, np.arange(1, self.network.starts[0]))
+        return found.best, np.where(found.coefficients, found.values, regions.centre[rows.region])
+
+    def enclose(
+        self, regions: Regions, cells: np.ndarray, known: Relaxation | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest that each of the cells can be, per region."""
         both = np.stack([cells, np.full_like(cells, ZERO)])
         rows = Rows.of(np.arange(regions.total)[:, None, None], both, both[::-1])
-        found = self.bound(regions, self.relax(regions), rows)
+        found = self.bound(regions, known or self.relax(regions), rows)
         best = found.best.reshape(regions.total, 2, len(cells))
         return best[:, 0], -best[:, 1]
 

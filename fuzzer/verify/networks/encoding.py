@@ -1,6 +1,6 @@
 """From a formula over a region to problems: one per box, with the formula as further layers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, partial
@@ -34,14 +34,14 @@ from fuzzer.properties.region import Region
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.builder import Builder, Tensor
 from fuzzer.verify.networks.evaluation import evaluate
-from fuzzer.verify.networks.network import ZERO, Affine, Network
+from fuzzer.verify.networks.network import ZERO, Affine, Network, Rows
 from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
-from fuzzer.verify.networks.rows import covering
+from fuzzer.verify.networks.rows import covering, nearest_row
 from fuzzer.verify.networks.softmax import Softmax, on_logits
 
 _MOST_CASES = 256
-_SAMPLES = 16
+_SAMPLES, _TIGHTEST_OUTPUTS = 16, 4
 Confirm = Callable[[Region, np.ndarray], np.ndarray | None]
 
 
@@ -52,6 +52,8 @@ class Encoder:
         """`outputs` gives the cell behind each `Output` that formulas will read."""
         self.network, self._outputs, self.softmaxes = network, outputs, softmaxes
         self._bounder = Bounder(network)
+        self.tightest: list[np.ndarray] = []
+        """Rows at which the proofs so far had the least room. Whoever uses them clears them."""
 
     def problems(self, region: Region, violation: Formula, confirm: Confirm) -> Iterator[Problem]:
         """The violation is impossible if no problem has a solution."""
@@ -63,6 +65,9 @@ class Encoder:
                 rules = _shared_rules(goals, len(box.low))
                 accept = partial(confirm, box)
                 yield Problem(network, regions, cells, box.whole, accept, 0.0, constraints, rules)
+
+    def note_tightest(self, box: Region, points: Iterable[np.ndarray]) -> None:
+        self.tightest += [nearest_row(box, point.astype(np.float64)) for point in points]
 
     def with_objective(self, problem: Problem, term: Sum) -> Problem | None:
         """With a cell for the term as the last part of every goal, if the term can have one."""
@@ -84,9 +89,11 @@ class Encoder:
     ) -> list[Formula]:
         """Cases that are true wherever those are, with only `<` and `<=` over cells."""
 
+        known = cache(partial(self._bounder.relax, regions))
+
         @cache
         def output_limits() -> dict[int, tuple[float, float]]:
-            low, high = self._bounder.enclose(regions, np.array([*self._outputs.values()]))
+            low, high = self._bounder.enclose(regions, np.array([*self._outputs.values()]), known())
             return dict(zip(self._outputs, zip(low[0], high[0], strict=True), strict=True))
 
         def limits(variable: object) -> tuple[float, float]:
@@ -111,6 +118,12 @@ class Encoder:
 
         goals = list(disjuncts(any_of(with_atoms(case, relax) for case in cases)))
         if not goals and any(map(reads_outputs, cases)):
+            read = (v for case in cases for v in variables(case) if isinstance(v, Output))
+            cells = np.unique(list(map(self.cell_of, read)))[:_TIGHTEST_OUTPUTS]
+            both = np.stack([cells, np.full_like(cells, ZERO)])
+            self.note_tightest(
+                box, self._bounder.tightest(regions, known(), Rows.of(0, both, both[::-1]))[1]
+            )
             # An overflow gives NaN, which breaks even what is true of every number.
             return [] if np.isfinite([*output_limits().values()]).all() else [TRUE]
         return goals

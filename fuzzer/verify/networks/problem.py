@@ -20,6 +20,14 @@ class Violated(Exception):
         self.row = row
 
 
+@dataclass(eq=False)
+class NearMiss:
+    """Of all the points that were tried, the one that came closest to meeting a goal."""
+
+    margin: float = np.inf
+    point: np.ndarray | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Is there an input in the region at which every part of some goal is at most `margin`?"""
@@ -37,6 +45,7 @@ class Problem:
     """The parts' cells that read only inputs. A counterexample may lie right on these."""
     rules: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     """Planes over the inputs, with the constant last, that every goal needs to be at most zero."""
+    closest: NearMiss = field(default_factory=NearMiss)
 
     @cached_property
     def joined(self) -> tuple[Network, np.ndarray]:
@@ -80,5 +89,7 @@ class Problem:
     def try_points(self, points: np.ndarray, margins: np.ndarray) -> None:
         """Replay the most promising of the points at which a goal seems to be met."""
         for best in np.argsort(margins)[:_MOST_REPLAYS]:
+            if margins[best] < self.closest.margin:
+                self.closest.margin, self.closest.point = margins[best], points[best]
             if margins[best] <= self.margin and (row := self.confirm(points[best])) is not None:
                 raise Violated(row)

@@ -25,6 +25,8 @@ _MOST_STEPS = 40
 _FIRST_GROWTH = 0.04
 _NUDGE, _NUDGE_ROUNDS = 1.005, 5
 _ATTACK_STEPS = 10
+_INSIDE = 1 - 1e-4
+"""Of a radius, so that a point stays in its ball once it is cast."""
 _BEYOND = 1, 1.001, 1.02, 1.3
 _ON_THE_WAY = np.geomspace(0.1, 1, 30)
 
@@ -49,6 +51,12 @@ class Bracket:
     upper: float = inf
     counterexample: np.ndarray | None = None
     steps: list[Step] = field(default_factory=list)
+    tightest: list[np.ndarray] = field(default_factory=list)
+    """The points at which the proof of that radius had the least room."""
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.upper <= self.radius
 
 
 class RadiusSearch:
@@ -112,6 +120,23 @@ class RadiusSearch:
             if method == "complete":
                 self._branch(bracket, seconds)
 
+    def audit(self, brackets: list[Bracket]) -> None:
+        """Try each proof's tightest points, and some corners of its ball, on the runtime."""
+        generator, tried = np.random.default_rng(0), []
+        for bracket in (each for each in brackets if each.radius):
+            signs = generator.integers(2, size=len(bracket.centre)) * 2.0 - 1
+            corners = np.stack([signs, abs(signs), -abs(signs)]) * ~self._is_fixed
+            moves = corners * (bracket.radius / (np.linalg.norm(corners[0], self._norm) or 1))
+            moves = np.vstack([moves, *(point - bracket.centre for point in bracket.tightest)])
+            ball, bracket.tightest = self._balls([bracket], bracket.radius), []
+            points = (bracket.centre + moves * _INSIDE).clip(ball.low, ball.high)
+            tried += [(bracket, point) for point in points]
+        if tried:
+            classes = self._classifier.predict(np.stack([point for _, point in tried]))
+            for (bracket, point), found in zip(tried, classes, strict=True):
+                if found != bracket.label:
+                    self._confirm(bracket, point)
+
     def _bound(self, brackets: list[Bracket], method: str) -> None:
         """Find each margin's root. All the brackets take each step together."""
         leads = self._leads(brackets).min(axis=1) - self._classifier.margin
@@ -127,11 +152,12 @@ class RadiusSearch:
             if not trials:
                 break
             margins = self._margins(list(trials), np.array([*trials.values()]), method)
-            for (bracket, radius), low, high in zip(trials.items(), *margins, strict=True):
+            for (bracket, radius), low, high, point in zip(trials.items(), *margins, strict=True):
                 roots[bracket].note(radius, low - self._classifier.margin)
                 is_proved = bool(low > self._classifier.margin)
                 bracket.steps.append(Step(method, radius, is_proved, float(low), float(high)))
                 bracket.radius = roots[bracket].low
+                bracket.tightest = [point] if is_proved else bracket.tightest
 
     def _nudge(self, bracket: Bracket) -> None:
         """A few splits pass what any slopes can prove, which wins back the rounding allowance."""
@@ -141,6 +167,7 @@ class RadiusSearch:
             with suppress(Undecided, Violated):
                 if search.split_briefly(_NUDGE_ROUNDS):
                     bracket.radius, margin = radius, self._classifier.margin
+                    bracket.tightest = search.tightest()
                     bracket.steps.append(Step("optimized", radius, True, margin, inf))
 
     def _branch(self, bracket: Bracket, seconds: float) -> None:
@@ -157,7 +184,7 @@ class RadiusSearch:
             try:
                 search.branch()
                 bracket.radius, ceiling = radius, inf if is_last else ceiling
-                growth *= 2
+                bracket.tightest, growth = search.tightest(), growth * 2
             except Violated:
                 pass
             except Undecided:
@@ -193,14 +220,18 @@ class RadiusSearch:
 
     def _margins(
         self, brackets: list[Bracket], radii: np.ndarray, method: str
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Per bracket: bounds on its least lead, and the point where the lower one is reached."""
         inner, last = (UNTUNED, UNTUNED) if method == "linear" else (THOROUGH, FINAL)
         regions = self._balls(brackets, radii)
         known = self._bounder.relax(regions, inner)
         rows = self._classifier.rows(np.array([each.label for each in brackets]), self._target)
         low = self._bounder.bound(regions, known, rows, last).best
         high = -self._bounder.bound(regions, known, Rows(rows.region, rows.minus, rows.plus)).best
-        return low.reshape(len(radii), -1).min(axis=1), high.reshape(len(radii), -1).min(axis=1)
+        lows, highs = (each.reshape(len(radii), -1) for each in (low, high))
+        closest = lows.argmin(axis=1) + np.arange(0, lows.size, lows.shape[1])
+        points = self._bounder.tightest(regions, known, rows.take(closest))[1]
+        return lows.min(axis=1), highs.min(axis=1), points
 
     def _confirm(self, bracket: Bracket, point: np.ndarray) -> np.ndarray | None:
         lowered, region = self._classifier.lowered, self._balls([bracket], inf)

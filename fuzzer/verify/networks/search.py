@@ -34,6 +34,7 @@ _ATTACK_STEPS = 25
 _ATTACK_WORK = 2**28
 _MOST_ATTACK_TILES = 8
 _ATTACK_SHARE, _ATTACK_DELAY = 0.1, 0.05
+_TIGHTEST_GOALS = 2
 _MOST_BINARIES = 150
 _LONGEST_MILP = 5.0
 
@@ -81,6 +82,14 @@ class Search:
         """Returns if bounds alone prove everything."""
         if not any(map(self.bound, (UNTUNED, QUICK, THOROUGH))):
             raise Undecided("the bounds are too loose without branching")
+
+    def tightest(self) -> list[np.ndarray]:
+        """Where the least bound on the whole region is reached, and the attacks' nearest miss."""
+        points = [self.problem.closest.point]
+        if self._done:
+            rows = self._rows.take(np.argsort(self.bounds)[:_TIGHTEST_GOALS])
+            points += list(self._bounder.tightest(self.problem.region, self.known, rows)[1])
+        return [point for point in points if point is not None]
 
     def glance(self) -> bool:
         """The cheapest bounds and attack. Gives whether everything is proved."""
