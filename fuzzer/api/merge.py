@@ -186,6 +186,8 @@ class _Merger:
             "head_start": True,
             "hosting": _strictest([meta.get("hosting", {}) for meta in metas]),
             "accidents": {k: v for meta in metas for k, v in meta.get("accidents", {}).items()},
+            "covers": next((meta["covers"] for meta in metas if meta.get("covers")), None),
+            "false_proof": self._has_false_proof,
             "fatal": any(meta.get("fatal") for meta in metas),
             "needs_trust": any(meta["needs_trust"] for meta in metas),
         }
@@ -203,11 +205,15 @@ class _Merger:
             "bandit": bandit,
             "open": is_open,
             "mutated": np.array(is_mutated.argmin()),
-            "proved": self._any("proved"),
+            "proved": self._any("proved") & (not self._has_false_proof),
             "wrong": self._any("wrong"),
         }
         cells = [each for store in self._stores if (each := store.array("cells")) is not None]
         return state | ({"cells": np.bitwise_or.reduce(cells)} if cells else {})
+
+    @property
+    def _has_false_proof(self) -> bool:
+        return any(meta.get("false_proof") for meta in self._metas)
 
     def _any(self, key: str) -> np.ndarray:
         marks = np.zeros(self._count, bool)

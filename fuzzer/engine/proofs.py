@@ -49,6 +49,7 @@ class Proofs:
         turn = state.get("oracle turn", np.zeros(2))
         self._round, self._next_turn = int(turn[0]), float(turn[1])
         self._reason, self._is_refuted = meta.get("unproved", ""), meta.get("false_proof", False)
+        self._declined |= self._is_refuted
         self._corpus.retire(np.flatnonzero(self.proved))
 
     def is_due(self, executions: int, seconds: float, budget: Budget, is_open: np.ndarray) -> bool:

@@ -18,11 +18,17 @@ _LARGEST = {"float": float(np.finfo(np.float32).max), "int": 2.0**53}
 
 
 def load(
-    target: Target, name: str, spec: SpecSource | None, limits: Limits, scaling: Scaling
+    target: Target,
+    name: str,
+    spec: SpecSource | None,
+    limits: Limits,
+    scaling: Scaling | None = None,
 ) -> tuple[Model, Region]:
     inputs = apply_spec(target.inputs, spec)
     # The rows on which the model is first tried stay small, whatever limits are left out.
-    seeds = draw_seeds([_completed(each, is_wide=False) for each in inputs], limits, 0, scaling)
+    seeds = draw_seeds(
+        [_completed(each, is_wide=False) for each in inputs], limits, 0, scaling or Scaling()
+    )
     seeds = replace(seeds, inputs=[_completed(each, is_wide=True) for each in inputs])
     domain = build_domain(seeds, limits)
     region = Region.of(domain)
