@@ -57,9 +57,7 @@ def read_csv(path: Path, wanted: Collection[str], as_text: Collection[str]) -> p
         except (pd.errors.ParserWarning, pd.errors.ParserError):
             _refuse_long_row(path, separator, first, len(header))
             raise
-        doubts = doubtful_numbers(
-            frame, separator, decimal, lambda some: read(dtype=str, usecols=some)
-        )
+        doubts = doubtful_numbers(frame, separator, decimal, read)
     frame.index += first + has_header + 1
     frame = frame.dropna(how="all")
     if has_header:

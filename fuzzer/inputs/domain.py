@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs import LABEL_NAMES, InputSpec, is_label, plain
+from fuzzer.inputs import InputSpec, is_label, plain
 from fuzzer.inputs.channels import plain_numbers
 from fuzzer.inputs.nearness import constrained, with_categories_kept, with_default_epsilon
 from fuzzer.inputs.scaling import Range
@@ -67,16 +67,18 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
     mutate, freeze = set(map(plain, limits.mutate)), set(map(plain, limits.freeze))
     _check(seeds.inputs, limits, ranges, epsilons)
     specs = with_found_structure(seeds, mutate | freeze)
+    annotations = {plain(spec.name) for spec in specs if _is_annotation(spec, specs)}
     floats = {
         plain(spec.name) for spec in specs if np.dtype(spec.dtype).kind == "f" and not _source(spec)
-    }
+    } - annotations
 
     spaces: dict[str, InputDomain] = {}
     unbounded = set()
     for spec in (spec for spec in specs if not _source(spec)):
         name, entry = plain(spec.name), spec.entry
         described = bool(entry or spec.features)
-        is_kept = not described and name not in mutate and _is_annotation(spec, specs, floats)
+        is_beside = name in annotations or (name not in floats and bool(floats))
+        is_kept = is_beside and not described and name not in mutate
         frozen = name in freeze or is_kept or bool(entry and entry.frozen and name not in mutate)
         # An unnamed range or epsilon is in the floats' units, and would make no sense for a label.
         takes_unnamed = not frozen and (name in floats or not floats - freeze)
@@ -137,13 +139,13 @@ def _check(
             raise InputError(f"--epsilon {radius} is not a distance. Give a number from 0 up.")
 
 
-def _is_annotation(spec: InputSpec, specs: Sequence[InputSpec], floats: set[str]) -> bool:
+def _is_annotation(spec: InputSpec, specs: Sequence[InputSpec]) -> bool:
     """Whether it only says something of another input: a label, or the segment of each token."""
     name = plain(spec.name)
-    if name in floats:
-        return name != "y" and is_label(spec, specs)
-    is_of_tokens = len(specs) > 1 and name in _OF_TOKENS
-    return bool(floats - set(LABEL_NAMES[1:])) or is_of_tokens or is_label(spec, specs)
+    # A model that declares floats called `y` may well mean a second operand.
+    if name == "y" and "float" in spec.dtype and not (spec.entry and spec.entry.frozen):
+        return False
+    return is_label(spec, specs) or (len(specs) > 1 and name in _OF_TOKENS)
 
 
 def _as_given(epsilon: Radius) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
+_SAMPLED = 200
+_NUMBER = r"[-+]?[\d.,]+"
 _WHOLE = r"[-+]?\d+"
 _CURRENCY = "$£¤¥฿\u20a0-\u20c0"
 _SIGNS = rf"[\s{_CURRENCY}%‰°()+\-\N{{MINUS SIGN}}]"
@@ -30,54 +32,52 @@ def numbers_in_dress(words: "pd.Series[str]") -> np.ndarray:
 
 
 def doubtful_numbers(
-    frame: pd.DataFrame,
-    separator: str,
-    decimal: str,
-    as_text: Callable[[list[int]], pd.DataFrame],
+    frame: pd.DataFrame, separator: str, decimal: str, read: Callable[..., pd.DataFrame]
 ) -> dict[int, tuple[int, str]]:
-    """By column: the first line and cell, such as `52.000`, whose mark may group thousands.
+    """By column: the first row and cell, such as `52.000`, whose mark may group thousands.
 
-    `as_text` reads columns again as they are written.
+    `read` reads the file again, with pandas' options.
     """
-    floats = {n: frame[n].dropna().to_numpy() for n in frame if frame[n].dtype.kind == "f"}
-    possible = [n for n, values in floats.items() if _could_be_thousands(values)]
-    texts = {n: frame[n] for n in frame if frame[n].dtype.kind == "O"}
-    if possible:
-        texts |= dict(as_text(possible).items())
-    distinct = {
-        n: each.dropna().drop_duplicates().astype(str).str.strip() for n, each in texts.items()
-    }
-    doubts: dict[int, tuple[int, str]] = {}
-    for mark in ".,":
-        is_shown = mark == decimal and (
-            separator == "," or any((floats[n] % 1).any() for n in floats.keys() - set(possible))
-        )
-        doubts |= _doubts(distinct, mark, is_shown)
-    return doubts
-
-
-def _could_be_thousands(values: np.ndarray) -> bool:
-    """Whether each has at most three digits before the mark, the first no 0, and three after."""
-    sizes = np.abs(values[values != 0])
-    fits = (sizes >= 1) & (sizes < 1000) & (sizes.round(3) == sizes)
-    return bool(np.all(fits | (sizes == sizes.round())))
+    floats = [n for n in frame if frame[n].dtype.kind == "f"]
+    texts = {n: frame[n].dropna() for n in frame if frame[n].dtype.kind == "O"}
+    texts = {n: each for n, each in texts.items() if _cells(each.head(_SAMPLED), _NUMBER).size}
+    shown = {"."} if separator == "," else set()
+    if floats:  # Most columns show at once that they hold decimals.
+        starts = read(dtype=str, usecols=floats, nrows=_SAMPLED)
+        unclear = [n for n in floats if not _has_decimals(starts[n].dropna(), decimal)]
+        shown |= {decimal} if len(unclear) < len(floats) else set()
+        unclear = [n for n in unclear if frame[n].abs().between(1, 1000, "left").any()]
+        texts |= dict(read(dtype=str, usecols=unclear).items()) if unclear else {}
+    distinct = {n: each.dropna().drop_duplicates() for n, each in texts.items()}
+    return _doubts(distinct, ".", "." in shown) | _doubts(distinct, ",", "," in shown)
 
 
 def _doubts(
     columns: Mapping[int, "pd.Series[str]"], mark: str, is_decimal: bool
 ) -> dict[int, tuple[int, str]]:
     """`is_decimal` is whether the rest of the file shows `mark` to be its decimal mark."""
-    unclear: dict[int, pd.Series[str]] = {}
-    for name, words in columns.items():
-        marked = words[words.str.fullmatch(rf"[-+]?\d*[{mark}]\d+")]
-        if marked.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}").all():
-            unclear |= {name: marked} if len(marked) else {}
-        else:
-            is_decimal = True
+    unclear = [name for name, words in columns.items() if not _has_decimals(words, mark)]
+    is_decimal |= len(unclear) < len(columns)
     doubts = {}
-    for name, marked in unclear.items():
+    for name in unclear:
+        marked = _cells(columns[name], _thousands(mark))
         # No format of decimals writes both 52.000 and 950.
-        is_mixed = marked.str.endswith("0").any() and columns[name].str.fullmatch(_WHOLE).any()
-        if is_mixed or not is_decimal:
+        is_mixed = marked.str.endswith("0").any() and _cells(columns[name], _WHOLE).size
+        if marked.size and (is_mixed or not is_decimal):
             doubts[name] = int(marked.index[0]), marked.iloc[0]
     return doubts
+
+
+def _has_decimals(words: "pd.Series[str]", mark: str) -> bool:
+    """Whether a number has the mark where it cannot group thousands."""
+    marked = _cells(words, rf"[-+]?\d*[{mark}]\d+")
+    return not marked.str.fullmatch(_thousands(mark)).all()
+
+
+def _thousands(mark: str) -> str:
+    return rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
+
+
+def _cells(words: "pd.Series[str]", pattern: str) -> "pd.Series[str]":
+    words = words.astype(str).str.strip()
+    return words[words.str.fullmatch(pattern)]

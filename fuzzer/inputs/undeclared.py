@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzer.inputs import ANY_PARAMETER, LABEL_NAMES, InputSpec, is_label, plain
+from fuzzer.inputs import ANY_PARAMETER, LABEL_NAMES, Entry, InputSpec, is_label, plain
 from fuzzer.inputs.fitting import Arrays, match_arrays
 
 
@@ -15,12 +15,15 @@ def inputs_from(arrays: Arrays, takes_objects: bool, is_scaled: bool) -> list[In
     narrowed |= {} if takes_objects else {"float64": "float32"}
     saved = [InputSpec(name, rows.dtype.name, rows.shape[1:]) for name, rows in arrays.items()]
 
-    def dtype(spec: InputSpec) -> str:
-        if is_label(spec, saved) and len(spec.shape) < 2 and "int" in spec.dtype:
-            return spec.dtype if takes_objects else "int64"
-        return narrowed.get(spec.dtype, spec.dtype)
+    def taken(spec: InputSpec) -> InputSpec:
+        dtype = narrowed.get(spec.dtype, spec.dtype)
+        if not is_label(spec, saved):
+            return replace(spec, dtype=dtype)
+        if "int" in spec.dtype:
+            dtype = spec.dtype if takes_objects else "int64"
+        return replace(spec, dtype=dtype, entry=Entry(spec.name, frozen=True))
 
-    return [replace(spec, dtype=dtype(spec)) for spec in saved]
+    return list(map(taken, saved))
 
 
 def with_labels(

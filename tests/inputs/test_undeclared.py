@@ -53,10 +53,12 @@ def test_labels_and_segments_beside_tokens_stay_as_they_are():
     assert set(labels) == {2, 5}
 
 
-def test_a_float_target_is_not_scaled_and_a_model_without_one_is_not_given_it():
+def test_a_float_target_is_not_changed_and_a_model_without_one_is_not_given_it():
     seeds = {"x": X, "y": np.float32([3, 4, 5, 6])}
-    summary = fuzzer.run(lambda x, y: 1 / (y - 3), seeds=seeds, scale=10, executions=4)
-    assert summary.findings[0].inputs["y"] == 3
+    summary = fuzzer.run(
+        lambda x, y: np.where(y == 3, np.nan, 0), seeds=seeds, scale=2, range=(0, 2), executions=200
+    )
+    assert [each.seed for each in summary.findings] == [0]
     assert [port.name for port in fuzzer.inspect(lambda rows: rows, seeds=seeds).inputs] == ["x"]
 
 
