@@ -30,6 +30,11 @@ class NoForm(Unsupported):
         return "is not an operation that can be bounded"
 
 
+class RuleMismatch(Unsupported):
+    def __str__(self) -> str:
+        return "gives other values in its runtime than its rule allows"
+
+
 @dataclass(frozen=True)
 class Cellwise:
     """Of all its operands, broadcast. `name` is a kind of operation, or a curve such as `atan`."""
@@ -232,6 +237,9 @@ class Rewrite:
 @runtime_checkable
 class Optimises(Protocol):
     """A target whose runtime serves another graph than the one that is written."""
+
+    def digest(self) -> bytes | None:
+        """The same only for the same weights, graph and kind of device. None if it cannot tell."""
 
     def rewrites(
         self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]

@@ -1,5 +1,6 @@
 """ONNX files, run by ONNX Runtime."""
 
+import hashlib
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,12 @@ class OnnxTarget:
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
         operands = [values[name] for name in op.inputs]
         return node_form(op, self._nodes[op], operands, self._kernel(op))
+
+    def digest(self) -> bytes | None:
+        if self.traits.companions:
+            return None
+        facts = repr((self.inputs, self._providers)).encode()
+        return hashlib.sha256(self._model.SerializeToString() + facts).digest()
 
     def rewrites(
         self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]

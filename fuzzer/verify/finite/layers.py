@@ -11,8 +11,8 @@ import numpy as np
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Operands
 from fuzzer.verify.finite.bounds import UNPROVED, Bounds, Known, Precision
-from fuzzer.verify.networks.checking import lower_alone
 from fuzzer.verify.networks.network import Affine
+from fuzzer.verify.networks.rules import lower_alone
 
 _FOLDING_ROUNDINGS = 12
 """For a scaling or a batch normalisation that the runtime folds into its neighbour."""

@@ -8,13 +8,12 @@ import numpy as np
 
 from fuzzer.errors import reason
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Form, Native, NoForm, Unsupported
+from fuzzer.graph.forms import Form, Native, NoForm, RuleMismatch, Unsupported
 from fuzzer.verify.finite import cellwise, fused
 from fuzzer.verify.finite.bounds import Bounds, Known, Precision, Rule
 from fuzzer.verify.finite.layers import LoweredOp
 from fuzzer.verify.finite.selection import Selection, Test
 from fuzzer.verify.finite.shifts import Shifts
-from fuzzer.verify.networks.checking import DIFFERS
 from fuzzer.verify.networks.rules import data_operands
 from fuzzer.verify.served import rewritten
 from fuzzer.verify.trace import Trace, Values
@@ -229,4 +228,4 @@ def _check(results: Sequence[Bounds], real: Sequence[np.ndarray | None]) -> None
     for bounds, values in zip(results, real, strict=False):
         found = np.asarray(values, np.float64)
         if not ((bounds.low <= found) & (found <= bounds.high) | np.isnan(bounds.low)).all():
-            raise Unsupported(DIFFERS)
+            raise RuleMismatch

@@ -5,34 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fuzzer.graph import Op, TensorInfo
-from fuzzer.graph.forms import Form, Unsupported
+from fuzzer.graph.forms import Form, RuleMismatch, Unsupported
 from fuzzer.graph.rounding import CURVE_ERROR
-from fuzzer.verify.networks import curves
-from fuzzer.verify.networks.builder import MOST_CELLS, Builder, Tensor
+from fuzzer.verify.networks.evaluation import evaluate
 from fuzzer.verify.networks.network import MAX, Affine, Network
 from fuzzer.verify.networks.relaxations import UNIT
-from fuzzer.verify.networks.rules import apply_rule, data_operands
+from fuzzer.verify.networks.rules import data_operands, lower_alone
 from fuzzer.verify.trace import Trace
 
-DIFFERS = "gives other values in its runtime than its rule allows"
 _PROBABILITY_ROOM = 1e-2, 1e-7
-_NEAR_OVERFLOW, _FLUSHED = 1e30, 1e-30
-
-
-def lower_alone(
-    op: Op, form: Form, data: Sequence[str], values: Mapping[str, np.ndarray], like: np.ndarray
-) -> tuple[Network, list[np.ndarray]]:
-    """One operation as a network whose inputs are the `data` operands, and its results' cells."""
-    tensors, start = {}, 1
-    for name in data:
-        tensors[name] = Tensor(start + np.arange(values[name].size).reshape(values[name].shape))
-        start += values[name].size
-    if start > MOST_CELLS:
-        raise Unsupported(f"reads over {MOST_CELLS:,} values")
-    build = Builder(Network(start - 1, ()))
-    operands = [tensors.get(name, values[name]) for name in op.inputs]
-    results = list(map(build.cells, apply_rule(build, form, operands, like)))
-    return build.network(), results
+_NEAR_OVERFLOW, _FLUSHED = 1e24, 1e-30
 
 
 def check_rule(trace: Trace, op: Op, form: Form) -> None:
@@ -43,13 +25,14 @@ def check_rule(trace: Trace, op: Op, form: Form) -> None:
     network, results = lower_alone(op, form, data, trace.values, trace.values[op.outputs[0]])
     probes = trace.probes(data)
     rows = [each.reshape(len(each), -1) for each in probes.values()]
-    own, room = _values_and_errors(network, np.concatenate(rows, axis=1))
+    own = evaluate(network, np.concatenate(rows, axis=1), np.arange(network.size))
+    room = _allowances(network, own)
     for cells, real in zip(results, _results(trace, ops, probes), strict=False):
         if real.shape[1:] != cells.shape:
-            raise Unsupported(DIFFERS)
-        error = room[:, cells]
-        if not ((abs(real - own[:, cells]) <= error) | (error > _NEAR_OVERFLOW * UNIT)).all():
-            raise Unsupported(DIFFERS)
+            raise RuleMismatch
+        overflows = ~(room[:, cells] < _NEAR_OVERFLOW)  # Nothing is proved there.
+        if not ((abs(real - own[:, cells]) <= room[:, cells]) | overflows).all():
+            raise RuleMismatch
 
 
 def check_softmax(trace: Trace, op: Op) -> None:
@@ -76,30 +59,16 @@ def _results(trace: Trace, ops: Sequence[Op], probes: Mapping[str, np.ndarray]) 
     return [np.array([run[name] for run in runs]) for name in ops[-1].outputs if name in runs[0]]
 
 
-def _values_and_errors(network: Network, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every cell in float64, and how far from that a float32 runtime may be."""
-    values, errors = np.zeros((2, len(points), network.size))
-    values[:, network.input_cells] = points
-    errors[:, network.input_cells] = UNIT * np.abs(values[:, network.input_cells])  # A cast.
+def _allowances(network: Network, values: np.ndarray) -> np.ndarray:
+    """How far two float32 evaluations of each cell can lie apart. `values` has a row per probe."""
+    room, sizes = np.zeros(values.shape), np.abs(values, dtype=np.float64)
     for layer, cells in network.spans():
+        before, size = (each[:, : cells.start].max(axis=1)[:, None] for each in (room, sizes))
         if isinstance(layer, Affine):
-            growth = 2 * UNIT * (layer.reads.shape[1] + layer.roundings + 1)
-            values[:, cells] = _products(layer, layer.kernels, values) + layer.bias.ravel()
-            errors[:, cells] = _products(layer, abs(layer.kernels), errors + growth * abs(values))
-            errors[:, cells] += growth * layer.constants.ravel() + _FLUSHED
-        elif layer.kind == MAX:
-            for each in values, errors:
-                each[:, cells] = np.maximum(each[:, layer.left], each[:, layer.right])
+            growth = 2 * UNIT * (layer.reads.shape[1] + layer.roundings + 2)
+            gains = np.abs(layer.kernels).sum(axis=2).ravel()
+            gains = np.tile(gains, layer.size // len(gains))
+            room[:, cells] = (before + growth * size) * gains + growth * layer.constants.ravel()
         else:
-            operands = values[:, layer.left]
-            values[:, cells] = curves.EXACT[layer.kind](operands)
-            errors[:, cells] = errors[:, layer.left].clip(0, UNIT) + CURVE_ERROR
-    return values, errors
-
-
-def _products(layer: Affine, kernels: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    groups, width, taps = kernels.shape
-    read = cells.take(layer.reads, axis=1).reshape(-1, groups, taps)
-    if width == 1:
-        return (read * kernels[:, 0]).sum(axis=2).reshape(len(cells), -1)
-    return (read.swapaxes(0, 1) @ kernels.mT).swapaxes(0, 1).reshape(len(cells), -1)
+            room[:, cells] = before + (layer.kind != MAX) * 2 * CURVE_ERROR
+    return room + UNIT * sizes + _FLUSHED

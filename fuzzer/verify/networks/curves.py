@@ -1,18 +1,10 @@
 """Sigmoid, tanh and arctan: their values, and lines that stay below them."""
 
 import math
-from collections.abc import Callable
-
-import numpy as np
 
 from fuzzer.verify.networks.compiling import inner
-from fuzzer.verify.networks.network import ARCTAN, SIGMOID, TANH
+from fuzzer.verify.networks.network import SIGMOID, TANH
 
-EXACT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
-    SIGMOID: lambda x: (1 + np.tanh(x / 2)) / 2,
-    TANH: np.tanh,
-    ARCTAN: np.arctan,
-}
 _NEWTON_STEPS = 5
 
 

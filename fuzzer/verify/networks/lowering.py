@@ -1,6 +1,7 @@
 """From a model's neutral graph to the one network, checked against the real runtime."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fuzzer.errors import InputError, reason
 from fuzzer.graph import Op
-from fuzzer.graph.forms import Cellwise, Form, Move, Unsupported
+from fuzzer.graph.forms import Cellwise, Form, Move, Optimises, Unsupported
 from fuzzer.targets.model import Model
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.builder import Builder, Tensor
@@ -26,6 +27,8 @@ _SOFTMAXES = ("softmax", "log_softmax")
 _ROWS_COMPARED = 8
 _PROBABILITY_ROOM = 1e-2
 _REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
+_CHECKED: deque[object] = deque(maxlen=256)
+"""The files that have passed in this process. One is often asked about many properties."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +100,8 @@ def lower(
                 softmaxed |= dict.fromkeys(op.outputs, is_log)
                 if values[op.outputs[0]].size != values[op.inputs[0]].size:
                     raise Unsupported("repeats the results of a softmax")
-            if op.kind in _SOFTMAXES:
-                check_softmax(trace, op)
-            elif op.kind != "log":
-                check_rule(trace, op, form)
         tensors |= zip(op.outputs, results, strict=False)
-    _require_served(trace, [op for op, _ in plan])
+    _check(trace, plan)
     cells = {
         name: build.cells(tensors.get(tensor) or build.constant(values[tensor])).ravel()
         for name, tensor in ends.items()
@@ -128,14 +127,30 @@ def _refusing(model: Model, subject: str) -> Iterator[None]:
         raise InputError(f"{model.name} cannot be verified: {subject} {why}. {_REMEDY}") from error
 
 
-def _require_served(trace: Trace, planned: Sequence[Op]) -> None:
-    """The network stands for every call of the model, and not only for the runs that were read."""
+def _check(trace: Trace, plan: Sequence[tuple[Op, Form]]) -> None:
+    """The network must stand for every call of the model, and not only for the runs it is from."""
     # A softmax may stand for several operations as they are written.
-    parts = (trace.graph.leading_to(op.outputs, op.inputs) for op in planned)
+    parts = (trace.graph.leading_to(op.outputs, op.inputs) for op, _ in plan)
     ops = dict.fromkeys(op for part in parts for op in part)
     with _refusing(trace.model, "it"):
-        doubts = trace.doubts(ops) or dict(rewritten(trace, ops))
-    for op, why in doubts.items():
+        _refuse_first(trace, trace.doubts(ops).items())
+        digest = trace.target.digest() if isinstance(trace.target, Optimises) else None
+        shapes = tuple(trace.values[tensor].shape for tensor in trace.graph.inputs.values())
+        if (key := (digest, shapes, tuple(op.outputs for op in ops))) in _CHECKED:
+            return
+        for op, form in plan:
+            with _refusing(trace.model, trace.label(op)):
+                if op.kind in _SOFTMAXES:
+                    check_softmax(trace, op)
+                elif op.kind != "log":  # Of a softmax, and so it only keeps the order.
+                    check_rule(trace, op, form)
+        _refuse_first(trace, rewritten(trace, ops))
+    if digest:
+        _CHECKED.append(key)
+
+
+def _refuse_first(trace: Trace, doubts: Iterable[tuple[Op, str]]) -> None:
+    for op, why in doubts:
         with _refusing(trace.model, trace.label(op)):
             raise Unsupported(why)
 

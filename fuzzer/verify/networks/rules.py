@@ -1,16 +1,16 @@
 """One rule per form of operation: from its operands to its results, as tensors of cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from math import inf, prod
 from typing import Any
 
 import numpy as np
 
-from fuzzer.graph import forms
+from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Unsupported, Window
-from fuzzer.verify.networks.builder import Builder, Numbers, Tensor
-from fuzzer.verify.networks.network import ARCTAN, MAX, SIGMOID, TANH, ZERO
+from fuzzer.verify.networks.builder import MOST_CELLS, Builder, Numbers, Tensor
+from fuzzer.verify.networks.network import ARCTAN, MAX, SIGMOID, TANH, ZERO, Network
 
 Operand = Tensor | np.ndarray
 Shape = tuple[int, ...]
@@ -39,6 +39,22 @@ def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray
         return _move(build, form, operands, like.dtype)
     result = _RULES[type(form)](build, form, operands, like.shape)
     return [Tensor(result.index.reshape(like.shape), result.held)]
+
+
+def lower_alone(
+    op: Op, form: Form, data: Sequence[str], values: Mapping[str, np.ndarray], like: np.ndarray
+) -> tuple[Network, list[np.ndarray]]:
+    """One operation as a network whose inputs are the `data` operands, and its results' cells."""
+    tensors, start = {}, 1
+    for name in data:
+        tensors[name] = Tensor(start + np.arange(values[name].size).reshape(values[name].shape))
+        start += values[name].size
+    if start > MOST_CELLS:
+        raise Unsupported(f"reads over {MOST_CELLS:,} values")
+    build = Builder(Network(start - 1, ()))
+    operands = [tensors.get(name, values[name]) for name in op.inputs]
+    results = list(map(build.cells, apply_rule(build, form, operands, like)))
+    return build.network(), results
 
 
 def _move(
