@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -122,6 +124,17 @@ def write_extras(store: Store, findings: Sequence[Finding], folder: Path) -> Non
                 space, seeds[np.searchsorted(numbers, finding.seed)], finding.inputs[space.name]
             )
             picture.save(folder / "previews" / f"{number:03}-seed-{finding.seed:d}.png")
+
+
+def is_bundle(path: Path) -> bool:
+    opening = _README.partition(".")[0].encode()
+    with (
+        suppress(zipfile.BadZipFile, KeyError, RuntimeError),
+        zipfile.ZipFile(path) as archive,
+        archive.open("README.txt") as readme,
+    ):
+        return readme.read(len(opening)) == opening
+    return False
 
 
 def _pin(name: str, version: str) -> str:

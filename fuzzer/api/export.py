@@ -1,6 +1,5 @@
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +7,14 @@ from defusedxml import ElementTree
 
 from corpus.store import Store
 from fuzzer.api.arguments import PathLike
-from fuzzer.api.bundle import located, write_excerpt, write_extras
+from fuzzer.api.bundle import is_bundle, located, write_excerpt, write_extras
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import open_store
 from fuzzer.errors import InputError
-from fuzzer.report.archives import is_marked, mark, pack
+from fuzzer.report.archives import pack
 from fuzzer.report.drafts import drafted, require_replaceable
 from fuzzer.report.junit import write_junit
-from fuzzer.report.npz import write_corpus, write_npz
+from fuzzer.report.npz import is_npz_export, mark_export, write_corpus, write_npz
 from fuzzer.report.regression import is_regression_test, regression_test
 from fuzzer.report.results import Summary
 
@@ -69,10 +68,10 @@ def _is_junit_export(path: Path) -> bool:
 
 
 _IS_EXPORT: dict[str, Callable[[Path], bool]] = {
-    "npz": partial(is_marked, kind="npz"),
+    "npz": is_npz_export,
     "pytest": is_regression_test,
     "junit": _is_junit_export,
-    "bundle": partial(is_marked, kind="bundle"),
+    "bundle": is_bundle,
 }
 
 
@@ -81,14 +80,14 @@ def _write_npz(store: Store, summary: Summary, draft: Path) -> None:
         write_corpus(store, draft)
     else:
         write_npz(store, summary.findings, draft)
-    mark(draft, "npz")
+    mark_export(draft)
 
 
 def _write_bundle(store: Store, summary: Summary, draft: Path) -> None:
     (folder := draft.with_name("bundle")).mkdir()
     write_excerpt(store, summary.findings, folder, with_models=True)
     write_extras(store, summary.findings, folder)
-    mark(pack(folder, draft), "bundle")
+    pack(folder, draft)
 
 
 def _write_pytest(store: Store, summary: Summary, draft: Path, path: Path) -> None:

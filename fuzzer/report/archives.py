@@ -1,4 +1,4 @@
-"""Zip files: those that an export writes, and the limit on what one may unpack to."""
+"""A folder as a zip file, and the limit on what one may unpack to."""
 
 import shutil
 import zipfile
@@ -10,24 +10,6 @@ from fuzzer.errors import InputError, as_input_error
 _ALWAYS_UNPACKED, _MOST_GROWTH = 200_000_000, 100
 _BLOCK = 4096  # What even an empty file takes on a disk.
 _SAMPLE = 1 << 16
-
-
-def mark(path: Path, kind: str) -> None:
-    """Sign a zip file in its comment, which its readers ignore."""
-    with zipfile.ZipFile(path, "a") as archive:
-        archive.comment = _signature(kind)
-
-
-def is_marked(path: Path, kind: str) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.comment == _signature(kind)
-    except zipfile.BadZipFile:
-        return False
-
-
-def _signature(kind: str) -> bytes:
-    return f"Written by fuzz export --{kind}".encode()
 
 
 def pack(folder: Path, path: Path, *, compress: bool = True) -> Path:

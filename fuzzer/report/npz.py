@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from corpus.store import Store
 from fuzzer.targets.batching import joined_rows
 from mutators.device import Batch
 from mutators.domain import Domain, TableDomain, TextDomain
+
+_MARK = b"Written by fuzz export --npz"
 
 
 def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
@@ -44,6 +47,18 @@ def write_corpus(store: Store, path: Path) -> None:
     ]
     beside = {"seed": seeds, "id": np.arange(len(seeds)), "cause": np.array(stages)}
     write_inputs(inputs, Domain.from_json(store.meta()["domain"]), beside, path)
+
+
+def mark_export(path: Path) -> None:
+    """In the zip file's comment, which NumPy neither reads nor copies."""
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = _MARK
+
+
+def is_npz_export(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.comment == _MARK
+    return False
 
 
 def _inputs(inputs: Batch, domain: Domain, taken: Container[str]) -> Batch:
