@@ -24,7 +24,7 @@ def step(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
     """A step in the feature's own units, and of at least 1 for an integer."""
     columns = _columns(rows, space.reaches > 0, draws)
     sizes = draws.scales(1e-6, 1.0, *columns.shape) * space.reaches[columns]
-    sizes = np.maximum(sizes, space.whole[columns]) * np.sign(draws.normal(*columns.shape))
+    sizes = np.maximum(sizes, space.least_steps[columns]) * np.sign(draws.normal(*columns.shape))
     return draws.device.scatter(rows, columns, _current(rows, columns, space) + sizes)
 
 
@@ -32,7 +32,7 @@ def boundary(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
     """A feature's limit, its neighbour, zero, one, or the value of another feature."""
     columns = _columns(rows, space.reaches > 0, draws)
     low, high = (end[columns] for end in space.bounds)
-    inward = np.where(space.whole, 1, 1e-6 * space.reaches)[columns]
+    inward = np.where(space.least_steps, space.least_steps, 1e-6 * space.reaches)[columns]
     other = _current(rows, draws.choice(np.flatnonzero(space.is_number), *columns.shape), space)
     options: list[Any] = [low, high, low + inward, high - inward, 0, 1, other, other]
     values = np.choose(draws.integers(len(options), *columns.shape), options)

@@ -42,7 +42,7 @@ def with_default_epsilon(space: InputDomain, seeds: np.ndarray, are_pictures: bo
             raise InputError(f"A table has no default --epsilon for --norm {space.norm}. Give one.")
         widths = np.subtract(space.bounds[1], space.bounds[0], dtype=float)
         near = replace(space, epsilon=tuple(_tidy(_SHARE * widths, space).tolist()))
-        return near if near.reach else replace(space, epsilon=1)
+        return near if near.reach else replace(space, epsilon=plain_numbers(1 / np.abs(space.std)))
     widths = np.subtract(space.high, space.low, dtype=float)
     if isinstance(space, PictureDomain):
         if space.constraint != "lighting":  # The others bound a change by themselves.

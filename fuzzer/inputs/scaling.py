@@ -128,6 +128,13 @@ class Scaling:
         scaled = np.outer(ends, self.given.get("scale", 1))
         return float(scaled.min()), float(scaled.max())
 
+    def were_whole(self, values: np.ndarray) -> bool:
+        """Whether one feature's values were whole numbers before they were standardised."""
+        mean, std = self.given.get("mean", 0), self.given.get("std", 1)
+        before = values[~np.isnan(values)].astype(float) * std + mean
+        rounding = 4 * np.finfo(values.dtype).eps * (abs(before) + abs(mean))
+        return bool(np.all((abs(before - before.round()) <= rounding) & (rounding < 0.25)))
+
     def _in_place(self, channels_last: np.ndarray) -> None:
         # Dividing by 255 gives the very floats of training; multiplying by its inverse does not.
         for option, numbers in self.given.items():

@@ -103,7 +103,7 @@ def table_space(
 ) -> TableDomain:
     rows = seeds.rows[spec.name]
     columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T)
-    features, limits, scaling = [], [], seeds.scaling_of(spec.name)
+    features, limits, counts, scaling = [], [], [], seeds.scaling_of(spec.name)
     for column, (entry, values) in enumerate(zip(spec.features, columns, strict=True)):
         given = ranges.get(plain(entry.name), ranges.get(None))
         units = _units(given, scaling, column)
@@ -113,6 +113,9 @@ def table_space(
         )
         features.append(feature)
         limits.append(ends)
+        is_open = scaling.standardises and not (entry.type or feature.whole or feature.choices)
+        if is_open and scaling.of_feature(column).were_whole(values):
+            counts.append(column)
     low, high = zip(*limits, strict=True)
     axis = int(np.argmax(rows.shape[1:] or (1,)))
     channel_axis((len(features),), np.size(common["epsilon"]), "--epsilon")
@@ -124,6 +127,7 @@ def table_space(
         high,
         axis=axis,
         features=tuple(features),
+        counts=tuple(counts),
         **scaling.units,
         **common,
     )

@@ -92,8 +92,12 @@ def _in_users_units(space: InputDomain) -> tuple[InputDomain, str]:
     radii = None if space.epsilon is None else np.float32(space.epsilon * abs(std))
     shown = replace(space, low=plain_numbers(low), high=plain_numbers(high), dtype="float64")
     if isinstance(space, TableDomain):
-        features = tuple(replace(each, whole=False) for each in space.features)
-        shown = replace(space, low=tuple(low), high=tuple(high), dtype="float64", features=features)
+        features = tuple(
+            replace(each, whole=n in space.counts) for n, each in enumerate(space.features)
+        )
+        shown = replace(
+            space, low=tuple(low), high=tuple(high), dtype="float64", features=features, counts=()
+        )
     epsilon = None if radii is None else plain_numbers(radii)
     return replace(shown, epsilon=epsilon), ", before --mean and --std"
 

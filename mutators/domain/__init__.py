@@ -58,7 +58,7 @@ class Domain:
         kinds = {kind: name for name, kind in _KINDS.items()}
         records = ({"kind": kinds[type(space)], **asdict(space)} for space in self.inputs)
         # Without plain units, so that a domain equals the same one from before they were stored.
-        plain = ("mean", 0), ("std", 1)
+        plain = ("mean", 0), ("std", 1), ("counts", ())
         return [dict(item for item in record.items() if item not in plain) for record in records]
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from mutators.device import Device
 from mutators.domain.tensor import InputDomain
 
+_SLACK = 1e-3  # Of a whole step, for rounding.
 _MOST_CHANGES_SHOWN = 8
 
 
@@ -44,6 +45,8 @@ class TableDomain(InputDomain):
     features: tuple[Feature, ...] = ()
     keeps_gaps: bool = False
     """Whether a row has exactly its seed's missing values."""
+    counts: tuple[int, ...] = ()
+    """The columns that hold whole numbers in the user's units, and so fractions in the model's."""
 
     @property
     def needs_host(self) -> bool:
@@ -52,6 +55,12 @@ class TableDomain(InputDomain):
     @cached_property
     def whole(self) -> np.ndarray:
         return self._flags("whole") | self.is_integer
+
+    @cached_property
+    def least_steps(self) -> np.ndarray:
+        """Per column: the step from one valid value to the next; 0 for a float."""
+        is_count = np.isin(np.arange(self.size), self.counts)
+        return np.where(is_count, 1 / abs(self.per_cell(self.std)), self.whole)
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -84,7 +93,8 @@ class TableDomain(InputDomain):
 
     @cached_property
     def reaches(self) -> np.ndarray:
-        return super().reaches * (self.free & self.is_number)
+        can_step = self.radius >= self.least_steps * (1 - _SLACK)
+        return super().reaches * (self.free & self.is_number & can_step)
 
     @property
     def varies(self) -> bool:
@@ -139,6 +149,9 @@ class TableDomain(InputDomain):
         if seed_gaps.any():
             filled = np.clip(np.where(self.whole, np.round(values), values), *self.bounds)
             np.copyto(rows, filled, where=seed_gaps, casting="unsafe")
+        if self.counts:
+            columns = np.array(self.counts)
+            rows[..., columns] = self._counted(rows[..., columns], centres[..., columns], columns)
         for column, choices in self.categories.items():
             above = np.searchsorted(choices, values[..., column].astype(self.dtype))
             rows[..., column] = choices[above.clip(max=len(choices) - 1)]
@@ -150,6 +163,18 @@ class TableDomain(InputDomain):
         if self.may_miss.any():
             rows[gaps & self.may_miss] = np.nan
         return rows
+
+    def _counted(self, values: np.ndarray, seeds: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Whole in the user's units. Rounding toward the seed stays in the range and the ball."""
+        mean, std = (np.broadcast_to(each, self.size)[columns] for each in (self.mean, self.std))
+        start, end = np.round(seeds * std + mean), values * std + mean
+        steps = np.trunc(end - start + np.sign(end - start) * _SLACK)
+        # In the dtype that standardised the seeds, so that one number gives one value.
+        numbers, mean, std = (
+            each.astype(self.working_dtype) for each in (start + steps, mean, std)
+        )
+        low, high = (each[columns] for each in self.bounds)
+        return np.clip((numbers - mean) / std, low, high)
 
     def _flags(self, attribute: str) -> np.ndarray:
         return np.array([bool(getattr(feature, attribute)) for feature in self.features])

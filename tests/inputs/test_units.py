@@ -134,6 +134,15 @@ def test_a_tables_features_are_limited_in_their_own_units():
     assert (space.low[0], space.high[0], *space.epsilon) == pytest.approx((-3, 11, 0.2, 0.025))
 
 
+@pytest.mark.parametrize("epsilon", [None, 2])
+def test_whole_numbers_stay_whole_before_mean_and_std(epsilon):
+    seeds = pytest.importorskip("pandas").DataFrame({"rooms": [1, 8], "area": [20.5, 90]})
+    model, mean, std = Watched(), np.array([3.3, 50]), np.array([1.7, 21])
+    fuzzer.run(model, seeds=seeds, mean=mean, std=std, epsilon=epsilon, executions=1000)
+    rooms, areas = (np.concatenate(model.calls) * std + mean).round(6).T
+    assert set(rooms) == {*range(1, 9)} - ({4, 5} if epsilon else set()) and len(set(areas)) > 50
+
+
 def test_seeds_are_drawn_in_the_standardised_range():
     model, spec = Watched(), {"input": [{"name": "x", "shape": [8, 8, 3]}]}
     fuzzer.run(model, spec=spec, range=(0, 1), mean=MEAN, std=STD, executions=32)
