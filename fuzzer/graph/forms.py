@@ -15,6 +15,7 @@ from fuzzer.graph.records import Graph, Op
 Operands = Sequence[np.ndarray]
 """An operation's operands as one run gave them. Those that are weights are thus known."""
 Lengths = tuple[int, ...]
+Nudge = Callable[[np.ndarray], np.ndarray]
 Kernel = Callable[[Operands], Operands]
 """One operation, run by itself in its own runtime."""
 
@@ -225,11 +226,11 @@ class Rewrite:
 
     ops: tuple[Op, ...]
     """As they are written, in order."""
-    result: str
     operands: tuple[str, ...]
     """The varying tensors that both ways start from."""
-    run: Callable[[Mapping[str, np.ndarray]], np.ndarray]
-    """The served way, from the operands to the result."""
+    written: Callable[[Mapping[str, np.ndarray], Nudge | None], np.ndarray]
+    """The tensor from the operands. Every step's operands first go through the nudge, if any."""
+    served: Callable[[Mapping[str, np.ndarray]], np.ndarray]
     unknown_kernel: str | None
     """One that the served way uses, and whose rounding no rule covers."""
 

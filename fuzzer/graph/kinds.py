@@ -183,7 +183,7 @@ KINDS: dict[str, Kind] = {
     "max_pool": Kind(interval=intervals.same),
     "compare": Kind(cellwise=True, interval=intervals.fixed(0, 1)),
     # Operations that move or choose values.
-    "identity": _cellwise(np.positive),
+    "identity": _cellwise(lambda x, *_: x),  # A dropout also takes its rate.
     "cast": _cellwise(np.positive),
     "reshape": Kind(nan="keeps", interval=intervals.same),
     "concat": Kind(nan="keeps", interval=intervals.hull),

@@ -25,7 +25,7 @@ from fuzzer.targets.onnx_files import (
 )
 from fuzzer.targets.onnx_forms import node_form, node_native
 from fuzzer.targets.onnx_kernels import NodeKernel
-from fuzzer.targets.onnx_served import ServedGraph, optimised_model
+from fuzzer.targets.onnx_served import SessionGraph, rewrites_between, session_models
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -121,8 +121,9 @@ class OnnxTarget:
     ) -> list[Rewrite]:
         # The file again, as the optimiser goes by its declared shapes, which may have been lifted.
         written = load_model(self._path)
-        model = optimised_model(written, locate_weights(written, self._path), self._open)
-        return list(ServedGraph(model, self._providers, graph, values).rewrites(self._nodes, ops))
+        models = session_models(written, locate_weights(written, self._path), self._open)
+        plain, served = (SessionGraph(each, self._providers, graph, values) for each in models)
+        return list(rewrites_between(plain, served, graph, ops, values.keys()))
 
     def _kernel(self, op: Op) -> NodeKernel:
         return NodeKernel(self._nodes[op], self._model, self._providers)

@@ -64,6 +64,7 @@ def _pooling(op: Op, native: str, given: Attributes, x: np.ndarray, run: Kernel)
             return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(range(2, x.ndim)))
         case "ReduceMax" | "ReduceSum" | "ReduceMean":
             axes = np.ravel(given.get("axes", given.get("operand 1", ()))).tolist()
+            axes = sorted({axis % x.ndim for axis in axes})
             everything = () if given.get("noop_with_empty_axes") else range(x.ndim)
             return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(axes or everything))
     return None

@@ -71,7 +71,7 @@ def tensors_in(value: Any) -> list[Any]:
 
 def neutral_call(native: str, args: Any, kwargs: Any, result: Any) -> tuple[str, list[Any]]:
     """The operands come in the kind's order, and Python numbers among them become tensors."""
-    tensors = tensors_in([*args, *kwargs.values()])
+    tensors = tensors_in([*args, *(value for key, value in kwargs.items() if key != "out")])
     kind = _KINDS.get(_REVERSED.get(native) or _ALIASES.get(native, native), native)
     operands = [*args, *(kwargs[key] for key in _OPERAND_KEYWORDS if key in kwargs)]
     if native in ("max", "min"):

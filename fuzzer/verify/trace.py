@@ -112,7 +112,7 @@ class Trace:
             return False
         info = self.model.info
         return any(
-            op.kind in MOVING_KINDS or name not in info or not info[name].is_float
+            op.kind in (*MOVING_KINDS, "OneHot") or name not in info or not info[name].is_float
             for name in self.model.written_graph.varying.intersection(op.inputs[1:])
         )
 

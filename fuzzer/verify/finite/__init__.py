@@ -60,7 +60,7 @@ class FinitenessProver:
         safe = frozenset(
             op
             for op in self._model.graph.active_ops
-            if all(known[tensor].is_finite for tensor in self._used(op))
+            if op not in self._plan.refusals and all(known[t].is_finite for t in self._used(op))
         )
         result = Finiteness(safe, next(self._doubts(known), ""))
         with np.errstate(all="ignore"):
@@ -100,7 +100,8 @@ class FinitenessProver:
                 yield f"the input {name!r} may be missing, or has no limits"
         discarded = self._discarded(known)
         for op in self._plan.ops:
-            if op not in discarded and not all(known[t].is_proved for t in self._used(op)):
+            is_proved = op in self._plan.rules and all(known[t].is_proved for t in self._used(op))
+            if op not in discarded and not is_proved:
                 yield f"{self._label(op)} {self._plan.refusals.get(op) or self._trouble(op, known)}"
         for name, tensor in graph.outputs.items():
             if tensor not in self._values or not known[tensor].is_finite:

@@ -71,6 +71,8 @@ class Plan:
         values, graph = self._values, self._graph
         if any(t not in values or values[t].dtype.kind == "c" for t in (*op.inputs, op.outputs[0])):
             raise Unsupported("works on something other than arrays of real numbers")
+        if not all(values[t].size for t in (op.outputs[0], *graph.varying & {*op.inputs})):
+            raise Unsupported("works on an empty tensor")
         form = self._form(op)
         if op.kind == "IdentityN":  # TensorFlow wraps a function with its own gradient in one.
             return lambda known: [known[tensor] for tensor in op.inputs]

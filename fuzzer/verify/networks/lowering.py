@@ -167,6 +167,8 @@ def _plan(trace: Trace, needed: set[str]) -> list[tuple[Op, Form]]:
                 raise Unsupported("is random")
             if any(name not in values for name in (*op.inputs, op.outputs[0])):
                 raise Unsupported("works on something other than arrays of numbers")
+            if not values[op.outputs[0]].size:
+                raise Unsupported("gives an empty tensor")
             is_final = computed_on.isdisjoint(op.outputs)
             producer = graph.producers.get(op.inputs[0])
             is_log_of_softmax = op.kind == "log" and producer and producer.kind == "softmax"
