@@ -255,6 +255,12 @@ def plain_form(op: Op) -> Form:
     return Cellwise(op.kind)
 
 
+def gelu_form(approximation: str) -> Form:
+    if approximation not in ("none", "tanh"):
+        raise Unsupported(f"is approximated by {approximation!r}, which no rule knows")
+    return Cellwise("gelu" if approximation == "none" else "tanh gelu")
+
+
 def matmul_equation(first: int, second: int, flips: Sequence[object] = (False, False)) -> str:
     """For operands of those ranks, as NumPy multiplies them. Either may be transposed first."""
     left, right = (

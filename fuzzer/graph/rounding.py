@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 CURVE_ERROR = 2e-6
-"""Of sigmoid, tanh and arctan in float32, which may thus pass their limits."""
+"""Of sigmoid, tanh and arctan in float32, which may thus pass their limits; also of the gate in
+a GELU or a SiLU."""
 APPROXIMATED = frozenset(
     """exp expm1 log sqrt rsqrt pow div reciprocal sigmoid tanh softplus softmax
     log_softmax""".split()  # noqa: SIM905

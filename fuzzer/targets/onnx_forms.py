@@ -104,6 +104,8 @@ def _with_attributes(node: Any, given: Attributes, x: np.ndarray) -> Form | None
             return forms.Clip(low, given.get("operand 2", given.get("max", inf)))
         case "Atan":
             return forms.Cellwise("atan")
+        case "Gelu":
+            return forms.gelu_form(given.get("approximate", b"none").decode())
         case "Dropout":
             if np.any(given.get("operand 2")):
                 raise Unsupported("is in training mode")

@@ -169,6 +169,10 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
             return forms.Clip(given.get("min_val", -1), given.get("max_val", 1))
         case "atan" | "arctan":
             return forms.Cellwise("atan")
+        case "gelu":
+            return forms.gelu_form(given.get("approximate", "none"))
+        case "silu":
+            return forms.Cellwise("silu")
         case _ if native in _DROPOUTS:
             if all((given["p"], given.get("training"))):
                 raise Unsupported("is in training mode")

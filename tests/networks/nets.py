@@ -20,6 +20,8 @@ ACTIVATIONS = {
     "sigmoid": "Sigmoid({})",
     "tanh": "Tanh({})",
     "arctan": "Atan({})",
+    "gelu": "Gelu({})",
+    "tanh gelu": 'Gelu<approximate = "tanh">({})',
 }
 
 
@@ -35,7 +37,7 @@ def mlp(seed, widths, activation="relu", last="Identity({})"):
         lines += [f"z{n} = Gemm(h{n}, w{n}, b{n})", f"h{n + 1} = {form.format(f'z{n}')}"]
     body = "\n".join([*lines, f"y = Identity(h{len(widths) - 1})"])
     graph = f"(float[N, {widths[0]}] x) => (float[N, {widths[-1]}] y) {{ {body} }}"
-    return onnx_file("mlp.onnx", graph, zero=0.0, top=1.5, **weights(generator, **shapes))
+    return onnx_file("mlp.onnx", graph, 20, zero=0.0, top=1.5, **weights(generator, **shapes))
 
 
 def cnn(seed, activation="relu"):
@@ -51,7 +53,7 @@ def cnn(seed, activation="relu"):
     }}"""
     shapes = {"first": (2, 1, 3, 3), "bias": 2, "second": (2, 2, 3, 3), "last": (18, 3)}
     constants = weights(np.random.default_rng(seed), **shapes)
-    return onnx_file("cnn.onnx", graph, zero=0.0, top=1.5, **constants)
+    return onnx_file("cnn.onnx", graph, 20, zero=0.0, top=1.5, **constants)
 
 
 def run(path, rows):

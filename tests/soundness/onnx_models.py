@@ -174,6 +174,7 @@ STEPS = {
     **{kind: plain(kind) for kind in ("Relu", "Sigmoid", "Tanh", "Atan", "Abs", "Neg", "Dropout")},
     **{kind: plain(kind) for kind in ("GlobalAveragePool", "GlobalMaxPool")},
     "LeakyRelu": lambda d, x, s: d.node("LeakyRelu", x, alpha=d.pick(None, 0.3, -0.5, 2.0)),
+    "Gelu": lambda d, x, s: d.node("Gelu", x, approximate=d.pick(None, "none", "tanh")),
     "PRelu": lambda d, x, s: d.node("PRelu", x, d.broadcastable(s)),
     "MatMul": lambda d, x, s: d.node(
         "MatMul", *d.pick((x, d.normal(s[-1], 3)), (x, d.normal(s[-1])), (d.normal(2, s[-2]), x))

@@ -18,11 +18,11 @@ from soundness.judging import SWEEP, Subject, onnx_runtime
 from fuzzer import InputError
 
 NETWORKS = """Abs Add Atan AveragePool BatchNormalization Cast Clip Concat Conv DepthToSpace Div
-    Dropout Einsum Expand Flatten Gather GatherElements GatherND Gemm GlobalAveragePool
+    Dropout Einsum Expand Flatten Gather GatherElements GatherND Gelu Gemm GlobalAveragePool
     GlobalMaxPool Identity LeakyRelu LogSoftmax MatMul Max MaxPool Min Mul Neg PRelu Pad ReduceMax
     ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax SpaceToDepth Split Squeeze Sub Sum Tanh
     Tile Transpose Unsqueeze""".split()  # noqa: SIM905
-INTERVALS = """Acos ArgMax ArgMin Asin Atanh Ceil Cos Cosh Elu Erf Exp Floor Gelu Greater
+INTERVALS = """Acos ArgMax ArgMin Asin Atanh Ceil Cos Cosh Elu Erf Exp Floor Greater
     HardSigmoid HardSwish Less Log Mish Pow Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMin
     ReduceSumSquare Selu Sign Sin Sinh Softplus Softsign Sqrt Where""".split()  # noqa: SIM905
 IR = 10

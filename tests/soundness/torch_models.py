@@ -96,6 +96,9 @@ STEPS = {
         torch.clip(x, min=d.normal(x.shape[-1])),
     ),
     "curve": lambda d, x: d.pick(torch.sigmoid, torch.tanh, torch.atan, torch.relu, torch.abs)(x),
+    "gate": lambda d, x: d.pick(
+        functional.gelu(3 * x), functional.gelu(3 * x, approximate="tanh"), functional.silu(9 * x)
+    ),
     "arithmetic": lambda d, x: d.pick(
         2 - x, x / -3, x * d.normal(x.shape[-1]), x - x.tanh(), x.minimum(d.normal()), -x
     ),

@@ -190,7 +190,6 @@ _AT_DEFAULTS: dict[str, tuple[Cellwise, dict[str, float]]] = {
     "selu": (_exponential_linear(*_SELU), {"gamma": _SELU[0], "alpha": _SELU[1]}),
 }
 _ANY_SETTING = {
-    "gelu": ("approximate",),
     "hardsigmoid": ("alpha", "beta"),
     "isinf": ("detect_negative", "detect_positive"),
 }

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from fuzzer.graph.forms import Unsupported
-from fuzzer.verify.networks.network import MAX, ZERO, Activation, Affine, Layer, Network
+from fuzzer.verify.networks.network import FIRST_GATE, MAX, ZERO, Activation, Affine, Layer, Network
 
 MOST_CELLS = 2**24
 """Beyond it, float32 could not carry a cell's number through a runtime's own reshaping."""
@@ -119,7 +119,13 @@ class Builder:
     def largest(self, tensor: Tensor, is_for_relu: bool = False) -> Tensor:
         """Along the last axis, by pairs. A monotone activation before it is moved after it."""
         held = tensor.held
-        if isinstance(held, Activation) and held not in self._starts and not held.right.any():
+        is_held = held not in self._starts
+        if (
+            isinstance(held, Activation)
+            and is_held
+            and held.kind < FIRST_GATE
+            and not held.right.any()
+        ):
             pooled = self.largest(Tensor(held.left[tensor.index]), held.kind == MAX)
             return self.activate(held.kind, pooled)
         cells = self.cells(tensor)

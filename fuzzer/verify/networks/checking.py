@@ -8,7 +8,7 @@ from fuzzer.graph import Op, TensorInfo
 from fuzzer.graph.forms import Form, RuleMismatch, Unsupported
 from fuzzer.graph.rounding import CURVE_ERROR
 from fuzzer.verify.networks.evaluation import evaluate
-from fuzzer.verify.networks.network import MAX, Affine, Network
+from fuzzer.verify.networks.network import FIRST_GATE, MAX, Affine, Network
 from fuzzer.verify.networks.relaxations import UNIT
 from fuzzer.verify.networks.rules import data_operands, lower_alone
 from fuzzer.verify.trace import Trace
@@ -70,5 +70,6 @@ def _allowances(network: Network, values: np.ndarray) -> np.ndarray:
             gains = np.tile(gains, layer.size // len(gains))
             room[:, cells] = (before + growth * size) * gains + growth * layer.constants.ravel()
         else:
-            room[:, cells] = before + (layer.kind != MAX) * 2 * CURVE_ERROR
+            scale = 1 + sizes[:, layer.left] if layer.kind >= FIRST_GATE else layer.kind != MAX
+            room[:, cells] = before + scale * CURVE_ERROR
     return room + UNIT * sizes + _FLUSHED

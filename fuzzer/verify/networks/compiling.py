@@ -11,7 +11,7 @@ from numba.core import event
 
 from fuzzer.graph import rounding
 
-_INCLUDED = "compiling", "curves", "lanes", "network", "regions", "relaxations", "sweeps"
+_INCLUDED = "compiling", "curves", "gates", "lanes", "network", "regions", "relaxations", "sweeps"
 _SOURCES = [*map(Path(__file__).with_stem, _INCLUDED), Path(rounding.__file__)]
 _VERSION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}

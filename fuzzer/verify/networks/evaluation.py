@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuzzer.verify.networks import curves
+from fuzzer.verify.networks import curves, gates
 from fuzzer.verify.networks.compiling import inner, kernel
 from fuzzer.verify.networks.lanes import (
     LANES,
@@ -14,7 +14,7 @@ from fuzzer.verify.networks.lanes import (
     store,
     where,
 )
-from fuzzer.verify.networks.network import AFFINE, MAX, ZERO, Network, Packed, Rows
+from fuzzer.verify.networks.network import AFFINE, FIRST_GATE, MAX, ZERO, Network, Packed, Rows
 from fuzzer.verify.networks.regions import Regions, least
 from fuzzer.verify.networks.sweeps import (
     BACKWARD,
@@ -94,7 +94,12 @@ def differentiate(
                     add_to(coefficients, right, where(gap > 0, 0, own))
                     continue
                 for lane in range(LANES):
-                    slope = curves.derivative(kind, np.float64(values[left, lane]))
+                    x = np.float64(values[left, lane])
+                    slope = (
+                        curves.derivative(kind, x)
+                        if kind < FIRST_GATE
+                        else gates.derivative(kind, x)
+                    )
                     coefficients[left, lane] += slope * coefficients[cell, lane]
         for cell in range(points.shape[1]):
             store(gradients[tile], cell, load(coefficients, cell + 1))
@@ -143,5 +148,8 @@ def _forward(net: Packed, points: np.ndarray, state: np.ndarray, scratch: Scratc
                 state[cell] = LIVE if right != ZERO or any_lane(value > narrow(0)) else DEAD
                 continue
             for lane in range(LANES):
-                odd = curves.odd_part(kind, np.float64(values[left, lane]))
-                values[cell, lane] = curves.middle(kind) + odd
+                x = np.float64(values[left, lane])
+                if kind < FIRST_GATE:
+                    values[cell, lane] = curves.middle(kind) + curves.odd_part(kind, x)
+                else:
+                    values[cell, lane] = gates.value(kind, x)

@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 ZERO = 0
-AFFINE, MAX, SIGMOID, TANH, ARCTAN = range(5)
+AFFINE, MAX, SIGMOID, TANH, ARCTAN, GELU, TANH_GELU, SILU = range(8)
+FIRST_GATE = GELU
+"""The kinds from this one on are not monotone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Affine:
 
 @dataclass(frozen=True, eq=False)
 class Activation:
-    """max(left, right), which is a ReLU where `right` is ZERO; or an S-shaped curve of `left`."""
+    """max(left, right), which is a ReLU where `right` is ZERO; or a curve of `left`."""
 
     kind: int
     left: np.ndarray

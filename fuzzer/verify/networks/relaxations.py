@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzzer.graph.rounding import CURVE_ERROR
-from fuzzer.verify.networks import curves
+from fuzzer.verify.networks import curves, gates
 from fuzzer.verify.networks.compiling import inner, kernel
-from fuzzer.verify.networks.network import MAX, ZERO, Network, Packed
+from fuzzer.verify.networks.network import FIRST_GATE, MAX, ZERO, Network, Packed
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.sweeps import DEAD, LEFT, LIVE, OPEN, RIGHT
 
@@ -129,6 +129,11 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
             elif kind == MAX:
                 least, most = max(low[left], low[right]), max(high[left], high[right])
                 _max_planes(known.planes[region, slot], low, high, left, right, gap_low, gap_high)
+            elif kind >= FIRST_GATE:
+                _gate_planes(known.planes[region, slot], kind, low[left], high[left])
+                error, size = CURVE_ERROR * (size + 1), 2 * size + 2
+                least, most = gates.intercepts(kind, 0.0, low[left], high[left])
+                least, most = least - error, most + error
             else:
                 _curve_planes(known.planes[region, slot], kind, low[left], high[left])
                 error, size = CURVE_ERROR, size + 2
@@ -220,6 +225,24 @@ def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> Non
         first_at_0 = middle + sign * curves.intercept_below(kind, first, start, end)
         second_at_0 = middle + sign * curves.intercept_below(kind, second, start, end)
         _set(planes, side, first, 0.0, first_at_0, second, 0.0, second_at_0, 0.0)
+
+
+@inner
+def _gate_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
+    """The dial turns from the chord's slope to the tangent's in the middle. It starts at the one
+    that is closer there."""
+    middle = (low + high) / 2
+    chord = tangent = gates.derivative(kind, middle)
+    if high - low > 1e-6 * (1 + abs(middle)):
+        chord = (gates.value(kind, high) - gates.value(kind, low)) / (high - low)
+    first, last = (
+        gates.intercepts(kind, chord, low, high),
+        gates.intercepts(kind, tangent, low, high),
+    )
+    for side in range(2):
+        is_higher = tangent * middle + last[side] > chord * middle + first[side]
+        dial = np.float64(is_higher == (side == BELOW))
+        _set(planes, side, chord, 0.0, first[side], tangent, 0.0, last[side], dial)
 
 
 @inner

@@ -10,11 +10,28 @@ import numpy as np
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Unsupported, Window
 from fuzzer.verify.networks.builder import MOST_CELLS, Builder, Numbers, Tensor
-from fuzzer.verify.networks.network import ARCTAN, MAX, SIGMOID, TANH, ZERO, Network
+from fuzzer.verify.networks.network import (
+    ARCTAN,
+    GELU,
+    MAX,
+    SIGMOID,
+    SILU,
+    TANH,
+    TANH_GELU,
+    ZERO,
+    Network,
+)
 
 Operand = Tensor | np.ndarray
 Shape = tuple[int, ...]
-_CURVES = {"sigmoid": SIGMOID, "tanh": TANH, "atan": ARCTAN}
+_CURVES = {
+    "sigmoid": SIGMOID,
+    "tanh": TANH,
+    "atan": ARCTAN,
+    "gelu": GELU,
+    "tanh gelu": TANH_GELU,
+    "silu": SILU,
+}
 _NORMALISING_ROUNDINGS = 8  # A sum, a root that may be approximate, two products and two sums.
 _PADDING = -1
 

@@ -59,14 +59,9 @@ def read_estimator(target: EstimatorTarget) -> Ensemble:
         return _boosted(estimator)
     if isinstance(estimator, _HISTOGRAMS):
         return _histograms(estimator, target.inputs[0].features)
-    remedy = (
-        "Verify its last step, with a spec of the features that this step gets."
-        if hasattr(estimator, "steps")
-        else "Search it with `fuzz run --objective property`."
-    )
     raise InputError(
         f"No proof covers {type(estimator).__name__}, only decision trees and the ensembles that "
-        f"add them up. {remedy}"
+        f"add them up. Search it with `fuzz run --objective property`."
     )
 
 
