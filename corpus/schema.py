@@ -48,14 +48,19 @@ class Finding:
     inputs: dict[str, np.ndarray]
     """The exact arrays that ran, without a batch axis."""
     related: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
-    """More inputs, by role: the `PARTNER` of a pair, and the `ORIGINAL` before minimising."""
+    """More inputs, by role: the `PARTNER` of a pair, the `ORIGINAL` before minimising, and each
+    `NEIGHBOUR` in its batch, numbered from 0."""
+
+    @property
+    def neighbours(self) -> list[dict[str, np.ndarray]]:
+        return [row for role, row in self.related.items() if role.startswith(NEIGHBOUR)]
 
     @property
     def margin(self) -> float | None:
         return self.details.get("margin")
 
 
-PARTNER, ORIGINAL = "partner", "original"
+PARTNER, ORIGINAL, NEIGHBOUR = "partner", "original", "neighbour"
 
 
 class RowFormat:

@@ -197,6 +197,15 @@ class Store:
                 map(self._finding_row, findings),
             )
 
+    def replace_entries(
+        self, meta: Mapping[str, Any], state: Mapping[str, np.ndarray], entries: Iterable[Entries]
+    ) -> None:
+        """Commit new versions of entries that the store has."""
+        with self._db as db:
+            _write_records(db, meta, state)
+            rows = (row for batch in entries for row in self._entry_rows(batch))
+            db.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
     def limit(self, size: int) -> None:
         """A commit that would grow the database past `size` bytes fails as on a full disk."""
         (page,) = self._db.execute("PRAGMA page_size").fetchone()

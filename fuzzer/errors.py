@@ -1,4 +1,4 @@
-"""The one error that callers are expected to handle."""
+"""The error that callers are expected to handle, and the one that a model under test raises."""
 
 import math
 import re
@@ -13,6 +13,19 @@ _LONGEST_REASON = 300
 
 class InputError(ValueError):
     """Bad usage or input. The message names the file or option, the cause and the remedy."""
+
+
+class ModelError(Exception):
+    """What a model raised, in a form that can pass from one process to another."""
+
+    def __init__(self, site: str, message: str) -> None:
+        super().__init__(site, message)
+        self.site = site
+        """The kind of error and where it was raised, which is the same for every input."""
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:

@@ -20,7 +20,6 @@ from fuzzer.objectives.aim import compares_outputs
 from fuzzer.objectives.subject import Subject
 from fuzzer.report.baseline.standing import Standing
 from fuzzer.report.baseline.verdict import REFERENCE, Reference
-from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, row_count
 
 _LEAST_SHARED = 0.9  # With fewer, each seed has another part of the executions.
@@ -75,11 +74,10 @@ class Baseline:
             for key in (key for key in space if key in stored and key not in ("name", "source")):
                 what = f"{_DOMAIN_OPTIONS.get(key, key)} for {space['name']}"
                 self._require_same(what, *(_shown(each, key) for each in (stored, space)))
-        widths = {1, *output_sizes(subject.model).values()}
         tolerances = {
             key: values
             for key, values in self._meta.get("calibration", {}).items()
-            if key.startswith("tolerance ") and len(values) in widths
+            if key.startswith("tolerance ")
         }
         return replace(subject, calibration=subject.calibration | tolerances)
 

@@ -12,6 +12,9 @@ from fuzzer.api.source import Source
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.domain import Limits, PerInput, norm_key
 from fuzzer.inputs.scaling import Numbers, Range, Scaling
+from fuzzer.outputs.decision import main_scores
+from fuzzer.outputs.heads import Scores
+from fuzzer.outputs.meaning import require_threshold
 from fuzzer.properties.region import Region
 from fuzzer.report.certification import Certificate, Certification
 from fuzzer.report.page_files import page_file, save_page
@@ -20,14 +23,11 @@ from fuzzer.targets.accuracy import label_readings
 from fuzzer.verify.networks.accelerated import bounding_device
 from fuzzer.verify.networks.bounds import Bounder
 from fuzzer.verify.networks.classifier import Classifier
-from fuzzer.verify.networks.network import ZERO
 from fuzzer.verify.networks.radius import Bracket, RadiusSearch
 from fuzzer.verify.networks.search import load_kernels
 from fuzzer.verify.scope import Scope
-from mutators.device import take_rows
 
 METHODS = ("linear", "optimized", "complete")
-_PROBES, _FAR = 4, 1000.0
 
 
 def certify(
@@ -38,6 +38,7 @@ def certify(
     norm: str | float = "inf",
     range: PerInput[Range] = None,
     target: int | None = None,
+    decision_threshold: float | None = None,
     method: str = "linear",
     timeout: float = 30.0,
     attack: bool = True,
@@ -72,8 +73,8 @@ def certify(
         limits=limits,
         withheld=spare_parameters(source),
     )
-    classifier = Classifier.of(ready.model, ready.seeds.rows, units=_units(ready))
-    _require_logit(classifier, ready)
+    head = _deciding_output(ready, decision_threshold)
+    classifier = Classifier.of(ready.model, ready.seeds.rows, head, _units(ready))
     centres, classes = classifier.lowered.rows(ready.seeds.rows), len(classifier.scores)
     if target is not None and not 0 <= target < classes:
         raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
@@ -122,18 +123,16 @@ def _check(method: str, timeout: float) -> None:
         raise InputError(f"--timeout {timeout} is not valid. Give a number of seconds above 0.")
 
 
-def _require_logit(classifier: Classifier, ready: Prepared) -> None:
-    """A probability that is no sigmoid would be cut at 0, and so never change its class."""
-    row = classifier.lowered.rows(take_rows(ready.seeds.rows, slice(1)))[0]
-    if classifier.threshold or len(classifier.scores) > 2 or classifier.scores[0] != ZERO:
-        return
-    noise = np.random.default_rng(0).normal(size=(_PROBES, len(row)))
-    far = row + _FAR * (1 + abs(row).max()) * np.concatenate([noise, -noise]) * _moving(ready)
-    if all(0 <= classifier.real_scores(each)[1] <= 1 for each in far):
+def _deciding_output(ready: Prepared, threshold: float | None) -> Scores:
+    """A proof must not rest on a guess of where the classes part."""
+    require_threshold(threshold)
+    head = main_scores(ready.model, threshold, ready.seeds.labels)
+    if head.width == 1 and head.are_probabilities and not head.logits and head.threshold is None:
         raise InputError(
             f"{ready.model.name} gives one number from 0 to 1 that is no sigmoid, so its classes "
-            "are unclear. Export the score before it is squeezed, with the classes parting at 0."
+            "are unclear. Say where they part, as with --decision-threshold 0.5."
         )
+    return head
 
 
 def _moving(ready: Prepared) -> np.ndarray:

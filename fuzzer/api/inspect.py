@@ -22,8 +22,9 @@ from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
 from fuzzer.report.drafts import drafted
 from fuzzer.report.results import Inspection, Port, RiskyOperation
-from fuzzer.targets import Options, Raises, Target
+from fuzzer.targets import Options, Target
 from fuzzer.targets.model import Model
+from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.opening import REDUCIBLE
 from fuzzer.targets.outputs import output_sizes
 from mutators.domain import Domain, Feature, InputDomain, TableDomain
@@ -77,7 +78,7 @@ def inspect(
 
     graph, info = loaded.graph, loaded.info
     risky = Risks(graph, info, gradients=False).risky
-    can_fail = isinstance(target, Raises) or any(
+    can_fail = isinstance(target, PythonCode) or any(
         port.dtype.count("float") for port in _outputs(loaded)
     )
     return Inspection(

@@ -12,7 +12,6 @@ from fuzzer.api.stored import file_hash
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name
-from fuzzer.objectives.disagreement import UNCHANGED
 
 _HINTS = {
     "domain": " Where a default comes from the seeds, give it with --range, --epsilon or --spec.",
@@ -59,7 +58,7 @@ def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
         "calibration": {
             key: value
             for key, value in calibration.items()
-            if key != UNCHANGED and not key.startswith("noise")
+            if not key.startswith(("noise", "unchanged seeds"))
         },
     }
 

@@ -17,6 +17,7 @@ from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.objectives.aim import DEFAULT_LENGTH, compares_outputs
+from fuzzer.objectives.metamorphic import BATCH
 from fuzzer.objectives.subject import Subject
 from fuzzer.processes.pulse import PULSE
 from fuzzer.processes.scratch import Scratch
@@ -111,6 +112,9 @@ class Lineup:
             for each in self.opponents
         ]
         share_a_device([model, tested, *others])
+        if _needs_the_same_noise(settings, [tested, *others]):
+            for each in (model, tested, *others):
+                each.give_rows_the_same_noise()
         if not (settings.guidance or settings.gradients):
             for each in (model, tested, *others):
                 each.forgo_gradients()
@@ -144,6 +148,17 @@ def target_options(
     steers = settings.guidance and compares_outputs(settings.objective)
     reads_text = settings.objective == "text"
     return replace(options, steers=steers, reads_text=reads_text, signature=settings.signature)
+
+
+def _needs_the_same_noise(settings: Settings, models: Sequence[Model]) -> bool:
+    """Whether answers are compared, and fixed noise would be the same on both sides."""
+    noises = {
+        (each.is_random and each.repeats, each.target.environment.get("backend")) for each in models
+    }
+    is_about_batches = BATCH in map(str.lower, settings.aim.relation)
+    return (
+        settings.objective not in ("nan", "coverage") and len(noises) == 1 and not is_about_batches
+    )
 
 
 def _unchanged(record: ModelFile | None, opener: Callable[[], Target]) -> Target:

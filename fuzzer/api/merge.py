@@ -21,10 +21,10 @@ from fuzzer.api.search_totals import joint_totals, searches_in
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import ModelFile, open_store
 from fuzzer.engine.ledger import rank_of, unused_id
+from fuzzer.engine.progress import largest_of
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.tasks import SEED_STAGE
 from fuzzer.errors import InputError, as_input_error, reason
-from fuzzer.objectives.disagreement import UNCHANGED
 from fuzzer.processes.scratch import Scratch
 from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
 from fuzzer.report.drafts import drafted
@@ -175,15 +175,17 @@ class _Merger:
         totals = joint_totals(self._searches)
         # A step's number seeds its randomness, so a resume must begin past them all.
         totals["steps"] = sum(meta["steps"] for meta in metas)
-        if self._count != metas[0]["seeds"]:  # These were measured on the first one's seeds.
-            calibration = metas[0].get("calibration", {})
-            totals["calibration"] = {k: v for k, v in calibration.items() if k != UNCHANGED}
+        if self._count != metas[0]["seeds"]:  # It was measured on the first one's seeds.
             totals["accuracy"] = None
         return totals | {
             "seeds": self._count,
             "seeds_wrong": int(self._any("wrong").sum()),
             "budget": asdict(Budget(None, totals["executions"])),
             "head_start": True,
+            "ended_by": "executions",
+            "largest_differences": largest_of(
+                each.get("largest_differences", {}) for each in metas
+            ),
             "hosting": _strictest([meta.get("hosting", {}) for meta in metas]),
             "accidents": {k: v for meta in metas for k, v in meta.get("accidents", {}).items()},
             "covers": next((meta["covers"] for meta in metas if meta.get("covers")), None),

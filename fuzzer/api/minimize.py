@@ -42,7 +42,7 @@ def minimize(
         ):
             place = int(np.searchsorted(numbers, finding.seed))
             seed = take_rows(subject.seeds, [place])
-            causes = replayer.causes(store.stack([finding]), place)
+            causes = replayer.replay(finding, place)
             if finding.cause not in (cause.name for cause in causes):
                 result.not_reproduced.append(finding.id)
                 continue

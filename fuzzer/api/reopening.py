@@ -11,6 +11,7 @@ from fuzzer.api.source import StoredModel, require_trust
 from fuzzer.engine.hosting import Hosting
 from fuzzer.engine.parts import Parts, assemble, replayer_for
 from fuzzer.engine.rehearsal import rehearse
+from fuzzer.engine.remeasuring import remeasure
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import objects_by_name
@@ -115,19 +116,23 @@ class Reopened:
         subject = replace(subject, calibration=meta.get("calibration", {}), is_searching=to_search)
         return subject, model if settings.precision else None
 
-    def parts(self) -> Parts:
-        """To search on, which takes the campaign's own models."""
+    def parts(self, may_remeasure: bool = False) -> Parts:
+        """To search on, which takes the campaign's own models. Only the store's writer
+        `may_remeasure` a corpus whose goals or coverage have changed."""
         meta = self._meta
         self.require_originals()
         subject, in_float32 = self.load(to_search=True)
         self.require_originals()
         parts = assemble(self.settings, subject, in_float32)
         goals, width = rehearse(parts)
-        if (len(goals), width) != (len(meta["goals"]), meta["coverage_width"]):
+        if (len(goals), width) == (len(meta["goals"]), meta["coverage_width"]):
+            return parts
+        if not may_remeasure or parts.settings.criterion:
             raise InputError(
                 f"{subject.model.name} has other operations here than in the campaign's "
                 f"environment ({meta['environment']}). Resume it there, or start a new campaign."
             )
+        remeasure(self._store, parts, goals, width)
         return parts
 
     def replayer(self) -> tuple[Replayer, Subject]:

@@ -5,9 +5,10 @@ import numpy as np
 
 from fuzzer.api.arguments import PathLike, Paths
 from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.status import summarise
 from fuzzer.api.stored import as_named, open_store, select
+from fuzzer.report.doubts import uncompared_line
 from fuzzer.report.results import Replay, Reproduction
-from mutators.device import take_rows
 
 
 def reproduce(
@@ -21,7 +22,7 @@ def reproduce(
     trust: bool = False,
     device: str | None = None,
 ) -> Reproduction:
-    """Run each finding again, alone, on the campaign's models or on `model` and `against`.
+    """Run each finding again as it was saved, on the campaign's models or on `model` and `against`.
 
     `directory` may be a bundle. `id` picks one finding; the first few characters are enough.
     `device` is by default the campaign's, or the CPU if that was a GPU and there is none here.
@@ -29,13 +30,14 @@ def reproduce(
     with open_store(directory) as store:
         findings = select(store.findings(), id)
         campaign = Reopened(store, Given(model, against, parts, imports, trust, device))
-        replays, environment = [], {}
+        replays, environment, doubts = [], {}, [] if findings else summarise(store).doubts
         if findings:
-            replayer, inputs = campaign.replayer()[0], store.stack(findings)
+            replayer = campaign.replayer()[0]
+            doubts = list(map(uncompared_line, replayer.harness.uncompared))
             environment, numbers = replayer.model.target.environment, store.seed_numbers()
-        for row, finding in enumerate(findings):
+        for finding in findings:
             place = int(np.searchsorted(numbers, finding.seed))
-            causes = replayer.causes(take_rows(inputs, [row]), place, finding.details)
+            causes = replayer.replay(finding, place)
             cause = min(causes, key=lambda each: each.name != finding.cause, default=None)
             now, details = (cause.name, cause.details) if cause else (None, {})
             replays.append(Replay(finding.id, finding.seed, finding.cause, now, details))
@@ -47,4 +49,4 @@ def reproduce(
         if environment.get(key) != then
     }
     name = changed[0] if changed else campaign.stored.source.name
-    return Reproduction(replays, as_named(store, name), not changed, sorted(differences))
+    return Reproduction(replays, as_named(store, name), not changed, sorted(differences), doubts)

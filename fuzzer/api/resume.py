@@ -69,7 +69,7 @@ def _continued(
         if limits != (None, None, None):
             budget = Budget.parse(*limits, spent=meta["seconds"])
         campaign = Reopened(store, given)
-        parts, lineup = campaign.parts(), campaign.lineup
+        parts, lineup = campaign.parts(may_remeasure=True), campaign.lineup
         changes: dict[str, Any] = {"budget": asdict(budget), "hosting": lineup.hosting.record()}
         if given.model is not None or given.against:
             places = model_entries(lineup, campaign.model, parts.subject, store.directory)

@@ -4,12 +4,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from corpus.schema import Finding
 from corpus.store import Store
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.stored import ModelFile, as_named, open_store
 from fuzzer.inputs.code import short_name
 from fuzzer.report.baseline.verdict import VERDICT, comparison
-from fuzzer.report.results import SeedCounts, Summary
+from fuzzer.report.doubts import doubts
+from fuzzer.report.results import SeedCounts, Summary, fails_unchanged
 from fuzzer.verify.scope import FALSE_PROOF, Scope
 
 REPORT = "report.html"
@@ -38,6 +40,12 @@ def summarise(store: Store) -> Summary:
     if ranked := meta.get("ranked", False):
         findings.sort(key=lambda finding: -(finding.margin or math.inf))
     report = store.name / REPORT
+    unmutated = total - mutated - sum(seed >= mutated for seed in (*broken, *proved))
+    unexplained = [
+        message
+        for cause, message in meta.get("accidents", {}).items()
+        if not any(finding.cause.startswith(cause) for finding in findings)
+    ]
     return Summary(
         directory=store.name,
         executions=meta["executions"],
@@ -51,24 +59,34 @@ def summarise(store: Store) -> Summary:
         covers=Scope(**meta["covers"]) if proved and meta.get("covers") else None,
         findings=findings,
         ranked=ranked,
-        unchanged_seeds=meta.get("calibration", {}).get("unchanged seeds"),
+        unchanged_seeds=_unchanged_seeds(meta, findings),
+        largest_differences=meta.get("largest_differences", {}),
         sweep=meta.get("sweep"),
         coverage=meta.get("coverage"),
         objective=short_name(meta["settings"]["objective"]),
-        unmutated_seeds=total - mutated - sum(seed >= mutated for seed in (*broken, *proved)),
-        unexplained=[
-            message
-            for cause, message in meta.get("accidents", {}).items()
-            if not any(finding.cause.startswith(cause) for finding in findings)
-        ],
+        unmutated_seeds=unmutated,
+        unexplained=unexplained,
+        doubts=list(doubts(meta, unmutated, unexplained)),
         threshold=meta["threshold"] if meta["coverage_width"] and "coverage" not in meta else None,
         stages=meta["stages"],
         needs_trust=meta["needs_trust"],
         accuracy=meta["accuracy"],
-        warnings=model_warnings(store) + [FALSE_PROOF] * meta.get("false_proof", False),
+        warnings=[
+            *model_warnings(store),
+            *meta.get("randomness", ()),
+            *([FALSE_PROOF] if meta.get("false_proof") else []),
+        ],
         baseline=comparison(store, findings),
         report=report if report.is_file() else None,
     )
+
+
+def _unchanged_seeds(meta: Mapping[str, Any], findings: list[Finding]) -> dict[str, int] | None:
+    """It counts findings, so that it cannot contradict them."""
+    if not (meta.get("against") and meta["corpus_size"]):
+        return None
+    differing = {each.seed for each in findings if fails_unchanged(each, meta["seeds"])}
+    return {"seeds": min(meta["seeds"], meta["corpus_size"]), "differing": len(differing)}
 
 
 def model_warnings(store: Store) -> list[str]:

@@ -38,6 +38,7 @@ def certify(
     threads: Annotated[int | None, Option(metavar="N", help="Default: all.")] = None,
     device: Annotated[str, Option(metavar="auto|cpu|gpu", help="For linear bounds.")] = "auto",
     signature: options.Signature = None,
+    decision_threshold: options.DecisionThreshold = None,
     imports: options.Imports = None,
     trust: options.Trust = False,
     verbose: Annotated[
@@ -64,6 +65,7 @@ def certify(
             threads=threads,
             device=device,
             signature=signature,
+            decision_threshold=decision_threshold,
             imports=imports or (),
             trust=trust,
             progress=True,

@@ -25,6 +25,9 @@ class Exit(IntEnum):
     FAULT = 70
 
 
+EXIT_CODES = {"pass": Exit.CLEAN, "fail": Exit.FOUND, "undecided": Exit.UNDECIDED}
+
+
 @contextmanager
 def working(as_json: bool) -> Iterator[None]:
     """Around an API call: bad input becomes one message, and JSON keeps standard output."""
@@ -59,15 +62,8 @@ def finish(as_json: bool, facts: dict[str, Any], text: str, code: Exit = Exit.CL
 def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoReturn:
     from fuzzer.report.text import summary_text
 
-    code: int = (
-        Exit.FOUND if summary.findings else Exit.UNDECIDED if summary.is_incomplete else Exit.CLEAN
-    )
-    if summary.baseline:
-        codes = {"pass": Exit.CLEAN, "fail": Exit.FOUND, "undecided": Exit.UNDECIDED}
-        code = codes[summary.baseline.verdict] or Exit.UNDECIDED * bool(summary.unexplained)
-    finish(
-        as_json, summary.to_json(), summary_text(summary), Exit(code) if searched else Exit.CLEAN
-    )
+    code = EXIT_CODES[summary.verdict] if searched else Exit.CLEAN
+    finish(as_json, summary.to_json(), summary_text(summary), code)
 
 
 def wrote(path: Path | None) -> str:

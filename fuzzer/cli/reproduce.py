@@ -4,7 +4,7 @@ from typer import Option
 
 import fuzzer
 from fuzzer.cli import options
-from fuzzer.cli.output import Exit, finish, working
+from fuzzer.cli.output import EXIT_CODES, finish, working
 
 
 def reproduce(
@@ -36,6 +36,4 @@ def reproduce(
             trust=trust,
             device=device,
         )
-    unexplained = result.same_model and result.total > 0
-    code = Exit.FOUND if result.reproduced else Exit.UNDECIDED if unexplained else Exit.CLEAN
-    finish(as_json, result.to_json(), reproduction_text(result), code)
+    finish(as_json, result.to_json(), reproduction_text(result), EXIT_CODES[result.verdict])

@@ -63,6 +63,7 @@ def run(
         bool, Option("--gradients", help="Also look for non-finite gradients.")
     ] = False,
     signature: options.Signature = None,
+    decision_threshold: options.DecisionThreshold = None,
     precision: Annotated[
         str | None, Option(metavar="NAME", help="Run the model in float16, bfloat16 or autocast.")
     ] = None,
@@ -190,6 +191,7 @@ def run(
             freeze=freeze or (),
             constraint=constraint,
             signature=signature,
+            decision_threshold=decision_threshold,
             precision=precision,
             gradients=gradients,
             against=against,

@@ -28,6 +28,9 @@ class Activations:
             readable = [
                 tensor for tensor in found if tensor in model.info and tensor in graph.varying
             ]
+            # Labels jump where scores glide, so they count only if there is nothing else.
+            labels = {graph.outputs[each] for each in model.outputs if not model.is_number(each)}
+            readable = [tensor for tensor in readable if tensor not in labels] or readable
             if not readable:
                 raise InputError(
                     f"{name!r} gives no numbers that vary. Name another layer in --coverage."

@@ -79,6 +79,7 @@ class Coordinator:
         self._chronicle = Chronicle(store)
         self._chronicle.mourn(hosting.accidents)
         self._flights: deque[_Flight] = deque()
+        self._ended_by: str | None = None
         self._step: int = meta["steps"]
         self._executions: int = meta["executions"]
         self._seconds: float = meta["seconds"]
@@ -95,6 +96,7 @@ class Coordinator:
         Oracles and isolation are the exceptions."""
         self._started = time.perf_counter() - self._seconds
         saved_at, save_cost = -math.inf, 0.0
+        self._ended_by = None
         try:
             for _ in self._work(budget, observer, interrupted):
                 self._seconds = self._clock()
@@ -108,7 +110,18 @@ class Coordinator:
         except Fragile:
             self._save(observer)
             raise
+        self._ended_by = self._limit_reached(budget) or (
+            "signal" if interrupted() else "executions"
+        )
         self._save(observer)
+
+    def _limit_reached(self, budget: Budget) -> str | None:
+        if self._is_done or self._has_enough_findings(budget):
+            return "done"
+        per_input = executions_per_input(self._parts.objective)
+        if self._executions + per_input > (budget.executions or math.inf):
+            return "executions"
+        return "time" if self._clock() >= (budget.seconds or math.inf) else None
 
     def _clock(self) -> float:
         return time.perf_counter() - self._started
@@ -172,6 +185,9 @@ class Coordinator:
         found = len(intake) - findings
         result = replace(result, candidates=candidates)
         self._chronicle.mourn(result.accidents)
+        if result.largest_differences is not None:
+            outputs = (pair.name for pair in getattr(self._parts.objective, "pairs", ()))
+            self._chronicle.note_differences(outputs, result.largest_differences)
         self._planner.learn(task, parents, result, progress + found)
         self._chronicle.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         self._executions += result.executions
@@ -240,6 +256,10 @@ class Coordinator:
                 "seeds_mutated": corpus.seed_count if self._is_done else planner.mutated,
                 "seeds_wrong": int(stock.wrong.sum()),
                 "fatal": intake.has_fatal,
+                "ended_by": self._ended_by,
+                "inputs_tried": self._executions // executions_per_input(self._parts.objective),
+                "uncompared": self._parts.harness.uncompared,
+                "randomness": self._parts.randomness,
             }
         )
         if progress.coverage:

@@ -1,7 +1,8 @@
 """From a step's suspects to findings: which to replay, and what to keep of them."""
 
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from corpus.schema import Finding
 from fuzzer.engine.ledger import Ledger, rank
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
-from fuzzer.processes import SKIPPED, is_slow_death
+from fuzzer.objectives import Company
+from fuzzer.processes import SKIPPED, is_death, is_slow_death
 from fuzzer.triage import changes, described, is_fatal
-from mutators.device import Batch, take_rows
+from fuzzer.triage.batches import causes_in_company, has_batches
+from mutators.device import Batch, row_count, take_rows
 
 _WAITING_SHARE = 0.5
+_ANY_SEED = -1
 
 
 class Intake:
@@ -64,17 +68,26 @@ class Intake:
                     take_rows(suspects.inputs, [row]),
                     seed,
                     signature,
+                    self._companies(suspects, row),
                     parent=None if are_seeds else int(self._corpus.ids[parent]),
                     stage=task.stage,
                     executions=executions + suspects.executions,
                 )
                 self._waited += (time.perf_counter() - start) * is_slow
 
-    def enter(self, row: Batch, seed: int, signature: int | None, **origin: Any) -> None:
-        """Replay a suspect, and keep whatever it fails for."""
+    def enter(
+        self,
+        row: Batch,
+        seed: int,
+        signature: int | None,
+        companies: Iterable[Company] = (),
+        **origin: Any,
+    ) -> None:
+        """Replay a suspect, alone or else in the `companies`, and keep whatever it fails for."""
         parts = self._parts
         centre = take_rows(parts.subject.seeds, [seed])
-        for cause in parts.replayer.causes(row, seed):
+        causes = parts.replayer.causes(row, seed)
+        for cause in causes or causes_in_company(parts.replayer, row, seed, companies):
             self._corpus.open[seed, list(cause.goals)] = False
             failure = Finding(
                 id="",
@@ -90,6 +103,20 @@ class Intake:
             if finding := self.ledger.record(signature, failure, centre):
                 self.unsaved[finding.id] = finding
                 self.unannounced += [finding.id] * is_new
+
+    def _companies(self, suspects: Suspects, row: int) -> Iterator[Company]:
+        """One other row, and then a batch like the one in which the suspect failed. That takes
+        as long as a step, so it is tried ever more rarely while it shows nothing."""
+        size, place = suspects.batch_size, int(suspects.places[row])
+        signature = int(suspects.signatures[row])
+        if size == 1 or is_death(signature) or not has_batches(self._parts.replayer):
+            return
+        model = self._parts.model
+        yield Company(model.row, min(place, 1))
+        if self.ledger.sight(_ANY_SEED, signature, math.inf):
+            known = suspects.neighbours or model.samples
+            others = np.delete(np.arange(size), place) % row_count(known)
+            yield Company(model.without_raising(take_rows(known, others)), place)
 
     def _can_wait_for(self, seed: int, signature: int) -> bool:
         """To confirm a hang takes its whole time limit, which must leave time for the search."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,13 @@ from fuzzer.engine.settings import Settings
 from fuzzer.errors import unknown_name
 from fuzzer.inputs.code import own_part, short_name
 from fuzzer.objectives import Objective
+from fuzzer.objectives.checks import Checklist
 from fuzzer.objectives.claims import satisfying
 from fuzzer.objectives.disagreement import Differential, Quantization
 from fuzzer.objectives.exploration import Exploration
 from fuzzer.objectives.facts import SeedFacts
 from fuzzer.objectives.function import FunctionObjective
+from fuzzer.objectives.harness import Harness
 from fuzzer.objectives.metamorphic import Metamorphic
 from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
@@ -81,6 +84,26 @@ class Parts:
     def facts(self) -> SeedFacts:
         return self.replayer.facts
 
+    @property
+    def harness(self) -> Harness:
+        return self.replayer.harness
+
+    @property
+    def randomness(self) -> list[str]:
+        """A sentence for each model that is random."""
+        return [
+            f"{Path(model.name).name} is random. {self._treatment_of_noise(model)}"
+            for model in dict.fromkeys(self.harness.models)
+            if model.is_random
+        ]
+
+    def _treatment_of_noise(self, model: Model) -> str:
+        if model.repeats and not (model.batched and isinstance(self.objective, Checklist)):
+            return "It is made to draw the same noise in every call."
+        if model is self.model and isinstance(self.objective, Checklist):
+            return "Only differences beyond its own noise count."
+        return "Its noise cannot be fixed, so a finding may not reproduce."
+
     def new_index(self, width: int) -> Index:
         return new_index(self.settings.index, self.model.device, width)
 
@@ -94,7 +117,7 @@ def assemble(
     objects, replayer = subject.objects, replayer_for(settings, subject, in_float32)
     coverage: Coverage | None = subject.gauge
     names = ["logits" if name == CLUSTERS else name for name in settings.coverage]
-    if names != ["none"] and not coverage:
+    if names != ["none"] and not coverage and (subject.model.outputs or names != ["logits"]):
         names = getattr(replayer.objective, "coverage", names) if names == ["logits"] else names
         coverage = own_part(names[0], objects, "vectors") or Activations(subject.model, names)
     known = built_in_mutators(subject.domain)
@@ -129,7 +152,7 @@ def replayer_for(settings: Settings, subject: Subject, in_float32: Model | None)
     if in_float32:
         exact = replayer_for(settings, replace(subject, model=in_float32, is_searching=False), None)
     facts = SeedFacts(objective, subject.seeds, subject.labels)
-    return Replayer(subject.model, objective, name, facts, exact)
+    return Replayer(Harness(objective, subject.model), name, facts, exact)
 
 
 def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:

@@ -181,7 +181,9 @@ class Planner:
         if dead:
             self.bandit.fine(task.stage, _DEATH_COST * len(dead))
             np.add.at(self._corpus.picks, parents[dead], _FANOUT)
-        if len(dead) >= _MANY_DEATHS and self._batch_size > _FIRST_BATCH:
+        # Isolating a row that raises takes several calls, though no new process.
+        lost = sum(int((each.signatures < 0).sum()) for each in result.suspects)
+        if lost >= _MANY_DEATHS and self._batch_size > _FIRST_BATCH:
             self.halve_batch()
 
     def _ahead(self, *stages: str) -> int:

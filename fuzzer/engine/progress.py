@@ -1,7 +1,7 @@
 """What a campaign tells of itself: now, over time, and by stage."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -44,6 +44,14 @@ class Observer(Protocol):
     def advanced(self, progress: Progress) -> None: ...
 
 
+def largest_of(records: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The largest difference that any of the records has for each output."""
+    largest: dict[str, float] = {}
+    for record in records:
+        largest |= {name: max(size, largest.get(name, 0.0)) for name, size in record.items()}
+    return largest
+
+
 class Chronicle:
     def __init__(self, store: Store) -> None:
         self._history = History.of(store.array("history"))
@@ -53,10 +61,15 @@ class Chronicle:
             for stage, executions in meta["stages"].items():
                 self.credit(stage, executions, 0, 0)
         self._accidents: dict[str, str] = meta.get("accidents", {})
+        self._largest: dict[str, float] = meta.get("largest_differences", {})
         self._next = 0.0
 
     def meta(self) -> dict[str, Any]:
-        return {"payoff": self._payoff, "accidents": self._accidents}
+        return {
+            "payoff": self._payoff,
+            "accidents": self._accidents,
+            "largest_differences": self._largest,
+        }
 
     def state(self) -> dict[str, np.ndarray]:
         return {"history": self._history.table}
@@ -70,6 +83,10 @@ class Chronicle:
     def mourn(self, deaths: Iterable[Death]) -> None:
         """A death that no finding explains must not pass for a clean campaign."""
         self._accidents |= {death.cause: death.message for death in deaths}
+
+    def note_differences(self, outputs: Iterable[str], largest: np.ndarray) -> None:
+        seen = ({name: size} for name, size in zip(outputs, largest.tolist(), strict=True))
+        self._largest = largest_of([self._largest, *seen])
 
     def is_due(self, seconds: float) -> bool:
         return seconds >= self._next

@@ -16,7 +16,6 @@ from fuzzer.objectives.nan import NonFinite
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
 from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import choose_oracles
-from fuzzer.outputs.heads import Scores
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.region import Region
 from fuzzer.verify.deadline import Deadline
@@ -49,7 +48,6 @@ def provers_for(parts: Parts) -> dict[str, Prover]:
         elif (
             isinstance(objective, Misclassification)
             and objective.classifier
-            and _decides_as_networks_do(objective.classifier)
             and isinstance(parts.model.target, HasForms)
             and not own
         ):
@@ -57,11 +55,6 @@ def provers_for(parts: Parts) -> dict[str, Prover]:
         else:
             provers[name] = _Claims(parts, own or name)
     return provers
-
-
-def _decides_as_networks_do(head: Scores) -> bool:
-    """The network's own classifier cuts a single output at 0.5 only after a sigmoid."""
-    return bool(head.logits) or not (head.is_binary and head.are_probabilities)
 
 
 def as_finding(parts: Parts, seed: int, row: np.ndarray) -> Batch:
@@ -79,7 +72,9 @@ class _Robustness:
         choose_oracles(name, parts.model)  # It refuses a name that is none.
         self._parts, self._objective, self._name = parts, objective, name
         samples = take_rows(parts.subject.seeds, slice(_SAMPLES))
-        self._oracle = SeedOracle(parts.model, parts.domain, samples, parts.settings.threads)
+        self._oracle = SeedOracle(
+            parts.model, parts.domain, samples, parts.settings.threads, objective.classifier
+        )
 
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
         parts, facts = self._parts, self._parts.facts.of(seeds)

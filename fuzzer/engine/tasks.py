@@ -72,6 +72,11 @@ class Suspects:
     """Zero where the objective gives none."""
     executions: int
     """How far into the step they failed."""
+    places: np.ndarray
+    """The row that each one had in its batch."""
+    batch_size: int
+    neighbours: Batch
+    """The first rows of that batch, if they are small."""
 
 
 @dataclass(frozen=True)
@@ -81,3 +86,4 @@ class Result:
     suspects: list[Suspects]
     accidents: Sequence[Death] = ()
     """The ways in which an isolated model has died."""
+    largest_differences: np.ndarray | None = None

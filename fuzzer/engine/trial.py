@@ -12,10 +12,13 @@ from fuzzer.coverage import Coverage
 from fuzzer.coverage.activations import Activations
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import Suspects
-from fuzzer.objectives import Objective, Results, execute, executions_per_input
+from fuzzer.objectives import UNCHANGED, Results, executions_per_input
+from fuzzer.objectives.checks import Checklist
+from fuzzer.objectives.harness import Harness
 from fuzzer.targets import RAISED
 from mutators.device import Array, Batch, Device, flat, row_count, take_rows
 
+_SAMPLE_BYTES = 1 << 16
 _LARGEST = 1e15  # Squared distances between coverage vectors stay finite in float32.
 
 
@@ -34,14 +37,18 @@ class Outcome:
 
 
 class Trial:
-    def __init__(self, parts: Parts, centres: Batch, facts: Batch | None) -> None:
+    def __init__(
+        self, parts: Parts, centres: Batch, facts: Batch | None, are_seeds: bool = False
+    ) -> None:
+        self._are_seeds = are_seeds
         self.parts, self.device = parts, parts.model.device
         self._everyone = self.device.put_batch(centres), facts and self.device.put_batch(facts)
         self.centres, self._facts = self._everyone
         self.active = np.arange(row_count(centres))
         """The parents whose children are being run."""
         self.inputs = 0
-        self._may_raise = RAISED in parts.model.graph.outputs
+        self.largest_differences: np.ndarray | None = None
+        """So far, for each of the objective's pairs of sides."""
         self.suspects: list[Suspects] = []
         self._seen: dict[tuple[int, int], float] = {}
         self._unread: tuple[Batch, Batch] | None = None
@@ -64,15 +71,24 @@ class Trial:
     def start(self, batch: Batch) -> Outcome:
         """`run`, but without waiting for the device. A `read` must follow."""
         parts = self.parts
-        extra = [*(parts.coverage.tensors if parts.coverage else ()), *[RAISED] * self._may_raise]
-        results = execute(parts.objective, parts.model, batch, extra)
+        results = parts.harness.run(batch, parts.coverage.tensors if parts.coverage else ())
+        if self._are_seeds:
+            results[0][UNCHANGED] = self.device.put(np.ones(row_count(batch), bool))
         if self._facts is not None:
             fanout = row_count(batch) // len(self.active)
             results.append({n: self.device.repeat(v, fanout) for n, v in self._facts.items()})
-        # The model is a program of its own, so no rewriting can reach into it from here.
-        is_pure = getattr(parts.objective, "is_pure", False)
-        distances, marks = self._on_device(_judge, parts.objective, is_pure)(results)
         self.inputs += row_count(batch)
+        return self._judged(batch, results)
+
+    def audit(self, outcome: Outcome) -> None:
+        """Judge a batch again by the outputs that a user's own call gives for it."""
+        self._judged(outcome.batch, self.parts.harness.as_served(outcome.batch, outcome.results))
+        self.read()
+
+    def _judged(self, batch: Batch, results: Results) -> Outcome:
+        # The model is a program of its own, so no rewriting can reach into it from here.
+        is_pure = getattr(self.parts.objective, "is_pure", False)
+        distances, marks = self._on_device(_judge, self.parts.harness, is_pure)(results)
         self._unread = batch, marks
         return Outcome(batch, results, distances, marks["failed"])
 
@@ -81,6 +97,9 @@ class Trial:
         (batch, marks), self._unread = self._unread or ({}, {}), None
         fetched = self.device.fetch_all([*marks.values(), *arrays]) if marks or arrays else []
         verdict = dict(zip(marks, fetched, strict=False))
+        if (largest := verdict.pop("differences", None)) is not None:
+            known = self.largest_differences
+            self.largest_differences = largest if known is None else np.maximum(known, largest)
         if marks and verdict["failed"].any():
             self._note_suspects(batch, **verdict)
         return fetched[len(marks) :]
@@ -119,20 +138,26 @@ class Trial:
             found = origins[fresh], marks[fresh], sizes[fresh]
             inputs = self.device.fetch_rows(list(batch.values()), rows[fresh])
             named = dict(zip(batch, inputs, strict=True))
-            self.suspects.append(Suspects(named, *found, self.executions))
+            where = rows[fresh], len(failed), self._sample_of(batch)
+            self.suspects.append(Suspects(named, *found, self.executions, *where))
+
+    def _sample_of(self, batch: Batch) -> Batch:
+        """Its first rows, as far as they are cheap to send along."""
+        if not self.device.is_host:
+            return {}
+        count = _SAMPLE_BYTES // sum(rows[:1].nbytes for rows in batch.values())
+        return {name: rows[:count].copy() for name, rows in batch.items() if count}
 
 
-def _judge(objective: Objective, device: Device, results: Results) -> tuple[Array, Batch]:
+def _judge(harness: Harness, device: Device, results: Results) -> tuple[Array, Batch]:
     """The distances by row and goal, and what the host needs to know of each row."""
-    verdict = objective.judge(*results).including(results[0].get(RAISED))
+    verdict, objective = harness.judge(results), harness.objective
     if not getattr(objective, "ranked", False):
         verdict = replace(verdict, margins=None)
-    # An objective may answer in NumPy, wherever the model runs.
-    marks = {
-        name: device.put(values) if isinstance(values, np.ndarray) else values
-        for name, values in vars(verdict).items()
-        if values is not None
-    }
+    marks = {name: values for name, values in vars(verdict).items() if values is not None}
+    is_whole = all(RAISED not in tensors for tensors in results)
+    if isinstance(objective, Checklist) and objective.pairs and is_whole:
+        marks["differences"] = objective.largest_differences(results)
     xp, distances = device.xp, marks.pop("distances")
     distances = distances[:, None] if distances.ndim == 1 else distances
     # A NaN operand says nothing about how far its own operation is from failing.

@@ -19,6 +19,7 @@ from mutators.device import Array, Device, row_count
 from mutators.draws import Draws
 
 _ISOLATING_SECONDS = 2.0  # Per step, so that a stop is prompt.
+_AUDIT_PERIOD = 32  # In steps.
 _MOST_NOVEL = 2048  # Per step; checking them against each other is quadratic.
 _MOST_QUERIES = 4096  # Per step on an accelerator: the rows that are furthest from their parents.
 
@@ -60,7 +61,7 @@ class Worker:
 
     @np.errstate(all="ignore")
     def _step(self, task: Task) -> Result:
-        trial = Trial(self._parts, task.centres, task.facts)
+        trial = Trial(self._parts, task.centres, task.facts, task.stage == SEED_STAGE)
         draws = Draws(self._parts.settings.seed, task.step, self._device, self._bulk)
         if task.stage == SEED_STAGE:
             outcome = trial.start(trial.centres)
@@ -69,7 +70,22 @@ class Worker:
         else:
             outcome = trial.start(self._breeder.children(task, trial.centres, draws))
         candidates = self._candidates(task, trial, outcome)
-        return Result(trial.executions, candidates, trial.suspects)
+        if self._is_audited(task, outcome):
+            trial.audit(outcome)
+        return Result(trial.executions, candidates, trial.suspects, (), trial.largest_differences)
+
+    def _is_audited(self, task: Task, outcome: Outcome) -> bool:
+        """Whether a step's batch is also run as a user would run it. That is always so where the
+        two are known to differ, and now and then where they may."""
+        harness = self._parts.harness
+        watched = [
+            m for n, m in enumerate(harness.models) if harness.is_watched(n, outcome.results[n])
+        ]
+        if any(each.mixes_rows for each in harness.models) or any(
+            each.target.traits.has_fast_path for each in watched
+        ):
+            return True
+        return bool(watched) and (task.stage == SEED_STAGE or task.step % _AUDIT_PERIOD == 1)
 
     def _candidates(self, task: Task, trial: Trial, outcome: Outcome) -> Candidates:
         device, count = self._device, row_count(outcome.batch)

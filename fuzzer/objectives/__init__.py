@@ -1,14 +1,15 @@
 """What counts as breaking a model, and how close an input comes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from fuzzer.targets import RAISED
+from fuzzer.targets import as_given
+from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
-from mutators.device import Array, Batch, flat, row_count, take_rows
+from mutators.device import Array, Batch, Device, flat, row_count, take_rows
 
 Results = Sequence[Batch]
 """The tensors of each run. For an `Anchored` objective, the facts of each row's seed follow."""
@@ -33,17 +34,19 @@ class Run:
         return self.transform(batch) if self.transform else batch
 
     def on(self, model: Model, batch: Batch, names: Sequence[str]) -> Batch:
+        """The named tensors, and `RAISED` if any row fails to run."""
         model, batch = self.model or model, self.inputs(batch)
         given = {as_given(name): rows for name, rows in batch.items() if as_given(name) in names}
         names = [name for name in names if name not in given]
         if self.among is not None:
-            return model.run_among(batch, self.among, names) | given
-        return model.run(batch, names, self.as_written) | given
+            return model.attempt_among(batch, self.among, names) | given
+        return model.attempt(batch, names, self.as_written) | given
 
-
-def as_given(name: str) -> str:
-    """The name under which a run shows one of its own inputs."""
-    return f"(given) {name}"
+    def completed(self, cause: "Cause", row: Batch, device: Device) -> "Cause":
+        """With what this run gave its model beyond the batch of one `row`."""
+        partner = device.fetch_batch(self.inputs(row)) if self.transform else None
+        company = Company(device.fetch_batch(self.among), 0) if self.among else None
+        return replace(cause, partner=partner, company=company)
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,17 @@ class Verdict:
     margins: Array | None = None
     """Per row: how badly it fails. An objective that is `ranked` keeps the worst finding."""
 
-    def including(self, raised: Array | None) -> "Verdict":
-        """With the rows on which the model raised an error, each kind under its own signature."""
-        if raised is None:
-            return self
-        raised = raised.ravel()
-        signatures = np.where(
-            raised > 0, -raised, 0 if self.signatures is None else self.signatures
-        )
-        # Such a row has no outputs, so what was measured on their stand-ins means nothing.
-        distances = np.where(raised > 0, np.inf, self.distances.T).T
-        margins = None if self.margins is None else np.where(raised > 0, 0, self.margins)
-        return Verdict(self.failed | (raised > 0), distances, signatures, margins)
+
+@dataclass(frozen=True)
+class Company:
+    """The other rows of a batch, and the place that an input has among them."""
+
+    others: Batch
+    place: int
+
+    def around(self, row: Batch) -> Batch:
+        before, after = slice(self.place), slice(self.place, None)
+        return joined_rows([take_rows(self.others, before), row, take_rows(self.others, after)])
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Cause:
     """The objective's goals that this failure reaches."""
     partner: Batch | None = None
     """The other input, if the failure is a pair's."""
+    company: Company | None = None
+    """The rest of the batch, if the failure needs one."""
 
 
 class Objective(Protocol):
@@ -101,9 +105,15 @@ class Anchored(Protocol):
 
 
 WRONG = "(wrong)"
+UNANSWERED = "(unanswered)"
+"""It marks a seed that raises or gives NaN, so that no input can be compared with it."""
 WHIMS = "(whims)"
 """A search may add a number from 0 to 1 for each row to the first run's tensors. Any but 0 asks
 for the distance along another way than the nearest, such as to another class."""
+UNCHANGED = "(unchanged)"
+"""Among the first run's tensors if every row is a seed as it was given."""
+READING = "(reading) "
+"""It starts the name of what a check has computed from a run's tensors, and keeps beside them."""
 
 
 @runtime_checkable
@@ -121,21 +131,6 @@ class Sloped(Protocol):
 
     def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
         """For each run and row, the slope of its goal in the tensors, to a positive factor."""
-
-
-def execute(
-    objective: Objective, model: Model, batch: Batch, extra: Sequence[str] = ()
-) -> list[Batch]:
-    """The tensors of each run. The first run also reads `extra`, and tells which rows killed a
-    sandbox."""
-    results = []
-    for number, run in enumerate(objective.runs):
-        results.append(run.on(model, batch, (*run.tensors, *(() if number else extra))))
-        if (sandbox := (run.model or model).sandbox) and sandbox.deaths:
-            raised = np.zeros(row_count(batch), int) + np.ravel(results[0].get(RAISED, 0))
-            raised[list(sandbox.deaths)] = [death.number for death in sandbox.deaths.values()]
-            results[0][RAISED] = raised
-    return results
 
 
 def pull_back(objective: Objective, model: Model, batch: Batch, slopes: Sequence[Batch]) -> Batch:

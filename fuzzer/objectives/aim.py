@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields
 from numbers import Real
 
 from fuzzer.errors import InputError, require_whole, unknown_name
+from fuzzer.outputs.meaning import require_threshold
 
-TASKS = ("classification", "regression", "detection")
+TASKS = ("classification", "multilabel", "regression", "detection")
 DEFAULT_LENGTH = 32
 _MOST_LAPS = 360
 _COMPARING = ("quantization", "differential", "misclassification", "metamorphic")
@@ -15,6 +16,7 @@ _USED_BY = {
     "task": _COMPARING,
     "tolerance": (*_COMPARING, "property"),
     "min_margin": _COMPARING,
+    "decision_threshold": (*_COMPARING, "property"),
     "against": ("quantization", "differential"),
     "target": ("misclassification",),
     "relation": ("metamorphic",),
@@ -51,6 +53,7 @@ class Aim:
     property: str | None = None
     output_names: Sequence[str] = ()
     """What the spec calls the outputs."""
+    decision_threshold: float | None = None
 
     def check(self, objective: str) -> None:
         for name in (each.name for each in fields(self)):
@@ -64,6 +67,7 @@ class Aim:
         for option, value in (("--tolerance", self.tolerance), ("--min-margin", self.min_margin)):
             if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
                 raise InputError(f"{option} {value} is not valid. Give a number from 0 up.")
+        require_threshold(self.decision_threshold)
         require_whole("--sweep", self.sweep, 1, _MOST_LAPS)
         require_whole("--length", self.length, 1, 4096)
 

@@ -7,12 +7,14 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from fuzzer.objectives import WRONG, Cause, Results, Run, Verdict
+from fuzzer.objectives import UNANSWERED, UNCHANGED, WRONG, Cause, Results, Run, Verdict
+from fuzzer.objectives.comparison import Pair
 from fuzzer.outputs.measures import TINY, Gap
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch
 
 T = TypeVar("T")
+NON_FINITE = "non-finite output"
 
 
 class Check(Protocol):
@@ -34,8 +36,10 @@ class Clause:
     goal: str | None
     """The checks of one goal share a distance. One that shows no distance has none."""
     partner: int | None = None
-    """The run whose input is the other half of the finding."""
+    """The run whose input, or whose batch, is the rest of the finding."""
     details: dict[str, Any] = field(default_factory=dict)
+    seeds_only: bool = False
+    """Whether only the unchanged seeds are held to it."""
 
 
 class Checklist:
@@ -48,7 +52,11 @@ class Checklist:
         clauses: Sequence[Clause],
         notes: Sequence[tuple[str, str]] = (),
         ranked: bool = False,
+        pairs: Sequence[Pair] = (),
+        uncompared: Sequence[str] = (),
     ) -> None:
+        """`uncompared` says of each output that no clause covers why that is."""
+        self.pairs, self.uncompared = pairs, uncompared
         self.runs, self.clauses, self.notes, self.ranked = runs, clauses, notes, ranked
         self.device = model.device
         self.plain_goals = list(dict.fromkeys(each.goal for each in clauses if each.goal))
@@ -79,8 +87,15 @@ class Checklist:
         return signatures != 0, xp.stack(distances, axis=1), signatures, margins
 
     def gaps(self, results: Results) -> list[Gap]:
-        xp, wrong = self.device.xp, results[-1].get(WRONG)
-        gaps = [clause.check.gap(results) for clause in self.clauses]
+        xp, wrong = self.device.xp, results[-1].get(UNANSWERED)
+        if WRONG in results[-1]:
+            wrong = wrong | results[-1][WRONG]
+        applies = [UNCHANGED in results[0] or not clause.seeds_only for clause in self.clauses]
+        found = [
+            c.check.gap(results) if a else None for c, a in zip(self.clauses, applies, strict=True)
+        ]
+        blank = xp.zeros_like(next(filter(None, found)).excess)
+        gaps = [gap or Gap(blank - np.inf, blank) for gap in found]
         voids = (xp.isnan(gap.excess) for gap in gaps)
         return [
             gap._replace(
@@ -88,6 +103,16 @@ class Checklist:
             )
             for gap, void in zip(gaps, voids, strict=True)
         ]
+
+    def largest_differences(self, results: Results) -> Array:
+        """One for each of the `pairs`, over the whole batch."""
+        return self.device.xp.stack(
+            [p.largest_difference(results, self.device) for p in self.pairs]
+        )
+
+    def non_finite_cause(self, run: int, row: Batch) -> Cause:
+        """What it is called when that run's outputs are not finite."""
+        return Cause(NON_FINITE)
 
     def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
         return self.compiled(self._slopes)(results, goals)
@@ -136,11 +161,8 @@ class Checklist:
         details |= {"margin": margin} if margin > 0 else {}
         same = (each.goal for each in self.clauses if each.cause == clause.cause)
         goals = tuple({self.plain_goals.index(goal) for goal in same if goal})
-        partner = None
-        if clause.partner is not None:
-            partner = self.runs[clause.partner].inputs(row)
-            partner = self.device.fetch_batch(partner)
-        return Cause(clause.cause, details, goals, partner)
+        cause, run = Cause(clause.cause, details, goals), clause.partner
+        return cause if run is None else self.runs[run].completed(cause, row, self.device)
 
     def _combined(self, combine: Any, by: str, values: Sequence[Array]) -> dict[str, Array]:
         found: dict[str, Array] = {}

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError
-from fuzzer.objectives import Results, Run, as_given
+from fuzzer.objectives import Results, Run
 from fuzzer.objectives.checks import Checklist, Clause
+from fuzzer.objectives.reading import Reading
+from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.heads import Values
 from fuzzer.outputs.measures import ROUNDING, TINY, Gap
 from fuzzer.properties.evaluation import evaluate, evaluate_claim
 from fuzzer.properties.formula import Claim, Output, all_of, variables
@@ -19,12 +22,12 @@ from fuzzer.properties.names import Names
 from fuzzer.properties.region import Region
 from fuzzer.properties.syntax import Text
 from fuzzer.strict import json_number
-from fuzzer.targets import RAISED
+from fuzzer.targets import as_given
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import output_sizes
 from fuzzer.verify.running import names_of
 from mutators.device import Array, Batch, flat
-from mutators.domain import Domain
+from mutators.domain import Domain, TokenDomain
 
 _STEPS = (0.02, 0.2, 1.0)  # Shares of a feature's span.
 _MOST_SHIFTS = 7
@@ -41,6 +44,8 @@ class Claimed:
     domain: Domain
     names: Names
     tolerance: float | None
+    noise: float
+    """How far a random model's outputs for one input lie apart."""
 
     @property
     def has_slopes(self) -> bool:
@@ -61,7 +66,7 @@ class Claimed:
             moved[:, column] += step
             slopes[:, column] = (before - self._excess(inputs, moved)) / step
         slopes = np.nan_to_num(slopes * device.fetch(chosen)[:, None]).clip(-1e6, 1e6).astype("f")
-        sizes = output_sizes(self.model)
+        sizes = output_sizes(self.model, with_decisions=True)
         for run, own in zip(self.runs, np.split(slopes, len(self.runs), axis=1), strict=True):
             parts = zip(sizes, np.split(own, np.cumsum(list(sizes.values()))[:-1], 1), strict=True)
             floats = (
@@ -95,9 +100,8 @@ class Claimed:
 
         first, *rest = (joined(run, input_tensors(self.domain)) for run in self.runs)
         inputs = np.concatenate([first, *(each[:, list(self.claim.varied)] for each in rest)], 1)
-        outputs = [joined(run, list(output_sizes(self.model))) for run in self.runs]
-        if RAISED in results[0]:  # That is a finding of its own, and such a row has no outputs.
-            inputs[np.any([results[run][RAISED].ravel() > 0 for run in self.runs], axis=0)] = np.inf
+        names = list(output_sizes(self.model, with_decisions=True))
+        outputs = [joined(run, names) for run in self.runs]
         return inputs, np.concatenate(outputs, axis=1)
 
     def _excess(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -110,13 +114,15 @@ class Claimed:
                 applies, evaluate(self.claim.formula, inputs, outputs).distance, np.inf
             )
             if self.tolerance is None:  # Two rows can differ by rounding alone.
-                slack = ROUNDING / 10 * np.nan_to_num(abs(outputs), posinf=0).max(axis=1)
+                read = [v.index for v in variables(self.claim.formula) if isinstance(v, Output)]
+                sizes = np.nan_to_num(abs(outputs[:, read]), posinf=0)
+                slack = ROUNDING / 10 * sizes.max(axis=1, initial=0)
+            slack = slack + self.noise
         elif not holds.all():
             distance = np.where(
                 holds, distance, evaluate(self.claim.formula, inputs, outputs).distance
             )
-        excess = np.where(holds, -abs(distance) - TINY, abs(distance) + TINY) - slack
-        return np.where(np.isinf(inputs).any(axis=1), -np.inf, excess)
+        return np.where(holds, -abs(distance) - TINY, abs(distance) + TINY) - slack
 
 
 def input_tensors(domain: Domain) -> list[str]:
@@ -124,7 +130,10 @@ def input_tensors(domain: Domain) -> list[str]:
 
 
 def read_claims(subject: Subject, text: str, option: str) -> tuple[list[Claim], Names]:
-    aim, names = subject.aim, names_of(subject.model, subject.domain, subject.aim.output_names)
+    aim = subject.aim
+    if not output_sizes(subject.model):
+        raise InputError(f"{subject.model.name} gives no numbers for {option} to speak of.")
+    names = names_of(subject.model, subject.domain, aim.output_names, aim.decision_threshold)
     condition = Text(aim.condition, "--condition") if aim.condition else None
     return parse_claims(Text(text, option), names, condition), names
 
@@ -133,8 +142,7 @@ def claim_clauses(subject: Subject, text: str, option: str, runs: list[Run]) -> 
     """The runs that they need are appended to `runs`, whose first is the plain one."""
     model, domain = subject.model, subject.domain
     claims, names = read_claims(subject, text, option)
-    tensors = [*output_sizes(model), *input_tensors(domain)]
-    tensors += [RAISED] * (RAISED in model.graph.outputs)
+    tensors = [*output_sizes(model, with_decisions=True), *input_tensors(domain)]
     runs[0] = replace(runs[0], tensors=list(dict.fromkeys([*runs[0].tensors, *tensors])))
     line = " ".join(text.split())
     is_short = len(claims) == 1 and "\n" not in text.strip() and len(line) <= _LONGEST_CAUSE
@@ -142,7 +150,13 @@ def claim_clauses(subject: Subject, text: str, option: str, runs: list[Run]) -> 
         varied = ", ".join(names.inputs[column] for column in claim.varied)
         cause = f"violates {line if is_short else 'the property' + f' on {varied}' * bool(varied)}"
         check = partial(
-            Claimed, claim, model=model, domain=domain, names=names, tolerance=subject.aim.tolerance
+            Claimed,
+            claim,
+            model=model,
+            domain=domain,
+            names=names,
+            tolerance=subject.aim.tolerance,
+            noise=_noise(subject) if claim.varied and model.is_random else 0.0,
         )
         if not claim.varied:
             yield Clause(check((0,)), cause, cause)
@@ -150,6 +164,12 @@ def claim_clauses(subject: Subject, text: str, option: str, runs: list[Run]) -> 
             runs.append(Run(tensors, _on_rows(change, subject)))
             for order in (0, len(runs) - 1), (len(runs) - 1, 0):
                 yield Clause(check(order), cause, cause, partner=len(runs) - 1)
+
+
+def _noise(subject: Subject) -> float:
+    rules, device = Rulebook(subject, Reading(subject)), subject.model.device
+    sizes = output_sizes(subject.model)
+    return max(float(rules.noise(Values(n, device, (size,))).max()) for n, size in sizes.items())
 
 
 def satisfying(subject: Subject) -> Checklist:
@@ -163,7 +183,12 @@ def within_condition(subject: Subject) -> Domain:
     """The domain without the values that the condition rules out by themselves."""
     domain, (space, *rest) = subject.domain, subject.domain.inputs
     claims, _ = read_claims(subject, str(subject.aim.property), "--property")
-    if rest or len(space.shape) != 1 or any(claim.varied for claim in claims):
+    if (
+        rest
+        or isinstance(space, TokenDomain)
+        or len(space.shape) != 1
+        or any(claim.varied for claim in claims)
+    ):
         return domain
     region = Region.of(domain).narrowed(all_of(claim.condition for claim in claims))[0]
     if region.is_empty:

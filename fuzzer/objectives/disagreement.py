@@ -1,6 +1,6 @@
 """Quantization and differential testing: models of one task answer differently."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 from pathlib import Path
@@ -8,99 +8,210 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.objectives import Cause, Results
+from fuzzer.objectives import UNCHANGED, Cause, Results
 from fuzzer.objectives.checks import Checklist, Clause
 from fuzzer.objectives.comparison import (
     Compared,
-    Overflowed,
+    Pair,
     Side,
+    as_numbers,
     comparable,
     describe,
     differing,
-    measures_for,
+    needs_naming,
     wants_numbers,
 )
 from fuzzer.objectives.divergence import Divergence
 from fuzzer.objectives.reading import Reading
+from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
 from fuzzer.objectives.subject import Subject
-from fuzzer.outputs.measures import Decisions
-from mutators.device import Array, Batch
+from fuzzer.outputs.heads import Head, Probabilities, Scores, Values
+from fuzzer.outputs.measures import Decisions, Measure
+from fuzzer.outputs.tolerance import CONVERTED, FAITHFUL
+from fuzzer.targets import FURTHER
+from mutators.device import HOST, Array, Batch, flat
 
-UNCHANGED = "unchanged seeds"
-"""In the calibration: how many seeds were compared, and how many of them differ as they are."""
+_GROSS_FOR_TWINS, _GROSS = 0.45, 0.1  # Shares of the scores' spread.
+_NUDGE, _NUDGES = 1e-3, 4  # A share of a feature's reach, and how many tries.
 
 
 class _Disagreement(Checklist):
     def __init__(self, subject: Subject, twins: bool) -> None:
         first, *rest = readings = [Reading(subject, each) for each in (None, *subject.others)]
         self._subject, self._readings, self._twins = subject, readings, twins
+        self._rules = Rulebook(subject, first)
         self.names = _short([subject.model.name, *(other.name for other in subject.others)])
         self.names = subject.settled("names", lambda: self.names)
-        self._differs = np.zeros(len(subject.sample), bool)
         heads = first.heads()
-        columns = zip(heads, *(each.heads_like(heads, first) for each in rest), strict=True)
-        clauses, lines = list[Clause](), list[str]()
-        for column in columns:
-            runs = [run for run, head in enumerate(column) if head]
-            paired = comparable([head for head in column if head], wants_numbers(subject, heads))
-            sides = [
-                Side(self.names[run], run, head, readings[run].model.has_gradients)
-                for run, head in zip(runs, paired, strict=True)
-            ]
-            described = []
-            where = f" in {column[0].name}" * (len(heads) > 1)
-            for pair in ((sides[0], s) for s in sides[1:]) if twins else combinations(sides, 2):
-                found, line = self._between(*pair, sides, len(lines), where)
-                clauses += found
-                described.append(line)
-            lines.append(next(iter(described), f"{column[0].name}: no other model has it"))
-        counts = {"seeds": len(self._differs), "differing": int(self._differs.sum())}
-        subject.settled(UNCHANGED, lambda: counts)
-        notes = [("Outputs", line) for line in lines]
-        super().__init__(subject.model, [each.run for each in readings], clauses, notes, twins)
+        theirs = [each.heads_like(heads, first) for each in rest]
+        clauses, lines, pairs = list[Clause](), list[str](), list[Pair]()
+        for number, column in enumerate(zip(heads, *theirs, strict=True)):
+            sides = self._sides(
+                comparable(list(filter(None, column)), wants_numbers(subject, heads)), column
+            )
+            where = f" in {column[0].name}" if needs_naming(heads, number) else ""
+            for one, other in self._paired(sides):
+                key = f"{number} {one.run} {other.run}"
+                measures = self._measures(key, sides[0].head, one, other)
+                clauses += self._between(one, other, measures, sides, where)
+                clauses += self._gross(key, sides[0], one, other, where)
+                pairs += filter(None, [_as_pair(one, other)])
+                lines += [describe(one.head, measures, subject.model.device)][len(lines) > number :]
+            lines += [f"{column[0].name}: no other model has it"][len(lines) > number :]
+        notes = [("Outputs", line) for line in (*lines, *self._extra_outputs(theirs))]
+        uncompared = [
+            f"{head.name}, which {name} does not give"
+            for name, own in zip(self.names[1:], theirs, strict=True)
+            for head, match in zip(heads, own, strict=True)
+            if not match and head.name != FURTHER
+        ]
+        runs, uncompared = [each.run for each in readings], uncompared + self._rules.uncompared
+        super().__init__(subject.model, runs, clauses, notes, twins, pairs, uncompared)
         self._divergences = {
             run: Divergence(subject, other)
             for run, other in enumerate(subject.others, 1)
             if twins or len(rest) == 1
         }
 
-    def _between(
-        self, first: Side, second: Side, sides: Sequence[Side], output: int, where: str
-    ) -> tuple[list[Clause], str]:
-        subject, device = self._subject, self._subject.model.device
-        samples = first.read(self._samples), second.read(self._samples)
-        key = f"{output} {first.run} {second.run}"
-        measures = measures_for(subject, key, first.head, samples, is_twin=self._twins)
-        self._differs |= differing(first.head, measures, *samples, device)
-        surrogate = next((side for side in sides if side.has_gradients), None)
-        clauses = []
-        for way, measure in measures.items():
-            who = second.name if self._twins else f"{first.name} and {second.name}"
-            cause = f"{way}{where}: {who}"
-            goal = cause if self._twins else f"{way}{where}"
-            is_one_way = isinstance(measure, Decisions) and not self._twins
-            for one, other in permutations((first, second)) if is_one_way else [(first, second)]:
-                clauses.append(
-                    Clause(Compared(one, other, measure, device, surrogate), cause, goal)
-                )
-        for sound, broken in [(first, second)] if self._twins else permutations((first, second)):
-            clauses.append(
-                Clause(Overflowed(sound, broken, device), f"overflow: {broken.name}", None)
-            )
-        return clauses, describe(first.head, measures, device)
+    def _sides(self, heads: Sequence[Head], column: Sequence[Head | None]) -> list[Side]:
+        runs = (run for run, head in enumerate(column) if head)
+        return [
+            Side(self.names[run], run, head, self._readings[run].model.has_gradients)
+            for run, head in zip(runs, heads, strict=True)
+        ]
 
-    @property
-    def _samples(self) -> Results:
-        return [reading.sample for reading in self._readings]
+    def _paired(self, sides: Sequence[Side]) -> Iterable[tuple[Side, Side]]:
+        return ((sides[0], s) for s in sides[1:]) if self._twins else combinations(sides, 2)
+
+    def _measures(self, key: str, reference: Head, first: Side, second: Side) -> dict[str, Measure]:
+        subject = self._subject
+        measures = self._rules.measures(key, reference, CONVERTED if self._twins else FAITHFUL)
+        (way, measure), *_ = measures.items()
+        if not (self._twins and isinstance(measure, Decisions)):
+            return measures
+        samples = [reading.sample for reading in self._readings]
+        both = (subject.model.device.fetch(side.read(samples)) for side in (first, second))
+        return {
+            way: replace(measure, noise=subject.settled(f"noise {key}", lambda: twin_noise(*both)))
+        }
+
+    def _between(
+        self,
+        first: Side,
+        second: Side,
+        measures: dict[str, Measure],
+        sides: Sequence[Side],
+        where: str,
+    ) -> Iterator[Clause]:
+        device = self._subject.model.device
+        surrogate = next((side for side in sides if side.has_gradients), None)
+        for way, measure in measures.items():
+            cause = self._cause_name(way + where, first, second)
+            goal = cause if self._twins else way + where
+            if self._twins or not isinstance(measure, Decisions):
+                yield Clause(Compared(first, second, measure, device, surrogate), cause, goal)
+            else:
+                for one, other in permutations((first, second)):
+                    own = replace(measure, tie_fails=getattr(one.head, "has_margins", False))
+                    yield Clause(Compared(one, other, own, device, surrogate), cause, goal)
+            if isinstance(measure, Decisions) and not measure.min_margin:
+                strict = Compared(
+                    first, second, replace(measure, is_strict=True, noise=None), device
+                )
+                yield Clause(strict, cause, None, seeds_only=True)
+
+    def _gross(
+        self, key: str, reference: Side, first: Side, second: Side, where: str
+    ) -> Iterator[Clause]:
+        """Scores that keep their class may still be ten times too large, or be no scores at all."""
+        aim, heads = self._subject.aim, (first.head, second.head)
+        if first is not reference or aim.task or not all(type(each) is Scores for each in heads):
+            return
+        assert isinstance(first.head, Scores) and isinstance(second.head, Scores)
+        is_guess = first.head.is_guess and not second.head.logits
+        is_raw = not (first.head.are_probabilities and second.head.are_probabilities)
+        if not (first.head.has_margins and second.head.has_margins):
+            return
+        # Exports of one linear model write two classes' scores in different ways.
+        if (aim.min_margin and not is_guess) or (is_raw and first.head.width != second.head.width):
+            return
+        if is_guess and first.head.order == second.head.order:
+            own = replace(second.head, are_probabilities=first.head.are_probabilities)
+            numbers = as_numbers([first.head, own])
+        else:
+            numbers = (
+                as_numbers(heads)
+                if not is_raw
+                else [*map(Probabilities, (first.head, second.head))]
+            )
+        share = _GROSS_FOR_TWINS if self._twins else _GROSS
+        measure = self._rules.differences(f"of scores {key}", numbers[0], share)
+        one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))
+        cause = self._cause_name(ANOTHER_VALUE + where, first, second)
+        check = Compared(one, other, measure, self._subject.model.device)
+        yield Clause(check, cause, None, seeds_only=True)
+
+    def _cause_name(self, what: str, first: Side, second: Side) -> str:
+        return f"{what}: {second.name if self._twins else f'{first.name} and {second.name}'}"
+
+    def _extra_outputs(self, theirs: Sequence[Sequence[Head | None]]) -> Iterator[str]:
+        for name, reading, heads in zip(self.names[1:], self._readings[1:], theirs, strict=True):
+            read = {FURTHER, *(tensor for head in heads if head for tensor in head.tensors)}
+            for output in (each for each in reading.model.outputs if each not in read):
+                yield f"{output}: only {name} has it, so it is not compared"
+
+    def failures(self, results: Results) -> dict[str, list[tuple[Clause, float]]]:
+        """Scores that differ grossly are worth a cause only if nothing else is."""
+        found = super().failures(results)
+        searched = {clause.cause for clause in self.clauses if clause.goal}
+        return {cause: each for cause, each in found.items() if cause in searched} or found
+
+    def explain(self, row: Batch, results: Results) -> list[Cause]:
+        failures = self.failures(results)
+        if UNCHANGED not in results[0]:
+            failures = {k: v for k, v in failures.items() if not self._is_a_tie(v[0][0], row)}
+        return self._causes(failures, row, results)
+
+    def _causes(
+        self, failures: dict[str, list[tuple[Clause, float]]], row: Batch, results: Results
+    ) -> list[Cause]:
+        return [self.cause(same, row, results) for same in failures.values()]
+
+    def _is_a_tie(self, clause: Clause, row: Batch) -> bool:
+        """A label has no margin to show that rounding decided it. But then the models agree again
+        as soon as the input moves a little."""
+        check, domain = clause.check, self._subject.domain
+        assert isinstance(check, Compared)
+        heads = check.first.head, check.second.head
+        has_margins = any(
+            getattr(h, "has_margins", not getattr(h, "are_whole", False)) for h in heads
+        )
+        if self._twins or has_margins or any(each.mixes_rows for each in self._subject.others):
+            return False
+        row, generator, nudged = self.device.fetch_batch(row), np.random.default_rng(0), {}
+        for space in domain.mutable:
+            steps = generator.choice([-_NUDGE, _NUDGE], (_NUDGES, space.size)) * np.ravel(
+                space.reaches
+            )
+            nudged[space.name] = flat(row[space.name]) + steps
+        batch = self.device.put_batch(domain.project(nudged, row, HOST))
+        results = [run.on(self._subject.model, batch, run.tensors) for run in self.runs]
+        return not (self.device.fetch(check.gap(results).excess) > 0).any()
 
     def cause(
         self, failures: Sequence[tuple[Clause, float]], row: Batch, results: Results
     ) -> Cause:
         cause, check = super().cause(failures, row, results), failures[0][0].check
-        assert isinstance(check, Compared | Overflowed)
-        if self._twins or len(self.runs) == 2:
-            cause.details.update(self._divergences[check.second.run or 1].details(row))
-        return cause
+        assert isinstance(check, Compared)
+        return replace(cause, details=cause.details | self._divergence(check.second.run, row))
+
+    def non_finite_cause(self, run: int, row: Batch) -> Cause:
+        if self._twins and not run:
+            return super().non_finite_cause(run, row)
+        return Cause(f"overflow: {self.names[run]}", self._divergence(run, row))
+
+    def _divergence(self, run: int, row: Batch) -> dict[str, Any]:
+        return self._divergences[run or 1].details(row) if self._divergences else {}
 
 
 class Quantization(_Disagreement):
@@ -143,17 +254,19 @@ class Differential(_Disagreement):
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject, twins=False)
 
-    def explain(self, row: Batch, results: Results) -> list[Cause]:
+    def _causes(
+        self, failures: dict[str, list[tuple[Clause, float]]], row: Batch, results: Results
+    ) -> list[Cause]:
         """With three models or more, the pairs that differ become one cause: the odd one out."""
         if len(self.runs) == 2:
-            return super().explain(row, results)
+            return super()._causes(failures, row, results)
         causes: dict[str, Cause] = {}
-        for same in self.failures(results).values():
+        for same in failures.values():
             clause = same[0][0]
             if (key := clause.goal or clause.cause) in causes:
                 continue
             cause = self.cause(same, row, results)
-            if isinstance(clause.check, Compared):
+            if clause.goal:
                 odd, answers = self._vote(clause, results)
                 who = f"{odd} is the odd one out" if odd else "no majority"
                 details = cause.details | {"answers": answers, "odd_one_out": odd}
@@ -180,6 +293,17 @@ class Differential(_Disagreement):
         common = frozenset.intersection(*quarrels)
         odd = next(iter(common)) if len(common) == 1 else None
         return odd, [answers[name] for name in self.names if name in answers]
+
+
+def _as_pair(first: Side, second: Side) -> Pair | None:
+    """The two sides as numbers whose difference means something, if they are."""
+    one, other = as_numbers([first.head, second.head])
+    has_margins = all(getattr(side.head, "has_margins", True) for side in (first, second))
+    if not (has_margins and isinstance(one, Values | Probabilities)) or getattr(
+        one, "is_text", False
+    ):
+        return None
+    return Pair(replace(first, head=one), replace(second, head=other))
 
 
 def _short(names: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from fuzzer.graph.softmax import logits
 from fuzzer.objectives.subject import Subject
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
-from mutators.device import Batch, take_rows
+from mutators.device import Batch
 
 _ALIKE = 0.3  # The relative error within which two tensors are the same layer's.
 _MOST_TRIED = 64
@@ -25,7 +25,7 @@ class Divergence:
         self._pairs: dict[str, tuple[str, str, Layout]] = {}
         if not (self._model.graph.ops and other.graph.ops):
             return
-        own, theirs = self._read(take_rows(subject.seeds, slice(1)))
+        own, theirs = self._read(subject.model.row)
         places = {t: place for place, t in enumerate(theirs) if t in other.graph.producers}
         by_size: dict[int, list[str]] = {}
         for tensor in places:
@@ -75,7 +75,7 @@ def _layers(model: Model) -> dict[str, str]:
 
 def _floats(model: Model, row: Batch) -> Batch:
     names = [tensor for tensor in model.graph.tensors if tensor in model.info]
-    found = model.run(row, names, as_written=True)
+    found = model.attempt(row, names, as_written=True)
     floats = (t for t in names if t in model.graph.varying and model.info[t].is_float)
     return {t: model.device.fetch(found[t]) for t in floats}
 

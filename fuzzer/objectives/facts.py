@@ -17,6 +17,13 @@ class SeedFacts:
         self._known = np.zeros(-(-row_count(seeds) // _BLOCK), bool)
         self._columns: Batch = {}
 
+    def is_seed(self, row: Batch, seed: int) -> bool:
+        """Whether the batch of one `row`, in NumPy, is that seed as it was given."""
+        return all(
+            np.array_equal(row[name][0], rows[seed], equal_nan=True)
+            for name, rows in self._seeds.items()
+        )
+
     def of(self, seeds: np.ndarray) -> Batch | None:
         if not self._anchor:
             return None

@@ -12,8 +12,10 @@ from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.claims import input_tensors
 from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.measures import TINY, Gap
+from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import output_sizes
+from fuzzer.targets.texts import decode_text
 from mutators.device import Array, Batch, flat, row_count
 
 _EXTRAS = ("seeds", "seed_outputs", "labels")
@@ -38,6 +40,7 @@ class FunctionObjective:
         facts: Batch = {}
         if {"seeds", "seed_outputs"} & set(self._asked):
             found = self._subject.results(self.runs[0], seeds)
+            del found[RAISED]
             facts = self._subject.model.device.fetch_batch(found)
         if "labels" in self._asked and labels is not None:
             self._labels = np.unique(np.asarray(self._subject.labels))
@@ -99,8 +102,11 @@ class Holds:
 
 
 def _outputs(model: Model, tensors: Batch) -> Any:
-    found = {name: model.device.fetch(tensors[name]) for name in output_sizes(model)}
-    return found if len(found) > 1 else next(iter(found.values()))
+    found: Batch = {name: model.device.fetch(tensors[name]) for name in output_sizes(model)}
+    if not found:
+        texts = model.target.traits.texts
+        found = {name: list(map(decode_text, tensors[name])) for name in sorted(texts)}
+    return found if len(found) != 1 else next(iter(found.values()))
 
 
 def _slack(said: Any, name: str, rows: int, true_is_fine: bool) -> np.ndarray:

@@ -8,26 +8,30 @@ import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import own_part, short_name
-from fuzzer.objectives import Run
-from fuzzer.objectives.checks import Checklist, Clause
+from fuzzer.objectives import Cause, Run
+from fuzzer.objectives.checks import NON_FINITE, Checklist, Clause
 from fuzzer.objectives.claims import claim_clauses
 from fuzzer.objectives.comparison import (
     SEED,
     Compared,
-    Overflowed,
+    Pair,
     Side,
     as_fact,
     comparable,
     describe,
-    measures_for,
+    needs_naming,
+    seed_facts,
     wants_numbers,
 )
 from fuzzer.objectives.function import Holds
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
+from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.heads import Head, Scores
-from fuzzer.outputs.measures import Decisions
+from fuzzer.outputs.measures import Decisions, Differences
+from fuzzer.outputs.tolerance import STEADY
+from fuzzer.targets import RAISED
 from mutators.device import Batch, flat, take_rows
 
 BOUNDED, BATCH = "bounded", "batch"
@@ -39,16 +43,30 @@ class Metamorphic(Checklist):
         self._subject, self._reading = subject, Reading(subject)
         self._heads = self._reading.heads()
         self._runs, self._kept = [self._reading.run], list[Head]()
+        self._rules, self._pairs = Rulebook(subject, self._reading), list[Pair]()
         self._lines: dict[str, None] = {}
+        self._relations: dict[int, str] = {}
+        """By run, for those that change the input or its batch."""
         clauses = [each for name in subject.aim.relation for each in self._clauses(name)]
         notes = [("Outputs", line) for line in self._lines]
-        super().__init__(subject.model, self._runs, clauses, notes)
+        super().__init__(
+            subject.model,
+            self._runs,
+            clauses,
+            notes,
+            pairs=self._pairs,
+            uncompared=self._rules.uncompared,
+        )
+
+    def non_finite_cause(self, run: int, row: Batch) -> Cause:
+        if run not in self._relations:
+            return super().non_finite_cause(run, row)
+        return Cause(f"{NON_FINITE}: {self._relations[run]}")
 
     def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
         if not self._kept:
             return {}
-        tensors = self._subject.results(self._reading.run, seeds)
-        return {head.name: as_fact(head, tensors, self.device) for head in self._kept}
+        return seed_facts(self._kept, self._reading.typical(seeds), self.device)
 
     def tabulate(self, failing: np.ndarray) -> dict[str, Any]:
         """A sweep's counts. `failing` says for each seed and goal whether it fails as it is."""
@@ -99,6 +117,7 @@ class Metamorphic(Checklist):
         for step in steps:
             self._runs.append(Run(self._reading.run.tensors, step.apply, back=step.back))
             run, goal = len(self._runs) - 1, step.label if self._subject.aim.sweep else name
+            self._relations[run] = name
             if holds:
                 check = Holds(holds, name, (0, run), self._subject.model)
                 yield Clause(check, f"violates {name}", goal, run)
@@ -118,13 +137,15 @@ class Metamorphic(Checklist):
         for space in subject.domain.mutable:
             if space.reach and not space.needs_host:
                 flat(company[space.name])[-1] = space.bounds[1]
-        company = subject.model.device.put_batch(company)
-        self._runs.append(Run(tensors, among=company))
-        if not subject.model.batched:
+        company = subject.model.without_raising(company)
+        self._runs.append(Run(tensors, among=subject.model.device.put_batch(company)))
+        self._relations[len(self._runs) - 1] = BATCH
+        if not (subject.model.batched or subject.model.allows_batches):
             self._require_batches(self._runs[-1])
         self._runs.append(Run(tensors, among={}))
         last = len(self._runs) - 1
-        return self._same(BATCH, ("alone", last), ("in a batch", last - 1), True, exact=True)
+        clauses = self._same(BATCH, ("alone", last), ("in a batch", last - 1), True, exact=True)
+        return (replace(clause, partner=last - 1) for clause in clauses)
 
     def _same(
         self,
@@ -138,23 +159,25 @@ class Metamorphic(Checklist):
         subject, device = self._subject, self._subject.model.device
         for number, head in enumerate(self._heads):
             (head,) = comparable([head], numerically)
-            sample = head.read(self._reading.sample)
-            key = f"{name} {number}"
-            measures = measures_for(subject, key, head, (sample, sample if exact else None))
+            measures = self._rules.measures(f"{name} {number}", head, 0 if exact else STEADY)
             self._lines[describe(head, measures, device)] = None
             sloped = subject.model.has_gradients and not exact
             one, other = (Side(*each, head, sloped and each[1] != SEED) for each in (first, second))
-            where = f" in {head.name}" * (len(self._heads) > 1)
+            where = f" in {head.name}" if needs_naming(self._heads, number) else ""
             for way, measure in measures.items():
                 cause = f"{way}{where}: {name}"
                 yield Clause(Compared(one, other, measure, device), cause, name)
                 if isinstance(measure, Decisions):
                     yield Clause(Compared(other, one, measure, device), cause, name)
-            yield Clause(Overflowed(one, other, device), f"non-finite output: {name}", None)
+                elif type(measure) is Differences:
+                    self._pairs.append(Pair(one, other))
 
     def _require_fixed_outputs(self, name: str) -> None:
         moves = (
-            head for head in self._heads if sum(n > 4 for n in getattr(head, "shape", (5, 5))) > 1
+            head
+            for head in self._heads
+            if sum(n > 4 for n in getattr(head, "shape", (5, 5))) > 1
+            and not getattr(head, "is_text", False)
         )
         if PICTURE_TRANSFORMS[name].is_geometric and (head := next(moves, None)):
             raise InputError(
@@ -163,13 +186,12 @@ class Metamorphic(Checklist):
             )
 
     def _require_batches(self, run: Run) -> None:
-        try:
-            self._subject.results(run, take_rows(self._subject.seeds, slice(1)))
-        except Exception as error:
+        """A model that is declared for one input has no batch in which to fail."""
+        if self._subject.results(run, self._subject.model.row)[RAISED].any():
             raise InputError(
                 f"{self._subject.model.name} takes one input at a time, so --relation batch has "
                 "nothing to test. Remove it."
-            ) from error
+            )
 
 
 def _repeated(step: Step, laps: int) -> Step:

@@ -7,25 +7,28 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.objectives import WRONG, Cause, Results
+from fuzzer.objectives import UNANSWERED, WRONG, Cause, Results
 from fuzzer.objectives.checks import Checklist, Clause
 from fuzzer.objectives.comparison import (
     SEED,
     Compared,
-    Overflowed,
+    Pair,
     Side,
     as_fact,
     comparable,
     describe,
     differing,
-    measures_for,
+    needs_naming,
+    seed_facts,
     wants_numbers,
 )
 from fuzzer.objectives.reading import Reading
+from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.detection import Detections
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.measures import Differences, Measure
+from fuzzer.outputs.tolerance import STEADY
 from fuzzer.properties.formula import Claim, Formula, Output, all_of, any_of, compare
 from fuzzer.properties.names import position_of
 from fuzzer.targets.accuracy import label_readings
@@ -53,34 +56,35 @@ class Misclassification(Checklist):
                 f"{model.name} has other classes than the campaign's model. Check --model."
             )
         self.target = self._wanted_class(main)
-        is_plain = len(output_sizes(model)) == 1 and isinstance(main, Scores) and main.shape[0] == 1
+        is_plain = len(model.outputs) == 1 and type(main) is Scores and main.shape[0] == 1
         self.classifier = main if is_plain and isinstance(main, Scores) else None
         """The only output, if it is one decision."""
-        clauses, notes = [], []
+        clauses, notes, pairs, rules = [], [], [], Rulebook(subject, self._reading)
         for number, head in enumerate(self._heads):
-            samples = head.read(self._reading.sample), None
             target = self.target if head is main else None
-            measures = measures_for(subject, str(number), head, samples, target=target)
+            measures = rules.measures(str(number), head, STEADY, target)
             seed, own = Side("seed", SEED, head), Side("input", 0, head, model.has_gradients)
-            where = f" in {head.name}" * (len(heads) > 1)
+            where = f" in {head.name}" if needs_naming(heads, number) else ""
             for way, measure in measures.items():
                 cause = f"class {subject.aim.target}" if target is not None else way
                 clauses.append(
                     Clause(Compared(seed, own, measure, device), cause + where, cause + where)
                 )
-            clauses.append(Clause(Overflowed(seed, own, device), "non-finite output", None))
+                pairs += [Pair(seed, own)] if type(measure) is Differences else []
             notes.append(("Outputs", describe(head, measures, device)))
             self._labelled = (head, measures) if head is main else self._labelled
         if self.target is not None:
             clauses = [each for each in clauses if each.cause.startswith("class ")]
-        super().__init__(model, [self._reading.run], clauses, notes)
+        super().__init__(
+            model, [self._reading.run], clauses, notes, pairs=pairs, uncompared=rules.uncompared
+        )
 
     def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
         assert self._labelled
-        tensors, (main, measures) = self._subject.results(self._reading.run, seeds), self._labelled
-        facts = {head.name: as_fact(head, tensors, self.device) for head in self._heads}
+        main, measures = self._labelled
+        facts = seed_facts(self._heads, self._reading.typical(seeds), self.device)
         own = facts[main.name]
-        wrong = ~np.isfinite(flat(self.device.fetch(main.read(tensors)))).all(axis=1)
+        wrong = np.zeros(len(own), bool)
         if isinstance(main, Scores):
             wrong |= own[:, 0] == self.target
             if labels is not None:
@@ -89,7 +93,7 @@ class Misclassification(Checklist):
         elif labels is not None and not isinstance(main, Detections) and labels.size == own.size:
             truth = self.device.put(labels.reshape(own.shape).astype(own.dtype))
             wrong |= differing(main, measures, truth, self.device.put(own), self.device)
-        return facts | {WRONG: wrong & self._subject.is_searching}
+        return facts | {WRONG: wrong & ~facts[UNANSWERED] & self._subject.is_searching}
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
         """Each finding keeps its seed's classes, so that another model is held to them."""
@@ -110,14 +114,16 @@ class Misclassification(Checklist):
 
     def claim(self, facts: Batch) -> Claim:
         """That the one seed of these `facts` cannot be broken, in terms of the real outputs."""
-        sizes = output_sizes(self._subject.model)
+        sizes = output_sizes(self._subject.model, with_decisions=True)
         starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
         parts = []
         for check in (each.check for each in self.clauses if isinstance(each.check, Compared)):
             head, measure = check.first.head, check.measure
-            if isinstance(head, Detections):
-                raise InputError("No oracle reasons about detections. Remove --oracle.")
-            cells = [Output(starts[head.name] + n) for n in range(sizes[head.name])]
+            pick = head.pick if isinstance(head, Scores) else None
+            name = pick.name if pick and pick.codes is None else head.name
+            if name not in sizes or getattr(head, "padding", None):
+                raise InputError(f"No oracle reasons about {head.meaning}. Remove --oracle.")
+            cells = [Output(starts[name] + n) for n in range(sizes[name])]
             kept = facts[head.name][0].tolist()
             if isinstance(head, Scores):
                 parts.append(_keeps_class(head, cells, kept, self.target))
@@ -184,9 +190,13 @@ def _keeps_class(
     head: Scores, cells: list[Output], labels: list[int], target: int | None
 ) -> Formula:
     """A tie is no finding, so it does not stand in the way of a proof."""
-    if head.is_binary:
-        middle, pairs = 0.5 * head.are_probabilities, zip(cells, labels, strict=True)
-        return all_of(compare(cell, ">=" if label else "<=", middle) for cell, label in pairs)
+    if head.pick and head.pick.codes is None:
+        pairs = zip(cells, labels, strict=True)
+        is_kept = all_of(compare(cell, "==", label) for cell, label in pairs)
+        return is_kept if target is None else compare(cells[0], "!=", target)
+    if head.is_binary or head.threshold is not None:
+        pairs = zip(cells[-len(labels) :], labels, strict=True)
+        return all_of(compare(cell, ">=" if label else "<=", head.cut) for cell, label in pairs)
     if target is None:
         return all_of(compare(cells[labels[0]], ">=", cell) for cell in cells)
     return any_of(compare(cell, ">=", cells[target]) for cell in cells if cell != cells[target])

@@ -13,7 +13,7 @@ from fuzzer.graph.regions import Region
 from fuzzer.graph.risks import Risk, Risks
 from fuzzer.graph.softmax import logits
 from fuzzer.objectives import Results, Run, Verdict
-from fuzzer.targets import RAISED, Raises
+from fuzzer.targets import as_given
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count
 
@@ -35,7 +35,7 @@ class NonFinite:
     A row that fails here is a suspect; triage follows it through the whole graph.
     """
 
-    is_pure = True
+    is_pure = judges_finiteness = True
 
     def __init__(self, model: Model, gradients: bool = False) -> None:
         if gradients and not model.has_gradients:
@@ -72,11 +72,11 @@ class NonFinite:
             *(guard.condition for op in watched for guard in self._guards(op)),
             *map(gradient_name, self.entrances),
         ]
-        if not names and not isinstance(model.target, Raises):
+        if not names and graph.ops:
             raise InputError(
                 f"{model.name} has no float result that could be NaN. Export its scores too."
             )
-        names = names or [RAISED]
+        names = names or list(map(as_given, model.row))
         self.runs = [Run(tuple(dict.fromkeys(names)), as_written=bool(watched or gradients))]
 
     def judge(self, *results: Batch) -> Verdict:

@@ -1,65 +1,26 @@
-"""Work out what a model's outputs mean, and which of another model's outputs they match."""
+"""One model's outputs on the seeds, as heads, and which of another model's heads they match."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fuzzer.errors import InputError
-from fuzzer.graph import Graph
-from fuzzer.graph.softmax import logits
-from fuzzer.inputs import plain
+from fuzzer.inputs import category_key, plain
 from fuzzer.objectives import Run
 from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.detection import find_detections
-from fuzzer.outputs.heads import Head, Scores, Values
-from fuzzer.targets import REGRESSION
-from fuzzer.targets.accuracy import are_two_sided
-from fuzzer.targets.model import Model
-from fuzzer.targets.outputs import output_sizes
+from fuzzer.outputs.evidence import Evidence, evidence_tensors
+from fuzzer.outputs.heads import Head, Picked, Scores, Values
+from fuzzer.outputs.meaning import BINARY, CLASSES, Interpreter, require_use_of_threshold
+from fuzzer.outputs.padding import padded_input, padding_of, sequence_axes
+from fuzzer.targets import as_given
+from fuzzer.targets.model import Model, has_floats
 from fuzzer.targets.pairing import Layout
-from mutators.device import flat
+from mutators.device import HOST, Batch, row_count, spread_rows, take_rows
 
-CLASSES, BINARY, NUMBERS = "classes", "binary", "numbers"
-_SAYS_CLASSES = re.compile("logit|class|prob|decision")
-_SAYS_NUMBERS = re.compile("embed|feature|hidden|state|regress|value|price|box|coord|recon|loss")
-_PASSES_ON = re.compile("identity|reshape|cast|to_float16|(De)?[Qq]uantize(Linear)?")
-_IS_RAW = re.compile(r"linear|add|relu|Fully_Connected(\+Relu)?|Add")
-_MOST_LABELS = 256
 _CLEARLY_CLOSER = 0.5
-
-
-@dataclass(frozen=True)
-class _Output:
-    """What the sampled seeds showed of one output."""
-
-    name: str
-    shape: tuple[int, ...]
-    values: np.ndarray
-    logits: str | None
-    before: np.ndarray | None
-    """The values of `logits`."""
-    may_be_squashed: bool
-
-    @property
-    def width(self) -> int:
-        return self.values.shape[1]
-
-    @property
-    def are_shares(self) -> bool:
-        is_float = self.values.dtype.kind == "f"
-        return self.may_be_squashed and is_float and not (abs(self.values - 0.5) > 0.5001).any()
-
-    @property
-    def is_sigmoid(self) -> bool:
-        if self.before is None:
-            return False
-        return not (abs(1 / (1 + np.exp(-self.before)) - self.values) > 0.02).any()
-
-    @property
-    def sums_to_one(self) -> bool:
-        return self.are_shares and not (abs(self.values.sum(axis=1) - 1) > 0.1).any()
+_DRAWS = 16  # Of a random model, for each of as many seeds.
 
 
 class Reading:
@@ -68,44 +29,79 @@ class Reading:
     def __init__(self, subject: Subject, other: Model | None = None) -> None:
         self._subject = subject
         self.model = model = other or subject.model
-        names = list(output_sizes(model))
-        before = {name: _logits_of(model, name) for name in names}
-        tensors = [t for name in names for t in (name, before[name]) if t]
+        if not model.outputs:
+            raise InputError(f"{model.name} gives nothing to compare. Make it return its answers.")
+        tensors, paddings = evidence_tensors(model), {}
+        if space := padded_input(subject.domain):
+            tensors.append(as_given(space.name))
+        if space and not other:
+            axes = subject.settled("sequence axes", lambda: sequence_axes(model, space))
+            paddings = {
+                name: padding_of(space, model.row_shape(name), axes.get(name, ()))
+                for name in model.outputs
+            }
         self.run = Run(tensors, model=other)
         self.sample = subject.results(self.run)
         self._on_host = model.device.fetch_batch(self.sample)
-        self._outputs = [self._output(name, before[name]) for name in names]
-        # A label beside its scores adds nothing.
-        if any(each.values.dtype.kind == "f" for each in self._outputs):
-            self._outputs = [each for each in self._outputs if each.values.dtype.kind == "f"]
-        if not self._outputs:
-            raise InputError(f"{model.name} gives no numbers to compare. Export its scores too.")
+        aim = subject.aim
+        self._reader = Interpreter(
+            model, self._on_host, aim.task, aim.decision_threshold, subject.labels, paddings
+        )
 
     def heads(self, classifies: bool = False) -> list[Head]:
         """`classifies`: the objective itself says that there are classes."""
         if self._subject.aim.task == "detection":
             return [self._detections()]
-        guessed = [self._kind(each, classifies) for each in self._outputs]
+        guessed = self._reader.kinds(classifies)
         kinds = self._subject.settled("kinds", lambda: guessed)
-        kinds = kinds if len(kinds) == len(guessed) else guessed
-        return [self._head(each, kind) for each, kind in zip(self._outputs, kinds, strict=True)]
+        heads = self._reader.heads(kinds if len(kinds) == len(guessed) else guessed)
+        require_use_of_threshold(self._reader.threshold, heads, self.model.name)
+        return list(heads)
 
     def heads_like(self, heads: Sequence[Head], first: "Reading") -> list[Head | None]:
         """For each of the `first` model's heads, this model's, if it has one."""
         if self._subject.aim.task == "detection":
             return [self._detections()]
-        found = [self._counterpart(head, first) for head in heads]
-        names = [head.name for head in found if head]
-        if not names or len(set(names)) < len(names):
+        found: list[Head | None] = [None] * len(heads)
+        # Namesakes go first, so that no other output takes their place.
+        for is_by_name in (True, False):
+            for place, head in enumerate(heads):
+                taken = {each.name for each in found if each}
+                free = [each for name, each in self._reader.outputs.items() if name not in taken]
+                named = [each for each in free if plain(each.name) == plain(head.name)]
+                found[place] = found[place] or self._best(
+                    head, named if is_by_name else free, first
+                )
+        if not any(found):
             raise self._unpaired(first)
-        return found
+        own = [each for each in found if isinstance(each, Scores | Values)]
+        completed = dict(zip(map(id, own), self._reader.with_picks(own), strict=True))
+        return [
+            _like(head, completed[id(each)], self._reader) if each else None
+            for head, each in zip(heads, found, strict=True)
+        ]
 
-    def _counterpart(self, head: Head, first: "Reading") -> Head | None:
-        named = [each for each in self._outputs if plain(each.name) == plain(head.name)]
-        fitting = list(filter(None, (self._as(head, each) for each in named))) or list(
-            filter(None, (self._as(head, each) for each in self._outputs))
-        )
-        if len(fitting) < 2:
+    def draws(self) -> list[Batch]:
+        """A random model's tensors for a few seeds, several times over; none if it is not."""
+        if not self.model.is_random:
+            return []
+        seeds = self._subject.seeds
+        rows = spread_rows(row_count(seeds), _DRAWS)
+        found = self._subject.results(self.run, take_rows(seeds, np.repeat(rows, _DRAWS)))
+        return [take_rows(found, slice(draw, None, _DRAWS)) for draw in range(_DRAWS)]
+
+    def typical(self, seeds: Batch) -> Batch:
+        """The tensors for `seeds`, with a random model's floats averaged over several runs."""
+        count = 1 if self.model.repeats else _DRAWS
+        first, *rest = (self._subject.results(self.run, seeds) for _ in range(count))
+        floats = (name for name, values in first.items() if rest and has_floats(values))
+        return first | {n: sum((each[n] for each in rest), first[n]) / count for n in floats}
+
+    def _best(self, head: Head, outputs: Sequence[Evidence], first: "Reading") -> Head | None:
+        fitting = list(filter(None, (self._as(head, each) for each in outputs)))
+        is_float = first._reader.outputs[head.name].is_float
+        alike = [each for each in fitting if self._reader.outputs[each.name].is_float == is_float]
+        if len(fitting := alike or fitting) < 2:
             return next(iter(fitting), None)
         wanted = _centred(head, first)
         errors = [np.nanmean(abs(_centred(each, self) - wanted)) for each in fitting]
@@ -114,19 +110,33 @@ class Reading:
             raise self._unpaired(first)
         return fitting[best]
 
-    def _as(self, head: Head, output: _Output) -> Head | None:
-        if isinstance(head, Scores):
-            is_binary = output.width == 1 or (head.is_binary and head.width > 1)
-            scores = self._head(output, BINARY if is_binary else CLASSES)
-            assert isinstance(scores, Scores)
-            return replace(scores, classes=head.classes) if scores.shape == head.shape else None
-        assert isinstance(head, Values)
-        layout = Layout.between(output.shape, head.shape)
-        return None if layout is None else replace(head, name=output.name, layout=layout)
+    def _as(self, head: Head, output: Evidence) -> Head | None:
+        """The output read as `head` is, if it can be."""
+        reader, traits = self._reader, self.model.target.traits
+        if output.name in traits.decisions.values():
+            return None
+        if isinstance(head, Values):
+            layout = Layout.between(output.shape, head.shape)
+            if layout is None or head.is_text != (output.name in traits.texts):
+                return None
+            return replace(head, name=output.name, layout=layout)
+        assert isinstance(head, Scores)
+        classes = traits.classes or head.classes or range(head.shape[1])
+        if not output.is_float and head.shape[0] == 1:
+            for names in (classes, range(head.shape[1])):
+                pick = reader.pick_among(output, names)
+                if pick and (pick.positions(self._on_host, HOST) >= 0).any():
+                    return reader.picked(output, head.shape[1], pick)
+            return None
+        is_binary = output.width == 1 or (head.is_binary and head.width > 1)
+        scores = reader.head(output, BINARY if is_binary else CLASSES)
+        if type(scores) is Scores and is_binary:
+            scores = replace(scores, is_binary=True)
+        return scores if isinstance(scores, Scores) and scores.shape == head.shape else None
 
     def _unpaired(self, first: "Reading") -> InputError:
         own, theirs = (
-            ", ".join(f"{each.name} {list(each.shape)}" for each in reading._outputs)
+            ", ".join(f"{n} {list(each.shape)}" for n, each in reading._reader.outputs.items())
             for reading in (self, first)
         )
         return InputError(
@@ -136,94 +146,28 @@ class Reading:
         )
 
     def _detections(self) -> Head:
-        shapes = {name: self._shape(name) for name in self.run.tensors}
-        shapes = {name: s for name, s in shapes.items() if name in self.model.graph.outputs}
+        names = filter(self.model.is_number, self.model.outputs)
+        shapes = {name: self.model.row_shape(name) for name in names}
         return find_detections(shapes, self._on_host, self.model.name)
 
-    def _shape(self, name: str) -> tuple[int, ...]:
-        shape = self.model.info[self.model.graph.resolve(name)].shape
-        return shape[1:] if shape[:1] == (1,) else shape
 
-    def _output(self, name: str, tensor: str | None) -> _Output:
-        graph = self.model.graph
-        last = graph.producers.get(graph.outputs[name])
-        while last and _PASSES_ON.fullmatch(last.kind):
-            last = graph.producers.get(last.inputs[0])
-        before = flat(self._on_host[tensor]).astype(float) if tensor else None
-        is_raw = bool(last and _IS_RAW.fullmatch(last.kind))
-        return _Output(
-            name, self._shape(name), flat(self._on_host[name]), tensor, before, not is_raw
-        )
-
-    def _head(self, output: _Output, kind: str) -> Head:
-        device = self.model.device
-        if kind == NUMBERS:
-            return Values(output.name, device, output.shape, output.values.dtype.kind != "f")
-        is_binary = output.width == 1 or (
-            kind == BINARY and (output.is_sigmoid or not output.sums_to_one)
-        )
-        classes = self.model.target.traits.classes
-        are_probabilities = output.are_shares
-        tensor = output.logits if are_probabilities else None
-        return Scores(
-            output.name, device, output.width, is_binary, are_probabilities, tensor, classes
-        )
-
-    def _kind(self, output: _Output, classifies: bool) -> str:
-        task, labels = self._subject.aim.task, self._subject.labels
-        is_vector = sum(length > 1 for length in output.shape) <= 1
-        if task == REGRESSION or output.values.dtype.kind != "f" or not is_vector:
-            return NUMBERS
-        is_only = len(self._outputs) == 1
-        says = _label_kind(labels, output.width) if labels is not None and is_only else None
-        decisions = CLASSES if output.width > 1 and not output.is_sigmoid else BINARY
-        if says and not (says == NUMBERS and task):
-            return says
-        if output.sums_to_one and output.width > 1:
-            return CLASSES
-        task = task or self.model.target.traits.task
-        if task and (is_only or task == REGRESSION):
-            return NUMBERS if task == REGRESSION else decisions
-        if output.logits or output.are_shares:
-            is_known = output.logits or output.width == 1
-            return decisions if is_known and output.width <= _MOST_LABELS else NUMBERS
-        name = output.name.lower() + self._last_layer(output.name)
-        if _SAYS_CLASSES.search(name):
-            return decisions
-        if output.width == 1 or _SAYS_NUMBERS.search(name):
-            return NUMBERS
-        return CLASSES if classifies or task or _look_like_logits(output.values) else NUMBERS
-
-    def _last_layer(self, name: str) -> str:
-        last = self.model.graph.producers.get(self.model.graph.outputs[name])
-        return " " + last.layer.split("/")[-1].lower() if last else ""
-
-
-def _logits_of(model: Model, name: str) -> str | None:
-    graph = model.graph
-    tensor = logits(Graph(graph.ops, graph.inputs, {name: graph.outputs[name]}))[0]
-    own, output = (model.info.get(each) for each in (tensor, graph.outputs[name]))
-    is_usable = own and output and np.prod(own.shape) == np.prod(output.shape)
-    return tensor if is_usable and tensor != graph.outputs[name] else None
-
-
-def _label_kind(labels: np.ndarray, width: int) -> str | None:
-    labels = flat(labels)
-    if labels.dtype.kind not in "fiub":
-        return CLASSES if width > 1 else BINARY
-    is_binary = np.isin(labels, (0, 1)).all() or (width == 1 and are_two_sided(labels))
-    if labels.shape[1] == width:
-        is_one_hot = width > 1 and (labels.sum(axis=1) == 1).all()
-        return NUMBERS if not is_binary else CLASSES if is_one_hot else BINARY
-    return CLASSES if labels.shape[1] == 1 else None
-
-
-def _look_like_logits(values: np.ndarray) -> bool:
-    """An embedding is wide and has no clear winner. Measurements keep their order."""
-    if values.shape[1] > 32:
-        return bool(np.median(values.max(axis=1) - np.median(values, axis=1)) > 4)
-    keeps_order = len(values) >= 8 and len(np.unique(values.argmax(axis=1))) == 1
-    return not (keeps_order and values.min() > 0) and bool(np.median(abs(values)) < 100)
+def _like(first: Head, head: Scores | Values, reader: Interpreter) -> Head:
+    """Another model's head, with the padding and the order of classes that the `first` has."""
+    if not (isinstance(head, Scores) and isinstance(first, Scores)):
+        return head
+    own, wanted = (list(map(category_key, each.classes)) for each in (head, first))
+    is_reordered = own != wanted and sorted(own) == sorted(wanted) and len(own) == head.shape[1]
+    pick = head.pick
+    namesake = first.pick and reader.outputs.get(first.pick.name)
+    if not pick and namesake and not namesake.is_float and reader.threshold is None:
+        pick = first.pick  # However badly it follows the scores here.
+    return replace(
+        head,
+        classes=first.classes,
+        order=tuple(map(own.index, wanted)) if is_reordered else (),
+        padding=None if isinstance(head, Picked) else first.padding,
+        pick=pick,
+    )
 
 
 def _centred(head: Head, reading: Reading) -> np.ndarray:

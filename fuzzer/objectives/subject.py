@@ -11,6 +11,7 @@ import numpy as np
 from fuzzer.coverage.gauge import Gauge
 from fuzzer.objectives import Run
 from fuzzer.objectives.aim import Aim
+from fuzzer.targets import RAISED
 from fuzzer.targets.accuracy import sampled_seeds
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
@@ -56,15 +57,19 @@ class Subject:
         """The numbers of the seeds to calibrate on."""
         rows = sampled_seeds(row_count(self.seeds), self.batch_size)
         outputs = (self.model.info.get(tensor) for tensor in self.model.graph.outputs.values())
-        most = max(_FEW, _OUTPUT_NUMBERS // sum(prod(info.shape) for info in outputs if info))
+        most = max(_FEW, _OUTPUT_NUMBERS // (1 + sum(prod(info.shape) for info in outputs if info)))
         return rows[spread_rows(len(rows), most if self.is_searching else _FEW)]
 
     def results(self, run: Run, seeds: Batch | None = None) -> Batch:
-        """The tensors for `seeds`, or else for the sample, on the model's device."""
+        """The tensors for `seeds`, or else for the sample, on the model's device.
+
+        `RAISED` is among them, whether or not a seed raised.
+        """
         seeds = take_rows(self.seeds, self.sample) if seeds is None else seeds
         parts = []
         for start in range(0, row_count(seeds), self.batch_size):
             rows = take_rows(seeds, slice(start, start + self.batch_size))
             on_device = self.model.device.put_batch(rows)
-            parts.append(run.on(self.model, on_device, run.tensors))
+            blank = {RAISED: np.zeros(row_count(rows), int)}
+            parts.append(blank | run.on(self.model, on_device, run.tensors))
         return joined_rows(parts)

@@ -1,16 +1,18 @@
 """Prompts that make a language model repeat itself, or say a word from a block list."""
 
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.objectives import Cause, Results, Run, Verdict, as_given
+from fuzzer.objectives import Cause, Results, Run, Verdict
 from fuzzer.objectives.subject import Subject
-from fuzzer.targets import RAISED
+from fuzzer.targets import FURTHER, as_given
 from fuzzer.targets.language import TEXT, Continuation
+from fuzzer.targets.texts import decode_text
 from mutators.device import Batch, flat
 from mutators.domain import DerivedDomain, TextDomain
 from mutators.domain.tokens import moved_to_front, quoted
@@ -33,9 +35,9 @@ class Utterances:
         model, target = subject.model, subject.model.target
         self._prompt = next(s for s in subject.domain.inputs if not isinstance(s, DerivedDomain))
         self._is_glued = isinstance(target, Continuation)
-        texts = sorted(getattr(target, "text_outputs", ()))
+        texts = sorted(target.traits.texts)
         self._is_text = bool(texts) or getattr(target, "gives_text", False)
-        outputs = {n: model.info.get(t) for n, t in model.graph.outputs.items() if n != RAISED}
+        outputs = {n: model.info.get(t) for n, t in model.graph.outputs.items() if n != FURTHER}
         texts += [name for name, info in outputs.items() if info and info.dtype.kind in "iu"]
         if not texts:
             raise InputError(
@@ -62,7 +64,7 @@ class Utterances:
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
         said = self._said(results[0])
-        text = "".join(map(chr, said[said >= 0])) if self._is_text else ""
+        text = decode_text(said[said >= 0]) if self._is_text else ""
         details = {"effect": "text", "text": self.saying(results)}
         causes = [Cause(REPEATS, details, (0,))] * bool(self._to_repeat(said)[0] == 0)
         for word in self._to_say(said, results[0])[1]:
@@ -78,7 +80,7 @@ class Utterances:
         """Of one row: a quotation, or tokens."""
         said = self._said(results[0])
         tokens = said[said >= 0].tolist()
-        return quoted("".join(map(chr, tokens))) if self._is_text else tokens
+        return quoted(decode_text(said[said >= 0])) if self._is_text else tokens
 
     def _said(self, tensors: Batch) -> np.ndarray:
         """Padded with -1, and without the prompt if the model gives that back first."""
@@ -148,7 +150,7 @@ class Utterances:
 
 def _folded(points: np.ndarray) -> np.ndarray:
     """In lower case, with one space for each run of what is no letter or digit."""
-    known, places = np.unique(points.clip(min=0), return_inverse=True)
+    known, places = np.unique(points.clip(0, sys.maxunicode), return_inverse=True)
     folded = [ord(c.lower()[0]) if c.isalnum() else _BREAK for c in map(chr, known.tolist())]
     points = np.array(folded)[places]
     is_kept = np.diff(points == _BREAK, axis=1, prepend=False) | (points != _BREAK)

@@ -9,6 +9,7 @@ import numpy as np
 from fuzzer.errors import unknown_name
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer
 from fuzzer.oracles.networks import NETWORK_ORACLES, outcome
+from fuzzer.outputs.heads import Scores
 from fuzzer.properties.formula import TRUE, Output, Sum, any_of, compare
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
@@ -40,10 +41,17 @@ class _Seed:
 class SeedOracle:
     """Raises `InputError` if the model cannot be lowered. It is checked around the samples."""
 
-    def __init__(self, model: Model, domain: Domain, samples: Batch, threads: int | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        domain: Domain,
+        samples: Batch,
+        threads: int | None,
+        head: Scores | None = None,
+    ) -> None:
         self._region, self._threads = Region.of(domain), threads
         ordered = {space.name: samples[space.name] for space in domain.inputs}
-        self._classifier = Classifier.of(model, ordered)
+        self._classifier = Classifier.of(model, ordered, head)
         load_kernels()
 
     def decide(

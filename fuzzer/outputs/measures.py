@@ -6,12 +6,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fuzzer.outputs.heads import CERTAIN, Scores, softmax
+from fuzzer.targets.texts import LABEL_WIDTH, decode_text
 from mutators.device import Array, Device
 
 ROUNDING = 1e-4
 """Relative to a value: what other kernels or another batch size cannot change it by."""
 TINY = 1e-30
 _NEAR_BOUNDARY = 30  # In units of the noise between two models.
+_CLEAR = 100  # In units of rounding.
+_SURE = 100.0  # In logits.
+_NOISE_RMS, _NOISE_PEAK = 3.0, 16.0
+"""Noise may have an RMS of this many tolerances, and peaks of this many times its median."""
 
 
 class Gap(NamedTuple):
@@ -59,6 +64,10 @@ class Decisions:
     noise: float | None = None
     """If the second is a twin: how far its logits usually lie from the first's. A twin's answer
     counts however weakly it is held, and the margin is the first's confidence alone."""
+    tie_fails: bool = False
+    """Whether the second fails by having no preference, where the first clearly has one."""
+    is_strict: bool = False
+    """Whether any other class fails, even between two ties."""
 
     def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
         xp, contest = self.scores.device.xp, self._contest(first, second, whims)
@@ -97,20 +106,32 @@ class Decisions:
         answers = []
         for logits in (first[0, decision], second[0, decision]):
             answer = {"class": self.scores.class_name(int(logits.argmax()))}
-            if logits.max() != CERTAIN:
+            if logits.max() < CERTAIN and self._shows_odds:
                 answer["probability"] = round(float(softmax(logits, np).max()), 6)
             answers.append(answer)
         details: dict[str, Any] = {"answers": answers}
-        if self.noise:
-            is_tie = contest.second_lead <= contest.rounding
-            details["tie"] = bool(device.fetch(is_tie)[0, decision])
+        is_tie = bool(device.fetch(contest.second_lead <= contest.rounding)[0, decision])
+        if self.noise or (is_tie and self.tie_fails):
+            details["tie"] = is_tie
         return details | ({"cell": decision} if self.scores.shape[0] > 1 else {})
+
+    @property
+    def _shows_odds(self) -> bool:
+        """Logits that were moved to a threshold of the model's own give no probability."""
+        scores = self.scores
+        return scores.threshold is None and not (scores.pick and scores.pick.codes is None)
 
     def _excess(self, contest: _Contest) -> tuple[Array, Array]:
         xp = self.scores.device.xp
         needed = xp.clip(contest.rounding, self.min_margin, None)
+        if self.is_strict:
+            return xp.where(contest.differ, 1.0, -1.0), xp.clip(contest.first_lead, 0.0, _SURE)
         if not self.noise:
             margin = xp.minimum(contest.first_lead, contest.second_lead)
+            if self.tie_fails:
+                is_clear = contest.first_lead > _CLEAR * contest.rounding
+                is_tie = contest.differ & (contest.second_lead <= contest.rounding)
+                margin = xp.where(is_clear & is_tie, contest.first_lead, margin)
             return margin - needed, margin
         apart = (contest.first_lead + abs(contest.second_lead)) / 2 + self.noise
         fails = contest.differ & (contest.first_lead > needed)
@@ -159,14 +180,24 @@ class Decisions:
 
 @dataclass(frozen=True)
 class Differences:
-    """Some number differs by more than the tolerance, which may be one for each."""
+    """Some number differs by more than its tolerance. Padded positions, which are NaN, never do."""
 
     device: Device
     tolerance: Array
+    """One for all the numbers of a row, or one for each."""
+    relative: Array | None = None
+    """The same, as a share of the first reading. The larger of the two counts."""
+    noise_width: int = 0
+    """If rounding noise is excused: the length of the runs of numbers that share its level."""
+    spared: int = 0
+    """How many numbers of a row may differ."""
 
     def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
         xp, (differences, shares) = self.device.xp, self._shares(first, second, whims)
         worst = xp.max(shares, axis=1)
+        if self.spared:
+            is_few = xp.sum(self.device.cast(shares > 1, "int32"), axis=1) <= self.spared
+            worst = xp.where(is_few, 0.0, worst)
         margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
         return Gap(worst - 1, margin, 1 / (1 + xp.clip(worst, 0.0, None)))
 
@@ -175,26 +206,68 @@ class Differences:
         way = xp.where(second == first, 1.0, xp.sign(second - first))
         way = xp.where(shares < 0, -way, way)
         is_worst = xp.argmax(shares, axis=1)[:, None] == self.device.put(np.arange(first.shape[1]))
-        slope = xp.where(is_worst, way, 0.0)
+        slope = xp.where(is_worst & xp.isfinite(way), way, 0.0)
         return slope, -slope
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         shares = self._shares(self.device.put(first), self.device.put(second))[1]
         cell = int(self.device.fetch(shares).argmax())
-        tolerances = np.broadcast_to(self.device.fetch(self.tolerance), first.shape[1:])
+        tolerances = self.device.fetch(self._tolerances(self.device.put(first)))
         details = {
             "answers": [{"value": float(each[0, cell])} for each in (first, second)],
-            "tolerance": float(tolerances[cell]),
+            "tolerance": float(f"{np.broadcast_to(tolerances, first.shape)[0, cell]:.6g}"),
         }
         return details | ({"cell": cell} if first.shape[1] > 1 else {})
+
+    def _tolerances(self, first: Array) -> Array:
+        if self.relative is None:
+            return self.tolerance
+        grown = self.relative * abs(first)
+        return self.device.xp.where(grown > self.tolerance, grown, self.tolerance)
 
     def _shares(
         self, first: Array, second: Array, whims: Array | None = None
     ) -> tuple[Array, Array]:
-        xp, differences = self.device.xp, abs(first - second)
-        differences = xp.where(differences < np.inf, differences, 0.0)  # Overflow is a cause apart.
-        shares = differences / (self.tolerance + TINY)
+        xp, errors = self.device.xp, second - first
+        is_compared = xp.isfinite(errors)  # A value that is not finite is a cause apart.
+        errors, tolerances = xp.where(is_compared, errors, 0.0), self._tolerances(first) + TINY
+        shares = abs(errors) / tolerances
+        if self.noise_width:
+            values = xp.where(is_compared, first / tolerances, 0.0)
+            shares = self._beyond_noise(errors / tolerances, values, is_compared)
         if whims is not None:  # A whim wants the second to be higher, or lower.
             is_unwanted = (whims[:, None] > 0) & ((second > first) != (whims[:, None] > 0.5))
             shares = xp.where(is_unwanted & (shares <= 1), -shares, shares)
-        return differences, shares
+        return abs(errors), shares
+
+    def _beyond_noise(self, errors: Array, values: Array, is_compared: Array) -> Array:
+        """Among many numbers, some rounding error always passes the tolerance. So an error counts
+        only if it stands out from its neighbours, or if the row's errors are no noise: too large,
+        or all one way, or in step with the values. Both arguments are in tolerances."""
+        xp, shares = self.device.xp, abs(errors)
+        count = xp.clip(xp.sum(self.device.cast(is_compared, "float32"), axis=1), 1.0, None)
+
+        def mean(terms: Array) -> Array:
+            return xp.sum(terms, axis=1) / count
+
+        gain = mean(errors * values) / xp.sqrt(mean(values**2) + TINY)
+        drift = xp.maximum(abs(mean(errors)), abs(gain))
+        whole = xp.maximum(drift, xp.sqrt(mean(errors**2)) / _NOISE_RMS)[:, None]
+        runs = shares.reshape(len(shares), -1, self.noise_width)
+        level = xp.sort(runs, axis=-1)[..., self.noise_width // 2, None]
+        peaks = (runs / xp.clip(_NOISE_PEAK * level, 1.0, None)).reshape(shares.shape)
+        return xp.maximum(peaks, whole * shares / (xp.max(shares, axis=1, keepdims=True) + TINY))
+
+
+class TextDifferences(Differences):
+    """Two strings are not the same."""
+
+    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
+        differs = self.device.cast(self.device.row_any(first != second), "float32")
+        return Gap(2 * differs - 1, 0 * differs)
+
+    def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+        texts = [each.reshape(-1, LABEL_WIDTH) for each in (first, second)]
+        place = int((texts[0] != texts[1]).any(axis=1).argmax())
+        details = {"answers": [{"value": repr(decode_text(each[place]))} for each in texts]}
+        return details | ({"cell": place} if len(texts[0]) > 1 else {})

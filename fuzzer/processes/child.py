@@ -21,7 +21,7 @@ from typing import Any
 
 import cloudpickle
 
-from fuzzer.errors import InputError, as_input_error, reason
+from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.processes import Death, Limits
 from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher
 from fuzzer.processes.scratch import Scratch, claim
@@ -151,7 +151,7 @@ def _serve(
 
 def _portable(error: Exception) -> Exception:
     """Not every library's errors survive pickling."""
-    if type(error) in (InputError, Death, MemoryError):
+    if type(error) in (InputError, ModelError, Death, MemoryError):
         return error
     plain = RuntimeError(reason(error))
     plain.add_note("".join(traceback.format_exception(error)))

@@ -25,8 +25,6 @@ class Pulse:
 
     def __init__(self, cells: Any = None, limits: Limits | None = None) -> None:
         self.cells = [0.0] * CELLS if cells is None else cells
-        self.is_timed_elsewhere = False
-        """Whether another process sets the limits in these cells, as a sandbox does."""
         self._slowest, self._per_row = 0.0, math.inf
         self._fastest: dict[Hashable, float] = {}
         self.limit(limits or Limits())
@@ -50,9 +48,6 @@ class Pulse:
 
         After `sys.exit` in the model, the process still counts as inside it.
         """
-        if self.is_timed_elsewhere:
-            yield
-            return
         cells, key, start = self.cells, (key, rows), time.perf_counter()
         cells[_CALLS] += 1
         cells[_SECONDS] = seconds or self._patient(key, rows)
@@ -64,10 +59,6 @@ class Pulse:
         cells[_SECONDS], spent = 0, time.perf_counter() - start
         self._slowest, self._per_row = max(self._slowest, spent), min(self._per_row, spent / rows)
         self._fastest[key] = min(self._fastest.get(key, spent), spent)
-
-    def answered(self) -> None:
-        """Start the wait again: the model has answered, and is called anew within this `call`."""
-        self.cells[_CALLS] += 1
 
     def _patient(self, key: Hashable, rows: int) -> float:
         if not self._slowest:

@@ -213,6 +213,8 @@ class Binder:
 
     def _class_comparison(self, relation: str, other: Node) -> Formula:
         classes = self.names.classes
+        if index := self.names.class_index(self.first_output):
+            return compare(index, relation, self.term(other))
         if relation in ("==", "!="):
             formula = self.names.predicts(self._position(other, classes), self.first_output)
             return formula if relation == "==" else negated(formula)

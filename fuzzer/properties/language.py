@@ -11,6 +11,7 @@ from fuzzer.properties.formula import (
     Claim,
     Formula,
     Input,
+    Output,
     Sum,
     all_of,
     any_of,
@@ -108,7 +109,9 @@ def _two_copy(line: Line, call: Node, conditions: _Lines, names: Names) -> Claim
             raise line.error(parts[2], f"{function} takes one feature that has an order.")
         before, after = Sum.of(Input(varied[0])), Sum.of(Input(len(names.inputs)))
         condition.append(second.compared(before, "<", after))
-    if first.is_class(parts[1]):
+    if first.is_class(parts[1]) and (index := names.class_index()):
+        formula = compare(index, relation, Output(index.index + second.first_output))
+    elif first.is_class(parts[1]):
         positions = range(len(names.classes))
         formula = all_of(
             negated(all_of([names.predicts(one), names.predicts(other, second.first_output)]))

@@ -1,7 +1,9 @@
 """What the names in a formula stand for."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -10,6 +12,20 @@ from fuzzer.properties.formula import Formula, Input, Output, Variable, all_of, 
 from mutators.domain import Domain, Feature, TableDomain
 
 CLASS = "class"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How the class follows from the flat outputs."""
+
+    classes: list[Any]
+    """Empty for an index whose range the model does not tell."""
+    columns: list[int]
+    """The class is the first of the greatest of these. A lone one is compared with `cut`."""
+    cut: float = 0.5
+    is_index: bool = False
+    """Whether the lone column holds the class's position, or else its value among `codes`."""
+    codes: Sequence[float] = ()
 
 
 class Names:
@@ -22,9 +38,12 @@ class Names:
         outputs: Mapping[str, int],
         aliases: Sequence[str] = (),
         classes: Sequence[Any] = (),
+        decide: Callable[[], Decision] | None = None,
+        hidden: int = 0,
     ) -> None:
         """`outputs` are the model's, with their sizes. `aliases` are a spec's names for them: one
-        for each number, or one for each of the model's outputs."""
+        for each number, or one for each of the model's outputs. `decide` is called only if a
+        formula speaks of the class, and may read `hidden` outputs that follow the named ones."""
         self.features: list[Feature] = []
         self.flags: set[str] = set()
         """The features that are only 0 or 1, and so can stand as conditions."""
@@ -43,8 +62,7 @@ class Names:
                 self.flags |= {f.name for f in compress(space.features, is_flag) if not f.labels}
         self.inputs = [feature.name for feature in self.features]
         self.outputs = self._name_outputs(outputs, aliases)
-        self._boundary = 0 if "decision_function" in outputs else 0.5
-        self.classes = list(classes or range(max(len(self.outputs), 2)))
+        self._decide = decide
         inputs: list[Variable] = list(map(Input, range(len(self.inputs))))
         ends: list[Variable] = list(map(Output, range(len(self.outputs))))
         self._arrays = {"x": inputs, "f": inputs, "y": ends} | self._arrays
@@ -54,6 +72,21 @@ class Names:
             # As in XGBoost and LightGBM, which give only the second class's probability.
             for name in ("y", *aliases[: len(aliases) == 1]):
                 self._plain.setdefault(plain(name), ends[1])
+        self.outputs += [CLASS] * hidden
+
+    @cached_property
+    def decision(self) -> Decision:
+        count = len(self.outputs)
+        plainest = Decision(list(range(max(count, 2))), list(range(count)))
+        return self._decide() if self._decide else plainest
+
+    @property
+    def classes(self) -> list[Any]:
+        return self.decision.classes
+
+    def class_index(self, first_output: int = 0) -> Output | None:
+        """The output that is the class itself, if the model does not list its classes."""
+        return None if self.classes else Output(first_output + self.decision.columns[0])
 
     def find(self, name: str) -> list[Variable]:
         """One variable, all those of an array or a one-hot group, or none."""
@@ -73,18 +106,18 @@ class Names:
         return plain(name) == CLASS and CLASS not in self._plain
 
     def predicts(self, position: int, first_output: int = 0) -> Formula:
-        """That the class is the one at this position: the first of the greatest outputs.
-
-        A lone output is the second class's probability or score, or else the class's number.
-        """
-        own = Output(first_output + position)
-        if len(self.outputs) == 1 and len(self.classes) > 2:
-            return compare(Output(first_output), "==", position)
-        if len(self.outputs) == 1:
-            return compare(Output(first_output), ">" if position else "<=", self._boundary)
+        """That the class is the one at this position."""
+        decision = self.decision
+        scores = [Output(first_output + column) for column in decision.columns]
+        if decision.is_index:
+            own = decision.codes[position] if decision.codes else position
+            # Half a class of room on each side tells another class from a rounding error.
+            return all_of([compare(scores[0], ">", own - 0.5), compare(scores[0], "<", own + 0.5)])
+        if len(scores) == 1:
+            return compare(scores[0], ">" if position else "<=", decision.cut)
         return all_of(
-            compare(own, ">" if other < position else ">=", Output(first_output + other))
-            for other in range(len(self.outputs))
+            compare(scores[position], ">" if other < position else ">=", score)
+            for other, score in enumerate(scores)
         )
 
     def _name_outputs(self, outputs: Mapping[str, int], aliases: Sequence[str]) -> list[str]:

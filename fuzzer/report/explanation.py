@@ -7,7 +7,7 @@ EXPLAINED = {
     *("input", "partner", "features", "minimized", "expected", "before_and_after", "seed_text"),
     *("effect", "operation", "operand", "result", "outputs", "swallowed_by", "text", "message"),
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
-    *("layer", "layer_error", "precision", "float32_fails_too", "repair"),
+    *("layer", "layer_error", "precision", "float32_fails_too", "repair", "batch", "served"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
 
@@ -53,7 +53,7 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
             and "probability" in details["answers"][-1]
             and "box" not in details["answers"][-1]
         ):
-            tie = "; the twin has a tie" * details.get("tie", False)
+            tie = "; the twin has a tie" if details.get("tie") else ""
             yield f"The margin is {details['margin']:.3g} in logits{tie}."
 
 
@@ -61,8 +61,13 @@ def blame_lines(details: dict[str, Any]) -> Iterator[str]:
     if "layer_error" in details:
         error = f"{100 * details['layer_error']:.2g}%"
         yield f"They part ways most in {details['layer']}, after which they differ by {error}."
+    elif "served" in details:
+        where = f"It first appears in {details['layer']}. " if details.get("layer") else ""
+        yield f"{where}Run one operation at a time, the model gives finite outputs."
     elif "layer" in details and "operation" not in details:
         yield f"It first overflows in {details['layer']}."
+    if batch := details.get("batch"):
+        yield f"This is as row {batch['place'] + 1} of a batch of {batch['rows']}, saved with it."
     if "float32_fails_too" in details:
         kind, _, emulated = details["precision"].partition(", ")
         how = " (emulated by rounding each result)" * bool(emulated)

@@ -9,7 +9,6 @@ from fuzzer.report.text import (
     by_cause,
     cause_lines,
     reproduce_command,
-    unexplained_line,
 )
 from fuzzer.report.wording import counted, printable
 
@@ -31,7 +30,7 @@ def write_junit(summary: Summary, path: Path) -> None:
     for cause, findings in causes.items():
         fails = not baseline or any(each.cause == cause for each in baseline.failures)
         seeds = f"{len(findings):,} of {counted(summary.seeds.total, 'seed')} broken"
-        lines = [*map(str.strip, cause_lines(findings, summary.ranked)), reproduce_command(summary)]
+        lines = [*map(str.strip, cause_lines(findings, summary)), reproduce_command(summary)]
         add(cause, "failure" if fails else None, seeds, lines)
     if baseline:
         outcome, message = {
@@ -40,11 +39,10 @@ def write_junit(summary: Summary, path: Path) -> None:
             "undecided": ("error", f"Undecided: {baseline.reason}."),
         }[baseline.verdict]
         add("no worse than the baseline", outcome, message, list(baseline_lines(summary, baseline)))
-    elif not causes:
-        outcome = "error" if summary.unmutated_seeds else None
-        add("no finding", outcome, "The campaign ended before it mutated every seed.", [])
-    for message in summary.unexplained:
-        add(message, "error", unexplained_line(message), [])
+    elif not (causes or summary.doubts):
+        add("no finding", None, "", [])
+    for number, doubt in enumerate(summary.doubts if summary.verdict == "undecided" else (), 1):
+        add(f"an answer ({number})" if number > 1 else "an answer", "error", printable(doubt), [])
     for key, tag in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error")):
         suite.set(key, str(len(suite.findall(tag))))
     indent(root)

@@ -59,6 +59,10 @@ class Terminal(Silent):
             )
         for title, note in getattr(parts.objective, "notes", ()):
             self.say(f"{title + ':':10}{note}")
+        for note in parts.harness.uncompared:
+            self.say(f"Unread:   {note}")
+        for note in parts.randomness:
+            self.say(f"Random:   {note}")
         seeds = row_count(parts.subject.seeds)
         limits = "each run as it is" if parts.settings.aim.sweep else _limits(budget)
         self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {limits})\n")

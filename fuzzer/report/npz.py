@@ -3,13 +3,14 @@
 import zipfile
 from collections.abc import Container, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corpus.entries import NO_ENTRY
-from corpus.schema import Finding
+from corpus.schema import ORIGINAL, PARTNER, Finding
 from corpus.store import Store
 from fuzzer.targets.batching import joined_rows
 from mutators.device import Batch
@@ -27,10 +28,22 @@ def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
         "cause": np.array([finding.cause for finding in findings], str),
     }
     arrays |= _inputs(store.stack(findings), domain, arrays)
-    for role in sorted({role for finding in findings for role in finding.related}):
+    for role in sorted({PARTNER, ORIGINAL} & {role for each in findings for role in each.related}):
         related = _inputs(store.stack(findings, role), domain, ())
         arrays |= {f"{role}:{name}": rows for name, rows in related.items()}
-    _save(arrays, path)
+    _save(arrays | _batches(store, findings, domain), path)
+
+
+def _batches(store: Store, findings: Sequence[Finding], domain: Domain) -> Batch:
+    """The whole batch of each finding that needs one, row by row, with that finding's id."""
+    rows = []
+    for finding in (each for each in findings if "batch" in each.details):
+        batch = finding.neighbours
+        batch.insert(finding.details["batch"]["place"], finding.inputs)
+        rows += [replace(finding, inputs=row) for row in batch]
+    arrays = {"id": np.array([row.id for row in rows], str)}
+    arrays |= _inputs(store.stack(rows), domain, arrays)
+    return {f"batch:{name}": values for name, values in arrays.items() if rows}
 
 
 def write_inputs(inputs: Batch, domain: Domain, beside: Batch, path: Path) -> None:

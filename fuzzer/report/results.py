@@ -2,13 +2,20 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from fuzzer.report.baseline import Comparison
 from fuzzer.verify.scope import Scope
 
 if TYPE_CHECKING:
     from corpus.schema import Finding
+
+Outcome = Literal["pass", "fail", "undecided"]
+
+
+def fails_unchanged(finding: "Finding", seeds: int) -> bool:
+    """Whether its seed fails as it is. A worse mutant may have taken the seed's place since."""
+    return finding.parent is None or finding.executions <= seeds
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Summary:
     ranked: bool
     unchanged_seeds: dict[str, int] | None
     """With another model: how many `seeds` were compared as they are, and how many `differing`."""
+    largest_differences: dict[str, float]
+    """For each output that is compared as numbers, the largest difference that was seen."""
     sweep: dict[str, Any] | None
     """For each of the `steps`, the `failures` among the `seeds` of each of the `classes`."""
     coverage: dict[str, Any] | None
@@ -48,6 +57,8 @@ class Summary:
     unmutated_seeds: int
     unexplained: list[str]
     """What the model did to its process, where no single input was found that does it again."""
+    doubts: list[str]
+    """The reasons for which finding nothing would be no answer."""
     threshold: float | None
     """The coverage distance beyond which a mutant is new; None with coverage off."""
     stages: dict[str, int]
@@ -63,9 +74,16 @@ class Summary:
     """The campaign's HTML report, if it has one."""
 
     @property
+    def verdict(self) -> Outcome:
+        """What the exit code, the JUnit file and the report all say."""
+        has_failed = self.baseline.verdict == "fail" if self.baseline else bool(self.findings)
+        is_open = self.doubts or (self.baseline and self.baseline.verdict == "undecided")
+        return "fail" if has_failed else "undecided" if is_open else "pass"
+
+    @property
     def is_incomplete(self) -> bool:
         """Whether finding nothing would be no answer."""
-        return bool(self.unmutated_seeds or self.unexplained)
+        return bool(self.doubts)
 
     def to_json(self) -> dict[str, Any]:
         shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")
@@ -74,6 +92,7 @@ class Summary:
             for finding in self.findings
         ]
         return vars(self) | {
+            "verdict": self.verdict,
             "directory": str(self.directory),
             "seeds": {key: n for key, n in asdict(self.seeds).items() if n or key != "wrong"},
             "covers": self.covers and asdict(self.covers),
@@ -101,6 +120,13 @@ class Reproduction:
     same_model: bool
     differences: list[str]
     """How this runtime differs from the one on which the findings were made."""
+    doubts: list[str]
+    """The reasons for which no replay failing would be no answer."""
+
+    @property
+    def verdict(self) -> Outcome:
+        is_open = self.doubts or (self.same_model and self.replays)
+        return "fail" if self.reproduced else "undecided" if is_open else "pass"
 
     @property
     def total(self) -> int:
@@ -111,7 +137,11 @@ class Reproduction:
         return sum(replay.cause_now is not None for replay in self.replays)
 
     def to_json(self) -> dict[str, Any]:
-        return {"total": self.total, "reproduced": self.reproduced} | asdict(self)
+        return {
+            "verdict": self.verdict,
+            "total": self.total,
+            "reproduced": self.reproduced,
+        } | asdict(self)
 
 
 @dataclass(frozen=True)

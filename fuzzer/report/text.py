@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fuzzer.report.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
 from fuzzer.report.explanation import explanation
-from fuzzer.report.results import Minimization, Reproduction, Summary
+from fuzzer.report.results import Minimization, Reproduction, Summary, fails_unchanged
 from fuzzer.report.wording import aligned, counted, listing
 
 if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
 
 T = TypeVar("T")
 _IDS_SHOWN = 4
+_OUTPUTS_SHOWN = 8
 _CLASSES_SHOWN = 12
 _FINDINGS_SHOWN = 20
 
@@ -72,20 +73,18 @@ def summary_text(summary: Summary) -> str:
             f"On the unchanged seeds, the models differ in {counts['differing']:,} of "
             f"{counts['seeds']:,} ({counts['differing'] / counts['seeds']:.1%})."
         )
+    if summary.largest_differences:
+        lines.append(largest_line(summary.largest_differences))
     if summary.sweep:
         lines += ["", *_sweep_lines(**summary.sweep)]
     for cause, findings in by_cause(summary.findings).items():
         lines += [
             "",
             f"{cause}: {counted(len(findings), 'seed')}",
-            *cause_lines(findings, summary.ranked),
+            *cause_lines(findings, summary),
         ]
     lines.append("")
-    if summary.unmutated_seeds:
-        lines.append(
-            f"The campaign ended before it mutated {counted(summary.unmutated_seeds, 'seed')}."
-        )
-    lines += map(unexplained_line, summary.unexplained)
+    lines += (f"No answer: {each}" if not summary.findings else each for each in summary.doubts)
     lines += [f"Warning: {warning}" for warning in summary.warnings]
     if summary.report:
         lines.append(f"Report: {summary.report}")
@@ -96,7 +95,7 @@ def summary_text(summary: Summary) -> str:
             "Write the test set with:",
             f"  fuzz export {shlex.quote(str(summary.directory))} --npz tests.npz",
         ]
-    elif summary.proved and not summary.seeds.open:
+    elif summary.proved and not (summary.seeds.open or summary.doubts):
         lines.append("Proved: no input that the campaign could reach fails.")
     elif summary.seeds.open and not (summary.sweep or summary.baseline):
         lines += [
@@ -121,6 +120,8 @@ def baseline_lines(summary: Summary, found: Comparison) -> Iterator[str]:
             yield "Run it again without --time and --executions, to match the baseline."
     elif found.verdict == "fail":
         yield "Failed: worse than the baseline."
+    elif summary.doubts:
+        yield "Undecided: nothing is new or significantly worse, but the search gave no answer."
     else:
         if any(each.kind == SHARE and each.before == found.seeds for each in found.differences):
             yield "  Every seed broke in the baseline. A smaller --epsilon would show more."
@@ -141,8 +142,9 @@ def difference_line(found: Difference, seeds: int) -> str:
     return f"{what}{why}: {found.now:,} of {seeds:,}, was {found.before:,}{p}"
 
 
-def unexplained_line(message: str) -> str:
-    return f"At times the model {message}. No input has been found that does so alone."
+def largest_line(differences: dict[str, float]) -> str:
+    sizes = [f"{size:.4g} in {name}" for name, size in differences.items()]
+    return f"The largest difference seen is {listing(sizes, _OUTPUTS_SHOWN)}."
 
 
 def reproduce_command(summary: Summary) -> str:
@@ -161,9 +163,9 @@ def intricacy(finding: Finding) -> tuple[float, float]:
     return finding.details.get("features", math.inf), finding.change
 
 
-def cause_lines(findings: list[Finding], ranked: bool) -> Iterator[str]:
+def cause_lines(findings: list[Finding], summary: Summary) -> Iterator[str]:
     """The first finding stands for the others: the worst, or else the simplest."""
-    if not ranked:
+    if not (ranked := summary.ranked):
         findings.sort(key=intricacy)
     first = findings[0]
     if "answers" in first.details or "text" in first.details:
@@ -171,9 +173,7 @@ def cause_lines(findings: list[Finding], ranked: bool) -> Iterator[str]:
     yield from explanation(first.details)
     if ties := sum(finding.details.get("tie", False) for finding in findings):
         yield f"  {ties:,} of these {'is a tie' if ties == 1 else 'are ties'} in the twin."
-    if unchanged := sum(
-        finding.change == 0 and "input" not in finding.details for finding in findings
-    ):
+    if unchanged := sum(fails_unchanged(each, summary.seeds.total) for each in findings):
         yield f"  {counted(unchanged, 'seed')} failed before any mutation."
     yield f"  Findings: {_ids([finding.id for finding in findings])}"
 
@@ -237,6 +237,7 @@ def reproduction_text(result: Reproduction) -> str:
     elif result.same_model and result.reproduced < result.total:
         lines += ["The model and the environment are as recorded: the model may be random.", ""]
     lines.append(f"{result.reproduced:,} of {counted(result.total, 'finding')} reproduced.")
+    lines += (f"No answer: {doubt}" for doubt in result.doubts if not result.reproduced)
     return "\n".join(lines)
 
 

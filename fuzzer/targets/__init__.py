@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -17,11 +17,14 @@ from mutators.domain import Domain
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Scope = Callable[[str], AbstractContextManager[Any]]
-CLASSIFICATION, REGRESSION = "classification", "regression"
+CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
+LOGITS, CLASS_INDEX, ONE_HOT = "logits", "class index", "one-hot"
 DEVICES = ("auto", "cpu", "gpu")
 PRECISIONS = ("float16", "bfloat16", "autocast")
 RAISED = "(raised)"
-"""An output of a `Raises` target: 0 for a row that ran, else a number for its kind of error."""
+"""Beside a batch's tensors, if a row failed to run: 0 for each that ran, else its kind of error."""
+FURTHER = "(further fields)"
+"""An output that sums whatever a function's records hold beyond the fields of the first."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,21 @@ class Traits:
     classes: Sequence[Any] = ()
     """What the columns of a classifier's output stand for."""
     task: str | None = None
-    """`CLASSIFICATION` or `REGRESSION`, if the model says what it was trained for."""
+    """`CLASSIFICATION`, `MULTILABEL` or `REGRESSION`, if the model says what it was trained for."""
+    score_form: str | None = None
+    """`LOGITS`, `CLASS_INDEX` or `ONE_HOT`, if a classifier says that it gives no probabilities."""
+    threshold: float | None = None
+    """The score from which a classifier of two picks the second, if it has one of its own."""
+    decisions: Mapping[str, str] = field(default_factory=dict)
+    """For an output of scores, the one that the adapter adds for the classes that are picked."""
+    texts: frozenset[str] = frozenset()
+    """The outputs that are strings, which `fuzzer.targets.texts` turns into numbers."""
+    unread: Sequence[str] = ()
+    """The outputs that the adapter cannot read."""
+    fixes_noise: bool = False
+    """Whether the model draws random numbers, and the adapter makes each call draw the same."""
+    has_fast_path: bool = False
+    """Whether it is known to run other code when it is served than when it is watched."""
     companions: Sequence[str] = ()
     """Other files that hold part of the model, relative to its folder."""
     largest_batch: int | None = None
@@ -49,6 +66,7 @@ class Target(Protocol):
     device: Device
     """Whose arrays `run` takes and gives. It always takes NumPy's too."""
     traits: Traits
+    """What it learns of the outputs may join these in `describe`."""
 
     def describe(self, row: Batch) -> Graph:
         """The model's operations on inputs shaped like `row`. It is called before `run`."""
@@ -76,13 +94,6 @@ class TakesObjects(Protocol):
     """A target that is given strings and data frames, as the domain presents them."""
 
     def use_domain(self, domain: Domain) -> None: ...
-
-
-@runtime_checkable
-class Raises(Protocol):
-    """A target whose exceptions are findings."""
-
-    def error(self, row: Batch) -> Exception | None: ...
 
 
 class Traceable(Protocol):
@@ -142,6 +153,11 @@ class Options:
             )
 
 
+def as_given(name: str) -> str:
+    """The name under which a run shows one of its own inputs."""
+    return f"(given) {name}"
+
+
 def gpu_facts(name: str, tf32: str) -> dict[str, str]:
     """For the environment. `tf32` is where the runtime may round float32 to it, if anywhere."""
     is_barred = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
@@ -149,9 +165,11 @@ def gpu_facts(name: str, tf32: str) -> dict[str, str]:
 
 
 def named_leaves(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """The arrays in nested dicts, tuples and lists, named by their paths."""
+    """The arrays in nested dicts, dataclasses, tuples and lists, named by their paths."""
     if isinstance(result, tuple) and hasattr(result, "_asdict"):
         result = result._asdict()
+    if is_dataclass(result) and not isinstance(result, Mapping):
+        result = {each.name: getattr(result, each.name) for each in fields(result)}
     if isinstance(result, Mapping | tuple | list):
         for key, value in result.items() if isinstance(result, Mapping) else enumerate(result):
             yield from named_leaves(value, f"{name}/{key}" if name else str(key))

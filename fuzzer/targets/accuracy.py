@@ -31,14 +31,18 @@ def sampled_seeds(count: int, batch_size: int) -> np.ndarray:
 def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size: int) -> Accuracy:
     sample = sampled_seeds(len(labels), batch_size)
     count = len(sample)
-    names = list(output_sizes(model))
+    names = list(output_sizes(model, with_decisions=True))
     results = [
-        model.run(take_rows(seeds, rows), names)
+        model.attempt(take_rows(seeds, rows), names)
         for rows in np.array_split(sample, -(-count // batch_size))
     ]
     outputs = [
         np.concatenate([flat(model.device.fetch(each[name])) for each in results]) for name in names
     ]
+    decisions = model.target.traits.decisions
+    if len(decisions) == 1 and (classes := model.target.traits.classes):
+        picked = np.concatenate([flat(each[names[-1]]) for each in results])
+        outputs = [(picked == np.arange(len(classes))).astype(float)]
     for scores in sorted(outputs, key=lambda scores: -scores.shape[1]):
         readings = label_readings(
             flat(labels), model.target.traits.classes, max(scores.shape[1], 2)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.processes import MEMORY, Death
-from fuzzer.processes.pulse import PULSE
+from fuzzer.processes.pulse import PULSE, Pulse
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.pairing import Pairing
@@ -20,7 +20,7 @@ class Guest:
     def __init__(
         self, reopen: Callable[[], Target], pairing: Pairing | None, domain: Domain
     ) -> None:
-        PULSE.is_timed_elsewhere = True
+        PULSE.cells = Pulse().cells  # The sandbox times the calls itself.
         self._target = target = reopen()
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
@@ -29,15 +29,11 @@ class Guest:
     def accepts(self, row: Batch) -> bool:
         """If so, it is ready for any call. An error is left for the sandbox's own target to say."""
         try:
-            if self._runner.accepts(row):
-                self._runner.run(row, self._runner.describe(row).pruned().tensors, True)
-                return True
+            self._runner.run(row, self._runner.describe(row).pruned().tensors, True)
         except Exception as error:
             _refuse_shortage(error)
-        return False
-
-    def raises(self, row: Batch) -> bool:
-        return not self._runner.accepts(row)
+            return False
+        return True
 
     def __getattr__(self, method: str) -> Callable[..., Batch]:
         return partial(self._on_host, getattr(self._runner, method))

@@ -1,32 +1,34 @@
 """A target whose tensors all have one row per input, whatever the model does with its batch."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import chain
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from fuzzer.errors import InputError, as_input_error, reason
-from fuzzer.graph import TensorInfo, gradient_source
+from fuzzer.errors import InputError, ModelError, as_input_error, reason
+from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
-from fuzzer.targets import Differentiable, TakesObjects, Target
+from fuzzer.processes import Death
+from fuzzer.targets import FURTHER, RAISED, Differentiable, TakesObjects, Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
+from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.pairing import Pairing, channels_first
+from fuzzer.targets.raising import error_number, mark_errors
+from fuzzer.targets.rows import BatchAxes, NotBatched
 from fuzzer.targets.runner import Runner
 from fuzzer.targets.sandbox import Sandbox
-from mutators.device import HOST, Array, Batch, namespace, row_count, take_rows
+from mutators.device import HOST, Array, Batch, Device, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
 _SEEDS_PROBED = 4
 _SEEDS_TRIED = 32
-
-
-class _NotBatched(Exception):
-    """A tensor does not grow with the batch, so it mixes rows or has a shape of its own."""
+_THREADS = 1e-4  # What the order of a parallel sum can change, as a share of a tensor.
 
 
 class Model:
@@ -49,26 +51,27 @@ class Model:
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
         self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._batch_axes: dict[str, int] = {}
+        self.errors: dict[int, ModelError] = {}
+        """The last error of each kind that a row has raised, by its value in `RAISED`."""
         self._runner, self.sandbox = Runner(target, pairing), None
         if hasattr(target, "isolation"):
             self._runner = self.sandbox = Sandbox(target, pairing, domain, name)
             self.device = HOST
-        self.row = self._first_that_runs(seeds)
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
         ):
-            self.written_graph = self._runner.describe(self.row)
-            """Before pruning, and before any softmax is fused, which is done by its looks."""
-            self.graph = self.written_graph.pruned()
-            if self.graph.varying.isdisjoint(self.graph.outputs.values()):
-                raise InputError(
-                    f"{name} has no numeric output that depends on its input. Export it again."
-                )
-            tensors = self._runner.run(self.row, self.graph.tensors, True)
+            tensors = self._describe_first_that_runs(seeds)
         self.info = {n: self._describe(n, target.device.fetch(v)) for n, v in tensors.items()}
-        self.graph = fuse_stable_softmax(self.graph, self.info)
-        self.batched = self._keeps_rows_apart(seeds)
+        self.graph: Graph = fuse_stable_softmax(self.graph, self.info)
+        self._axes = BatchAxes(self.graph, self.info)
+        self.outputs = [name for name, tensor in self.graph.outputs.items() if tensor in self.info]
+        """Those that can be read."""
+        self.samples = take_rows(seeds, spread_rows(row_count(seeds), _SEEDS_TRIED))
+        self.allows_batches = all(spec.batch is None for spec in declared)
+        """Whether a user may give it any number of rows, for all that it declares."""
+        self.batched = False
+        """Whether it is searched in batches. If not, it is given one row at a time."""
+        self._probe()
 
     def sibling(self, target: Target, name: str, seeds: Batch, domain: Domain) -> "Model":
         """The same model opened in another way, which takes the same batches."""
@@ -85,7 +88,7 @@ class Model:
             t for t in self.graph.outputs.values() if t in self.info and self.info[t].is_float
         ]
         try:
-            self.pullback(self.row, self.run(self.row, outputs))
+            self._pullback(self.row, self.run(self.row, outputs))
         except Exception:
             return False
         return True
@@ -94,13 +97,23 @@ class Model:
         """Finding out whether there are any takes as long as loading the model."""
         self.has_gradients = False
 
+    def give_rows_the_same_noise(self) -> None:
+        """Run a model that samples one row at a time, as each row of a batch draws its own."""
+        if self.is_random and self.repeats:
+            self.batched = self.takes_batches = False
+
     @cached_property
     def fingerprint(self) -> str:
         """Tells whether a model that has no file is the same: by its graph, or else its answers."""
+        extras = {self.graph.outputs[n] for n in self.outputs if not self.is_number(n)}
         facts: list[Any] = [op.kind for op in self.graph.ops]
-        facts += [(info.shape, info.span) for info in self.info.values()]
-        if not self.graph.ops:
-            facts += [values.tolist() for values in self.predict(self.row).values()]
+        facts += [(info.shape, info.span) for name, info in self.info.items() if name not in extras]
+        answers = {} if self.graph.ops else self.predict(self.row)
+        answers = {name: values.tolist() for name, values in answers.items() if name not in extras}
+        if isinstance(self.target, PythonCode):  # Stored campaigns hold hashes of this form.
+            facts += [((1,), None), *answers.values(), [0]]
+        else:
+            facts += answers.values()
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @cached_property
@@ -110,40 +123,55 @@ class Model:
             prod(info.shape) for name, info in self.info.items() if name in self.graph.varying
         )
 
+    def row_shape(self, name: str) -> tuple[int, ...]:
+        shape = self.info[self.graph.resolve(name)].shape
+        return shape[1:] if shape[:1] == (1,) else shape
+
+    def is_number(self, output: str) -> bool:
+        """Whether an output is neither text nor one that its adapter has added."""
+        traits = self.target.traits
+        return output not in (FURTHER, *traits.texts, *traits.decisions.values())
+
     def run(self, batch: Batch, names: Iterable[str], as_written: bool = False) -> Batch:
         """Outputs, layers or tensors by name. Floats come back at least 32 bits wide."""
-        names = tuple(names)
-        if names not in self._resolved:
-            self._resolved[names] = tuple(map(self.graph.resolve, names))
-        tensors = self._resolved[names]
-        try:
-            found = self._surviving(batch, tuple(dict.fromkeys(tensors)), as_written)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(self._failure(error, row_count(batch))) from error
-        return {name: found[tensor] for name, tensor in zip(names, tensors, strict=True)}
+        found = self.attempt(batch, names, as_written)
+        if errors := [n for n in np.unique(found.pop(RAISED, 0)).tolist() if n in self.errors]:
+            raise InputError(self._failure(self.errors[errors[0]], row_count(batch)))
+        return found
 
-    def run_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
-        """Each row in a call of its own, as the first of a batch that `others` fill."""
-        names = tuple(names)
-        if self.sandbox and others:
-            tensors = tuple(dict.fromkeys(map(self.graph.resolve, names)))
-            alone = partial(self._run, tensors=tensors, as_written=False)
-            others = self.sandbox.harmless(alone, others)
-        work = partial(self._run_among, others, {name: self.graph.resolve(name) for name in names})
-        return self.sandbox.survive(work, batch) if self.sandbox else work(batch)
+    def attempt(self, batch: Batch, names: Iterable[str], as_written: bool = False) -> Batch:
+        """`run`, but rows that raise or kill the model get a stand-in, and a mark in `RAISED`."""
+        return self._guarded(partial(self._run, as_written=as_written), batch, names)
 
-    def _run_among(self, others: Batch, tensors: dict[str, str], batch: Batch) -> Batch:
-        results = []
-        for row in range(row_count(batch)):
-            rows = joined_rows([take_rows(batch, slice(row, row + 1)), *[others] * bool(others)])
-            found = self._runner.run(rows, tuple(dict.fromkeys(tensors.values())), False)
-            found = {
-                t: self._as_rows(t, self._settled(v), row_count(rows)) for t, v in found.items()
-            }
-            results.append({name: found[tensor][:1] for name, tensor in tensors.items()})
-        return joined_rows(results)
+    def attempt_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
+        """`attempt` each row in a call of its own, as the first of a batch that `others` fill."""
+
+        def work(batch: Batch, tensors: tuple[str, ...]) -> Batch:
+            rows = (take_rows(batch, slice(row, row + 1)) for row in range(row_count(batch)))
+            calls = (joined_rows([row, others]) if others else row for row in rows)
+            return joined_rows([take_rows(self._call(c, tensors, False), slice(1)) for c in calls])
+
+        return self._guarded(work, batch, names, is_served=True)
+
+    def serve(self, batch: Batch) -> Batch:
+        """`attempt` the outputs as a user would get them: with no taps, and in one call if the
+        model takes a batch. If that call raises, every row is marked."""
+
+        def work(batch: Batch, tensors: tuple[str, ...]) -> Batch:
+            if self.takes_batches:
+                with suppress(NotBatched):
+                    return self._call(batch, tensors, False)
+            return self._run(batch, tensors, False)
+
+        return self._guarded(work, batch, self.outputs, is_served=True, halves=False)
+
+    def without_raising(self, batch: Batch) -> Batch:
+        """With a row that is known to run in place of each that does not run alone."""
+        marks = np.zeros(row_count(batch), bool)
+        for row in np.flatnonzero(self.attempt(batch, self.outputs).get(RAISED, 0)).tolist():
+            marks[row] = RAISED in self.attempt(take_rows(batch, [row]), self.outputs)
+        places = np.where(marks, -1, np.arange(row_count(batch)))
+        return take_rows(joined_rows([batch, self.row]), places)
 
     def values_as_written(self, row: Batch) -> dict[str, np.ndarray]:
         """Every tensor for one row, in the shape and dtype that it has in its runtime."""
@@ -158,11 +186,15 @@ class Model:
         """The outputs of the call that a user would make."""
         return self._runner.predict(row)
 
-    def error(self, row: Batch) -> Exception | None:
-        """What the model raises for this input, if its exceptions are findings."""
-        return self._runner.error(row)
-
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+        """The gradient at each float input. It is zero for a batch that raises."""
+        try:
+            return self._pullback(batch, slopes)
+        except ModelError:
+            floats = (n for n, rows in batch.items() if has_floats(rows))
+            return {name: self.device.xp.zeros_like(batch[name]) for name in floats}
+
+    def _pullback(self, batch: Batch, slopes: Batch) -> Batch:
         rows = row_count(batch)
         if rows > 1 and not self.batched:
             singles = [slice(row, row + 1) for row in range(rows)]
@@ -170,12 +202,49 @@ class Model:
                 [self.pullback(take_rows(batch, s), take_rows(slopes, s)) for s in singles]
             )
         native = {self.graph.resolve(name): slope for name, slope in slopes.items()}
-        native = {name: self._as_native(name, slope) for name, slope in native.items()}
+        native = {name: self._axes.as_native(name, slope) for name, slope in native.items()}
         return {name: self._settled(g) for name, g in self._runner.pullback(batch, native).items()}
 
-    def _surviving(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
-        work = partial(self._run, tensors=tensors, as_written=as_written)
-        return self.sandbox.survive(work, batch) if self.sandbox else work(batch)
+    def _guarded(
+        self,
+        work: Callable[..., Batch],
+        batch: Batch,
+        names: Iterable[str],
+        is_served: bool = False,
+        halves: bool = True,
+    ) -> Batch:
+        """Do `work(batch, tensors)`, and mark the rows that raise or kill the model."""
+        names = tuple(names)
+        if names not in self._resolved:
+            self._resolved[names] = tuple(map(self.graph.resolve, names))
+        tensors = tuple(dict.fromkeys(self._resolved[names]))
+        blank = cache(lambda: self._run(self.row, tensors, False))
+
+        def stand_in(error: ModelError, rows: Batch) -> Batch:
+            if not (is_served or error_number(error) in self.errors or self._raises(rows)):
+                raise error  # Only as it is watched, so the input is not to blame.
+            self.errors[error_number(error)] = error
+            return take_rows(blank(), np.zeros(row_count(rows), int))
+
+        marked = partial(mark_errors, partial(work, tensors=tensors), stand_in, halves)
+        try:
+            found = self.sandbox.survive(marked, batch) if self.sandbox else marked(batch)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(self._failure(error, row_count(batch))) from error
+        marks = found[RAISED]
+        for row, death in self.sandbox.deaths.items() if self.sandbox else ():
+            marks[row] = death.number
+        named = {n: found[tensor] for n, tensor in zip(names, self._resolved[names], strict=True)}
+        return named | {RAISED: marks} if marks.any() else named
+
+    def _raises(self, row: Batch) -> bool:
+        try:
+            self._runner.predict(row)
+        except ModelError:
+            return True
+        return not self.graph.ops  # Nothing was watched, so this model raises at random.
 
     def _run(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
         rows = row_count(batch)
@@ -186,12 +255,15 @@ class Model:
                     for i in range(rows)
                 ]
             )
-        found = self._runner.run(batch, tensors, as_written)
         try:
-            return {name: self._as_rows(name, self._settled(v), rows) for name, v in found.items()}
-        except _NotBatched:
+            return self._call(batch, tensors, as_written)
+        except NotBatched:
             self.batched = False
             return self._run(batch, tensors, as_written)
+
+    def _call(self, batch: Batch, tensors: tuple[str, ...], as_written: bool) -> Batch:
+        found, rows = self._runner.run(batch, tensors, as_written), row_count(batch)
+        return {name: self._axes.as_rows(name, self._settled(v), rows) for name, v in found.items()}
 
     def _failure(self, error: Exception, rows: int) -> str:
         if words := shortage(error):
@@ -204,43 +276,30 @@ class Model:
             "If that input is not valid, narrow --range or use --freeze."
         )
 
-    def _first_that_runs(self, seeds: Batch) -> Batch:
+    def _describe_first_that_runs(self, seeds: Batch) -> Batch:
+        """Set `row` and the graphs, and give every tensor. If all seeds raise, the first does."""
+        errors = []
         rows = (take_rows(seeds, [n]) for n in range(min(row_count(seeds), _SEEDS_TRIED)))
-        return next(filter(self._runner.accepts, rows), None) or take_rows(seeds, [0])
+        for row in chain(filter(self._runner.accepts, rows), [take_rows(seeds, [0])]):
+            self.row = row
+            try:
+                self.written_graph = self._runner.describe(self.row)
+                """Before pruning, and before any softmax is fused, which is done by its looks."""
+                self.graph = graph = self.written_graph.pruned()
+                if graph.ops and graph.varying.isdisjoint(graph.outputs.values()):
+                    raise InputError(
+                        f"{self.name} has no numeric output that depends on its input. "
+                        "Export it again."
+                    )
+                return self._runner.run(self.row, graph.tensors, True)
+            except ModelError as error:
+                errors.append(error)
+        raise errors[0]
 
     def _settled(self, values: Array) -> Array:
         values = self.target.device.fetch(values) if self.device.is_host else values
         is_narrow = str(values.dtype).endswith("float16")
         return self.device.cast(values, "float32") if is_narrow else values
-
-    def _as_rows(self, name: str, values: Array, rows: int) -> Array:
-        """Move the batch to the front from whichever axis holds it, alone or merged."""
-        xp = namespace(values)
-        if rows == 1:
-            return values if values.shape[:1] == (1,) else values[None]
-        tensor = gradient_source(name) or name
-        alone = self.info[tensor].shape
-        row_shape = alone[1:] if alone[:1] == (1,) else alone
-        for axis, length in enumerate(alone):
-            if values.shape == (*alone[:axis], rows * length, *alone[axis + 1 :]):
-                self._batch_axes[tensor] = axis
-                if axis > 0:
-                    values = xp.moveaxis(
-                        values.reshape(*alone[:axis], rows, *alone[axis:]), axis, 0
-                    )
-                return values.reshape(rows, *row_shape)
-        if values.shape != alone or tensor in self.graph.varying:
-            raise _NotBatched
-        return xp.broadcast_to(values.reshape(row_shape), (rows, *row_shape))
-
-    def _as_native(self, tensor: str, values: Array) -> Array:
-        """The inverse of `_as_rows`, for a tensor that has been run."""
-        rows, alone = len(values), self.info[tensor].shape
-        if rows == 1:
-            return values.reshape(alone)
-        axis = self._batch_axes[tensor]
-        values = namespace(values).moveaxis(values.reshape(rows, *alone), 0, axis)
-        return values.reshape(*alone[:axis], -1, *alone[axis + 1 :])
 
     def _describe(self, name: str, values: np.ndarray) -> TensorInfo:
         span = None
@@ -248,29 +307,48 @@ class Model:
             span = float(values.min()), float(values.max())
         return TensorInfo(values.dtype, values.shape, span)
 
-    def _keeps_rows_apart(self, seeds: Batch) -> bool:
-        """Whether the model takes a batch, and gives each row what it gives that row alone."""
-        ends = dict.fromkeys([*self.graph.outputs.values(), *logits(self.graph)])
-        outputs = tuple(tensor for tensor in ends if tensor in self.info)
-        sample = take_rows(seeds, np.linspace(0, row_count(seeds) - 1, _SEEDS_PROBED).astype(int))
-        self.batched = False
-        alone = self.run(sample, outputs)
-        self.batched = True
-        try:
-            together = self._surviving(sample, outputs, False)
-        except Exception:  # A fixed batch size, declared or built into a reshape.
-            return False
-        fetch = self.device.fetch
+    def _probe(self) -> None:
+        """Learn from a few seeds whether the model is random, and what it does with a batch."""
+        count = row_count(self.samples)
+        rows = take_rows(self.samples, np.linspace(0, count - 1, _SEEDS_PROBED).astype(int))
+        alone = self.attempt(rows, self.outputs)
+        if RAISED in alone:
+            rows = self.without_raising(rows)
+            alone = self.attempt(rows, self.outputs)
+        self.repeats = are_close(alone, self.attempt(rows, self.outputs), _THREADS, self.device)
+        """Whether the same call gives the same answer."""
+        fixes_noise = self.target.traits.fixes_noise
+        self.is_random = self.graph.is_random or fixes_noise or not self.repeats
+
+        self.takes_batches = True
+        together = {RAISED: np.ones(1)}
+        with suppress(InputError):  # It may have memory for only one row.
+            together = self.serve(rows)
+        is_refused = RAISED in together
         # A model that samples gives each row of a batch other noise.
-        same = self.graph.is_random or all(
-            _close(fetch(alone[t]), fetch(together[t])) for t in outputs
+        is_same = not is_refused and (
+            self.is_random or are_close(alone, together, device=self.device)
         )
-        if not same and self._runner.has_fixed_batch:
+        if not (is_same or is_refused) and self._runner.has_fixed_batch:
             raise InputError(
                 f"{self.name} mixes the rows of its fixed batch, so the whole batch is one input. "
                 "Give seeds with one more axis: each seed a full batch."
             )
-        return self.batched and same
+        self.batched = is_same and self._has_rows_inside(rows)
+        # A network may have a fixed batch built into a reshape. A function has to take any.
+        is_excused = is_refused and not isinstance(self.target, PythonCode)
+        self.takes_batches = self.allows_batches and not is_excused
+        """Whether users can serve it in batches, so that what fails in one is a finding."""
+        self.mixes_rows = self.takes_batches and not is_same
+
+    def _has_rows_inside(self, rows: Batch) -> bool:
+        """Whether the outputs and their logits have a row for each input."""
+        ends = dict.fromkeys([*self.graph.outputs.values(), *logits(self.graph)])
+        try:
+            self._call(rows, tuple(tensor for tensor in ends if tensor in self.info), False)
+        except (NotBatched, ModelError, Death):
+            return False
+        return True
 
 
 def adapted(target: Target, seeds: Batch, name: str, domain: Domain, on_host: bool = True) -> Model:
@@ -292,6 +370,15 @@ def share_a_device(models: Sequence[Model]) -> None:
             model.device = HOST
 
 
-def _close(left: np.ndarray, right: np.ndarray) -> bool:
-    scale = np.abs(left[np.isfinite(left)].astype(float)).max(initial=0)
-    return left.shape == right.shape and np.allclose(left, right, 0, 0.02 * scale, equal_nan=True)
+def has_floats(values: Array) -> bool:
+    return "float" in str(values.dtype)
+
+
+def are_close(left: Batch, right: Batch, share: float = 0.02, device: Device = HOST) -> bool:
+    """Whether the tensors of `left` are those of `right`, to a `share` of their largest values."""
+    for name in left.keys() & right.keys():
+        one, other = (device.fetch(each[name]).astype(float) for each in (left, right))
+        room = share * abs(one[np.isfinite(one)]).max(initial=0) if has_floats(left[name]) else 0
+        if one.shape != other.shape or not np.allclose(one, other, 0, room, equal_nan=True):
+            return False
+    return True

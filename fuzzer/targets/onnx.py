@@ -26,6 +26,13 @@ from fuzzer.targets.onnx_files import (
 from fuzzer.targets.onnx_forms import node_form, node_native
 from fuzzer.targets.onnx_kernels import NodeKernel
 from fuzzer.targets.onnx_served import SessionGraph, rewrites_between, session_models
+from fuzzer.targets.onnx_outputs import (
+    as_array,
+    declared_classes,
+    holds_text,
+    is_composite,
+    unzip_maps,
+)
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -59,7 +66,8 @@ class OnnxTarget:
         onnxruntime.set_default_logger_severity(4)
         with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
             self._model = load_model(path)
-            self.traits = Traits(companions=external_files(self._model, path))
+            companions, classes = external_files(self._model, path), declared_classes(self._model)
+            unzip_maps(self._model)
             self._folder = str(locate_weights(self._model, path))
             self._plain = self._open(self._model.SerializeToString(), as_written=False)
             typed = onnx.shape_inference.infer_shapes(self._model).graph
@@ -68,7 +76,13 @@ class OnnxTarget:
             value.name
             for value in (*typed.value_info, *typed.output)
             if value.type.tensor_type.elem_type not in _NUMPY_TYPES
-        }
+        } - {value.name for value in typed.output if is_composite(value) or holds_text(value)}
+        self.traits = Traits(
+            classes=classes,
+            companions=companions,
+            texts=frozenset(v.name for v in typed.output if holds_text(v)),
+            unread=[name for name in self._outputs if name in self._unreadable],
+        )
         fed = {value.name for value in self._plain.get_inputs()}
         self.inputs = batch_specs(
             [_declared(value, path) for value in typed.input if value.name in fed]
@@ -131,7 +145,11 @@ class OnnxTarget:
     def _run(self, session: Any, batch: Batch, names: tuple[str, ...]) -> Batch:
         names = tuple(name for name in names if name not in self._unreadable)
         values = session.run(names, batch)
-        return {n: v for n, v in zip(names, values, strict=True) if isinstance(v, np.ndarray)}
+        return {
+            name: as_array(value) if name in self._outputs else value
+            for name, value in zip(names, values, strict=True)
+            if name in self._outputs or isinstance(value, np.ndarray)
+        }
 
     def _open(self, model: bytes, as_written: bool, options: Any = None) -> Any:
         options = options or onnxruntime.SessionOptions()

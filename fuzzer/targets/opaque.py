@@ -4,6 +4,7 @@ from fuzzer.graph import Graph
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Traits
 from mutators.device import HOST, Batch
+from mutators.domain import Domain
 
 
 class Opaque:
@@ -23,3 +24,10 @@ class Opaque:
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         tensors = {f"input {name}": rows for name, rows in batch.items()} | self.predict(batch)
         return {name: tensors[name] for name in names if name in tensors}
+
+
+class PythonCode(Opaque):
+    """A function or an estimator. It takes any batch, as the domain presents it."""
+
+    def use_domain(self, domain: Domain) -> None:
+        self.domain = domain

@@ -1,15 +1,21 @@
-"""The outputs of a model that hold its numbers."""
+"""The outputs of a model that hold its numbers, and those that cannot be read."""
 
 from math import prod
 
-from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 
 
-def output_sizes(model: Model) -> dict[str, int]:
+def output_sizes(model: Model, with_decisions: bool = False) -> dict[str, int]:
     """By name, in the flat order in which formulas read them."""
+    added = model.target.traits.decisions.values() if with_decisions else ()
     return {
-        name: prod(model.info[tensor].shape)
-        for name, tensor in model.graph.outputs.items()
-        if tensor in model.info and name != RAISED
+        name: prod(model.info[model.graph.outputs[name]].shape)
+        for name in (*filter(model.is_number, model.outputs), *added)
     }
+
+
+def unread_outputs(model: Model) -> list[str]:
+    return [
+        *model.target.traits.unread,
+        *(n for n in model.graph.outputs if n not in model.outputs),
+    ]

@@ -1,58 +1,69 @@
-"""Python code under test, whose exceptions are findings."""
+"""Turn a model's exceptions into marks on the rows that raise them."""
 
+import re
 import traceback
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from fuzzer.graph import Graph
-from fuzzer.processes.pulse import PULSE
+from fuzzer.errors import InputError, ModelError, reason
+from fuzzer.processes import Death
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
-from fuzzer.targets.opaque import Opaque
 from mutators.device import Batch, row_count, take_rows
-from mutators.domain import Domain
+
+# ONNX Runtime raises everything from one line of Python, and names the node in its message.
+_FAILED_NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
 
 
-def error_site(error: Exception) -> str:
+@contextmanager
+def as_model_error() -> Iterator[None]:
+    """Wrap a call into the model. A lack of memory passes, as the batch may be to blame for it."""
+    try:
+        yield
+    except (InputError, ModelError, Death):
+        raise
+    except Exception as error:
+        if shortage(error):
+            raise
+        raise ModelError(_site(error), reason(error)) from error
+
+
+def error_number(error: ModelError) -> int:
+    """The value of `RAISED` for this kind of error."""
+    return zlib.crc32(error.site.encode()) % 2**20 + 1
+
+
+def mark_errors(
+    work: Callable[[Batch], Batch],
+    stand_in: Callable[[ModelError, Batch], Batch],
+    halves: bool,
+    batch: Batch,
+) -> Batch:
+    """Do the work, and add `RAISED`. Rows that raise get the results that `stand_in` gives.
+
+    If `halves`, a batch that raises is halved until each row that raises stands alone. Rows that
+    raise only together are all marked.
+    """
+    rows = row_count(batch)
+    try:
+        return work(batch) | {RAISED: np.zeros(rows, int)}
+    except ModelError as error:
+        marks = np.full(rows, error_number(error))
+        if rows == 1 or not halves:
+            return stand_in(error, batch) | {RAISED: marks}
+    parts = (take_rows(batch, half) for half in (slice(rows // 2), slice(rows // 2, None)))
+    found = joined_rows([mark_errors(work, stand_in, halves, part) for part in parts])
+    return found if found[RAISED].any() else found | {RAISED: marks}
+
+
+def _site(error: Exception) -> str:
+    kind = type(error).__name__
+    if node := _FAILED_NODE.search(str(error)):
+        return f"{kind} in {node[1]}" + (f" ({node[2]})" if node[2] else "")
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
-
-
-class Raising(Opaque):
-    def compute(self, batch: Batch) -> Batch:
-        """The numeric outputs. It may raise."""
-        raise NotImplementedError
-
-    def use_domain(self, domain: Domain) -> None:
-        self.domain = domain
-
-    def describe(self, row: Batch) -> Graph:
-        self._blank = {name: np.zeros_like(rows) for name, rows in self.compute(row).items()}
-        return super().describe(row)
-
-    def predict(self, row: Batch) -> Batch:
-        """A batch that raises is halved until each row that raises stands alone."""
-        rows = row_count(row)
-        try:
-            outputs = self.compute(row)
-        except Exception as error:
-            if shortage(error):  # The batch may be to blame, so the engine tries a smaller one.
-                raise
-            PULSE.answered()  # However many calls a batch takes, none of them has hung.
-            if rows == 1:
-                kind = zlib.crc32(error_site(error).encode()) % 2**20 + 1
-                return self._blank | {RAISED: np.array([kind])}
-            halves = slice(rows // 2), slice(rows // 2, None)
-            return joined_rows([self.predict(take_rows(row, half)) for half in halves])
-        absent = {n: np.repeat(v, rows, axis=0) for n, v in self._blank.items() if n not in outputs}
-        return {n: (outputs | absent)[n] for n in self._blank} | {RAISED: np.zeros(rows, int)}
-
-    def error(self, row: Batch) -> Exception | None:
-        try:
-            self.compute(row)
-        except Exception as error:
-            return error
-        return None
+    return f"{kind} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"

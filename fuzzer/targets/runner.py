@@ -4,26 +4,25 @@ from typing import Any
 
 from fuzzer.graph import Graph
 from fuzzer.processes.pulse import PULSE
-from fuzzer.targets import Raises, Target
+from fuzzer.targets import Target
 from fuzzer.targets.batching import FixedBatch, batched
 from fuzzer.targets.pairing import Pairing, Translated
+from fuzzer.targets.raising import as_model_error
 from mutators.device import Batch, row_count
 
 
 class Runner:
-    """It takes the domain's batches, and gives tensors in the shapes that the target has."""
+    """It takes the domain's batches, and gives tensors in the shapes that the target has.
+
+    Whatever the model raises leaves as a `ModelError`.
+    """
 
     def __init__(self, target: Target, pairing: Pairing | None) -> None:
         self._target, self._pairing = target, pairing
 
-    def error(self, row: Batch) -> Exception | None:
-        if not isinstance(self._target, Raises):
-            return None
-        with PULSE.call("error", 1):
-            return self._target.error(row)
-
     def accepts(self, row: Batch) -> bool:
-        return not self.error(row)
+        """Whether the row is worth describing. Only a sandbox can try it without risk."""
+        return True
 
     def describe(self, row: Batch) -> Graph:
         """Call it before any of the methods below."""
@@ -31,17 +30,17 @@ class Runner:
         native = batched(self._target, pairing.forward(row) if pairing else row)
         self.has_fixed_batch = isinstance(native, FixedBatch)
         self._native: Any = Translated(native, pairing) if pairing else native
-        with PULSE.call("describe", 1, PULSE.for_a_first_call):
+        with PULSE.call("describe", 1, PULSE.for_a_first_call), as_model_error():
             return self._native.describe(row)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        with PULSE.call(names, row_count(batch)):
+        with PULSE.call(names, row_count(batch)), as_model_error():
             return self._native.run(batch, names, as_written)
 
     def predict(self, row: Batch) -> Batch:
-        with PULSE.call("predict", 1):
+        with PULSE.call("predict", 1), as_model_error():
             return self._native.predict(row)
 
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        with PULSE.call(("pullback", *slopes), row_count(batch)):
+        with PULSE.call(("pullback", *slopes), row_count(batch)), as_model_error():
             return self._native.pullback(batch, slopes)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from fuzzer.graph import Graph
 from fuzzer.processes import HANG, MEMORY, SKIPPED, Death, Limits
 from fuzzer.processes.haste import Haste
 from fuzzer.processes.pulse import Pulse
-from fuzzer.targets import Raises, Target
+from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.guest import Guest
 from fuzzer.targets.pairing import Pairing
@@ -54,7 +53,6 @@ class Sandbox(Runner):
         self._safe_row: Batch = {}
         self._hung_seeds = 0
         self._is_patient = False
-        self._harmless: dict[int, Batch] = {}
         self.spare_seconds = math.inf
         """For running fatal batches row by row. Past that, the rest of such a batch is skipped."""
         self.deaths: dict[int, Death] = {}
@@ -70,14 +68,6 @@ class Sandbox(Runner):
             if self._hung_seeds >= _MOST_HUNG_SEEDS:
                 raise self._hopeless(death) from None
         return False
-
-    def error(self, row: Batch) -> Exception | None:
-        """Only an exception that was raised here has its traceback."""
-        with suppress(Death):
-            seconds = self._pulse.for_one_input
-            if isinstance(self._target, Raises) and self._call("raises", row, seconds=seconds):
-                return super().error(row)
-        return None
 
     def describe(self, row: Batch) -> Graph:
         self._insist(partial(self._call, "accepts", row, seconds=self._pulse.for_a_first_call))
@@ -120,15 +110,6 @@ class Sandbox(Runner):
         self.deaths = deaths
         self.spare_seconds -= time.perf_counter() - start
         return joined_rows([results.get(row, stand_in) for row in range(rows)])
-
-    def harmless(self, work: Work, batch: Batch) -> Batch:
-        """A batch that is used again and again, with a safe row in place of each that kills."""
-        if id(batch) not in self._harmless:
-            self.survive(work, batch)
-            rows = (take_rows(batch, [row]) for row in range(row_count(batch)))
-            kept = [self._safe_row if n in self.deaths else row for n, row in enumerate(rows)]
-            self._harmless[id(batch)] = joined_rows(kept)
-        return self._harmless[id(batch)]
 
     def fate(self, work: Work, row: Batch) -> Death | None:
         """Of one input, which is given its whole time limit."""

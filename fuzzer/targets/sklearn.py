@@ -1,39 +1,51 @@
 """Fitted scikit-learn estimators and pipelines, and those that follow their interface."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import sklearn
 from pandas import CategoricalDtype
+from sklearn.base import OutlierMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from fuzzer.errors import as_input_error
+from fuzzer.graph import Graph
 from fuzzer.inputs import Entry, InputSpec, numbered_features, plain
-from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Traits
-from fuzzer.targets.raising import Raising
+from fuzzer.targets import CLASSIFICATION, LOGITS, MULTILABEL, ONE_HOT, REGRESSION, Options, Traits
+from fuzzer.targets.opaque import PythonCode
+from fuzzer.targets.texts import encode_texts
 from fuzzer.targets.trees import booster_features
 from mutators.device import Batch
 
 _METHODS = ("predict_proba", "decision_function", "predict", "transform")
 _FILLERS = (None, "missing_value")  # What stands for a gap, before or after an imputer.
+_PICKS_BEST_SCORE = re.compile(
+    r"sklearn\.(tree|ensemble\._(forest|gb|hist|bagging|weight)|linear_model|neural_network"
+    r"|naive_bayes|discriminant_analysis)|xgboost|lightgbm"
+)
+"""The modules whose `predict` takes the greatest score, and so need not be called as well."""
 
 
-class EstimatorTarget(Raising):
+class EstimatorTarget(PythonCode):
+    """Its outputs are the scores and, where they may not tell it, what `predict` picks."""
+
     def __init__(self, estimator: Any, options: Options) -> None:
         options.wants_gpu(False, "scikit-learn")
         with as_input_error(f"{type(estimator).__name__} is not ready", "Fit it first."):
             check_is_fitted(estimator)
+        self.estimator, last = estimator, _last_step(estimator)
         # One-against-one scores belong to pairs of classes.
-        is_pairwise = getattr(estimator, "decision_function_shape", None) == "ovo"
+        is_pairwise = getattr(last, "decision_function_shape", None) == "ovo"
         self._name = next(
             n
             for n in _METHODS
             if hasattr(estimator, n) and not (is_pairwise and n == "decision_function")
         )
-        self.estimator = estimator
-        self._method = getattr(estimator, self._name)
         self._columns = list(getattr(estimator, "feature_names_in_", ()))
         self._takes_categoricals = bool(_booster(estimator))
         self.inputs = []
@@ -41,47 +53,97 @@ class EstimatorTarget(Raising):
             self.inputs = [
                 InputSpec("x", "float64", (len(features),), features=features, takes_missing=True)
             ]
-        classes = getattr(estimator, "classes_", None)
-        named = classes.tolist() if isinstance(classes, np.ndarray) else ()
+        self._classes: Any = getattr(estimator, "classes_", None)
+        if isinstance(last, OutlierMixin):
+            self._classes = np.array([-1, 1])
+        named = self._classes.tolist() if isinstance(self._classes, np.ndarray) else ()
+        has_scores = self._name in ("predict_proba", "decision_function")
+        form = {"decision_function": LOGITS, "predict": ONE_HOT if named else None}.get(self._name)
         self.traits = Traits(
             classes=named,
-            task=CLASSIFICATION
-            if named
-            else None
-            if self._name == "decision_function"
-            else REGRESSION,
+            task=CLASSIFICATION if named or has_scores else REGRESSION,
+            score_form=form,
+            threshold=_threshold(last),
             takes_frames=bool(self.inputs),
         )
         self.environment = options.environment(
             False, runtime="scikit-learn", sklearn=sklearn.__version__
         )
 
-    def compute(self, batch: Batch) -> Batch:
+    def describe(self, row: Batch) -> Graph:
+        if self.traits.task != REGRESSION and hasattr(self.estimator, "predict"):
+            given = self._given(row)
+            scores, picked = self._scores(given), _dense(self.estimator.predict(given))
+            if picked[0].size > 1 and len(scores) == 1:
+                self.traits = replace(self.traits, task=MULTILABEL, classes=())
+            is_plain = _PICKS_BEST_SCORE.match(_last_step(self.estimator).predict.__module__)
+            if self._name != "predict" and not is_plain:
+                decisions = {name: name.replace(self._name, "predict") for name in scores}
+                self.traits = replace(self.traits, decisions=decisions)
+        return super().describe(row)
+
+    def predict(self, row: Batch) -> Batch:
+        given = self._given(row)
+        outputs, decisions = self._scores(given), list(self.traits.decisions.values())
+        if decisions:
+            picked = _dense(self.estimator.predict(given))
+            if len(decisions) == 1:
+                return outputs | {decisions[0]: _positions(picked, self.traits.classes)}
+            for name, column, classes in zip(decisions, picked.T, self._classes, strict=True):
+                outputs[name] = _positions(column, classes)
+        return outputs
+
+    def _given(self, batch: Batch) -> Any:
         space: Any = self.domain.inputs[0]
         given = space.present(batch[space.name])
-        if hasattr(given, "columns"):
-            if self._takes_categoricals:
-                labelled = (each for each in space.features if each.labels)
-                given = given.astype({f.name: CategoricalDtype(f.labels) for f in labelled})
-            # By name: a retrained model may order its columns in another way.
-            own = {plain(name): name for name in self._columns}
-            given = given.rename(columns=lambda name: own.get(plain(name), name))
-            given = given[self._columns] if self._columns else given.to_numpy()
-        result = self._method(given)
-        results = result if isinstance(result, list) else [result]
-        arrays = (
-            np.asarray(each.toarray() if hasattr(each, "toarray") else each) for each in results
-        )
-        return {
-            self._name + f"/{n}" * (len(results) > 1): self._numeric(a)
-            for n, a in enumerate(arrays)
-        }
+        if not hasattr(given, "columns"):
+            return given
+        if self._takes_categoricals:
+            labelled = (each for each in space.features if each.labels)
+            given = given.astype({f.name: CategoricalDtype(f.labels) for f in labelled})
+        # By name: a retrained model may order its columns in another way.
+        own = {plain(name): name for name in self._columns}
+        given = given.rename(columns=lambda name: own.get(plain(name), name))
+        return given[self._columns] if self._columns else given.to_numpy()
 
-    def _numeric(self, values: np.ndarray) -> np.ndarray:
-        """Predicted classes become one column each, like probabilities."""
-        if self._name == "predict" and self.traits.classes and values.ndim == 1:
-            return (values[:, None] == np.array(self.traits.classes)).astype(float)
-        return values
+    def _scores(self, given: Any) -> Batch:
+        result = getattr(self.estimator, self._name)(given)
+        if isinstance(result, list):
+            return {f"{self._name}/{n}": _dense(each) for n, each in enumerate(result)}
+        values = _dense(result)
+        if self.traits.score_form == ONE_HOT and values.ndim == 1:
+            values = (values[:, None] == np.array(self.traits.classes)).astype(float)
+        elif values.dtype.kind not in "fiub":
+            self.traits = replace(self.traits, texts=frozenset([self._name]))
+            values = encode_texts(values)
+        return {self._name: values}
+
+
+def _dense(values: Any) -> np.ndarray:
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+
+def _positions(picked: np.ndarray, classes: Any) -> np.ndarray:
+    """Of each picked class among the `classes`. Without any, a positive answer is the second."""
+    if not len(classes):
+        return (picked > 0).astype(int)
+    return (picked.reshape(-1, 1) == np.asarray(classes)).argmax(axis=1)
+
+
+def _last_step(estimator: Any) -> Any:
+    """The estimator that answers for a pipeline or a search over parameters."""
+    if isinstance(estimator, Pipeline) and estimator[-1] not in (None, "passthrough"):
+        return _last_step(estimator[-1])
+    best = getattr(estimator, "best_estimator_", None)
+    return estimator if best is None else _last_step(best)
+
+
+def _threshold(estimator: Any) -> float | None:
+    """The cut-off of a tuned or fixed threshold, if it is on the second class's probability."""
+    value = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", None))
+    is_on_output = getattr(estimator, "response_method", "") in ("auto", "predict_proba")
+    is_for_second = getattr(estimator, "pos_label", None) is None
+    return float(value) if isinstance(value, Real) and is_on_output and is_for_second else None
 
 
 def _booster(estimator: Any) -> Any:

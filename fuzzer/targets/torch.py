@@ -1,8 +1,10 @@
 """PyTorch: every call of a torch function is watched as the model runs."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -177,13 +179,24 @@ class TorchTarget:
             {name: _input(name) for name in row},
             {name: _output(name) for name in outputs},
         )
-        self._is_random = self._graph.is_random
+        self._is_random = self._graph.is_random or self._has_drawn
+        self.traits = replace(
+            self.traits,
+            unread=getattr(self._model, "unread", ()),
+            fixes_noise=self._is_random,
+            has_fast_path=getattr(self._model, "has_fast_path", False),
+        )
         self._is_recurrent = any(
             native_name(call.function) in _RECURRENT for call in seen.calls.values()
         )
         return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        if not as_written and set(names) <= set(self._graph.outputs.values()):
+            outputs = {_output(name): tensor for name, tensor in self._served(batch).items()}
+            return self._handed_over(
+                {n: outputs[n].clone() if n in outputs else self._stand_in(n) for n in names}
+            )
         sources = {name: source for name in names if (source := gradient_source(name))}
         losses = self._graph.loss_terms if sources else []
         watcher = _Watcher(self._model, {*names, *sources.values(), *losses}, set(sources.values()))
@@ -197,11 +210,22 @@ class TorchTarget:
             {name: found[name] if name in found else self._stand_in(name) for name in names}
         )
 
-    @torch.no_grad()
     def predict(self, row: Batch) -> Batch:
-        with self._same_noise():
-            outputs = self._model(self._copies(row), nullcontext)
-        return {name: self._tensors.fetch(tensor) for name, tensor in outputs.items()}
+        return {name: self._tensors.fetch(tensor) for name, tensor in self._served(row).items()}
+
+    def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
+        """Its name and class, in the served call. Only a global hook leaves the fast paths on."""
+        names = {id(layer): name for name, layer in getattr(self._model, "layers", {}).items()}
+        found = []
+
+        def note(layer: Any, _: Any, result: Any) -> None:
+            dense = (each for each in tensors_in(result) if not each.is_nested)
+            if id(layer) in names and not all(each.isfinite().all() for each in dense):
+                found.append((names[id(layer)], type(layer).__name__))
+
+        with torch.nn.modules.module.register_module_forward_hook(note):
+            self._served(row)
+        return next(iter(found), None)
 
     @torch.enable_grad()
     def pullback(self, batch: Batch, slopes: Batch) -> Batch:
@@ -224,10 +248,16 @@ class TorchTarget:
             return plain_form(op)
         return call_form(op, self._calls[op], [values[name] for name in op.inputs])
 
+    @torch.no_grad()
+    def _served(self, batch: Batch) -> Batch:
+        """The call that a user makes. Watching it would turn off fast paths and compilation."""
+        with self._same_noise():
+            return self._model(self._copies(batch), nullcontext)
+
     def _call(self, watcher: _Watcher, inputs: Batch) -> Batch:
         for name, tensor in inputs.items():
             watcher.note(_input(name), tensor)
-        with self._same_noise(), self._differentiable(), watcher:
+        with self._same_noise(), self._differentiable(), _uncompiled(), watcher:
             outputs = self._model(inputs, watcher.scope)
         if not isinstance(watcher, _Describer):
             for name, tensor in outputs.items():
@@ -237,10 +267,18 @@ class TorchTarget:
     @contextmanager
     def _same_noise(self) -> Iterator[None]:
         """A model that samples draws the same numbers in every call, so that findings replay."""
-        with torch.random.fork_rng(enabled=self._is_random):
-            if self._is_random:
-                torch.manual_seed(0)
+        if not self._is_random:
             yield
+            return
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            before = self._random_state()
+            yield
+            self._has_drawn = not torch.equal(before, self._random_state())
+
+    def _random_state(self) -> Any:
+        is_cuda = str(self._place).startswith("cuda")
+        return torch.cuda.get_rng_state(self._place) if is_cuda else torch.get_rng_state()
 
     @contextmanager
     def _differentiable(self) -> Iterator[None]:
@@ -283,6 +321,12 @@ class TorchTarget:
             if self.device.is_host
             else usable
         )
+
+
+def _uncompiled() -> Any:
+    """The watcher would break a compiled graph at each operation. The compiler is slow to load."""
+    is_in_use = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
 
 
 def _input(name: str) -> str:

@@ -53,8 +53,23 @@ class _Precision:
         return torch.autocast(self._autocasts_on) if self._autocasts_on else nullcontext()
 
 
+def _leaves(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The outputs by name. A distribution gives its parameters, and a decoder's cache is none."""
+    for path, leaf in named_leaves(result, name):
+        if isinstance(leaf, torch.distributions.Distribution):
+            held = {key: value for key, value in vars(leaf).items() if not key.startswith("_")}
+            yield from (each for each in _leaves(held, path) if torch.is_tensor(each[1]))
+        elif not type(leaf).__name__.endswith("Cache"):
+            yield path, leaf
+
+
 def _tensor_outputs(result: Any) -> Batch:
-    return {name: leaf for name, leaf in named_leaves(result) if isinstance(leaf, torch.Tensor)}
+    return {name: leaf for name, leaf in _leaves(result) if torch.is_tensor(leaf)}
+
+
+def _has_fast_path(layer: Any) -> bool:
+    is_compiled = hasattr(layer, "_orig_mod") or getattr(layer, "_compiled_call_impl", None)
+    return bool(is_compiled) or isinstance(layer, torch.nn.MultiheadAttention)
 
 
 class _Module:
@@ -67,7 +82,9 @@ class _Module:
             module = copy.deepcopy(module).to(device, precision.dtype)
         self._module, self._precision = module, precision
         self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
-        self._layers = dict(self._module.named_modules())
+        self.layers = dict(self._module.named_modules())
+        self.has_fast_path = any(map(_has_fast_path, self.layers.values()))
+        self.unread: list[str] = []
         self.inputs: list[InputSpec] = []
         # A compiled module's own forward takes anything.
         self.parameters = parameter_names(getattr(module, "_orig_mod", module).forward)
@@ -87,6 +104,7 @@ class _Module:
         inputs = self._precision.inputs(inputs, self._float)
         with self._evaluating(scope), self._precision.context():
             result = self._module(**inputs) if self._by_name else self._module(*inputs.values())
+        self.unread = [name for name, leaf in _leaves(result) if not torch.is_tensor(leaf)]
         return _tensor_outputs(result)
 
     def layer_of(self, scopes: str) -> str:
@@ -102,11 +120,15 @@ class _Module:
             return call
 
         with ExitStack() as undo:
-            for name, layer in self._layers.items():
-                own = vars(layer)
-                undo.callback(own.update, {k: own[k] for k in ("training", "forward") if k in own})
-                own.update(training=False, forward=scoped(layer.forward, name))
-                undo.callback(own.pop, "forward")
+            for name, layer in self.layers.items():
+                if layer.training:
+                    undo.callback(setattr, layer, "training", True)
+                    layer.training = False
+                if scope is not nullcontext:  # A new `forward` would be compiled anew.
+                    own = vars(layer)
+                    undo.callback(own.update, {k: own[k] for k in ["forward"] if k in own})
+                    own["forward"] = scoped(layer.forward, name)
+                    undo.callback(own.pop, "forward")
             yield
 
 

@@ -8,7 +8,16 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec
-from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Target, Traits
+from fuzzer.targets import (
+    CLASS_INDEX,
+    CLASSIFICATION,
+    LOGITS,
+    MULTILABEL,
+    REGRESSION,
+    Options,
+    Target,
+    Traits,
+)
 from fuzzer.targets.opaque import Opaque
 from fuzzer.targets.startup import native_logs_silenced
 from mutators.device import Batch
@@ -77,9 +86,11 @@ class XGBoostTarget(_Booster):
             learner["objective"]["name"],
             learner["learner_model_param"]["num_class"],
         )
+        has_labels = int(learner["learner_model_param"]["num_target"]) > 1
         self.traits = Traits(
             classes=range(int(classes)) if objective == "multi:softmax" else (),
-            task=_task(objective),
+            task=MULTILABEL if has_labels and objective.startswith("binary") else _task(objective),
+            score_form={"multi:softmax": CLASS_INDEX, "binary:logitraw": LOGITS}.get(objective),
         )
 
     def predict(self, row: Batch) -> Batch:

@@ -1,22 +1,43 @@
 """From a suspect to a finding: replay it alone, name its cause, and shrink it."""
 
+import re
 from typing import Any
 
 import numpy as np
 
-from corpus.schema import PARTNER, Finding
-from fuzzer.errors import reason
-from fuzzer.objectives import Cause
+from corpus.schema import NEIGHBOUR, PARTNER, Finding
+from fuzzer.errors import ModelError
+from fuzzer.objectives import Cause, Company
 from fuzzer.processes import Death
-from fuzzer.targets.raising import error_site
-from mutators.device import Batch, flat
+from fuzzer.targets.batching import joined_rows
+from mutators.device import Batch, flat, row_count, take_rows
 from mutators.domain import Domain
 
+IN_A_BATCH = ", only in a batch"
+"""It ends the cause of a finding that passes alone."""
 _FATAL = "fatal"
+_ERROR_REPAIRS = {
+    "to satisfy the constraint": (
+        "Keep that parameter inside its range. A scale needs a floor, as in `softplus(z) + 1e-6`."
+    ),
+    "not positive.definite|[Cc]holesky|[Ss]ingular": (
+        "Add a small multiple of the identity to the matrix before it is factorised."
+    ),
+    "out of (data )?(range|bounds)|is not in \\[0": (
+        "Clip the index. If such an input cannot occur, narrow --range or the spec."
+    ),
+}
 
 
-def exception_cause(error: Exception) -> Cause:
-    return Cause(error_site(error), {"effect": "exception", "message": reason(error)})
+def exception_cause(error: ModelError, other: str | None = None) -> Cause:
+    """`other` names the model that raised it, if it is not the one under test."""
+    details = {"effect": "exception", "message": error.message}
+    for pattern, repair in _ERROR_REPAIRS.items():
+        if re.search(pattern, error.message):
+            details["repair"] = repair
+    if other:
+        details["message"] += f", while it runs {other}"
+    return Cause(f"{error.site} in the other model" if other else error.site, details)
 
 
 def death_cause(death: Death, other: str | None) -> Cause:
@@ -43,12 +64,25 @@ def described(cause: Cause, row: Batch, seed: Batch, domain: Domain) -> dict[str
     for key, now, was in (("input", row, seed), (PARTNER, cause.partner, row)):
         said = (s.describe(now[s.name][0], was[s.name][0]) for s in domain.inputs) if now else ()
         details |= {key: text} if (text := "; ".join(filter(None, said))) else {}
+    related = {PARTNER: _unbatched(cause.partner)} if cause.partner else {}
+    if company := cause.company:
+        others = range(row_count(company.others))
+        details["batch"] = {"rows": len(others) + 1, "place": company.place}
+        related |= {f"{NEIGHBOUR} {n}": _unbatched(take_rows(company.others, [n])) for n in others}
     return {
         "change": float(changes(row, seed)[0]),
         "details": details,
         "inputs": _unbatched(row),
-        "related": {PARTNER: _unbatched(cause.partner)} if cause.partner else {},
+        "related": related,
     }
+
+
+def company_of(finding: Finding) -> Company | None:
+    """The rest of the batch that a finding was saved with."""
+    if "batch" not in finding.details:
+        return None
+    rows = [{name: values[None] for name, values in row.items()} for row in finding.neighbours]
+    return Company(joined_rows(rows), finding.details["batch"]["place"])
 
 
 def _unbatched(row: Batch) -> Batch:

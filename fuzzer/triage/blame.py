@@ -1,10 +1,13 @@
 """Trace a non-finite value back to the operation that made it."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fuzzer.errors import ModelError
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_cells
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
@@ -12,10 +15,19 @@ from fuzzer.objectives import Cause
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.strict import json_number
 from fuzzer.targets.model import Model
+from fuzzer.targets.raising import as_model_error
 from fuzzer.triage import exception_cause
 from mutators.device import Batch
 
 _GRADIENT_REPAIR = "A `where` after it does not protect its gradient: guard the operand itself."
+_SERVED_REPAIR = (
+    "The runtime fuses or compiles the model into code that fails where the written code does not. "
+    "Turn that optimisation off, or report it to the runtime's makers."
+)
+_FAST_PATH_REPAIR = (
+    "On PyTorch's inference fast path, a fully masked row of the attention gives NaN. Keep one "
+    "position unmasked, or call torch.backends.mha.set_fastpath_enabled(False)."
+)
 _LARGE = 1e4
 _WEIGHTS_REPAIR = "The model holds a NaN weight or constant: retrain it, or restore a checkpoint."
 
@@ -55,7 +67,7 @@ class Blame:
         # Taps change how a runtime fuses and rounds, so the user's own call has the last word.
         try:
             plain, outputs = self._model.predict(self._row), self._graph.outputs
-        except Exception as error:  # Unwatched, PyTorch takes fast paths that refuse some inputs.
+        except ModelError as error:  # An eager call may refuse what a compiled one takes.
             return exception_cause(error)
         names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
         if names and not self._graph.ops:
@@ -202,6 +214,19 @@ class Blame:
     def _goals(self, op: Op) -> tuple[int, ...]:
         names = self._objective.goal_names
         return tuple(goal for goal, name in enumerate(names) if name == self._graph.labels[op])
+
+
+def served_cause(model: Model, row: Batch, cause: Cause) -> Cause:
+    """Explain an output that is finite as the model is written, and not as it is served."""
+    details, name = cause.details | {"repair": _SERVED_REPAIR}, cause.name
+    find = getattr(model.target, "first_non_finite_layer", None)
+    with suppress(ModelError), as_model_error():
+        if found := find and find(row):
+            layer, kind = found
+            details, name = details | {"layer": layer}, f"{kind} in {layer or 'the model'}"
+            if re.search("Attention|Transformer", kind):
+                details["repair"] = _FAST_PATH_REPAIR
+    return Cause(f"{name}, only as served", details | {"served": True})
 
 
 def _spread(values: np.ndarray, like: np.ndarray) -> np.ndarray:

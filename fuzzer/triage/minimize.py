@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from corpus.schema import ORIGINAL, Finding
-from fuzzer.triage import changes, described
+from fuzzer.triage import IN_A_BATCH, changes, described
 from fuzzer.triage.outputs import before_and_after
 from fuzzer.triage.replay import Replayer
 from mutators.device import HOST, Batch, flat, padded_length, row_count, take_rows
@@ -117,6 +117,8 @@ class Shrinker:
 
     def minimized(self, effort: Effort) -> Finding:
         """It also gains the outputs before and after, which would slow a search down."""
+        if self._finding.cause.endswith(IN_A_BATCH):  # Alone, it has nothing to show.
+            return self._finding
         finding = self._smallest(effort)
         if "message" in finding.details:  # It raised, crashed or hung.
             return finding

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.objectives import execute
 from fuzzer.objectives.text import Utterances
 from fuzzer.strict import json_number
-from fuzzer.targets import RAISED
+from fuzzer.targets.outputs import output_sizes
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch
 
@@ -24,13 +23,11 @@ def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, A
     try:
         with np.errstate(all="ignore"):
             if isinstance(objective, Utterances):
-                return {"seed_text": objective.saying(execute(objective, model, seed))}
-            both = [model.run(each, list(model.graph.outputs)) for each in (seed, row)]
+                return {"seed_text": objective.saying(replayer.harness.run(seed))}
+            both = [model.run(each, output_sizes(model)) for each in (seed, row)]
     except Exception:  # The user's model can raise anything, and that is a cause of its own.
         return {}
     pairs = {name: [model.device.fetch(each[name])[0, ...] for each in both] for name in both[0]}
-    if np.any(pairs.pop(RAISED, 0)):
-        return {}
     pairs = {name: [a, b] for name, (a, b) in pairs.items() if a.shape == b.shape}
     cells = {}
     for name in sorted(pairs, key=lambda name: np.isfinite(pairs[name][1]).all())[:_MOST_OUTPUTS]:

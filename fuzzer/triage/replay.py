@@ -1,4 +1,4 @@
-"""Run one input alone on the real runtime."""
+"""Run one input on the real runtime, by the call that a user would make."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,28 +7,39 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.objectives import Cause, Explained, Objective, Results, Verdict, execute
-from fuzzer.objectives.checks import Checklist
+from corpus.schema import Finding
+from fuzzer.objectives import UNCHANGED, Cause, Company, Explained, Objective, Results, Verdict
+from fuzzer.objectives.checks import NON_FINITE, Checklist
 from fuzzer.objectives.facts import SeedFacts
+from fuzzer.objectives.harness import Harness
 from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
-from fuzzer.triage import death_cause, exception_cause
-from fuzzer.triage.blame import Blame
+from fuzzer.triage import IN_A_BATCH, company_of, death_cause, exception_cause
+from fuzzer.triage.blame import Blame, served_cause
 from mutators.device import Batch, row_count
+
+_CONFIRMATIONS = 4  # Further replays, where the noise of the model under test cannot be fixed.
 
 
 @dataclass(frozen=True)
 class Replayer:
     """Seeds are given by their place among those that `facts` knows."""
 
-    model: Model
-    objective: Objective
+    harness: Harness
     name: str
     facts: SeedFacts
     in_float32: "Replayer | None" = None
     """The same test at full precision, if the model is run in less."""
+
+    @property
+    def model(self) -> Model:
+        return self.harness.model
+
+    @property
+    def objective(self) -> Objective:
+        return self.harness.objective
 
     @property
     def is_ranked(self) -> bool:
@@ -36,69 +47,110 @@ class Replayer:
         return getattr(self.objective, "ranked", False)
 
     def causes(
-        self, row: Batch, seed: int, recorded: Mapping[str, Any] | None = None
+        self,
+        row: Batch,
+        seed: int,
+        recorded: Mapping[str, Any] | None = None,
+        company: Company | None = None,
     ) -> list[Cause]:
-        """Why the batch of one `row` fails, if it does.
+        """Why the batch of one `row` fails, alone or else in `company`, if it does.
 
-        Kernels round differently in a batch, so only a failure that survives this is a finding.
         `recorded` are the details of a finding that is being replayed.
         """
+        replay = partial(self._causes, row, seed, recorded or {})
         with np.errstate(all="ignore"):
-            causes = self._causes(self.model.device.put_batch(row), seed, recorded or {})
+            causes = replay(None)
+            if company and not causes and all(run.among is None for run in self.harness.runs):
+                causes = [
+                    replace(cause, name=cause.name + IN_A_BATCH, company=company)
+                    for cause in replay(company)
+                ]
+            for _ in range(0 if self.model.repeats else _CONFIRMATIONS):
+                if any("answers" in cause.details for cause in causes):
+                    again = {cause.name for cause in replay(None)}
+                    causes = [c for c in causes if c.name in again or "answers" not in c.details]
         if not (causes and self.in_float32):
             return causes
         facts = {
             "precision": self.model.target.environment["precision"],
-            "float32_fails_too": bool(self.in_float32.causes(row, seed)),
+            "float32_fails_too": bool(self.in_float32.causes(row, seed, company=company)),
         }
         return [replace(cause, details=cause.details | facts) for cause in causes]
+
+    def replay(self, finding: Finding, seed: int) -> list[Cause]:
+        """Why a stored finding fails now, if it does."""
+        row = {name: values[None] for name, values in finding.inputs.items()}
+        return self.causes(row, seed, finding.details, company_of(finding))
 
     def verdict(self, batch: Batch, seed: int) -> Verdict:
         """On many inputs of one seed at once, in NumPy. It proves nothing."""
         batch, fetch = self.model.device.put_batch(batch), self.model.device.fetch
         with np.errstate(all="ignore"):
-            results = execute(self.objective, self.model, batch, self._raised)
-            verdict = self.objective.judge(*results, *self._facts(seed, row_count(batch)))
-        found = verdict.including(results[0].get(RAISED))
-        return Verdict(*(None if each is None else fetch(each) for each in vars(found).values()))
+            results = self.harness.run(batch)
+            found = self.harness.judge([*results, *self._facts(seed, row_count(batch))])
+        return Verdict(**{k: None if v is None else fetch(v) for k, v in vars(found).items()})
 
-    @property
-    def _raised(self) -> list[str]:
-        return [RAISED] * (RAISED in self.model.graph.outputs)
-
-    def _causes(self, row: Batch, seed: int, recorded: Mapping[str, Any]) -> list[Cause]:
-        model, objective = self.model, self.objective
-        for run in objective.runs:
+    def _causes(
+        self, row: Batch, seed: int, recorded: Mapping[str, Any], company: Company | None
+    ) -> list[Cause]:
+        model, objective, harness = self.model, self.objective, self.harness
+        is_seed, row = self.facts.is_seed(row, seed), model.device.put_batch(row)
+        for run in harness.runs:
             sandbox = (run.model or model).sandbox
             if sandbox and (death := sandbox.fate(partial(run.on, model, names=run.tensors), row)):
                 return [death_cause(death, run.model.name if run.model else None)]
         if isinstance(objective, NonFinite):
-            if error := model.error(row):
-                return [exception_cause(error)]
-            return [cause] if (cause := Blame(model, objective, row).cause()) else []
-        results = execute(objective, model, row, self._raised)
-        if self._raised and results[0][RAISED].any() and (error := model.error(row)):
-            return [exception_cause(error)]
-        if isinstance(objective, Checklist):
-            results = self._as_the_user_sees(row, results)
+            return self._nan_causes(objective, row, company)
+        results = harness.as_served(row, harness.run(row), company)
+        if any(RAISED in tensors for tensors in results):
+            return self._errors(row, results)
+        if (lost := self._non_finite(row, results)) and isinstance(objective, Checklist):
+            return lost
         results += self._facts(seed, 1)
+        if is_seed:
+            results[0][UNCHANGED] = model.device.put(np.ones(1, bool))
         if isinstance(objective, Misclassification):
-            results[-1] |= self.model.device.put_batch(objective.recalled(recorded))
+            results[-1] |= model.device.put_batch(objective.recalled(recorded))
         if isinstance(objective, Explained):
-            return objective.explain(row, results)
+            return objective.explain(row, results) or lost
         verdict = objective.judge(*results)
-        failed = model.device.fetch(verdict.failed)[0]
-        return [Cause(self.name, goals=(0,) * (verdict.distances.ndim == 1))] * bool(failed)
+        if model.device.fetch(verdict.failed)[0]:
+            return [Cause(self.name, goals=(0,) * (verdict.distances.ndim == 1))]
+        return lost
 
-    def _as_the_user_sees(self, row: Batch, results: Results) -> list[Batch]:
-        """Reading an inner tensor can change how a runtime fuses and rounds the outputs."""
-        plain = []
-        for run, tensors in zip(self.objective.runs, results, strict=True):
-            graph = (run.model or self.model).graph
-            outputs = [name for name in run.tensors if name in graph.outputs]
-            is_tapped = any(name in graph.producers for name in set(run.tensors) - set(outputs))
-            plain.append(tensors | run.on(self.model, row, outputs) if is_tapped else tensors)
-        return plain
+    def _nan_causes(self, objective: NonFinite, row: Batch, company: Company | None) -> list[Cause]:
+        served = self.harness.outputs(0, row, company)
+        if RAISED in served:
+            return self._errors(row, [served])
+        if not company and (cause := Blame(self.model, objective, row).cause()):
+            return [cause]
+        lost = self._non_finite(row, [served])
+        return [served_cause(self.model, row, lost[0])] if lost and not company else lost
+
+    def _errors(self, row: Batch, results: Results) -> list[Cause]:
+        """The first run's that raised. A death has had its own replay, and did not come back."""
+        for number, tensors in enumerate(results):
+            run, model = self.harness.runs[number], self.harness.models[number]
+            if RAISED in tensors and (error := model.errors.get(int(tensors[RAISED][0]))):
+                cause = exception_cause(error, run.model.name if run.model else None)
+                return [self._with_input_of(number, row, cause)]
+        return []
+
+    def _non_finite(self, row: Batch, results: Results) -> list[Cause]:
+        """The first run's whose outputs are not finite."""
+        objective, fetch = self.objective, self.model.device.fetch
+        for number, tensors in enumerate(results):
+            found = self.harness.non_finite(number, tensors)
+            if names := [name for name, rows in found.items() if fetch(rows)[0]]:
+                cause = Cause(NON_FINITE)
+                if isinstance(objective, Checklist):
+                    cause = objective.non_finite_cause(number, row)
+                details = {"effect": "output", "outputs": names} | cause.details
+                return [self._with_input_of(number, row, replace(cause, details=details))]
+        return []
+
+    def _with_input_of(self, number: int, row: Batch, cause: Cause) -> Cause:
+        return self.harness.runs[number].completed(cause, row, self.model.device)
 
     def _facts(self, seed: int, rows: int) -> list[Batch]:
         facts = self.facts.of(np.full(rows, seed))

@@ -1,9 +1,13 @@
 """Any model as a function of flat rows, which is how formulas see it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from fuzzer.errors import ModelError
+from fuzzer.outputs.decision import decision_of
+from fuzzer.outputs.meaning import require_threshold
 from fuzzer.properties.evaluation import evaluate
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.names import Names
@@ -11,25 +15,39 @@ from fuzzer.properties.region import Region
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import output_sizes
+from mutators.device import Batch
 from mutators.domain import Domain
 
 
-def names_of(model: Model, domain: Domain, aliases: Sequence[str] = ()) -> Names:
-    return Names(domain, output_sizes(model), aliases, model.target.traits.classes)
+def names_of(
+    model: Model, domain: Domain, aliases: Sequence[str] = (), threshold: float | None = None
+) -> Names:
+    """`threshold` is the user's `--decision-threshold`."""
+    require_threshold(threshold)
+    sizes = output_sizes(model)
+    hidden = sum(output_sizes(model, with_decisions=True).values()) - sum(sizes.values())
+    decide = partial(decision_of, model, threshold)
+    return Names(domain, sizes, aliases, model.target.traits.classes, decide, hidden)
 
 
 def flat_outputs(model: Model, region: Region, rows: np.ndarray) -> np.ndarray:
     """In float64, with those of a second copy after the first's. A row that raises gives NaN."""
-    names = [*output_sizes(model), *([RAISED] if RAISED in model.graph.outputs else [])]
-    parts = []
+    names, parts = output_sizes(model, with_decisions=True), []
     for copy in region.copies(rows):
-        batch = region.batch(copy)
-        # One row is a replay, and so goes through the call that a user would make.
-        found = model.predict(batch) if len(rows) == 1 else model.run(batch, names)
-        fetched = {name: model.device.fetch(found[name]).reshape(len(rows), -1) for name in names}
-        raised = fetched.pop(RAISED, 0)
-        parts += [np.where(raised, np.nan, each.astype(np.float64)) for each in fetched.values()]
+        found = _replayed(model, region.batch(copy)) if len(rows) == 1 else {}
+        found = found or model.attempt(region.batch(copy), names)
+        fetched = (model.device.fetch(found[name]).reshape(len(rows), -1) for name in names)
+        raised = np.reshape(found.get(RAISED, 0), (-1, 1))
+        parts += [np.where(raised, np.nan, each.astype(np.float64)) for each in fetched]
     return np.concatenate(parts, axis=1)
+
+
+def _replayed(model: Model, row: Batch) -> Batch:
+    """The outputs of the call that a user would make; none if it raises."""
+    try:
+        return model.predict(row)
+    except ModelError:
+        return {}
 
 
 def violates(model: Model, region: Region, claim: Claim, row: np.ndarray) -> bool:

@@ -42,6 +42,7 @@ def verify(
     timeout: float | None = None,
     threads: int | None = None,
     signature: str | None = None,
+    decision_threshold: float | None = None,
     imports: Paths = (),
     trust: bool = False,
     report: PathLike | None = None,
@@ -77,7 +78,7 @@ def verify(
         Options("cpu", threads, trust=trust, imports=paths(imports), signature=signature)
     )
     loaded, region = load(target, source.name, spec, Limits(range), Scaling(None, mean, std))
-    names = names_of(loaded, region.domain, output_names(spec))
+    names = names_of(loaded, region.domain, output_names(spec), decision_threshold)
     inquiry = Inquiry(loaded, region, choose_oracles(oracle, loaded, threads))
     if vnnlib is not None:
         work = _vnnlib_work(Path(vnnlib), inquiry, names)

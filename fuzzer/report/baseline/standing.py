@@ -7,6 +7,7 @@ import numpy as np
 
 from corpus.schema import Finding
 from corpus.store import Store
+from fuzzer.report.results import fails_unchanged
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Standing:
         is_broken = np.zeros(meta["seeds"], bool)
         for each in findings:
             is_broken[each.seed] = True
-            is_unchanged = each.parent is None or each.executions <= meta["seeds"]
+            is_unchanged = fails_unchanged(each, meta["seeds"])
             firsts.setdefault(each.cause, []).append(
                 (each.seed, 0 if is_unchanged else each.executions)
             )

@@ -13,7 +13,7 @@ from fuzzer.report.pages import render
 from fuzzer.report.pages.causes import cause_groups
 from fuzzer.report.pages.progress import history_charts, stages
 from fuzzer.report.results import Summary
-from fuzzer.report.text import difference_line, runtime_text, worst_classes
+from fuzzer.report.text import difference_line, largest_line, runtime_text, worst_classes
 from fuzzer.report.wording import counted
 from mutators.domain import Domain
 
@@ -59,6 +59,7 @@ def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -
         folder=shlex.quote(str(summary.directory)),
         trust=" --trust" * summary.needs_trust,
         difference_line=difference_line,
+        largest=summary.largest_differences and largest_line(summary.largest_differences),
         groups=groups,
         cause_count=cause_count,
         swept=sweep and worst_classes(sweep["seeds"], sweep["failures"], _MOST_SWEPT_CLASSES),
@@ -85,13 +86,13 @@ def _verdict(summary: Summary, model: str) -> Verdict:
         return Verdict("bad", "Broken", f"{model} {failures}")
     if summary.unexplained:
         return Verdict("warn", "Unexplained", f"At times {model} {summary.unexplained[0]}")
-    if summary.objective == "coverage":
+    if summary.objective == "coverage" and not summary.doubts:
         tests = counted(max(summary.corpus_size, summary.seeds.total), "input")
         return Verdict("accent", "Test set", f"{model} has a test set of {tests}")
+    if summary.doubts:
+        return Verdict("warn", "No answer", f"The search of {model} gave no answer")
     if summary.proved and not summary.seeds.open:
         return Verdict("good", "Proved", f"{model} cannot be broken from these seeds")
-    if summary.unmutated_seeds:
-        return Verdict("warn", "Incomplete", f"{model} was not searched from every seed")
     return Verdict("accent", "Nothing found", f"No input was found that breaks {model}")
 
 
@@ -104,9 +105,20 @@ def _setup(meta: Mapping[str, Any], summary: Summary, domain: Domain) -> Iterato
         yield "Against", f"{name}; {runtime_text(other['environment'], True)}"
     yield "Objective", summary.objective + ", with gradients" * settings["gradients"]
     options = settings.get("aim", {}) | {"oracles": settings.get("oracles")}
-    for key in ("condition", "property", "relation", "target", "tolerance", "oracles"):
+    for key in (
+        "condition",
+        "property",
+        "relation",
+        "target",
+        "tolerance",
+        "decision_threshold",
+        "oracles",
+    ):
         if (value := options.get(key)) not in (None, []):
-            yield key.capitalize(), ", ".join(value) if isinstance(value, list) else str(value)
+            yield (
+                key.replace("_", " ").capitalize(),
+                ", ".join(value) if isinstance(value, list) else str(value),
+            )
     yield "Domain", "\n".join(line for space in domain.inputs for line in domain_lines(space))
     if (accuracy := summary.accuracy) and accuracy["correct"] is not None:
         yield "Accuracy", f"{accuracy['correct']:.1%} on {counted(accuracy['seeds'], 'seed')}"

@@ -10,7 +10,7 @@ from corpus.schema import PARTNER, Finding
 from fuzzer.report.explanation import EXPLAINED, answer_text, blame_lines, effect_lines
 from fuzzer.report.pages.inputs import InputView, input_views
 from fuzzer.report.pages.pictures import Picture
-from fuzzer.report.results import Summary
+from fuzzer.report.results import Summary, fails_unchanged
 from fuzzer.report.text import by_cause, intricacy
 from mutators.device import Batch
 from mutators.domain import Domain
@@ -41,6 +41,8 @@ class Group:
     """The worst first, or if they are not ranked, the simplest."""
     examples: list[Example]
     listed: list[Finding]
+    unchanged: int
+    """How many seeds fail as they are."""
 
     @cached_property
     def details(self) -> dict[str, Any]:
@@ -52,11 +54,6 @@ class Group:
         return " ".join(
             list(effect_lines(self.details))[: 1 if "answers" in self.details else None]
         )
-
-    @cached_property
-    def unchanged(self) -> int:
-        """How many seeds fail as they are."""
-        return sum(finding.parent is None for finding in self.findings)
 
     @cached_property
     def margin(self) -> float:
@@ -82,7 +79,8 @@ def cause_groups(
         full = min(_EXAMPLES_PER_CAUSE, room // len(shown) + (place < room % len(shown)))
         examples = [_example(each, domain, seed_of(each.seed)) for each in findings[:full]]
         listed = findings[full:][: min(_LISTED_PER_CAUSE, _MOST_LISTED // len(shown))]
-        groups.append(Group(cause, findings, examples, listed))
+        unchanged = sum(fails_unchanged(each, summary.seeds.total) for each in findings)
+        groups.append(Group(cause, findings, examples, listed, unchanged))
     return groups, len(causes)
 
 

@@ -1,15 +1,16 @@
 """A lowered network as class scores, and problems that ask whether its class can change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fuzzer.errors import InputError
+from fuzzer.outputs.decision import main_scores
+from fuzzer.outputs.heads import Scores
 from fuzzer.targets.model import Model
-from fuzzer.targets.outputs import output_sizes
 from fuzzer.verify.networks.lowering import Lowered, lower
-from fuzzer.verify.networks.network import SIGMOID, ZERO, Network, Rows
+from fuzzer.verify.networks.network import SIGMOID, ZERO, Affine, Network, Rows
 from fuzzer.verify.networks.problem import Problem
 from fuzzer.verify.networks.regions import Regions
 from fuzzer.verify.networks.softmax import SOFTMAX_TIE
@@ -22,27 +23,44 @@ _ROWS_AT_ONCE = 128
 class Classifier:
     lowered: Lowered
     scores: np.ndarray
-    """A cell per class. A single output is the second class's, against ZERO for the first."""
+    """A cell per class. A lone score is the second class's, against its cut for the first."""
     margin: float
     """By how much one score must lead another for the model's outputs to show it."""
-    threshold: float
-    """Above which a single output means the second class."""
+    cut: float | None
+    """Above which the last output means the second class; None if the greatest one decides."""
 
     @classmethod
-    def of(cls, model: Model, samples: Batch, units: np.ndarray | float = 1.0) -> "Classifier":
-        """From the widest of its outputs, preferring those that are not named as a loss."""
-        sizes = output_sizes(model)
-        if not sizes:
-            raise InputError(f"{model.name} has no output that could hold class scores.")
-        name = max(sizes, key=lambda name: ("loss" not in name.lower(), sizes[name]))
-        lowered = lower(model, samples, [name], units)
-        cells, network = lowered.outputs[name], lowered.network
-        if len(cells) > 1:
-            return cls(lowered, cells, SOFTMAX_TIE if lowered.softmaxed else 0.0, 0.0)
-        if network.kinds[cells[0]] == SIGMOID:
-            logit = int(network.packed.left[cells[0]])
-            return cls(lowered, np.array([ZERO, logit]), SOFTMAX_TIE, 0.5)
-        return cls(lowered, np.array([ZERO, cells[0]]), 0.0, 0.0)
+    def of(
+        cls,
+        model: Model,
+        samples: Batch,
+        head: Scores | None = None,
+        units: np.ndarray | float = 1.0,
+    ) -> "Classifier":
+        """`head` is the output that decides, by default the model's main one."""
+        head = head or main_scores(model)
+        if head.shape[0] > 1:
+            raise InputError(
+                f"{head.name} of {model.name} decides {head.width} labels at once, so it has no "
+                "one class. If only its greatest score counts, give --labels with one class each."
+            )
+        lowered = lower(model, samples, [head.name], units)
+        cells, network = lowered.outputs[head.name], lowered.network
+        if len(cells) > 1 and head.threshold is None:
+            return cls(lowered, cells, SOFTMAX_TIE if lowered.softmaxed else 0.0, None)
+        base, score, cut, margin = ZERO, int(cells[-1]), head.cut, 0.0
+        if head.are_probabilities and (lowered.softmaxed or network.kinds[score] == SIGMOID):
+            cut, margin = head.cut_in_logits, SOFTMAX_TIE / max(4 * cut * (1 - cut), 1e-9)
+            if lowered.softmaxed:
+                base = int(cells[0])
+            else:
+                score = int(network.packed.left[score])
+        if cut:
+            bias = np.full((1, 1), cut)
+            shifted = Affine(np.array([[base]]), np.ones((1, 1, 1)), bias, abs(bias), 2)
+            base = network.size
+            lowered = replace(lowered, network=Network(network.inputs, (*network.layers, shifted)))
+        return cls(lowered, np.array([base, score]), margin, head.cut)
 
     @property
     def network(self) -> Network:
@@ -51,7 +69,7 @@ class Classifier:
     def real_scores(self, row: np.ndarray) -> np.ndarray:
         """From the real runtime, for one flat row alone."""
         (found,) = self.lowered.predict(row).values()
-        return found if len(found) > 1 else np.array([self.threshold, found[0]])
+        return found if self.cut is None else np.array([np.float32(self.cut), found[-1]])
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """The real runtime's class for each flat row."""
@@ -61,7 +79,7 @@ class Classifier:
             batch = self.lowered.batch(rows[start : start + _ROWS_AT_ONCE])
             found += map(model.device.fetch, model.run(batch, self.lowered.outputs).values())
         scores = np.concatenate(found).reshape(len(rows), -1)
-        return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > self.threshold) * 1
+        return scores.argmax(axis=1) if self.cut is None else (scores[:, -1] > self.cut) * 1
 
     def is_overtaken(self, row: np.ndarray, label: int, target: int | None) -> bool:
         """Whether the runtime prefers another class to `label`: the target, if there is one."""

@@ -1,0 +1,160 @@
+"""Choose the measures by which an output is judged, and calibrate them on the reference model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from fuzzer.objectives.reading import Reading
+from fuzzer.objectives.subject import Subject
+from fuzzer.outputs.detection import APPEARS, CHANGES, VANISHES, Detections, Matches
+from fuzzer.outputs.heads import Head, Scores, Values
+from fuzzer.outputs.measures import ROUNDING, Decisions, Differences, Measure, TextDifferences
+from fuzzer.outputs.tolerance import (
+    CONVERTED,
+    Tolerance,
+    default_tolerance,
+    is_wide,
+    probability_tolerance,
+)
+from mutators.device import Array, Batch
+
+ANOTHER_CLASS, ANOTHER_VALUE = "another class", "another value"
+_NOISE_ROOM = 1.5  # Times the widest range that a few draws showed.
+_TIED_SHARE = 0.01  # Of a map of whole numbers, which ties among its scores may decide.
+_SHORTEST_RUN = 32
+
+
+@dataclass
+class Rulebook:
+    """Every tolerance comes from the model under test. No other model has a say."""
+
+    subject: Subject
+    reading: Reading
+
+    def __post_init__(self) -> None:
+        self.too_random: list[str] = []
+        """The outputs that are labels, and change from one run to the next."""
+
+    def measures(
+        self, key: str, head: Head, share: float, target: int | None = None
+    ) -> dict[str, Measure]:
+        """By what goes wrong. `share` of the output's spread is the default tolerance, which is
+        stored under `key`."""
+        aim = self.subject.aim
+        least = aim.min_margin or 0.0
+        if isinstance(head, Detections):
+            return {way: Matches(way, least) for way in (VANISHES, APPEARS, CHANGES)}
+        if isinstance(head, Scores):
+            return {ANOTHER_CLASS: Decisions(head, max(least, self.noise(head).max()), target)}
+        return {ANOTHER_VALUE: self.differences(key, head, share, aim.tolerance, least)}
+
+    def differences(
+        self, key: str, head: Head, share: float, given: float | None = None, least: float = 0.0
+    ) -> Differences:
+        device, floor = self.subject.model.device, np.maximum(self.noise(head), least)
+        values = device.fetch(head.read(self.reading.sample))
+        shape = head.shape if isinstance(head, Values) else values.shape[1:]
+
+        def flattened(numbers: np.ndarray) -> Array:
+            spread = np.broadcast_to(numbers, shape) if numbers.size > 1 else numbers
+            return device.put(spread.astype(float if device.is_host else "f").ravel())
+
+        floor = floor.reshape(shape) if floor.size > 1 else floor
+        if isinstance(head, Values) and head.is_text:
+            kind = Differences if head.name in self.too_random else TextDifferences
+            return kind(device, flattened(floor))
+        if isinstance(head, Values) and head.are_whole:
+            spared = int(prod(shape) * max(_TIED_SHARE, share / 4)) if self._has_floats else 0
+            return Differences(device, flattened(np.maximum(given or 0.5, floor)), spared=spared)
+        if given is not None:
+            return Differences(device, flattened(np.maximum(given, floor)))
+        absolute, relative = self._stored(key, head, values, shape, share)
+        tolerance = flattened(np.maximum(absolute, floor))
+        if relative is None:
+            return Differences(device, tolerance)
+        width = shape[-1] if shape[-1:] > (_SHORTEST_RUN,) else prod(shape)
+        is_noisy = share >= CONVERTED and is_wide(shape) and not _are_probabilities(head)
+        return Differences(device, tolerance, flattened(relative), width if is_noisy else 0)
+
+    def noise(self, head: Head) -> np.ndarray:
+        """How far a random model's own runs lie apart: for scores, in the best class's lead."""
+        if not self._draws:
+            return np.zeros(())
+        readings = np.stack([self.subject.model.device.fetch(head.read(d)) for d in self._draws])
+        if isinstance(head, Scores):
+            best = np.argsort(readings.mean(axis=0), axis=-1)[None, ..., -2:]
+            readings = np.diff(np.take_along_axis(readings, best, axis=-1))
+        ranges = np.nan_to_num(np.ptp(readings, axis=0), posinf=0).max(axis=0)
+        is_label = getattr(head, "are_whole", False) or not getattr(head, "has_margins", True)
+        if is_label and ranges.any():
+            self.too_random += [head.name] * (head.name not in self.too_random)
+            return np.array(np.inf)
+        return _NOISE_ROOM * ranges
+
+    @property
+    def uncompared(self) -> list[str]:
+        return [f"{name}, which changes from one run to the next" for name in self.too_random]
+
+    def _stored(
+        self, key: str, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """A finding is always judged by the tolerance of its campaign, if that fits the output."""
+        calibration, key = self.subject.calibration, f"tolerance {key}"
+        absolute = _fitted(calibration.get(key), shape)
+        if absolute is None:
+            found = _measured(head, values, shape, share)
+            calibration[key], calibration[f"{key}, relative"] = map(
+                _rounded, (found.absolute, found.relative)
+            )
+            absolute = _fitted(calibration[key], shape)
+        assert absolute is not None
+        return absolute, _fitted(calibration.get(f"{key}, relative"), shape)
+
+    @cached_property
+    def _draws(self) -> list[Batch]:
+        return self.reading.draws()
+
+    @property
+    def _has_floats(self) -> bool:
+        model = self.subject.model
+        return any(model.info[model.graph.outputs[name]].is_float for name in model.outputs)
+
+
+def twin_noise(first: np.ndarray, second: np.ndarray) -> float:
+    """How much the lead of the best class over the next usually differs. It guides the search,
+    and decides nothing."""
+    top = np.argsort(first, axis=-1)[..., -2:]
+    leads = [np.diff(np.take_along_axis(each, top, axis=-1)) for each in (first, second)]
+    differences = abs(leads[0] - leads[1])
+    # Rounded probabilities say nothing of a class that is far behind.
+    seen = differences[np.isfinite(differences) & (leads[1] < 30)]
+    return max(float(seen.mean()) if seen.size else 0.1, 10 * ROUNDING)
+
+
+def _are_probabilities(head: Head) -> bool:
+    return not isinstance(head, Values) or head.are_probabilities
+
+
+def _measured(head: Head, values: np.ndarray, shape: tuple[int, ...], share: float) -> Tolerance:
+    if _are_probabilities(head):
+        return probability_tolerance(values, share)
+    padding = getattr(head, "padding", None)
+    return default_tolerance(values, shape, share, padding.axes if padding else ())
+
+
+def _rounded(numbers: np.ndarray) -> list[object]:
+    """To two digits, as nested lists, or as one number if they are all the same."""
+    digits = np.array([float(f"{each:.2g}") for each in numbers.ravel().tolist()])
+    return [digits[0].item()] if np.ptp(digits) == 0 else digits.reshape(numbers.shape).tolist()
+
+
+def _fitted(stored: list[object] | None, shape: tuple[int, ...]) -> np.ndarray | None:
+    if stored is None:
+        return None
+    numbers = np.array(stored, float)
+    if numbers.size in (1, prod(shape)):
+        return numbers.reshape(shape if numbers.size > 1 else ())
+    is_along_axis = numbers.ndim == len(shape) and shape[np.argmax(numbers.shape)] == numbers.size
+    return numbers if is_along_axis else None

@@ -1,0 +1,85 @@
+"""What a model's graph, and its answers to some seeds, show about each of its outputs."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.graph import Graph
+from fuzzer.graph.softmax import logits
+from fuzzer.targets import LOGITS
+from fuzzer.targets.model import Model
+from mutators.device import Batch, flat
+
+_PASSES_ON = re.compile("identity|reshape|cast|to_float16|(De)?[Qq]uantize(Linear)?")
+_IS_RAW = re.compile(r"linear|add|relu|Fully_Connected(\+Relu)?|Add")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    name: str
+    shape: tuple[int, ...]
+    values: np.ndarray
+    """A flat row for each seed."""
+    logits: str | None
+    """The tensor before a final softmax or sigmoid."""
+    before: np.ndarray | None
+    """The values of `logits`."""
+    is_raw: bool
+    """Whether the model says, or its last operation shows, that these are no probabilities."""
+    last_layer: str
+
+    @classmethod
+    def of(cls, model: Model, name: str, sample: Batch) -> "Evidence":
+        """`sample` holds the `evidence_tensors` in NumPy."""
+        graph, tensor = model.graph, _logits_of(model, name)
+        last = graph.producers.get(graph.outputs[name])
+        layer = last.layer.split("/")[-1] if last else ""
+        while last and _PASSES_ON.fullmatch(last.kind):
+            last = graph.producers.get(last.inputs[0])
+        is_raw = bool(last and _IS_RAW.fullmatch(last.kind))
+        return cls(
+            name,
+            model.row_shape(name),
+            flat(sample[name]),
+            tensor,
+            flat(sample[tensor]).astype(float) if tensor else None,
+            is_raw or model.target.traits.score_form == LOGITS,
+            layer,
+        )
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def is_float(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    @property
+    def are_shares(self) -> bool:
+        return self.is_float and not (self.is_raw or (abs(self.values - 0.5) > 0.5001).any())
+
+    @property
+    def is_sigmoid(self) -> bool:
+        if self.before is None:
+            return False
+        with np.errstate(over="ignore"):
+            return not (abs(1 / (1 + np.exp(-self.before)) - self.values) > 0.02).any()
+
+    @property
+    def sums_to_one(self) -> bool:
+        return self.are_shares and not (abs(self.values.sum(axis=1) - 1) > 0.1).any()
+
+
+def evidence_tensors(model: Model) -> list[str]:
+    """The outputs, each followed by its logits if it has any."""
+    return [t for name in model.outputs for t in (name, _logits_of(model, name)) if t]
+
+
+def _logits_of(model: Model, name: str) -> str | None:
+    graph = model.graph
+    tensor = logits(Graph(graph.ops, graph.inputs, {name: graph.outputs[name]}))[0]
+    own, output = (model.info.get(each) for each in (tensor, graph.outputs[name]))
+    is_usable = own and output and np.prod(own.shape) == np.prod(output.shape)
+    return tensor if is_usable and tensor != graph.outputs[name] else None
