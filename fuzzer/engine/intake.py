@@ -12,9 +12,9 @@ from corpus.schema import Finding
 from fuzzer.engine.ledger import Ledger, rank
 from fuzzer.engine.parts import Parts
 from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
-from fuzzer.objectives import Company
+from fuzzer.objectives import Cause, Company
 from fuzzer.processes import SKIPPED, is_death, is_slow_death
-from fuzzer.triage import changes, described, is_fatal
+from fuzzer.triage import IN_A_BATCH, changes, described, is_fatal
 from fuzzer.triage.batches import causes_in_company, has_batches
 from mutators.device import Batch, row_count, take_rows
 
@@ -86,8 +86,7 @@ class Intake:
         """Replay a suspect, alone or else in the `companies`, and keep whatever it fails for."""
         parts = self._parts
         centre = take_rows(parts.subject.seeds, [seed])
-        causes = parts.replayer.causes(row, seed)
-        for cause in causes or causes_in_company(parts.replayer, row, seed, companies):
+        for cause in parts.replayer.causes(row, seed) or self._in_batches(row, seed, companies):
             self._corpus.open[seed, list(cause.goals)] = False
             failure = Finding(
                 id="",
@@ -103,6 +102,12 @@ class Intake:
             if finding := self.ledger.record(signature, failure, centre):
                 self.unsaved[finding.id] = finding
                 self.unannounced += [finding.id] * is_new
+
+    def _in_batches(self, row: Batch, seed: int, companies: Iterable[Company]) -> list[Cause]:
+        """An error that other inputs raise alone needs a batch here only by its rounding."""
+        causes = causes_in_company(self._parts.replayer, row, seed, companies)
+        known = {cause + IN_A_BATCH for _, cause in self.ledger.findings} if causes else ()
+        return [c for c in causes if not (c.name in known and "message" in c.details)]
 
     def _companies(self, suspects: Suspects, row: int) -> Iterator[Company]:
         """One other row, and then a batch like the one in which the suspect failed. That takes

@@ -49,7 +49,7 @@ class Divergence:
             return {}
         own, theirs = self._read(row)
         pairs = self._pairs.values()
-        errors = np.array([_error(own[a], layout.forward(theirs[b])) for a, b, layout in pairs])
+        errors = np.array([self._error(a, own, layout.forward(theirs[b])) for a, b, layout in pairs])
         layers = list(self._pairs)
         if not np.isfinite(errors).all():
             return {"layer": layers[np.isfinite(errors).argmin()]}
@@ -57,6 +57,17 @@ class Divergence:
         if errors[place] < _ROUNDING:
             return {}
         return {"layer": layers[place], "layer_error": float(f"{errors[place]:.3g}")}
+
+    def _error(self, tensor: str, own: Batch, theirs: np.ndarray) -> float:
+        """Of a concatenation, that of its worst part: one scale for all can wipe out the least."""
+        op, values = self._model.graph.producers[tensor], own[tensor]
+        parts = [own[t] for t in op.inputs if t in own and own[t].ndim == values.ndim]
+        if op.kind != "concat" or len(parts) < max(len(op.inputs), 2):
+            return _error(values, theirs)
+        axis = int(np.argmax(np.not_equal(parts[0].shape, values.shape)))
+        ends = np.cumsum([part.shape[axis] for part in parts[:-1]])
+        both = (np.split(each.reshape(values.shape), ends, axis) for each in (values, theirs))
+        return float(np.max(list(map(_error, *both))))
 
     def _read(self, row: Batch) -> tuple[Batch, Batch]:
         return _floats(self._model, row), _floats(self._other, row)

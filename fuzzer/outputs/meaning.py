@@ -169,7 +169,7 @@ class Interpreter:
         if task and (is_only or task == REGRESSION):
             return NUMBERS if task == REGRESSION else decisions
         if output.logits or output.are_shares:
-            is_known = output.logits or output.width == 1
+            is_known = output.logits or (output.width == 1 and "loss" not in output.name.lower())
             return decisions if is_known and output.width <= _MOST_LABELS else NUMBERS
         name = f"{output.name} {output.last_layer}".lower()
         if _SAYS_CLASSES.search(name):
