@@ -12,7 +12,7 @@ RUNTIMES := jax torch trees sklearn flann ray
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint test-versions
+.PHONY: demo test test-slow lint test-versions
 
 # The demo succeeds when the search makes its finding, for which `fuzz` exits 1.
 demo: .venv/installed
@@ -22,6 +22,10 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(MAKE) -j 2 lint test-keras-jax test-keras-torch
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
+
+# Pretrained models, which it downloads, and the sabotage matrix.
+test-slow: .venv/installed-dev
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
 
 lint:
 	$(BIN)/ruff check .

@@ -49,7 +49,9 @@ class Divergence:
             return {}
         own, theirs = self._read(row)
         pairs = self._pairs.values()
-        errors = np.array([self._error(a, own, layout.forward(theirs[b])) for a, b, layout in pairs])
+        errors = np.array(
+            [self._error(a, own, layout.forward(theirs[b])) for a, b, layout in pairs]
+        )
         layers = list(self._pairs)
         if not np.isfinite(errors).all():
             return {"layer": layers[np.isfinite(errors).argmin()]}

@@ -41,9 +41,11 @@ def _batches(store: Store, findings: Sequence[Finding], domain: Domain) -> Batch
         batch = finding.neighbours
         batch.insert(finding.details["batch"]["place"], finding.inputs)
         rows += [replace(finding, inputs=row) for row in batch]
+    if not rows:
+        return {}
     arrays = {"id": np.array([row.id for row in rows], str)}
     arrays |= _inputs(store.stack(rows), domain, arrays)
-    return {f"batch:{name}": values for name, values in arrays.items() if rows}
+    return {f"batch:{name}": values for name, values in arrays.items()}
 
 
 def write_inputs(inputs: Batch, domain: Domain, beside: Batch, path: Path) -> None:

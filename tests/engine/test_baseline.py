@@ -93,12 +93,12 @@ def test_a_renamed_twin_passes_and_a_coarser_one_fails():
     assert worse in failures(fuzzer.resume("coarse", executions=20_000))
 
 
-def test_a_worse_twin_cannot_widen_its_own_tolerance():
-    options = NEARBY | {"objective": "quantization", "task": "regression", "executions": 1000}
-    fuzzer.run(mlp()[0], against=mlp("twin.onnx", nudge=1e-3)[0], **options, out="release")
-    options["against"] = mlp("twin.onnx", nudge=1e-2)[0]
-    assert not fuzzer.run("mlp.onnx", **options).findings
-    assert fuzzer.run("mlp.onnx", **options, baseline="release").baseline.verdict == "fail"
+def test_a_new_version_is_held_to_the_tolerance_of_its_baseline():
+    options = NEARBY | {"objective": "quantization", "task": "regression", "executions": 500}
+    fuzzer.run(lambda x: x.sum(1), against=lambda x: x.sum(1), **options, out="release")
+    options |= {"model": lambda x: 100 * x.sum(1), "against": lambda x: 100 * x.sum(1) + 1}
+    assert fuzzer.run(**options).verdict == "pass"
+    assert fuzzer.run(**options, baseline="release").verdict == "fail"
 
 
 def test_drawn_seeds_are_drawn_again_and_an_exception_may_move():

@@ -67,7 +67,9 @@ def test_executions_are_the_rows_that_the_runtime_saw(monkeypatch):
     rows, run = [], onnxruntime.InferenceSession.run
 
     def counting(self, names, batch):
-        rows.append(len(batch["x"]))
+        # The batches that are run again as served, by another session, are not counted.
+        is_as_written = not self.get_session_options().graph_optimization_level.value
+        rows.append(len(batch["x"]) * is_as_written)
         return run(self, names, batch)
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", counting)

@@ -97,7 +97,10 @@ def test_a_faithful_conversion_is_clean_though_it_rounds_differently():
 def test_the_odd_one_out_is_named():
     models = [mlp("a.onnx")[0], mlp("b.onnx", last="Softmax")[0], mlp("odd.onnx", nudge=0.3)[0]]
     summary = fuzzer.run(models[0], objective="differential", against=models[1:], **OPTIONS)
-    assert causes(summary) == {"another class: odd.onnx is the odd one out"}
+    assert causes(summary) == {
+        "another class: odd.onnx is the odd one out",
+        "another value: a.onnx and odd.onnx",
+    }
     assert not fuzzer.reproduce(summary.directory, against=[None, models[0]]).reproduced
 
 

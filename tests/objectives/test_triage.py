@@ -79,6 +79,7 @@ def campaign():
         model,
         objective="differential",
         against=other,
+        task="classification",
         seeds=seeds,
         epsilon=0.1,
         executions=2000,

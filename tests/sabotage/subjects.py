@@ -1,5 +1,7 @@
 """One small model in each runtime and form of output, sound or with a planted defect."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pandas as pd
@@ -62,7 +64,9 @@ def onnx_model(form, defect=None, ending="y = Identity(planted)", outputs="float
         {ending if defect else ending.replace("planted", "sound")}
     }}"""
     constants = {"factor": factor, "offset": offset, "crowded": offset + in_batches}
-    path = onnx_file(f"{defect}.onnx", graph, w=weights(form), one=np.array([1]), **constants, **more)
+    path = onnx_file(
+        f"{defect}.onnx", graph, w=weights(form), one=np.array([1]), **constants, **more
+    )
     model = onnx.load(path)
     model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 2))
     onnx.save(model, path)
@@ -107,8 +111,9 @@ def saved_model(form, defect=None):
 def tflite_file(form, defect=None):
     import tensorflow as tf
 
-    with open(path := f"{defect}.tflite", "wb") as file:
-        file.write(tf.lite.TFLiteConverter.from_saved_model(saved_model(form, defect)).convert())
+    (path := Path(f"{defect}.tflite")).write_bytes(
+        tf.lite.TFLiteConverter.from_saved_model(saved_model(form, defect)).convert()
+    )
     return path
 
 
@@ -171,10 +176,13 @@ CONTAINERS = {
     "records": wrapped(
         lambda y: [{"label": str(n), "scores": list(r)} for n, r in zip(labels(y), y, strict=True)]
     ),
-    "object array": wrapped(lambda y: np.column_stack([labels(y).astype(object), y.astype(object)])),
+    "object array": wrapped(
+        lambda y: np.column_stack([labels(y).astype(object), y.astype(object)])
+    ),
     "scores and index": wrapped(lambda y: (y, y.argmax(axis=1))),
     "ZipMap": onnx_ending(
-        "y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1, 2, 3]>(planted)", "seq(map(int64, float)) y"
+        "y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1, 2, 3]>(planted)",
+        "seq(map(int64, float)) y",
     ),
     "sequence": onnx_ending("y = SplitToSequence<axis=1>(planted)", "seq(float[N, 1]) y"),
 }
