@@ -22,16 +22,16 @@ from fuzzer.objectives.comparison import (
     wants_numbers,
 )
 from fuzzer.objectives.divergence import Divergence
+from fuzzer.objectives.gross import GROSS, GROSS_FOR_TWINS, scores_as_numbers
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
 from fuzzer.objectives.subject import Subject
-from fuzzer.outputs.heads import Head, Probabilities, Scores, Values
+from fuzzer.outputs.heads import Head, Probabilities, Values
 from fuzzer.outputs.measures import Decisions, Measure
 from fuzzer.outputs.tolerance import CONVERTED, FAITHFUL
 from fuzzer.targets import FURTHER
 from mutators.device import HOST, Array, Batch, flat
 
-_GROSS_FOR_TWINS, _GROSS = 0.45, 0.1  # Shares of the scores' spread.
 _NUDGE, _NUDGES = 1e-3, 4  # A share of a feature's reach, and how many tries.
 
 
@@ -54,7 +54,7 @@ class _Disagreement(Checklist):
                 key = f"{number} {one.run} {other.run}"
                 measures = self._measures(key, sides[0].head, one, other)
                 clauses += self._between(one, other, measures, sides, where)
-                clauses += self._gross(key, sides[0], one, other, where)
+                clauses += self._gross(key, one, other, where)
                 pairs += filter(None, [_as_pair(one, other)])
                 lines += [describe(one.head, measures, subject.model.device)][len(lines) > number :]
             lines += [f"{column[0].name}: no other model has it"][len(lines) > number :]
@@ -120,31 +120,12 @@ class _Disagreement(Checklist):
                 )
                 yield Clause(strict, cause, None, seeds_only=True)
 
-    def _gross(
-        self, key: str, reference: Side, first: Side, second: Side, where: str
-    ) -> Iterator[Clause]:
-        """Scores that keep their class may still be ten times too large, or be no scores at all."""
-        aim, heads = self._subject.aim, (first.head, second.head)
-        if first is not reference or aim.task or not all(type(each) is Scores for each in heads):
+    def _gross(self, key: str, first: Side, second: Side, where: str) -> Iterator[Clause]:
+        samples = self._readings[first.run].sample, self._readings[second.run].sample
+        numbers = scores_as_numbers(first.head, second.head, samples, self._subject.aim)
+        if first.run or not numbers:
             return
-        assert isinstance(first.head, Scores) and isinstance(second.head, Scores)
-        is_guess = first.head.is_guess and not second.head.logits
-        is_raw = not (first.head.are_probabilities and second.head.are_probabilities)
-        if not (first.head.has_margins and second.head.has_margins):
-            return
-        # Exports of one linear model write two classes' scores in different ways.
-        if (aim.min_margin and not is_guess) or (is_raw and first.head.width != second.head.width):
-            return
-        if is_guess and first.head.order == second.head.order:
-            own = replace(second.head, are_probabilities=first.head.are_probabilities)
-            numbers = as_numbers([first.head, own])
-        else:
-            numbers = (
-                as_numbers(heads)
-                if not is_raw
-                else [*map(Probabilities, (first.head, second.head))]
-            )
-        share = _GROSS_FOR_TWINS if self._twins else _GROSS
+        share = GROSS_FOR_TWINS if self._twins else GROSS
         measure = self._rules.differences(f"of scores {key}", numbers[0], share)
         one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))
         cause = self._cause_name(ANOTHER_VALUE + where, first, second)

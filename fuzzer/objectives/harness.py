@@ -12,7 +12,8 @@ from fuzzer.graph.risks import Risks
 from fuzzer.objectives import READING, Company, Objective, Results, Run, Verdict
 from fuzzer.outputs.heads import UNWATCHED
 from fuzzer.targets import RAISED
-from fuzzer.targets.model import Model, are_close, has_floats
+from fuzzer.targets.agreement import are_close, has_floats
+from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import unread_outputs
 from mutators.device import Array, Batch, flat, row_count, take_rows
 

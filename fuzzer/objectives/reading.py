@@ -15,7 +15,8 @@ from fuzzer.outputs.heads import Head, Picked, Scores, Values
 from fuzzer.outputs.meaning import BINARY, CLASSES, Interpreter, require_use_of_threshold
 from fuzzer.outputs.padding import padded_input, padding_of, sequence_axes
 from fuzzer.targets import as_given
-from fuzzer.targets.model import Model, has_floats
+from fuzzer.targets.agreement import has_floats
+from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
 from mutators.device import HOST, Batch, row_count, spread_rows, take_rows
 

@@ -54,7 +54,7 @@ def summary_text(summary: Summary) -> str:
         f"{counted(len(summary.findings), 'finding')}; "
         f"{summary.seeds.broken:,} of {counted(summary.seeds.total, 'seed')} broken.",
     ]
-    if summary.objective == "coverage":
+    if summary.objective == "coverage" and not summary.findings:
         del lines[1]
     if cells := summary.coverage:
         lines.append(

@@ -15,6 +15,7 @@ from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.processes import Death
 from fuzzer.targets import FURTHER, RAISED, Differentiable, TakesObjects, Target
+from fuzzer.targets.agreement import are_close, are_close_by_column, has_floats
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.opaque import PythonCode
@@ -28,6 +29,7 @@ from mutators.domain import Domain
 
 _SEEDS_PROBED = 4
 _SEEDS_TRIED = 32
+_KERNELS = 0.02  # What another batch size can change, even in half precision.
 _THREADS = 1e-4  # What the order of a parallel sum can change, as a share of a tensor.
 
 
@@ -315,6 +317,7 @@ class Model:
         if RAISED in alone:
             rows = self.without_raising(rows)
             alone = self.attempt(rows, self.outputs)
+        self.usual_outputs = alone
         self.repeats = are_close(alone, self.attempt(rows, self.outputs), _THREADS, self.device)
         """Whether the same call gives the same answer."""
         fixes_noise = self.target.traits.fixes_noise
@@ -327,7 +330,7 @@ class Model:
         is_refused = RAISED in together
         # A model that samples gives each row of a batch other noise.
         is_same = not is_refused and (
-            self.is_random or are_close(alone, together, device=self.device)
+            self.is_random or are_close_by_column(alone, together, alone, _KERNELS, self.device)
         )
         if not (is_same or is_refused) and self._runner.has_fixed_batch:
             raise InputError(
@@ -368,17 +371,3 @@ def share_a_device(models: Sequence[Model]) -> None:
     if len({type(model.device) for model in models}) > 1:
         for model in models:
             model.device = HOST
-
-
-def has_floats(values: Array) -> bool:
-    return "float" in str(values.dtype)
-
-
-def are_close(left: Batch, right: Batch, share: float = 0.02, device: Device = HOST) -> bool:
-    """Whether the tensors of `left` are those of `right`, to a `share` of their largest values."""
-    for name in left.keys() & right.keys():
-        one, other = (device.fetch(each[name]).astype(float) for each in (left, right))
-        room = share * abs(one[np.isfinite(one)]).max(initial=0) if has_floats(left[name]) else 0
-        if one.shape != other.shape or not np.allclose(one, other, 0, room, equal_nan=True):
-            return False
-    return True

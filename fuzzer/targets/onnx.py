@@ -148,7 +148,7 @@ class OnnxTarget:
         return {
             name: as_array(value) if name in self._outputs else value
             for name, value in zip(names, values, strict=True)
-            if name in self._outputs or isinstance(value, np.ndarray)
+            if name in self._outputs or (isinstance(value, np.ndarray) and value.dtype != object)
         }
 
     def _open(self, model: bytes, as_written: bool, options: Any = None) -> Any:

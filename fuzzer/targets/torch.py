@@ -102,6 +102,7 @@ class _Describer(_Watcher):
         read = [each for each in tensors_in([*args, *(kwargs or {}).values()]) if self._knows(each)]
         names = list(map(self.name_of, read))
         stale = self.stale(names)  # Before this call writes.
+        self._state_before = _random_state()
         result = super().__torch_function__(func, types, args, kwargs)
         if tensors_in(result):
             self.escaped.update(stale)
@@ -118,6 +119,8 @@ class _Describer(_Watcher):
 
     def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
         kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
+        if not torch.equal(self._state_before, _random_state()):  # Whatever it is called.
+            kind = "random"
         inputs = tuple(map(self.name_of, operands))
         self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
         self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
@@ -179,7 +182,7 @@ class TorchTarget:
             {name: _input(name) for name in row},
             {name: _output(name) for name in outputs},
         )
-        self._is_random = self._graph.is_random or self._has_drawn
+        self._is_random = self._graph.is_random
         self.traits = replace(
             self.traits,
             unread=getattr(self._model, "unread", ()),
@@ -267,18 +270,10 @@ class TorchTarget:
     @contextmanager
     def _same_noise(self) -> Iterator[None]:
         """A model that samples draws the same numbers in every call, so that findings replay."""
-        if not self._is_random:
+        with torch.random.fork_rng(enabled=self._is_random):
+            if self._is_random:
+                torch.manual_seed(0)
             yield
-            return
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            before = self._random_state()
-            yield
-            self._has_drawn = not torch.equal(before, self._random_state())
-
-    def _random_state(self) -> Any:
-        is_cuda = str(self._place).startswith("cuda")
-        return torch.cuda.get_rng_state(self._place) if is_cuda else torch.get_rng_state()
 
     @contextmanager
     def _differentiable(self) -> Iterator[None]:
@@ -321,6 +316,11 @@ class TorchTarget:
             if self.device.is_host
             else usable
         )
+
+
+def _random_state() -> Any:
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return torch.cat([torch.get_rng_state(), *on_gpus])
 
 
 def _uncompiled() -> Any:

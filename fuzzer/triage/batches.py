@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from fuzzer.objectives import Cause, Company
 from fuzzer.targets import RAISED
-from fuzzer.targets.model import are_close
+from fuzzer.targets.agreement import are_close_by_column
 from fuzzer.triage.replay import Replayer
-from mutators.device import Batch, row_count, take_rows
+from mutators.device import Batch, flat, row_count, take_rows
 
 _ROUNDING, _ROUNDING_IF_REDUCED = 1e-3, 0.02
-"""What another batch size may change by its kernels alone, as a share of an output."""
+"""What another batch size may change by its kernels alone, as a share of a number."""
 
 
 def has_batches(replayer: Replayer) -> bool:
@@ -42,9 +44,8 @@ def _changes_outputs(replayer: Replayer, row: Batch, company: Company) -> bool:
     for number, model in enumerate(harness.models):
         if model.takes_batches and model.repeats:
             together = harness.outputs(number, row, company)
-            if RAISED in together or not are_close(
-                harness.outputs(number, row), together, share, device
-            ):
+            alone, usual = harness.outputs(number, row), model.usual_outputs
+            if RAISED in together or not are_close_by_column(alone, together, usual, share, device):
                 return True
     return False
 

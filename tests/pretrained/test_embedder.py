@@ -38,7 +38,7 @@ def options():
     ids = np.zeros((len(SENTENCES), 16), np.int64)
     for row, sentence in zip(ids, SENTENCES, strict=True):
         tokens = ["[CLS]", *re.findall(r"\w+|\S", sentence.lower()), "[SEP]"]
-        row[: len(tokens)] = [vocabulary[token] for token in tokens]
+        row[: len(tokens)] = [vocabulary.get(token, vocabulary["[UNK]"]) for token in tokens]
     seeds = {"input_ids": ids, "attention_mask": (ids > 0) * 1, "token_type_ids": 0 * ids}
     model = download("onnx/model.onnx")
     return {"model": model, "objective": "quantization", "seeds": seeds, "threads": 1}

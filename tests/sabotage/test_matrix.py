@@ -2,6 +2,7 @@
 
 from itertools import count
 
+import numpy as np
 import pytest
 from sabotage import subjects
 from sabotage.subjects import CONTAINERS, DEFECTS, FORMS, LABELS, SEEDS
@@ -43,13 +44,17 @@ ALONE = {
     "batch": {"objective": "metamorphic", "relation": "batch"},
     "property": {"objective": "property", "property": "y[0] < 1e9"},
     "coverage": {"objective": "coverage", "coverage": "logits"},
-    "own": {"objective": lambda inputs, outputs: inputs[:, 0] > 9},
+    "own": {"objective": lambda inputs, outputs: np.asarray(inputs)[:, 0] > 9},
 }
 
 
 def verdict(model, **options):
     out = f"run{next(_NUMBERS)}"
-    return fuzzer.run(model, seeds=SEEDS, executions=400, threads=1, out=out, **options).verdict
+    try:
+        return fuzzer.run(model, seeds=SEEDS, executions=400, threads=1, out=out, **options).verdict
+    except fuzzer.InputError as error:  # A converter folds a constant model away.
+        assert "no numeric output that depends on its input" in str(error)
+        return "fail"
 
 
 @pytest.mark.parametrize(("build", "form", "defects"), MODELS)

@@ -1,0 +1,59 @@
+"""Scores that keep their class may still be ten times too large, or be no scores at all.
+
+So on the unchanged seeds, two models' scores are also compared as numbers, with a wide tolerance.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.objectives.aim import Aim
+from fuzzer.objectives.comparison import as_numbers
+from fuzzer.outputs.heads import Head, Probabilities, Scores
+from mutators.device import Batch, flat
+
+GROSS, GROSS_FOR_TWINS = 0.1, 0.45
+"""Shares of the scores' spread."""
+_CLEARLY_CLOSER = 0.5
+
+
+def scores_as_numbers(
+    first: Head, second: Head, samples: tuple[Batch, Batch], aim: Aim
+) -> list[Head] | None:
+    """How to read both for that. None if the user has asked about classes alone, or if the two
+    cannot be put on one scale."""
+    if aim.task or not (type(first) is Scores and type(second) is Scores):
+        return None
+    are_both_probabilities = first.are_probabilities and second.are_probabilities
+    # Exports of one linear model write two classes' raw scores in different ways.
+    has_one_scale = are_both_probabilities or first.width == second.width
+    if not (first.has_margins and second.has_margins and has_one_scale):
+        return None
+    is_guess = first.is_guess and not second.logits
+    if is_guess or (first.width == second.width and _mimics_probabilities(first, second, samples)):
+        return as_numbers([first, replace(second, are_probabilities=first.are_probabilities)])
+    if aim.min_margin:
+        return None
+    if are_both_probabilities:
+        return as_numbers([first, second])
+    return [Probabilities(first), Probabilities(second)]
+
+
+def _mimics_probabilities(first: Scores, second: Scores, samples: tuple[Batch, Batch]) -> bool:
+    """Whether values that pass for logits are in truth the first's probabilities, out of scale."""
+    if second.are_probabilities or not first.are_probabilities:
+        return False
+    shares, values = (
+        flat(head.device.fetch(sample[head.name])).astype(float)
+        for head, sample in zip((first, second), samples, strict=True)
+    )
+    shares = shares.clip(1e-7, 1 - 1e-7)
+    logits = np.log(shares / (1 - shares) if first.is_binary else shares)
+
+    def misfit(wanted: np.ndarray) -> float:
+        """What a straight line leaves unexplained."""
+        axis = None if first.is_binary else 1
+        x, y = (each - each.mean(axis=axis, keepdims=True) for each in (wanted, values))
+        return float(np.linalg.norm(y - x * (x * y).sum() / max((x * x).sum(), 1e-30)))
+
+    return misfit(shares) < _CLEARLY_CLOSER * misfit(logits)
