@@ -24,7 +24,7 @@ from fuzzer.targets.raising import error_number, mark_errors
 from fuzzer.targets.rows import BatchAxes, NotBatched
 from fuzzer.targets.runner import Runner
 from fuzzer.targets.sandbox import Sandbox
-from mutators.device import HOST, Array, Batch, Device, row_count, spread_rows, take_rows
+from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
 _SEEDS_PROBED = 4

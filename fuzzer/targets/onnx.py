@@ -25,7 +25,6 @@ from fuzzer.targets.onnx_files import (
 )
 from fuzzer.targets.onnx_forms import node_form, node_native
 from fuzzer.targets.onnx_kernels import NodeKernel
-from fuzzer.targets.onnx_served import SessionGraph, rewrites_between, session_models
 from fuzzer.targets.onnx_outputs import (
     as_array,
     declared_classes,
@@ -33,6 +32,7 @@ from fuzzer.targets.onnx_outputs import (
     is_composite,
     unzip_maps,
 )
+from fuzzer.targets.onnx_served import SessionGraph, rewrites_between, session_models
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from fuzzer.objectives import Cause, Company
 from fuzzer.targets import RAISED
 from fuzzer.targets.agreement import are_close_by_column
 from fuzzer.triage.replay import Replayer
-from mutators.device import Batch, flat, row_count, take_rows
+from mutators.device import Batch, row_count, take_rows
 
 _ROUNDING, _ROUNDING_IF_REDUCED = 1e-3, 0.02
 """What another batch size may change by its kernels alone, as a share of a number."""
