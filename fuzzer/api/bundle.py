@@ -1,5 +1,6 @@
 """Findings with all that replays them, for another machine."""
 
+import mmap
 import re
 import shutil
 import zipfile
@@ -191,9 +192,15 @@ class _Copies:
         return home / path.name
 
 
+def _may_name_files(path: Path) -> bool:
+    """Importing ONNX would double the time that a small model's export takes."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return path.suffix.lower() == ".gz" or content.find(b"location") >= 0
+
+
 def _weights_beside(path: Path) -> list[str]:
     """The model is asked, since a campaign's record may name too few."""
-    if not is_onnx(path):
+    if not (is_onnx(path) and _may_name_files(path)):
         return []
     from fuzzer.targets.onnx_files import external_files, load_model
 

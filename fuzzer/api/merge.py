@@ -27,6 +27,7 @@ from fuzzer.engine.tasks import SEED_STAGE
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.processes.scratch import Scratch
 from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
+from fuzzer.report.doubts import is_cut_short
 from fuzzer.report.drafts import drafted
 from fuzzer.report.results import Summary
 from fuzzer.targets.batching import joined_rows
@@ -182,7 +183,7 @@ class _Merger:
             "seeds_wrong": int(self._any("wrong").sum()),
             "budget": asdict(Budget(None, totals["executions"])),
             "head_start": True,
-            "ended_by": "executions",
+            **_evidence(metas, self._count),
             "largest_differences": largest_of(
                 each.get("largest_differences", {}) for each in metas
             ),
@@ -235,6 +236,23 @@ def _copied(path: Path, record: ModelFile, folder: Path) -> Path:
     if not record.matches(copy):
         raise InputError(f"{copy} exists, and is another model. Choose another folder.")
     return copy
+
+
+def _evidence(metas: Sequence[dict[str, Any]], seeds: int) -> dict[str, Any]:
+    """A merge earns no pass that its parts have not."""
+    ends = {meta.get("ended_by", "done") for meta in metas}
+    by_clock = ends <= {"time", "signal", None}
+    mutants = max(meta.get("inputs_tried", 0) - meta["seeds"] for meta in metas)
+    outputs = (name for meta in metas for name in meta.get("uncompared", ()))
+    return {
+        "ended_by": "signal"
+        if any(map(is_cut_short, metas))
+        else "time"
+        if by_clock
+        else "executions",
+        "inputs_tried": seeds + mutants,
+        "uncompared": list(dict.fromkeys(outputs)),
+    }
 
 
 def _strictest(hostings: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ _FEWEST_MUTANTS = 100
 
 def doubts(meta: Mapping[str, Any], unmutated: int, unexplained: Sequence[str]) -> Iterator[str]:
     """A sentence for each, from a campaign's stored record."""
-    seeds, wrong, budget = meta["seeds"], meta.get("seeds_wrong", 0), meta["budget"]
+    seeds, wrong = meta["seeds"], meta.get("seeds_wrong", 0)
     ended_by, mutants = meta.get("ended_by", "done"), meta.get("inputs_tried", 0) - seeds
     for message in unexplained:
         yield f"At times the model {message}. No input has been found that does so alone."
@@ -21,13 +21,18 @@ def doubts(meta: Mapping[str, Any], unmutated: int, unexplained: Sequence[str]) 
         )
     if unmutated:
         yield f"The campaign ended before it mutated {counted(unmutated, 'seed')}."
-    elif ended_by in ("signal", None) and (budget["seconds"] or budget["executions"]):
+    elif is_cut_short(meta):
         how = "A signal stopped the campaign" if ended_by else "The campaign was last saved"
         yield f"{how} before it had spent its budget."
     elif ended_by in ("time", "signal") and mutants < _FEWEST_MUTANTS:
         yield f"The time allowed only {counted(max(mutants, 0), 'input')} beyond the seeds."
     if meta["settings"]["objective"] != "coverage":
         yield from map(uncompared_line, meta.get("uncompared", ()))
+
+
+def is_cut_short(meta: Mapping[str, Any]) -> bool:
+    is_finite = bool(meta["budget"]["seconds"] or meta["budget"]["executions"])
+    return is_finite and meta.get("ended_by", "done") in ("signal", None)
 
 
 def uncompared_line(output: str) -> str:

@@ -88,6 +88,7 @@ def summary_text(summary: Summary) -> str:
     lines += [f"Warning: {warning}" for warning in summary.warnings]
     if summary.report:
         lines.append(f"Report: {summary.report}")
+    is_bundle = summary.directory.is_file()  # It cannot be resumed.
     if summary.findings:
         lines += ["Reproduce with:", f"  {reproduce_command(summary)}"]
     elif summary.objective == "coverage":
@@ -97,7 +98,7 @@ def summary_text(summary: Summary) -> str:
         ]
     elif summary.proved and not (summary.seeds.open or summary.doubts):
         lines.append("Proved: no input that the campaign could reach fails.")
-    elif summary.seeds.open and not (summary.sweep or summary.baseline):
+    elif summary.seeds.open and not (summary.sweep or summary.baseline or is_bundle):
         lines += [
             "Finding nothing is no proof. Search on with:",
             f"  fuzz resume {_folder(summary)} --time 10m",

@@ -48,6 +48,9 @@ class EstimatorTarget(PythonCode):
         )
         self._columns = list(getattr(estimator, "feature_names_in_", ()))
         self._takes_categoricals = bool(_booster(estimator))
+        made_up = [f"Column_{n}" for n in range(len(self._columns))]
+        if self._takes_categoricals and self._columns == made_up:
+            self._columns = []  # LightGBM 4.6 has these after a fit on an array.
         self.inputs = []
         if features := _features(estimator, self._columns):
             self.inputs = [

@@ -73,6 +73,16 @@ def test_a_search_is_counted_once_however_it_reaches_a_merge(faulty):
     assert merged("longer", "a+b") == (1300, 1) and merged("longer+a+b", "a+b") == (1300, 1)
 
 
+def test_a_merge_of_a_campaign_that_was_cut_short_is_no_pass():
+    options = {"seeds": np.ones((2, 4), "f"), "range": (0, 1), "executions": 300}
+    for seed in (0, 1):
+        fuzzer.run(cellwise("y = Abs(x)"), **options, seed=seed, out=f"run{seed}")
+    assert fuzzer.merge("whole", "run0", "run1").verdict == "pass"
+    with Store(Path("run1"), write=True) as store:
+        store.commit({"ended_by": "signal"})
+    assert fuzzer.merge("cut", "run0", "run1").verdict == "undecided"
+
+
 def test_a_merge_leaves_the_users_models_where_they_are(faulty):
     fuzzer.run(**faulty, executions=100, out=".")
     Path("new").mkdir()

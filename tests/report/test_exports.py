@@ -12,6 +12,7 @@ from models import onnx_file, uniform
 
 import fuzzer
 from corpus.store import Store
+from fuzzer.api.stored import ModelFile
 from fuzzer.report import archives
 from fuzzer.report.text import reproduction_text, summary_text
 from fuzzer.targets.model_files import own_file
@@ -78,6 +79,12 @@ def test_a_bundle_holds_every_external_weight_and_a_resume_sees_one_change():
     search(in_pieces("model/m.onnx"))
     fuzzer.export("run", bundle="b.zip")
     assert members("b.zip") == {"m.onnx", "first", "second", "third"}
+    shutil.copytree("run", "format 1")
+    with Store(Path("format 1"), write=True) as store:  # It may list only initializers.
+        record = ModelFile.of(Path("model/m.onnx"), None, ["first"], store.directory)
+        store.commit({"model": vars(record)})
+    fuzzer.export("format 1", bundle="earlier.zip")
+    assert members("earlier.zip") == members("b.zip")
     Path("model/third").write_bytes(bytes(256))
     with pytest.raises(fuzzer.InputError, match="has changed"):
         fuzzer.resume("run", executions=40)
