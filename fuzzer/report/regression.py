@@ -46,6 +46,7 @@ def replays(tmp_path_factory):
         against=against.split(os.pathsep) if against else [located(each) for each in AGAINST],
         trust={trust},
     )
+    assert not result.doubts, result.doubts
     return {{replay.id: replay for replay in result.replays}}
 
 
