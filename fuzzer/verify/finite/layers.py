@@ -33,6 +33,10 @@ class LoweredOp:
         self._network, self._results = lower_alone(op, form, self._data, values, like)
 
     @property
+    def is_affine(self) -> bool:
+        return isinstance(self._form, forms.Contract | forms.Convolve | forms.Normalise)
+
+    @property
     def copies(self) -> tuple[str, np.ndarray] | None:
         """If it only rearranges one tensor: that tensor, and each result cell's place in it."""
         is_pure = isinstance(self._form, forms.Move) and not self._network.layers

@@ -112,6 +112,8 @@ class Plan:
         operands = [name for name in dict.fromkeys(op.inputs) if name in varying]
         is_square = op.kind == "mul" and len(operands) == 2 and self._are_same(*operands)
         probes = trace.probes(operands)
+        if isinstance(rule, LoweredOp) and rule.is_affine:  # Two points tell such maps apart.
+            probes = {name: each[[0, len(each) // 4]] for name, each in probes.items()}
         if is_square:
             probes[operands[1]] = probes[operands[0]]
         for probe in trace.each_probe(probes):
