@@ -189,14 +189,18 @@ class Misclassification(Checklist):
 def _keeps_class(
     head: Scores, cells: list[Output], labels: list[int], target: int | None
 ) -> Formula:
-    """A tie is no finding, so it does not stand in the way of a proof."""
+    """As the model decides it: a tie goes to the first class, and a score at the cut means no."""
     if head.pick and head.pick.codes is None:
         pairs = zip(cells, labels, strict=True)
         is_kept = all_of(compare(cell, "==", label) for cell, label in pairs)
         return is_kept if target is None else compare(cells[0], "!=", target)
     if head.is_binary or head.threshold is not None:
         pairs = zip(cells[-len(labels) :], labels, strict=True)
-        return all_of(compare(cell, ">=" if label else "<=", head.cut) for cell, label in pairs)
+        return all_of(compare(cell, ">" if label else "<=", head.cut) for cell, label in pairs)
     if target is None:
-        return all_of(compare(cells[labels[0]], ">=", cell) for cell in cells)
-    return any_of(compare(cell, ">=", cells[target]) for cell in cells if cell != cells[target])
+        return all_of(_beats(cells[labels[0]], cell) for cell in cells)
+    return any_of(_beats(cell, cells[target]) for cell in cells if cell != cells[target])
+
+
+def _beats(own: Output, rival: Output) -> Formula:
+    return compare(own, ">" if rival.index < own.index else ">=", rival)

@@ -1,6 +1,6 @@
 """Whatever can decide a claim, behind one protocol for `verify` and for campaigns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, get_args, runtime_checkable
 
@@ -24,7 +24,7 @@ class Answer:
     """If it is unknown: why, as a clause such as "the time ran out"."""
     is_final: bool = False
     """If it is unknown: whether no other oracle could do better, as within rounding error."""
-    tightest: Sequence[np.ndarray] = ()
+    tightest: Iterable[np.ndarray] = ()
     """If it holds: rows at which the proof had the least room. They are tried on the runtime."""
     is_fault: bool = False
     """If it is violated: whether the oracle had proved it, so that it cannot be trusted."""

@@ -1,5 +1,7 @@
 """Attack a proof on the real runtime before it is believed."""
 
+from itertools import islice
+
 import numpy as np
 
 from fuzzer.oracles import HOLDS, Answer
@@ -18,7 +20,7 @@ def audited(model: Model, region: Region, claim: Claim, answer: Answer) -> Answe
     if answer.verdict != "holds":
         return answer
     rows = corner_rows(region.narrowed(claim.condition)[0], claim.condition, _CORNERS)
-    tightest = np.reshape(answer.tightest[:_MOST_TIGHTEST], (-1, len(region.low)))
+    tightest = np.reshape(list(islice(answer.tightest, _MOST_TIGHTEST)), (-1, len(region.low)))
     rows = np.vstack([tightest[region.contains(tightest)], rows])
     if len(rows):
         holds = evaluate_claim(claim, rows, flat_outputs(model, region, rows)).holds

@@ -1,6 +1,7 @@
 """The oracles for tree ensembles."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -15,9 +16,10 @@ from fuzzer.verify.running import flat_outputs
 from fuzzer.verify.trees.branch import Brancher
 from fuzzer.verify.trees.ensemble import Ensemble
 from fuzzer.verify.trees.grid import Grid
-from fuzzer.verify.trees.loading import load_ensemble
+from fuzzer.verify.trees.loading import load_ensemble, sparse_doubt
 
 _ENSEMBLES: WeakKeyDictionary[Model, Ensemble] = WeakKeyDictionary()
+_DOUBTS: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
 
 class TreeBranch:
@@ -29,11 +31,14 @@ class TreeBranch:
 
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
         brancher = self._brancher(model, region, seconds)
-        return _answer(partial(brancher.find, region, claim.violation))
+        answer = _answer(model, region, partial(brancher.find, region, claim.violation))
+        return replace(answer, tightest=brancher.nearest_misses(region, claim.violation))
 
     def minimise(
         self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
     ) -> Minimum | None:
+        if _sparse_doubt(model, region):
+            return None
         try:
             found = self._brancher(model, region, seconds).minimum(region, condition, term)
         except Undecided:
@@ -55,7 +60,9 @@ class TreeSmt:
         from fuzzer.verify.trees.smt import find
 
         ensemble, run = _ensemble(model, region), partial(_run, model, region)
-        return _answer(partial(find, ensemble, region, claim.violation, run, Deadline(seconds)))
+        return _answer(
+            model, region, partial(find, ensemble, region, claim.violation, run, Deadline(seconds))
+        )
 
 
 def _ensemble(model: Model, region: Region) -> Ensemble:
@@ -68,9 +75,18 @@ def _run(model: Model, region: Region, row: np.ndarray) -> np.ndarray:
     return flat_outputs(model, region, row[None])[0]
 
 
-def _answer(find: Callable[[], np.ndarray | None]) -> Answer:
+def _answer(model: Model, region: Region, find: Callable[[], np.ndarray | None]) -> Answer:
     try:
         row = find()
     except Undecided as why:
         return Answer("unknown", reason=str(why))
+    if row is None and (doubt := _sparse_doubt(model, region)):
+        return Answer("unknown", reason=doubt, is_final=True)
     return HOLDS if row is None else Answer("violated", row)
+
+
+def _sparse_doubt(model: Model, region: Region) -> str:
+    if model not in _DOUBTS:
+        whole = Region.of(region.domain)
+        _DOUBTS[model] = sparse_doubt(_ensemble(model, region), whole)
+    return _DOUBTS[model]

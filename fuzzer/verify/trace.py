@@ -30,6 +30,10 @@ class Trace:
             raise Unsupported("is not a Keras, ONNX or PyTorch network")
         if any((spec.batch or 1) > 1 for spec in model.target.inputs):
             raise Unsupported("takes a fixed batch of several rows, and not one or any number")
+        if model.target.traits.has_fast_path:
+            raise Unsupported(
+                "is compiled or has a fast path, and so serves other code than is read"
+            )
         self.model, self.target = model, model.target
         self.graph = model.written_graph.pruned()
         self.native = cache(self.target.native)
@@ -80,6 +84,8 @@ class Trace:
     def _unsteady(self, ops: Collection[Op]) -> dict[str, str]:
         """What passes for a constant, and yet can differ between calls."""
         whole, found = self.model.written_graph, {}
+        if self.model.is_random and not whole.is_random:  # Its noise may have been fixed.
+            raise Unsupported("is random, or keeps state that changes from one call to the next")
         for tensor, values in self.values.items():
             if tensor not in whole.varying and self.runs[1][tensor].tobytes() != values.tobytes():
                 found[tensor] = "reads a value that changes from one call to the next"

@@ -110,7 +110,9 @@ def test_each_is_bounded_soundly_or_refused_by_name():
             assert re.search(r"cannot be verified: (\w+( #\d)? in |it takes)", refusal), case.name
         outputs, doubt = subject.check_intervals()
         bounded["intervals"] |= kinds if outputs else set()
-        assert outputs or re.match(r"\w+( #\d)? in |the (in|out)put ", doubt), case.name
+        assert outputs or re.match(r"\w+( #\d)? in |the (in|out)put |model is random", doubt), (
+            case.name
+        )
         misread += [(case.name, reason) for reason in (refusal, doubt) if MISREAD.search(reason)]
     assert not misread
     assert not set(NETWORKS) - bounded["networks"]

@@ -83,6 +83,12 @@ def test_torch_calls(function, message):
     assert_both_refuse(torch_module(function), message)
 
 
+def test_a_module_that_serves_other_code():
+    module = torch_module(lambda torch, x: x * 2)
+    module._compiled_call_impl = module._call_impl  # As `module.compile()` leaves it.
+    assert_both_refuse(module, "is compiled or has a fast path")
+
+
 def test_another_output_does_not_stand_in_the_way():
     module = torch_module(lambda torch, x: {"y": x * 2, "top": x.topk(2).values.argmax(1)})
     assert fuzzer.certify(module, inputs=X).results[0].radius > 0

@@ -7,7 +7,17 @@ from itertools import islice
 import numpy as np
 
 from fuzzer.properties.evaluation import evaluate
-from fuzzer.properties.formula import AnyOf, Formula, Output, Sum, all_of, conjuncts, reads_outputs
+from fuzzer.properties.formula import (
+    AnyOf,
+    Compare,
+    Formula,
+    Output,
+    Sum,
+    all_of,
+    atoms,
+    conjuncts,
+    reads_outputs,
+)
 from fuzzer.properties.region import Region
 from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verify.points import about_inputs, find_row, plain_row
@@ -19,6 +29,7 @@ from fuzzer.verify.trees.search import Search
 
 _MOST_LOOSE_TRIES = 200
 _MOST_CASES = 64
+_MOST_MISSES = 2
 
 
 @dataclass
@@ -53,6 +64,17 @@ class Brancher:
                 return row
             pending += [(region, each) for each in alternatives(region, formula, missed)][::-1]
         return None
+
+    def nearest_misses(self, region: Region, formula: Formula) -> Iterator[np.ndarray]:
+        """For a formula that no row meets: rows at which its outputs come close to meeting it."""
+        region, rest = region.narrowed(formula)
+        needs = Needs(self.grid.ensemble, region)
+        compared = [a for a in atoms(rest) if isinstance(a, Compare) and reads_outputs(a)]
+        for atom in compared[:_MOST_MISSES] if not (region.is_empty or region.varied) else ():
+            weights = {f.index: float(w) for f, w in atom.sum.terms if isinstance(f, Output)}
+            search = Search(self.grid, region, [Limit(needs.weights(weights), np.inf)])
+            if (box := search.lowest_box()) is not None:
+                yield plain_row(box)
 
     def minimum(
         self, region: Region, condition: Formula, term: Sum

@@ -35,6 +35,29 @@ def load_ensemble(model: Model, region: Region) -> Ensemble:
     return ensemble
 
 
+def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
+    """Why no proof is given, if the trees seem to be served a 0 as a missing value.
+
+    XGBoost reads the absent entries of a sparse matrix so. Its splits on a flag then tell only
+    whether the flag is there, and a proof about dense rows would find that it has no effect.
+    """
+    nodes = ensemble.nodes
+    is_flag = region.whole & (region.low == 0) & (region.high == 1) & ~region.missing
+    features = [f for space in region.domain.inputs for f in getattr(space, "features", ())]
+    for column in np.flatnonzero(is_flag).tolist() if ensemble.dtype == "float32" else ():
+        splits = np.flatnonzero(nodes.column == column)
+        limits = np.unique(nodes.threshold[splits])
+        if len(limits) != 1 or 0 <= limits[0] < 1 or splits[0] in nodes.categories:
+            continue
+        if (nodes.gap_goes_left[splits] == (limits[0] < 0)).all():
+            name = features[column].name if column < len(features) else f"x[{column}]"
+            return (
+                f"the trees only ask whether {name!r} is missing, as after training on a sparse "
+                "matrix, where each 0 is. Search the whole pipeline with `fuzz run`"
+            )
+    return ""
+
+
 def _read(target: Target) -> Ensemble:
     if isinstance(target, XGBoostTarget):
         return read_xgboost(target.booster, target.rounds)

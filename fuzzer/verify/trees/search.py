@@ -44,6 +44,12 @@ class Search:
                 if total <= walk.limits[0]:
                     yield self._grid.part(self._region, box), total
 
+    def lowest_box(self) -> Region | None:
+        """The best that one turn of the local search finds for the first need's sum."""
+        found = list(_LocalSearch(*self._problem).improvements(int(_TURN * _LOCAL_SHARE)))
+        box, _ = min(found, key=lambda each: each[1], default=(None, 0))
+        return None if box is None else self._grid.part(self._region, box)
+
     def tighten(self, limit: float) -> None:
         """Lower the first need's limit."""
         self._walk.limits[0] = limit
