@@ -113,7 +113,10 @@ class Reopened:
             model, domain, seeds, self._store.array("labels"), opponents, objects
         )
         self.model, self._loaded = model, [model, *subject.others]
-        subject = replace(subject, calibration=meta.get("calibration", {}), is_searching=to_search)
+        calibration = dict(meta.get("calibration", {}))
+        if not self.stored.has_changed(model):  # Its classes are its own, however they are read.
+            calibration.pop("decisions", None)
+        subject = replace(subject, calibration=calibration, is_searching=to_search)
         return subject, model if settings.precision else None
 
     def parts(self, may_remeasure: bool = False) -> Parts:

@@ -55,7 +55,10 @@ class Reading:
             return [self._detections()]
         guessed = self._reader.kinds(classifies)
         kinds = self._subject.settled("kinds", lambda: guessed)
-        heads = self._reader.heads(kinds if len(kinds) == len(guessed) else guessed)
+        # Stored kinds keep a replay from guessing anew. They overrule no certain reading.
+        pairs = zip(self._reader.scored, guessed, kinds, strict=False)
+        kept = [own if output.sums_to_one and own == CLASSES else kind for output, own, kind in pairs]
+        heads = self._reader.heads(kept if len(kinds) == len(guessed) else guessed)
         require_use_of_threshold(self._reader.threshold, heads, self.model.name)
         return list(heads)
 
