@@ -74,7 +74,8 @@ def run(
     task: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="classification, regression or detection. Default: by the outputs."
+            metavar="NAME",
+            help="classification, multilabel, regression or detection. Default: by the outputs.",
         ),
     ] = None,
     tolerance: Annotated[

@@ -27,7 +27,7 @@ class Stock:
         """`capacity` is the most entries beyond the seeds."""
         self._parts, self._executor, self._capacity = parts, executor, capacity
         self.corpus = Corpus(parts.subject.seeds, goals, width)
-        self.cells = parts.subject.gauge and parts.subject.gauge.new_cells()
+        self.cells = parts.subject.gauge.new_cells() if parts.subject.gauge else None
         self.hit_by_seeds = np.zeros(len(self.cells.hit) if self.cells else 0, bool)
         self.wrong = np.zeros(self.corpus.seed_count, bool)
         """The seeds that the model gets wrong as they are."""

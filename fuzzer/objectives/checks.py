@@ -34,12 +34,10 @@ class Clause:
     check: Check
     cause: str
     goal: str | None
-    """The checks of one goal share a distance. One that shows no distance has none."""
+    """The checks of one goal share a distance. One with none is only for unchanged seeds."""
     partner: int | None = None
     """The run whose input, or whose batch, is the rest of the finding."""
     details: dict[str, Any] = field(default_factory=dict)
-    seeds_only: bool = False
-    """Whether only the unchanged seeds are held to it."""
 
 
 class Checklist:
@@ -74,35 +72,34 @@ class Checklist:
         return self.device.compiled(method) if self.is_pure else method
 
     def _judge(self, results: Results) -> tuple[Array, Array, Array, Array]:
-        xp, gaps = self.device.xp, self.gaps(results)
-        by_cause = self._combined(xp.maximum, "cause", [gap.excess for gap in gaps])
+        xp, clauses, gaps = self.device.xp, self._applying(results), self.gaps(results)
+        excesses, goals = [gap.excess for gap in gaps], [clause.goal for clause in clauses]
+        by_cause = _combined(xp.maximum, [clause.cause for clause in clauses], excesses)
         signatures = sum((excess > 0) * self._marks[cause] for cause, excess in by_cause.items())
-        by_goal = self._combined(xp.maximum, "goal", [gap.excess for gap in gaps])
+        by_goal = _combined(xp.maximum, goals, excesses)
         # A distance of zero would say that the search has arrived.
         distances = [xp.where(e > 0, 0.0, xp.clip(-e, TINY, None)) for e in by_goal.values()]
         margins = reduce(xp.maximum, (gap.margin for gap in gaps))
         if self.ranked:
             pushes = [xp.full_like(g.excess, np.inf) if g.push is None else g.push for g in gaps]
-            distances += self._combined(xp.minimum, "goal", pushes).values()
+            distances += _combined(xp.minimum, goals, pushes).values()
         return signatures != 0, xp.stack(distances, axis=1), signatures, margins
 
+    def _applying(self, results: Results) -> list[Clause]:
+        """Every input is held to the clauses that have a goal, and a seed also to the others."""
+        return [each for each in self.clauses if each.goal or UNCHANGED in results[0]]
+
     def gaps(self, results: Results) -> list[Gap]:
-        xp, wrong = self.device.xp, results[-1].get(UNANSWERED)
+        """One for each clause that applies."""
+        xp, void = self.device.xp, results[-1].get(UNANSWERED)
         if WRONG in results[-1]:
-            wrong = wrong | results[-1][WRONG]
-        applies = [UNCHANGED in results[0] or not clause.seeds_only for clause in self.clauses]
-        found = [
-            c.check.gap(results) if a else None for c, a in zip(self.clauses, applies, strict=True)
-        ]
-        blank = xp.zeros_like(next(filter(None, found)).excess)
-        gaps = [gap or Gap(blank - np.inf, blank) for gap in found]
-        voids = (xp.isnan(gap.excess) for gap in gaps)
-        return [
-            gap._replace(
-                excess=xp.where(void if wrong is None else void | wrong, -np.inf, gap.excess)
-            )
-            for gap, void in zip(gaps, voids, strict=True)
-        ]
+            void = void | results[-1][WRONG]
+
+        def checked(gap: Gap) -> Gap:
+            is_void = xp.isnan(gap.excess) if void is None else xp.isnan(gap.excess) | void
+            return gap._replace(excess=xp.where(is_void, -np.inf, gap.excess))
+
+        return [checked(clause.check.gap(results)) for clause in self._applying(results)]
 
     def largest_differences(self, results: Results) -> Array:
         """One for each of the `pairs`, over the whole batch."""
@@ -133,7 +130,7 @@ class Checklist:
             return
         excesses = [
             xp.where(goals == self.plain_goals.index(clause.goal), gap.excess, -np.inf)
-            for clause, gap in zip(self.clauses, self.gaps(results), strict=True)
+            for clause, gap in zip(self._applying(results), self.gaps(results), strict=True)
             if clause.goal
         ]
         best = xp.argmax(xp.stack(excesses), axis=0)
@@ -147,7 +144,8 @@ class Checklist:
     def failures(self, results: Results) -> dict[str, list[tuple[Clause, float]]]:
         """By cause: the clauses that one row fails, with their margins."""
         found: dict[str, list[tuple[Clause, float]]] = {}
-        for clause, gap in zip(self.clauses, self.compiled(self.gaps)(results), strict=True):
+        gaps = self.compiled(self.gaps)(results)
+        for clause, gap in zip(self._applying(results), gaps, strict=True):
             if self.device.fetch(gap.excess)[0] > 0:
                 margin = float(self.device.fetch(gap.margin)[0])
                 found.setdefault(clause.cause, []).append((clause, margin))
@@ -164,9 +162,12 @@ class Checklist:
         cause, run = Cause(clause.cause, details, goals), clause.partner
         return cause if run is None else self.runs[run].completed(cause, row, self.device)
 
-    def _combined(self, combine: Any, by: str, values: Sequence[Array]) -> dict[str, Array]:
-        found: dict[str, Array] = {}
-        for clause, value in zip(self.clauses, values, strict=True):
-            if key := getattr(clause, by):
-                found[key] = combine(found[key], value) if key in found else value
-        return found
+
+def _combined(
+    combine: Callable[[Array, Array], Array], keys: Sequence[str | None], values: Sequence[Array]
+) -> dict[str, Array]:
+    found: dict[str, Array] = {}
+    for key, value in zip(keys, values, strict=True):
+        if key:
+            found[key] = combine(found[key], value) if key in found else value
+    return found

@@ -124,6 +124,8 @@ class Pair:
 
     def largest_difference(self, results: Results, device: Device) -> Array:
         differences = abs(self.first.read(results) - self.second.read(results))
+        if device.is_host and np.isfinite(largest := differences.max()):
+            return largest
         return device.xp.max(device.xp.where(differences < np.inf, differences, 0.0))
 
 

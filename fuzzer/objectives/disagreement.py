@@ -118,7 +118,7 @@ class _Disagreement(Checklist):
                 strict = Compared(
                     first, second, replace(measure, is_strict=True, noise=None), device
                 )
-                yield Clause(strict, cause, None, seeds_only=True)
+                yield Clause(strict, cause, None)
 
     def _gross(self, key: str, first: Side, second: Side, where: str) -> Iterator[Clause]:
         samples = self._readings[first.run].sample, self._readings[second.run].sample
@@ -130,7 +130,7 @@ class _Disagreement(Checklist):
         one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))
         cause = self._cause_name(ANOTHER_VALUE + where, first, second)
         check = Compared(one, other, measure, self._subject.model.device)
-        yield Clause(check, cause, None, seeds_only=True)
+        yield Clause(check, cause, None)
 
     def _cause_name(self, what: str, first: Side, second: Side) -> str:
         return f"{what}: {second.name if self._twins else f'{first.name} and {second.name}'}"

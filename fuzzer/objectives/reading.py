@@ -14,7 +14,7 @@ from fuzzer.outputs.evidence import Evidence, evidence_tensors
 from fuzzer.outputs.heads import Head, Picked, Scores, Values
 from fuzzer.outputs.meaning import BINARY, CLASSES, Interpreter, require_use_of_threshold
 from fuzzer.outputs.padding import padded_input, padding_of, sequence_axes
-from fuzzer.targets import as_given
+from fuzzer.targets import FURTHER, as_given
 from fuzzer.targets.agreement import has_floats
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
@@ -44,6 +44,8 @@ class Reading:
         self.run = Run(tensors, model=other)
         self.sample = subject.results(self.run)
         self._on_host = model.device.fetch_batch(self.sample)
+        self.left_out: list[str] = []
+        """The outputs that no head reads."""
         aim = subject.aim
         self._reader = Interpreter(
             model, self._on_host, aim.task, aim.decision_threshold, subject.labels, paddings
@@ -57,7 +59,9 @@ class Reading:
         kinds = self._subject.settled("kinds", lambda: guessed)
         # Stored kinds keep a replay from guessing anew. They overrule no certain reading.
         pairs = zip(self._reader.scored, guessed, kinds, strict=False)
-        kept = [own if output.sums_to_one and own == CLASSES else kind for output, own, kind in pairs]
+        kept = [
+            own if output.sums_to_one and own == CLASSES else kind for output, own, kind in pairs
+        ]
         heads = self._reader.heads(kept if len(kinds) == len(guessed) else guessed)
         require_use_of_threshold(self._reader.threshold, heads, self.model.name)
         return list(heads)
@@ -152,7 +156,10 @@ class Reading:
     def _detections(self) -> Head:
         names = filter(self.model.is_number, self.model.outputs)
         shapes = {name: self.model.row_shape(name) for name in names}
-        return find_detections(shapes, self._on_host, self.model.name)
+        head = find_detections(shapes, self._on_host, self.model.name)
+        others = (name for name in self.model.outputs if name not in (*head.tensors, FURTHER))
+        self.left_out = [name for name in others if "num" not in name.lower()]
+        return head
 
 
 def _like(first: Head, head: Scores | Values, reader: Interpreter) -> Head:

@@ -95,7 +95,10 @@ class Rulebook:
 
     @property
     def uncompared(self) -> list[str]:
-        return [f"{name}, which changes from one run to the next" for name in self.too_random]
+        return [
+            *(f"{name}, which changes from one run to the next" for name in self.too_random),
+            *(f"{name}, which is no part of the detections" for name in self.reading.left_out),
+        ]
 
     def _stored(
         self, key: str, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float

@@ -14,6 +14,7 @@ ROUNDING = 1e-4
 TINY = 1e-30
 _NEAR_BOUNDARY = 30  # In units of the noise between two models.
 _CLEAR = 100  # In units of rounding.
+_HUGE = 1e15  # Its square stays finite in float32.
 _SURE = 100.0  # In logits.
 _NOISE_RMS, _NOISE_PEAK = 3.0, 16.0
 """Noise may have an RMS of this many tolerances, and peaks of this many times its median."""
@@ -230,33 +231,41 @@ class Differences:
     ) -> tuple[Array, Array]:
         xp, errors = self.device.xp, second - first
         is_compared = xp.isfinite(errors)  # A value that is not finite is a cause apart.
-        errors, tolerances = xp.where(is_compared, errors, 0.0), self._tolerances(first) + TINY
-        shares = abs(errors) / tolerances
+        known, tolerances = first, self._tolerances(first) + TINY
+        if not (self.device.is_host and is_compared.all()):
+            errors, known = xp.where(is_compared, errors, 0.0), xp.where(is_compared, first, 0.0)
+        sizes = abs(errors)
         if self.noise_width:
-            values = xp.where(is_compared, first / tolerances, 0.0)
-            shares = self._beyond_noise(errors / tolerances, values, is_compared)
+            errors, known = (
+                self.device.cast(xp.clip(each / tolerances, -_HUGE, _HUGE), "float32")
+                for each in (errors, known)
+            )
+            shares = self._beyond_noise(errors, known, is_compared)
+        else:
+            shares = sizes / tolerances
         if whims is not None:  # A whim wants the second to be higher, or lower.
             is_unwanted = (whims[:, None] > 0) & ((second > first) != (whims[:, None] > 0.5))
             shares = xp.where(is_unwanted & (shares <= 1), -shares, shares)
-        return abs(errors), shares
+        return sizes, shares
 
     def _beyond_noise(self, errors: Array, values: Array, is_compared: Array) -> Array:
         """Among many numbers, some rounding error always passes the tolerance. So an error counts
         only if it stands out from its neighbours, or if the row's errors are no noise: too large,
         or all one way, or in step with the values. Both arguments are in tolerances."""
         xp, shares = self.device.xp, abs(errors)
-        count = xp.clip(xp.sum(self.device.cast(is_compared, "float32"), axis=1), 1.0, None)
+        ones = self.device.cast(is_compared, "float32")
+        count = xp.clip(xp.sum(ones, axis=1), 1.0, None)
 
-        def mean(terms: Array) -> Array:
-            return xp.sum(terms, axis=1) / count
+        def mean_product(left: Array, right: Array) -> Array:
+            return xp.einsum("rn,rn->r", left, right) / count
 
-        gain = mean(errors * values) / xp.sqrt(mean(values**2) + TINY)
-        drift = xp.maximum(abs(mean(errors)), abs(gain))
-        whole = xp.maximum(drift, xp.sqrt(mean(errors**2)) / _NOISE_RMS)[:, None]
+        gain = mean_product(errors, values) / xp.sqrt(mean_product(values, values) + TINY)
+        drift = xp.maximum(abs(mean_product(errors, ones)), abs(gain))
+        whole = xp.maximum(drift, xp.sqrt(mean_product(errors, errors)) / _NOISE_RMS)[:, None]
         runs = shares.reshape(len(shares), -1, self.noise_width)
         level = xp.sort(runs, axis=-1)[..., self.noise_width // 2, None]
         peaks = (runs / xp.clip(_NOISE_PEAK * level, 1.0, None)).reshape(shares.shape)
-        return xp.maximum(peaks, whole * shares / (xp.max(shares, axis=1, keepdims=True) + TINY))
+        return xp.maximum(peaks, shares * (whole / (xp.max(shares, axis=1, keepdims=True) + TINY)))
 
 
 class TextDifferences(Differences):

@@ -89,7 +89,10 @@ class Continuation(Opaque):
             found = self._model.run(self._fed(window), (self._scores, self._state))
             if step == 0:
                 state = newest(found[self._state])
-            said.append(newest(found[self._scores]).argmax(axis=1))
+            scores = newest(found[self._scores])
+            said.append(scores.argmax(axis=1))
+            # The best of some NaN is a token like any other, so the state has to show them.
+            state = np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, state)
             is_full = ends == self._window
             window = np.where(is_full[:, None], np.roll(window, -1, axis=1), window)
             ends += ~is_full

@@ -97,6 +97,9 @@ class ResultReader:
 
     def _fields(self, value: Any, name: str) -> Iterator[tuple[str, Any]]:
         """The fields of one row. A list of only numbers, or of only strings, is one field."""
+        if type(value) in (float, int, str):
+            yield name or _OUTPUT, value
+            return
         is_sequence = isinstance(value, list | tuple)
         self._is_open_ended |= is_sequence and not value
         if (is_sequence and _is_uniform(value)) or (parts := _parts(value, name)) is None:
@@ -139,6 +142,8 @@ def _array(value: Any) -> np.ndarray:
         value = value.float() if value.is_floating_point() and value.itemsize < 4 else value
     if not (isinstance(value, list) and value):
         return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    if len(kinds := set(map(type, value))) == 1 and kinds <= {float, int, bool, str}:
+        return np.array(value)
     rows = list(map(_array, value))
     if len({row.shape for row in rows}) > 1:
         longest = max(rows, key=np.size)
