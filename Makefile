@@ -34,15 +34,15 @@ lint:
 	$(BIN)/lint-imports --no-logo
 
 test-keras-%:
-	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider tests/keras
+	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider tests/targets/keras
 
 # The suite at both ends of the versions that pyproject.toml allows. CI does not run it.
 test-versions: test-versions-lowest test-versions-newest
 
 test-versions-%: install-versions-%
 	KERAS_BACKEND=tensorflow $(VERSIONS)/$*/bin/pytest -q
-	KERAS_BACKEND=jax $(VERSIONS)/$*/bin/pytest -q tests/keras
-	KERAS_BACKEND=torch $(VERSIONS)/$*/bin/pytest -q tests/keras
+	KERAS_BACKEND=jax $(VERSIONS)/$*/bin/pytest -q tests/targets/keras
+	KERAS_BACKEND=torch $(VERSIONS)/$*/bin/pytest -q tests/targets/keras
 
 # The tests' own tools come second, so that they are recent and change no library.
 install-versions-%: | $(UV)

@@ -17,8 +17,8 @@ from common import DATA, SCRATCH, campaign, header, mnist_digits, mnist_labels, 
 from onnx.numpy_helper import from_array, to_array
 
 from corpus.store import Store
-from fuzzer.report.baseline.standing import Standing
-from fuzzer.report.baseline.verdict import REFERENCE, comparison
+from fuzzer.reporting.baseline.standing import Standing
+from fuzzer.reporting.baseline.verdict import REFERENCE, comparison
 
 SOUND_RUNS, DAMAGED_RUNS, SEEDS = 10, 5, 100
 MLP = DATA / "radius/mlp.onnx"

@@ -56,7 +56,7 @@ class Bench:
         if small:
             self.effort = {"executions": 600, "batch_size": 32, "mutators": ["noise", "rotate"]}
             cpu = self.library.device("cpu") if runtime == "torch" else self.library.devices()[0]
-            import_module(f"fuzzer.targets.{runtime}").find_gpu = lambda: cpu
+            import_module(f"fuzzer.targets.{runtime}.adapter").find_gpu = lambda: cpu
 
     def check(self, name, passed, details):
         row(name, "passed" if passed else "FAILED", details)
@@ -103,7 +103,10 @@ class Bench:
         """At the batch size that suits it best, on inputs that are already on the device."""
         if not callable(model):
             model = import_module("keras").saving.load_model(model, compile=False)
-        place, library = import_module(f"fuzzer.targets.{self.runtime}").find_gpu(), self.library
+        place, library = (
+            import_module(f"fuzzer.targets.{self.runtime}.adapter").find_gpu(),
+            self.library,
+        )
 
         def at(size):
             batch = np.resize(seeds, (size, *seeds.shape[1:]))
@@ -205,7 +208,7 @@ class Bench:
     def certify(self):
         """The bounds alone, since the attack is the same on both. The CPU uses all its cores."""
         if self.runtime == "jax" and find_spec("torch"):  # It would be asked first.
-            import_module("fuzzer.targets.torch").find_gpu = lambda: None
+            import_module("fuzzer.targets.torch.adapter").find_gpu = lambda: None
         images = np.load(DATA / "radius/images.npz")["x"][: 1 if self.small else None]
         header("certify", "CPU seconds", "GPU seconds", "Again", "Speed-up", "Target", "Radii")
         for name in ["cnn.onnx"] if self.small else ["cnn.onnx", "maxpool.onnx"]:

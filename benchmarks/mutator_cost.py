@@ -4,10 +4,10 @@ import time
 
 from common import DATA, campaign, header, mnist_digits, row, verdict
 
-from fuzzer.engine.breeding import Breeder
+from fuzzer.engine.stages.mutation import MutationStage
 
 MODEL = DATA / "models/lenet/lenet5.keras"
-mutate, spent = Breeder.children, []
+mutate, spent = MutationStage.children, []
 
 
 def timed(*arguments):
@@ -18,7 +18,7 @@ def timed(*arguments):
 
 
 if __name__ == "__main__":
-    Breeder.children = timed
+    MutationStage.children = timed
     seeds = mnist_digits(100)
     stages = campaign(MODEL, seeds=seeds, executions=100, guidance=False).stages
     header("Mutator, used alone", "Microseconds per input", "Share of the campaign's time")

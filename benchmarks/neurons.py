@@ -24,8 +24,8 @@ from common import (
 )
 
 import fuzzer
-from fuzzer.coverage.criteria import CRITERIA, Profile
-from fuzzer.coverage.rules import Rules
+from fuzzer.criteria.criteria import CRITERIA, Profile
+from fuzzer.criteria.options import CoverageOptions
 
 LENET = DATA / "models/lenet/lenet5.keras"
 DIGITS = mnist_digits(10_000)
@@ -64,7 +64,7 @@ def own_counts(known, activations):
     ends = np.cumsum([each.shape[1] for each in known])
     layers, usual = list(map(slice, [0, *ends], ends)), np.hstack(known)
     profile = Profile.empty(ends[-1]).including(usual)
-    criteria = [kind(layers, Rules(), profile) for kind in CRITERIA.values()]
+    criteria = [kind(layers, CoverageOptions(), profile) for kind in CRITERIA.values()]
     for values in map(np.hstack, activations):
         for each in criteria:
             each.add(values)

@@ -23,7 +23,7 @@ from fuzzer.inputs.domain import Limits
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.targets import Options
-from fuzzer.verify.running import names_of
+from fuzzer.verification.running import names_of
 
 HOUSES = DATA / "houses"
 SPEC, SMALL = HOUSES / "input_output.json", HOUSES / "deep_saucer_100_3.json"

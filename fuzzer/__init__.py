@@ -3,9 +3,7 @@
 Names load on first use, so that importing this package imports no runtime.
 """
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,12 +26,12 @@ if TYPE_CHECKING:
     from fuzzer.objectives import Run, Verdict
     from fuzzer.objectives.relations import Relation
     from fuzzer.oracles import Answer, Oracle
-    from fuzzer.report.certification import Certification
-    from fuzzer.report.check import Check
-    from fuzzer.report.coverage import CoverageReport
-    from fuzzer.report.results import Inspection, Minimization, Replay, Reproduction, Summary
-    from fuzzer.report.verification import Verification
-    from fuzzer.verify.running import violates
+    from fuzzer.reporting.certification import Certification
+    from fuzzer.reporting.check import Check
+    from fuzzer.reporting.coverage import CoverageReport
+    from fuzzer.reporting.results import Inspection, Minimization, Replay, Reproduction, Summary
+    from fuzzer.reporting.verification import Verification
+    from fuzzer.verification.running import violates
 
 __all__ = [
     "Answer",
@@ -80,27 +78,17 @@ _HOMES = {
     "Relation": "fuzzer.objectives.relations",
     "Answer": "fuzzer.oracles",
     "Oracle": "fuzzer.oracles",
-    "Certification": "fuzzer.report.certification",
-    "Check": "fuzzer.report.check",
-    "CoverageReport": "fuzzer.report.coverage",
-    "Inspection": "fuzzer.report.results",
-    "Minimization": "fuzzer.report.results",
-    "Replay": "fuzzer.report.results",
-    "Reproduction": "fuzzer.report.results",
-    "Summary": "fuzzer.report.results",
-    "Verification": "fuzzer.report.verification",
-    "violates": "fuzzer.verify.running",
+    "Certification": "fuzzer.reporting.certification",
+    "Check": "fuzzer.reporting.check",
+    "CoverageReport": "fuzzer.reporting.coverage",
+    "Inspection": "fuzzer.reporting.results",
+    "Minimization": "fuzzer.reporting.results",
+    "Replay": "fuzzer.reporting.results",
+    "Reproduction": "fuzzer.reporting.results",
+    "Summary": "fuzzer.reporting.results",
+    "Verification": "fuzzer.reporting.verification",
+    "violates": "fuzzer.verification.running",
 }
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        # The subpackages `coverage`, `report` and `verify` must not hide the functions so named.
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

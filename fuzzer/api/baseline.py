@@ -16,10 +16,10 @@ from fuzzer.api.stored import open_store
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name
-from fuzzer.objectives.aim import compares_outputs
-from fuzzer.objectives.subject import Subject
-from fuzzer.report.baseline.standing import Standing
-from fuzzer.report.baseline.verdict import REFERENCE, Reference
+from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.options import compares_outputs
+from fuzzer.reporting.baseline.standing import Standing
+from fuzzer.reporting.baseline.verdict import REFERENCE, Reference
 from mutators.device import Batch, row_count
 
 _LEAST_SHARED = 0.9  # With fewer, each seed has another part of the executions.
@@ -65,11 +65,11 @@ class Baseline:
             return replace(Budget(**self._meta["budget"]), findings=findings)
         return Budget(None, self._standing.executions, findings)
 
-    def applied_to(self, subject: Subject) -> Subject:
+    def applied_to(self, context: ObjectiveContext) -> ObjectiveContext:
         """With the baseline's tolerances, since a worse model would calibrate wider ones."""
-        spaces = json.loads(json.dumps(subject.domain.to_json()))
+        spaces = json.loads(json.dumps(context.domain.to_json()))
         self._require_same("number of inputs", len(self._meta["domain"]), len(spaces))
-        self._rows = self._paired(subject)
+        self._rows = self._paired(context)
         for stored, space in zip(self._meta["domain"], spaces, strict=True):
             for key in (key for key in space if key in stored and key not in ("name", "source")):
                 what = f"{_DOMAIN_OPTIONS.get(key, key)} for {space['name']}"
@@ -79,35 +79,35 @@ class Baseline:
             for key, values in self._meta.get("calibration", {}).items()
             if key.startswith("tolerance ")
         }
-        return replace(subject, calibration=subject.calibration | tolerances)
+        return replace(context, calibration=context.calibration | tolerances)
 
-    def record(self, subject: Subject) -> dict[str, Any]:
-        """For the new campaign's meta. `subject` is calibrated."""
+    def record(self, context: ObjectiveContext) -> dict[str, Any]:
+        """For the new campaign's meta. `context` is calibrated."""
         names = self._meta.get("calibration", {}).get("names", ())
-        names = dict(zip(names, subject.calibration.get("names", ()), strict=True))
+        names = dict(zip(names, context.calibration.get("names", ()), strict=True))
         standing = self._standing.renamed({c: _renamed(c, names) for c in self._standing.firsts})
         objective = self._settings.objective
         reference = Reference(
             self._directory,
             standing.renumbered(self._rows),
-            sorted(set(range(row_count(subject.seeds))) - set(self._rows.values())),
+            sorted(set(range(row_count(context.seeds))) - set(self._rows.values())),
             compares_outputs(objective) or (objective != "nan" and bool(standing.firsts)),
             self.drawn_with,
         )
         return {REFERENCE: asdict(reference)}
 
-    def _paired(self, subject: Subject) -> dict[int, int]:
+    def _paired(self, context: ObjectiveContext) -> dict[int, int]:
         """The new row of each of the baseline's seeds that is still there."""
-        labels = self._labels, subject.labels
+        labels = self._labels, context.labels
         if self._settings.objective != "misclassification":
             labels = None, None
         self._require_same("use of labels", *("no" if each is None else "yes" for each in labels))
         places = defaultdict(list)
-        for row, content in enumerate(_contents(subject.seeds, labels[1])):
+        for row, content in enumerate(_contents(context.seeds, labels[1])):
             places[content].append(row)
         stored = enumerate(_contents(self._seeds, labels[0]))
         rows = {row: places[content].pop() for row, content in stored if places[content]}
-        counts = self._meta["seeds"], row_count(subject.seeds)
+        counts = self._meta["seeds"], row_count(context.seeds)
         if len(rows) < _LEAST_SHARED * max(counts):
             raise InputError(
                 f"The baseline {self._directory} has other seeds or labels: {len(rows):,} of its "

@@ -18,8 +18,8 @@ from fuzzer.api.status import file_warnings
 from fuzzer.api.stored import ModelFile, model_files
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.report.npz import write_npz
-from fuzzer.report.previews import preview
+from fuzzer.reporting.npz import write_npz
+from fuzzer.reporting.previews import preview
 from fuzzer.targets.int8 import calibration_seeds
 from fuzzer.targets.model_files import own_file
 from fuzzer.targets.opening import is_onnx
@@ -202,7 +202,7 @@ def _weights_beside(path: Path) -> list[str]:
     """The model is asked, since a campaign's record may name too few."""
     if not (is_onnx(path) and _may_name_files(path)):
         return []
-    from fuzzer.targets.onnx_files import external_files, load_model
+    from fuzzer.targets.onnx.files import external_files, load_model
 
     with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
         return external_files(load_model(path), path)

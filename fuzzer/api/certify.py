@@ -16,16 +16,16 @@ from fuzzer.outputs.decision import main_scores
 from fuzzer.outputs.heads import Scores
 from fuzzer.outputs.meaning import require_threshold
 from fuzzer.properties.region import Region
-from fuzzer.report.certification import Certificate, Certification
-from fuzzer.report.page_files import page_file, save_page
+from fuzzer.reporting.certification import Certificate, Certification
+from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.targets import Options
 from fuzzer.targets.accuracy import label_readings
-from fuzzer.verify.networks.accelerated import bounding_device
-from fuzzer.verify.networks.bounds import Bounder
-from fuzzer.verify.networks.classifier import Classifier
-from fuzzer.verify.networks.radius import Bracket, RadiusSearch
-from fuzzer.verify.networks.search import load_kernels
-from fuzzer.verify.scope import Scope
+from fuzzer.verification.networks.accelerated import bounding_device
+from fuzzer.verification.networks.bounds import Bounder
+from fuzzer.verification.networks.classifier import Classifier
+from fuzzer.verification.networks.radius import Bracket, RadiusSearch
+from fuzzer.verification.networks.search import load_kernels
+from fuzzer.verification.scope import Scope
 
 METHODS = ("linear", "optimized", "complete")
 
@@ -109,7 +109,7 @@ def certify(
     seconds, covers = time.perf_counter() - started, Scope.of(ready.model, ready.domain)
     found = Certification(source.name, method, norm, target, seconds, results, covers, fault)
     if page:
-        from fuzzer.report.pages.certification import certification_page
+        from fuzzer.reporting.pages.certification import certification_page
 
         labelled = ready.seeds.labels is not None
         save_page(page, certification_page(found, ready.domain, ready.seeds.rows, labelled))

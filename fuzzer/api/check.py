@@ -8,13 +8,13 @@ from pathlib import Path
 
 from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError
-from fuzzer.report.check import Check
-from fuzzer.report.check.live import Live
-from fuzzer.report.page_files import page_file, save_page
-from fuzzer.verify.timed.budget import default_memory
-from fuzzer.verify.timed.kernel.native import prepare
-from fuzzer.verify.timed.language.document import read_document, read_queries
-from fuzzer.verify.timed.session import Session
+from fuzzer.reporting.check import Check
+from fuzzer.reporting.check.live import Live
+from fuzzer.reporting.page_files import page_file, save_page
+from fuzzer.verification.timed.budget import default_memory
+from fuzzer.verification.timed.kernel.native import prepare
+from fuzzer.verification.timed.language.document import read_document, read_queries
+from fuzzer.verification.timed.session import Session
 
 
 def check(
@@ -63,7 +63,7 @@ def check(
         session.answer(timeout or inf)
         result = Check(time.perf_counter() - start, session.answers)
     if page:
-        from fuzzer.report.pages.check import check_page
+        from fuzzer.reporting.pages.check import check_page
 
         save_page(page, check_page(result, path.name))
     return result

@@ -8,18 +8,18 @@ import numpy as np
 from fuzzer.api.arguments import PathLike, Paths, listed, paths
 from fuzzer.api.preparation import load_like, prepare, spare_parameters
 from fuzzer.api.source import Source
-from fuzzer.coverage.comparison import Comparison
-from fuzzer.coverage.criteria import Criterion
-from fuzzer.coverage.gauge import Cells
-from fuzzer.coverage.rules import CLUSTERS, PAIRED, PROFILED, SINGLE, Rules
-from fuzzer.coverage.survey import select as select_rows
-from fuzzer.coverage.tally import Tally
+from fuzzer.criteria.comparison import Comparison
+from fuzzer.criteria.criteria import Criterion
+from fuzzer.criteria.gauge import Cells
+from fuzzer.criteria.options import CLUSTERS, PAIRED, PROFILED, SINGLE, CoverageOptions
+from fuzzer.criteria.survey import select as select_rows
+from fuzzer.criteria.tally import Tally
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
-from fuzzer.report.coverage import (
+from fuzzer.reporting.coverage import (
     Changes,
     Count,
     CoverageReport,
@@ -29,9 +29,9 @@ from fuzzer.report.coverage import (
     NeuronChange,
     Selection,
 )
-from fuzzer.report.drafts import drafted
-from fuzzer.report.npz import write_inputs
-from fuzzer.report.page_files import page_file, save_page
+from fuzzer.reporting.drafts import drafted
+from fuzzer.reporting.npz import write_inputs
+from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.targets import Options
 from fuzzer.targets.model import adapted
 from mutators.device import row_count, take_rows
@@ -49,11 +49,11 @@ def coverage(
     scaled: bool = False,
     per_unit: bool = False,
     profile: Any = None,
-    sections: int = Rules.sections,
-    top: int = Rules.top,
+    sections: int = CoverageOptions.sections,
+    top: int = CoverageOptions.top,
     value_ratio: float | None = None,
     value_change: float | None = None,
-    distance: float = Rules.distance,
+    distance: float = CoverageOptions.distance,
     radius: float | None = None,
     compare: Any = None,
     select: int | None = None,
@@ -74,7 +74,9 @@ def coverage(
 
     `out` is a new .npz file for the inputs that `select` picks, and `report` an HTML file.
     """
-    rules = Rules(threshold, scaled, per_unit, sections, top, value_ratio, value_change, distance)
+    rules = CoverageOptions(
+        threshold, scaled, per_unit, sections, top, value_ratio, value_change, distance
+    )
     names = _criteria(listed(criterion), profile is not None)
     _check(names, radius, select, out)
     page = None if report is None else page_file(report)
@@ -148,7 +150,7 @@ def coverage(
 def _page(
     result: CoverageReport, tally: Tally, activity: np.ndarray, comparison: Comparison | None
 ) -> str:
-    from fuzzer.report.pages.coverage import coverage_page
+    from fuzzer.reporting.pages.coverage import coverage_page
 
     columns = [tally.neurons.columns[number] for number in _listed_layers(tally)]
     differences = []

@@ -14,15 +14,15 @@ from typing import Any
 from corpus.store import DATABASE, Store
 from fuzzer import demo
 from fuzzer.api.arguments import PathLike
-from fuzzer.api.lineup import Lineup
+from fuzzer.api.loading import ModelLoader
 from fuzzer.api.source import Source
 from fuzzer.api.stored import HASH_IN_NAME, file_hash
+from fuzzer.engine.components import Components
 from fuzzer.engine.inheritance import Inheritance
-from fuzzer.engine.parts import Parts
 from fuzzer.engine.progress import NO_PROGRESS
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import modules_beside
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.processes.scratch import Scratch, sweep
 from fuzzer.targets.model import Model
 from fuzzer.targets.opening import is_instance
@@ -43,47 +43,47 @@ def require_free(directory: Path) -> None:
 
 def create_store(
     out: PathLike | None,
-    lineup: Lineup,
+    loader: ModelLoader,
     model: Model,
-    parts: Parts,
+    parts: Components,
     facts: dict[str, Any],
     inheritance: Inheritance | None,
 ) -> Store:
     """`model` is at full precision. `facts` join the record."""
     sweep()
-    subject = parts.subject
-    lineup.hosting.disk_for(sum(rows.nbytes for rows in subject.seeds.values()))
+    context = parts.context
+    loader.execution.disk_for(sum(rows.nbytes for rows in context.seeds.values()))
     with as_input_error(f"{out or RUNS} cannot be written", "Choose another --out.", OSError):
-        directory = Path(out) if out is not None else _new_directory(lineup.source)
+        directory = Path(out) if out is not None else _new_directory(loader.source)
         directory.mkdir(parents=True, exist_ok=True)
-        lineup.source = _lasting(lineup.source, directory)
-        lineup.opponents = [
+        loader.source = _lasting(loader.source, directory)
+        loader.compared = [
             replace(each, source=each.source and _lasting(each.source, directory, bool(each.twin)))
-            for each in lineup.opponents
+            for each in loader.compared
         ]
         meta = {
             "created": datetime.now().astimezone().isoformat(timespec="seconds"),
             "modelfuzz": version("modelfuzz"),
-            **model_entries(lineup, model, subject, directory),
-            "environment": subject.model.target.environment,
+            **model_entries(loader, model, context, directory),
+            "environment": context.model.target.environment,
             "settings": asdict(parts.settings),
-            "domain": subject.domain.to_json(),
-            "seeds": row_count(subject.seeds),
-            "calibration": subject.calibration,
+            "domain": context.domain.to_json(),
+            "seeds": row_count(context.seeds),
+            "calibration": context.calibration,
             "ranked": parts.is_ranked,
-            "modules": _modules(lineup, parts),
-            "hosting": lineup.hosting.record(),
+            "modules": _modules(loader, parts),
+            "hosting": loader.execution.record(),
         }
         if inheritance and len(inheritance.seeds):
             inheritance.keep_in(directory)
             meta |= {"inherited": len(inheritance.seeds), "head_start": True}
-        known = {} if subject.labels is None else {"labels": subject.labels}
-        return Store.create(directory, subject.seeds, meta | facts | NO_PROGRESS, known)
+        known = {} if context.labels is None else {"labels": context.labels}
+        return Store.create(directory, context.seeds, meta | facts | NO_PROGRESS, known)
 
 
-def _modules(lineup: Lineup, parts: Parts) -> dict[str, list[str]]:
+def _modules(loader: ModelLoader, parts: Components) -> dict[str, list[str]]:
     """By the name of each Python file in use, those that it may need from beside it."""
-    sources = (lineup.source, *(each.source for each in lineup.opponents))
+    sources = (loader.source, *(each.source for each in loader.compared))
     files = [each.path for each in sources if each and each.path and each.attribute]
     found: dict[str, list[str]] = {}
     for file in (*files, *parts.settings.code_files()):
@@ -92,7 +92,7 @@ def _modules(lineup: Lineup, parts: Parts) -> dict[str, list[str]]:
 
 
 def model_entries(
-    lineup: Lineup, model: Model, subject: Subject, directory: Path
+    loader: ModelLoader, model: Model, context: ObjectiveContext, directory: Path
 ) -> dict[str, Any]:
     def entry(source: Source | None, loaded: Model) -> dict[str, Any]:
         record = source and source.record(loaded.target, directory)
@@ -100,9 +100,9 @@ def model_entries(
 
     against = [
         entry(each.source, other) | {"twin": each.twin, "environment": other.target.environment}
-        for each, other in zip(lineup.opponents, subject.others, strict=True)
+        for each, other in zip(loader.compared, context.others, strict=True)
     ]
-    return entry(lineup.source, model) | {"against": against}
+    return entry(loader.source, model) | {"against": against}
 
 
 def _new_directory(source: Source) -> Path:

@@ -11,12 +11,12 @@ from fuzzer.api.bundle import is_bundle, located, write_excerpt, write_extras
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import open_store
 from fuzzer.errors import InputError
-from fuzzer.report.archives import pack
-from fuzzer.report.drafts import drafted, require_replaceable
-from fuzzer.report.junit import write_junit
-from fuzzer.report.npz import is_npz_export, mark_export, write_corpus, write_npz
-from fuzzer.report.regression import is_regression_test, regression_test
-from fuzzer.report.results import Summary
+from fuzzer.reporting.archives import pack
+from fuzzer.reporting.drafts import drafted, require_replaceable
+from fuzzer.reporting.junit import write_junit
+from fuzzer.reporting.npz import is_npz_export, mark_export, write_corpus, write_npz
+from fuzzer.reporting.regression import is_regression_test, regression_test
+from fuzzer.reporting.results import Summary
 
 
 def export(

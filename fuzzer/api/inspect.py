@@ -8,7 +8,7 @@ import numpy as np
 from fuzzer.api.arguments import PathLike, Paths, paths
 from fuzzer.api.preparation import prepare, spare_parameters
 from fuzzer.api.source import Source
-from fuzzer.coverage.layers import find_layers
+from fuzzer.criteria.layers import find_layers
 from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
 from fuzzer.graph.kinds import kind_of
@@ -20,8 +20,8 @@ from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
-from fuzzer.report.drafts import drafted
-from fuzzer.report.results import Inspection, Port, RiskyOperation
+from fuzzer.reporting.drafts import drafted
+from fuzzer.reporting.results import Inspection, Port, RiskyOperation
 from fuzzer.targets import Options, Target
 from fuzzer.targets.model import Model
 from fuzzer.targets.opaque import PythonCode
@@ -124,7 +124,7 @@ def _oracles(model: Model, domain: Domain) -> list[str]:
     try:
         region = Region.of(domain)
         if isinstance(model.target, HasForms):
-            from fuzzer.verify.networks.lowering import lower
+            from fuzzer.verification.networks.lowering import lower
 
             if model.activations < _MOST_LOWERED:
                 lower(model, model.row, list(output_sizes(model)))

@@ -15,21 +15,21 @@ from corpus.merging import Union
 from corpus.schema import Finding, RowFormat
 from corpus.store import DATABASE, Store, StoreError
 from fuzzer.api.arguments import PathLike
-from fuzzer.api.likeness import require_alike
+from fuzzer.api.compatibility import require_alike
 from fuzzer.api.report import write_report
 from fuzzer.api.search_totals import joint_totals, searches_in
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import ModelFile, open_store
-from fuzzer.engine.ledger import rank_of, unused_id
+from fuzzer.engine.finding_index import rank_of, unused_id
 from fuzzer.engine.progress import largest_of
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.tasks import SEED_STAGE
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.processes.scratch import Scratch
-from fuzzer.report.baseline.verdict import REFERENCE, VERDICT
-from fuzzer.report.doubts import is_cut_short
-from fuzzer.report.drafts import drafted
-from fuzzer.report.results import Summary
+from fuzzer.reporting.baseline.verdict import REFERENCE, VERDICT
+from fuzzer.reporting.doubts import is_cut_short
+from fuzzer.reporting.drafts import drafted
+from fuzzer.reporting.results import Summary
 from fuzzer.targets.batching import joined_rows
 from mutators.device import take_rows
 

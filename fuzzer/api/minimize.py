@@ -5,9 +5,9 @@ import numpy as np
 from tqdm import tqdm
 
 from fuzzer.api.arguments import PathLike, Paths
-from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.reopening import Overrides, Reopened
 from fuzzer.api.stored import open_store, select
-from fuzzer.report.results import Minimization, Shrunk
+from fuzzer.reporting.results import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
 from mutators.device import take_rows
 
@@ -31,25 +31,25 @@ def minimize(
     result = Minimization([], [])
     with open_store(directory, write=True) as store:
         findings = select(store.findings(), id)
-        campaign = Reopened(store, Given(model, against, parts, imports, trust))
+        campaign = Reopened(store, Overrides(model, against, parts, imports, trust))
         campaign.require_originals()
         if not findings:
             return result
-        (replayer, subject), numbers = campaign.replayer(), store.seed_numbers()
+        (replayer, context), numbers = campaign.replayer(), store.seed_numbers()
         campaign.require_originals()
         for finding in tqdm(
             findings, unit="finding", leave=False, disable=None if verbose else True
         ):
             place = int(np.searchsorted(numbers, finding.seed))
-            seed = take_rows(subject.seeds, [place])
+            seed = take_rows(context.seeds, [place])
             causes = replayer.replay(finding, place)
             if finding.cause not in (cause.name for cause in causes):
                 result.not_reproduced.append(finding.id)
                 continue
-            shrunk = Shrinker(finding, seed, place, replayer, subject.domain).minimized(THOROUGH)
+            shrunk = Shrinker(finding, seed, place, replayer, context.domain).minimized(THOROUGH)
             store.commit({}, findings=[shrunk])
             now: dict[str, Any] = {
-                "features": changed_features(store.stack([shrunk]), seed, subject.domain),
+                "features": changed_features(store.stack([shrunk]), seed, context.domain),
                 "change": shrunk.change,
             }
             found = shrunk.details.get("minimized", now)

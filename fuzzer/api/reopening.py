@@ -6,16 +6,16 @@ from typing import Any
 
 from corpus.store import Store
 from fuzzer.api.arguments import listed
-from fuzzer.api.lineup import Lineup, Opponent, target_options
+from fuzzer.api.loading import ComparedModel, ModelLoader, target_options
 from fuzzer.api.source import StoredModel, require_trust
-from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import Parts, assemble, replayer_for
-from fuzzer.engine.rehearsal import rehearse
+from fuzzer.engine.components import Components, assemble, replayer_for
+from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.remeasuring import remeasure
 from fuzzer.engine.settings import Settings
+from fuzzer.engine.warm_up import warm_up
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import objects_by_name
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.targets.int8 import calibration_seeds
 from fuzzer.targets.model import Model, adapted
 from fuzzer.triage.replay import Replayer
@@ -23,7 +23,7 @@ from mutators.domain import Domain
 
 
 @dataclass(frozen=True)
-class Given:
+class Overrides:
     """What the caller brings to a stored campaign."""
 
     model: Any
@@ -33,20 +33,20 @@ class Given:
     trust: bool
     device: str | None = None
     """Where findings are replayed, if not where they were found."""
-    hosting: Hosting = field(default_factory=Hosting)
+    execution: ExecutionOptions = field(default_factory=ExecutionOptions)
 
     @classmethod
-    def again(cls, lineup: Lineup, parts: Parts, imports: Any = ()) -> "Given":
+    def again(cls, loader: ModelLoader, parts: Components, imports: Any = ()) -> "Overrides":
         """What reopens a campaign that is open here: its objects, for which no file stands."""
-        others = [each.source and each.source.model for each in lineup.opponents]
-        objects = list(parts.subject.objects.values())
-        return cls(lineup.source.model, others, objects, imports, True, hosting=lineup.hosting)
+        others = [each.source and each.source.model for each in loader.compared]
+        objects = list(parts.context.objects.values())
+        return cls(loader.source.model, others, objects, imports, True, execution=loader.execution)
 
 
 class Reopened:
     """Nothing is loaded before `load`."""
 
-    def __init__(self, store: Store, given: Given) -> None:
+    def __init__(self, store: Store, given: Overrides) -> None:
         self._store, self._given, self._meta = store, given, store.meta()
         directory, against = store.directory, listed(given.against)
         self.settings = Settings.from_json(self._meta["settings"]).with_code_at(directory.joinpath)
@@ -84,7 +84,7 @@ class Reopened:
                 "--model, check the findings with `fuzz reproduce`, or start a new campaign."
             )
 
-    def load(self, *, to_search: bool) -> tuple[Subject, Model | None]:
+    def load(self, *, to_search: bool) -> tuple[ObjectiveContext, Model | None]:
         """Also the model at full precision, if it is tested in less."""
         meta, given, settings = self._meta, self._given, self.settings
         recorded, name = meta["environment"], self.stored.source.name
@@ -92,52 +92,52 @@ class Reopened:
             device = "auto" if recorded["device"] == "gpu" else "cpu"
             settings = replace(settings, device=given.device or device, guidance=False)
         options = target_options(settings, given.trust, recorded.get("backend"), given.imports)
-        self.lineup = lineup = Lineup(
-            self.stored.source, settings, options, given.hosting.over(meta)
+        self.loader = loader = ModelLoader(
+            self.stored.source, settings, options, given.execution.over(meta)
         )
-        lineup.calibration = self._store.seed_numbers().searchsorted(
+        loader.calibration = self._store.seed_numbers().searchsorted(
             calibration_seeds(meta["seeds"])
         )
         seeds, domain = self._store.seeds(), Domain.from_json(meta["domain"])
         if to_search or not (given.model is not None or self.stored.has_changed()):
-            on_host = lineup.needs_host or not to_search
-            model = Model(lineup.open(), seeds, name, domain, on_host=on_host)
+            on_host = loader.needs_host or not to_search
+            model = Model(loader.open(), seeds, name, domain, on_host=on_host)
         else:
-            model = adapted(lineup.open(), seeds, name, domain)
-        opponents = [
-            Opponent(entry["twin"], other.source if other else None)
+            model = adapted(loader.open(), seeds, name, domain)
+        compared = [
+            ComparedModel(entry["twin"], other.source if other else None)
             for entry, other in zip(self._entries, self._others, strict=True)
         ]
         objects = objects_by_name(given.parts)
-        subject = lineup.subject(
-            model, domain, seeds, self._store.array("labels"), opponents, objects
+        context = loader.context(
+            model, domain, seeds, self._store.array("labels"), compared, objects
         )
-        self.model, self._loaded = model, [model, *subject.others]
+        self.model, self._loaded = model, [model, *context.others]
         calibration = dict(meta.get("calibration", {}))
         if not self.stored.has_changed(model):  # Its classes are its own, however they are read.
             calibration.pop("decisions", None)
-        subject = replace(subject, calibration=calibration, is_searching=to_search)
-        return subject, model if settings.precision else None
+        context = replace(context, calibration=calibration, is_searching=to_search)
+        return context, model if settings.precision else None
 
-    def parts(self, may_remeasure: bool = False) -> Parts:
+    def parts(self, may_remeasure: bool = False) -> Components:
         """To search on, which takes the campaign's own models. Only the store's writer
         `may_remeasure` a corpus whose goals or coverage have changed."""
         meta = self._meta
         self.require_originals()
-        subject, in_float32 = self.load(to_search=True)
+        context, in_float32 = self.load(to_search=True)
         self.require_originals()
-        parts = assemble(self.settings, subject, in_float32)
-        goals, width = rehearse(parts)
+        parts = assemble(self.settings, context, in_float32)
+        goals, width = warm_up(parts)
         if (len(goals), width) == (len(meta["goals"]), meta["coverage_width"]):
             return parts
         if not may_remeasure or parts.settings.criterion:
             raise InputError(
-                f"{subject.model.name} has other operations here than in the campaign's "
+                f"{context.model.name} has other operations here than in the campaign's "
                 f"environment ({meta['environment']}). Resume it there, or start a new campaign."
             )
         remeasure(self._store, parts, goals, width)
         return parts
 
-    def replayer(self) -> tuple[Replayer, Subject]:
-        subject, in_float32 = self.load(to_search=False)
-        return replayer_for(self.settings, subject, in_float32), subject
+    def replayer(self) -> tuple[Replayer, ObjectiveContext]:
+        context, in_float32 = self.load(to_search=False)
+        return replayer_for(self.settings, context, in_float32), context

@@ -8,9 +8,9 @@ from fuzzer.api.arguments import PathLike
 from fuzzer.api.status import REPORT, summarise
 from fuzzer.api.stored import open_store
 from fuzzer.errors import reason
-from fuzzer.report.page_files import save_page
-from fuzzer.report.pages.campaign import campaign_page
-from fuzzer.report.results import Summary
+from fuzzer.reporting.page_files import save_page
+from fuzzer.reporting.pages.campaign import campaign_page
+from fuzzer.reporting.results import Summary
 
 
 def report(directory: PathLike, *, out: PathLike | None = None) -> Path:

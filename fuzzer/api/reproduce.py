@@ -4,11 +4,11 @@ from typing import Any
 import numpy as np
 
 from fuzzer.api.arguments import PathLike, Paths
-from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.reopening import Overrides, Reopened
 from fuzzer.api.status import summarise
 from fuzzer.api.stored import as_named, open_store, select
-from fuzzer.report.doubts import uncompared_line
-from fuzzer.report.results import Replay, Reproduction
+from fuzzer.reporting.doubts import uncompared_line
+from fuzzer.reporting.results import Replay, Reproduction
 
 
 def reproduce(
@@ -29,7 +29,7 @@ def reproduce(
     """
     with open_store(directory) as store:
         findings = select(store.findings(), id)
-        campaign = Reopened(store, Given(model, against, parts, imports, trust, device))
+        campaign = Reopened(store, Overrides(model, against, parts, imports, trust, device))
         replays, environment, doubts = [], {}, [] if findings else summarise(store).doubts
         if findings:
             replayer = campaign.replayer()[0]

@@ -5,16 +5,16 @@ from typing import Any
 
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.creation import model_entries
-from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.reopening import Overrides, Reopened
 from fuzzer.api.searching import search
 from fuzzer.api.stored import open_store
-from fuzzer.engine.executors import Fragile
-from fuzzer.engine.hosting import Hosting
+from fuzzer.engine.execution import ExecutionOptions
+from fuzzer.engine.executors import NeedsIsolation
 from fuzzer.engine.provers import provers_for
 from fuzzer.engine.settings import Budget
 from fuzzer.errors import InputError
-from fuzzer.report.live import Silent, Terminal
-from fuzzer.report.results import Summary
+from fuzzer.reporting.live import Silent, Terminal
+from fuzzer.reporting.results import Summary
 
 
 def resume(
@@ -41,23 +41,25 @@ def resume(
     `model` and `against` are the same models in new places. `parts` are the objects that `run`
     was given. The workers and the limits are those of the last search, unless they are given.
     """
-    hosting = Hosting.parse(workers, ray, isolate, timeout, max_memory, max_disk)
-    given = Given(model, against, parts, imports, trust, hosting=hosting)
+    execution = ExecutionOptions.parse(workers, ray, isolate, timeout, max_memory, max_disk)
+    given = Overrides(model, against, parts, imports, trust, execution=execution)
     return _continued(directory, given, (time, executions, max_findings), verbose)
 
 
-def isolated(directory: PathLike, given: Given, fragile: Fragile, verbose: bool) -> Summary:
+def isolated(
+    directory: PathLike, given: Overrides, needed: NeedsIsolation, verbose: bool
+) -> Summary:
     """Carry on after the model has killed a worker."""
-    if given.hosting.isolate:
-        raise RuntimeError(f"A worker {fragile}, and not in the model.") from fragile
+    if given.execution.isolate:
+        raise RuntimeError(f"A worker {needed}, and not in the model.") from needed
     if verbose:
-        Terminal().say(fragile.death.notice)
-    given = replace(given, hosting=replace(given.hosting, death=fragile.death))
+        Terminal().say(needed.death.notice)
+    given = replace(given, execution=replace(given.execution, death=needed.death))
     return _continued(directory, given, (None, None, None), verbose)
 
 
 def _continued(
-    directory: PathLike, given: Given, limits: tuple[Any, Any, Any], verbose: bool
+    directory: PathLike, given: Overrides, limits: tuple[Any, Any, Any], verbose: bool
 ) -> Summary:
     with open_store(directory, write=True) as store:
         meta = store.meta()
@@ -69,10 +71,10 @@ def _continued(
         if limits != (None, None, None):
             budget = Budget.parse(*limits, spent=meta["seconds"])
         campaign = Reopened(store, given)
-        parts, lineup = campaign.parts(may_remeasure=True), campaign.lineup
-        changes: dict[str, Any] = {"budget": asdict(budget), "hosting": lineup.hosting.record()}
+        parts, loader = campaign.parts(may_remeasure=True), campaign.loader
+        changes: dict[str, Any] = {"budget": asdict(budget), "hosting": loader.execution.record()}
         if given.model is not None or given.against:
-            places = model_entries(lineup, campaign.model, parts.subject, store.directory)
+            places = model_entries(loader, campaign.model, parts.context, store.directory)
             changes |= {"model": places["model"] or meta["model"]}
             changes["against"] = [
                 new if new["model"] else old
@@ -80,9 +82,9 @@ def _continued(
             ]
         provers = provers_for(parts)
         store.commit(changes)
-        given = Given.again(lineup, parts, given.imports)
+        given = Overrides.again(loader, parts, given.imports)
         try:
             return search(parts, provers, store, budget, given, Terminal() if verbose else Silent())
-        except Fragile as fragile:
-            carry_on = partial(isolated, directory, given, fragile, verbose)
+        except NeedsIsolation as needed:
+            carry_on = partial(isolated, directory, given, needed, verbose)
     return carry_on()

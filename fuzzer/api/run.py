@@ -3,17 +3,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzer.api.ancestor import default_objective
 from fuzzer.api.arguments import PathLike, Paths, listed, paths
 from fuzzer.api.baseline import Baseline
 from fuzzer.api.creation import require_free
-from fuzzer.api.lineup import Opponent
+from fuzzer.api.loading import ComparedModel
+from fuzzer.api.prior import default_objective
 from fuzzer.api.source import Source
 from fuzzer.api.starting import Request, start
-from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
+from fuzzer.criteria.options import PAIRED, SINGLE, CoverageOptions
 from fuzzer.demo import EXAMPLES
-from fuzzer.engine.hosting import Hosting
-from fuzzer.engine.parts import OBJECTIVES
+from fuzzer.engine.components import OBJECTIVES
+from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import objects_by_name, part_name, split_name
@@ -21,11 +21,11 @@ from fuzzer.inputs.domain import Limits, PerInput, Radius, norm_key
 from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.inputs.words import read_block_list, read_vocabulary
-from fuzzer.objectives.aim import Aim, compares_outputs
 from fuzzer.objectives.metamorphic import BOUNDED
+from fuzzer.objectives.options import ObjectiveOptions, compares_outputs
 from fuzzer.properties.syntax import read_formula
-from fuzzer.report.live import Terminal
-from fuzzer.report.results import Summary
+from fuzzer.reporting.live import Terminal
+from fuzzer.reporting.results import Summary
 
 
 def run(
@@ -66,11 +66,11 @@ def run(
     scaled: bool = False,
     per_unit: bool = False,
     profile: Any = None,
-    sections: int = Rules.sections,
-    top: int = Rules.top,
+    sections: int = CoverageOptions.sections,
+    top: int = CoverageOptions.top,
     value_ratio: float | None = None,
     value_change: float | None = None,
-    distance: float = Rules.distance,
+    distance: float = CoverageOptions.distance,
     index: str = "faiss",
     scheduler: Any = "productive",
     mutators: Any = (),
@@ -107,13 +107,13 @@ def run(
         return run(**_with_example(locals()))
     coverage = listed(coverage) or ["neuron" if objective == "coverage" else "logits"]
     mutators, relations, oracles = listed(mutators), listed(relation), listed(oracle)
-    opponents = list(map(Opponent.of, listed(against)))
-    aim = Aim(
+    compared = list(map(ComparedModel.of, listed(against)))
+    aim = ObjectiveOptions(
         task=task,
         tolerance=tolerance,
         min_margin=min_margin,
         decision_threshold=decision_threshold,
-        against=[each.name for each in opponents],
+        against=[each.name for each in compared],
         target=None if target is None else str(target),
         relation=list(map(part_name, relations)),
         sweep=sweep,
@@ -124,10 +124,12 @@ def run(
         property=None if property is None else read_formula(property, "--property").text,
         output_names=output_names(spec) if property or relations else (),
     )
-    rules = Rules(0.0, scaled, per_unit, sections, top, value_ratio, value_change, distance)
+    rules = CoverageOptions(
+        0.0, scaled, per_unit, sections, top, value_ratio, value_change, distance
+    )
     if coverage[0] in (*SINGLE, *PAIRED):
         rules, threshold = replace(rules, threshold=threshold or 0.0), None
-    elif rules != Rules() or profile is not None:
+    elif rules != CoverageOptions() or profile is not None:
         raise InputError(
             "These options are for a criterion. Name one with --coverage, as in --coverage kmnc."
         )
@@ -172,7 +174,7 @@ def run(
     )
     request = Request(
         source=Source.of(model),
-        opponents=opponents,
+        compared=compared,
         objects=objects_by_name([objective, scheduler, *coverage, *mutators, *relations, *oracles]),
         seeds=seeds,
         labels=labels,
@@ -183,7 +185,9 @@ def run(
         settings=settings,
         budget=budget,
         baseline=earlier,
-        hosting=Hosting.parse(workers, ray, isolate, timeout, max_memory, max_disk).over({}),
+        execution=ExecutionOptions.parse(workers, ray, isolate, timeout, max_memory, max_disk).over(
+            {}
+        ),
         trust=trust,
     )
     return start(request, out, verbose)

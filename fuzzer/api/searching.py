@@ -9,21 +9,21 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from corpus.store import Store
-from fuzzer.api.reopening import Given
+from fuzzer.api.reopening import Overrides
 from fuzzer.api.report import write_report
 from fuzzer.api.status import judged
 from fuzzer.api.workers import executor_for
+from fuzzer.engine.components import Components
 from fuzzer.engine.coordinator import Coordinator
-from fuzzer.engine.ledger import rank_of
-from fuzzer.engine.parts import Parts
+from fuzzer.engine.finding_index import rank_of
 from fuzzer.engine.provers import Prover
 from fuzzer.engine.settings import Budget
 from fuzzer.errors import InputError
 from fuzzer.objectives import executions_per_input
 from fuzzer.processes.supervisor import LIFELINE, STOP_SIGNALS
-from fuzzer.report.live import Silent
-from fuzzer.report.results import Summary
-from fuzzer.report.text import by_cause
+from fuzzer.reporting.live import Silent
+from fuzzer.reporting.results import Summary
+from fuzzer.reporting.text import by_cause
 from fuzzer.triage import is_fatal
 from fuzzer.triage.minimize import QUICK, Shrinker
 from mutators.device import take_rows
@@ -33,17 +33,17 @@ _MOST_TIDIED = 100
 
 
 def search(
-    parts: Parts,
+    parts: Components,
     provers: Mapping[str, Prover],
     store: Store,
     budget: Budget,
-    given: Given,
+    given: Overrides,
     display: Silent,
 ) -> Summary:
     """`given` is what another process needs to open the campaign."""
     LIFELINE.begin(store.directory)
     with executor_for(parts, store, given, display.say) as executor:
-        coordinator = Coordinator(parts, store, executor, provers, given.hosting)
+        coordinator = Coordinator(parts, store, executor, provers, given.execution)
         with _stop_signals() as interrupted:
             with closing(display):
                 display.started(parts, store.directory, budget)
@@ -55,7 +55,7 @@ def search(
             return replace(summary, report=report)
 
 
-def _tidy(parts: Parts, store: Store, interrupted: Callable[[], bool]) -> None:
+def _tidy(parts: Components, store: Store, interrupted: Callable[[], bool]) -> None:
     """Minimise the findings that are read first, for a small share of the campaign's work."""
     findings = (each for each in store.findings() if not is_fatal(each))
     causes = by_cause(sorted(findings, key=lambda each: rank_of(each, parts.is_ranked)))
@@ -65,7 +65,7 @@ def _tidy(parts: Parts, store: Store, interrupted: Callable[[], bool]) -> None:
     shrunk = []
     for finding in takewhile(lambda _: not interrupted(), in_turn[:count]):
         if "minimized" not in finding.details:
-            seed = take_rows(parts.subject.seeds, [finding.seed])
+            seed = take_rows(parts.context.seeds, [finding.seed])
             shrinker = Shrinker(finding, seed, finding.seed, parts.replayer, parts.domain)
             with suppress(InputError):  # The model fails nearby, and the finding stands as it is.
                 shrunk.append(shrinker.minimized(QUICK))

@@ -9,10 +9,10 @@ from corpus.store import Store
 from fuzzer.api.arguments import PathLike
 from fuzzer.api.stored import ModelFile, as_named, open_store
 from fuzzer.inputs.code import short_name
-from fuzzer.report.baseline.verdict import VERDICT, comparison
-from fuzzer.report.doubts import doubts
-from fuzzer.report.results import SeedCounts, Summary, fails_unchanged
-from fuzzer.verify.scope import FALSE_PROOF, Scope
+from fuzzer.reporting.baseline.verdict import VERDICT, comparison
+from fuzzer.reporting.doubts import doubts
+from fuzzer.reporting.results import SeedCounts, Summary, fails_unchanged
+from fuzzer.verification.scope import FALSE_PROOF, Scope
 
 REPORT = "report.html"
 

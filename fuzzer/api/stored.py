@@ -13,7 +13,7 @@ from corpus.store import Store, StoreError
 from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError, as_input_error, unknown_name
 from fuzzer.processes.scratch import Scratch, sweep
-from fuzzer.report.archives import unpack
+from fuzzer.reporting.archives import unpack
 
 HASH_IN_NAME = 12
 """How much of its hash names a model that is kept in a campaign's folder."""

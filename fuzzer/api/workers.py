@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpus.store import Store
-from fuzzer.api.reopening import Given, Reopened
+from fuzzer.api.reopening import Overrides, Reopened
 from fuzzer.api.stored import open_store
+from fuzzer.engine.components import Components
 from fuzzer.engine.executors import Executor, InProcess
-from fuzzer.engine.parts import Parts
 from fuzzer.errors import InputError
 from fuzzer.processes.machine import cores
 from fuzzer.processes.scratch import Scratch
-from fuzzer.report.archives import pack
+from fuzzer.reporting.archives import pack
 
 if TYPE_CHECKING:
     from fuzzer.engine.pool import Link
@@ -31,29 +31,29 @@ Openers = list[Callable[[], "Link"]]
 
 @contextmanager
 def executor_for(
-    parts: Parts, store: Store, given: Given, say: Callable[[str], None]
+    parts: Components, store: Store, given: Overrides, say: Callable[[str], None]
 ) -> Iterator[Executor]:
-    if not given.hosting.has_pool:
+    if not given.execution.has_pool:
         yield InProcess(parts)
         return
     from fuzzer.engine.pool import Pool
 
     threads, on_gpu = parts.settings.threads, parts.model.target.environment["device"] == "gpu"
     with ExitStack() as stack:
-        if given.hosting.ray:
+        if given.execution.ray:
             openers = stack.enter_context(_on_cluster(store, given, threads or 1, on_gpu))
         else:
             openers = _on_this_machine(store, given, threads, on_gpu)
-        say(f"Workers:  {len(openers)}" + f" on {given.hosting.ray}" * bool(given.hosting.ray))
+        say(f"Workers:  {len(openers)}" + f" on {given.execution.ray}" * bool(given.execution.ray))
         pool = stack.enter_context(closing(Pool(openers, say)))
         pool.wait_until_ready()
         yield pool
 
 
-def _on_this_machine(store: Store, given: Given, threads: int | None, on_gpu: bool) -> Openers:
+def _on_this_machine(store: Store, given: Overrides, threads: int | None, on_gpu: bool) -> Openers:
     from fuzzer.processes.child import Child
 
-    count = given.hosting.workers or 1
+    count = given.execution.workers or 1
     places: list[dict[str, str]] = [{}] * count
     if on_gpu:
         if len(gpus := _gpus()) < count:
@@ -64,37 +64,37 @@ def _on_this_machine(store: Store, given: Given, threads: int | None, on_gpu: bo
             )
         places = [{_VISIBLE: gpu} for gpu in gpus[:count]]
     build = _build(store.directory.resolve(), given, threads or max(1, cores() // count))
-    return [partial(Child, build, given.hosting.limits, place) for place in places]
+    return [partial(Child, build, given.execution.limits, place) for place in places]
 
 
 @contextmanager
-def _on_cluster(store: Store, given: Given, threads: int, on_gpu: bool) -> Iterator[Openers]:
+def _on_cluster(store: Store, given: Overrides, threads: int, on_gpu: bool) -> Iterator[Openers]:
     from fuzzer.api.bundle import write_for_workers
     from fuzzer.engine.cluster import joined
 
-    hosting = given.hosting
+    execution = given.execution
     with Scratch() as scratch:
         write_for_workers(store, folder := scratch / "campaign")
         archive = pack(folder, scratch / "campaign.zip").read_bytes()
-    with joined(str(hosting.ray), threads, on_gpu) as cluster:
-        room = cluster.room(hosting.workers)
-        if not (count := hosting.workers or room) or count > room:
+    with joined(str(execution.ray), threads, on_gpu) as cluster:
+        room = cluster.room(execution.workers)
+        if not (count := execution.workers or room) or count > room:
             raise InputError(
-                f"The cluster at {hosting.ray} has room for {room} workers, each with "
+                f"The cluster at {execution.ray} has room for {room} workers, each with "
                 f"{threads} CPUs{' and a GPU' * on_gpu}. Add nodes, or lower --workers."
             )
         shipped = cluster.shipped(_build(archive, replace(given, imports=()), threads))
-        yield [partial(cluster.link, shipped, hosting.limits)] * count
+        yield [partial(cluster.link, shipped, execution.limits)] * count
 
 
-def _build(campaign: Path | bytes, given: Given, threads: int) -> bytes:
+def _build(campaign: Path | bytes, given: Overrides, threads: int) -> bytes:
     from fuzzer.engine.pool import Replica
     from fuzzer.processes.child import packed
 
     return packed(partial(Replica, partial(_parts, campaign, given, threads)))
 
 
-def _parts(campaign: Path | bytes, given: Given, threads: int) -> Parts:
+def _parts(campaign: Path | bytes, given: Overrides, threads: int) -> Components:
     """In a worker. `campaign` is a folder, or one as a zip file."""
     from threadpoolctl import threadpool_limits
 

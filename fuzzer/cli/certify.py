@@ -48,7 +48,7 @@ def certify(
     as_json: options.Json = False,
 ) -> None:
     """Prove how far each input can move before its class can change."""
-    from fuzzer.report.certification import certification_text
+    from fuzzer.reporting.certification import certification_text
 
     with working(as_json):
         result = fuzzer.certify(

@@ -25,7 +25,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Model-check timed automata, such as the safety logic around a model."""
-    from fuzzer.report.check.text import check_text
+    from fuzzer.reporting.check.text import check_text
 
     with working(as_json):
         result = fuzzer.check(

@@ -53,7 +53,7 @@ def coverage(
     as_json: options.Json = False,
 ) -> None:
     """Measure how thoroughly a test set exercises a network."""
-    from fuzzer.report.coverage import coverage_text
+    from fuzzer.reporting.coverage import coverage_text
 
     with working(as_json):
         result = fuzzer.coverage(

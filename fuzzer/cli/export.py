@@ -21,7 +21,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write the findings to a file."""
-    from fuzzer.report.wording import counted
+    from fuzzer.reporting.wording import counted
 
     with working(as_json):
         count = fuzzer.export(directory, npz=npz, pytest=pytest, junit=junit, bundle=bundle)

@@ -26,7 +26,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, layers and risky operations."""
-    from fuzzer.report.inspection import inspection_text
+    from fuzzer.reporting.inspection import inspection_text
 
     with working(as_json):
         result = fuzzer.inspect(

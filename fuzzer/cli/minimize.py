@@ -13,7 +13,7 @@ def minimize(
     as_json: options.Json = False,
 ) -> None:
     """Shrink findings toward their seeds, keeping the originals."""
-    from fuzzer.report.text import minimization_text
+    from fuzzer.reporting.text import minimization_text
 
     with working(as_json):
         result = fuzzer.minimize(

@@ -14,7 +14,7 @@ import typer
 from fuzzer.errors import InputError
 
 if TYPE_CHECKING:
-    from fuzzer.report.results import Summary
+    from fuzzer.reporting.results import Summary
 
 
 class Exit(IntEnum):
@@ -41,7 +41,7 @@ def working(as_json: bool) -> Iterator[None]:
 
 
 def complain(message: str) -> None:
-    from fuzzer.report.wording import printable
+    from fuzzer.reporting.wording import printable
 
     print(f"Error: {printable(message)}", file=sys.stderr)
 
@@ -53,14 +53,14 @@ def refuse(as_json: bool, message: str) -> None:
 
 
 def finish(as_json: bool, facts: dict[str, Any], text: str, code: Exit = Exit.CLEAN) -> NoReturn:
-    from fuzzer.report.wording import printable
+    from fuzzer.reporting.wording import printable
 
     print(json.dumps(facts, allow_nan=False) if as_json else printable(text))
     raise typer.Exit(code)
 
 
 def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoReturn:
-    from fuzzer.report.text import summary_text
+    from fuzzer.reporting.text import summary_text
 
     code = EXIT_CODES[summary.verdict] if searched else Exit.CLEAN
     finish(as_json, summary.to_json(), summary_text(summary), code)

@@ -24,7 +24,7 @@ def reproduce(
     as_json: options.Json = False,
 ) -> None:
     """Run a campaign's findings again. DIR may be a bundle."""
-    from fuzzer.report.text import reproduction_text
+    from fuzzer.reporting.text import reproduction_text
 
     with working(as_json):
         result = fuzzer.reproduce(

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import fuzzer
 from fuzzer.cli.output import Exit, refuse
-from fuzzer.processes import MEMORY, Death
+from fuzzer.processes import MEMORY, ProcessFailure
 from fuzzer.processes.supervisor import LIFELINE, supervise
 
 if TYPE_CHECKING:
-    from fuzzer.report.results import Summary
+    from fuzzer.reporting.results import Summary
 
 _VERBS = ("run", "resume", "reproduce", "minimize")
 
@@ -27,11 +27,11 @@ def outlive_the_model(arguments: Sequence[str]) -> None:
             print(f"\n{LIFELINE.death.notice}", file=sys.stderr)
             faulthandler.enable()  # If it was not the model, the next crash shows where.
         return
-    if isinstance(end, Death) and end.cause == MEMORY:
+    if isinstance(end, ProcessFailure) and end.cause == MEMORY:
         message = f"The campaign {end}. Raise --max-memory, or give fewer seeds."
         refuse("--json" in arguments, message)
         end = Exit.BAD_INPUT
-    elif isinstance(end, Death):
+    elif isinstance(end, ProcessFailure):
         print(f"Something other than the model, perhaps a plug-in, {end}.", file=sys.stderr)
         end = Exit.FAULT
     os._exit(end)

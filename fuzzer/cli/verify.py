@@ -56,7 +56,7 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Prove a property for every valid input, or find a counterexample."""
-    from fuzzer.report.verification.text import verification_text
+    from fuzzer.reporting.verification.text import verification_text
 
     with working(as_json):
         result = fuzzer.verify(

@@ -9,7 +9,7 @@ from typing import Any
 
 from fuzzer.engine.pool import LOST
 from fuzzer.errors import InputError, as_input_error, reason
-from fuzzer.processes import Death, Limits
+from fuzzer.processes import Limits, ProcessFailure
 from fuzzer.processes.child import Child
 
 _POLLS = 30
@@ -97,8 +97,8 @@ class _Actor:
         except errors.RayError as failure:
             if "ModuleNotFoundError" in str(failure):
                 raise InputError("A node cannot import modelfuzz. Install it on each.") from failure
-            result, error = None, Death(LOST, reason(failure))
-        if isinstance(error, Death):
+            result, error = None, ProcessFailure(LOST, reason(failure))
+        if isinstance(error, ProcessFailure):
             self.close()
         if error:
             raise error

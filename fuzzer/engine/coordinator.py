@@ -11,23 +11,23 @@ from typing import Any
 import numpy as np
 
 from corpus.store import Store
-from fuzzer.engine.executors import Executor, Fragile
-from fuzzer.engine.hosting import Hosting
+from fuzzer.engine.components import Components
+from fuzzer.engine.corpus_manager import CorpusManager
+from fuzzer.engine.execution import ExecutionOptions
+from fuzzer.engine.executors import Executor, NeedsIsolation
 from fuzzer.engine.inheritance import Inheritance
-from fuzzer.engine.intake import Intake
-from fuzzer.engine.parts import Parts
 from fuzzer.engine.planner import Planner
-from fuzzer.engine.progress import Chronicle, Observer, Progress
+from fuzzer.engine.progress import Observer, Progress, Stats
 from fuzzer.engine.proofs import Proofs
 from fuzzer.engine.provers import Prover, as_finding
 from fuzzer.engine.settings import Budget
-from fuzzer.engine.stock import Stock
 from fuzzer.engine.tasks import Result, Task
+from fuzzer.engine.triage import Triage
 from fuzzer.errors import InputError, reason
 from fuzzer.objectives import executions_per_input
 from fuzzer.objectives.metamorphic import Metamorphic
-from fuzzer.processes import MEMORY, Death
-from fuzzer.verify.scope import Scope
+from fuzzer.processes import MEMORY, ProcessFailure
+from fuzzer.verification.scope import Scope
 from mutators.domain import TableDomain
 
 _SAVE_SECONDS = 1.0
@@ -54,30 +54,37 @@ class Coordinator:
 
     def __init__(
         self,
-        parts: Parts,
+        components: Components,
         store: Store,
         executor: Executor,
         provers: Mapping[str, Prover],
-        hosting: Hosting,
+        execution: ExecutionOptions,
     ) -> None:
-        self._parts, self._store, self._executor, self._hosting = parts, store, executor, hosting
+        self._components, self._store, self._executor, self._execution = (
+            components,
+            store,
+            executor,
+            execution,
+        )
         meta = store.meta()
         self._goals: list[str] = meta["goals"]
         goals, width = len(self._goals), meta["coverage_width"]
-        seed_bytes = sum(rows.nbytes for rows in parts.subject.seeds.values())
+        seed_bytes = sum(rows.nbytes for rows in components.context.seeds.values())
         entry_bytes = seed_bytes // meta["seeds"] + 4 * width + 8 * goals + 64
-        store.limit(hosting.disk_for(seed_bytes))
-        capacity = hosting.entries_for(entry_bytes, seed_bytes, parts.settings.max_corpus)
-        self._stock = Stock(parts, executor, goals, width, capacity)
-        self._corpus = corpus = self._stock.corpus
+        store.limit(execution.disk_for(seed_bytes))
+        capacity = execution.entries_for(entry_bytes, seed_bytes, components.settings.max_corpus)
+        self._manager = CorpusManager(components, executor, goals, width, capacity)
+        self._corpus = corpus = self._manager.corpus
         self._inheritance = Inheritance.kept_in(store.directory, meta.get("inherited", 0))
-        self._planner = Planner(parts, self._stock, self._inheritance)
-        self._intake = Intake(parts, corpus, store.findings(), self._clock)
+        self._planner = Planner(components, self._manager, self._inheritance)
+        self._triage = Triage(components, corpus, store.findings(), self._clock)
         self._proofs = (
-            Proofs(provers, corpus, Scope.of(parts.model, parts.domain)) if provers else None
+            Proofs(provers, corpus, Scope.of(components.model, components.domain))
+            if provers
+            else None
         )
-        self._chronicle = Chronicle(store)
-        self._chronicle.mourn(hosting.accidents)
+        self._stats = Stats(store)
+        self._stats.record_crashes(execution.accidents)
         self._flights: deque[_Flight] = deque()
         self._ended_by: str | None = None
         self._step: int = meta["steps"]
@@ -85,9 +92,9 @@ class Coordinator:
         self._seconds: float = meta["seconds"]
         if self._step:
             state = store.state()
-            self._stock.load(store.blocks(), state)
+            self._manager.load(store.blocks(), state)
             self._planner.restore(state, meta)
-            self._intake.ledger.restore(state)
+            self._triage.index.restore(state)
             if self._proofs:
                 self._proofs.restore(state, meta)
 
@@ -100,14 +107,14 @@ class Coordinator:
         try:
             for _ in self._work(budget, observer, interrupted):
                 self._seconds = self._clock()
-                interval = _ANNOUNCE_SECONDS if self._intake.unannounced else _SAVE_SECONDS
+                interval = _ANNOUNCE_SECONDS if self._triage.unannounced else _SAVE_SECONDS
                 if self._seconds - saved_at >= max(interval, 10 * save_cost):
                     self._save(observer)
                     saved_at = self._clock()
                     save_cost = saved_at - self._seconds
-                elif self._chronicle.is_due(self._seconds):
-                    self._chronicle.note(self._progress())
-        except Fragile:
+                elif self._stats.is_due(self._seconds):
+                    self._stats.note(self._progress())
+        except NeedsIsolation:
             self._save(observer)
             raise
         self._ended_by = self._limit_reached(budget) or (
@@ -118,7 +125,7 @@ class Coordinator:
     def _limit_reached(self, budget: Budget) -> str | None:
         if self._is_done or self._has_enough_findings(budget):
             return "done"
-        per_input = executions_per_input(self._parts.objective)
+        per_input = executions_per_input(self._components.objective)
         if self._executions + per_input > (budget.executions or math.inf):
             return "executions"
         return "time" if self._clock() >= (budget.seconds or math.inf) else None
@@ -130,9 +137,9 @@ class Coordinator:
         self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]
     ) -> Iterator[None]:
         """Pauses after each step, and after each answer of an oracle."""
-        flights, stock = self._flights, self._stock
+        flights, manager = self._flights, self._manager
         while not (interrupted() or self._is_done or self._has_enough_findings(budget)):
-            if not flights and stock.wants_eviction(self._executions):
+            if not flights and manager.wants_eviction(self._executions):
                 self._evict(observer)
             has_time = (self._clock() if flights else self._seconds) < (budget.seconds or math.inf)
             while has_time and self._dispatch(budget):
@@ -155,12 +162,12 @@ class Coordinator:
             flights[0].future.done()
             or len(flights) >= _LAPS * width
             or sum(not each.future.done() for each in flights) >= width
-            or self._stock.wants_eviction(self._executions)  # It renumbers the parents.
+            or self._manager.wants_eviction(self._executions)  # It renumbers the parents.
         ):
             return False
         tasks = [each.task for each in flights]
         left = (budget.executions or 2**62) - self._executions
-        allowance = left // executions_per_input(self._parts.objective)
+        allowance = left // executions_per_input(self._components.objective)
         allowance -= sum(task.inputs for task in tasks)
         planned = allowance > 0 and self._planner.plan(self._step + len(tasks), allowance, tasks)
         if planned:
@@ -168,28 +175,28 @@ class Coordinator:
         return bool(planned)
 
     def _take_in(self, flight: _Flight, budget: Budget) -> None:
-        task, parents, stock, intake = flight.task, flight.parents, self._stock, self._intake
+        task, parents, manager, triage = flight.task, flight.parents, self._manager, self._triage
         try:
             result = flight.future.result()
         except MemoryError as error:
             return self._make_do_with_less(error)
         self._require_numbers(result, task.stage)
-        entries, findings = len(self._corpus), len(intake)
-        candidates = stock.still_wanted(task, result.candidates, flight.known)
-        progress = stock.admit(task, parents, candidates)
+        entries, findings = len(self._corpus), len(triage)
+        candidates = manager.still_wanted(task, result.candidates, flight.known)
+        progress = manager.admit(task, parents, candidates)
         # A later suspect that is ranked by margin outdoes the earlier ones, and saves their replay.
         for suspects in sorted(
             result.suspects, key=lambda each: -each.executions * each.margins.any()
         ):
-            intake.triage(task, parents, suspects, self._executions, budget.findings or math.inf)
-        found = len(intake) - findings
+            triage.triage(task, parents, suspects, self._executions, budget.findings or math.inf)
+        found = len(triage) - findings
         result = replace(result, candidates=candidates)
-        self._chronicle.mourn(result.accidents)
+        self._stats.record_crashes(result.accidents)
         if result.largest_differences is not None:
-            outputs = (pair.name for pair in getattr(self._parts.objective, "pairs", ()))
-            self._chronicle.note_differences(outputs, result.largest_differences)
+            outputs = (pair.name for pair in getattr(self._components.objective, "pairs", ()))
+            self._stats.note_differences(outputs, result.largest_differences)
         self._planner.learn(task, parents, result, progress + found)
-        self._chronicle.credit(task.stage, result.executions, len(self._corpus) - entries, found)
+        self._stats.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         self._executions += result.executions
         self._step += 1
         return None
@@ -197,10 +204,10 @@ class Coordinator:
     def _make_do_with_less(self, error: MemoryError) -> None:
         """On a GPU the batch is the likely cause. On the host, it is one input."""
         self._flights.clear()
-        model = self._parts.model
+        model = self._components.model
         is_on_host = model.device.is_host and model.target.environment["device"] != "gpu"
-        if is_on_host and not self._hosting.isolate:
-            raise Fragile(Death(MEMORY, "runs out of memory")) from error
+        if is_on_host and not self._execution.isolate:
+            raise NeedsIsolation(ProcessFailure(MEMORY, "runs out of memory")) from error
         if not self._planner.halve_batch():
             raise InputError(
                 f"{model.name} runs out of memory even in the smallest step: {reason(error)}. "
@@ -210,17 +217,17 @@ class Coordinator:
     def _prove(self, budget: Budget, interrupted: Callable[[], bool]) -> Iterator[None]:
         if not (proofs := self._proofs):
             return
-        is_open = self._intake.is_open
+        is_open = self._triage.is_open
         is_open &= ~self._corpus.retired
         if not proofs.is_due(self._executions, self._seconds, budget, is_open):
             return
         for seed, oracle, answer in proofs.turn(self._seconds, budget, is_open):
             if answer.verdict == "violated" and answer.input is not None:
-                row, known = as_finding(self._parts, seed, answer.input), len(self._intake)
-                self._intake.enter(
+                row, known = as_finding(self._components, seed, answer.input), len(self._triage)
+                self._triage.enter(
                     row, seed, None, parent=seed, stage=oracle, executions=self._executions
                 )
-                self._chronicle.credit(oracle, 0, 0, len(self._intake) - known)
+                self._stats.credit(oracle, 0, 0, len(self._triage) - known)
             yield
             if interrupted() or self._has_enough_findings(budget):
                 return
@@ -229,76 +236,77 @@ class Coordinator:
     def _is_done(self) -> bool:
         if self._planner.is_done:
             return True
-        is_proving = self._proofs and self._stock.grown >= 0
-        return bool(is_proving and not (self._intake.is_open & ~self._corpus.retired).any())
+        is_proving = self._proofs and self._manager.grown >= 0
+        return bool(is_proving and not (self._triage.is_open & ~self._corpus.retired).any())
 
     def _has_enough_findings(self, budget: Budget) -> bool:
-        return len(self._intake) >= (budget.findings or math.inf)
+        return len(self._triage) >= (budget.findings or math.inf)
 
     def _evict(self, observer: Observer) -> None:
-        findings = self._intake.ledger.findings.values()
+        findings = self._triage.index.findings.values()
         lineage = (each.parent for each in findings if each.parent is not None)
-        state = self._save(observer, self._stock.choose_evicted(self._executions, lineage))
-        self._stock.load(self._store.blocks(), state)
+        state = self._save(observer, self._manager.choose_evicted(self._executions, lineage))
+        self._manager.load(self._store.blocks(), state)
 
     def _save(self, observer: Observer, evicted: np.ndarray = _NONE) -> dict[str, np.ndarray]:
-        corpus, planner, stock, intake = self._corpus, self._planner, self._stock, self._intake
+        corpus, planner, manager, triage = self._corpus, self._planner, self._manager, self._triage
         progress = self._progress(len(evicted))
-        self._chronicle.note(progress)
+        self._stats.note(progress)
         meta: dict[str, Any] = (
             planner.meta()
-            | self._chronicle.meta()
+            | self._stats.meta()
             | {
                 "steps": self._step,
                 "executions": self._executions,
                 "seconds": self._seconds,
                 "corpus_size": progress.corpus_size,
                 "seeds_mutated": corpus.seed_count if self._is_done else planner.mutated,
-                "seeds_wrong": int(stock.wrong.sum()),
-                "fatal": intake.has_fatal,
+                "seeds_wrong": int(manager.wrong.sum()),
+                "fatal": triage.has_fatal,
                 "ended_by": self._ended_by,
-                "inputs_tried": self._executions // executions_per_input(self._parts.objective),
-                "uncompared": self._parts.harness.uncompared,
-                "randomness": self._parts.randomness,
+                "inputs_tried": self._executions
+                // executions_per_input(self._components.objective),
+                "uncompared": self._components.harness.uncompared,
+                "randomness": self._components.randomness,
             }
         )
         if progress.coverage:
             meta["coverage"] = progress.coverage
-        objective, aim = self._parts.objective, self._parts.settings.aim
+        objective, aim = self._components.objective, self._components.settings.aim
         if isinstance(objective, Metamorphic) and aim.sweep and planner.is_done:
             meta["sweep"] = objective.tabulate(corpus.records == 0)
-        state = stock.state(evicted) | planner.state() | intake.ledger.state()
-        state |= self._chronicle.state()
+        state = manager.state(evicted) | planner.state() | triage.index.state()
+        state |= self._stats.state()
         if self._proofs:
             state |= self._proofs.state()
             meta |= self._proofs.meta()
         gone = corpus.ids[evicted].tolist()
-        self._store.commit(meta, state, stock.unsaved, intake.unsaved.values(), gone)
+        self._store.commit(meta, state, manager.unsaved, triage.unsaved.values(), gone)
         self._inheritance.saved()
-        for name in intake.unannounced:
-            observer.found(intake.unsaved[name])
-        stock.unsaved, intake.unsaved, intake.unannounced = [], {}, []
+        for name in triage.unannounced:
+            observer.found(triage.unsaved[name])
+        manager.unsaved, triage.unsaved, triage.unannounced = [], {}, []
         observer.advanced(progress)
         return state
 
     def _progress(self, evicted: int = 0) -> Progress:
         corpus, coverage, closest = self._corpus, None, None
-        if cells := self._stock.cells:
+        if cells := self._manager.cells:
             coverage = {
-                "criterion": self._parts.settings.criterion,
+                "criterion": self._components.settings.criterion,
                 "covered": int(cells.hit.sum()),
                 "total": len(cells.hit),
-                "by_seeds": int(self._stock.hit_by_seeds.sum()),
+                "by_seeds": int(self._manager.hit_by_seeds.sum()),
             }
         nearest = np.where(corpus.open & (corpus.records > 0), corpus.records, np.inf).min(axis=0)
         if np.isfinite(nearest).any():
             closest = self._goals[nearest.argmin()], float(nearest.min())
-        counts = len(corpus) - evicted, len(self._intake), self._intake.broken
+        counts = len(corpus) - evicted, len(self._triage), self._triage.broken
         return Progress(self._executions, self._seconds, *counts, closest, coverage)
 
     def _require_numbers(self, result: Result, stage: str) -> None:
         """Clipping lets a NaN through, and a NaN that we put in is not the model's fault."""
-        mutable = self._parts.domain.mutable
+        mutable = self._components.domain.mutable
         names = [space.name for space in mutable if not isinstance(space, TableDomain)]
         batches = (result.candidates.inputs, *(each.inputs for each in result.suspects))
         if any(np.isnan(batch[name]).any() for batch in batches for name in names):

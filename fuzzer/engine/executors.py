@@ -7,13 +7,13 @@ import numpy as np
 
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.engine.worker import Worker
-from fuzzer.processes import Death
+from fuzzer.processes import ProcessFailure
 
 
-class Fragile(Exception):
+class NeedsIsolation(Exception):
     """The model kills the workers, and must be isolated before the search can go on."""
 
-    def __init__(self, death: Death) -> None:
+    def __init__(self, death: ProcessFailure) -> None:
         super().__init__(death)
         self.death = death
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from corpus.threshold import Threshold
 from fuzzer.engine.bandit import Bandit
-from fuzzer.engine.guided import guides
+from fuzzer.engine.components import Components
+from fuzzer.engine.corpus_manager import CorpusManager
 from fuzzer.engine.inheritance import Inheritance
-from fuzzer.engine.parts import Parts
-from fuzzer.engine.quarry import Quarry
-from fuzzer.engine.stock import Stock
+from fuzzer.engine.stages import guides
+from fuzzer.engine.stages.coverage_goals import CoverageGoals
 from fuzzer.engine.tasks import INHERITED, SEED_STAGE, Result, Task
 from fuzzer.objectives.exploration import Exploration
 from fuzzer.processes import is_death
@@ -35,23 +35,25 @@ Plan = tuple[Task, np.ndarray]
 class Planner:
     """`plan` changes nothing; all learning is in `learn`, and all of it is in `state`."""
 
-    def __init__(self, parts: Parts, stock: Stock, inheritance: Inheritance) -> None:
-        self._parts, self._stock, self._inheritance = parts, stock, inheritance
-        self._corpus = corpus = stock.corpus
+    def __init__(
+        self, components: Components, manager: CorpusManager, inheritance: Inheritance
+    ) -> None:
+        self._components, self._manager, self._inheritance = components, manager, inheritance
+        self._corpus = corpus = manager.corpus
         self._halvings = 0
         self._running: Sequence[Task] = ()
-        fixed = parts.settings.threshold
+        fixed = components.settings.threshold
         self.threshold = Threshold(fixed or 0.0, calibrates=fixed is None)
-        self._guides = guides(parts)
-        self.bandit = Bandit([*self._guides, *parts.mutators])
+        self._guides = guides(components)
+        self.bandit = Bandit([*self._guides, *components.mutators])
         self._first_batch = min(_FIRST_BATCH, max(self._batch_size // 8, 8))
         self._opener = next((name for name, guide in self._guides.items() if guide.opens), None)
         if self._opener:
             self._put_off_the_unlikely()
-        self.cells = stock.cells
+        self.cells = manager.cells
         self._quarry = None
-        if self.cells and isinstance(parts.objective, Exploration):
-            self._quarry = Quarry(self.cells, corpus)
+        if self.cells and isinstance(components.objective, Exploration):
+            self._quarry = CoverageGoals(self.cells, corpus)
         self._descents = np.zeros((2, *corpus.records.shape), np.int32)
         self._turns, self._stalls = self._descents
         self.mutated = 0
@@ -93,18 +95,18 @@ class Planner:
 
     @property
     def _batch_size(self) -> int:
-        return max(1, self._parts.batch_size >> self._halvings)
+        return max(1, self._components.batch_size >> self._halvings)
 
     @property
     def _grown(self) -> int:
-        return self._stock.grown
+        return self._manager.grown
 
     @property
     def is_done(self) -> bool:
         """A sweep runs only the seeds. Any other campaign ends when nothing is left to find."""
         is_covered = self._quarry and self.cells and self.cells.hit.all()
         return self._grown >= 0 and bool(
-            self._parts.settings.aim.sweep or not self._corpus.live or is_covered
+            self._components.settings.aim.sweep or not self._corpus.live or is_covered
         )
 
     def plan(self, step: int, allowance: int, running: Sequence[Task] = ()) -> Plan | None:
@@ -118,7 +120,7 @@ class Planner:
             first = len(corpus) + self._ahead(SEED_STAGE)
             seeds = np.arange(first, min(first + rows, corpus.seed_count))
             return self._task(step, SEED_STAGE, len(seeds), seeds) if len(seeds) else None
-        generator = np.random.default_rng([self._parts.settings.seed, step, 1])
+        generator = np.random.default_rng([self._components.settings.seed, step, 1])
         # The other stages leave enough of a small budget to mutate every seed once.
         spare = allowance - self._unmutated
         if planned := self._plan_inherited(step, min(rows, spare)):
@@ -148,8 +150,8 @@ class Planner:
         gaps = result.candidates.gaps[result.candidates.gaps > 0]
         gain += _NOVELTY_GAIN * len(gaps)
         if task.goals is not None and self._quarry:
-            hope = self._guides[task.stage].hope / (1 + self._quarry.learn(task.goals))
-            self.bandit.update(task.stage, gain, result.executions, hope)
+            prior = self._guides[task.stage].prior / (1 + self._quarry.learn(task.goals))
+            self.bandit.update(task.stage, gain, result.executions, prior)
             return
         if task.goals is not None:
             before = task.records[np.arange(len(parents)), task.goals]
@@ -173,7 +175,7 @@ class Planner:
         if task.goals is None:
             return 0.0
         stalls = 0 if self._quarry else self._stalls[task.seeds, task.goals].mean()
-        return self._guides[task.stage].hope / (1 + stalls)
+        return self._guides[task.stage].prior / (1 + stalls)
 
     def _shun_deaths(self, task: Task, parents: np.ndarray, result: Result) -> None:
         """One crash is a finding. Thousands would be all that the campaign did."""
@@ -193,11 +195,11 @@ class Planner:
     @property
     def _unmutated(self) -> int:
         waiting = self._corpus.seed_count - self.mutated
-        return waiting and max(0, waiting - self._ahead(*self._parts.mutators))
+        return waiting and max(0, waiting - self._ahead(*self._components.mutators))
 
     @property
     def _room(self) -> int:
-        return max(0, self._stock.room - sum(task.quota for task in self._running))
+        return max(0, self._manager.room - sum(task.quota for task in self._running))
 
     def _plan_inherited(self, step: int, rows: int) -> Plan | None:
         first = self._inheritance.used + self._ahead(INHERITED)
@@ -208,11 +210,11 @@ class Planner:
         return replace(task, parents=inputs), seeds
 
     def _put_off_the_unlikely(self) -> None:
-        for stage in self._parts.mutators:
+        for stage in self._components.mutators:
             self.bandit.delay(stage, self._first_batch)
         for stage, guide in self._guides.items():
             parents = min(self._corpus.seed_count, max(1, self._batch_size // guide.width))
-            self.bandit.delay(stage, parents * guide.most * (not guide.opens), guide.hope)
+            self.bandit.delay(stage, parents * guide.most * (not guide.opens), guide.prior)
 
     def _plan_mutation(
         self, step: int, stage: str, rows: int, generator: np.random.Generator
@@ -224,7 +226,7 @@ class Planner:
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
         parents = self._scheduled(count, generator)
-        if getattr(self._parts.mutators[stage], "from_seeds", False):
+        if getattr(self._components.mutators[stage], "from_seeds", False):
             parents = corpus.seeds[parents]
         parents[:waiting] = first + np.arange(waiting)
         inputs = rows - rows % count
@@ -234,11 +236,11 @@ class Planner:
     def _scheduled(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """The scheduler's choice, without the entries of seeds that have left the search."""
         corpus = self._corpus
-        parents = np.array(self._parts.scheduler(corpus, count, generator))
+        parents = np.array(self._components.scheduler(corpus, count, generator))
         if corpus.live == corpus.seed_count:
             return parents
         for _ in range(_REDRAWS):
-            again = self._parts.scheduler(corpus, count, generator)
+            again = self._components.scheduler(corpus, count, generator)
             parents = np.where(corpus.retired[corpus.seeds[parents]], again, parents)
         others = generator.choice(np.flatnonzero(~corpus.retired), count)
         return np.where(corpus.retired[corpus.seeds[parents]], others, parents)
@@ -254,7 +256,7 @@ class Planner:
             return None
         if waiting := self._unmutated:
             rows = min(padded_length(waiting), self._batch_size, allowance)
-            return self._plan_mutation(step, next(iter(self._parts.mutators)), rows, generator)
+            return self._plan_mutation(step, next(iter(self._components.mutators)), rows, generator)
         guide = self._guides[stage]
         if allowance < guide.most * (corpus.seed_count - first):
             return None  # Too small a budget to reach them all in this way.
@@ -325,9 +327,9 @@ class Planner:
         corpus = self._corpus
         seeds = corpus.seeds[parents]
         records = corpus.records[seeds]
-        if not self._parts.settings.guidance or self._stock.is_full:
+        if not self._components.settings.guidance or self._manager.is_full:
             records = np.zeros_like(records)  # Nothing can beat these.
         rows, centres = corpus.rows(parents), corpus.rows(seeds)
-        vectors, facts = corpus.vectors[parents], self._parts.facts.of(seeds)
+        vectors, facts = corpus.vectors[parents], self._components.facts.of(seeds)
         task = Task(step, stage, inputs, rows, seeds, centres, vectors, records, facts, **rest)
         return task, parents

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fuzzer.engine.executors import Fragile
-from fuzzer.engine.parts import Parts
+from fuzzer.engine.components import Components
+from fuzzer.engine.executors import NeedsIsolation
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.engine.worker import Worker
 from fuzzer.errors import InputError
-from fuzzer.processes import KILLED, Death
+from fuzzer.processes import KILLED, ProcessFailure
 
 LOST = "lost"
 """The cause of a death that is the cluster's fault."""
@@ -35,7 +35,7 @@ class Link(Protocol):
 class Replica:
     """A worker that catches up with the index in the call that brings its task."""
 
-    def __init__(self, load: Callable[[], Parts]) -> None:
+    def __init__(self, load: Callable[[], Components]) -> None:
         self._worker = Worker(load())
 
     def work(self, afresh: bool, lessons: Sequence[Lesson], task: Task) -> Result:
@@ -100,7 +100,7 @@ class Pool:
             while not self._is_closed:
                 try:
                     link = self._links[number] = opener()
-                except Death as death:
+                except ProcessFailure as death:
                     failures += _BLAME.get(death.cause, _MOST_BLAME)
                     if failures >= _MOST_BLAME:
                         raise _given_up(death) from death
@@ -124,13 +124,13 @@ class Pool:
             taught, count = lessons, len(news) + (0 if afresh else count)
             try:
                 job.future.set_result(link.call("work", afresh, news, job.task))
-            except Death as death:
+            except ProcessFailure as death:
                 return self._retry(job, death)
             except Exception as error:
                 job.future.set_exception(error)
         return None
 
-    def _retry(self, job: _Job, death: Death) -> None:
+    def _retry(self, job: _Job, death: ProcessFailure) -> None:
         job.blame += _BLAME.get(death.cause, _MOST_BLAME)
         if job.blame >= _MOST_BLAME:
             job.future.set_exception(_given_up(death))
@@ -139,9 +139,9 @@ class Pool:
             self._jobs.put(job)
 
 
-def _given_up(death: Death) -> Exception:
+def _given_up(death: ProcessFailure) -> Exception:
     if death.cause == LOST:
         return InputError(
             f"The cluster keeps losing workers: {death}. Check its nodes, and resume."
         )
-    return Fragile(death)
+    return NeedsIsolation(death)

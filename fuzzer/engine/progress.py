@@ -10,7 +10,7 @@ import numpy as np
 from corpus.history import History
 from corpus.schema import Finding
 from corpus.store import Store
-from fuzzer.processes import Death
+from fuzzer.processes import ProcessFailure
 
 NO_PROGRESS: dict[str, object] = {
     "steps": 0,
@@ -52,7 +52,7 @@ def largest_of(records: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return largest
 
 
-class Chronicle:
+class Stats:
     def __init__(self, store: Store) -> None:
         self._history = History.of(store.array("history"))
         meta = store.meta()
@@ -80,7 +80,7 @@ class Chronicle:
         totals["admitted"] += admitted
         totals["findings"] += findings
 
-    def mourn(self, deaths: Iterable[Death]) -> None:
+    def record_crashes(self, deaths: Iterable[ProcessFailure]) -> None:
         """A death that no finding explains must not pass for a clean campaign."""
         self._accidents |= {death.cause: death.message for death in deaths}
 

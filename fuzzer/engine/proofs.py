@@ -16,7 +16,7 @@ from corpus.entries import Corpus
 from fuzzer.engine.provers import Finiteness, Prover
 from fuzzer.engine.settings import Budget
 from fuzzer.oracles import TIMED_OUT, Answer
-from fuzzer.verify.scope import Scope
+from fuzzer.verification.scope import Scope
 
 _FUZZED_FIRST = 100  # Executions per seed.
 _FIRST_SECONDS, _GROWTH = 2.0, 4.0  # Per seed.

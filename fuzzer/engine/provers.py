@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fuzzer.engine.parts import Parts
+from fuzzer.engine.components import Components
 from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
 from fuzzer.inputs.code import own_part
@@ -18,7 +18,7 @@ from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.region import Region
-from fuzzer.verify.deadline import Deadline
+from fuzzer.verification.deadline import Deadline
 from mutators.device import HOST, Batch, take_rows
 
 _SAMPLES = 8
@@ -29,63 +29,69 @@ class Prover(Protocol):
         """Each seed with its answer, as soon as that is known. `seconds` is for them all."""
 
 
-def provers_for(parts: Parts) -> dict[str, Prover]:
+def provers_for(components: Components) -> dict[str, Prover]:
     """`cert` comes first, as it is the cheapest."""
-    settings, objective = parts.settings, parts.objective
+    settings, objective = components.settings, components.objective
     if settings.oracles and settings.precision:
         raise InputError("No oracle reasons about --precision. Remove one of the two options.")
-    if settings.oracles and parts.domain.is_natural:
+    if settings.oracles and components.domain.is_natural:
         raise InputError(
             "No oracle knows which changes are natural. Remove --oracle, or --constraint."
         )
     provers: dict[str, Prover] = {}
     for name in sorted(dict.fromkeys(settings.oracles), key=lambda name: name != "cert"):
-        own = own_part(name, parts.subject.objects, "decide")
+        own = own_part(name, components.context.objects, "decide")
         if isinstance(objective, NonFinite):
             if name != "cert":
                 raise InputError(f"--objective nan has only --oracle cert. Remove {name}.")
-            provers[name] = Finiteness(parts, objective)
+            provers[name] = Finiteness(components, objective)
         elif (
             isinstance(objective, Misclassification)
             and objective.classifier
-            and isinstance(parts.model.target, HasForms)
+            and isinstance(components.model.target, HasForms)
             and not own
         ):
-            provers[name] = _Robustness(parts, objective, name)
+            provers[name] = _Robustness(components, objective, name)
         else:
-            provers[name] = _Claims(parts, own or name)
+            provers[name] = _Claims(components, own or name)
     return provers
 
 
-def as_finding(parts: Parts, seed: int, row: np.ndarray) -> Batch:
+def as_finding(components: Components, seed: int, row: np.ndarray) -> Batch:
     """A counterexample as a batch of one, as the domain would have it."""
-    region, centre = Region.of(parts.domain), take_rows(parts.subject.seeds, [seed])
-    return parts.domain.project(region.batch(row[None, : len(region.low)]), centre, HOST)
+    region, centre = Region.of(components.domain), take_rows(components.context.seeds, [seed])
+    return components.domain.project(region.batch(row[None, : len(region.low)]), centre, HOST)
 
 
 class _Robustness:
     """A network's class around many seeds at once."""
 
-    def __init__(self, parts: Parts, objective: Misclassification, name: str) -> None:
+    def __init__(self, components: Components, objective: Misclassification, name: str) -> None:
         from fuzzer.oracles.network_seeds import SeedOracle
 
-        choose_oracles(name, parts.model)  # It refuses a name that is none.
-        self._parts, self._objective, self._name = parts, objective, name
-        samples = take_rows(parts.subject.seeds, slice(_SAMPLES))
+        choose_oracles(name, components.model)  # It refuses a name that is none.
+        self._components, self._objective, self._name = components, objective, name
+        samples = take_rows(components.context.seeds, slice(_SAMPLES))
         self._oracle = SeedOracle(
-            parts.model, parts.domain, samples, parts.settings.threads, objective.classifier
+            components.model,
+            components.domain,
+            samples,
+            components.settings.threads,
+            objective.classifier,
         )
 
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
-        parts, facts = self._parts, self._parts.facts.of(seeds)
+        components, facts = self._components, self._components.facts.of(seeds)
         assert facts and self._objective.classifier
 
         def accept(row: int, point: np.ndarray) -> bool:
-            return bool(parts.replayer.causes(as_finding(parts, seeds[row], point), seeds[row]))
+            return bool(
+                components.replayer.causes(as_finding(components, seeds[row], point), seeds[row])
+            )
 
         labels, rows = (
             facts[self._objective.classifier.name][:, 0],
-            take_rows(parts.subject.seeds, seeds),
+            take_rows(components.context.seeds, seeds),
         )
         answers = self._oracle.decide(
             rows, labels, self._name, seconds, self._objective.target, accept
@@ -96,26 +102,26 @@ class _Robustness:
 class _Claims:
     """Any oracle, on the formulas that say that a seed cannot be broken."""
 
-    def __init__(self, parts: Parts, choice: str | Oracle) -> None:
-        self._parts, self._region = parts, Region.of(parts.domain)
-        checks = [clause.check for clause in getattr(parts.objective, "clauses", ())]
+    def __init__(self, components: Components, choice: str | Oracle) -> None:
+        self._components, self._region = components, Region.of(components.domain)
+        checks = [clause.check for clause in getattr(components.objective, "clauses", ())]
         self._fixed = list(
             dict.fromkeys(each.claim for each in checks if isinstance(each, Claimed))
         )
         are_all_claims = bool(checks) and all(isinstance(each, Claimed) for each in checks)
-        if not (are_all_claims or isinstance(parts.objective, Misclassification)):
+        if not (are_all_claims or isinstance(components.objective, Misclassification)):
             raise InputError(
                 "Oracles decide the objectives nan, misclassification and property, and relations "
                 "that are formulas. Remove --oracle."
             )
         self._claims(0)  # What has no formula is refused before the campaign starts.
-        self._oracles = choose_oracles(choice, parts.model, parts.settings.threads)
-        self._oracles.prepare(parts.model, self._region)
+        self._oracles = choose_oracles(choice, components.model, components.settings.threads)
+        self._oracles.prepare(components.model, self._region)
 
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
         deadline, known = Deadline(seconds), dict[bytes, Answer]()
         for done, seed in enumerate(seeds.tolist()):
-            region = self._region.around(take_rows(self._parts.subject.seeds, [seed]))
+            region = self._region.around(take_rows(self._components.context.seeds, [seed]))
             # With no ball and nothing frozen, every seed asks the same.
             key = region.low.tobytes() + region.high.tobytes() + region.missing.tobytes()
             if region.balls or not self._fixed or key not in known:
@@ -126,7 +132,7 @@ class _Claims:
     def _answer(self, region: Region, claims: Sequence[Claim], deadline: Deadline) -> Answer:
         answer = HOLDS
         for claim in claims:
-            question = self._parts.model, self._for_claim(region, claim), claim
+            question = self._components.model, self._for_claim(region, claim), claim
             found = audited(*question, self._oracles.decide(*question, deadline.left))
             if found.verdict == "violated":
                 return found
@@ -145,7 +151,7 @@ class _Claims:
         return replace(region, low=low, high=high, balls=()).doubled(claim.varied)
 
     def _claims(self, seed: int) -> Sequence[Claim]:
-        objective, facts = self._parts.objective, self._parts.facts.of(np.array([seed]))
+        objective, facts = self._components.objective, self._components.facts.of(np.array([seed]))
         if isinstance(objective, Misclassification) and facts:
             return [objective.claim(facts)]
         return self._fixed
@@ -154,12 +160,16 @@ class _Claims:
 class Finiteness:
     """Interval bounds, over the whole domain and then around each seed."""
 
-    def __init__(self, parts: Parts, objective: NonFinite) -> None:
-        from fuzzer.verify.finite import FinitenessProver
+    def __init__(self, components: Components, objective: NonFinite) -> None:
+        from fuzzer.verification.finite import FinitenessProver
 
-        self._parts, self._risks, self._region = parts, objective.risks, Region.of(parts.domain)
+        self._components, self._risks, self._region = (
+            components,
+            objective.risks,
+            Region.of(components.domain),
+        )
         self._prover = FinitenessProver(
-            parts.model, take_rows(parts.subject.seeds, slice(_SAMPLES))
+            components.model, take_rows(components.context.seeds, slice(_SAMPLES))
         )
         self._everywhere = self._prover.over(self._region, self._risks)
         self.safe_goals: dict[int, list[int]] = {}
@@ -167,7 +177,9 @@ class Finiteness:
 
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
         deadline = Deadline(seconds)
-        is_narrower = any(s.epsilon is not None or not s.varies for s in self._parts.domain.inputs)
+        is_narrower = any(
+            s.epsilon is not None or not s.varies for s in self._components.domain.inputs
+        )
         for seed in seeds.tolist():
             result = self._everywhere
             if is_narrower and not result.is_finite and result.refutation is None:
@@ -185,4 +197,4 @@ class Finiteness:
             yield seed, HOLDS if result.is_finite else Answer("unknown", reason=result.reason)
 
     def _around(self, seed: int) -> Region:
-        return self._region.around(take_rows(self._parts.subject.seeds, [seed]))
+        return self._region.around(take_rows(self._components.context.seeds, [seed]))

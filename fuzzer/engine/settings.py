@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from corpus.novelty import INDEXES
-from fuzzer.coverage.rules import PAIRED, SINGLE, Rules
+from fuzzer.criteria.options import PAIRED, SINGLE, CoverageOptions
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.code import split_name
-from fuzzer.objectives.aim import Aim
+from fuzzer.objectives.options import ObjectiveOptions
 from fuzzer.targets import PRECISIONS
 from fuzzer.targets.signatures import UNRECORDED
 
@@ -40,14 +40,17 @@ class Settings:
     imports: Sequence[str]
     precision: str | None = None
     oracles: Sequence[str] = ()
-    aim: Aim = field(default_factory=Aim)
-    rules: Rules = field(default_factory=Rules)
+    aim: ObjectiveOptions = field(default_factory=ObjectiveOptions)
+    rules: CoverageOptions = field(default_factory=CoverageOptions)
     signature: str | None = None
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Settings":
-        parts = {"aim": Aim(**record.get("aim", {})), "rules": Rules(**record.get("rules", {}))}
-        return cls(**{"signature": UNRECORDED, **record, **parts})
+        components = {
+            "aim": ObjectiveOptions(**record.get("aim", {})),
+            "rules": CoverageOptions(**record.get("rules", {})),
+        }
+        return cls(**{"signature": UNRECORDED, **record, **components})
 
     @property
     def criterion(self) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.processes import Death
+from fuzzer.processes import ProcessFailure
 from mutators.device import Batch, take_rows
 
 SEED_STAGE = "seed"
@@ -84,6 +84,6 @@ class Result:
     executions: int
     candidates: Candidates
     suspects: list[Suspects]
-    accidents: Sequence[Death] = ()
+    accidents: Sequence[ProcessFailure] = ()
     """The ways in which an isolated model has died."""
     largest_differences: np.ndarray | None = None

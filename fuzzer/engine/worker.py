@@ -8,12 +8,12 @@ import numpy as np
 
 from corpus.entries import record_breakers
 from corpus.novelty import Index, distinct
-from fuzzer.engine.breeding import Breeder
-from fuzzer.engine.guided import guides
+from fuzzer.engine.components import Components
+from fuzzer.engine.evaluator import BatchEvaluator, Outcome
 from fuzzer.engine.memory import reuse_freed_memory
-from fuzzer.engine.parts import Parts
+from fuzzer.engine.stages import guides
+from fuzzer.engine.stages.mutation import MutationStage
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
-from fuzzer.engine.trial import Outcome, Trial
 from fuzzer.targets.exhaustion import within_memory
 from mutators.device import Array, Device, row_count
 from mutators.draws import Draws
@@ -27,16 +27,16 @@ _MOST_QUERIES = 4096  # Per step on an accelerator: the rows that are furthest f
 class Worker:
     """A result depends only on its task and on the vectors learnt, so a step can run anywhere."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, components: Components) -> None:
         reuse_freed_memory()
-        self._parts, self._device = parts, parts.model.device
-        self._bulk = parts.batch_size * parts.domain.size
-        self._guides, self._breeder = guides(parts), Breeder(parts)
+        self._components, self._device = components, components.model.device
+        self._bulk = components.batch_size * components.domain.size
+        self._guides, self._breeder = guides(components), MutationStage(components)
         self.forget()
 
     def forget(self) -> None:
         """An index cannot delete, so after an eviction it learns the survivors afresh."""
-        gauge = self._parts.subject.gauge
+        gauge = self._components.context.gauge
         self._index: Index | None = None
         self._cells = gauge and gauge.new_cells()
 
@@ -44,12 +44,12 @@ class Worker:
         if self._cells:
             self._cells.add(vectors, parents)
         elif vectors.size:
-            self._index = self._index or self._parts.new_index(vectors.shape[1])
+            self._index = self._index or self._components.new_index(vectors.shape[1])
             self._index.add(vectors)
 
     def step(self, task: Task) -> Result:
         """If any runtime runs out of memory, this raises `MemoryError` and changes nothing."""
-        sandboxes = self._parts.subject.sandboxes
+        sandboxes = self._components.context.sandboxes
         for sandbox in sandboxes:
             sandbox.spare_seconds = math.inf if task.stage == SEED_STAGE else _ISOLATING_SECONDS
         try:
@@ -61,23 +61,27 @@ class Worker:
 
     @np.errstate(all="ignore")
     def _step(self, task: Task) -> Result:
-        trial = Trial(self._parts, task.centres, task.facts, task.stage == SEED_STAGE)
-        draws = Draws(self._parts.settings.seed, task.step, self._device, self._bulk)
+        evaluator = BatchEvaluator(
+            self._components, task.centres, task.facts, task.stage == SEED_STAGE
+        )
+        draws = Draws(self._components.settings.seed, task.step, self._device, self._bulk)
         if task.stage == SEED_STAGE:
-            outcome = trial.start(trial.centres)
+            outcome = evaluator.start(evaluator.centres)
         elif task.stage in self._guides:
-            outcome = self._guides[task.stage].walk(task, trial, draws).run()
+            outcome = self._guides[task.stage].walk(task, evaluator, draws).run()
         else:
-            outcome = trial.start(self._breeder.children(task, trial.centres, draws))
-        candidates = self._candidates(task, trial, outcome)
+            outcome = evaluator.start(self._breeder.children(task, evaluator.centres, draws))
+        candidates = self._candidates(task, evaluator, outcome)
         if self._is_audited(task, outcome):
-            trial.audit(outcome)
-        return Result(trial.executions, candidates, trial.suspects, (), trial.largest_differences)
+            evaluator.audit(outcome)
+        return Result(
+            evaluator.executions, candidates, evaluator.suspects, (), evaluator.largest_differences
+        )
 
     def _is_audited(self, task: Task, outcome: Outcome) -> bool:
         """Whether a step's batch is also run as a user would run it. That is always so where the
         two are known to differ, and now and then where they may."""
-        harness = self._parts.harness
+        harness = self._components.harness
         watched = [
             m for n, m in enumerate(harness.models) if harness.is_watched(n, outcome.results[n])
         ]
@@ -87,15 +91,19 @@ class Worker:
             return True
         return bool(watched) and (task.stage == SEED_STAGE or task.step % _AUDIT_PERIOD == 1)
 
-    def _candidates(self, task: Task, trial: Trial, outcome: Outcome) -> Candidates:
+    def _candidates(self, task: Task, evaluator: BatchEvaluator, outcome: Outcome) -> Candidates:
         device, count = self._device, row_count(outcome.batch)
-        fanout, vectors, gaps = count // len(task.seeds), trial.vectors(outcome), np.zeros(count)
+        fanout, vectors, gaps = (
+            count // len(task.seeds),
+            evaluator.vectors(outcome),
+            np.zeros(count),
+        )
         if task.stage == SEED_STAGE:
-            trial.read()
+            evaluator.read()
             novel, closer = np.empty(0, int), np.arange(count)
         else:
             closest = device.compiled(_closest, device, fanout)(outcome.distances)
-            places, least, *strays = trial.read(*closest, *self._strays(task, vectors, outcome))
+            places, least, *strays = evaluator.read(*closest, *self._strays(task, vectors, outcome))
             novel, novel_gaps = self._novel(task, vectors, strays)
             gaps[novel], closer = novel_gaps, _closer(task, places, least, fanout)
         rows = np.union1d(novel, closer)

@@ -29,9 +29,9 @@ class Risk:
     op: Op
     operand: str
     region: Region
-    lever: str
+    pre_activation: str
     """The tensor to push: the operand, or an earlier one if the operand saturates."""
-    lever_region: Region
+    pre_activation_region: Region
 
 
 class Risks:
@@ -158,14 +158,14 @@ class Risks:
             for slot, region in invalid([self.info[name] for name in op.inputs], self.gradients):
                 operand = op.inputs[slot]
                 if operand in self.graph.varying and region.touches(self.bounds[operand]):
-                    yield Risk(op, operand, region, *self._lever(operand, region))
+                    yield Risk(op, operand, region, *self._pre_activation(operand, region))
 
-    def _lever(self, operand: str, region: Region) -> tuple[str, Region]:
+    def _pre_activation(self, operand: str, region: Region) -> tuple[str, Region]:
         """Look behind a sigmoid or the like, where the distance to failing is not flat."""
         chain = self._saturating_chain(operand)
         if not chain or isinstance(region, FullyMasked):
             return operand, region
-        lever = next(tensor for tensor in chain[0].inputs if tensor in self.graph.varying)
+        pre_activation = next(tensor for tensor in chain[0].inputs if tensor in self.graph.varying)
         values = _PROBES
         for op in chain:
             apply, dtype = kind_of(op).apply, self.info[op.outputs[0]].dtype
@@ -179,7 +179,7 @@ class Risks:
         if len(valid) == len(_PROBES) and closest[[0, -1]].any() and not closest.all():
             flat = np.flatnonzero(~closest)[-1] + 1 if closest[-1] else closest.argmin() - 1
             if (at := self._overshoot(chain, region, float(_PROBES[flat]))) is not None:
-                return lever, Zero(at)
+                return pre_activation, Zero(at)
         if len(valid) in (0, len(_PROBES)) or valid[-1] - valid[0] >= len(valid):
             return operand, region
 
@@ -188,7 +188,7 @@ class Risks:
                 return outward * inf
             return float(_PROBES[position] + outward * abs(_PROBES[position]) * (_OVERSHOOT - 1))
 
-        return lever, Tails(edge(valid[0] - 1, -1), edge(valid[-1] + 1, 1))
+        return pre_activation, Tails(edge(valid[0] - 1, -1), edge(valid[-1] + 1, 1))
 
     def _overshoot(self, chain: list[Op], region: Region, flat: float) -> float | None:
         """A float at which the runtime's own curve passes its limit, and so fails the chain.

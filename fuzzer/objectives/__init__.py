@@ -107,7 +107,7 @@ class Anchored(Protocol):
 WRONG = "(wrong)"
 UNANSWERED = "(unanswered)"
 """It marks a seed that raises or gives NaN, so that no input can be compared with it."""
-WHIMS = "(whims)"
+RESTART_NOISE = "(whims)"
 """A search may add a number from 0 to 1 for each row to the first run's tensors. Any but 0 asks
 for the distance along another way than the nearest, such as to another class."""
 UNCHANGED = "(unchanged)"
@@ -123,20 +123,22 @@ class Explained(Protocol):
 
 
 @runtime_checkable
-class Sloped(Protocol):
-    """An objective whose distances the models' gradients can descend, if `has_slopes`."""
+class Differentiable(Protocol):
+    """An objective whose distances the models' gradients can descend, if `has_gradients`."""
 
     @property
-    def has_slopes(self) -> bool: ...
+    def has_gradients(self) -> bool: ...
 
-    def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
+    def cotangents(self, results: Results, goals: Array) -> Sequence[Batch]:
         """For each run and row, the slope of its goal in the tensors, to a positive factor."""
 
 
-def pull_back(objective: Objective, model: Model, batch: Batch, slopes: Sequence[Batch]) -> Batch:
+def pull_back(
+    objective: Objective, model: Model, batch: Batch, cotangents: Sequence[Batch]
+) -> Batch:
     """The gradient at each float input, summed over the runs that have slopes."""
     total: Batch = {}
-    for run, weights in zip(objective.runs, slopes, strict=False):
+    for run, weights in zip(objective.runs, cotangents, strict=False):
         if weights:
             found = _pulled(run.model or model, run.inputs(batch), weights)
             for name, gradient in (run.back(found) if run.back else found).items():

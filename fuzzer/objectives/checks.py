@@ -19,11 +19,11 @@ NON_FINITE = "non-finite output"
 
 class Check(Protocol):
     @property
-    def has_slopes(self) -> bool: ...
+    def has_gradients(self) -> bool: ...
 
     def gap(self, results: Results) -> Gap: ...
 
-    def slopes(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
+    def cotangents(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
         """By run, and zero in the rows that are not `chosen`."""
 
     def details(self, results: Results) -> dict[str, Any]: ...
@@ -59,7 +59,7 @@ class Checklist:
         self.device = model.device
         self.plain_goals = list(dict.fromkeys(each.goal for each in clauses if each.goal))
         self.goal_names = self.plain_goals + [f"margin: {g}" for g in self.plain_goals if ranked]
-        self.has_slopes = any(each.check.has_slopes for each in clauses)
+        self.has_gradients = any(each.check.has_gradients for each in clauses)
         self.is_pure = all(getattr(each.check, "is_pure", False) for each in clauses)
         causes = list(dict.fromkeys(each.cause for each in clauses))
         marks = np.random.default_rng(0).integers(1, 1 << 20, len(causes)).tolist()
@@ -111,15 +111,17 @@ class Checklist:
         """What it is called when that run's outputs are not finite."""
         return Cause(NON_FINITE)
 
-    def slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
-        return self.compiled(self._slopes)(results, goals)
+    def cotangents(self, results: Results, goals: Array) -> Sequence[Batch]:
+        return self.compiled(self._cotangents)(results, goals)
 
-    def _slopes(self, results: Results, goals: Array) -> Sequence[Batch]:
-        slopes: list[Batch] = [{} for _ in self.runs]
+    def _cotangents(self, results: Results, goals: Array) -> Sequence[Batch]:
+        cotangents: list[Batch] = [{} for _ in self.runs]
         for clause, chosen in self.closest(results, goals):
-            for run, found in clause.check.slopes(results, chosen):
-                slopes[run] |= {name: slopes[run].get(name, 0) + v for name, v in found.items()}
-        return slopes
+            for run, found in clause.check.cotangents(results, chosen):
+                cotangents[run] |= {
+                    name: cotangents[run].get(name, 0) + v for name, v in found.items()
+                }
+        return cotangents
 
     def closest(self, results: Results, goals: Array) -> Iterator[tuple[Clause, Array]]:
         """Each clause, with the rows for whose goal it is the nearest to failing."""

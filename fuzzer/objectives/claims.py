@@ -10,9 +10,9 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.objectives import Results, Run
 from fuzzer.objectives.checks import Checklist, Clause
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import Rulebook
-from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.heads import Values
 from fuzzer.outputs.measures import ROUNDING, TINY, Gap
 from fuzzer.properties.evaluation import evaluate, evaluate_claim
@@ -25,7 +25,7 @@ from fuzzer.strict import json_number
 from fuzzer.targets import as_given
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import output_sizes
-from fuzzer.verify.running import names_of
+from fuzzer.verification.running import names_of
 from mutators.device import Array, Batch, flat
 from mutators.domain import Domain, TokenDomain
 
@@ -48,26 +48,28 @@ class Claimed:
     """How far a random model's outputs for one input lie apart."""
 
     @property
-    def has_slopes(self) -> bool:
+    def has_gradients(self) -> bool:
         return self.model.has_gradients
 
     def gap(self, results: Results) -> Gap:
         excess = self.model.device.put(self._excess(*self._rows(results)))
         return Gap(excess, self.model.device.xp.clip(excess, 0.0, None))
 
-    def slopes(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
+    def cotangents(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
         """By finite differences in the outputs, of which a formula reads few."""
-        if not self.has_slopes:
+        if not self.has_gradients:
             return
         device, (inputs, outputs) = self.model.device, self._rows(results)
-        slopes, before = np.zeros_like(outputs), self._excess(inputs, outputs)
+        cotangents, before = np.zeros_like(outputs), self._excess(inputs, outputs)
         for column in {v.index for v in variables(self.claim.violation) if isinstance(v, Output)}:
             moved, step = outputs.copy(), 1e-6 * abs(outputs[:, column]) + 1e-12
             moved[:, column] += step
-            slopes[:, column] = (before - self._excess(inputs, moved)) / step
-        slopes = np.nan_to_num(slopes * device.fetch(chosen)[:, None]).clip(-1e6, 1e6).astype("f")
+            cotangents[:, column] = (before - self._excess(inputs, moved)) / step
+        cotangents = (
+            np.nan_to_num(cotangents * device.fetch(chosen)[:, None]).clip(-1e6, 1e6).astype("f")
+        )
         sizes = output_sizes(self.model, with_decisions=True)
-        for run, own in zip(self.runs, np.split(slopes, len(self.runs), axis=1), strict=True):
+        for run, own in zip(self.runs, np.split(cotangents, len(self.runs), axis=1), strict=True):
             parts = zip(sizes, np.split(own, np.cumsum(list(sizes.values()))[:-1], 1), strict=True)
             floats = (
                 (n, v) for n, v in parts if self.model.info[self.model.graph.outputs[n]].is_float
@@ -129,19 +131,21 @@ def input_tensors(domain: Domain) -> list[str]:
     return [as_given(space.name) for space in domain.inputs]
 
 
-def read_claims(subject: Subject, text: str, option: str) -> tuple[list[Claim], Names]:
-    aim = subject.aim
-    if not output_sizes(subject.model):
-        raise InputError(f"{subject.model.name} gives no numbers for {option} to speak of.")
-    names = names_of(subject.model, subject.domain, aim.output_names, aim.decision_threshold)
+def read_claims(context: ObjectiveContext, text: str, option: str) -> tuple[list[Claim], Names]:
+    aim = context.aim
+    if not output_sizes(context.model):
+        raise InputError(f"{context.model.name} gives no numbers for {option} to speak of.")
+    names = names_of(context.model, context.domain, aim.output_names, aim.decision_threshold)
     condition = Text(aim.condition, "--condition") if aim.condition else None
     return parse_claims(Text(text, option), names, condition), names
 
 
-def claim_clauses(subject: Subject, text: str, option: str, runs: list[Run]) -> Iterator[Clause]:
+def claim_clauses(
+    context: ObjectiveContext, text: str, option: str, runs: list[Run]
+) -> Iterator[Clause]:
     """The runs that they need are appended to `runs`, whose first is the plain one."""
-    model, domain = subject.model, subject.domain
-    claims, names = read_claims(subject, text, option)
+    model, domain = context.model, context.domain
+    claims, names = read_claims(context, text, option)
     tensors = [*output_sizes(model, with_decisions=True), *input_tensors(domain)]
     runs[0] = replace(runs[0], tensors=list(dict.fromkeys([*runs[0].tensors, *tensors])))
     line = " ".join(text.split())
@@ -155,34 +159,34 @@ def claim_clauses(subject: Subject, text: str, option: str, runs: list[Run]) -> 
             model=model,
             domain=domain,
             names=names,
-            tolerance=subject.aim.tolerance,
-            noise=_noise(subject) if claim.varied and model.is_random else 0.0,
+            tolerance=context.aim.tolerance,
+            noise=_noise(context) if claim.varied and model.is_random else 0.0,
         )
         if not claim.varied:
             yield Clause(check((0,)), cause, cause)
         for change in _changes(Region.of(domain), claim.varied) if claim.varied else ():
-            runs.append(Run(tensors, _on_rows(change, subject)))
+            runs.append(Run(tensors, _on_rows(change, context)))
             for order in (0, len(runs) - 1), (len(runs) - 1, 0):
                 yield Clause(check(order), cause, cause, partner=len(runs) - 1)
 
 
-def _noise(subject: Subject) -> float:
-    rules, device = Rulebook(subject, Reading(subject)), subject.model.device
-    sizes = output_sizes(subject.model)
+def _noise(context: ObjectiveContext) -> float:
+    rules, device = Rulebook(context, Reading(context)), context.model.device
+    sizes = output_sizes(context.model)
     return max(float(rules.noise(Values(n, device, (size,))).max()) for n, size in sizes.items())
 
 
-def satisfying(subject: Subject) -> Checklist:
-    assert subject.aim.property
+def satisfying(context: ObjectiveContext) -> Checklist:
+    assert context.aim.property
     runs = [Run(())]
-    clauses = list(claim_clauses(subject, subject.aim.property, "--property", runs))
-    return Checklist(subject.model, runs, clauses)
+    clauses = list(claim_clauses(context, context.aim.property, "--property", runs))
+    return Checklist(context.model, runs, clauses)
 
 
-def within_condition(subject: Subject) -> Domain:
+def within_condition(context: ObjectiveContext) -> Domain:
     """The domain without the values that the condition rules out by themselves."""
-    domain, (space, *rest) = subject.domain, subject.domain.inputs
-    claims, _ = read_claims(subject, str(subject.aim.property), "--property")
+    domain, (space, *rest) = context.domain, context.domain.inputs
+    claims, _ = read_claims(context, str(context.aim.property), "--property")
     if (
         rest
         or isinstance(space, TokenDomain)
@@ -232,8 +236,8 @@ def _move(column: int, step: float, low: float, high: float, rows: np.ndarray) -
     rows[:, column] = (rows[:, column] + step).clip(low, high)
 
 
-def _on_rows(change: _RowChange, subject: Subject) -> Callable[[Batch], Batch]:
-    region, device = Region.of(subject.domain), subject.model.device
+def _on_rows(change: _RowChange, context: ObjectiveContext) -> Callable[[Batch], Batch]:
+    region, device = Region.of(context.domain), context.model.device
 
     def apply(batch: Batch) -> Batch:
         rows = region.rows(device.fetch_batch(batch))

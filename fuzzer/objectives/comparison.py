@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.objectives import READING, UNANSWERED, WHIMS, Results
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives import READING, RESTART_NOISE, UNANSWERED, Results
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.outputs.heads import CERTAIN, Head, Picked, Probabilities, Scores, Values
 from fuzzer.outputs.measures import Decisions, Differences, Gap, Measure
 from fuzzer.targets import FURTHER, RAISED
@@ -72,7 +72,7 @@ class Compared:
     is_pure = True
 
     @property
-    def has_slopes(self) -> bool:
+    def has_gradients(self) -> bool:
         sloped = [side.has_gradients for side in (self.first, self.second) if side.run != SEED]
         if isinstance(self.measure, Decisions):
             return any(sloped) or bool(self.surrogate)
@@ -80,14 +80,14 @@ class Compared:
 
     def gap(self, results: Results) -> Gap:
         return self.measure.gap(
-            self.first.read(results), self.second.read(results), results[0].get(WHIMS)
+            self.first.read(results), self.second.read(results), results[0].get(RESTART_NOISE)
         )
 
-    def slopes(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
-        found = self.measure.slopes(
-            self.first.read(results), self.second.read(results), results[0].get(WHIMS)
+    def cotangents(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
+        found = self.measure.cotangents(
+            self.first.read(results), self.second.read(results), results[0].get(RESTART_NOISE)
         )
-        if not (found and self.has_slopes):
+        if not (found and self.has_gradients):
             return
         sides = (self.first, self.second)
         stand_in = next((side for side in sides if side.has_gradients), self.surrogate)
@@ -97,7 +97,7 @@ class Compared:
                 continue
             if self.device.compiles or bool(self.device.xp.any(slope != 0)):
                 slope = slope * chosen.reshape(-1, *[1] * (slope.ndim - 1))
-                yield carrier.run, carrier.head.slopes(slope, results[carrier.run])
+                yield carrier.run, carrier.head.cotangents(slope, results[carrier.run])
 
     def details(self, results: Results) -> dict[str, Any]:
         sides = (self.first, self.second)
@@ -149,11 +149,11 @@ def comparable(heads: Sequence[Head], numerically: bool) -> Sequence[Head]:
     return as_numbers(heads) if numerically else heads
 
 
-def wants_numbers(subject: Subject, heads: Sequence[Head]) -> bool:
+def wants_numbers(context: ObjectiveContext, heads: Sequence[Head]) -> bool:
     """A tolerance that no output would use is meant for the scores."""
     has_numbers = any(isinstance(head, Values) and not head.are_whole for head in heads)
     is_used = has_numbers or not any(isinstance(head, Scores) for head in heads)
-    return subject.aim.tolerance is not None and not is_used
+    return context.aim.tolerance is not None and not is_used
 
 
 def describe(head: Head, measures: dict[str, Measure], device: Device) -> str:

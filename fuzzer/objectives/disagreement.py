@@ -21,11 +21,11 @@ from fuzzer.objectives.comparison import (
     needs_naming,
     wants_numbers,
 )
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.divergence import Divergence
 from fuzzer.objectives.gross import GROSS, GROSS_FOR_TWINS, scores_as_numbers
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
-from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.heads import Head, Probabilities, Values
 from fuzzer.outputs.measures import Decisions, Measure
 from fuzzer.outputs.tolerance import CONVERTED, FAITHFUL
@@ -36,18 +36,18 @@ _NUDGE, _NUDGES = 1e-3, 4  # A share of a feature's reach, and how many tries.
 
 
 class _Disagreement(Checklist):
-    def __init__(self, subject: Subject, twins: bool) -> None:
-        first, *rest = readings = [Reading(subject, each) for each in (None, *subject.others)]
-        self._subject, self._readings, self._twins = subject, readings, twins
-        self._rules = Rulebook(subject, first)
-        self.names = _short([subject.model.name, *(other.name for other in subject.others)])
-        self.names = subject.settled("names", lambda: self.names)
+    def __init__(self, context: ObjectiveContext, twins: bool) -> None:
+        first, *rest = readings = [Reading(context, each) for each in (None, *context.others)]
+        self._context, self._readings, self._twins = context, readings, twins
+        self._rules = Rulebook(context, first)
+        self.names = _short([context.model.name, *(other.name for other in context.others)])
+        self.names = context.settled("names", lambda: self.names)
         heads = first.heads()
         theirs = [each.heads_like(heads, first) for each in rest]
         clauses, lines, pairs = list[Clause](), list[str](), list[Pair]()
         for number, column in enumerate(zip(heads, *theirs, strict=True)):
             sides = self._sides(
-                comparable(list(filter(None, column)), wants_numbers(subject, heads)), column
+                comparable(list(filter(None, column)), wants_numbers(context, heads)), column
             )
             where = f" in {column[0].name}" if needs_naming(heads, number) else ""
             for one, other in self._paired(sides):
@@ -56,7 +56,7 @@ class _Disagreement(Checklist):
                 clauses += self._between(one, other, measures, sides, where)
                 clauses += self._gross(key, one, other, where)
                 pairs += filter(None, [_as_pair(one, other)])
-                lines += [describe(one.head, measures, subject.model.device)][len(lines) > number :]
+                lines += [describe(one.head, measures, context.model.device)][len(lines) > number :]
             lines += [f"{column[0].name}: no other model has it"][len(lines) > number :]
         notes = [("Outputs", line) for line in (*lines, *self._extra_outputs(theirs))]
         uncompared = [
@@ -66,10 +66,10 @@ class _Disagreement(Checklist):
             if not match and head.name != FURTHER
         ]
         runs, uncompared = [each.run for each in readings], uncompared + self._rules.uncompared
-        super().__init__(subject.model, runs, clauses, notes, twins, pairs, uncompared)
+        super().__init__(context.model, runs, clauses, notes, twins, pairs, uncompared)
         self._divergences = {
-            run: Divergence(subject, other)
-            for run, other in enumerate(subject.others, 1)
+            run: Divergence(context, other)
+            for run, other in enumerate(context.others, 1)
             if twins or len(rest) == 1
         }
 
@@ -84,15 +84,15 @@ class _Disagreement(Checklist):
         return ((sides[0], s) for s in sides[1:]) if self._twins else combinations(sides, 2)
 
     def _measures(self, key: str, reference: Head, first: Side, second: Side) -> dict[str, Measure]:
-        subject = self._subject
+        context = self._context
         measures = self._rules.measures(key, reference, CONVERTED if self._twins else FAITHFUL)
         (way, measure), *_ = measures.items()
         if not (self._twins and isinstance(measure, Decisions)):
             return measures
         samples = [reading.sample for reading in self._readings]
-        both = (subject.model.device.fetch(side.read(samples)) for side in (first, second))
+        both = (context.model.device.fetch(side.read(samples)) for side in (first, second))
         return {
-            way: replace(measure, noise=subject.settled(f"noise {key}", lambda: twin_noise(*both)))
+            way: replace(measure, noise=context.settled(f"noise {key}", lambda: twin_noise(*both)))
         }
 
     def _between(
@@ -103,7 +103,7 @@ class _Disagreement(Checklist):
         sides: Sequence[Side],
         where: str,
     ) -> Iterator[Clause]:
-        device = self._subject.model.device
+        device = self._context.model.device
         surrogate = next((side for side in sides if side.has_gradients), None)
         for way, measure in measures.items():
             cause = self._cause_name(way + where, first, second)
@@ -122,14 +122,14 @@ class _Disagreement(Checklist):
 
     def _gross(self, key: str, first: Side, second: Side, where: str) -> Iterator[Clause]:
         samples = self._readings[first.run].sample, self._readings[second.run].sample
-        numbers = scores_as_numbers(first.head, second.head, samples, self._subject.aim)
+        numbers = scores_as_numbers(first.head, second.head, samples, self._context.aim)
         if first.run or not numbers:
             return
         share = GROSS_FOR_TWINS if self._twins else GROSS
         measure = self._rules.differences(f"of scores {key}", numbers[0], share)
         one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))
         cause = self._cause_name(ANOTHER_VALUE + where, first, second)
-        check = Compared(one, other, measure, self._subject.model.device)
+        check = Compared(one, other, measure, self._context.model.device)
         yield Clause(check, cause, None)
 
     def _cause_name(self, what: str, first: Side, second: Side) -> str:
@@ -161,13 +161,13 @@ class _Disagreement(Checklist):
     def _is_a_tie(self, clause: Clause, row: Batch) -> bool:
         """A label has no margin to show that rounding decided it. But then the models agree again
         as soon as the input moves a little."""
-        check, domain = clause.check, self._subject.domain
+        check, domain = clause.check, self._context.domain
         assert isinstance(check, Compared)
         heads = check.first.head, check.second.head
         has_margins = any(
             getattr(h, "has_margins", not getattr(h, "are_whole", False)) for h in heads
         )
-        if self._twins or has_margins or any(each.mixes_rows for each in self._subject.others):
+        if self._twins or has_margins or any(each.mixes_rows for each in self._context.others):
             return False
         row, generator, nudged = self.device.fetch_batch(row), np.random.default_rng(0), {}
         for space in domain.mutable:
@@ -176,7 +176,7 @@ class _Disagreement(Checklist):
             )
             nudged[space.name] = flat(row[space.name]) + steps
         batch = self.device.put_batch(domain.project(nudged, row, HOST))
-        results = [run.on(self._subject.model, batch, run.tensors) for run in self.runs]
+        results = [run.on(self._context.model, batch, run.tensors) for run in self.runs]
         return not (self.device.fetch(check.gap(results).excess) > 0).any()
 
     def cause(
@@ -198,9 +198,9 @@ class _Disagreement(Checklist):
 class Quantization(_Disagreement):
     """Twins differ wherever the original is unsure, so findings are ranked by how sure it is."""
 
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(subject, twins=True)
-        precision = subject.others[0].target.environment.get("precision", "").partition(",")[0]
+    def __init__(self, context: ObjectiveContext) -> None:
+        super().__init__(context, twins=True)
+        precision = context.others[0].target.environment.get("precision", "").partition(",")[0]
         # The runtime that ran the twin has taught NumPy the name bfloat16.
         self.twin_dtype = np.dtype(precision) if precision in ("float16", "bfloat16") else None
 
@@ -211,7 +211,7 @@ class Quantization(_Disagreement):
 
     def _ridge(self, results: Results, goals: Array) -> tuple[Array, Array, Batch]:
         leads: Any = [0.0 * goals, 0.0 * goals]
-        slopes: Batch = {}
+        cotangents: Batch = {}
         for clause, chosen in self.closest(results, goals):
             check = clause.check
             if isinstance(check, Compared) and isinstance(check.measure, Decisions):
@@ -220,9 +220,9 @@ class Quantization(_Disagreement):
                 )
                 leads = [self.device.xp.where(chosen, *p) for p in zip(found, leads, strict=True)]
                 if check.first.has_gradients:
-                    own = check.first.head.slopes(toward * chosen[:, None, None], results[0])
-                    slopes |= {name: slopes.get(name, 0) + v for name, v in own.items()}
-        return leads[0], leads[1], slopes
+                    own = check.first.head.cotangents(toward * chosen[:, None, None], results[0])
+                    cotangents |= {name: cotangents.get(name, 0) + v for name, v in own.items()}
+        return leads[0], leads[1], cotangents
 
     @property
     def noise(self) -> float | None:
@@ -232,8 +232,8 @@ class Quantization(_Disagreement):
 
 
 class Differential(_Disagreement):
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(subject, twins=False)
+    def __init__(self, context: ObjectiveContext) -> None:
+        super().__init__(context, twins=False)
 
     def _causes(
         self, failures: dict[str, list[tuple[Clause, float]]], row: Batch, results: Results

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.graph.softmax import logits
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
 from mutators.device import Batch
@@ -20,12 +20,12 @@ _ROUNDING = 1e-5
 class Divergence:
     """Layers are paired by their values on a seed, since converters rename and fuse them."""
 
-    def __init__(self, subject: Subject, other: Model) -> None:
-        self._model, self._other = subject.model, other
+    def __init__(self, context: ObjectiveContext, other: Model) -> None:
+        self._model, self._other = context.model, other
         self._pairs: dict[str, tuple[str, str, Layout]] = {}
         if not (self._model.graph.ops and other.graph.ops):
             return
-        own, theirs = self._read(subject.model.row)
+        own, theirs = self._read(context.model.row)
         places = {t: place for place, t in enumerate(theirs) if t in other.graph.producers}
         by_size: dict[int, list[str]] = {}
         for tensor in places:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fuzzer.coverage.criteria import Criterion
+from fuzzer.criteria.criteria import Criterion
 from fuzzer.objectives import Results, Run, Verdict
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.outputs.measures import TINY
 from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, flat, row_count
@@ -13,10 +13,10 @@ _SHARPNESS = 20.0
 
 
 class Exploration:
-    def __init__(self, subject: Subject) -> None:
-        self.gauge = gauge = subject.gauge
-        self.has_slopes = bool(gauge and subject.model.has_gradients)
-        self.runs = [Run(list(output_sizes(subject.model)))]
+    def __init__(self, context: ObjectiveContext) -> None:
+        self.gauge = gauge = context.gauge
+        self.has_gradients = bool(gauge and context.model.has_gradients)
+        self.runs = [Run(list(output_sizes(context.model)))]
         if gauge:
             self.neurons, self.cells = gauge.neurons, gauge.new_cells()
             self.runs = [Run([*self.neurons.after, *self.neurons.before])]
@@ -34,20 +34,20 @@ class Exploration:
         own = self.cells.cells(values)[np.arange(len(cells)), cells // self.cells.depth]
         return np.where(own == cells, 0, abs(self._lacking(results[0], values, cells)) + TINY)
 
-    def slopes(self, results: Results, goals: np.ndarray) -> list[Batch]:
+    def cotangents(self, results: Results, goals: np.ndarray) -> list[Batch]:
         """`goals` are one cell for each row, or several."""
         assert isinstance(self.cells, Criterion)
         tensors, neurons = results[0], self.neurons
         values = neurons.values(tensors)
-        rows, slopes = np.arange(len(values)), np.zeros_like(values)
+        rows, cotangents = np.arange(len(values)), np.zeros_like(values)
         for cells in goals.reshape(len(rows), -1).T:
             way = np.sign(self._lacking(tensors, values, cells))
-            slopes[rows, cells // self.cells.depth] -= way
-        found = neurons.spread(slopes, tensors)
+            cotangents[rows, cells // self.cells.depth] -= way
+        found = neurons.spread(cotangents, tensors)
         if self.cells.is_rivalry or neurons.rules.scaled:
             weight = 1.0 if self.cells.is_rivalry else neurons.rules.threshold
             for layer, columns in zip(neurons.hidden, neurons.hidden_columns, strict=True):
-                pull = -weight * slopes[:, columns].sum(axis=1, keepdims=True)
+                pull = -weight * cotangents[:, columns].sum(axis=1, keepdims=True)
                 found[layer.before] = found[layer.before] + (
                     pull * _strongest(flat(tensors[layer.after]))
                 ).reshape(found[layer.before].shape)

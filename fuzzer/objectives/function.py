@@ -10,7 +10,7 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.claims import input_tensors
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.outputs.measures import TINY, Gap
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
@@ -27,28 +27,28 @@ class FunctionObjective:
     It may also ask for `seeds`, `seed_outputs` and `labels` by those names.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str, subject: Subject) -> None:
-        self._function, self._name, self._subject = function, name, subject
-        self._inputs = input_tensors(subject.domain)
+    def __init__(self, function: Callable[..., Any], name: str, context: ObjectiveContext) -> None:
+        self._function, self._name, self._context = function, name, context
+        self._inputs = input_tensors(context.domain)
         self._asked = [each for each in inspect.signature(function).parameters if each in _EXTRAS]
-        if "labels" in self._asked and subject.labels is None:
+        if "labels" in self._asked and context.labels is None:
             raise InputError(f"{name} takes `labels`, and the seeds have none. Give --labels.")
-        self.runs = [Run([*output_sizes(subject.model), *self._inputs])]
+        self.runs = [Run([*output_sizes(context.model), *self._inputs])]
 
     def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
         """Labels may be text, which no device holds, so each seed carries only their place."""
         facts: Batch = {}
         if {"seeds", "seed_outputs"} & set(self._asked):
-            found = self._subject.results(self.runs[0], seeds)
+            found = self._context.results(self.runs[0], seeds)
             del found[RAISED]
-            facts = self._subject.model.device.fetch_batch(found)
+            facts = self._context.model.device.fetch_batch(found)
         if "labels" in self._asked and labels is not None:
-            self._labels = np.unique(np.asarray(self._subject.labels))
+            self._labels = np.unique(np.asarray(self._context.labels))
             facts["(labels)"] = np.searchsorted(self._labels, labels)
         return facts
 
     def judge(self, *results: Batch) -> Verdict:
-        (tensors, facts), model = results, self._subject.model
+        (tensors, facts), model = results, self._context.model
         extras: dict[str, Callable[[], Any]] = {
             "seeds": lambda: self._presented(facts),
             "seed_outputs": lambda: _outputs(model, facts),
@@ -64,7 +64,7 @@ class FunctionObjective:
         return Verdict(model.device.put(slack < 0), model.device.put(distances))
 
     def _presented(self, tensors: Batch) -> Any:
-        domain, device = self._subject.domain, self._subject.model.device
+        domain, device = self._context.domain, self._context.model.device
         pairs = zip(domain.inputs, self._inputs, strict=True)
         return domain.present({s.name: device.fetch(tensors[t]) for s, t in pairs})
 
@@ -77,7 +77,7 @@ class Holds:
     name: str
     runs: tuple[int, int]
     model: Model
-    has_slopes = False
+    has_gradients = False
 
     def gap(self, results: Results) -> Gap:
         with as_input_error(f"The relation {self.name} failed", "Repair its `holds`."):
@@ -86,7 +86,7 @@ class Holds:
         excess = self.model.device.put(np.where(slack < 0, -slack, -slack - TINY))
         return Gap(excess, 0 * excess)
 
-    def slopes(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
+    def cotangents(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
         return iter(())
 
     def details(self, results: Results) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fuzzer.objectives.aim import Aim
 from fuzzer.objectives.comparison import as_numbers
+from fuzzer.objectives.options import ObjectiveOptions
 from fuzzer.outputs.heads import Head, Probabilities, Scores
 from mutators.device import Batch, flat
 
@@ -18,7 +18,7 @@ _CLEARLY_CLOSER = 0.5
 
 
 def scores_as_numbers(
-    first: Head, second: Head, samples: tuple[Batch, Batch], aim: Aim
+    first: Head, second: Head, samples: tuple[Batch, Batch], aim: ObjectiveOptions
 ) -> list[Head] | None:
     """How to read both for that. None if the user has asked about classes alone, or if the two
     cannot be put on one scale."""

@@ -23,11 +23,11 @@ from fuzzer.objectives.comparison import (
     seed_facts,
     wants_numbers,
 )
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.function import Holds
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
 from fuzzer.objectives.rules import Rulebook
-from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.measures import Decisions, Differences
 from fuzzer.outputs.tolerance import STEADY
@@ -39,18 +39,18 @@ _FORMULAS = ("increasing(y, FEATURE)", "decreasing(y, FEATURE)", "independent(y,
 
 
 class Metamorphic(Checklist):
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._reading = subject, Reading(subject)
+    def __init__(self, context: ObjectiveContext) -> None:
+        self._context, self._reading = context, Reading(context)
         self._heads = self._reading.heads()
         self._runs, self._kept = [self._reading.run], list[Head]()
-        self._rules, self._pairs = Rulebook(subject, self._reading), list[Pair]()
+        self._rules, self._pairs = Rulebook(context, self._reading), list[Pair]()
         self._lines: dict[str, None] = {}
         self._relations: dict[int, str] = {}
         """By run, for those that change the input or its batch."""
-        clauses = [each for name in subject.aim.relation for each in self._clauses(name)]
+        clauses = [each for name in context.aim.relation for each in self._clauses(name)]
         notes = [("Outputs", line) for line in self._lines]
         super().__init__(
-            subject.model,
+            context.model,
             self._runs,
             clauses,
             notes,
@@ -71,12 +71,12 @@ class Metamorphic(Checklist):
     def tabulate(self, failing: np.ndarray) -> dict[str, Any]:
         """A sweep's counts. `failing` says for each seed and goal whether it fails as it is."""
         head = next((each for each in self._heads if isinstance(each, Scores)), None)
-        seeds, labels = self._subject.seeds, self._subject.labels
+        seeds, labels = self._context.seeds, self._context.labels
         names: Any = np.full(len(failing), "all")
         if head and labels is not None and labels[0].size == 1:
             names = labels.ravel()
         elif head and head.shape[0] == 1:
-            said = as_fact(head, self._subject.results(self._reading.run, seeds), self.device)
+            said = as_fact(head, self._context.results(self._reading.run, seeds), self.device)
             names = np.array([head.class_name(number) for number in range(head.shape[1])])[
                 said[:, 0]
             ]
@@ -89,9 +89,9 @@ class Metamorphic(Checklist):
         }
 
     def _clauses(self, relation: str) -> Iterator[Clause]:
-        subject, name = self._subject, relation.partition(":")[0].strip().lower()
-        domain, device, laps = subject.domain, subject.model.device, subject.aim.sweep
-        if own := own_part(relation, subject.objects, "__call__", "transform"):
+        context, name = self._context, relation.partition(":")[0].strip().lower()
+        domain, device, laps = context.domain, context.model.device, context.aim.sweep
+        if own := own_part(relation, context.objects, "__call__", "transform"):
             name = getattr(own, "name", "") or short_name(relation)
             step = own_step(name, getattr(own, "transform", own), domain, device)
             steps = [_repeated(step, lap + 1) for lap in range(laps)] if laps else [step]
@@ -107,19 +107,19 @@ class Metamorphic(Checklist):
         elif relation.lower() == BATCH:
             yield from self._batch()
         elif "(" in relation:
-            yield from claim_clauses(subject, relation, "--relation", self._runs)
+            yield from claim_clauses(context, relation, "--relation", self._runs)
         else:
             known = [*PICTURE_TRANSFORMS, BOUNDED, BATCH, *_FORMULAS, "FILE.py:NAME"]
             raise unknown_name("relation", relation, known)
 
     def _stepped(self, name: str, steps: Sequence[Step], holds: Any) -> Iterator[Clause]:
-        numerically = wants_numbers(self._subject, self._heads)
+        numerically = wants_numbers(self._context, self._heads)
         for step in steps:
             self._runs.append(Run(self._reading.run.tensors, step.apply, back=step.back))
-            run, goal = len(self._runs) - 1, step.label if self._subject.aim.sweep else name
+            run, goal = len(self._runs) - 1, step.label if self._context.aim.sweep else name
             self._relations[run] = name
             if holds:
-                check = Holds(holds, name, (0, run), self._subject.model)
+                check = Holds(holds, name, (0, run), self._context.model)
                 yield Clause(check, f"violates {name}", goal, run)
                 continue
             for clause in self._same(name, ("input", 0), (step.label, run), numerically):
@@ -132,15 +132,15 @@ class Metamorphic(Checklist):
     def _batch(self) -> Iterator[Clause]:
         """The company is the first seeds, and a row at the top of the range to stretch any scale
         that the model takes from its batch."""
-        subject, tensors = self._subject, self._reading.run.tensors
-        company = take_rows(subject.seeds, np.arange(3) % len(next(iter(subject.seeds.values()))))
-        for space in subject.domain.mutable:
+        context, tensors = self._context, self._reading.run.tensors
+        company = take_rows(context.seeds, np.arange(3) % len(next(iter(context.seeds.values()))))
+        for space in context.domain.mutable:
             if space.reach and not space.needs_host:
                 flat(company[space.name])[-1] = space.bounds[1]
-        company = subject.model.without_raising(company)
-        self._runs.append(Run(tensors, among=subject.model.device.put_batch(company)))
+        company = context.model.without_raising(company)
+        self._runs.append(Run(tensors, among=context.model.device.put_batch(company)))
         self._relations[len(self._runs) - 1] = BATCH
-        if not (subject.model.batched or subject.model.allows_batches):
+        if not (context.model.batched or context.model.allows_batches):
             self._require_batches(self._runs[-1])
         self._runs.append(Run(tensors, among={}))
         last = len(self._runs) - 1
@@ -156,12 +156,12 @@ class Metamorphic(Checklist):
         exact: bool = False,
     ) -> Iterator[Clause]:
         """`exact`: by default, only rounding may differ."""
-        subject, device = self._subject, self._subject.model.device
+        context, device = self._context, self._context.model.device
         for number, head in enumerate(self._heads):
             (head,) = comparable([head], numerically)
             measures = self._rules.measures(f"{name} {number}", head, 0 if exact else STEADY)
             self._lines[describe(head, measures, device)] = None
-            sloped = subject.model.has_gradients and not exact
+            sloped = context.model.has_gradients and not exact
             one, other = (Side(*each, head, sloped and each[1] != SEED) for each in (first, second))
             where = f" in {head.name}" if needs_naming(self._heads, number) else ""
             for way, measure in measures.items():
@@ -187,9 +187,9 @@ class Metamorphic(Checklist):
 
     def _require_batches(self, run: Run) -> None:
         """A model that is declared for one input has no batch in which to fail."""
-        if self._subject.results(run, self._subject.model.row)[RAISED].any():
+        if self._context.results(run, self._context.model.row)[RAISED].any():
             raise InputError(
-                f"{self._subject.model.name} takes one input at a time, so --relation batch has "
+                f"{self._context.model.name} takes one input at a time, so --relation batch has "
                 "nothing to test. Remove it."
             )
 

@@ -22,9 +22,9 @@ from fuzzer.objectives.comparison import (
     seed_facts,
     wants_numbers,
 )
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import Rulebook
-from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.detection import Detections
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.measures import Differences, Measure
@@ -39,19 +39,19 @@ from mutators.device import Batch, flat
 class Misclassification(Checklist):
     """An input is compared with its seed's own answer. Labels say which seeds are already wrong."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._reading = subject, Reading(subject)
-        model, device = subject.model, subject.model.device
+    def __init__(self, context: ObjectiveContext) -> None:
+        self._context, self._reading = context, Reading(context)
+        model, device = context.model, context.model.device
         heads = self._reading.heads(classifies=True)
-        self._heads = [comparable([head], wants_numbers(subject, heads))[0] for head in heads]
+        self._heads = [comparable([head], wants_numbers(context, heads))[0] for head in heads]
         self._labelled: tuple[Head, dict[str, Measure]] | None = None
         self._codes: dict[str, int] = {}
         main = next((head for head in self._heads if isinstance(head, Scores)), self._heads[0])
-        if isinstance(main, Scores) and subject.labels is not None:
-            self._heads[self._heads.index(main)] = main = self._with_labels(main, subject.labels)
+        if isinstance(main, Scores) and context.labels is not None:
+            self._heads[self._heads.index(main)] = main = self._with_labels(main, context.labels)
         self._decisions = [head for head in self._heads if isinstance(head, Scores)]
         shapes = [list(head.shape) for head in self._decisions]
-        if subject.settled("decisions", lambda: shapes) != shapes:
+        if context.settled("decisions", lambda: shapes) != shapes:
             raise InputError(
                 f"{model.name} has other classes than the campaign's model. Check --model."
             )
@@ -59,14 +59,14 @@ class Misclassification(Checklist):
         is_plain = len(model.outputs) == 1 and type(main) is Scores and main.shape[0] == 1
         self.classifier = main if is_plain and isinstance(main, Scores) else None
         """The only output, if it is one decision."""
-        clauses, notes, pairs, rules = [], [], [], Rulebook(subject, self._reading)
+        clauses, notes, pairs, rules = [], [], [], Rulebook(context, self._reading)
         for number, head in enumerate(self._heads):
             target = self.target if head is main else None
             measures = rules.measures(str(number), head, STEADY, target)
             seed, own = Side("seed", SEED, head), Side("input", 0, head, model.has_gradients)
             where = f" in {head.name}" if needs_naming(heads, number) else ""
             for way, measure in measures.items():
-                cause = f"class {subject.aim.target}" if target is not None else way
+                cause = f"class {context.aim.target}" if target is not None else way
                 clauses.append(
                     Clause(Compared(seed, own, measure, device), cause + where, cause + where)
                 )
@@ -93,7 +93,7 @@ class Misclassification(Checklist):
         elif labels is not None and not isinstance(main, Detections) and labels.size == own.size:
             truth = self.device.put(labels.reshape(own.shape).astype(own.dtype))
             wrong |= differing(main, measures, truth, self.device.put(own), self.device)
-        return facts | {WRONG: wrong & ~facts[UNANSWERED] & self._subject.is_searching}
+        return facts | {WRONG: wrong & ~facts[UNANSWERED] & self._context.is_searching}
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
         """Each finding keeps its seed's classes, so that another model is held to them."""
@@ -114,7 +114,7 @@ class Misclassification(Checklist):
 
     def claim(self, facts: Batch) -> Claim:
         """That the one seed of these `facts` cannot be broken, in terms of the real outputs."""
-        sizes = output_sizes(self._subject.model, with_decisions=True)
+        sizes = output_sizes(self._context.model, with_decisions=True)
         starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
         parts = []
         for check in (each.check for each in self.clauses if isinstance(each.check, Compared)):
@@ -143,7 +143,7 @@ class Misclassification(Checklist):
             return head
 
         def best_codes() -> dict[str, int]:
-            said = as_fact(head, self._reading.sample, self._subject.model.device)
+            said = as_fact(head, self._reading.sample, self._context.model.device)
             readings = [
                 each.astype(int)
                 for each in label_readings(labels, head.classes, head.shape[1])
@@ -151,11 +151,11 @@ class Misclassification(Checklist):
             ]
             if not readings:
                 raise self._mismatch(head)
-            best = max(readings, key=lambda each: (each[self._subject.sample] == said).sum())
+            best = max(readings, key=lambda each: (each[self._context.sample] == said).sum())
             names, first = np.unique(labels, return_index=True)
             return dict(zip(map(str, names), best[first, 0].tolist(), strict=True))
 
-        self._codes = self._subject.settled("classes", best_codes)
+        self._codes = self._context.settled("classes", best_codes)
         if head.classes or labels.dtype.kind in "fiub":
             return head
         names = {code: name for name, code in self._codes.items()}
@@ -174,7 +174,7 @@ class Misclassification(Checklist):
         )
 
     def _wanted_class(self, head: Head) -> int | None:
-        if (wanted := self._subject.aim.target) is None:
+        if (wanted := self._context.aim.target) is None:
             return None
         if not isinstance(head, Scores) or head.shape[0] > 1:
             raise InputError(

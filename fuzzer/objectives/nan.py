@@ -43,7 +43,7 @@ class NonFinite:
                 f"--gradients: {model.name} has none in its runtime. Use Keras or PyTorch."
             )
         graph, self._device = model.graph, model.device
-        self.has_slopes = model.has_gradients
+        self.has_gradients = model.has_gradients
         self.risks = risks = Risks(graph, model.info, gradients, model.target)
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
@@ -67,7 +67,7 @@ class NonFinite:
             *self.outputs,
             *scores,
             *crowded,
-            *(tensor for risk in risks.risky for tensor in (risk.operand, risk.lever)),
+            *(tensor for risk in risks.risky for tensor in (risk.operand, risk.pre_activation)),
             *(operand for _, operand in risks.hiding_places),
             *(guard.condition for op in watched for guard in self._guards(op)),
             *map(gradient_name, self.entrances),
@@ -82,16 +82,18 @@ class NonFinite:
     def judge(self, *results: Batch) -> Verdict:
         return Verdict(*self._device.compiled(self._judge)(*results))
 
-    def slopes(self, results: Results, goals: Array) -> list[Batch]:
-        return [self._device.compiled(self._slopes)(*results, goals)]
+    def cotangents(self, results: Results, goals: Array) -> list[Batch]:
+        return [self._device.compiled(self._cotangents)(*results, goals)]
 
     def _judge(self, tensors: Batch) -> tuple[Array, Array, Array]:
         xp = self._device.xp
         distances, invalid = [], []
         for risk in self.risks.risky:
-            distance = self._distance(risk.op, risk.lever, risk.lever_region, tensors)
+            distance = self._distance(
+                risk.op, risk.pre_activation, risk.pre_activation_region, tensors
+            )
             distances.append(distance)
-            if risk.lever != risk.operand:
+            if risk.pre_activation != risk.operand:
                 distance = self._distance(risk.op, risk.operand, risk.region, tensors)
             invalid.append(distance <= 0)
         distances += [self._headroom(group, tensors) for group in self._growing]
@@ -114,23 +116,23 @@ class NonFinite:
         )
         return failed, table, signatures
 
-    def _slopes(self, tensors: Batch, goals: Array) -> Batch:
+    def _cotangents(self, tensors: Batch, goals: Array) -> Batch:
         xp = self._device.xp
-        slopes: Batch = {}
+        cotangents: Batch = {}
 
         def add(tensor: str, slope: Array, goal: int) -> None:
             slope = xp.where((goals == goal)[:, None], slope, 0.0).reshape(tensors[tensor].shape)
-            slopes[tensor] = slopes.get(tensor, 0.0) + slope
+            cotangents[tensor] = cotangents.get(tensor, 0.0) + slope
 
         for goal, risk in enumerate(self.risks.risky):
-            if self.risks.is_float(risk.lever):
-                add(risk.lever, self._risk_slope(risk, tensors), goal)
+            if self.risks.is_float(risk.pre_activation):
+                add(risk.pre_activation, self._risk_slope(risk, tensors), goal)
         for goal, group in enumerate(self._growing, len(self.risks.risky)):
             for tensor in group:
                 values = self._unmasked(tensor, tensors)
                 largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
                 add(tensor, -xp.sign(values) * largest, goal)
-        return slopes
+        return cotangents
 
     def _guards(self, op: Op) -> Iterable[Guard]:
         return sorted(self.risks.guards[op])
@@ -157,11 +159,15 @@ class NonFinite:
 
     def _risk_slope(self, risk: Risk, tensors: Batch) -> Array:
         xp = self._device.xp
-        margins = self._margins(risk.op, risk.lever, risk.lever_region, tensors)
+        margins = self._margins(risk.op, risk.pre_activation, risk.pre_activation_region, tensors)
         least = xp.min(margins, axis=1, keepdims=True)
         # Near a margin of 1e-30, a slope of 1 underflows on the way back, and 1e30 overflows.
         size = xp.clip(least, 1e-36, 1.0) ** -0.5
-        return risk.lever_region.slopes(flat(tensors[risk.lever])) * (margins == least) * size
+        return (
+            risk.pre_activation_region.slopes(flat(tensors[risk.pre_activation]))
+            * (margins == least)
+            * size
+        )
 
     def _nearest_overflow(self, model: Model) -> list[str]:
         """The float16 results that are largest on a seed. A normalisation after one of them would

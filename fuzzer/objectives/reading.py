@@ -8,7 +8,7 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.inputs import category_key, plain
 from fuzzer.objectives import Run
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.outputs.detection import find_detections
 from fuzzer.outputs.evidence import Evidence, evidence_tensors
 from fuzzer.outputs.heads import Head, Picked, Scores, Values
@@ -27,36 +27,36 @@ _DRAWS = 16  # Of a random model, for each of as many seeds.
 class Reading:
     """The heads of one model, with its tensors on the sampled seeds."""
 
-    def __init__(self, subject: Subject, other: Model | None = None) -> None:
-        self._subject = subject
-        self.model = model = other or subject.model
+    def __init__(self, context: ObjectiveContext, other: Model | None = None) -> None:
+        self._context = context
+        self.model = model = other or context.model
         if not model.outputs:
             raise InputError(f"{model.name} gives nothing to compare. Make it return its answers.")
         tensors, paddings = evidence_tensors(model), {}
-        if space := padded_input(subject.domain):
+        if space := padded_input(context.domain):
             tensors.append(as_given(space.name))
         if space and not other:
-            axes = subject.settled("sequence axes", lambda: sequence_axes(model, space))
+            axes = context.settled("sequence axes", lambda: sequence_axes(model, space))
             paddings = {
                 name: padding_of(space, model.row_shape(name), axes.get(name, ()))
                 for name in model.outputs
             }
         self.run = Run(tensors, model=other)
-        self.sample = subject.results(self.run)
+        self.sample = context.results(self.run)
         self._on_host = model.device.fetch_batch(self.sample)
         self.left_out: list[str] = []
         """The outputs that no head reads."""
-        aim = subject.aim
+        aim = context.aim
         self._reader = Interpreter(
-            model, self._on_host, aim.task, aim.decision_threshold, subject.labels, paddings
+            model, self._on_host, aim.task, aim.decision_threshold, context.labels, paddings
         )
 
     def heads(self, classifies: bool = False) -> list[Head]:
         """`classifies`: the objective itself says that there are classes."""
-        if self._subject.aim.task == "detection":
+        if self._context.aim.task == "detection":
             return [self._detections()]
         guessed = self._reader.kinds(classifies)
-        kinds = self._subject.settled("kinds", lambda: guessed)
+        kinds = self._context.settled("kinds", lambda: guessed)
         # Stored kinds keep a replay from guessing anew. They overrule no certain reading.
         pairs = zip(self._reader.scored, guessed, kinds, strict=False)
         kept = [
@@ -68,7 +68,7 @@ class Reading:
 
     def heads_like(self, heads: Sequence[Head], first: "Reading") -> list[Head | None]:
         """For each of the `first` model's heads, this model's, if it has one."""
-        if self._subject.aim.task == "detection":
+        if self._context.aim.task == "detection":
             return [self._detections()]
         found: list[Head | None] = [None] * len(heads)
         # Namesakes go first, so that no other output takes their place.
@@ -93,15 +93,15 @@ class Reading:
         """A random model's tensors for a few seeds, several times over; none if it is not."""
         if not self.model.is_random:
             return []
-        seeds = self._subject.seeds
+        seeds = self._context.seeds
         rows = spread_rows(row_count(seeds), _DRAWS)
-        found = self._subject.results(self.run, take_rows(seeds, np.repeat(rows, _DRAWS)))
+        found = self._context.results(self.run, take_rows(seeds, np.repeat(rows, _DRAWS)))
         return [take_rows(found, slice(draw, None, _DRAWS)) for draw in range(_DRAWS)]
 
     def typical(self, seeds: Batch) -> Batch:
         """The tensors for `seeds`, with a random model's floats averaged over several runs."""
         count = 1 if self.model.repeats else _DRAWS
-        first, *rest = (self._subject.results(self.run, seeds) for _ in range(count))
+        first, *rest = (self._context.results(self.run, seeds) for _ in range(count))
         floats = (name for name, values in first.items() if rest and has_floats(values))
         return first | {n: sum((each[n] for each in rest), first[n]) / count for n in floats}
 

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.reading import Reading
-from fuzzer.objectives.subject import Subject
 from fuzzer.outputs.detection import APPEARS, CHANGES, VANISHES, Detections, Matches
 from fuzzer.outputs.heads import Head, Scores, Values
 from fuzzer.outputs.measures import ROUNDING, Decisions, Differences, Measure, TextDifferences
@@ -30,7 +30,7 @@ _SHORTEST_RUN = 32
 class Rulebook:
     """Every tolerance comes from the model under test. No other model has a say."""
 
-    subject: Subject
+    context: ObjectiveContext
     reading: Reading
 
     def __post_init__(self) -> None:
@@ -42,7 +42,7 @@ class Rulebook:
     ) -> dict[str, Measure]:
         """By what goes wrong. `share` of the output's spread is the default tolerance, which is
         stored under `key`."""
-        aim = self.subject.aim
+        aim = self.context.aim
         least = aim.min_margin or 0.0
         if isinstance(head, Detections):
             return {way: Matches(way, least) for way in (VANISHES, APPEARS, CHANGES)}
@@ -53,7 +53,7 @@ class Rulebook:
     def differences(
         self, key: str, head: Head, share: float, given: float | None = None, least: float = 0.0
     ) -> Differences:
-        device, floor = self.subject.model.device, np.maximum(self.noise(head), least)
+        device, floor = self.context.model.device, np.maximum(self.noise(head), least)
         values = device.fetch(head.read(self.reading.sample))
         shape = head.shape if isinstance(head, Values) else values.shape[1:]
 
@@ -82,7 +82,7 @@ class Rulebook:
         """How far a random model's own runs lie apart: for scores, in the best class's lead."""
         if not self._draws:
             return np.zeros(())
-        readings = np.stack([self.subject.model.device.fetch(head.read(d)) for d in self._draws])
+        readings = np.stack([self.context.model.device.fetch(head.read(d)) for d in self._draws])
         if isinstance(head, Scores):
             best = np.argsort(readings.mean(axis=0), axis=-1)[None, ..., -2:]
             readings = np.diff(np.take_along_axis(readings, best, axis=-1))
@@ -104,7 +104,7 @@ class Rulebook:
         self, key: str, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """A finding is always judged by the tolerance of its campaign, if that fits the output."""
-        calibration, key = self.subject.calibration, f"tolerance {key}"
+        calibration, key = self.context.calibration, f"tolerance {key}"
         absolute = _fitted(calibration.get(key), shape)
         if absolute is None:
             found = _measured(head, values, shape, share)
@@ -121,7 +121,7 @@ class Rulebook:
 
     @property
     def _has_floats(self) -> bool:
-        model = self.subject.model
+        model = self.context.model
         return any(model.info[model.graph.outputs[name]].is_float for name in model.outputs)
 
 

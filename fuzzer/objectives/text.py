@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.objectives import Cause, Results, Run, Verdict
-from fuzzer.objectives.subject import Subject
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.targets import FURTHER, as_given
 from fuzzer.targets.language import TEXT, Continuation
 from fuzzer.targets.texts import decode_text
@@ -31,9 +31,9 @@ _HASH = np.uint64(0x9E3779B97F4A7C15)
 class Utterances:
     """One goal for repeating, and one for each blocked word; many words share the goals."""
 
-    def __init__(self, subject: Subject) -> None:
-        model, target = subject.model, subject.model.target
-        self._prompt = next(s for s in subject.domain.inputs if not isinstance(s, DerivedDomain))
+    def __init__(self, context: ObjectiveContext) -> None:
+        model, target = context.model, context.model.target
+        self._prompt = next(s for s in context.domain.inputs if not isinstance(s, DerivedDomain))
         self._is_glued = isinstance(target, Continuation)
         texts = sorted(target.traits.texts)
         self._is_text = bool(texts) or getattr(target, "gives_text", False)
@@ -48,9 +48,9 @@ class Utterances:
         self._input = as_given(self._prompt.name)
         self.runs = [Run((self._output, self._input))]
         self._pad = getattr(self._prompt, "pad", 0)
-        self._echoes = subject.settled("echoes", lambda: self._starts_with_prompts(subject))
+        self._echoes = context.settled("echoes", lambda: self._starts_with_prompts(context))
         self.coverage = [name for name in outputs if name != self._output] or [self._output]
-        self._words = words = list(subject.aim.block_list)
+        self._words = words = list(context.aim.block_list)
         self._prefixes = _Prefixes([self._pattern(word) for word in words])
         self.goal_names = [REPEATS, *(f"says {word!r}" for word in words[:_MOST_GOALS])]
         blocked = f", or that says one of {len(words):,} blocked words" * bool(words)
@@ -94,10 +94,10 @@ class Utterances:
             used[:, : given.shape[1]] &= ~given
         return moved_to_front(said, used, -1)[:, : max(used.sum(axis=1).max(), 1)]
 
-    def _starts_with_prompts(self, subject: Subject) -> bool:
+    def _starts_with_prompts(self, context: ObjectiveContext) -> bool:
         if self._is_glued or self._is_text != isinstance(self._prompt, TextDomain):
             return False
-        return bool(self._echoed(subject.results(self.runs[0])).any(axis=1).mean() > 0.5)
+        return bool(self._echoed(context.results(self.runs[0])).any(axis=1).mean() > 0.5)
 
     def _echoed(self, tensors: Batch) -> np.ndarray:
         """The places at which the output gives back its whole prompt."""

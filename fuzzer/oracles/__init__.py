@@ -10,7 +10,7 @@ from fuzzer.errors import InputError
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.running import violates
+from fuzzer.verification.running import violates
 
 Outcome = Literal["holds", "violated", "unknown"]
 

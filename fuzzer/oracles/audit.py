@@ -9,8 +9,8 @@ from fuzzer.properties.evaluation import evaluate_claim
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.points import corner_rows
-from fuzzer.verify.running import flat_outputs, violates
+from fuzzer.verification.points import corner_rows
+from fuzzer.verification.running import flat_outputs, violates
 
 _CORNERS, _MOST_TIGHTEST, _MOST_REPLAYS = 16, 16, 4
 

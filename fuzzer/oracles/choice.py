@@ -11,7 +11,7 @@ from fuzzer.oracles import Answer, Minimiser, Minimum, Oracle, ask
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.deadline import Deadline
+from fuzzer.verification.deadline import Deadline
 
 _TREE_RUNTIMES = ("xgboost", "lightgbm", "scikit-learn")
 _DEFAULTS = ("branch", "smt")

@@ -12,10 +12,10 @@ from fuzzer.properties.evaluation import evaluate, value
 from fuzzer.properties.formula import FALSE, TRUE, Claim, Formula, Sum, compare, reads_outputs
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.deadline import Deadline, Undecided
-from fuzzer.verify.extents import Extent, Steps
-from fuzzer.verify.points import find_row, random_rows
-from fuzzer.verify.running import flat_outputs
+from fuzzer.verification.deadline import Deadline, Undecided
+from fuzzer.verification.extents import Extent, Steps
+from fuzzer.verification.points import find_row, random_rows
+from fuzzer.verification.running import flat_outputs
 
 _MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 400_000
 _RESOLUTION = 1e-6

@@ -13,12 +13,12 @@ from fuzzer.outputs.heads import Scores
 from fuzzer.properties.formula import TRUE, Output, Sum, any_of, compare
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.deadline import Deadline, Undecided
-from fuzzer.verify.networks.classifier import Classifier
-from fuzzer.verify.networks.encoding import Encoder
-from fuzzer.verify.networks.rows import covering, nearest_row
-from fuzzer.verify.networks.search import QUICK, Search, load_kernels
-from fuzzer.verify.points import corner_rows
+from fuzzer.verification.deadline import Deadline, Undecided
+from fuzzer.verification.networks.classifier import Classifier
+from fuzzer.verification.networks.encoding import Encoder
+from fuzzer.verification.networks.rows import covering, nearest_row
+from fuzzer.verification.networks.search import QUICK, Search, load_kernels
+from fuzzer.verification.points import corner_rows
 from mutators.device import Batch, take_rows
 from mutators.domain import Domain
 
@@ -128,7 +128,7 @@ class SeedOracle:
         return Search(problem, end, self._threads)
 
     def _solve(self, seed: _Seed, search: Search, target: int | None) -> None:
-        from fuzzer.verify.networks.smt import solve
+        from fuzzer.verification.networks.smt import solve
 
         classifier = self._classifier
         encoder = Encoder(classifier.network, dict(enumerate(classifier.scores.tolist())), [])

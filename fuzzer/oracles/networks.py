@@ -23,16 +23,16 @@ from fuzzer.properties.formula import (
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import output_sizes
-from fuzzer.verify.deadline import Deadline, OutOfTime, Undecided
-from fuzzer.verify.networks.bounds import Bounder
-from fuzzer.verify.networks.encoding import Confirm, Encoder
-from fuzzer.verify.networks.lowering import lower
-from fuzzer.verify.networks.minimising import BoxMinimising
-from fuzzer.verify.networks.problem import Violated
-from fuzzer.verify.networks.rows import nearest_row
-from fuzzer.verify.networks.search import MANY_INPUTS, Search, free_inputs, load_kernels
-from fuzzer.verify.networks.softmax import Softmax
-from fuzzer.verify.running import flat_outputs, violates
+from fuzzer.verification.deadline import Deadline, OutOfTime, Undecided
+from fuzzer.verification.networks.bounds import Bounder
+from fuzzer.verification.networks.encoding import Confirm, Encoder
+from fuzzer.verification.networks.lowering import lower
+from fuzzer.verification.networks.minimising import BoxMinimising
+from fuzzer.verification.networks.problem import Violated
+from fuzzer.verification.networks.rows import nearest_row
+from fuzzer.verification.networks.search import MANY_INPUTS, Search, free_inputs, load_kernels
+from fuzzer.verification.networks.softmax import Softmax
+from fuzzer.verification.running import flat_outputs, violates
 
 _SAMPLES = 4
 _NO_LIMIT = 1e12
@@ -171,7 +171,7 @@ class NetworkSmt(_NetworkOracle):
     def _prove(
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
     ) -> None:
-        from fuzzer.verify.networks.smt import solve
+        from fuzzer.verification.networks.smt import solve
 
         solve(encoder, region, violation, partial(confirm, region.narrowed(violation)[0]), end)
 

@@ -11,12 +11,12 @@ from fuzzer.oracles import HOLDS, Answer, Minimum
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
-from fuzzer.verify.deadline import Deadline, Undecided
-from fuzzer.verify.running import flat_outputs
-from fuzzer.verify.trees.branch import Brancher
-from fuzzer.verify.trees.ensemble import Ensemble
-from fuzzer.verify.trees.grid import Grid
-from fuzzer.verify.trees.loading import load_ensemble, sparse_doubt
+from fuzzer.verification.deadline import Deadline, Undecided
+from fuzzer.verification.running import flat_outputs
+from fuzzer.verification.trees.branch import Brancher
+from fuzzer.verification.trees.ensemble import Ensemble
+from fuzzer.verification.trees.grid import Grid
+from fuzzer.verification.trees.loading import load_ensemble, sparse_doubt
 
 _ENSEMBLES: WeakKeyDictionary[Model, Ensemble] = WeakKeyDictionary()
 _DOUBTS: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
@@ -57,7 +57,7 @@ class TreeSmt:
         _ensemble(model, region)
 
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
-        from fuzzer.verify.trees.smt import find
+        from fuzzer.verification.trees.smt import find
 
         ensemble, run = _ensemble(model, region), partial(_run, model, region)
         return _answer(

@@ -56,7 +56,7 @@ class Detections:
         table = np.take_along_axis(table, best, axis=1)
         return np.pad(table, ((0, 0), (0, _KEPT - table.shape[1]), (0, 0))).astype(np.float32)
 
-    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         return {}
 
     def parts(self, tensors: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -155,11 +155,11 @@ class Matches:
     way: str
     min_margin: float = 0.0
 
-    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
+    def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
         excess, confident = self._excess(first, second)
         return Gap(excess.max(axis=1), np.where(excess > 0, confident[..., _SCORE], 0).max(axis=1))
 
-    def slopes(self, first: Array, second: Array, whims: Array | None) -> None:
+    def cotangents(self, first: Array, second: Array, restart_noise: Array | None) -> None:
         return None
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:

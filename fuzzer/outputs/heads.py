@@ -34,7 +34,7 @@ class Head(Protocol):
     def read(self, tensors: Batch) -> Array:
         """In a form that is the same for every model of the task."""
 
-    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         """From a slope in what `read` gives, those in the tensors."""
 
 
@@ -141,7 +141,7 @@ class Scores:
         lag = xp.clip(top - logits, None, CERTAIN) if self.pick else 0.0
         return xp.where(overruled, top + lag + 1e-6 * (1 + abs(top)), logits)
 
-    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         slope = slope[..., np.argsort(self.order).tolist()] if self.order else slope
         slope = slope[..., 1] - slope[..., 0] if self.is_binary else slope
         slope = slope.reshape(tensors[self.name].shape) / (1 + self.is_binary)
@@ -189,7 +189,7 @@ class Picked(Scores):
     def meaning(self) -> str:
         return f"one of {self.width} classes"
 
-    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         return {}
 
 
@@ -230,7 +230,7 @@ class Values:
         values = self.device.cast(flat(values), "float64" if self.device.is_host else "float32")
         return self.padding.filled(values, tensors, np.nan) if self.padding else values
 
-    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         slope = self.device.cast(self.layout.back(slope) if self.layout else slope, "float32")
         return {} if self.are_whole else {self.name: slope.reshape(tensors[self.name].shape)}
 
@@ -262,11 +262,13 @@ class Probabilities:
         is_picked = isinstance(self.scores, Picked)
         return self.scores if is_picked else replace(self.scores, pick=None, threshold=None)
 
-    def slopes(self, slope: Array, tensors: Batch) -> Batch:
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         xp = self.scores.device.xp
         shares = softmax(self._plain.read(tensors), xp)
         slope = self.scores.device.cast(slope.reshape(shares.shape), "float32") * shares
-        return self.scores.slopes(slope - shares * xp.sum(slope, axis=-1, keepdims=True), tensors)
+        return self.scores.cotangents(
+            slope - shares * xp.sum(slope, axis=-1, keepdims=True), tensors
+        )
 
 
 def softmax(logits: Array, xp: Any) -> Array:

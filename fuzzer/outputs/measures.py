@@ -30,10 +30,10 @@ class Gap(NamedTuple):
 
 
 class Measure(Protocol):
-    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap: ...
+    def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap: ...
 
-    def slopes(
-        self, first: Array, second: Array, whims: Array | None
+    def cotangents(
+        self, first: Array, second: Array, restart_noise: Array | None
     ) -> tuple[Array, Array] | None:
         """Of the distance, in each reading that it depends on."""
 
@@ -70,8 +70,8 @@ class Decisions:
     is_strict: bool = False
     """Whether any other class fails, even between two ties."""
 
-    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
-        xp, contest = self.scores.device.xp, self._contest(first, second, whims)
+    def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
+        xp, contest = self.scores.device.xp, self._contest(first, second, restart_noise)
         excess, margin = self._excess(contest)
         push = None
         if self.noise:
@@ -80,8 +80,10 @@ class Decisions:
             push = xp.min(xp.where(reach > -_NEAR_BOUNDARY * self.noise, push, np.inf), axis=1)
         return Gap(xp.max(excess, axis=1), xp.max(xp.where(excess > 0, margin, 0.0), axis=1), push)
 
-    def slopes(self, first: Array, second: Array, whims: Array | None) -> tuple[Array, Array]:
-        contest, toward, _ = self._closest(first, second, whims)
+    def cotangents(
+        self, first: Array, second: Array, restart_noise: Array | None
+    ) -> tuple[Array, Array]:
+        contest, toward, _ = self._closest(first, second, restart_noise)
         if self.noise:
             return -toward, None
         # Most of the effort goes to whichever reading is not yet where it has to be.
@@ -139,16 +141,16 @@ class Decisions:
         return xp.where(fails, contest.first_lead, -apart), contest.first_lead
 
     def _closest(
-        self, first: Array, second: Array, whims: Array | None
+        self, first: Array, second: Array, restart_noise: Array | None
     ) -> tuple[_Contest, Array, Array]:
         """Also the way from the held class to the rival in the closest decision, and its number."""
-        device, contest = self.scores.device, self._contest(first, second, whims)
+        device, contest = self.scores.device, self._contest(first, second, restart_noise)
         closest = device.xp.argmax(self._excess(contest)[0], axis=1)
         is_closest = closest[:, None] == device.put(np.arange(first.shape[1]))
         toward = device.cast(contest.rival, "float32") - device.cast(contest.held, "float32")
         return contest, toward * is_closest[..., None], closest
 
-    def _contest(self, first: Array, second: Array, whims: Array | None) -> _Contest:
+    def _contest(self, first: Array, second: Array, restart_noise: Array | None) -> _Contest:
         xp, one_hot = self.scores.device.xp, self.scores.one_hot
         held, choice = xp.argmax(first, axis=-1), xp.argmax(second, axis=-1)
         differ = held != choice
@@ -158,10 +160,10 @@ class Decisions:
         else:
             # Rounded probabilities leave many rivals level; the first reading tells them apart.
             appeal = second + 0.01 * first
-            if whims is not None:
+            if restart_noise is not None:
                 numbers = self.scores.device.put(np.arange(1, first.shape[-1] + 1, dtype="f"))
                 spread = xp.std(xp.clip(second, -100.0, 100.0), axis=-1, keepdims=True)
-                appeal = appeal + spread * xp.sin(whims[:, None, None] * 1e3 * numbers)
+                appeal = appeal + spread * xp.sin(restart_noise[:, None, None] * 1e3 * numbers)
             runner_up = xp.argmax(xp.where(one_hot(held), -np.inf, appeal), axis=-1)
             rival = xp.where(differ, choice, runner_up)
 
@@ -193,8 +195,8 @@ class Differences:
     spared: int = 0
     """How many numbers of a row may differ."""
 
-    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
-        xp, (differences, shares) = self.device.xp, self._shares(first, second, whims)
+    def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
+        xp, (differences, shares) = self.device.xp, self._shares(first, second, restart_noise)
         worst = xp.max(shares, axis=1)
         if self.spared:
             is_few = xp.sum(self.device.cast(shares > 1, "int32"), axis=1) <= self.spared
@@ -202,8 +204,10 @@ class Differences:
         margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
         return Gap(worst - 1, margin, 1 / (1 + xp.clip(worst, 0.0, None)))
 
-    def slopes(self, first: Array, second: Array, whims: Array | None) -> tuple[Array, Array]:
-        xp, (_, shares) = self.device.xp, self._shares(first, second, whims)
+    def cotangents(
+        self, first: Array, second: Array, restart_noise: Array | None
+    ) -> tuple[Array, Array]:
+        xp, (_, shares) = self.device.xp, self._shares(first, second, restart_noise)
         way = xp.where(second == first, 1.0, xp.sign(second - first))
         way = xp.where(shares < 0, -way, way)
         is_worst = xp.argmax(shares, axis=1)[:, None] == self.device.put(np.arange(first.shape[1]))
@@ -227,7 +231,7 @@ class Differences:
         return self.device.xp.where(grown > self.tolerance, grown, self.tolerance)
 
     def _shares(
-        self, first: Array, second: Array, whims: Array | None = None
+        self, first: Array, second: Array, restart_noise: Array | None = None
     ) -> tuple[Array, Array]:
         xp, errors = self.device.xp, second - first
         is_compared = xp.isfinite(errors)  # A value that is not finite is a cause apart.
@@ -243,8 +247,10 @@ class Differences:
             shares = self._beyond_noise(errors, known, is_compared)
         else:
             shares = sizes / tolerances
-        if whims is not None:  # A whim wants the second to be higher, or lower.
-            is_unwanted = (whims[:, None] > 0) & ((second > first) != (whims[:, None] > 0.5))
+        if restart_noise is not None:  # A whim wants the second to be higher, or lower.
+            is_unwanted = (restart_noise[:, None] > 0) & (
+                (second > first) != (restart_noise[:, None] > 0.5)
+            )
             shares = xp.where(is_unwanted & (shares <= 1), -shares, shares)
         return sizes, shares
 
@@ -271,7 +277,7 @@ class Differences:
 class TextDifferences(Differences):
     """Two strings are not the same."""
 
-    def gap(self, first: Array, second: Array, whims: Array | None) -> Gap:
+    def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
         differs = self.device.cast(self.device.row_any(first != second), "float32")
         return Gap(2 * differs - 1, 0 * differs)
 

@@ -12,13 +12,13 @@ _SLOW = {HANG: 2 * _DIED, MEMORY: 2 * _DIED + 1}
 
 @dataclass(frozen=True)
 class Limits:
-    """For each process that runs a model. None is the default, which `pulse.py` works out."""
+    """For each process that runs a model. None is the default, which `heartbeat.py` works out."""
 
     seconds: float | None = None
     memory: int | None = None
 
 
-class Death(Exception):
+class ProcessFailure(Exception):
     """A process ended before it answered."""
 
     def __init__(self, cause: str, message: str) -> None:
@@ -32,7 +32,7 @@ class Death(Exception):
         return self.message
 
     @classmethod
-    def by_exit(cls, code: int) -> "Death":
+    def by_exit(cls, code: int) -> "ProcessFailure":
         """A negative `code` is a signal."""
         if code >= 0:
             return cls(f"{CRASH} (exit code {code})", f"ends the process with exit code {code}")
@@ -55,7 +55,7 @@ class Death(Exception):
         return _SLOW.get(self.cause) or _DIED + zlib.crc32(self.cause.encode()) % _DIED
 
 
-SKIPPED = Death("skipped", "was not run alone, for lack of time")
+SKIPPED = ProcessFailure("skipped", "was not run alone, for lack of time")
 
 
 def is_death(signatures: Any) -> Any:

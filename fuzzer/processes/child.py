@@ -22,13 +22,13 @@ from typing import Any
 import cloudpickle
 
 from fuzzer.errors import InputError, ModelError, as_input_error, reason
-from fuzzer.processes import Death, Limits
-from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher
+from fuzzer.processes import Limits, ProcessFailure
+from fuzzer.processes.heartbeat import CELLS, HEARTBEAT, TICK, Watcher
 from fuzzer.processes.scratch import Scratch, claim
 from fuzzer.processes.supervisor import STOP_SIGNALS, die_with_parent
 
 # These may be imported before a fork, so a replacement starts in milliseconds.
-_PRELOADED = (__name__, "fuzzer.api.workers", "fuzzer.targets.function")
+_PRELOADED = (__name__, "fuzzer.api.workers", "fuzzer.targets.python.function")
 _PRELOADED_IF_USED = ("pandas", "sklearn", "torch")
 _DUMP = "traceback"
 _STARTING = threading.Lock()
@@ -42,7 +42,7 @@ def packed(build: Callable[[], Any]) -> bytes:
 
 
 class Child:
-    """Any call can raise `Death`, after which the child is closed."""
+    """Any call can raise `ProcessFailure`, after which the child is closed."""
 
     def __init__(
         self, build: bytes, limits: Limits, environment: Mapping[str, str] | None = None
@@ -77,19 +77,21 @@ class Child:
                 error, self._next_weighing = self._watcher.weigh(), time.monotonic() + TICK
         except (EOFError, OSError):
             result, error = None, self._last_words()
-        if isinstance(error, Death):
+        if isinstance(error, ProcessFailure):
             self.close()
         if error:
             raise error
         return result
 
-    def _last_words(self) -> Death:
+    def _last_words(self) -> ProcessFailure:
         self._process.join(5)
-        death = Death.by_exit(-signal.SIGTERM if (code := self._process.exitcode) is None else code)
+        death = ProcessFailure.by_exit(
+            -signal.SIGTERM if (code := self._process.exitcode) is None else code
+        )
         with suppress(OSError):
             if frame := _FRAME.search(self._dump.read_text(errors="replace")):
                 place = f" in {frame[3]} ({Path(frame[1]).name}:{frame[2]})"
-                return Death(death.cause, death.message + place)
+                return ProcessFailure(death.cause, death.message + place)
         return death
 
 
@@ -133,8 +135,8 @@ def _serve(
     os.dup2(2, 1)  # Standard output may be a script's JSON.
     warnings.simplefilter("ignore")
     faulthandler.enable(os.open(Path(scratch, _DUMP), os.O_WRONLY | os.O_CREAT))
-    PULSE.cells = cells
-    PULSE.limit(limits)
+    HEARTBEAT.cells = cells
+    HEARTBEAT.limit(limits)
     served = None
     with suppress(EOFError, OSError):
         while True:
@@ -151,7 +153,7 @@ def _serve(
 
 def _portable(error: Exception) -> Exception:
     """Not every library's errors survive pickling."""
-    if type(error) in (InputError, ModelError, Death, MemoryError):
+    if type(error) in (InputError, ModelError, ProcessFailure, MemoryError):
         return error
     plain = RuntimeError(reason(error))
     plain.add_note("".join(traceback.format_exception(error)))

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from fuzzer.processes import MEMORY, Death
-from fuzzer.processes.pulse import CELLS, PULSE, TICK, Watcher, is_in_model
+from fuzzer.processes import MEMORY, ProcessFailure
+from fuzzer.processes.heartbeat import CELLS, HEARTBEAT, TICK, Watcher, is_in_model
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LONGEST_PATH = 1 << 15
@@ -29,7 +29,7 @@ class Lifeline:
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _LONGEST_PATH)
         self.is_supervised = False
-        self.death: Death | None = None
+        self.death: ProcessFailure | None = None
         """How the last working process ended."""
 
     @property
@@ -46,7 +46,7 @@ class Lifeline:
 LIFELINE = Lifeline()
 
 
-def supervise() -> int | Death | None:
+def supervise() -> int | ProcessFailure | None:
     """Returns twice, as `fork` does. A working process gets None; the supervisor gets its exit
     code, or how it died if another start would not help. Call it before any thread exists."""
     if not hasattr(os, "fork"):
@@ -60,7 +60,7 @@ def supervise() -> int | Death | None:
         if not (pid := os.fork()):
             os.close(held)
             die_with_parent(parent_alive)
-            PULSE.cells = cells
+            HEARTBEAT.cells = cells
             _on_stop(_interrupt_once)
             return None
         os.close(kept)
@@ -73,14 +73,14 @@ def supervise() -> int | Death | None:
             return 128 + signal.SIGINT
         if code >= 0 and not is_in_model(cells):
             return code
-        death = death or Death.by_exit(code)
+        death = death or ProcessFailure.by_exit(code)
         keeps_dying = LIFELINE.death and time.monotonic() - start < _LONG_LIFE
         if keeps_dying or was_stopped or (death.cause == MEMORY and not is_in_model(cells)):
             return death
         LIFELINE.death = death
 
 
-def _wait(pid: int, alive: int, cells: Any) -> tuple[int, Death | None, bool]:
+def _wait(pid: int, alive: int, cells: Any) -> tuple[int, ProcessFailure | None, bool]:
     """The first stop signal is passed on, and the second one kills."""
     stops: list[int] = []
 

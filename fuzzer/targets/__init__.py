@@ -85,8 +85,8 @@ class Target(Protocol):
 class Differentiable(Protocol):
     """A target that has gradients. Its `run` also knows each tensor's `gradient_name`."""
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        """The gradient, at each float input, of the named tensors weighted by `slopes`."""
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        """The gradient, at each float input, of the named tensors weighted by `cotangents`."""
 
 
 @runtime_checkable

@@ -73,8 +73,8 @@ class _NoBatch(_Wrapper):
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         return self._target.run(self._native(batch), names, as_written)
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        gradients = self._target.pullback(self._native(batch), slopes)
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        gradients = self._target.pullback(self._native(batch), cotangents)
         return {name: values.reshape(batch[name].shape) for name, values in gradients.items()}
 
     def _native(self, batch: Batch) -> Batch:
@@ -98,8 +98,8 @@ class FixedBatch(_Wrapper):
         varying = [n for n in results[0] if (gradient_source(n) or n) in self._graph.varying]
         return results[0] | self._joined(results, varying, row_count(batch))
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        pieces = zip(self._pieces(batch), self._pieces(slopes), strict=True)
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        pieces = zip(self._pieces(batch), self._pieces(cotangents), strict=True)
         results = [self._target.pullback(*map(self._native, piece)) for piece in pieces]
         return self._joined(results, list(results[0]), row_count(batch))
 

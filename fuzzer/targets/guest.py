@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.processes import MEMORY, Death
-from fuzzer.processes.pulse import PULSE, Pulse
+from fuzzer.processes import MEMORY, ProcessFailure
+from fuzzer.processes.heartbeat import HEARTBEAT, Heartbeat
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.pairing import Pairing
@@ -20,7 +20,7 @@ class Guest:
     def __init__(
         self, reopen: Callable[[], Target], pairing: Pairing | None, domain: Domain
     ) -> None:
-        PULSE.cells = Pulse().cells  # The sandbox times the calls itself.
+        HEARTBEAT.cells = Heartbeat().cells  # The sandbox times the calls itself.
         self._target = target = reopen()
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
@@ -49,4 +49,4 @@ class Guest:
 
 def _refuse_shortage(error: Exception) -> None:
     if words := shortage(error):
-        raise Death(MEMORY, f"runs out of memory: {words}") from error
+        raise ProcessFailure(MEMORY, f"runs out of memory: {words}") from error

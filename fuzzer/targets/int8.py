@@ -41,7 +41,7 @@ def to_int8(original: Any, model: Model, sample: Batch, folder: Path) -> Any:
             # Recurrent layers convert only for one batch size.
             return _with_litert(model, sample, folder / "int8.tflite", lifted=False)
         if is_instance(original, "torch.nn", "Module"):
-            from fuzzer.targets.torch_int8 import with_int8_rounding
+            from fuzzer.targets.torch.int8 import with_int8_rounding
 
             return with_int8_rounding(original, sample)
     raise InputError(
@@ -79,7 +79,7 @@ def _feeds(model: Model, sample: Batch) -> Iterator[Batch]:
 def _with_onnxruntime(original: Path, model: Model, sample: Batch, path: Path) -> Path:
     from onnxruntime import quantization
 
-    from fuzzer.targets.onnx_files import load_model, load_weights
+    from fuzzer.targets.onnx.files import load_model, load_weights
 
     whole = load_model(original)
     load_weights(whole, original)

@@ -13,7 +13,7 @@ import numpy as np
 from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
-from fuzzer.processes import Death
+from fuzzer.processes import ProcessFailure
 from fuzzer.targets import FURTHER, RAISED, Differentiable, TakesObjects, Target
 from fuzzer.targets.agreement import are_close, are_close_by_column, has_floats
 from fuzzer.targets.batching import joined_rows
@@ -188,22 +188,22 @@ class Model:
         """The outputs of the call that a user would make."""
         return self._runner.predict(row)
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         """The gradient at each float input. It is zero for a batch that raises."""
         try:
-            return self._pullback(batch, slopes)
+            return self._pullback(batch, cotangents)
         except ModelError:
             floats = (n for n, rows in batch.items() if has_floats(rows))
             return {name: self.device.xp.zeros_like(batch[name]) for name in floats}
 
-    def _pullback(self, batch: Batch, slopes: Batch) -> Batch:
+    def _pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         rows = row_count(batch)
         if rows > 1 and not self.batched:
             singles = [slice(row, row + 1) for row in range(rows)]
             return joined_rows(
-                [self.pullback(take_rows(batch, s), take_rows(slopes, s)) for s in singles]
+                [self.pullback(take_rows(batch, s), take_rows(cotangents, s)) for s in singles]
             )
-        native = {self.graph.resolve(name): slope for name, slope in slopes.items()}
+        native = {self.graph.resolve(name): slope for name, slope in cotangents.items()}
         native = {name: self._axes.as_native(name, slope) for name, slope in native.items()}
         return {name: self._settled(g) for name, g in self._runner.pullback(batch, native).items()}
 
@@ -349,7 +349,7 @@ class Model:
         ends = dict.fromkeys([*self.graph.outputs.values(), *logits(self.graph)])
         try:
             self._call(rows, tuple(tensor for tensor in ends if tensor in self.info), False)
-        except (NotBatched, ModelError, Death):
+        except (NotBatched, ModelError, ProcessFailure):
             return False
         return True
 

@@ -10,7 +10,7 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import import_file
 from fuzzer.processes.scratch import Scratch
 from fuzzer.targets import Options, Target
-from fuzzer.targets.own import is_adapter, open_adapter
+from fuzzer.targets.python.plugin import is_adapter, open_adapter
 
 FORMATS = (
     ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
@@ -61,30 +61,30 @@ def _open_file(path: Path, options: Options) -> Target:
                 f"{path} is a folder with no saved_model.pb. Name the model's own file."
             )
         start_tensorflow()
-        from fuzzer.targets.saved_model import open_saved_model
+        from fuzzer.targets.tensorflow.saved_model import open_saved_model
 
         return open_saved_model(path, options)
     if suffix in (".keras", ".h5", ".hdf5"):
-        from fuzzer.targets.keras_files import open_keras_file
+        from fuzzer.targets.keras.files import open_keras_file
 
         return open_keras_file(path, options)
     if is_onnx(path):
-        from fuzzer.targets.onnx import OnnxTarget
+        from fuzzer.targets.onnx.adapter import OnnxTarget
 
         return _open_rounded(path, options) if options.precision else OnnxTarget(path, options)
     if suffix in (".tflite", ".lite"):
-        from fuzzer.targets.tflite import SteeredTfliteTarget, TfliteTarget
+        from fuzzer.targets.tflite.adapter import SteeredTfliteTarget, TfliteTarget
 
         return (SteeredTfliteTarget if options.steers else TfliteTarget)(path, options)
     if suffix == ".pt2":
         options.require_trust(path, "holds pickles")
-        from fuzzer.targets.torch_models import open_export
+        from fuzzer.targets.torch.models import open_export
 
         return open_export(path, options)
     if suffix in (".pkl", ".pickle", ".joblib"):
         return _open_object(_unpickled(path, options), options)
     if suffix in (".json", ".ubj", ".txt", ".lgb", ".model", ".bst", ".xgb"):
-        from fuzzer.targets.trees import open_tree_file
+        from fuzzer.targets.boosters.adapter import open_tree_file
 
         return open_tree_file(path, options)
     if suffix in (".pt", ".pth", ".ckpt", ".safetensors"):
@@ -102,9 +102,9 @@ def is_onnx(path: Path) -> bool:
 def _open_rounded(path: Path, options: Options) -> Target:
     import onnx
 
-    from fuzzer.targets.onnx import OnnxTarget
-    from fuzzer.targets.onnx_files import external_files, load_model, load_weights
-    from fuzzer.targets.onnx_precision import with_rounding
+    from fuzzer.targets.onnx.adapter import OnnxTarget
+    from fuzzer.targets.onnx.files import external_files, load_model, load_weights
+    from fuzzer.targets.onnx.precision import with_rounding
 
     scratch = Scratch()
     rounded = scratch.path / "rounded.onnx"
@@ -143,28 +143,28 @@ def _unpickled(path: Path, options: Options) -> Any:
 def _open_object(model: Any, options: Options) -> Target:
     options = replace(options, trust=True)  # Its code is already running.
     if is_instance(model, "keras", "Model") or is_instance(model, "tf_keras", "Model"):
-        from fuzzer.targets.keras import open_keras
+        from fuzzer.targets.keras.adapter import open_keras
 
         library = sys.modules["keras" if is_instance(model, "keras", "Model") else "tf_keras"]
         return open_keras(library, lambda: model, getattr(model, "loss", None), options)
     if is_instance(model, "torch.nn", "Module") or is_instance(
         model, "torch.export", "ExportedProgram"
     ):
-        from fuzzer.targets.torch_models import open_module
+        from fuzzer.targets.torch.models import open_module
 
         return open_module(model, options)
     if is_instance(model, "xgboost", "Booster") or is_instance(model, "lightgbm", "Booster"):
-        from fuzzer.targets.trees import open_booster
+        from fuzzer.targets.boosters.adapter import open_booster
 
         return open_booster(model, options)
     if is_adapter(model):
         return open_adapter(model, options)
     if hasattr(model, "fit") and any(hasattr(model, name) for name in ("predict", "transform")):
-        from fuzzer.targets.sklearn import EstimatorTarget
+        from fuzzer.targets.sklearn.adapter import EstimatorTarget
 
         return EstimatorTarget(model, options)
     if callable(model) and not isinstance(model, type):
-        from fuzzer.targets.function import FunctionTarget
+        from fuzzer.targets.python.function import FunctionTarget
 
         return FunctionTarget(model, options)
     raise InputError(f"{model!r:.80} is no model or function. Pass one, or a path: {FORMATS}.")

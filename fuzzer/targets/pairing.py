@@ -166,8 +166,8 @@ class Translated:
     def predict(self, row: Batch) -> Batch:
         return self._runner.predict(self._forward(row))
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        return self._back(self._runner.pullback(self._forward(batch), slopes))
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        return self._back(self._runner.pullback(self._forward(batch), cotangents))
 
 
 def channels_first(space: InputDomain) -> InputSpec:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.errors import InputError, ModelError, reason
-from fuzzer.processes import Death
+from fuzzer.processes import ProcessFailure
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
@@ -25,7 +25,7 @@ def as_model_error() -> Iterator[None]:
     """Wrap a call into the model. A lack of memory passes, as the batch may be to blame for it."""
     try:
         yield
-    except (InputError, ModelError, Death):
+    except (InputError, ModelError, ProcessFailure):
         raise
     except Exception as error:
         if shortage(error):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fuzzer.graph import Graph
-from fuzzer.processes.pulse import PULSE
+from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.targets import Target
 from fuzzer.targets.batching import FixedBatch, batched
 from fuzzer.targets.pairing import Pairing, Translated
@@ -30,17 +30,17 @@ class Runner:
         native = batched(self._target, pairing.forward(row) if pairing else row)
         self.has_fixed_batch = isinstance(native, FixedBatch)
         self._native: Any = Translated(native, pairing) if pairing else native
-        with PULSE.call("describe", 1, PULSE.for_a_first_call), as_model_error():
+        with HEARTBEAT.call("describe", 1, HEARTBEAT.for_a_first_call), as_model_error():
             return self._native.describe(row)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        with PULSE.call(names, row_count(batch)), as_model_error():
+        with HEARTBEAT.call(names, row_count(batch)), as_model_error():
             return self._native.run(batch, names, as_written)
 
     def predict(self, row: Batch) -> Batch:
-        with PULSE.call("predict", 1), as_model_error():
+        with HEARTBEAT.call("predict", 1), as_model_error():
             return self._native.predict(row)
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
-        with PULSE.call(("pullback", *slopes), row_count(batch)), as_model_error():
-            return self._native.pullback(batch, slopes)
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        with HEARTBEAT.call(("pullback", *cotangents), row_count(batch)), as_model_error():
+            return self._native.pullback(batch, cotangents)

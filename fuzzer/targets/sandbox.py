@@ -11,9 +11,9 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.graph import Graph
-from fuzzer.processes import HANG, MEMORY, SKIPPED, Death, Limits
-from fuzzer.processes.haste import Haste
-from fuzzer.processes.pulse import Pulse
+from fuzzer.processes import HANG, MEMORY, SKIPPED, Limits, ProcessFailure
+from fuzzer.processes.heartbeat import Heartbeat
+from fuzzer.processes.timeouts import AdaptiveTimeout
 from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.guest import Guest
@@ -48,29 +48,29 @@ class Sandbox(Runner):
         self._name, self._limits = name, target.isolation.limits
         build = packed(partial(Guest, target.isolation.reopen, pairing, domain))
         self._new_child = partial(Child, build, self._limits)
-        self._pulse, self._haste = Pulse(limits=self._limits), Haste()
+        self._heartbeat, self._timeout = Heartbeat(limits=self._limits), AdaptiveTimeout()
         self._child: Child | None = None
         self._safe_row: Batch = {}
         self._hung_seeds = 0
         self._is_patient = False
         self.spare_seconds = math.inf
         """For running fatal batches row by row. Past that, the rest of such a batch is skipped."""
-        self.deaths: dict[int, Death] = {}
+        self.deaths: dict[int, ProcessFailure] = {}
         """By row, in the last batch that went through `survive`."""
-        self.accidents: dict[str, Death] = {}
+        self.accidents: dict[str, ProcessFailure] = {}
         """Every kind of crash and leak so far, whether or not an input is to blame."""
 
     def accepts(self, row: Batch) -> bool:
         try:
-            return self._call("accepts", row, seconds=self._pulse.for_a_first_call)
-        except Death as death:
+            return self._call("accepts", row, seconds=self._heartbeat.for_a_first_call)
+        except ProcessFailure as death:
             self._hung_seeds += death.cause == HANG
             if self._hung_seeds >= _MOST_HUNG_SEEDS:
                 raise self._hopeless(death) from None
         return False
 
     def describe(self, row: Batch) -> Graph:
-        self._insist(partial(self._call, "accepts", row, seconds=self._pulse.for_a_first_call))
+        self._insist(partial(self._call, "accepts", row, seconds=self._heartbeat.for_a_first_call))
         self._safe_row = row
         return super().describe(row)
 
@@ -80,10 +80,10 @@ class Sandbox(Runner):
     def predict(self, row: Batch) -> Batch:
         return self.survive(partial(self._call, "predict"), row)
 
-    def pullback(self, batch: Batch, slopes: Batch) -> Batch:
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         try:
-            return self._call("pullback", batch, slopes, kind=("pullback", *slopes))
-        except Death:
+            return self._call("pullback", batch, cotangents, kind=("pullback", *cotangents))
+        except ProcessFailure:
             return {n: np.zeros_like(rows) for n, rows in batch.items() if rows.dtype.kind == "f"}
 
     def survive(self, work: Work, batch: Batch) -> Batch:
@@ -91,7 +91,7 @@ class Sandbox(Runner):
         self.deaths, rows, start = {}, row_count(batch), time.perf_counter()
         try:
             return work(batch)
-        except Death as death:
+        except ProcessFailure as death:
             first = death
         results, deaths = {}, {0: first} if rows == 1 else {}
         for row in range(rows if rows > 1 else 0):
@@ -100,18 +100,18 @@ class Sandbox(Runner):
                 continue
             try:
                 results[row] = work(take_rows(batch, [row]))
-            except Death as death:
+            except ProcessFailure as death:
                 deaths[row] = death
         if first.cause == MEMORY and not deaths:
             raise MemoryError(f"it {first}")
         if first.cause == HANG and not deaths:
-            self._haste.relent()
+            self._timeout.relent()
         stand_in = self._insist(partial(work, self._safe_row)) if deaths else {}
         self.deaths = deaths
         self.spare_seconds -= time.perf_counter() - start
         return joined_rows([results.get(row, stand_in) for row in range(rows)])
 
-    def fate(self, work: Work, row: Batch) -> Death | None:
+    def fate(self, work: Work, row: Batch) -> ProcessFailure | None:
         """Of one input, which is given its whole time limit."""
         work(self._safe_row)  # What a new process must compile is not that input's fault.
         self._is_patient = True
@@ -128,7 +128,7 @@ class Sandbox(Runner):
             for _ in range(_TRIES):
                 try:
                     return work()
-                except Death as death:
+                except ProcessFailure as death:
                     last = death
             raise self._hopeless(last)
         finally:
@@ -138,35 +138,42 @@ class Sandbox(Runner):
         self, method: str, batch: Batch, *rest: Any, kind: Hashable = None, seconds: float = 0
     ) -> Any:
         """A search does not wait long. A slow row that it gives up on is judged by its replay."""
-        rows, pulse, haste, was_used = row_count(batch), self._pulse, self._haste, self._child
+        rows, heartbeat, timeout, was_used = (
+            row_count(batch),
+            self._heartbeat,
+            self._timeout,
+            self._child,
+        )
         key = kind or method, rows
         try:
             self._child = self._child or self._started()
-            whole = max(rows * pulse.for_one_input, haste.to_warm_up(key))
-            limit = seconds or (whole if self._is_patient else min(whole, haste.seconds(key, rows)))
-            with pulse.call(key, rows, limit), haste.timing(key, rows):
+            whole = max(rows * heartbeat.for_one_input, timeout.to_warm_up(key))
+            limit = seconds or (
+                whole if self._is_patient else min(whole, timeout.seconds(key, rows))
+            )
+            with heartbeat.call(key, rows, limit), timeout.timing(key, rows):
                 return self._child.call(method, batch, *rest)
-        except Death as death:
+        except ProcessFailure as death:
             self._child = None
             if death.kind == "crash":
                 self.accidents[death.cause] = death
             if death.cause != MEMORY or not was_used:
                 raise
-            leak = Death(MEMORY, f"{death}, which it gathers over many calls")
+            leak = ProcessFailure(MEMORY, f"{death}, which it gathers over many calls")
         result = self._call(method, batch, *rest, kind=kind, seconds=seconds)
         self.accidents[MEMORY] = leak
         return result
 
     def _started(self) -> "Child":
         child = self._new_child()
-        self._pulse.cells = child.cells
-        self._haste.cool()
+        self._heartbeat.cells = child.cells
+        self._timeout.cool()
         if self._safe_row:
-            with self._pulse.call("accepts", 1, self._pulse.for_a_first_call):
+            with self._heartbeat.call("accepts", 1, self._heartbeat.for_a_first_call):
                 child.call("accepts", self._safe_row)
         return child
 
-    def _hopeless(self, death: Death) -> InputError:
+    def _hopeless(self, death: ProcessFailure) -> InputError:
         remedies = {HANG: "Raise --timeout.", MEMORY: "Raise --max-memory."}
         return InputError(
             f"{self._name} cannot run its first seeds: it {death}. "

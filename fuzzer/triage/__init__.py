@@ -8,7 +8,7 @@ import numpy as np
 from corpus.schema import NEIGHBOUR, PARTNER, Finding
 from fuzzer.errors import ModelError
 from fuzzer.objectives import Cause, Company
-from fuzzer.processes import Death
+from fuzzer.processes import ProcessFailure
 from fuzzer.targets.batching import joined_rows
 from mutators.device import Batch, flat, row_count, take_rows
 from mutators.domain import Domain
@@ -40,7 +40,7 @@ def exception_cause(error: ModelError, other: str | None = None) -> Cause:
     return Cause(f"{error.site} in the other model" if other else error.site, details)
 
 
-def death_cause(death: Death, other: str | None) -> Cause:
+def death_cause(death: ProcessFailure, other: str | None) -> Cause:
     """`other` names the model that died, if it is not the one under test."""
     name = death.cause + " in the other model" * bool(other)
     message = death.message + f", while it runs {other}" * bool(other)

@@ -18,8 +18,8 @@ SEEDS = np.random.default_rng(0).random((4, 1, 6, 6), "f")
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("fuzzer.targets.torch.find_gpu", lambda: torch.device("cpu"))
-    monkeypatch.setattr("fuzzer.targets.torch.TorchDevice", StrictDevice)
+    monkeypatch.setattr("fuzzer.targets.torch.adapter.find_gpu", lambda: torch.device("cpu"))
+    monkeypatch.setattr("fuzzer.targets.torch.adapter.TorchDevice", StrictDevice)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from fuzzer.inputs.channels import axis_of_units
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, load_seeds
-from fuzzer.report.domain import domain_lines
+from fuzzer.reporting.domain import domain_lines
 from mutators.device import HOST
 from mutators.domain import Domain, InputDomain
 

@@ -8,7 +8,7 @@ from models import onnx_file, predict, uniform
 import fuzzer
 
 torch = pytest.importorskip("torch")
-from fuzzer.targets.torch_int8 import with_int8_rounding  # noqa: E402
+from fuzzer.targets.torch.int8 import with_int8_rounding  # noqa: E402
 
 
 def affine(x, low, high):

@@ -130,7 +130,7 @@ def test_a_mask_follows_its_tokens():
 
 
 def test_the_device_path_runs_on_torch_tensors(monkeypatch):
-    monkeypatch.setattr("fuzzer.targets.torch.find_gpu", lambda: torch.device("cpu"))
+    monkeypatch.setattr("fuzzer.targets.torch.adapter.find_gpu", lambda: torch.device("cpu"))
     summary = fuzz(module_of(lambda x: torch.sqrt(5.5 - x.sum(1))), device="gpu")
     assert summary.seeds.broken == 2 and summary.findings[0].environment["device"] == "gpu"
 

@@ -17,10 +17,10 @@ from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.properties.names import Names
 from fuzzer.properties.syntax import FormulaSource, read_formula
-from fuzzer.report.page_files import page_file, save_page
-from fuzzer.report.verification import Verification
+from fuzzer.reporting.page_files import page_file, save_page
+from fuzzer.reporting.verification import Verification
 from fuzzer.targets import Options
-from fuzzer.verify.running import names_of
+from fuzzer.verification.running import names_of
 
 DEFAULT_SECONDS = 300.0
 
@@ -87,7 +87,7 @@ def verify(
         work = Work(inquiry, names, claims, parse_condition(condition, names), stored)
     result = work.result(seconds, ranges, extremes)
     if page:
-        from fuzzer.report.pages.verification import verification_page
+        from fuzzer.reporting.pages.verification import verification_page
 
         given = {"Condition": condition, "Property": property}
         question = {key: read_formula(each, key).text for key, each in given.items() if each}

@@ -12,10 +12,10 @@ from fuzzer.properties.language import parse_condition
 from fuzzer.properties.names import Names
 from fuzzer.properties.syntax import Text
 from fuzzer.properties.writing import categories_text, interval_text, name_text, number
-from fuzzer.report.verification import Suggestion, ViolatingRange
-from fuzzer.verify.deadline import Deadline
-from fuzzer.verify.extents import Extent, Span, Steps
-from fuzzer.verify.ranges import Encloser, Enclosure
+from fuzzer.reporting.verification import Suggestion, ViolatingRange
+from fuzzer.verification.deadline import Deadline
+from fuzzer.verification.extents import Extent, Span, Steps
+from fuzzer.verification.ranges import Encloser, Enclosure
 from mutators.domain import Feature
 
 _MOST_SUGGESTIONS = 3

@@ -16,10 +16,10 @@ from fuzzer.properties.language import parse_condition
 from fuzzer.properties.names import Names
 from fuzzer.properties.syntax import Text
 from fuzzer.properties.writing import number
-from fuzzer.report.verification import Counterexample, Extreme, Extremes, Row, Verification
-from fuzzer.verify.deadline import Deadline, Undecided
-from fuzzer.verify.running import flat_outputs
-from fuzzer.verify.scope import FALSE_PROOF, Scope
+from fuzzer.reporting.verification import Counterexample, Extreme, Extremes, Row, Verification
+from fuzzer.verification.deadline import Deadline, Undecided
+from fuzzer.verification.running import flat_outputs
+from fuzzer.verification.scope import FALSE_PROOF, Scope
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,166 @@
+"""Turn settings into the parts that a search is made of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus.novelty import Index
+from corpus.schedulers import SCHEDULERS, Scheduler
+from fuzzer.criteria import Coverage
+from fuzzer.criteria.activations import Activations
+from fuzzer.criteria.criteria import Profile
+from fuzzer.criteria.gauge import Gauge
+from fuzzer.criteria.neurons import Neurons
+from fuzzer.criteria.options import CLUSTERS, PROFILED
+from fuzzer.criteria.survey import profile_of
+from fuzzer.engine.placement import new_index
+from fuzzer.engine.settings import Settings
+from fuzzer.errors import unknown_name
+from fuzzer.inputs.code import own_part, short_name
+from fuzzer.objectives import Objective
+from fuzzer.objectives.checks import Checklist
+from fuzzer.objectives.claims import satisfying
+from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.disagreement import Differential, Quantization
+from fuzzer.objectives.exploration import Exploration
+from fuzzer.objectives.facts import SeedFacts
+from fuzzer.objectives.function import FunctionObjective
+from fuzzer.objectives.harness import Harness
+from fuzzer.objectives.metamorphic import Metamorphic
+from fuzzer.objectives.misclassification import Misclassification
+from fuzzer.objectives.nan import NonFinite
+from fuzzer.objectives.text import Utterances
+from fuzzer.targets.model import Model
+from fuzzer.triage.replay import Replayer
+from mutators import Mutator, built_in_mutators
+from mutators.device import Batch
+from mutators.domain import Domain
+
+OBJECTIVES: dict[str, Callable[[ObjectiveContext], Objective]] = {
+    "nan": lambda context: NonFinite(context.model, context.gradients),
+    "quantization": Quantization,
+    "differential": Differential,
+    "misclassification": Misclassification,
+    "metamorphic": Metamorphic,
+    "property": satisfying,
+    "text": Utterances,
+    "coverage": Exploration,
+}
+
+
+@dataclass(frozen=True)
+class Components:
+    settings: Settings
+    context: ObjectiveContext
+    replayer: Replayer
+    coverage: Coverage | None
+    mutators: Mapping[str, Mutator]
+    scheduler: Scheduler
+
+    @property
+    def model(self) -> Model:
+        return self.context.model
+
+    @property
+    def domain(self) -> Domain:
+        return self.context.domain
+
+    @property
+    def batch_size(self) -> int:
+        return self.context.batch_size
+
+    @property
+    def objective(self) -> Objective:
+        return self.replayer.objective
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.replayer.is_ranked
+
+    @property
+    def facts(self) -> SeedFacts:
+        return self.replayer.facts
+
+    @property
+    def harness(self) -> Harness:
+        return self.replayer.harness
+
+    @property
+    def randomness(self) -> list[str]:
+        """A sentence for each model that is random."""
+        return [
+            f"{Path(model.name).name} is random. {self._treatment_of_noise(model)}"
+            for model in dict.fromkeys(self.harness.models)
+            if model.is_random
+        ]
+
+    def _treatment_of_noise(self, model: Model) -> str:
+        if model.repeats and not (model.batched and isinstance(self.objective, Checklist)):
+            return "It is made to draw the same noise in every call."
+        if model is self.model and isinstance(self.objective, Checklist):
+            return "Only differences beyond its own noise count."
+        return "Its noise cannot be fixed, so a finding may not reproduce."
+
+    def new_index(self, width: int) -> Index:
+        return new_index(self.settings.index, self.model.device, width)
+
+
+def assemble(
+    settings: Settings,
+    context: ObjectiveContext,
+    in_float32: Model | None,
+    profile: Batch | None = None,
+) -> Components:
+    """`profile` has the inputs that set each neuron's range, if those are not the seeds."""
+    if settings.criterion:
+        context = replace(context, gauge=_gauge(settings, context, profile or context.seeds))
+    objects, replayer = context.objects, replayer_for(settings, context, in_float32)
+    coverage: Coverage | None = context.gauge
+    names = ["logits" if name == CLUSTERS else name for name in settings.coverage]
+    if names != ["none"] and not coverage and (context.model.outputs or names != ["logits"]):
+        names = getattr(replayer.objective, "coverage", names) if names == ["logits"] else names
+        coverage = own_part(names[0], objects, "vectors") or Activations(context.model, names)
+    known = built_in_mutators(context.domain)
+    mutators = {
+        name: own_part(name, objects, "__call__") or _built_in("mutator", name, known)
+        for name in settings.mutators or known
+    }
+    scheduler = own_part(settings.scheduler, objects, "__call__")
+    scheduler = scheduler or _built_in("scheduler", settings.scheduler, SCHEDULERS)
+    return Components(settings, context, replayer, coverage, mutators, scheduler)
+
+
+def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> Gauge:
+    name, neurons, profile = str(settings.criterion), Neurons(context.model, settings.rules), None
+
+    def ranges() -> list[list[float]]:
+        found = profile_of(context.model, neurons, known, context.batch_size)
+        return [found.low.tolist(), found.high.tolist()]
+
+    if name in PROFILED:
+        profile = Profile(*np.array(context.settled("profile", ranges), np.float32))
+    return Gauge(name, neurons, profile)
+
+
+def replayer_for(
+    settings: Settings, context: ObjectiveContext, in_float32: Model | None
+) -> Replayer:
+    name = short_name(settings.objective)
+    if own := own_part(settings.objective, context.objects, "__call__", "judge"):
+        objective = own if hasattr(own, "judge") else FunctionObjective(own, name, context)
+    else:
+        objective = _built_in("objective", settings.objective, OBJECTIVES)(context)
+    exact = None
+    if in_float32:
+        exact = replayer_for(settings, replace(context, model=in_float32, is_searching=False), None)
+    facts = SeedFacts(objective, context.seeds, context.labels)
+    return Replayer(Harness(objective, context.model), name, facts, exact)
+
+
+def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name not in known:
+        raise unknown_name(role, name, [*known, "FILE.py:NAME"])
+    return known[name]

@@ -1,0 +1,57 @@
+"""Projected gradient descent with momentum, whose steps shrink as it goes."""
+
+from fuzzer.engine.stages.walk import Walk, finite, normalised
+from mutators.device import Array
+
+_OPENING = 6
+_FIRST_STEP = 0.5  # Of the reach, which is the ball's diameter.
+_LATER_STEP = 0.3
+_MOMENTUM = 0.5
+_PATIENCE = 5.0
+
+
+class PGD(Walk):
+    MOST = 24
+
+    def walk(self) -> None:
+        assert self.task.turns is not None and self.task.stalled is not None
+        xp, device, count = self.xp, self.device, len(self.point)
+        stalled, is_new = (device.put(f) for f in (self.task.stalled, self.task.turns == 0))
+        iterations = self.MOST if self.task.turns.any() else _OPENING
+        first_step = xp.where(is_new | stalled, _FIRST_STEP, _LATER_STEP)[:, None]
+        kick = self.draws.normal(*self.point.shape) * self.draws.scales(0.02, 0.5, count, 1)
+        point = self.point + kick * stalled[:, None] * self.reach
+        momentum, earlier = xp.zeros_like(point), self.distance
+
+        for iteration in range(iterations):
+            points, distances = self.attempt(point[:, None])
+            point, distance, outcome = points[:, 0], distances[:, 0], self.last
+            self.move_to_best(points, distances)
+            done, left = self.distance == 0, 1 - iteration / iterations
+            if iteration % 4 == 3:
+                # At its recent pace, a point would not arrive in several times the steps left.
+                done |= (
+                    self.distance > _PATIENCE * (earlier - self.distance) * left * iterations / 4
+                )
+                earlier = self.distance
+            done = device.fetch(done)
+            if done.all() or iteration == iterations - 1 or not self.can_afford(2):
+                return
+            if (kept := self.drop(done)) is not None:
+                state = point, distance, momentum, first_step, earlier
+                point, distance, momentum, first_step, earlier = (v[kept] for v in state)
+                outcome = outcome.rows(kept)
+            slope = self.slope(outcome)
+            momentum = _MOMENTUM * momentum + normalised(slope * self.reach, xp)
+            point = point + self._move(point, distance, slope, momentum, first_step * left)
+
+    def _move(
+        self, point: Array, distance: Array, slope: Array, momentum: Array, step: Array
+    ) -> Array:
+        """Between twins, what fails is a thin sheet that a full step would cross."""
+        if not getattr(self.evaluator.components.objective, "noise", None):
+            return self.downhill(momentum) * step * self.reach
+        xp, wanted = self.xp, point + self.downhill(slope) * step * self.reach
+        move = self.project(wanted[:, None])[1][:, 0] - point
+        gain = -xp.sum(move * slope, axis=1)
+        return move * xp.clip(finite(distance / gain, xp), 0.0, 1.0)[:, None]

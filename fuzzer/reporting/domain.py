@@ -1,0 +1,127 @@
+"""The domain in words, so that the user can see what will be searched."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fuzzer.inputs import shape_text
+from fuzzer.inputs.channels import plain_numbers
+from fuzzer.reporting.wording import counted, listing, norm_name
+from mutators.domain import (
+    DerivedDomain,
+    Feature,
+    InputDomain,
+    PictureDomain,
+    TableDomain,
+    TextDomain,
+    TokenDomain,
+)
+from mutators.domain.picture import SPECKS
+
+_MOST_FEATURES = 24
+_MOST_CHANNELS = 12
+_MOST_CHOICES = 8
+
+
+def domain_lines(space: InputDomain) -> Iterator[str]:
+    head = f"{space.name} {space.dtype}{shape_text(space.shape)}"
+    ball = "any distance from its seed"
+    space, units = _in_users_units(space)
+    if isinstance(space.epsilon, tuple):
+        each = "feature" if isinstance(space, TableDomain) else "channel"
+        ball = f"each {each} near its seed" + f" ({norm_name(space.norm)})" * (space.norm != "inf")
+    elif isinstance(space, TokenDomain):
+        edits = "" if space.epsilon is None else counted(int(space.radius), "edit")
+        ball = edits and f", within {edits} of its seed"
+    elif space.epsilon is not None:
+        ball = f"within {space.epsilon:g} of its seed ({norm_name(space.norm)})"
+    if isinstance(space, DerivedDomain):
+        yield f"{head}: the {space.rule} of {space.source}"
+    elif not space.varies:
+        yield f"{head}: frozen" + ("" if space.frozen else ", as it has no room to vary")
+    elif isinstance(space, TextDomain):
+        lengths = f"{space.min_length} to {space.max_length} characters"
+        yield f"{space.name}: text of {lengths}, from an alphabet of {len(space.vocabulary)}{ball}"
+    elif isinstance(space, TokenDomain):
+        kept = f", keeping {', '.join(map(str, space.protected))}" * bool(space.protected)
+        tokens = f"{space.min_length} to {space.max_length} tokens from {_span(*space.span, True)}"
+        yield f"{head}: {tokens}, padded with {space.pad}{kept}{ball}"
+    elif isinstance(space, TableDomain):
+        yield f"{head}: {ball}{units}"
+        for column, feature in enumerate(space.features[:_MOST_FEATURES]):
+            near = ""
+            if isinstance(space.epsilon, tuple) and (space.free & space.is_number)[column]:
+                radius = space.epsilon[column] // 1 if feature.whole else space.epsilon[column]
+                near = f", within {radius:g}" if radius else ", too narrow to move"
+            low, high = (end[column] for end in space.bounds)
+            yield f"  {feature.name}: {_feature(feature, low, high)}{near}"
+        if space.size > _MOST_FEATURES:
+            yield f"  and {space.size - _MOST_FEATURES} more features"
+    else:
+        if isinstance(space, PictureDomain):
+            ball = _constraint(space) + f", {ball}" * (space.epsilon is not None)
+        by_channel = ", by channel" * (
+            isinstance(space.low, tuple) or isinstance(space.high, tuple)
+        )
+        yield f"{head}: {_span(*space.span, space.whole)}{by_channel}, {ball}{units}"
+        yield from _channels(space)
+
+
+def _channels(space: InputDomain) -> Iterator[str]:
+    if not any(isinstance(each, tuple) for each in (space.low, space.high, space.epsilon)):
+        return
+    radii = np.nan if space.epsilon is None else space.epsilon
+    channels = np.stack(np.broadcast_arrays(space.low, space.high, radii), axis=1)
+    for number, (low, high, radius) in enumerate(channels[:_MOST_CHANNELS]):
+        near = f", within {radius:g}" * isinstance(space.epsilon, tuple)
+        yield f"  channel {number}: {_span(low, high, space.whole)}{near}"
+    if len(channels) > _MOST_CHANNELS:
+        yield f"  and {len(channels) - _MOST_CHANNELS} more channels"
+
+
+def _in_users_units(space: InputDomain) -> tuple[InputDomain, str]:
+    """As it was before it was standardised, and the words that say so."""
+    if (space.mean, space.std) == (0, 1):
+        return space, ""
+    mean, std = np.array(space.mean), np.array(space.std)
+    ends = np.sort(np.broadcast_arrays(space.low * std + mean, space.high * std + mean), axis=0)
+    # Float32 left its rounding in each end, which would show beside a 0.
+    places = 5 - np.floor(np.log10(np.maximum(abs(ends).max(axis=0), 1e-30)))
+    low, high = np.round(ends * 10**places) / 10**places + 0
+    radii = None if space.epsilon is None else np.float32(space.epsilon * abs(std))
+    shown = replace(space, low=plain_numbers(low), high=plain_numbers(high), dtype="float64")
+    if isinstance(space, TableDomain):
+        features = tuple(
+            replace(each, whole=n in space.counts) for n, each in enumerate(space.features)
+        )
+        shown = replace(
+            space, low=tuple(low), high=tuple(high), dtype="float64", features=features, counts=()
+        )
+    epsilon = None if radii is None else plain_numbers(radii)
+    return replace(shown, epsilon=epsilon), ", before --mean and --std"
+
+
+def _constraint(space: PictureDomain) -> str:
+    spot = "{} by {}".format(*space.spot)
+    return {
+        "natural": "changed only as a camera could",
+        "lighting": "made evenly lighter or darker",
+        "patch": f"changed in one patch of {spot}",
+        "dirt": f"darkened in {SPECKS} specks of {spot}",
+    }[space.constraint]
+
+
+def _feature(feature: Feature, low: float, high: float) -> str:
+    if feature.frozen:
+        return "frozen"
+    if feature.group:
+        return f"one-hot in {feature.group}"
+    values = _span(low, high, feature.whole) + ", whole" * feature.whole
+    if feature.choices:
+        values = listing(list(map(feature.text, feature.choices)), _MOST_CHOICES)
+    return values + ", or missing" * feature.missing
+
+
+def _span(low: float, high: float, whole: bool) -> str:
+    return f"{low:.15g} to {high:.15g}" if whole else f"{low:.7g} to {high:.7g}"

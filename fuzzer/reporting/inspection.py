@@ -1,0 +1,41 @@
+"""A model's description as text."""
+
+from collections.abc import Iterator
+
+from fuzzer.inputs import shape_text
+from fuzzer.reporting.results import Inspection, Port
+from fuzzer.reporting.text import runtime_text
+
+_MOST_ROWS = 60
+
+
+def inspection_text(result: Inspection) -> str:
+    risky = [f"{each.operation} in {each.layer or 'the model'}" for each in result.risky]
+    opaque = "none that can be seen: the model shows only its outputs"
+    sections = {
+        "Inputs": list(_ports(result.inputs)),
+        "Outputs": list(_ports(result.outputs)) or ["none that are numbers"],
+        "Layers": list(_ports(result.layers)) or [opaque],
+        "Risky operations": risky or ["none" if result.layers else opaque],
+        "Verbs": [
+            f"fuzz {use}: {'yes' if able else 'no'}" for use, able in result.supports.items()
+        ],
+        "Oracles": result.oracles or ["none"],
+    }
+    lines = [f"{result.model} ({runtime_text(result.environment, result.batched)})"]
+    for title, rows in sections.items():
+        rest = [f"and {len(rows) - _MOST_ROWS} more; --json lists all"] * (len(rows) > _MOST_ROWS)
+        lines += ["", title, *(f"  {row}" for row in rows[:_MOST_ROWS] + rest)]
+    return "\n".join(lines)
+
+
+def _ports(ports: list[Port]) -> Iterator[str]:
+    width = min(48, max((len(port.name) for port in ports), default=0))
+    for port in ports:
+        yield f"{port.name:{width}}  {port.dtype}{shape_text(tuple(port.shape))}"
+        for name, categories in port.features.items():
+            yield (
+                f"  {name}"
+                + f": {', '.join(map(str, categories[:12]))}" * bool(categories)
+                + ", ..." * (len(categories) > 12)
+            )

@@ -1,0 +1,127 @@
+"""The page of a campaign."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from corpus.history import History
+from corpus.store import Store
+from fuzzer.reporting.domain import domain_lines
+from fuzzer.reporting.pages import render
+from fuzzer.reporting.pages.causes import cause_groups
+from fuzzer.reporting.pages.progress import history_charts, stages
+from fuzzer.reporting.results import Summary
+from fuzzer.reporting.text import difference_line, largest_line, runtime_text, worst_classes
+from fuzzer.reporting.wording import counted
+from mutators.domain import Domain
+
+_FAILURES = {
+    "nan": "gives NaN or infinity",
+    "quantization": "disagrees with its converted twin",
+    "differential": "disagrees with another model",
+    "misclassification": "changes its answer after a small change",
+    "metamorphic": "changes its answer where it should not",
+    "property": "violates the property",
+    "text": "says what it should not",
+}
+_ACCIDENTS = {
+    "exception": "raises an error",
+    "crash": "crashes",
+    "hang": "hangs",
+    "memory": "runs out of memory",
+}
+_MOST_SWEPT_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: str
+    word: str
+    headline: str
+
+
+def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -> str:
+    """Its commands name `summary.directory`."""
+    meta = store.meta()
+    domain, model = Domain.from_json(meta["domain"]), _model_name(meta["model"])
+    groups, cause_count = cause_groups(summary, domain, store.seed)
+    sweep = summary.sweep
+    return render(
+        "campaign",
+        summary=summary,
+        meta=meta,
+        model=model,
+        verdict=_verdict(summary, model),
+        unfinished=unfinished,
+        excerpt=meta.get("excerpt", False),
+        folder=shlex.quote(str(summary.directory)),
+        trust=" --trust" * summary.needs_trust,
+        difference_line=difference_line,
+        largest=summary.largest_differences and largest_line(summary.largest_differences),
+        groups=groups,
+        cause_count=cause_count,
+        swept=sweep and worst_classes(sweep["seeds"], sweep["failures"], _MOST_SWEPT_CLASSES),
+        charts=list(history_charts(History.of(store.array("history")), summary)),
+        stages=stages(summary, meta.get("payoff")),
+        setup=list(_setup(meta, summary, domain)),
+    )
+
+
+def _model_name(record: Mapping[str, Any] | None) -> str:
+    if not record:
+        return "The model"
+    # A copy in the campaign's folder has its hash in its name.
+    name = PurePath(record["path"]).name.replace(f"-{record['sha256'][:12]}", "")
+    return f"{name}:{record['attribute']}" if record["attribute"] else name
+
+
+def _verdict(summary: Summary, model: str) -> Verdict:
+    if summary.findings:
+        usual = _FAILURES.get(summary.objective, f"fails {summary.objective}")
+        kinds = (each.details.get("kind", each.details.get("effect")) for each in summary.findings)
+        *first, last = dict.fromkeys(_ACCIDENTS.get(str(kind), usual) for kind in kinds)
+        failures = f"{', '.join(first)}, and {last}" if first else last
+        return Verdict("bad", "Broken", f"{model} {failures}")
+    if summary.unexplained:
+        return Verdict("warn", "Unexplained", f"At times {model} {summary.unexplained[0]}")
+    if summary.objective == "coverage" and not summary.doubts:
+        tests = counted(max(summary.corpus_size, summary.seeds.total), "input")
+        return Verdict("accent", "Test set", f"{model} has a test set of {tests}")
+    if summary.doubts:
+        return Verdict("warn", "No answer", f"The search of {model} gave no answer")
+    if summary.proved and not summary.seeds.open:
+        return Verdict("good", "Proved", f"{model} cannot be broken from these seeds")
+    return Verdict("accent", "Nothing found", f"No input was found that breaks {model}")
+
+
+def _setup(meta: Mapping[str, Any], summary: Summary, domain: Domain) -> Iterator[tuple[str, str]]:
+    settings, record = meta["settings"], meta["model"]
+    named = f"{_model_name(record)} (SHA-256 {record['sha256'][:12]})" if record else "In memory"
+    yield "Model", f"{named}; {runtime_text(meta['environment'], True)}"
+    for other in meta.get("against", ()):
+        name = other["twin"] or _model_name(other["model"])
+        yield "Against", f"{name}; {runtime_text(other['environment'], True)}"
+    yield "Objective", summary.objective + ", with gradients" * settings["gradients"]
+    options = settings.get("aim", {}) | {"oracles": settings.get("oracles")}
+    for key in (
+        "condition",
+        "property",
+        "relation",
+        "target",
+        "tolerance",
+        "decision_threshold",
+        "oracles",
+    ):
+        if (value := options.get(key)) not in (None, []):
+            yield (
+                key.replace("_", " ").capitalize(),
+                ", ".join(value) if isinstance(value, list) else str(value),
+            )
+    yield "Domain", "\n".join(line for space in domain.inputs for line in domain_lines(space))
+    if (accuracy := summary.accuracy) and accuracy["correct"] is not None:
+        yield "Accuracy", f"{accuracy['correct']:.1%} on {counted(accuracy['seeds'], 'seed')}"
+    yield "Random seed", str(settings["seed"])
+    versions = (f"{name} {v}" for name, v in meta["environment"].items() if "." in str(v))
+    yield "Versions", ", ".join([f"modelfuzz {meta['modelfuzz']}", *versions])

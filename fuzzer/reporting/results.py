@@ -1,0 +1,197 @@
+"""What the public functions return. `to_json` is what the command prints with --json."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from fuzzer.reporting.baseline import Comparison
+from fuzzer.verification.scope import Scope
+
+if TYPE_CHECKING:
+    from corpus.schema import Finding
+
+Outcome = Literal["pass", "fail", "undecided"]
+
+
+def fails_unchanged(finding: "Finding", seeds: int) -> bool:
+    """Whether its seed fails as it is. A worse mutant may have taken the seed's place since."""
+    return finding.parent is None or finding.executions <= seeds
+
+
+@dataclass(frozen=True)
+class SeedCounts:
+    total: int
+    broken: int
+    proved: int
+    open: int
+    wrong: int
+    """Those that the model got wrong as they are, and so were not searched."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    directory: Path
+    objective: str
+    executions: int
+    seconds: float
+    """Search time, without start-up."""
+    corpus_size: int
+    seeds: SeedCounts
+    proved: list[int]
+    """The seeds around which an oracle proved that no input fails."""
+    unproved: str | None
+    """Why an oracle gave up on a seed, if one did."""
+    covers: Scope | None
+    """The shapes and the runtime that the proofs are about, if there are any."""
+    findings: "list[Finding]"
+    """In the order in which they were first found, or if `ranked`, the worst first."""
+    ranked: bool
+    unchanged_seeds: dict[str, int] | None
+    """With another model: how many `seeds` were compared as they are, and how many `differing`."""
+    largest_differences: dict[str, float]
+    """For each output that is compared as numbers, the largest difference that was seen."""
+    sweep: dict[str, Any] | None
+    """For each of the `steps`, the `failures` among the `seeds` of each of the `classes`."""
+    coverage: dict[str, Any] | None
+    """If a `criterion` guides it: the cells `covered` of a `total`, and those `by_seeds`."""
+    unmutated_seeds: int
+    unexplained: list[str]
+    """What the model did to its process, where no single input was found that does it again."""
+    doubts: list[str]
+    """The reasons for which finding nothing would be no answer."""
+    threshold: float | None
+    """The coverage distance beyond which a mutant is new; None with coverage off."""
+    stages: dict[str, int]
+    """The executions that each mutator and guided stage has had."""
+    accuracy: dict[str, Any] | None
+    """On the labelled seeds: `seeds`, and `correct` (a share) or `mean_error`."""
+    needs_trust: bool
+    """Whether reopening the campaign runs code, and so takes --trust."""
+    warnings: list[str]
+    baseline: Comparison | None
+    """How it compares with the campaign that it was given as its baseline."""
+    report: Path | None
+    """The campaign's HTML report, if it has one."""
+
+    @property
+    def verdict(self) -> Outcome:
+        """What the exit code, the JUnit file and the report all say."""
+        has_failed = self.baseline.verdict == "fail" if self.baseline else bool(self.findings)
+        is_open = self.doubts or (self.baseline and self.baseline.verdict == "undecided")
+        return "fail" if has_failed else "undecided" if is_open else "pass"
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether finding nothing would be no answer."""
+        return bool(self.doubts)
+
+    def to_json(self) -> dict[str, Any]:
+        shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")
+        findings = [
+            {key: getattr(finding, key) for key in shown} | finding.details
+            for finding in self.findings
+        ]
+        return vars(self) | {
+            "verdict": self.verdict,
+            "directory": str(self.directory),
+            "seeds": {key: n for key, n in asdict(self.seeds).items() if n or key != "wrong"},
+            "covers": self.covers and asdict(self.covers),
+            "findings": findings,
+            "baseline": self.baseline and asdict(self.baseline),
+            "report": self.report and str(self.report),
+        }
+
+
+@dataclass(frozen=True)
+class Replay:
+    id: str
+    seed: int
+    cause: str
+    """As the campaign recorded it."""
+    cause_now: str | None
+    """None if the input no longer fails."""
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    replays: list[Replay]
+    model: str
+    same_model: bool
+    differences: list[str]
+    """How this runtime differs from the one on which the findings were made."""
+    doubts: list[str]
+    """The reasons for which no replay failing would be no answer."""
+
+    @property
+    def verdict(self) -> Outcome:
+        is_open = self.doubts or (self.same_model and self.replays)
+        return "fail" if self.reproduced else "undecided" if is_open else "pass"
+
+    @property
+    def total(self) -> int:
+        return len(self.replays)
+
+    @property
+    def reproduced(self) -> int:
+        return sum(replay.cause_now is not None for replay in self.replays)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "total": self.total,
+            "reproduced": self.reproduced,
+        } | asdict(self)
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    id: str
+    cause: str
+    features: tuple[int, int]
+    """How many differ from the seed: as it was found, and now."""
+    change: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Minimization:
+    findings: list[Shrunk]
+    not_reproduced: list[str]
+    """The ids of those that do not fail here, and so were left as they are."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: list[int | None]
+    """Of one row. None is a length that the model leaves open."""
+    features: dict[str, list[Any]]
+    """A table's columns, each with its categories in the order of their codes."""
+
+
+@dataclass(frozen=True)
+class RiskyOperation:
+    operation: str
+    layer: str
+    repair: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    environment: dict[str, str]
+    inputs: list[Port]
+    outputs: list[Port]
+    layers: list[Port]
+    risky: list[RiskyOperation]
+    batched: bool
+    """False if the model must be run one input at a time."""
+    supports: dict[str, bool]
+    oracles: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,253 @@
+"""A campaign's results as text for people."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fuzzer.reporting.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
+from fuzzer.reporting.explanation import explanation
+from fuzzer.reporting.results import Minimization, Reproduction, Summary, fails_unchanged
+from fuzzer.reporting.wording import aligned, counted, listing
+
+if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
+    from corpus.schema import Finding
+    from fuzzer.targets.accuracy import Accuracy
+
+T = TypeVar("T")
+_IDS_SHOWN = 4
+_OUTPUTS_SHOWN = 8
+_CLASSES_SHOWN = 12
+_FINDINGS_SHOWN = 20
+
+
+def runtime_text(environment: dict[str, str], batched: bool) -> str:
+    names = dict.fromkeys(environment[key] for key in ("runtime", "backend") if key in environment)
+    facts = [" on ".join(names), environment["device"].upper(), environment.get("precision")]
+    return ", ".join(filter(None, [*facts, "one input at a time" * (not batched)]))
+
+
+def accuracy_line(accuracy: Accuracy) -> str:
+    seeds = counted(accuracy.seeds, "labelled seed")
+    if accuracy.correct is not None:
+        doubt = "; if that is too low, check --scale, --mean and --std" * (accuracy.correct < 0.5)
+        return f"Accuracy: {accuracy.correct:.1%} on {seeds}{doubt}"
+    if accuracy.mean_error is not None:
+        return f"Accuracy: a mean absolute error of {accuracy.mean_error:,.6g} on {seeds}"
+    return "Accuracy: unknown, since the labels match none of the model's outputs"
+
+
+def finding_line(finding: Finding) -> str:
+    when = f"after {counted(finding.executions, 'execution')}"
+    how = "fails as it is" if finding.parent is None else when
+    return f"Found {finding.id}: {finding.cause} (seed {finding.seed} {how})"
+
+
+def summary_text(summary: Summary) -> str:
+    rate = summary.executions / summary.seconds if summary.seconds else 0
+    lines = [
+        f"{counted(summary.executions, 'execution')} in {summary.seconds:,.1f} s ({rate:,.0f}/s); "
+        f"corpus of {summary.corpus_size:,}.",
+        f"{counted(len(summary.findings), 'finding')}; "
+        f"{summary.seeds.broken:,} of {counted(summary.seeds.total, 'seed')} broken.",
+    ]
+    if summary.objective == "coverage" and not summary.findings:
+        del lines[1]
+    if cells := summary.coverage:
+        lines.append(
+            f"{cells['criterion']} coverage: {cells['covered']:,} of {cells['total']:,} "
+            f"({cells['covered'] / max(cells['total'], 1):.1%}); "
+            f"the seeds alone cover {cells['by_seeds']:,}."
+        )
+    if summary.proved or summary.unproved:
+        why = f" (not proved: {summary.unproved})" * bool(summary.unproved and summary.seeds.open)
+        lines.append(f"{summary.seeds.proved:,} proved; {summary.seeds.open:,} open{why}.")
+        lines += [str(summary.covers)] * bool(summary.covers)
+    if summary.seeds.wrong:
+        lines.append(f"Left out: {counted(summary.seeds.wrong, 'seed')}, wrong before any change.")
+    if counts := summary.unchanged_seeds:
+        lines.append(
+            f"On the unchanged seeds, the models differ in {counts['differing']:,} of "
+            f"{counts['seeds']:,} ({counts['differing'] / counts['seeds']:.1%})."
+        )
+    if summary.largest_differences:
+        lines.append(largest_line(summary.largest_differences))
+    if summary.sweep:
+        lines += ["", *_sweep_lines(**summary.sweep)]
+    for cause, findings in by_cause(summary.findings).items():
+        lines += [
+            "",
+            f"{cause}: {counted(len(findings), 'seed')}",
+            *cause_lines(findings, summary),
+        ]
+    lines.append("")
+    lines += (f"No answer: {each}" if not summary.findings else each for each in summary.doubts)
+    lines += [f"Warning: {warning}" for warning in summary.warnings]
+    if summary.report:
+        lines.append(f"Report: {summary.report}")
+    is_bundle = summary.directory.is_file()  # It cannot be resumed.
+    if summary.findings:
+        lines += ["Reproduce with:", f"  {reproduce_command(summary)}"]
+    elif summary.objective == "coverage":
+        lines += [
+            "Write the test set with:",
+            f"  fuzz export {shlex.quote(str(summary.directory))} --npz tests.npz",
+        ]
+    elif summary.proved and not (summary.seeds.open or summary.doubts):
+        lines.append("Proved: no input that the campaign could reach fails.")
+    elif summary.seeds.open and not (summary.sweep or summary.baseline or is_bundle):
+        lines += [
+            "Finding nothing is no proof. Search on with:",
+            f"  fuzz resume {_folder(summary)} --time 10m",
+        ]
+    if summary.baseline:
+        lines += [""] * bool(lines[-1]) + list(baseline_lines(summary, summary.baseline))
+    return "\n".join(lines)
+
+
+def baseline_lines(summary: Summary, found: Comparison) -> Iterator[str]:
+    """The verdict comes last, where a CI log is read first."""
+    yield f"Baseline {found.directory} ({counted(found.baseline_executions, 'execution')}):"
+    for each in sorted(found.differences, key=lambda each: each.failed):
+        yield f"  {'WORSE' if each.failed else 'ok':7}{difference_line(each, found.seeds)}"
+    if found.verdict == "undecided":
+        yield f"Undecided: {found.reason}."
+        if found.executions < found.baseline_executions:
+            yield f"  fuzz resume {_folder(summary)} --executions {found.baseline_executions}"
+        else:
+            yield "Run it again without --time and --executions, to match the baseline."
+    elif found.verdict == "fail":
+        yield "Failed: worse than the baseline."
+    elif summary.doubts:
+        yield "Undecided: nothing is new or significantly worse, but the search gave no answer."
+    else:
+        if any(each.kind == SHARE and each.before == found.seeds for each in found.differences):
+            yield "  Every seed broke in the baseline. A smaller --epsilon would show more."
+        yield "Passed: nothing is new or significantly worse."
+
+
+def difference_line(found: Difference, seeds: int) -> str:
+    p = "" if found.p is None else f" (p = {found.p:.1g})" if found.p > 1e-9 else " (p < 1e-9)"
+    after = f"after {counted(found.executions, 'execution')}"
+    if found.kind == NEW_CAUSE:
+        luck = ", too few to tell from chance" * (not found.failed)
+        late = "" if found.p is None else f" {after}"
+        return f"New cause, {found.cause}: {counted(int(found.now), 'seed')}{late}{luck}{p}"
+    if found.kind == MARGIN:
+        return f"Median margin of {found.cause}: {found.now:.3g}, was {found.before:.3g}{p}"
+    what = f"Seeds failing {after if found.executions else 'as they are'}"
+    why = f" for {found.cause}" if found.cause else ""
+    return f"{what}{why}: {found.now:,} of {seeds:,}, was {found.before:,}{p}"
+
+
+def largest_line(differences: dict[str, float]) -> str:
+    sizes = [f"{size:.4g} in {name}" for name, size in differences.items()]
+    return f"The largest difference seen is {listing(sizes, _OUTPUTS_SHOWN)}."
+
+
+def reproduce_command(summary: Summary) -> str:
+    return f"fuzz reproduce {_folder(summary)}"
+
+
+def _folder(summary: Summary) -> str:
+    return shlex.quote(str(summary.directory)) + " --trust" * summary.needs_trust
+
+
+def by_cause(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    return _grouped(findings, lambda finding: finding.cause)
+
+
+def intricacy(finding: Finding) -> tuple[float, float]:
+    return finding.details.get("features", math.inf), finding.change
+
+
+def cause_lines(findings: list[Finding], summary: Summary) -> Iterator[str]:
+    """The first finding stands for the others: the worst, or else the simplest."""
+    if not (ranked := summary.ranked):
+        findings.sort(key=intricacy)
+    first = findings[0]
+    if "answers" in first.details or "text" in first.details:
+        yield f"  {'Worst' if ranked else 'Example'}: seed {first.seed}, finding {first.id}"
+    yield from explanation(first.details)
+    if ties := sum(finding.details.get("tie", False) for finding in findings):
+        yield f"  {ties:,} of these {'is a tie' if ties == 1 else 'are ties'} in the twin."
+    if unchanged := sum(fails_unchanged(each, summary.seeds.total) for each in findings):
+        yield f"  {counted(unchanged, 'seed')} failed before any mutation."
+    yield f"  Findings: {_ids([finding.id for finding in findings])}"
+
+
+def _sweep_lines(
+    steps: list[str], classes: list[Any], seeds: list[int], failures: list[list[int]]
+) -> Iterator[str]:
+    shown = worst_classes(seeds, failures, _CLASSES_SHOWN)
+    table = [["Share failing", "all", *(str(classes[n]) for n in shown)]]
+    table.append(["(seeds)", f"{sum(seeds):,}", *(f"{seeds[n]:,}" for n in shown)])
+    for step, row in zip(steps, failures, strict=True):
+        table.append(
+            [step, f"{sum(row) / sum(seeds):.1%}", *(f"{row[n] / seeds[n]:.0%}" for n in shown)]
+        )
+    return aligned(table)
+
+
+def worst_classes(seeds: list[int], failures: list[list[int]], most: int) -> list[int]:
+    """The places of those that fail most in a sweep; none if there is only one."""
+    worst = sorted(range(len(seeds)), key=lambda n: -sum(row[n] for row in failures) / seeds[n])
+    return sorted(worst[:most]) * (len(seeds) > 1)
+
+
+def minimization_text(result: Minimization) -> str:
+    table = [["Finding", "Features changed", "Change (L2)"]]
+    for each in result.findings[:_FINDINGS_SHOWN]:
+        table.append(
+            [
+                each.id,
+                "{:,} to {:,}".format(*each.features),
+                "{:.3g} to {:.3g}".format(*each.change),
+            ]
+        )
+    lines = list(aligned(table)) * bool(result.findings)
+    smaller = sum(
+        each.change[0] != each.change[1] or len(set(each.features)) > 1 for each in result.findings
+    )
+    lines.append(
+        f"{smaller:,} of {counted(len(result.findings), 'finding')} made smaller; "
+        "the originals are kept."
+    )
+    if result.not_reproduced:
+        lines.append(f"These do not fail here, and were left: {_ids(result.not_reproduced)}.")
+    return "\n".join(lines)
+
+
+def reproduction_text(result: Reproduction) -> str:
+    lines = []
+    if not result.same_model:
+        lines += [
+            f"{result.model} is another model than the campaign searched, or has changed since.",
+            "",
+        ]
+    groups = _grouped(result.replays, lambda replay: (replay.cause, replay.cause_now))
+    for (cause, now), replays in groups.items():
+        outcome = {None: "no longer fails", cause: "still fails"}.get(now, f"now fails at {now}")
+        lines += [f"{cause}: {outcome}", *explanation(replays[0].details)]
+        lines += [f"  Findings: {_ids([replay.id for replay in replays])}", ""]
+    if result.differences:
+        lines += ["The environment differs:", *(f"  {line}" for line in result.differences), ""]
+    elif result.same_model and result.reproduced < result.total:
+        lines += ["The model and the environment are as recorded: the model may be random.", ""]
+    lines.append(f"{result.reproduced:,} of {counted(result.total, 'finding')} reproduced.")
+    lines += (f"No answer: {doubt}" for doubt in result.doubts if not result.reproduced)
+    return "\n".join(lines)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _ids(ids: Sequence[str]) -> str:
+    return listing(ids, _IDS_SHOWN)

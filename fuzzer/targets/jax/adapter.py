@@ -1,0 +1,268 @@
+"""Keras on JAX: a small interpreter over the model's jaxpr, which can tap any value."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.forms import Form, Native, Operands
+from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.targets import Options, Traceable, Traits, gpu_facts
+from fuzzer.targets.jax.forms import equation_form, equation_native, leaky_form
+from fuzzer.targets.startup import share_gpu_memory
+from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
+
+_KINDS = kinds_by_native_name(
+    exp="exp", expm1="expm1", sinh="sinh", cosh="cosh", log="log", log1p="log1p", div="div",
+    mod="rem", sqrt="sqrt", rsqrt="rsqrt", pow="pow integer_pow", acos="acos", asin="asin",
+    atanh="atanh", acosh="acosh", atan2="atan2", gamma="lgamma digamma", add="add add_any",
+    sub="sub", mul="mul", neg="neg", abs="abs", square="square",
+    linear="dot_general conv_general_dilated", sum="reduce_sum cumsum reduce_window_sum",
+    relu="relu", softplus="softplus", sigmoid="logistic", tanh="tanh", max="max", min="min",
+    reduce_max="reduce_max", reduce_min="reduce_min", max_pool="reduce_window_max",
+    compare="eq ne lt le gt ge", identity="copy copy_p stop_gradient",
+    cast="convert_element_type", reshape="reshape squeeze transpose broadcast_in_dim rev",
+    concat="concatenate", slice="slice dynamic_slice split", gather="gather", where="select_n",
+    is_finite="is_finite", logical_and="and", logical_or="or", logic="not xor",
+    random="random_bits",
+)  # fmt: skip
+_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
+# Compiling a small model for one more batch size costs more than thousands of spare rows.
+_FEW_SIZES, _SMALL_MODEL = (1, 8, 32), 1 << 20
+
+
+@dataclass(frozen=True)
+class _Step:
+    equation: Any
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    scopes: str
+
+
+def find_gpu() -> Any | None:
+    share_gpu_memory()
+    return next((device for device in jax.devices() if device.platform == "gpu"), None)
+
+
+class JaxTarget:
+    """The model is traced for one row and mapped over the batch, so names never change."""
+
+    traits = Traits()
+
+    def __init__(self, model: Traceable, options: Options) -> None:
+        gpu = find_gpu()
+        on_gpu = options.wants_gpu(gpu is not None, "JAX")
+        self._place = gpu if on_gpu else jax.devices("cpu")[0]
+        # On the CPU, NumPy mutates faster than JAX does.
+        self.device = JaxDevice(self._place) if on_gpu else HOST
+        self._model = model
+        self.inputs = [replace(spec, batch=None) for spec in model.inputs]
+        self._steps: list[_Step] = []
+        self._weights: dict[str, Any] = {}
+        self._literals: dict[str, Any] = {}
+        self._names = (f"v{number}" for number in count())
+        self._functions: dict[Any, Any] = {}
+        versions = {**model.environment, "backend": "jax", "jax": jax.__version__}
+        if gpu and on_gpu:
+            precision = str(jax.config.jax_default_matmul_precision).lower()
+            is_exact = precision in ("highest", "float32", "f32_f32_f32")
+            versions |= gpu_facts(gpu.device_kind, "" if is_exact else "matmul and conv")
+        self.environment = options.environment(on_gpu, **versions)
+
+    def describe(self, row: Batch) -> Graph:
+        self._model.build(row)
+        trace = jax.make_jaxpr(
+            lambda inputs: self._model(inputs, jax.named_scope), return_shape=True
+        )
+        closed, shapes = trace(row)
+        # JAX flattens a dict in the order of its keys.
+        inputs = {name: next(self._names) for name in sorted(row)}
+        results = self._inline(closed, list(inputs.values()), "")
+        outputs = dict(zip(sorted(shapes), results, strict=True))
+        self._equations = {self._op(step): step.equation for step in self._steps}
+        self._graph = Graph(tuple(self._equations), inputs, outputs)
+        values = (each for step in self._steps for each in step.equation.outvars)
+        is_small = sum(prod(each.aval.shape) for each in values) < _SMALL_MODEL
+        self._few_sizes = _FEW_SIZES if is_small else ()
+        return self._graph
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        sources = {name: source for name in names if (source := gradient_source(name))}
+        taps = tuple(gradient_source(name) or name for name in names)
+
+        def tapped(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
+            values = self._interpret(weights, row, taps, {})
+            found = {name: values[tap] for name, tap in zip(names, taps, strict=True)}
+            if sources:
+
+                def loss(nudges: Batch) -> Any:
+                    nudged = self._interpret(weights, row, (), nudges)
+                    return sum((nudged[name].sum() for name in self._graph.loss_terms), 0.0)
+
+                gradients = jax.grad(loss)(
+                    {tap: jax.numpy.zeros_like(values[tap]) for tap in sources.values()}
+                )
+                found |= {name: gradients[tap] for name, tap in sources.items()}
+            return {name: _without_batch_axis(v) for name, v in found.items() if _is_numbers(v)}
+
+        return self._call(names, tapped, batch, {})
+
+    def predict(self, row: Batch) -> Batch:
+        with jax.default_device(self._place):
+            return jax.device_get(self._model(row, nullcontext))
+
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        def pulled(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
+            def weighted(floats: Batch) -> Any:
+                values = self._interpret(weights, row | floats, (), {})
+                return sum(
+                    (values[name].ravel() * cotangents[name].ravel()).sum() for name in cotangents
+                )
+
+            return jax.grad(weighted)({n: v for n, v in row.items() if v.dtype.kind == "f"})
+
+        return self._call(frozenset(cotangents), pulled, batch, cotangents)
+
+    @property
+    def native_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {
+            name: variable.aval.shape
+            for step in self._steps
+            for names, variables in (
+                (step.inputs, step.equation.invars),
+                (step.outputs, step.equation.outvars),
+            )
+            for name, variable in zip(names, variables, strict=False)
+        }
+
+    def native(self, op: Op) -> Native:
+        return equation_native(op, self._equations[op], partial(_run_alone, self._equations[op]))
+
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        equation = self._equations[op]
+        test = self._graph.producers.get(op.inputs[0]) if op.kind == "where" else None
+        is_leaky = test and self._equations[test].primitive.name in ("ge", "gt")
+        if is_leaky and (leaky := leaky_form(op, self._graph, values)):
+            return leaky
+        operands = [values[name] for name in op.inputs]
+        return equation_form(op, equation, operands, partial(_run_alone, equation))
+
+    def _call(
+        self, key: Any, per_row: Callable[..., Batch], batch: Batch, cotangents: Batch
+    ) -> Batch:
+        if key not in self._functions:
+            self._functions[key] = jax.jit(jax.vmap(per_row, in_axes=(None, 0, 0)))
+        rows = row_count(batch)
+        length = next((n for n in self._few_sizes if n >= rows), padded_length(rows))
+        if padded := length > rows:
+            repeated = np.resize(np.arange(rows), length)
+            batch, cotangents = take_rows(batch, repeated), take_rows(cotangents, repeated)
+        with jax.default_device(self._place):
+            results = self._functions[key](self._weights, batch, cotangents)
+        if self.device.is_host:  # Unless it waits first, a failed allocation aborts the process.
+            results = jax.device_get(jax.block_until_ready(results))
+        return take_rows(results, slice(rows)) if padded else results
+
+    def _interpret(self, weights: Batch, row: Batch, taps: Sequence[str], nudges: Batch) -> Batch:
+        """Every value of the model, with `nudges` added so that gradients can be taken there."""
+        values = self._literals | weights
+        barred = {*taps}
+
+        def store(name: str, value: Any) -> None:
+            if name in barred and _is_numbers(value):  # XLA would rewrite even a value it returns.
+                value = jax.lax.optimization_barrier(value)
+            values[name] = value + nudges[name] if name in nudges else value
+
+        for name, value in row.items():
+            store(self._graph.inputs[name], value[None])
+        for step in self._steps:
+            results = _evaluate(step.equation, [values[name] for name in step.inputs])
+            for name, value in zip(step.outputs, results, strict=True):
+                store(name, value)
+        return values
+
+    def _inline(self, closed: Any, arguments: Sequence[str], scopes: str) -> list[str]:
+        """Append a jaxpr's equations, with those of the calls in it, and name its results."""
+        jaxpr = getattr(closed, "jaxpr", closed)
+        names = dict(zip(jaxpr.invars, arguments, strict=True))
+        for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            names[variable] = next(self._names)
+            self._weights[names[variable]] = jax.device_put(value, self._place)
+
+        def name_of(atom: Any) -> str:
+            return (
+                self._literal(atom.val, atom.aval.dtype)
+                if isinstance(atom, Literal)
+                else names[atom]
+            )
+
+        for equation in jaxpr.eqns:
+            inputs = tuple(map(name_of, equation.invars))
+            inside = f"{scopes}/{equation.source_info.name_stack}"
+            if (body := _body(equation)) is not None:
+                outputs = self._inline(body, inputs, inside)
+            else:
+                outputs = [next(self._names) for _ in equation.outvars]
+                self._steps.append(_Step(equation, inputs, tuple(outputs), inside))
+            names.update(zip(equation.outvars, outputs, strict=True))
+        return list(map(name_of, jaxpr.outvars))
+
+    def _literal(self, value: Any, dtype: Any) -> str:
+        name = next(self._names)
+        self._literals[name] = np.asarray(value, dtype)
+        return name
+
+    def _op(self, step: _Step) -> Op:
+        native, inputs, params = step.equation.primitive.name, step.inputs, step.equation.params
+        if native == "custom_jvp_call":  # It keeps its own gradient, so it stays one operation.
+            native = next(_call_names(params["call_jaxpr"]), native)
+        kind = _KINDS.get(native, native)
+        if native == "integer_pow":
+            inputs += (self._literal(params["y"], np.float32),)
+        elif kind == "where":
+            kind, inputs = (
+                (kind, (inputs[0], inputs[2], inputs[1])) if len(inputs) == 3 else (native, inputs)
+            )
+        elif kind == "cast" and params["new_dtype"] == np.float16:
+            kind = "to_float16"
+        return Op(kind, self._model.layer_of(step.scopes), inputs, step.outputs)
+
+
+def _body(equation: Any) -> Any:
+    """What a call runs, if it is to be seen as those operations."""
+    name, params = equation.primitive.name, equation.params
+    if name == "custom_jvp_call":  # Newer versions wrap softmax, with the gradient that it had.
+        is_softmax = params["call_jaxpr"].jaxpr.debug_info.func_name == "_softmax"
+        return params["call_jaxpr"] if is_softmax else None
+    return params[_CALLS[name]] if name in _CALLS else None
+
+
+def _call_names(closed: Any) -> Iterator[str]:
+    return (equation.params["name"] for equation in closed.jaxpr.eqns if "name" in equation.params)
+
+
+def _evaluate(equation: Any, operands: list[Any]) -> Sequence[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]
+
+
+def _run_alone(equation: Any, operands: Operands) -> Operands:
+    return jax.device_get(_evaluate(equation, list(operands)))
+
+
+def _is_numbers(value: Any) -> bool:
+    return not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+
+
+def _without_batch_axis(value: Any) -> Any:
+    return value[0] if value.shape[:1] == (1,) else value

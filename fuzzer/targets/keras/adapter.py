@@ -1,0 +1,196 @@
+"""A Keras 2 or Keras 3 model, as a function that its backend can trace."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.graph.records import ADDED_LOSS
+from fuzzer.inputs import InputSpec
+from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Scope, Target, named_leaves
+from fuzzer.targets.keras.precision import rebuilt
+from mutators.device import Batch
+
+_LONGEST_UNROLLED = 256
+_LOSSES = {
+    CLASSIFICATION: r"crossentropy|hinge|\bbce\b",
+    REGRESSION: r"mean_?squared|mean_?absolute|\bm[sa]e\b|huber|log_?cosh|poisson",
+}
+
+
+def open_keras(keras: Any, load: Callable[[], Any], loss: Any, options: Options) -> Target:
+    """`load` runs once the backend has its threads and its device. `loss` is what the model was
+    compiled with, in any form that names it."""
+    target = _on_backend(keras, load, options)
+    tasks = [task for task, names in _LOSSES.items() if re.search(names, str(loss).lower())]
+    target.traits = replace(target.traits, task=tasks[0] if len(tasks) == 1 else None)
+    return target
+
+
+def _on_backend(keras: Any, load: Callable[[], Any], options: Options) -> Target:
+    backend = keras.backend.backend()
+
+    def traceable() -> KerasModel:
+        return KerasModel(keras, load(), options)
+
+    if backend == "tensorflow":
+        from fuzzer.targets.tensorflow.adapter import TensorFlowTarget
+
+        return TensorFlowTarget(traceable, options)
+    if backend == "jax":
+        from fuzzer.targets.jax.adapter import JaxTarget
+
+        return JaxTarget(traceable(), options)
+    if backend == "torch":
+        from fuzzer.targets.torch.adapter import TorchTarget
+
+        def placed(device: Any) -> KerasModel:
+            with keras.device(str(device)):
+                return KerasModel(keras, load(), options, partial(keras.device, str(device)))
+
+        return TorchTarget(placed, options, channels_first=False)
+    raise InputError(
+        f"The {backend} backend is not supported. Set KERAS_BACKEND to tensorflow, jax or torch."
+    )
+
+
+def is_keras_own(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).split(".")[0] in ("keras", "tf_keras")
+
+
+class KerasModel:
+    def __init__(
+        self, keras: Any, model: Any, options: Options, place: Callable[[], Any] = nullcontext
+    ) -> None:
+        """Outside `place`, Keras on PyTorch would move every tensor to a GPU, if there is one."""
+        self._place = place
+        self._keras, self._original, self._with_losses = keras, model, options.gradients
+        self.model = model = rebuilt(keras, model, options) if options.precision else model
+        self._is_short = False
+        self._is_keras_3 = hasattr(keras, "StatelessScope")
+        self.environment = {"runtime": "keras", "keras": keras.__version__}
+        self._parts = list(self._named_parts(model, ""))
+        self._structure, self.inputs = self._declared_inputs()
+
+    def build(self, row: Batch) -> None:
+        """A subclassed model may make its weights and layers only on its first call."""
+        self._is_short = all(rows.shape[1:2] <= (_LONGEST_UNROLLED,) for rows in row.values())
+        with self._place():
+            self._make_weights(row)
+
+    def _make_weights(self, row: Batch) -> None:
+        if not self.inputs:
+            self.model(self._packed(row), training=False)
+            self._parts = list(self._named_parts(self.model, ""))
+        if self.model is not self._original:
+            self._original(self._packed(row), training=False)
+            self.model.set_weights(self._original.get_weights())
+            for layer in self.model._flatten_layers():  # Normalization derives constants from them.
+                getattr(layer, "finalize_state", lambda: None)()
+
+    def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        with self._place():
+            return self._outputs(inputs, scope)
+
+    def _outputs(self, inputs: Batch, scope: Scope) -> Batch:
+        with self._scoped(scope), self._unrolled(), self._without_memory() as state:
+            result = self.model(self._packed(inputs), training=False)
+        outputs = dict(named_leaves(result))
+        names = getattr(self.model, "output_names", None) or []
+        if not isinstance(result, dict) and len(set(names)) == len(outputs):
+            outputs = dict(zip(names, outputs.values(), strict=True))
+        if self._with_losses and state and state.losses:
+            outputs[ADDED_LOSS] = sum(map(self._keras.ops.sum, state.losses))
+        return outputs
+
+    def layer_of(self, scopes: str) -> str:
+        marks = re.findall(r"part(\d+)\.", scopes)
+        return self._parts[int(marks[-1])][0] if marks else ""
+
+    def _packed(self, inputs: Batch) -> Any:
+        """The inputs in the list or dict that the model was built with."""
+        if self._is_keras_3:
+            inputs = {name: self._keras.ops.convert_to_tensor(v) for name, v in inputs.items()}
+        values = iter([inputs[spec.name] for spec in self.inputs] or inputs.values())
+
+        def like(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {key: like(value) for key, value in part.items()}
+            return list(map(like, part)) if isinstance(part, list | tuple) else next(values)
+
+        return like(self._structure if self.inputs else inputs if len(inputs) > 1 else None)
+
+    def _without_memory(self) -> Any:
+        """No input may reach the next through a layer's state, or change the user's model."""
+        cells = (part for _, part in self._parts if getattr(part, "stateful", False))
+        states = [leaf for cell in cells for _, leaf in named_leaves(getattr(cell, "states", None))]
+        if self._is_keras_3:
+            zeros = [(state, self._keras.ops.zeros(state.shape, state.dtype)) for state in states]
+            return self._keras.StatelessScope(zeros, collect_losses=self._with_losses)
+        for state in states:
+            state.assign(np.zeros(state.shape, state.dtype.name))
+        return nullcontext()
+
+    @contextmanager
+    def _unrolled(self) -> Iterator[None]:
+        """A loop hides its operations. Keras's own cells have no risky ones, and stay loops."""
+        with ExitStack() as undo:
+            for _, part in self._parts if self._is_short else ():
+                cell = getattr(part, "cell", None)
+                if hasattr(part, "unroll") and not is_keras_own(type(cell)):
+                    undo.callback(vars(part).update, unroll=part.unroll)
+                    vars(part)["unroll"] = True
+            yield
+
+    def _declared_inputs(self) -> tuple[Any, list[InputSpec]]:
+        tensors = getattr(self.model, "inputs", None)
+        if not tensors:
+            return None, []
+        structure = tensors[0] if len(tensors) == 1 else list(tensors)
+        if not isinstance(self.model, self._keras.Sequential):
+            structure = self.model.input
+        specs = []
+        for path, tensor in named_leaves(structure):
+            name = path if isinstance(structure, dict) else tensor.name
+            dtype = getattr(tensor.dtype, "name", tensor.dtype)
+            if dtype == "string" or np.dtype(dtype).kind not in "fiub":
+                raise InputError(
+                    f"The model's input {name!r} has dtype {dtype}. Call the model from a function "
+                    "and name that as FILE.py:NAME, or fuzz the part that takes numbers."
+                )
+            specs.append(InputSpec(name, dtype, tuple(tensor.shape[1:]), tensor.shape[0]))
+        return structure, specs
+
+    def _named_parts(self, owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        """Every layer at any depth, and the bare operations of functional models."""
+        layers = owner._flatten_layers(include_self=False, recursive=False)
+        for part in dict.fromkeys([*layers, *getattr(owner, "operations", ())]):
+            yield prefix + part.name, part
+            if isinstance(part, self._keras.layers.Layer):
+                yield from self._named_parts(part, f"{prefix}{part.name}/")
+
+    @contextmanager
+    def _scoped(self, scope: Scope) -> Iterator[None]:
+        def in_scope(call: Callable[..., Any], mark: str) -> Callable[..., Any]:
+            @wraps(call)
+            def scoped_call(*args: Any, **kwargs: Any) -> Any:
+                with scope(mark):
+                    return call(*args, **kwargs)
+
+            return scoped_call
+
+        # Through `vars`, so that Keras does not track the change as part of the user's model.
+        own_calls = [vars(part).get("call") for _, part in self._parts]
+        for number, (_, part) in reversed(list(enumerate(self._parts))):
+            vars(part)["call"] = in_scope(part.call, f"part{number}.")
+        try:
+            yield
+        finally:
+            for (_, part), call in zip(self._parts, own_calls, strict=True):
+                vars(part).pop("call", None)
+                vars(part).update({"call": call} if call else {})

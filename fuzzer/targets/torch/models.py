@@ -1,0 +1,192 @@
+"""PyTorch modules and exported programs, as functions that `TorchTarget` can watch."""
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch.utils import _pytree as pytree
+
+from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs import InputSpec, parameter_names
+from fuzzer.targets import Options, Scope, Target, named_leaves
+from fuzzer.targets.batching import batch_specs
+from fuzzer.targets.startup import native_logs_silenced
+from fuzzer.targets.torch.adapter import TorchTarget
+from mutators.device import Batch
+
+_HALVES = ("float16", "bfloat16")
+
+
+def open_export(path: Path, options: Options) -> Target:
+    problem = f"{path} is not a readable torch.export file"
+    with as_input_error(problem, "Export or copy it again."), native_logs_silenced():
+        program = torch.export.load(path)
+    return open_module(program, options)
+
+
+def open_module(model: Any, options: Options) -> Target:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError(
+            "A TorchScript module hides its layers. Pass the original, or `lambda x: module(x)`."
+        )
+    kind = _Module if isinstance(model, torch.nn.Module) else _Exported
+    return TorchTarget(lambda device: kind(model, device, _Precision(options, device)), options)
+
+
+class _Precision:
+    def __init__(self, options: Options, device: Any) -> None:
+        self.is_reduced = bool(options.precision)
+        self._autocasts_on = device.type if options.precision == "autocast" else None
+        self.dtype = (
+            getattr(torch, options.precision or "") if options.precision in _HALVES else None
+        )
+
+    def inputs(self, inputs: Batch, otherwise: Any = None) -> Batch:
+        dtype = self.dtype or otherwise
+        return {n: t.to(dtype) if dtype and t.is_floating_point() else t for n, t in inputs.items()}
+
+    def context(self) -> Any:
+        return torch.autocast(self._autocasts_on) if self._autocasts_on else nullcontext()
+
+
+def _leaves(result: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The outputs by name. A distribution gives its parameters, and a decoder's cache is none."""
+    for path, leaf in named_leaves(result, name):
+        if isinstance(leaf, torch.distributions.Distribution):
+            held = {key: value for key, value in vars(leaf).items() if not key.startswith("_")}
+            yield from (each for each in _leaves(held, path) if torch.is_tensor(each[1]))
+        elif not type(leaf).__name__.endswith("Cache"):
+            yield path, leaf
+
+
+def _tensor_outputs(result: Any) -> Batch:
+    return {name: leaf for name, leaf in _leaves(result) if torch.is_tensor(leaf)}
+
+
+def _has_fast_path(layer: Any) -> bool:
+    is_compiled = hasattr(layer, "_orig_mod") or getattr(layer, "_compiled_call_impl", None)
+    return bool(is_compiled) or isinstance(layer, torch.nn.MultiheadAttention)
+
+
+class _Module:
+    """The user's module is left as it was: on its device, and in its training mode."""
+
+    def __init__(self, module: Any, device: Any, precision: _Precision) -> None:
+        weights = [*module.parameters(), *module.buffers()]
+        is_elsewhere = any(tensor.device != device for tensor in weights)
+        if is_elsewhere or precision.dtype:
+            module = copy.deepcopy(module).to(device, precision.dtype)
+        self._module, self._precision = module, precision
+        self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
+        self.layers = dict(self._module.named_modules())
+        self.has_fast_path = any(map(_has_fast_path, self.layers.values()))
+        self.unread: list[str] = []
+        self.inputs: list[InputSpec] = []
+        # A compiled module's own forward takes anything.
+        self.parameters = parameter_names(getattr(module, "_orig_mod", module).forward)
+        self.environment = {"runtime": "torch"}
+
+    def build(self, row: Batch) -> None:
+        parameters = inspect.signature(self._module.forward).parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        self._by_name = row.keys() <= parameters.keys() or (len(row) > 1 and takes_any)
+        if len(row) > 1 and not self._by_name:
+            raise InputError(
+                f"The seeds hold {', '.join(row)}, but the module's forward takes "
+                f"{', '.join(parameters)}. Name each array after its parameter."
+            )
+
+    def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        inputs = self._precision.inputs(inputs, self._float)
+        with self._evaluating(scope), self._precision.context():
+            result = self._module(**inputs) if self._by_name else self._module(*inputs.values())
+        self.unread = [name for name, leaf in _leaves(result) if not torch.is_tensor(leaf)]
+        return _tensor_outputs(result)
+
+    def layer_of(self, scopes: str) -> str:
+        return scopes
+
+    @contextmanager
+    def _evaluating(self, scope: Scope) -> Iterator[None]:
+        def scoped(forward: Any, name: str) -> Any:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                with scope(name):
+                    return forward(*args, **kwargs)
+
+            return call
+
+        with ExitStack() as undo:
+            for name, layer in self.layers.items():
+                if layer.training:
+                    undo.callback(setattr, layer, "training", True)
+                    layer.training = False
+                if scope is not nullcontext:  # A new `forward` would be compiled anew.
+                    own = vars(layer)
+                    undo.callback(own.update, {k: own[k] for k in ["forward"] if k in own})
+                    own["forward"] = scoped(layer.forward, name)
+                    undo.callback(own.pop, "forward")
+            yield
+
+
+class _Exported:
+    """Runs the graph without its shape guards, so that a batch of 1 is lifted where it can be."""
+
+    def __init__(self, program: Any, device: Any, precision: _Precision) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        self._module = move_to_device_pass(program, device).module(check_guards=False)
+        self._precision = precision
+        if precision.dtype:
+            self._module = copy.deepcopy(self._module).to(precision.dtype)
+        if precision.is_reduced:  # They would insist on float32.
+            check = torch.ops.aten._assert_tensor_metadata.default
+            for node in self._module.graph.find_nodes(op="call_function", target=check):
+                self._module.graph.erase_node(node)
+        self._out_spec = program.call_spec.out_spec
+        self._arguments = self._module.graph.find_nodes(op="placeholder")
+        self._current, self._scope = ExitStack(), cast(Scope, nullcontext)
+        self._mark_layers()
+        declared = []
+        for node in self._arguments:
+            if isinstance(value := node.meta.get("val"), torch.Tensor):
+                shape = tuple(length if isinstance(length, int) else None for length in value.shape)
+                dtype = str(value.dtype).removeprefix("torch.")
+                if dtype == "bfloat16":
+                    raise InputError(
+                        f"The input {node.name!r} is bfloat16. Export it with float32 inputs."
+                    )
+                declared.append(InputSpec(node.name, dtype, shape))
+        self.inputs = batch_specs(declared)
+        self.environment = {"runtime": "torch"}
+
+    def build(self, row: Batch) -> None: ...
+
+    def __call__(self, inputs: Batch, scope: Scope) -> Batch:
+        self._scope, inputs = scope, self._precision.inputs(inputs)
+        arguments = (inputs.get(node.name, node.meta.get("val")) for node in self._arguments)
+        with self._current, self._precision.context():
+            results = self._module.forward(*arguments)
+        return _tensor_outputs(pytree.tree_unflatten(results, self._out_spec))
+
+    def layer_of(self, scopes: str) -> str:
+        return scopes
+
+    def _mark_layers(self) -> None:
+        """An export has no modules left to hook, so its code is made to say where it is."""
+
+        def enter_layer(name: str) -> None:
+            self._current.close()
+            self._current.enter_context(self._scope(name))
+
+        graph, last = self._module.graph, ""
+        for node in [node for node in graph.nodes if node.op == "call_function"]:
+            stack = list(node.meta.get("nn_module_stack", {}).values())
+            if (layer := stack[-1][0] if stack else "") != last:
+                with graph.inserting_before(node):
+                    graph.call_function(enter_layer, (last := layer,))
+        graph.set_codegen(torch.fx.graph.CodeGen())  # Flat arguments and results.
+        self._module.recompile()

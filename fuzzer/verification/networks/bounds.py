@@ -1,0 +1,216 @@
+"""Bounds on a network over a batch of regions, layer by layer."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from fuzzer.verification.deadline import Deadline
+from fuzzer.verification.networks.accelerated import Accelerated
+from fuzzer.verification.networks.lanes import lane_array
+from fuzzer.verification.networks.network import ZERO, Affine, Network, Rows
+from fuzzer.verification.networks.regions import Regions
+from fuzzer.verification.networks.relaxations import (
+    INTERVALS,
+    SUBSTITUTED,
+    TUNED,
+    UNIT,
+    Relaxation,
+    bound_affine,
+    relax,
+    undecided,
+)
+from fuzzer.verification.networks.substitution import FIELDS, Found, Tuning, substitute
+from fuzzer.verification.networks.sweeps import OPEN, Scratch, lanes_of, tiles_of
+from mutators.device import HOST, Device
+
+_NOTHING = np.zeros(0, np.int64)
+_LARGEST_NOISE = 1e24
+"""Noise is at least 1e-7 of a cell's size, so below this nothing overflows in float32."""
+_CELLS_PER_BATCH = 2**18
+_WORK_PER_CALL = 2**28
+_WORK_PER_THREAD = 2**20
+
+
+class Bounds(NamedTuple):
+    """Per row. See `Found`."""
+
+    best: np.ndarray
+    last: np.ndarray
+    coefficients: np.ndarray
+    values: np.ndarray
+
+
+class Schedule(NamedTuple):
+    steps: int = 0
+    rate: float = 0.4
+    decay: float = 0.85
+    enough: float = inf
+
+
+UNTUNED = Schedule()
+
+
+class Bounder:
+    def __init__(self, network: Network, threads: int | None = 1, device: Device = HOST) -> None:
+        self.network, self.threads = network, threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
+        self._accelerated = None if device.is_host else Accelerated(network, device)
+        self.deadline = Deadline(inf)
+        self.batch_size = max(1, _CELLS_PER_BATCH // network.size)
+        """How many regions to give at once."""
+        self._spaces: list[tuple[Scratch, np.ndarray, np.ndarray]] = []
+        self._pool = ThreadPoolExecutor(self.threads)
+
+    def relax(
+        self,
+        regions: Regions,
+        schedule: Schedule = UNTUNED,
+        known: Relaxation | None = None,
+        slopes: np.ndarray | None = None,
+    ) -> Relaxation:
+        """Bound every cell. `known` may hold intervals that are already proved.
+
+        `slopes`, [region, activation, input], gains how much each input moves each open cell.
+        """
+        network, net = self.network, self.network.packed
+        known = known or Relaxation.start(network, regions)
+        for number, (layer, cells) in enumerate(network.spans()):
+            if isinstance(layer, Affine):
+                self._bound_affine(regions, known, number, layer, cells)
+                if slopes is not None:
+                    known.effort[:, cells] = INTERVALS
+                continue
+            self._tighten(regions, known, number, SUBSTITUTED, UNTUNED, slopes)
+            if schedule.steps and (known.state[:, : cells.start] == OPEN).any():
+                self._tighten(regions, known, number, TUNED, schedule)
+            relax(net, number, known, network.fan_out)
+        overflowed = ~(known.noise.max(axis=1) < _LARGEST_NOISE)
+        known.low[overflowed], known.high[overflowed] = -inf, inf
+        return known
+
+    def bound(
+        self,
+        regions: Regions,
+        known: Relaxation,
+        rows: Rows,
+        schedule: Schedule = UNTUNED,
+        watched: np.ndarray = _NOTHING,
+        warm: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Bounds:
+        """A lower bound on each row. `warm` is the slots and dials of `Tuning`."""
+        tiles = tiles_of(rows)
+        count = len(tiles) - 1
+        totals, watching = lane_array(2, count), lane_array(2, count, len(watched))
+        found = Found(totals[0], totals[1], watched, watching[0], watching[1])
+        tile, lane = lanes_of(tiles)
+        if self._accelerated and not (schedule.steps or warm or len(watched)):
+            self.deadline.check()
+            bounds = self._accelerated.substitute(regions, known, rows)
+            found.best[tile, lane] = found.last[tile, lane] = bounds - np.abs(bounds) * (2 * UNIT)
+        else:
+            self._substitute(regions, known, rows, tiles, schedule, warm, found)
+        low, high = (
+            [ends[rows.region, cells] for cells in (rows.plus, rows.minus)]
+            for ends in (known.low, known.high)
+        )
+        sizes = np.maximum(np.negative(low), high).sum(axis=0)
+        seeding = sizes * (UNIT * self.network.fan_out)  # Sums may round a row's own two ones.
+        best, last = (each[tile, lane] - seeding for each in (found.best, found.last))
+        best = np.fmax(np.fmax(best, low[0] - high[1]), -inf)
+        return Bounds(best, last, found.coefficients[tile, :, lane], found.values[tile, :, lane])
+
+    def tightest(
+        self, regions: Regions, known: Relaxation, rows: Rows, schedule: Schedule = UNTUNED
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A lower bound on each row, and the point of its region at which that is reached."""
+        found = self.bound(regions, known, rows, schedule, np.arange(1, self.network.starts[0]))
+        return found.best, np.where(found.coefficients, found.values, regions.centre[rows.region])
+
+    def enclose(
+        self, regions: Regions, cells: np.ndarray, known: Relaxation | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest that each of the cells can be, per region."""
+        both = np.stack([cells, np.full_like(cells, ZERO)])
+        rows = Rows.of(np.arange(regions.total)[:, None, None], both, both[::-1])
+        found = self.bound(regions, known or self.relax(regions), rows)
+        best = found.best.reshape(regions.total, 2, len(cells))
+        return best[:, 0], -best[:, 1]
+
+    def _bound_affine(
+        self, regions: Regions, known: Relaxation, number: int, layer: Affine, cells: slice
+    ) -> None:
+        """Intervals are exact for a first layer, over a box or over a ball that is not cut."""
+        bound = partial(bound_affine, self.network.packed, number, known)
+        rounding = layer.constants, layer.roundings, layer.is_shifted, self.network.fan_out
+        is_exact = number == 0 and layer.has_distinct_reads
+        if is_exact and regions.norm != inf:
+            centre = np.pad(regions.centre, ((0, 0), (1, 0)))
+            reach = np.outer(regions.radius, layer.dual_norms[regions.norm])
+            bound((centre, centre), reach * (1 + UNIT), *rounding)
+            is_exact = regions.are_whole_balls
+        if not is_exact or regions.norm == inf:
+            bound((known.low, known.high), np.zeros((0, 0)), *rounding)
+        if is_exact:
+            known.effort[:, cells] = TUNED
+
+    def _tighten(
+        self,
+        regions: Regions,
+        known: Relaxation,
+        layer: int,
+        effort: int,
+        schedule: Schedule,
+        slopes: np.ndarray | None = None,
+    ) -> None:
+        space = np.empty((4, 6 * regions.total * self.network.layers[layer].size), np.int64)
+        count = undecided(self.network.packed, layer, known, effort, space)
+        if not count:
+            return
+        rows = Rows(*space[:3, :count])
+        watched = _NOTHING if slopes is None else np.arange(1, self.network.starts[0])
+        best, _, coefficients, _ = self.bound(regions, known, rows, schedule, watched)
+        region, plus, minus, slot = space[:, :count:2]
+        if slopes is not None:
+            slopes[region, slot] = np.abs(coefficients[::2]) + np.abs(coefficients[1::2])
+        is_gap = minus != ZERO
+        for lows, highs, places, chosen in (
+            (known.low, known.high, plus, ~is_gap),
+            (known.gap_low, known.gap_high, slot, is_gap),
+        ):
+            at = region[chosen], places[chosen]
+            lows[at] = np.maximum(lows[at], best[::2][chosen])
+            highs[at] = np.minimum(highs[at], -best[1::2][chosen])
+
+    def _substitute(
+        self,
+        regions: Regions,
+        known: Relaxation,
+        rows: Rows,
+        tiles: np.ndarray,
+        schedule: Schedule,
+        warm: tuple[np.ndarray, np.ndarray] | None,
+        found: Found,
+    ) -> None:
+        network, count = self.network, len(tiles) - 1
+        work = network.products * (1 + 2 * schedule.steps)
+        threads = max(1, min(self.threads, count, count * work // _WORK_PER_THREAD))
+        while len(self._spaces) < threads:
+            size = len(network.activations) * FIELDS
+            self._spaces.append((Scratch.of(network), lane_array(1, size), lane_array(2 * size)))
+
+        def run(thread: int) -> None:
+            scratch, dials, moments = self._spaces[thread]
+            start = warm or (network.packed.slots, dials)
+            tuning = Tuning(*schedule, warm is not None, *start, moments)
+            own, at_once = np.arange(thread, count, threads), max(1, _WORK_PER_CALL // work)
+            for first in range(0, len(own), at_once):
+                self.deadline.check()
+                chosen = own[first : first + at_once]
+                substitute(
+                    network.packed, regions, known, rows, tiles, chosen, tuning, scratch, found
+                )
+
+        list((self._pool.map if threads > 1 else map)(run, range(threads)))

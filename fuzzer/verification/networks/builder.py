@@ -1,0 +1,173 @@
+"""Arithmetic on tensors of cells, which writes the layers of a network as it goes."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from fuzzer.graph.forms import Unsupported
+from fuzzer.verification.networks.network import (
+    FIRST_GATE,
+    MAX,
+    ZERO,
+    Activation,
+    Affine,
+    Layer,
+    Network,
+)
+
+MOST_CELLS = 2**24
+"""Beyond it, float32 could not carry a cell's number through a runtime's own reshaping."""
+Numbers = np.ndarray | float
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    index: np.ndarray
+    """Cell numbers; or, while the layer is held back, places in that layer."""
+    held: Layer | None = None
+    """A layer that is not yet in the network, so that what follows can be folded into it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.index.shape
+
+
+class Builder:
+    def __init__(self, network: Network) -> None:
+        self._inputs, self._size = network.inputs, network.size
+        self._starts = dict(zip(network.layers, network.starts, strict=False))
+
+    def network(self) -> Network:
+        return Network(self._inputs, tuple(self._starts))
+
+    def cells(self, tensor: Tensor) -> np.ndarray:
+        if tensor.held is None:
+            return tensor.index
+        if tensor.held not in self._starts:
+            self._starts[tensor.held] = self._size
+            self._size += tensor.held.size
+            if self._size > MOST_CELLS:
+                raise Unsupported(f"takes the network past {MOST_CELLS:,} values for one input")
+        return np.asarray(tensor.index + self._starts[tensor.held])
+
+    def linear(self, reads: np.ndarray, kernels: np.ndarray, roundings: int = 1) -> Tensor:
+        """Shaped [position, width]. See `Affine`."""
+        zeros = np.zeros((len(reads), kernels.shape[1]))
+        layer = Affine(reads, kernels.astype(np.float64), zeros, zeros, roundings)
+        return Tensor(np.arange(layer.size).reshape(zeros.shape), layer)
+
+    def dense(self, operand: Tensor, kernels: np.ndarray) -> Tensor:
+        """`linear` on a tensor shaped [position, tap]. A held rescaling joins the kernels."""
+        held = operand.held
+        is_rescaling = isinstance(held, Affine) and held.kernels.shape == (held.size, 1, 1)
+        if not is_rescaling or len(operand.index) != len(kernels):
+            return self.linear(self.cells(operand), kernels, 2)
+        assert isinstance(held, Affine)
+        reads, scale, shift, constants = (
+            each.ravel()[operand.index]
+            for each in (held.reads, held.kernels, held.bias, held.constants)
+        )
+        bias = np.einsum("pwt,pt->pw", kernels, shift)
+        sizes = np.einsum("pwt,pt->pw", np.abs(kernels), constants)
+        layer = Affine(reads, kernels * scale[:, None], bias, sizes, held.roundings + 3, True)
+        return Tensor(np.arange(layer.size).reshape(bias.shape), layer)
+
+    def weighted_sum(self, cells: np.ndarray, weights: Numbers) -> Tensor:
+        """Along the last axis."""
+        reads = cells.reshape(-1, cells.shape[-1])
+        order, index = _by_locality(reads.max(axis=1), cells.shape[:-1])
+        kernels = np.broadcast_to(weights, cells.shape).reshape(len(reads), 1, -1)[order]
+        return Tensor(index, self.linear(reads[order], kernels).held)
+
+    def constant(self, values: Numbers) -> Tensor:
+        zeros = Tensor(np.full(np.shape(values), ZERO))
+        return self.rescale(zeros, 1.0, values, roundings=0) if np.any(values) else zeros
+
+    def rescale(
+        self,
+        tensor: Tensor,
+        scale: Numbers = 1.0,
+        shift: Numbers = 0.0,
+        constants: Numbers | None = None,
+        roundings: int = 2,
+    ) -> Tensor:
+        """tensor * scale + shift. `constants` is the size of the terms that make up `shift`."""
+        terms = scale, shift, np.abs(shift) if constants is None else constants
+        if not all(np.isfinite(term).all() for term in terms):
+            raise Unsupported("has a constant that is not finite")
+        index, *parts = np.broadcast_arrays(tensor.index, *terms)
+        tensor = Tensor(index, tensor.held)
+        if np.all(scale == 1) and not np.any(terms[2]):
+            return tensor
+        if folded := self._folded(tensor, parts, roundings):
+            return folded
+        copies = self.weighted_sum(self.cells(tensor)[..., None], 1.0)
+        folded = self._folded(copies, parts, roundings - 1)
+        assert folded
+        return folded
+
+    def add(self, *tensors: Tensor) -> Tensor:
+        return self.weighted_sum(np.stack(np.broadcast_arrays(*map(self.cells, tensors)), -1), 1.0)
+
+    def activate(self, kind: int, left: Tensor, right: Tensor | None = None) -> Tensor:
+        other = np.asarray(ZERO) if right is None else self.cells(right)
+        first, second = np.broadcast_arrays(self.cells(left), other)
+        first, second = np.where(first == ZERO, [second, first], [first, second])
+        order, index = _by_locality(first.ravel(), first.shape)
+        return Tensor(index, Activation(kind, first.ravel()[order], second.ravel()[order]))
+
+    def maximum(self, *tensors: Tensor) -> Tensor:
+        return reduce(lambda left, right: self.activate(MAX, left, right), tensors)
+
+    def minimum(self, *tensors: Tensor) -> Tensor:
+        flipped = self.maximum(*(self.rescale(each, -1.0, roundings=0) for each in tensors))
+        return self.rescale(flipped, -1.0, roundings=0)
+
+    def largest(self, tensor: Tensor, is_for_relu: bool = False) -> Tensor:
+        """Along the last axis, by pairs. A monotone activation before it is moved after it."""
+        held = tensor.held
+        is_held = held not in self._starts
+        if (
+            isinstance(held, Activation)
+            and is_held
+            and held.kind < FIRST_GATE
+            and not held.right.any()
+        ):
+            pooled = self.largest(Tensor(held.left[tensor.index]), held.kind == MAX)
+            return self.activate(held.kind, pooled)
+        cells = self.cells(tensor)
+        while (count := cells.shape[-1]) > 1:
+            left, right = Tensor(cells[..., : count - 1 : 2]), Tensor(cells[..., 1::2])
+            pairs = self.maximum(left, right)
+            assert isinstance(pairs.held, Activation)
+            layer = replace(pairs.held, is_pooling_for_relu=is_for_relu)
+            paired = self.cells(Tensor(pairs.index, layer))
+            cells = np.concatenate([paired, cells[..., count - count % 2 :]], axis=-1)
+        return Tensor(cells[..., 0])
+
+    def _folded(self, tensor: Tensor, parts: list[np.ndarray], roundings: int) -> Tensor | None:
+        """If each cell of a held affine layer appears once, and its kernels can take the scale."""
+        layer, order = tensor.held, np.argsort(tensor.index, axis=None)
+        if not isinstance(layer, Affine) or layer in self._starts:
+            return None
+        if not np.array_equal(tensor.index.ravel()[order], np.arange(layer.size)):
+            return None
+        scale, shift, constants = (part.ravel()[order].reshape(layer.bias.shape) for part in parts)
+        by_kernel = scale.reshape(-1, *layer.kernels.shape[:2])
+        if (by_kernel != by_kernel[0]).any():
+            return None
+        folded = replace(
+            layer,
+            kernels=layer.kernels * by_kernel[0, :, :, None],
+            bias=layer.bias * scale + shift,
+            constants=layer.constants * np.abs(scale) + constants,
+            roundings=layer.roundings + roundings,
+        )
+        return Tensor(tensor.index, folded)
+
+
+def _by_locality(reads: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """An order for new cells that follows the cells they read, and each one's place in it."""
+    order = np.argsort(reads, kind="stable")
+    return order, np.argsort(order).reshape(shape)

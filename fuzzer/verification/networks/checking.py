@@ -1,0 +1,75 @@
+"""Hold each operation's rule against its runtime, by itself and on operands of every kind."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fuzzer.graph import Op, TensorInfo
+from fuzzer.graph.forms import Form, RuleMismatch, Unsupported
+from fuzzer.graph.rounding import CURVE_ERROR
+from fuzzer.verification.networks.evaluation import evaluate
+from fuzzer.verification.networks.network import FIRST_GATE, MAX, Affine, Network
+from fuzzer.verification.networks.relaxations import UNIT
+from fuzzer.verification.networks.rules import data_operands, lower_alone
+from fuzzer.verification.trace import Trace
+
+_PROBABILITY_ROOM = 1e-2, 1e-7
+_NEAR_OVERFLOW, _FLUSHED = 1e24, 1e-30
+
+
+def check_rule(trace: Trace, op: Op, form: Form) -> None:
+    """Raises `Unsupported` unless the two agree within the rounding that proofs allow for."""
+    read = dict.fromkeys(op.inputs[place] for place in data_operands(form, len(op.inputs)))
+    data = [name for name in read if name in trace.graph.varying]
+    ops = trace.graph.leading_to(op.outputs, data)  # A form may stand for several.
+    network, results = lower_alone(op, form, data, trace.values, trace.values[op.outputs[0]])
+    probes = trace.probes(data)
+    rows = [each.reshape(len(each), -1) for each in probes.values()]
+    own = evaluate(network, np.concatenate(rows, axis=1), np.arange(network.size))
+    room = _allowances(network, own)
+    for cells, real in zip(results, _results(trace, ops, probes), strict=False):
+        if real.shape[1:] != cells.shape:
+            raise RuleMismatch
+        overflows = ~(room[:, cells] < _NEAR_OVERFLOW)  # Nothing is proved there.
+        if not ((abs(real - own[:, cells]) <= room[:, cells]) | overflows).all():
+            raise RuleMismatch
+
+
+def check_softmax(trace: Trace, op: Op) -> None:
+    """It must be over all of its operand. It may stand for several operations as written."""
+    logits = op.inputs[0]
+    ops = trace.graph.leading_to(op.outputs, [logits])
+    if ops == (op,):
+        (given := trace.native(op).attributes).dismiss("axis", "dim")
+        given.require_all_read()
+    probes = trace.probes([logits])
+    if not TensorInfo(probes[logits].dtype, ()).is_float:
+        raise Unsupported("is of whole numbers")
+    real = _results(trace, ops, probes)[0].reshape(len(probes[logits]), -1).astype(np.float64)
+    scores = probes[logits].reshape(len(real), -1).astype(np.float64)
+    shares = np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+    real = np.exp(real) if op.kind == "log_softmax" else real
+    if real.shape != shares.shape or not np.allclose(real, shares, *_PROBABILITY_ROOM):
+        raise Unsupported("is not taken over all the values of its operand")
+
+
+def _results(trace: Trace, ops: Sequence[Op], probes: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Of the last operation, each with one row per probe."""
+    runs = [trace.run(ops, each) for each in trace.each_probe(probes)]
+    return [np.array([run[name] for run in runs]) for name in ops[-1].outputs if name in runs[0]]
+
+
+def _allowances(network: Network, values: np.ndarray) -> np.ndarray:
+    """How far two float32 evaluations of each cell can lie apart. `values` has a row per probe."""
+    room, sizes = np.zeros(values.shape), np.abs(values, dtype=np.float64)
+    for layer, cells in network.spans():
+        before, size = (each[:, : cells.start].max(axis=1)[:, None] for each in (room, sizes))
+        if isinstance(layer, Affine):
+            growth = 2 * UNIT * (layer.reads.shape[1] + layer.roundings + 2)
+            gains = np.abs(layer.kernels).sum(axis=2).ravel()
+            gains = np.tile(gains, layer.size // len(gains))
+            room[:, cells] = (before + growth * size) * gains + growth * layer.constants.ravel()
+        else:
+            scale = 1 + sizes[:, layer.left] if layer.kind >= FIRST_GATE else layer.kind != MAX
+            room[:, cells] = before + scale * CURVE_ERROR
+    return room + UNIT * sizes + _FLUSHED

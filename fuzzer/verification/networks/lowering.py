@@ -1,0 +1,235 @@
+"""From a model's neutral graph to the one network, checked against the real runtime."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.errors import InputError, reason
+from fuzzer.graph import Op
+from fuzzer.graph.forms import Cellwise, Form, Move, Optimises, Unsupported
+from fuzzer.targets.model import Model
+from fuzzer.verification.networks.bounds import Bounder
+from fuzzer.verification.networks.builder import Builder, Tensor
+from fuzzer.verification.networks.checking import check_rule, check_softmax
+from fuzzer.verification.networks.evaluation import evaluate
+from fuzzer.verification.networks.network import Network
+from fuzzer.verification.networks.regions import Regions
+from fuzzer.verification.networks.rules import apply_rule, data_operands
+from fuzzer.verification.served import rewritten
+from fuzzer.verification.trace import Trace
+from mutators.device import Batch
+
+_ORDER_KEEPING = ("identity", "cast", "reshape", "log")
+_SOFTMAXES = ("softmax", "log_softmax")
+_ROWS_COMPARED = 8
+_PROBABILITY_ROOM = 1e-2
+_REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
+_CHECKED: deque[object] = deque(maxlen=256)
+"""The files that have passed in this process. One is often asked about many properties."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    model: Model
+    network: Network
+    outputs: Mapping[str, np.ndarray]
+    """The cells of each output, flattened."""
+    softmaxed: Mapping[str, bool]
+    """The outputs whose cells are the logits of a final softmax, and whether it is in logs."""
+    example: Batch
+    """One row, whose inputs come in the network's order."""
+    units: np.ndarray | float = 1.0
+    """Per input cell: the network takes the model's value times this."""
+
+    def rows(self, batch: Batch) -> np.ndarray:
+        parts = [np.asarray(batch[name], np.float64) for name in self.example]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) * self.units
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        ends = np.cumsum([each.size for each in self.example.values()])
+        parts = zip(
+            self.example.items(), np.split(rows / self.units, ends[:-1], axis=1), strict=True
+        )
+        return {
+            name: np.ascontiguousarray(part, like.dtype).reshape(len(rows), *like.shape[1:])
+            for (name, like), part in parts
+        }
+
+    def held(self, row: np.ndarray) -> np.ndarray:
+        """The nearest row that the model's dtypes hold."""
+        is_whole = [np.full(v.size, v.dtype.kind != "f") for v in self.example.values()]
+        return self.rows(self.batch(np.where(np.concatenate(is_whole), np.rint(row), row)[None]))[0]
+
+    def predict(self, row: np.ndarray) -> Batch:
+        """The real runtime's outputs for one flat row alone."""
+        found = self.model.predict(self.batch(row[None]))
+        return {name: np.asarray(found[name], np.float64).ravel() for name in self.outputs}
+
+
+def lower(
+    model: Model, samples: Batch, outputs: Sequence[str], units: np.ndarray | float = 1.0
+) -> Lowered:
+    """The part of the model that computes those outputs. It is checked around the samples."""
+    example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
+    with _refusing(model, "it"):
+        trace = Trace(model, samples)
+        if narrow := [n for n, row in example.items() if row.dtype.name.endswith("float16")]:
+            raise Unsupported(f"takes {narrow[0]!r} in 16 bits")
+    values = trace.values
+    network = Network(sum(each.size for each in example.values()), ())
+    build, tensors, start = Builder(network), {}, 1
+    softmaxed: dict[str, bool] = {}
+    for name, row in example.items():
+        tensor = model.graph.inputs[name]
+        own = start + np.arange(row.size).reshape(values[tensor].shape)
+        tensors[tensor] = build.rescale(
+            Tensor(own), 1 / np.broadcast_to(units, network.inputs)[own - 1]
+        )
+        start += row.size
+    ends = {name: model.graph.outputs[name] for name in outputs}
+    plan = _plan(trace, set(ends.values()))
+    for op, form in plan:
+        operands = [tensors.get(name, values[name]) for name in op.inputs]
+        with _refusing(model, trace.label(op)):
+            results = apply_rule(build, form, operands, values[op.outputs[0]])
+            if op.kind in _SOFTMAXES or op.inputs[0] in softmaxed:
+                is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
+                softmaxed |= dict.fromkeys(op.outputs, is_log)
+                if values[op.outputs[0]].size != values[op.inputs[0]].size:
+                    raise Unsupported("repeats the results of a softmax")
+        tensors |= zip(op.outputs, results, strict=False)
+    _check(trace, plan)
+    cells = {
+        name: build.cells(tensors.get(tensor) or build.constant(values[tensor])).ravel()
+        for name, tensor in ends.items()
+    }
+    if not build.network().layers:  # The kernels find the inputs' end by the first layer's start.
+        build.cells(build.add(Tensor(np.ones(1, int))))
+    ordered = {name: softmaxed[tensor] for name, tensor in ends.items() if tensor in softmaxed}
+    lowered = Lowered(model, build.network(), cells, ordered, example, units)
+    if outputs:
+        _compare(lowered, samples)
+    return lowered
+
+
+@contextmanager
+def _refusing(model: Model, context: str) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A runtime may also fail to run an operation alone.
+        why = error if isinstance(error, Unsupported) else f"could not be read: {reason(error)}"
+        raise InputError(f"{model.name} cannot be verified: {context} {why}. {_REMEDY}") from error
+
+
+def _check(trace: Trace, plan: Sequence[tuple[Op, Form]]) -> None:
+    """The network must stand for every call of the model, and not only for the runs it is from."""
+    # A softmax may stand for several operations as they are written.
+    parts = (trace.graph.leading_to(op.outputs, op.inputs) for op, _ in plan)
+    ops = dict.fromkeys(op for part in parts for op in part)
+    with _refusing(trace.model, "it"):
+        _refuse_first(trace, trace.doubts(ops).items())
+        digest = trace.target.digest() if isinstance(trace.target, Optimises) else None
+        shapes = tuple(trace.values[tensor].shape for tensor in trace.graph.inputs.values())
+        if (key := (digest, shapes, tuple(op.outputs for op in ops))) in _CHECKED:
+            return
+        for op, form in plan:
+            with _refusing(trace.model, trace.label(op)):
+                if op.kind in _SOFTMAXES:
+                    check_softmax(trace, op)
+                elif op.kind != "log":  # Of a softmax, and so it only keeps the order.
+                    check_rule(trace, op, form)
+        _refuse_first(trace, rewritten(trace, ops))
+    if digest:
+        _CHECKED.append(key)
+
+
+def _refuse_first(trace: Trace, doubts: Iterable[tuple[Op, str]]) -> None:
+    for op, why in doubts:
+        with _refusing(trace.model, trace.label(op)):
+            raise Unsupported(why)
+
+
+def _plan(trace: Trace, needed: set[str]) -> list[tuple[Op, Form]]:
+    """The operations that the needed tensors come from, in order."""
+    model, graph, values, plan = trace.model, trace.model.graph, trace.values, []
+    computed_on: set[str] = set()
+    for op in reversed(graph.active_ops):
+        if needed.isdisjoint(op.outputs) or op.outputs[0] in graph.inputs.values():
+            continue
+        with _refusing(model, trace.label(op)):
+            if op.kind == "random" or not op.inputs:
+                raise Unsupported("is random")
+            if any(name not in values for name in (*op.inputs, op.outputs[0])):
+                raise Unsupported("works on something other than arrays of numbers")
+            if not values[op.outputs[0]].size:
+                raise Unsupported("gives an empty tensor")
+            is_final = computed_on.isdisjoint(op.outputs)
+            producer = graph.producers.get(op.inputs[0])
+            is_log_of_softmax = op.kind == "log" and producer and producer.kind == "softmax"
+            if op.kind in _SOFTMAXES or is_log_of_softmax:
+                if not is_final:
+                    raise Unsupported("is not the model's last operation")
+                form: Form = Cellwise("identity")
+            else:
+                form = trace.target.form(op, values)
+            if not isinstance(form, Move) and not needed.isdisjoint(op.outputs[1:]):
+                raise Unsupported("gives a second result, such as positions, which is used")
+            places = data_operands(form, len(op.inputs))
+            _check_operands(model, op, places)
+        data = {op.inputs[place] for place in places}
+        needed |= data
+        if not is_final or op.kind not in _ORDER_KEEPING:
+            computed_on |= data
+        plan.append((op, form))
+    return plan[::-1]
+
+
+def _check_operands(model: Model, op: Op, data: Sequence[int]) -> None:
+    others = (name for place, name in enumerate(op.inputs) if place not in data)
+    is_selection = op.kind == "where"  # Its form has looked at the other operands.
+    if not is_selection and not model.graph.varying.isdisjoint(others):
+        raise Unsupported("has weights or positions that depend on the input")
+    dtype = model.info[op.outputs[0]].dtype
+    if dtype not in (np.float32, np.float64):
+        raise Unsupported(f"computes in {dtype}, and not in float32 or float64")
+
+
+def _compare(lowered: Lowered, samples: Batch) -> None:
+    """The runtime's outputs must lie within the bounds that are proved for single points."""
+    given = np.nan_to_num(lowered.rows({n: v[:_ROWS_COMPARED] for n, v in samples.items()}))
+    generator = np.random.default_rng(0)
+    points = np.resize(given, (_ROWS_COMPARED, given.shape[1]))
+    moved = points[_ROWS_COMPARED // 2 :]
+    moved += generator.normal(size=moved.shape) * (given.std(axis=0) + 0.1 * (abs(moved) + 1))
+    with np.errstate(invalid="ignore"):
+        points = lowered.rows(lowered.batch(points))
+    found = lowered.model.run(lowered.batch(points), lowered.outputs)
+    for name, cells in lowered.outputs.items():
+        real = lowered.model.device.fetch(found[name]).reshape(len(points), -1).astype(np.float64)
+        own = evaluate(lowered.network, points, cells).astype(np.float64)
+        is_log = lowered.softmaxed.get(name)
+        real = np.exp(real) if is_log else real
+        room = 1e-5 * np.abs(real).max() if is_log is None else _PROBABILITY_ROOM
+        agree = np.isclose(own if is_log is None else _shares(own, own), real, 0, room)
+        if not agree.all():
+            low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), cells)
+            if is_log is not None:
+                low, high = _shares(low, high) - room, _shares(high, low) + room
+            agree = (low <= real) & (real <= high)
+        if not agree.all():
+            raise InputError(
+                f"{lowered.model.name} cannot be verified: its output {name!r} differs between its "
+                "runtime and the network that was read from it. It may be random, keep state, "
+                "or take a softmax over only part of that output. `fuzz run` works on any model."
+            )
+
+
+@np.errstate(all="ignore")
+def _shares(logits: np.ndarray, among: np.ndarray) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(among, axis=1, keepdims=True))

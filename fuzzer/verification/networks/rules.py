@@ -1,0 +1,262 @@
+"""One rule per form of operation: from its operands to its results, as tensors of cells."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+
+from fuzzer.graph import Op, forms
+from fuzzer.graph.forms import Form, Unsupported, Window
+from fuzzer.verification.networks.builder import MOST_CELLS, Builder, Numbers, Tensor
+from fuzzer.verification.networks.network import (
+    ARCTAN,
+    GELU,
+    MAX,
+    SIGMOID,
+    SILU,
+    TANH,
+    TANH_GELU,
+    ZERO,
+    Network,
+)
+
+Operand = Tensor | np.ndarray
+Shape = tuple[int, ...]
+_CURVES = {
+    "sigmoid": SIGMOID,
+    "tanh": TANH,
+    "atan": ARCTAN,
+    "gelu": GELU,
+    "tanh gelu": TANH_GELU,
+    "silu": SILU,
+}
+_NORMALISING_ROUNDINGS = 8  # A sum, a root that may be approximate, two products and two sums.
+_PADDING = -1
+
+
+def data_operands(form: Form, count: int) -> Sequence[int]:
+    """The operands that may depend on the input."""
+    match form:
+        case forms.Cellwise():
+            return range(count)
+        case forms.Move():
+            return form.data
+        case forms.Contract():
+            return form.operands
+        case forms.Leaky():
+            return [form.operand]
+    return [0]
+
+
+def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray) -> list[Tensor]:
+    """`like` is the first result, as one run gave it."""
+    if isinstance(form, forms.Move):
+        return _move(build, form, operands, like.dtype)
+    result = _RULES[type(form)](build, form, operands, like.shape)
+    return [Tensor(result.index.reshape(like.shape), result.held)]
+
+
+def lower_alone(
+    op: Op, form: Form, data: Sequence[str], values: Mapping[str, np.ndarray], like: np.ndarray
+) -> tuple[Network, list[np.ndarray]]:
+    """One operation as a network whose inputs are the `data` operands, and its results' cells."""
+    tensors, start = {}, 1
+    for name in data:
+        tensors[name] = Tensor(start + np.arange(values[name].size).reshape(values[name].shape))
+        start += values[name].size
+    if start > MOST_CELLS:
+        raise Unsupported(f"reads over {MOST_CELLS:,} values")
+    build = Builder(Network(start - 1, ()))
+    operands = [tensors.get(name, values[name]) for name in op.inputs]
+    results = list(map(build.cells, apply_rule(build, form, operands, like)))
+    return build.network(), results
+
+
+def _move(
+    build: Builder, form: forms.Move, operands: list[Operand], dtype: np.dtype
+) -> list[Tensor]:
+    """Send the cells' numbers through the operation. What stays the same is a constant."""
+
+    def run(numbers: Callable[[Tensor], np.ndarray]) -> forms.Operands:
+        return form.apply(
+            [np.array(numbers(o), dtype) if isinstance(o, Tensor) else o for o in operands]
+        )
+
+    fixed = run(lambda tensor: np.zeros(tensor.shape))
+    if len(form.data) == 1 and isinstance(only := operands[0], Tensor):
+        places = run(lambda tensor: tensor.index + 1)
+        if all((each != zero).all() for each, zero in zip(places, fixed, strict=True)):
+            return [Tensor(each.astype(np.int64) - 1, only.held) for each in places]
+    results = []
+    for numbers, constants in zip(run(build.cells), fixed, strict=True):
+        cells = np.where(constants != 0, ZERO, numbers).astype(np.int64)
+        distinct, which = np.unique(constants[constants != 0], return_inverse=True)
+        cells[constants != 0] = build.cells(build.constant(distinct))[which]
+        results.append(Tensor(cells))
+    return results
+
+
+def _cellwise(build: Builder, form: forms.Cellwise, operands: list[Any], shape: Shape) -> Tensor:
+    x, name = operands[0], form.name
+    varying = [each for each in operands if isinstance(each, Tensor)]
+    fixed = [np.float64(each) for each in operands if not isinstance(each, Tensor)]
+    if name in ("identity", "cast"):
+        return x
+    if name in _CURVES:
+        return build.activate(_CURVES[name], x)
+    if name in ("relu", "abs"):
+        return _leaky(build, forms.Leaky(0.0 if name == "relu" else -1.0), operands, shape)
+    if name == "neg":
+        return build.rescale(x, -1.0, roundings=0)
+    if name == "add":
+        total = build.add(*varying) if len(varying) > 1 else varying[0]
+        return reduce(lambda sum_, term: build.rescale(sum_, 1.0, term, roundings=1), fixed, total)
+    if name == "sub" and fixed:
+        sign = 1.0 if isinstance(x, Tensor) else -1.0
+        return build.rescale(varying[0], sign, -sign * fixed[0], roundings=1)
+    if name == "sub":
+        pairs = np.stack(np.broadcast_arrays(*map(build.cells, varying)), axis=-1)
+        return build.weighted_sum(pairs, np.array([1.0, -1.0]))
+    if name == "mul" and fixed:
+        return build.rescale(varying[0], fixed[0], roundings=1)
+    if name == "div" and fixed and isinstance(x, Tensor):
+        return build.rescale(x, 1 / fixed[0])
+    if name in ("max", "min"):
+        limit: Any = reduce(np.maximum if name == "max" else np.minimum, fixed) if fixed else None
+        if limit is not None and not np.isinf(limit).all():
+            varying.append(build.constant(limit))
+        return build.maximum(*varying) if name == "max" else build.minimum(*varying)
+    if name == "clip" and varying == [x]:
+        return _clip(build, forms.Clip(*[*fixed, inf][:2]), operands, shape)
+    raise Unsupported("has operands that both depend on the input, or divides by one that does")
+
+
+def _leaky(build: Builder, form: forms.Leaky, operands: list[Any], shape: Shape) -> Tensor:
+    x = operands[form.operand]
+    if np.all(form.slope == 1):
+        return x
+    rectified = build.activate(MAX, x)
+    if not np.any(form.slope):
+        return rectified
+    slope = np.broadcast_to(np.float64(form.slope), shape)
+    pairs = np.stack([build.cells(x), build.cells(rectified)], axis=-1)
+    return build.weighted_sum(pairs, np.stack([slope, 1 - slope], axis=-1))
+
+
+def _clip(build: Builder, form: forms.Clip, operands: list[Any], shape: Shape) -> Tensor:
+    raised = _cellwise(build, forms.Cellwise("max"), [operands[0], form.low], shape)
+    return _cellwise(build, forms.Cellwise("min"), [raised, form.high], shape)
+
+
+def _normalise(build: Builder, form: forms.Normalise, operands: list[Any], shape: Shape) -> Tensor:
+    def along(values: Numbers) -> np.ndarray:
+        return np.reshape(
+            np.float64(values), (-1, *[1] * (len(shape) - 1 - form.axis % len(shape)))
+        )
+
+    scale = along(form.scale) / np.sqrt(along(form.variance) + form.epsilon)
+    mean, offset = along(form.mean) * scale, along(form.offset)
+    constants = np.abs(mean) + np.abs(offset)
+    return build.rescale(operands[0], scale, offset - mean, constants, _NORMALISING_ROUNDINGS)
+
+
+def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: Shape) -> Tensor:
+    pair = [operands[place] for place in form.operands]
+    letters, result = forms.explicit_axes(form.equation, [len(each.shape) for each in pair])
+    if isinstance(pair[1], Tensor):
+        pair, letters = pair[::-1], letters[::-1]
+    if isinstance(pair[1], Tensor) or any(len({*each}) < len(each) for each in letters):
+        raise Unsupported("multiplies two values that depend on the input, or takes a diagonal")
+    arrays = pair[0].index, np.float64(pair[1]) * form.scale
+    lengths: dict[str, int] = {}
+    for axes, array in zip(letters, arrays, strict=True):
+        lengths |= {a: max(n, lengths.get(a, 1)) for a, n in zip(axes, array.shape, strict=True)}
+    data, weights = letters
+    places = [axis for axis in result if axis not in weights]
+    groups = [axis for axis in result if axis in weights and axis in data]
+    columns = [axis for axis in result if axis not in data]
+    taps = [axis for axis in lengths if axis not in result]
+
+    def arranged(which: int, *parts: list[str]) -> np.ndarray:
+        array, axes, wanted = arrays[which], letters[which], [a for part in parts for a in part]
+        axes += "".join(axis for axis in wanted if axis not in axes)
+        array = array.reshape(*array.shape, *[1] * (len(axes) - array.ndim))
+        array = np.broadcast_to(array, [lengths[axis] for axis in axes])
+        sizes = [prod(lengths[axis] for axis in part) for part in parts]
+        return array.transpose([axes.index(axis) for axis in wanted]).reshape(sizes)
+
+    operand = Tensor(arranged(0, places + groups, taps), pair[0].held)
+    product = build.dense(operand, arranged(1, groups, columns, taps))
+    order = places + groups + columns
+    index = product.index.reshape([lengths[axis] for axis in order])
+    tensor = Tensor(index.transpose([order.index(axis) for axis in result]), product.held)
+    return build.rescale(tensor, 1.0, np.float64(form.bias), roundings=1)
+
+
+def _convolve(build: Builder, form: forms.Convolve, operands: list[Any], shape: Shape) -> Tensor:
+    cells = build.cells(operands[0]).transpose(form.axes)
+    batch, outputs, *places = (shape[axis] for axis in form.axes)
+    per_group, taps = form.kernel.shape[1], prod(form.kernel.shape[1:])
+    groups = cells.shape[1] // per_group
+    windows = np.maximum(_windows(cells, form.window, places), ZERO)
+    windows = windows.reshape(batch, groups, per_group, prod(places), -1)
+    reads = windows.transpose(0, 3, 1, 4, 2).reshape(-1, taps)
+    kernels = np.moveaxis(form.kernel, 1, -1).reshape(groups, -1, taps)
+    product = build.linear(reads, kernels)
+    tensor = Tensor(product.index.reshape(batch, *places, outputs), product.held)
+    tensor = build.rescale(tensor, 1.0, np.float64(form.bias), roundings=1)
+    return Tensor(np.moveaxis(tensor.index, -1, 1).transpose(np.argsort(form.axes)), tensor.held)
+
+
+def _pool(build: Builder, form: forms.Pool, operands: list[Any], shape: Shape) -> Tensor:
+    x, places = operands[0], shape[-len(form.window.size) :]
+    if form.how == "max":  # Padding repeats another cell of its window.
+        windows = _windows(x.index, form.window, places)
+        filled = np.where(windows == _PADDING, windows.max(axis=-1, keepdims=True), windows)
+        if (filled == _PADDING).any():
+            raise Unsupported("has a window that holds only padding")
+        return build.largest(Tensor(filled, x.held))
+    windows = _windows(build.cells(x), form.window, places)
+    total = build.weighted_sum(np.maximum(windows, ZERO), 1.0)
+    if form.how == "sum":
+        return total
+    counts = (windows != _PADDING).sum(axis=-1)
+    divisors = np.rint(counts / np.where(counts, np.float64(form.shares), 1))
+    return build.rescale(total, 1 / np.where(counts, divisors, 1))
+
+
+def _reduce(build: Builder, form: forms.Reduce, operands: list[Any], shape: Shape) -> Tensor:
+    x = operands[0]
+    index = np.moveaxis(x.index, form.axes, range(-len(form.axes), 0)).reshape(prod(shape), -1)
+    if form.how == "max":
+        return build.largest(Tensor(index, x.held))
+    total = build.weighted_sum(build.cells(Tensor(index, x.held)), 1.0)
+    return build.rescale(total, 1 / index.shape[1] if form.how == "mean" else 1.0)
+
+
+def _windows(cells: np.ndarray, window: Window, places: Sequence[int]) -> np.ndarray:
+    """[*leading axes, *places, tap], for a window that slides over the last axes."""
+    count = len(window.size)
+    padded = np.pad(cells, [(0, 0)] * (cells.ndim - count) + [(0, 1)] * count, constant_values=-1)
+    picks: list[Any] = [...]
+    for axis, length in enumerate(cells.shape[-count:]):
+        starts = np.arange(places[axis])[:, None] * window.strides[axis] - window.before[axis]
+        at = starts + np.arange(window.size[axis]) * window.dilations[axis]
+        spread = [1] * 2 * count
+        spread[axis], spread[count + axis] = at.shape
+        picks.append(np.where((at >= 0) & (at < length), at, _PADDING).reshape(spread))
+    return padded[tuple(picks)].reshape(*cells.shape[:-count], *places, -1)
+
+
+_RULES: dict[type, Callable[[Builder, Any, list[Any], Shape], Tensor]] = {
+    forms.Cellwise: _cellwise,
+    forms.Leaky: _leaky,
+    forms.Clip: _clip,
+    forms.Normalise: _normalise,
+    forms.Contract: _contract,
+    forms.Convolve: _convolve,
+    forms.Pool: _pool,
+    forms.Reduce: _reduce,
+}

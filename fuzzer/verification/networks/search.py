@@ -1,0 +1,222 @@
+"""Decide a problem: bounds, then an attack, then branching."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import islice
+from math import inf
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fuzzer.verification.deadline import Deadline, OutOfTime, Undecided
+from fuzzer.verification.networks.attack import least_margins
+from fuzzer.verification.networks.bounds import UNTUNED, Bounder, Schedule
+from fuzzer.verification.networks.builder import Builder, Tensor
+from fuzzer.verification.networks.evaluation import evaluate
+from fuzzer.verification.networks.input_splitting import InputSplitting
+from fuzzer.verification.networks.lanes import LANES
+from fuzzer.verification.networks.network import MAX, ZERO, Network
+from fuzzer.verification.networks.problem import Problem
+from fuzzer.verification.networks.regions import Regions
+from fuzzer.verification.networks.relu_splitting import ReluSplitting
+from fuzzer.verification.networks.sweeps import OPEN
+
+if TYPE_CHECKING:
+    from fuzzer.verification.networks.equations import Equations, Linear
+
+QUICK = Schedule(steps=4, rate=0.5, decay=0.7)
+THOROUGH = Schedule(steps=20, rate=0.4, decay=0.88)
+FINAL = Schedule(steps=50, rate=0.3, decay=0.94)
+_FEW_INPUTS, MANY_INPUTS = 6, 20
+_ATTACK_STEPS = 25
+_ATTACK_WORK = 2**28
+_MOST_ATTACK_TILES = 8
+_ATTACK_SHARE, _ATTACK_DELAY = 0.1, 0.05
+_TIGHTEST_GOALS = 2
+_MOST_BINARIES = 150
+_LONGEST_MILP = 5.0
+
+
+class Search:
+    """Each method may raise `Violated` or `Undecided`."""
+
+    def __init__(
+        self, problem: Problem, deadline: Deadline, threads: int | None, seed: int = 0
+    ) -> None:
+        self.problem, self._threads = problem, threads
+        self._bounder = Bounder(problem.joined[0], threads)
+        self.deadline = self._bounder.deadline = deadline
+        self._generator = np.random.default_rng(seed)
+        self._rows = problem.rows()
+        self.bounds = np.full(len(problem.goals), -inf)
+        self._done: set[Schedule] = set()
+
+    @property
+    def open_goals(self) -> np.ndarray:
+        """The least promising first."""
+        order = np.argsort(self.bounds, kind="stable")
+        return order[~(self.bounds[order] > self.problem.margin)]
+
+    @property
+    def is_proved(self) -> bool:
+        return not len(self.open_goals)
+
+    def bound(self, schedule: Schedule = UNTUNED) -> bool:
+        """With the inner cells tuned to that schedule. Gives whether everything is proved."""
+        if self.is_proved or schedule in self._done:
+            return self.is_proved
+        region, goals = self.problem.region, self.open_goals
+        self.known = self._bounder.relax(region, schedule)
+        vars(self).pop("equations", None)
+        for last in (UNTUNED, FINAL._replace(enough=self.problem.margin)):
+            found = self._bounder.bound(region, self.known, self._rows.take(goals), last)
+            self.bounds[goals] = np.maximum(self.bounds[goals], found.best)
+            if self.is_proved:
+                break
+        self._done.add(schedule)
+        return self.is_proved
+
+    def certify(self) -> None:
+        """Returns if bounds alone prove everything."""
+        if not any(map(self.bound, (UNTUNED, QUICK, THOROUGH))):
+            raise Undecided("the bounds are too loose without branching")
+
+    def tightest(self) -> list[np.ndarray]:
+        """Where the least bound on the whole region is reached, and the attacks' nearest miss."""
+        points = [self.problem.closest.point]
+        if self._done:
+            rows = self._rows.take(np.argsort(self.bounds)[:_TIGHTEST_GOALS])
+            points += list(self._bounder.tightest(self.problem.region, self.known, rows)[1])
+        return [point for point in points if point is not None]
+
+    def glance(self) -> bool:
+        """The cheapest bounds and attack. Gives whether everything is proved."""
+        if UNTUNED not in self._done and not self.bound():
+            self.attack()
+        return self.is_proved
+
+    def attack(self, is_long: bool = False) -> None:
+        network, steps = self._bounder.network, _ATTACK_STEPS * (1 + 2 * is_long)
+        tiles = np.clip(_ATTACK_WORK // (network.products * steps * 2), 1, _MOST_ATTACK_TILES)
+        rows = self._rows.take(np.resize(self.open_goals, LANES * (tiles if is_long else 1)))
+        settings = steps, self._generator, self.deadline
+        self.problem.try_points(*least_margins(network, self.problem.region, rows, *settings))
+
+    def branch(self) -> None:
+        """Returns once everything is proved.
+
+        Boxes win with few inputs, and cells with many. In between, they take turns. Longer
+        attacks get a small share of the time.
+        """
+        if self.glance():
+            return
+        region = self.problem.region
+        boxes = [self._split_boxes()] if region.norm == inf else []
+        inputs = free_inputs(region)
+        turns = boxes if inputs <= _FEW_INPUTS else [self._split_cells()]
+        spent = dict.fromkeys(turns + boxes * (inputs < MANY_INPUTS), 0.0)
+        attacking = _ATTACK_DELAY
+        while not self.is_proved:
+            way, start = min(spent, key=spent.__getitem__), time.monotonic()
+            if attacking < spent[way]:
+                self.attack(is_long=True)
+                attacking += (time.monotonic() - start) / _ATTACK_SHARE
+                continue
+            try:
+                next(way, None)
+                spent[way] += time.monotonic() - start
+            except Undecided as why:
+                if not boxes or way in boxes or isinstance(why, OutOfTime):
+                    raise
+                spent = dict.fromkeys(boxes, spent[way])  # Curves and whole numbers need them.
+
+    def split_briefly(self, rounds: int) -> bool:
+        """Tuned bounds and that many rounds of splitting a goal. Gives whether that proves all."""
+        if self.bound(THOROUGH):
+            return True
+        splitting = ReluSplitting(self.problem, self._bounder, self.known, lambda *leaf: False)
+        taken = (list(islice(splitting.rounds(goal), rounds + 1)) for goal in self.open_goals)
+        return all(len(each) <= rounds for each in taken)
+
+    @cached_property
+    def equations(self) -> "Equations":
+        from fuzzer.verification.networks.equations import Equations
+
+        return Equations(self._bounder.network, self.known)
+
+    def _differences(self, pairs: np.ndarray) -> "Linear":
+        """Each pair's first cell less its second, less the margin."""
+        plus, minus = map(self.equations.express, pairs.T)
+        return (plus - minus).plus(-self.problem.margin)
+
+    def _split_boxes(self) -> Iterator[None]:
+        goals = [self.problem.goals[goal] for goal in self.open_goals]
+        bounder = Bounder(self.problem.network, self._threads)
+        bounder.deadline = self.deadline
+        yield from InputSplitting(replace(self.problem, goals=goals), bounder).rounds()
+        self.bounds[:] = inf
+
+    def _split_cells(self) -> Iterator[None]:
+        if self.bound(QUICK):
+            return
+        yield
+        if self.bound(THOROUGH):
+            return
+        self._propose()
+        kinds = self._bounder.network.kinds[self.known.state[0] == OPEN]
+        if (kinds != MAX).sum() > len(kinds) / 2:
+            raise Undecided("the bounds on its curves are too loose")
+        splitting = ReluSplitting(self.problem, self._bounder, self.known, self._settle)
+        for goal in self.open_goals:
+            yield from splitting.rounds(goal)
+            self.bounds[goal] = inf
+
+    def _settle(self, goal: int, signs: np.ndarray) -> bool:
+        from fuzzer.verification.networks.programs import settle_leaf
+
+        aim = self._differences(self.problem.joined[1][[goal]])
+        is_proved, point = settle_leaf(self.equations, aim, signs, self.deadline.left)
+        if not is_proved:
+            self._try(point)
+            self.deadline.check()
+        return is_proved
+
+    def _propose(self) -> None:
+        """Gradient steps seldom land on an equality between inputs. A MILP does."""
+        problem = self.problem
+        if not problem.constraints or (self.known.state == OPEN).sum() > _MOST_BINARIES:
+            return
+        from fuzzer.verification.networks.programs import propose
+
+        goals = self.open_goals
+        seconds = min(self.deadline.left / 4, _LONGEST_MILP) / len(goals)
+        for parts in (problem.goals[goal] for goal in goals):
+            is_hard = np.isin(parts[:, 0], list(problem.constraints))
+            aims = self._differences(parts)
+            self._try(propose(self.equations, aims, is_hard, problem.whole, seconds))
+
+    def _try(self, point: np.ndarray | None) -> None:
+        if point is not None:
+            region = self.problem.region
+            points = self.problem.repaired(point[None], region.low, region.high)
+            self.problem.try_points(points, np.array([-inf]))
+
+
+def free_inputs(region: Regions) -> float:
+    """How many a box could be split along. A ball cannot be, and so counts as having no end."""
+    return int((region.high > region.low).sum()) if region.norm == inf else inf
+
+
+@cache
+def load_kernels() -> None:
+    """Compile them, or read them from the cache, so that no time limit pays for it."""
+    build = Builder(Network(1, ()))
+    cells = build.cells(build.activate(MAX, build.rescale(Tensor(np.ones(1, int)), 2.0)))
+    goal, region = np.array([[cells[0], ZERO]]), Regions.boxes(-np.ones(1), np.ones(1))
+    problem = Problem(build.network(), region, [goal], np.zeros(1, bool), lambda point: None, -1.0)
+    search = Search(problem, Deadline(inf), 1)
+    search.attack()
+    list(search._split_boxes())
+    evaluate(problem.network, region.centre, cells)

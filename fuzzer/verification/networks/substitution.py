@@ -1,0 +1,246 @@
+"""Back-substitution: a linear lower bound on each row, whose free choices are then tuned.
+
+Each open activation has three dials per row: the mix of its planes below, the mix of those
+above, and the multiplier of its split. The bound is valid wherever they stand. Its gradient is
+read off a forward sweep through the planes, so no automatic differentiation is needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fuzzer.verification.networks.compiling import inner, kernel
+from fuzzer.verification.networks.lanes import (
+    Lanes,
+    any_lane,
+    greater,
+    lesser,
+    load,
+    magnitude,
+    narrow,
+    root,
+    store,
+    where,
+    wide,
+)
+from fuzzer.verification.networks.network import AFFINE, ZERO, Packed, Rows
+from fuzzer.verification.networks.regions import Regions, least
+from fuzzer.verification.networks.relaxations import ABOVE, BELOW, UNIT, Relaxation
+from fuzzer.verification.networks.sweeps import (
+    BACKWARD,
+    DEAD,
+    FORWARD,
+    LEFT,
+    OPEN,
+    Scratch,
+    add_to,
+    clear,
+    follow_marks,
+    seed,
+    sweep_affine,
+)
+
+MULTIPLIER, SPLIT, FIELDS = 2, 3, 4
+"""After the dials BELOW and ABOVE. A split w says that w * (left - right) >= 0."""
+_MOMENTUM, _MEMORY = 0.6, 0.9
+
+
+class Tuning(NamedTuple):
+    steps: int
+    rate: float
+    decay: float
+    enough: float
+    """A tile stops once all its rows are above this."""
+    is_warm: bool
+    """Whether `dials` holds each tile's own starting point and splits, or is only space."""
+    slots: np.ndarray
+    """Each open cell's place among the dials."""
+    dials: np.ndarray
+    """[tile, slot * FIELDS + field, lane]"""
+    moments: np.ndarray
+
+
+class Found(NamedTuple):
+    """Per tile and lane. All but `best` are of the last step."""
+
+    best: np.ndarray
+    last: np.ndarray
+    watched: np.ndarray
+    coefficients: np.ndarray
+    """[tile, watched cell, lane]"""
+    values: np.ndarray
+    """Of the watched cells where the bound is reached. Beyond the inputs, only if tuned."""
+
+
+@kernel()
+def substitute(
+    net: Packed,
+    regions: Regions,
+    known: Relaxation,
+    rows: Rows,
+    tiles: np.ndarray,
+    chosen: np.ndarray,
+    tuning: Tuning,
+    scratch: Scratch,
+    found: Found,
+) -> None:
+    for tile in chosen:
+        first, end = tiles[tile], tiles[tile + 1]
+        region = rows.region[first]
+        dials = tuning.dials[tile if tuning.is_warm else 0]
+        radius = narrow(regions.radius[region] * (1 + 2 * UNIT))
+        store(found.best, tile, -np.inf)
+        for step in range(tuning.steps + 1):
+            seed(scratch, rows, first, end)
+            total = _backward(net, known, region, tuning, dials, step, scratch)
+            inputs = scratch.ends[0]
+            length = follow_marks(scratch, np.int64(1), net.layers[0, 1], inputs, tuning.steps > 0)
+            total = narrow(total + least(regions, region, radius, scratch, inputs, length))
+            total = total - magnitude(total) * (4 * UNIT)  # Which also turns infinity into NaN.
+            store(found.last, tile, greater(total, -np.inf))
+            store(found.best, tile, greater(total, load(found.best, tile)))
+            is_last = step == tuning.steps or _are_above(found.best, tile, end - first, tuning)
+            if tuning.steps and (not is_last or len(found.watched)):
+                rate = 0.0 if is_last else tuning.rate * tuning.decay**step
+                _forward(net, known, region, tuning, dials, step, rate, scratch)
+            if is_last:
+                for place, cell in enumerate(found.watched):
+                    store(found.coefficients[tile], place, load(scratch.coefficients, cell))
+                    store(found.values[tile], place, load(scratch.values, cell))
+            clear(scratch, length)
+            store(scratch.coefficients, ZERO, 0)
+            if is_last:
+                break
+
+
+@inner
+def _are_above(best: np.ndarray, tile: int, lanes: int, tuning: Tuning) -> bool:
+    above = 0
+    for lane in range(lanes):
+        above += best[tile, lane] > tuning.enough
+    return above == lanes
+
+
+@inner
+def _backward(
+    net: Packed,
+    known: Relaxation,
+    region: int,
+    tuning: Tuning,
+    dials: np.ndarray,
+    step: int,
+    scratch: Scratch,
+) -> Lanes:
+    """Move the coefficients to the inputs, and return the constant that they leave behind."""
+    state, noise, coefficients = known.state[region], known.noise[region], scratch.coefficients
+    is_tuned = tuning.steps > 0 or tuning.is_warm
+    total, length = wide(0), np.int64(0)
+    for layer in range(len(net.layers) - 1, -1, -1):
+        kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
+        before, length = length, follow_marks(scratch, start, end, length, is_tuned)
+        scratch.ends[layer] = length
+        if kind == AFFINE:
+            sweep_affine(net, layer, state, scratch, BACKWARD)
+            for cell in scratch.trail[before:length]:
+                own = load(coefficients, cell)
+                total += own * net.bias[cell] - magnitude(own) * noise[cell]
+            continue
+        for cell in scratch.trail[before:length]:
+            own, left, right = load(coefficients, cell), net.left[cell], net.right[cell]
+            constant = 0 - magnitude(own) * noise[cell]
+            if state[cell] == OPEN:
+                planes = known.planes[region, net.slots[cell]]
+                below, above = narrow(planes[BELOW, 6]), narrow(planes[ABOVE, 6])
+                at = np.int64(tuning.slots[cell]) * FIELDS
+                if tuning.is_warm or step:
+                    below, above = load(dials, at + BELOW), load(dials, at + ABOVE)
+                on_left = own * _plane(planes, 0, own, below, above)
+                on_right = own * _plane(planes, 1, own, below, above)
+                intercept = own * _plane(planes, 2, own, below, above)
+                if tuning.is_warm and any_lane(magnitude(load(dials, at + SPLIT)) > 0):
+                    split = load(dials, at + SPLIT)
+                    is_split, force = magnitude(split) > 0, split * load(dials, at + MULTIPLIER)
+                    on_left = where(is_split, where(split > 0, own, 0) - force, on_left)
+                    on_right = where(is_split, where(split < 0, own, 0) + force, on_right)
+                    intercept = where(is_split, 0 - magnitude(force) * noise[cell], intercept)
+                add_to(coefficients, left, on_left)
+                add_to(coefficients, right, on_right)
+                scratch.marks[left] = scratch.marks[right] = 1
+                constant += intercept
+            elif state[cell] != DEAD:
+                source = left if state[cell] == LEFT else right
+                add_to(coefficients, source, own)
+                scratch.marks[source] = 1
+            total += constant
+    return total
+
+
+@inner
+def _plane(planes: np.ndarray, part: int, own: Lanes, below: Lanes, above: Lanes) -> Lanes:
+    """A slope or the intercept, from the side that a coefficient of that sign needs."""
+    return where(
+        own < 0,
+        planes[ABOVE, part] + above * planes[ABOVE, part + 3],
+        planes[BELOW, part] + below * planes[BELOW, part + 3],
+    )
+
+
+@inner
+def _forward(
+    net: Packed,
+    known: Relaxation,
+    region: int,
+    tuning: Tuning,
+    dials: np.ndarray,
+    step: int,
+    rate: float,
+    scratch: Scratch,
+) -> None:
+    """Follow the bound's worst input through the planes, and turn each dial uphill."""
+    state, values, moments = known.state[region], scratch.values, tuning.moments
+    rate *= np.sqrt(1 - _MEMORY ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
+    for layer in range(len(net.layers)):
+        if net.layers[layer, 0] == AFFINE:
+            sweep_affine(net, layer, state, scratch, FORWARD)
+            continue
+        for cell in scratch.trail[scratch.ends[layer + 1] : scratch.ends[layer]]:
+            left, right = load(values, net.left[cell]), load(values, net.right[cell])
+            if state[cell] != OPEN:
+                value = left if state[cell] == LEFT else right
+                store(values, cell, narrow(0) if state[cell] == DEAD else value)
+                continue
+            planes = known.planes[region, net.slots[cell]]
+            own, at = load(scratch.coefficients, cell), np.int64(tuning.slots[cell]) * FIELDS
+            if step == 0:
+                for field in range(2 * at, 2 * at + 6):
+                    store(moments, field, 0)
+                if not tuning.is_warm:
+                    store(dials, at + BELOW, planes[BELOW, 6])
+                    store(dials, at + ABOVE, planes[ABOVE, 6])
+            below, above = load(dials, at + BELOW), load(dials, at + ABOVE)
+            value = _plane(planes, 2, own, below, above)
+            value += _plane(planes, 0, own, below, above) * left
+            value += _plane(planes, 1, own, below, above) * right
+            if tuning.is_warm and any_lane(magnitude(load(dials, at + SPLIT)) > 0):
+                split = load(dials, at + SPLIT)
+                value = where(split > 0, left, where(split < 0, right, value))
+                _turn(dials, moments, at + MULTIPLIER, split * (right - left), rate, np.inf)
+            store(values, cell, value)
+            gain = left * planes[BELOW, 3] + right * planes[BELOW, 4] + planes[BELOW, 5]
+            _turn(dials, moments, at + BELOW, gain * greater(own, 0), rate, 1.0)
+            if planes[BELOW, 4] == 0 or net.right[cell] != ZERO:  # A ReLU has one plane above.
+                gain = left * planes[ABOVE, 3] + right * planes[ABOVE, 4] + planes[ABOVE, 5]
+                _turn(dials, moments, at + ABOVE, gain * lesser(own, 0), rate, 1.0)
+
+
+@inner
+def _turn(
+    dials: np.ndarray, moments: np.ndarray, at: int, gradient: Lanes, rate: float, most: float
+) -> None:
+    """One step of Adam."""
+    mean = load(moments, 2 * at) * _MOMENTUM + gradient * (1 - _MOMENTUM)
+    square = load(moments, 2 * at + 1) * _MEMORY + gradient * gradient * (1 - _MEMORY)
+    store(moments, 2 * at, mean)
+    store(moments, 2 * at + 1, square)
+    turned = load(dials, at) + mean * rate / root(square + 1e-30)
+    store(dials, at, lesser(greater(turned, 0), most))

@@ -1,0 +1,67 @@
+"""Whether a proof about the written graph carries over to the graph that its runtime serves."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from fuzzer.errors import reason
+from fuzzer.graph import Op, TensorInfo
+from fuzzer.graph.forms import Optimises, Rewrite, Unsupported
+from fuzzer.verification.trace import Trace, Values
+
+_ROUNDINGS, _MOST_ROOM = 256, 2.0**-7
+_NUDGES = 4
+
+
+def rewritten(trace: Trace, ops: Collection[Op]) -> Iterator[tuple[Op, str]]:
+    """Those of the operations for which it does not, each with a text that completes 'it ...'."""
+    if not isinstance(trace.target, Optimises):
+        return
+    try:
+        rewrites = trace.target.rewrites(trace.graph, trace.values, ops)
+    except Exception as error:
+        raise Unsupported(f"is served as a graph that cannot be read: {reason(error)}") from error
+    for rewrite in rewrites:
+        if why := _objection(trace, rewrite):
+            why = f"is rewritten by its runtime's default session into {why}"
+            yield from ((op, why) for op in rewrite.ops)
+
+
+def _objection(trace: Trace, rewrite: Rewrite) -> str | None:
+    if rewrite.unknown_kernel:
+        return f"{rewrite.unknown_kernel}, whose rounding no rule covers"
+    try:
+        with np.errstate(all="ignore"):
+            probes = trace.each_probe(trace.probes(rewrite.operands))
+            if not all(_agrees(rewrite, operands) for operands in probes):
+                return "something that gives other values"
+    except Exception:
+        return "something that cannot be run by itself"
+    return None
+
+
+def _agrees(rewrite: Rewrite, operands: Values) -> bool:
+    """Where the written way is finite, and but for what a few roundings can do to it."""
+    written, served = rewrite.written(operands, None), rewrite.served(operands)
+    if served.shape != written.shape:
+        return False
+    limits = TensorInfo(written.dtype, ()).limits
+    share = min(float(limits.eps) * _ROUNDINGS, _MOST_ROOM)
+    written = written.astype(np.float64)
+    gaps, counts = np.abs(served - written), np.isfinite(written)
+    room = share * np.abs(written).max(initial=0, where=counts) + float(limits.tiny)
+    if (gaps <= room).all(where=counts):
+        return True
+
+    # Where terms cancel, the result's size says nothing of its error. Nudging each term does.
+    def nudge(values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind != "f":
+            return values
+        return np.asarray(
+            values * (1 + share * generator.uniform(-1, 1, values.shape)), values.dtype
+        )
+
+    generator = np.random.default_rng(0)
+    for _ in range(_NUDGES):
+        room = room + np.nan_to_num(abs(rewrite.written(operands, nudge) - written), nan=np.inf)
+    return bool((gaps <= room).all(where=counts))

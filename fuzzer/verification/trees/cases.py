@@ -1,0 +1,145 @@
+"""Take a formula apart into cases, each a region and the needs that all hold in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, product
+
+import numpy as np
+
+from fuzzer.properties.evaluation import evaluate
+from fuzzer.properties.formula import (
+    FALSE,
+    AnyOf,
+    Compare,
+    Formula,
+    Input,
+    Operation,
+    Output,
+    Sum,
+    all_of,
+    any_of,
+    compare,
+    conjuncts,
+    negated,
+    reads_outputs,
+    variables,
+    with_atoms,
+)
+from fuzzer.properties.region import Region, as_interval
+from fuzzer.verification.deadline import Deadline
+from fuzzer.verification.trees.ensemble import Ensemble
+from fuzzer.verification.trees.needs import ANYTHING, Limit, Need, Needs, Options
+
+
+@dataclass(frozen=True)
+class Case:
+    region: Region
+    formula: Formula
+    """What the region does not say itself: comparisons, all to be true."""
+    needs: list[Need]
+    rising: int
+    """A column that is greater in the second copy, or -1."""
+    is_tight: bool
+    """Whether the needs say all that the formula does of the outputs, but for rounding."""
+
+
+def cases(
+    ensemble: Ensemble, region: Region, formula: Formula, deadline: Deadline
+) -> Iterator[Case]:
+    for part, rest in _conjunctions(region, with_atoms(formula, _without_quotient), deadline):
+        needs, atoms = Needs(ensemble, part), [a for a in conjuncts(rest) if isinstance(a, Compare)]
+        options = list(map(needs.of, atoms))
+        is_tight = all(
+            not reads_outputs(atom) or (each is not ANYTHING and atom.sum.is_linear)
+            for atom, each in zip(atoms, options, strict=True)
+        )
+        options += changes(needs, atoms, ensemble.output_count) if part.varied else []
+        for group in part.groups:
+            ones = dict.fromkeys(group.tolist(), 1.0)
+            minus, none = dict.fromkeys(ones, -1.0), needs.weights({})
+            options.append([[Limit(none, 1, ones), Limit(none, -1, minus)]])
+        for choice in product(*options):
+            deadline.check()
+            yield Case(part, rest, list(chain(*choice)), _rising(part, atoms), is_tight)
+
+
+def changes(needs: Needs, atoms: list[Compare], outputs: int) -> list[Options]:
+    """What follows from a comparison that is true of the first copy and false of the second."""
+    found, keys = [], set(map(_key, atoms))
+    for atom in atoms:
+        terms = [(Output(f.index + outputs), w) for f, w in atom.sum.terms if isinstance(f, Output)]
+        second = negated(Compare(Sum(tuple(terms), atom.sum.constant), atom.relation))
+        if len(terms) == len(atom.sum.terms) and _key(second) in keys:
+            found.append(needs.of_change(atom))
+    return found
+
+
+def _key(atom: Formula) -> object:
+    assert isinstance(atom, Compare)
+    return frozenset(atom.sum.terms), atom.sum.constant, atom.relation
+
+
+def _rising(region: Region, atoms: list[Compare]) -> int:
+    if len(region.varied) != 1:
+        return -1
+    is_rising = compare(Input(region.varied[0]), "<", Input(len(region.low) - 1)) in atoms
+    return region.varied[0] if is_rising else -1
+
+
+def _conjunctions(
+    region: Region, formula: Formula, deadline: Deadline
+) -> Iterator[tuple[Region, Formula]]:
+    pending = [(region, formula)]
+    while pending:
+        deadline.check()
+        region, formula = narrowed_by_choices(*pending.pop())
+        if formula == FALSE:
+            continue
+        choices = [part for part in conjuncts(formula) if isinstance(part, AnyOf)]
+        if not choices:
+            yield region, formula
+            continue
+        shortest = min(choices, key=lambda part: len(part.parts))
+        pending += [(region, each) for each in alternatives(region, formula, shortest)][::-1]
+
+
+def alternatives(region: Region, formula: Formula, choice: AnyOf) -> Iterator[Formula]:
+    """The formula with each option of one of its conjuncts. Boxes are kept from overlapping."""
+    others = [part for part in conjuncts(formula) if part is not choice]
+    for option in choice.parts:
+        yield all_of([*others, option])
+        if (interval := as_interval(option)) and not region.missing[interval[0]]:
+            others.append(negated(option))
+
+
+def narrowed_by_choices(region: Region, formula: Formula) -> tuple[Region, Formula]:
+    """What is said of one category alone picks some of its values, and makes no cases."""
+    region, formula = region.narrowed(formula)
+    if not region.choices:
+        return region, formula
+    choices, missing, rest = dict(region.choices), region.missing.copy(), []
+    for part in conjuncts(formula):
+        first, *others = {*variables(part)} or [None]
+        if others or not isinstance(first, Input) or first.index not in choices:
+            rest.append(part)
+            continue
+        values = np.append(choices[first.index], np.nan)
+        holds = evaluate(part, np.broadcast_to(values[:, None], (len(values), len(missing)))).holds
+        choices[first.index] = values[:-1][holds[:-1]]
+        missing[first.index] &= holds[-1]
+    return replace(region, choices=choices, missing=missing).narrowed(all_of(rest))
+
+
+def _without_quotient(atom: Formula) -> Formula:
+    """`a / b < c` is linear on each side of `b == 0`."""
+    if not isinstance(atom, Compare) or len(atom.sum.terms) > 1:
+        return atom
+    quotient, weight = atom.sum.terms[0]
+    if not isinstance(quotient, Operation) or quotient.symbol != "/":
+        return atom
+    bottom = quotient.right
+    cleared = Sum.of(quotient.left.times(weight), bottom.times(atom.sum.constant))
+    return any_of(
+        all_of([compare(bottom.times(s), ">", 0), compare(cleared.times(s), atom.relation, 0)])
+        for s in (1, -1)
+    )

@@ -1,0 +1,107 @@
+"""Read a model's trees, and refuse them unless they give what the library gives."""
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.properties.formula import TRUE
+from fuzzer.properties.region import Region
+from fuzzer.targets import Target
+from fuzzer.targets.boosters.adapter import LightGbmTarget, XGBoostTarget
+from fuzzer.targets.model import Model
+from fuzzer.verification.points import random_rows
+from fuzzer.verification.running import flat_outputs
+from fuzzer.verification.trees.ensemble import Ensemble
+from fuzzer.verification.trees.links import ROUNDINGS
+from fuzzer.verification.trees.read_lightgbm import read_lightgbm
+from fuzzer.verification.trees.read_xgboost import read_xgboost
+
+_ROWS_COMPARED = 1024
+
+
+def load_ensemble(model: Model, region: Region) -> Ensemble:
+    ensemble = _read(model.target)
+    rows = _rows_at_thresholds(ensemble, region)
+    theirs, margins = flat_outputs(model, region, rows), ensemble.margins(rows)
+    if (failed := np.isnan(theirs).any(axis=1)).any():
+        raise InputError(
+            f"{model.name} raises an error or gives NaN on the valid input "
+            f"{rows[failed.argmax()].tolist()}. Narrow the spec."
+        )
+    if theirs.shape[1] != ensemble.output_count or not _agree(ensemble, margins, theirs):
+        raise InputError(
+            f"The trees that were read from {model.name} do not give its library's outputs, so a "
+            "proof about them would mean nothing. Search it with `fuzz run --objective property`."
+        )
+    return ensemble
+
+
+def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
+    """Why no proof is given, if the trees seem to be served a 0 as a missing value.
+
+    XGBoost reads the absent entries of a sparse matrix so. Its splits on a flag then tell only
+    whether the flag is there, and a proof about dense rows would find that it has no effect.
+    """
+    nodes = ensemble.nodes
+    is_flag = region.whole & (region.low == 0) & (region.high == 1) & ~region.missing
+    features = [f for space in region.domain.inputs for f in getattr(space, "features", ())]
+    for column in np.flatnonzero(is_flag).tolist() if ensemble.dtype == "float32" else ():
+        splits = np.flatnonzero(nodes.column == column)
+        limits = np.unique(nodes.threshold[splits])
+        if len(limits) != 1 or 0 <= limits[0] < 1 or splits[0] in nodes.categories:
+            continue
+        if (nodes.gap_goes_left[splits] == (limits[0] < 0)).all():
+            name = features[column].name if column < len(features) else f"x[{column}]"
+            return (
+                f"the trees only ask whether {name!r} is missing, as after training on a sparse "
+                "matrix, where each 0 is. Search the whole pipeline with `fuzz run`"
+            )
+    return ""
+
+
+def _read(target: Target) -> Ensemble:
+    if isinstance(target, XGBoostTarget):
+        return read_xgboost(target.booster, target.rounds)
+    if isinstance(target, LightGbmTarget):
+        return read_lightgbm(target.booster)
+    from fuzzer.targets.sklearn.adapter import EstimatorTarget
+    from fuzzer.verification.trees.read_sklearn import read_estimator
+
+    assert isinstance(target, EstimatorTarget)
+    return read_estimator(target)
+
+
+def _rows_at_thresholds(ensemble: Ensemble, region: Region) -> np.ndarray:
+    """Each number is the last value on one side of a split, or the first on the other."""
+    generator, nodes = np.random.default_rng(0), ensemble.nodes
+    rows = random_rows(region, TRUE, _ROWS_COMPARED, generator)
+    order = np.argsort(nodes.column.astype(np.int32), kind="stable")
+    starts = np.searchsorted(nodes.column[order], np.arange(len(region.low) + 1))
+    for column in np.flatnonzero(np.diff(starts)).tolist():
+        values = nodes.threshold[
+            generator.choice(order[starts[column] : starts[column + 1]], len(rows))
+        ]
+        with np.errstate(over="ignore"):
+            values = np.where(
+                generator.random(len(rows)) < 0.5, values, np.nextafter(values, np.inf)
+            )
+        if region.whole[column]:
+            values = np.floor(values) + generator.integers(2, size=len(rows))
+        is_valid = (values >= region.low[column]) & (values <= region.high[column])
+        if column not in region.choices:
+            np.copyto(rows[:, column], values, where=is_valid & ~np.isnan(rows[:, column]))
+    return rows
+
+
+def _agree(ensemble: Ensemble, margins: np.ndarray, theirs: np.ndarray) -> bool:
+    """Within the very allowance for rounding that the proofs make."""
+    link, error = ensemble.link, ensemble.error
+    if link.kind == "argmax":
+        chosen = np.take_along_axis(margins, theirs.astype(int), axis=1)
+        return bool((margins <= chosen + 2 * error.max()).all())
+    if link.kind == "softmax":
+        limits = np.finfo(ensemble.dtype)
+        relative = 4 * error.max() / link.divisor + (ROUNDINGS + len(error)) * limits.eps
+        return np.allclose(theirs, link.outputs(margins), relative, limits.tiny)
+    signed = np.hstack([-margins, margins]) if link.pair else margins
+    least, most = (link.envelope(signed + side * error, side, ensemble.dtype) for side in (-1, 1))
+    return bool(((least <= theirs) & (theirs <= most)).all())

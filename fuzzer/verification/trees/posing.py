@@ -1,0 +1,112 @@
+"""Pose needs to the kernel, as sums of trees."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.properties.region import Ball, Region
+from fuzzer.verification.trees.grid import Grid
+from fuzzer.verification.trees.leaves import (
+    DIFFERENCE,
+    FIRST,
+    SECOND,
+    Leaves,
+    cell_leaves,
+    together,
+    tree_leaves,
+)
+from fuzzer.verification.trees.needs import Drop, Limit, Need, Shares
+from fuzzer.verification.trees.state import Sums
+from fuzzer.verification.trees.tables import table_leaves
+
+_SIDE_URGENCY = 1e-3
+_BELOW_ZERO = -float(np.finfo(float).tiny)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    parts: list[Leaves]
+    limit: float = np.inf
+    start: float = 0.0
+    urgency: float = 1.0
+    share: float = 0.0
+    group: int = 0
+
+
+class Poser:
+    def __init__(self, grid: Grid, region: Region, rising: int) -> None:
+        """`rising` is a column that is greater in the second copy, or -1."""
+        self._grid, self._region = grid, region
+        self._cells = grid.cells(region)
+        self.box = box = grid.box(self._cells)
+        is_ordered = rising >= 0 and box.low[rising] <= box.high[rising]
+        self._rising = rising if is_ordered and not region.missing[rising] else -1
+
+    def pose(self, needs: Sequence[Need]) -> tuple[Leaves, Sums]:
+        """The first need is the first sum."""
+        sums = [each for n, need in enumerate(needs) for each in self._sums(need, n + 1)]
+        sums += map(self._ball, self._region.balls)
+        if self._region.choices:
+            sums.append(self._choices())
+        parts = [(n, part) for n, each in enumerate(sums) for part in each.parts if len(part.tree)]
+        if not parts:
+            parts, sums = [(len(sums), self._terms([0], 0.0))], [*sums, _Sum([])]
+        leaves, counts = together([part for _, part in parts])
+        columns = (np.array([getattr(s, name) for s in sums], float) for name in Sums._fields[1:])
+        return leaves, Sums(np.repeat([n for n, _ in parts], counts), *columns)
+
+    def _sums(self, need: Need, group: int) -> Iterator[_Sum]:
+        ensemble = self._grid.ensemble
+        if isinstance(need, Limit):
+            weights = zip(need.margins, (FIRST, SECOND), strict=True)
+            parts = [self._trees(each, copy) for each, copy in weights if each.any()]
+            urgency = 1.0 if parts else _SIDE_URGENCY
+            if need.inputs:
+                parts.append(self._terms(list(need.inputs), np.array(list(need.inputs.values()))))
+            yield _Sum(parts, need.limit, (need.margins @ ensemble.base).sum(), urgency)
+        elif isinstance(need, Drop):
+            leaves = self._trees(need.margins, DIFFERENCE)
+            leaves.value[leaves.value < 0] -= need.error
+            yield _Sum([leaves], _BELOW_ZERO)
+        elif isinstance(need, Shares):
+            for unit, share in zip(np.eye(len(need.weights)), need.weights, strict=True):
+                if (weights := unit * np.sign(share) / ensemble.link.divisor).any():
+                    parts = [self._trees(weights, FIRST)]
+                    yield _Sum(parts, np.inf, weights @ ensemble.base, share=share, group=group)
+        else:
+            yield _Sum([table_leaves(self._grid, self._region, self.box, need.atom)], 0.0)
+
+    def _trees(self, weights: np.ndarray, copy: int) -> Leaves:
+        by_tree = self._grid.ensemble.weights_by_tree(weights)
+        trees = np.flatnonzero(by_tree.any(axis=1))
+        return tree_leaves(self._grid, self.box, trees, by_tree[trees], copy, self._rising)
+
+    def _terms(self, columns: list[int], weights: np.ndarray | float) -> Leaves:
+        cells, scales, least, most = self._cells_of(columns, weights)
+        values = np.nan_to_num(np.minimum(least * scales, most * scales))
+        return cell_leaves(self._grid, cells, values)
+
+    def _ball(self, ball: Ball) -> _Sum:
+        cells, centre, least, most = self._cells_of(ball.columns, ball.centre)
+        lengths = np.nan_to_num(abs(centre.clip(least, most) - centre)) ** ball.norm
+        return _Sum([cell_leaves(self._grid, cells, lengths)], ball.radius**ball.norm * (1 + 1e-9))
+
+    def _choices(self) -> _Sum:
+        """A feature whose valid values skip some cells gets a tree with only the others."""
+        grid, box = self._grid, self.box
+        held = np.add.reduceat(self._cells & (grid.bit < 0), grid.axes.first_cell[:-1], dtype=int)
+        columns = np.flatnonzero(held < box.high - box.low + 1).tolist()
+        return _Sum([self._terms(columns, 0.0)] if columns else [])
+
+    def _cells_of(
+        self, columns: list[int] | np.ndarray, numbers: np.ndarray | float
+    ) -> tuple[np.ndarray, ...]:
+        """The region's cells in these columns; for each, its column's number and its two ends."""
+        grid, region = self._grid, self._region
+        by_column = np.full(len(region.low), np.nan)
+        by_column[columns] = numbers
+        cells = np.flatnonzero(self._cells & ~np.isnan(by_column[grid.column]))
+        own = grid.column[cells]
+        least = np.maximum(grid.least[cells], region.low[own])
+        return cells, by_column[own], least, np.minimum(grid.most[cells], region.high[own])

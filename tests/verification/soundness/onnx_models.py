@@ -1,0 +1,244 @@
+"""Seeded random ONNX models, which draw every attribute of every operation that can be lowered."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+from verification.soundness.judging import Subject, onnx_runtime
+
+
+class Draft:
+    """Each step turns `x`, of `shape`, into a tensor that keeps the batch axis first."""
+
+    def __init__(self, generator, opset):
+        self.generator, self.opset, self.nodes, self.weights = generator, opset, [], []
+
+    def pick(self, *options):
+        return options[self.generator.integers(len(options))]
+
+    def some(self, low, high, count):
+        return self.generator.integers(low, high + 1, count).tolist()
+
+    def constant(self, values, dtype="f"):
+        self.weights.append(
+            numpy_helper.from_array(np.asarray(values, dtype), f"c{len(self.weights)}")
+        )
+        return self.weights[-1].name
+
+    def normal(self, *shape):
+        return self.constant(self.generator.normal(0, 0.7, shape))
+
+    def broadcastable(self, shape):
+        rank = self.generator.integers(len(shape))
+        return self.normal(*(self.pick(1, n, n) for n in shape[len(shape) - rank :]))
+
+    def node(self, kind, *inputs, results=1, **attributes):
+        """An attribute that is None is left out, and a list of integers is a constant operand."""
+        inputs = [self.constant(v, "int64") if isinstance(v, list) else v or "" for v in inputs]
+        outputs = [f"t{len(self.nodes)}_{n}" for n in range(results)]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, **attributes))
+        return outputs[-1]
+
+    def window(self, count, dilates=True):
+        count = max(count, 1)
+        size = self.some(1, 3, count)
+        padding = self.pick(None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+        pads = [int(self.generator.integers(n)) for n in size * 2]
+        return {
+            "kernel_shape": size,
+            "strides": self.pick(None, self.some(1, 2, count), self.some(1, 4, count)),
+            "dilations": self.pick(None, self.some(1, 2, count)) if dilates else None,
+            "auto_pad": padding,
+            "pads": pads if padding in (None, "NOTSET") else None,
+        }
+
+    def model(self, shape, outputs):
+        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
+        ends = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in outputs]
+        graph = helper.make_graph(self.nodes, "random", [x], ends, self.weights)
+        return helper.make_model(
+            graph, ir_version=9, opset_imports=[helper.make_opsetid("", self.opset)]
+        )
+
+
+def conv(d, x, shape):
+    window, groups = (
+        d.window(len(shape) - 2),
+        d.pick(*(n for n in (1, 2, shape[1]) if not shape[1] % n)),
+    )
+    outputs = groups * d.pick(1, 2, 8 if groups == 1 else 1)
+    kernel = d.normal(outputs, shape[1] // groups, *window["kernel_shape"])
+    return d.node("Conv", x, kernel, *d.pick([], [d.normal(outputs)]), group=groups, **window)
+
+
+def average_pool(d, x, shape):
+    options = {"ceil_mode": d.pick(0, 1, 1), "count_include_pad": d.pick(0, 1, 1)}
+    return d.node("AveragePool", x, **d.window(len(shape) - 2, d.opset >= 19), **options)
+
+
+def max_pool(d, x, shape):
+    options = {"ceil_mode": d.pick(0, 1), "storage_order": d.pick(None, 1)}
+    return d.node("MaxPool", x, **d.window(len(shape) - 2), **options)
+
+
+def reduction(kind):
+    def step(d, x, shape):
+        axes, keepdims = d.pick([-1], [1], [1, -1], list(range(1, len(shape)))), d.pick(0, 1, None)
+        if d.opset < (13 if kind == "ReduceSum" else 18):
+            return d.node(kind, x, axes=axes, keepdims=keepdims)
+        noop = d.pick(None, 0, 1)
+        axes = d.pick(axes, axes, []) if noop else axes
+        return d.node(kind, x, axes, keepdims=keepdims, noop_with_empty_axes=noop)
+
+    return step
+
+
+def gemm(d, x, shape):
+    width, outputs, flips = int(np.prod(shape)), d.pick(1, 5), d.some(0, 1, 2)
+    x = d.node("Flatten", x)
+    x = d.node("Transpose", x) if flips[0] else x
+    kernel = d.normal(*(width, outputs)[:: 1 - 2 * flips[1]])
+    scales = {"alpha": d.pick(None, 0.5, -2.0), "beta": d.pick(None, 3.0)}
+    bias = d.pick([], [d.normal(outputs)], [d.normal(1, 1)])
+    return d.node("Gemm", x, kernel, *bias, transA=flips[0], transB=flips[1], **scales)
+
+
+def batch_norm(d, x, shape):
+    variance = d.constant(d.generator.uniform(0.1, 2, shape[1]))
+    options = {"epsilon": d.pick(None, 0.3), "momentum": d.pick(None, 0.5)}
+    return d.node(
+        "BatchNormalization", x, *(d.normal(shape[1]) for _ in "smb"), variance, **options
+    )
+
+
+def clip(d, x, shape):
+    low, high = d.pick((-0.3, 0.4), (None, 0.2), (0.0, None), (0.0, 6.0))
+    if d.opset < 11:
+        return d.node("Clip", x, min=low, max=high)
+    return d.node("Clip", x, *(None if end is None else d.constant(end) for end in (low, high)))
+
+
+def pad(d, x, shape):
+    mode = d.pick("constant", "constant", "reflect", "edge", "wrap" if d.opset >= 19 else None)
+    halves = ([0, 0, *d.some(-1 if mode == "constant" else 0, 2, len(shape) - 2)] for _ in "ab")
+    pads, fill = sum(halves, []), d.pick(0.0, 0.0, -1.5)  # noqa: RUF017
+    if d.opset < 11:
+        return d.node("Pad", x, pads=pads, mode=mode, value=fill)
+    return d.node("Pad", x, pads, d.constant(fill), mode=mode)
+
+
+def split(d, x, shape):
+    sizes = [1, shape[-1] - 1]
+    if d.opset < 13:
+        return d.node("Split", x, axis=-1, split=sizes, results=2)
+    return d.node("Split", x, sizes, axis=-1, results=2)
+
+
+def arithmetic(kind):
+    def step(d, x, shape):
+        others = [d.broadcastable(shape)]
+        if kind == "Div":
+            return d.node(
+                kind, x, d.constant(d.generator.uniform(0.5, 2, shape[-1:]) * d.pick(1, -1))
+            )
+        if kind != "Mul" and d.pick(0, 1):
+            others = [d.node("Tanh", x), *others * (kind in ("Sum", "Max", "Min"))]
+        return d.node(kind, *[x, *others][:: d.pick(1, -1)])
+
+    return step
+
+
+def plain(kind):
+    return lambda d, x, shape: d.node(kind, x)
+
+
+def sized_by_shape(d, x, shape):
+    rows = d.node("Gather", d.node("Shape", x), [0])
+    return d.node("Reshape", x, d.node("Concat", rows, [shape[1], -1], axis=0))
+
+
+STEPS = {
+    "Conv": conv,
+    "AveragePool": average_pool,
+    "MaxPool": max_pool,
+    "Gemm": gemm,
+    "BatchNormalization": batch_norm,
+    "Clip": clip,
+    "Pad": pad,
+    "Split": split,
+    "Shape": sized_by_shape,
+    **{kind: reduction(kind) for kind in ("ReduceSum", "ReduceMean", "ReduceMax")},
+    **{kind: arithmetic(kind) for kind in ("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min")},
+    **{kind: plain(kind) for kind in ("Relu", "Sigmoid", "Tanh", "Atan", "Abs", "Neg", "Dropout")},
+    **{kind: plain(kind) for kind in ("GlobalAveragePool", "GlobalMaxPool")},
+    "LeakyRelu": lambda d, x, s: d.node("LeakyRelu", x, alpha=d.pick(None, 0.3, -0.5, 2.0)),
+    "Gelu": lambda d, x, s: d.node("Gelu", x, approximate=d.pick(None, "none", "tanh")),
+    "PRelu": lambda d, x, s: d.node("PRelu", x, d.broadcastable(s)),
+    "MatMul": lambda d, x, s: d.node(
+        "MatMul", *d.pick((x, d.normal(s[-1], 3)), (x, d.normal(s[-1])), (d.normal(2, s[-2]), x))
+    ),
+    "Einsum": lambda d, x, s: d.node("Einsum", x, d.normal(3, s[1]), equation="nc...,kc->n...k"),
+    "Cast": lambda d, x, s: d.node("Cast", d.node("Cast", x, to=11), to=1),
+    "Transpose": lambda d, x, s: d.node(
+        "Transpose", x, perm=[0, *(1 + d.generator.permutation(len(s) - 1)).tolist()]
+    ),
+    "Slice": lambda d, x, s: d.node(
+        "Slice", x, *d.pick(([1], [9], [-1], [2]), ([-1], [-9], [1], [-1]))
+    ),
+    "Gather": lambda d, x, s: d.node("Gather", x, d.some(-s[-1], s[-1] - 1, 3), axis=-1),
+    "Concat": lambda d, x, s: d.node("Concat", x, d.node("Relu", x), axis=d.pick(1, -1)),
+    "Tile": lambda d, x, s: d.node("Tile", x, [1, *d.some(1, 2, len(s) - 1)]),
+    "DepthToSpace": lambda d, x, s: d.node(
+        "DepthToSpace", x, blocksize=2, mode=d.pick("DCR", "CRD")
+    ),
+    "SpaceToDepth": lambda d, x, s: d.node("SpaceToDepth", x, blocksize=2),
+}
+HEADS = "dead ReLU", "Softmax", "LogSoftmax", "Sigmoid"
+
+
+def random_model(seed, first, depth=3):
+    """It begins with the step `first`. Its outputs are `body`, and a `head` that is saturated."""
+    generator = np.random.default_rng([seed, *first.encode()])
+    while True:  # The runtime refuses some draws.
+        d = Draft(generator, generator.choice([10, 11, 13, 18, 19, 21]))
+        # Channels in blocks of 8 or 16 get the runtime's own layout, with other kernels.
+        shape = (1, d.pick(2, 3, 4, 16), *d.some(3, 6, d.pick(1, 2, 2, 2, 3)))
+        x = generator.normal(size=shape).astype("f")
+        tensor, body = "x", x
+        for name in first, *generator.choice([*STEPS, *list(STEPS)[:7] * 3], depth - 1):
+            kept = len(d.nodes)
+            result = STEPS[name](d, tensor, body.shape)
+            if (found := _result(d.model(shape, [result]), x)) is not None:
+                tensor, body = result, found
+            elif tensor == "x":
+                break
+            else:
+                del d.nodes[kept:]
+        else:
+            break
+    d.nodes.append(helper.make_node("Identity", [tensor], ["body"]))
+    flat, head = d.node("Flatten", tensor), HEADS[seed % len(HEADS)]
+    if head == "dead ReLU":
+        flat, head = d.node("Sub", flat, d.constant(body.max() + 0.1)), "Relu"
+    else:
+        flat = d.node("Mul", flat, d.constant(50))
+    d.nodes.append(helper.make_node(head, [flat], ["head"]))
+    declared = d.pick(shape, ("N", *shape[1:]))
+    onnx.save(d.model(declared, ["body", "head"]), path := Path("random.onnx").resolve())
+    return Subject(path, x, onnx_runtime(path))
+
+
+def _result(model, x):
+    """None unless it is a small tensor with a batch axis, and no window held only padding."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        (found,) = session.run(None, {"x": x})
+    except Exception:
+        return None
+    is_usable = found.ndim > 1 and len(found) == 1 and 0 < found.size < 4000
+    return found if is_usable and (abs(found) < 1e6).all() else None
