@@ -1,10 +1,13 @@
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import cellwise, load
+from scipy import special
 
 from fuzzer.graph.risks import Risks
+from fuzzer.graph.rounding import error_of
 from fuzzer.graph.softmax import logits
 
 CONSTANTS = {"one": 1, "eps": 1e-6, "lost": 1e-9, "half": 0.5, "two": 2, "last": np.array([1])}
@@ -82,3 +85,21 @@ def test_bounds_hold_on_the_real_runtime(steps):
 )
 def test_logits_are_found_before_any_final_softmax(body, expected):
     assert logits(analyse(body)[0].graph) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("Sigmoid", special.expit),
+        ("Tanh", np.tanh),
+        ("Atan", np.arctan),
+        ("Exp", np.exp),
+        ("Softplus", lambda x: np.logaddexp(x, 0)),
+    ],
+)
+def test_the_runtimes_functions_keep_to_their_allowance(name, exact):
+    x = np.linspace(-80, 80, 2**20, dtype="f").reshape(-1, 4)
+    (y,) = onnxruntime.InferenceSession(cellwise(f"y = {name}(x)")).run(None, {"x": x})
+    error = error_of(name.lower(), 2.0**-24, 2.0**-126)
+    low, high = error.around(*[exact(x.astype(float))] * 2)
+    assert ((low <= y) & (y <= high)).all()

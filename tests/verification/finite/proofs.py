@@ -46,6 +46,9 @@ def proof(model, low, high, shape=(4,), dtype="f", count=512):
     risks = Risks(loaded.graph, loaded.info, gradients=False)
     prover, region = FinitenessProver(loaded, seeds), Region.of(domain)
     result, bounds = prover.over(region, risks), prover.bounds(region)
+    for op, label in loaded.graph.labels.items():
+        if result.reason.startswith(f"{label} may fail") and op.inputs[-1] in loaded.graph.varying:
+            assert op in {risk.op for risk in risks.risky}, "The search skips what is not proved."
     batch = {name: np.resize(v, (len(rows), *v.shape[1:])) for name, v in seeds.items()}
     batch[next(iter(batch))] = rows
     safe = [op.outputs[0] for op in result.safe]
