@@ -12,6 +12,7 @@ from verification.networks.nets import lowered
 import fuzzer
 from fuzzer import InputError
 from fuzzer.graph.forms import Attributes, Unsupported
+from fuzzer.targets.onnx import adapter
 from fuzzer.targets.onnx import forms as onnx_forms
 from fuzzer.targets.onnx import served as onnx_served
 from fuzzer.verification.finite import cellwise as interval_rules
