@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,11 @@ from torch.overrides import TorchFunctionMode
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Unsupported, plain_form
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
+from fuzzer.targets.torch.escapes import first_escape
 from fuzzer.targets.torch.forms import Call, call_form, call_native
 from fuzzer.targets.torch.ops import native_name, neutral_call, tensors_in
 from mutators.device import HOST, Batch, TorchDevice
 
-_TO_PYTHON = (
-    "bool", "item", "tolist", "numpy", "array", "float", "int", "index", "equal", "allclose",
-    "is_nonzero", "contains", "dlpack",
-)  # fmt: skip
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -93,7 +91,7 @@ class _Describer(_Watcher):
         self.shapes: dict[str, Any] = {}
         self.calls: dict[Op, Call] = {}
         self.escaped: set[str] = set()
-        """Tensors whose values Python code read, or that changed through another view."""
+        """Tensors that were read after they had changed through another view."""
         self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
         self._overwritten: dict[str, str] = {}
         """For each tensor that changed through another view, the result that changed it."""
@@ -106,8 +104,6 @@ class _Describer(_Watcher):
         result = super().__torch_function__(func, types, args, kwargs)
         if tensors_in(result):
             self.escaped.update(stale)
-        elif native_name(func) in _TO_PYTHON:
-            self.escaped.update(names, stale)
         return result
 
     def stale(self, names: Iterable[str]) -> list[str]:
@@ -175,7 +171,7 @@ class TorchTarget:
             for name, tensor in outputs.items()
         ]
         self._constants, self._shapes = seen.constants, seen.shapes
-        self._calls = seen.calls
+        self._calls, self._row = seen.calls, row
         self._escaped = seen.escaped.union(seen.stale(op.inputs[0] for op in ends))
         self._graph = Graph(
             (*seen.ops, *ends),
@@ -242,14 +238,22 @@ class TorchTarget:
         return call_native(op, self._calls[op]) if op in self._calls else Native.of(op.kind)
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
-        if escaped := sorted(self._escaped & self._graph.varying):
+        if escape := self._escape:
             raise Unsupported(
-                f"is part of a model whose Python code reads {escaped[0]!r}, or changes it through "
-                "a view, so one run does not show all that the model can do"
+                f"is part of a model that {escape}, so one run does not show all that it can do"
             )
         if op not in self._calls:
             return plain_form(op)
         return call_form(op, self._calls[op], [values[name] for name in op.inputs])
+
+    @cached_property
+    def _escape(self) -> str | None:
+        """What the graph misses. It completes 'a model that ...'."""
+        if changed := sorted(self._escaped & self._graph.varying):
+            return f"changes {changed[0]!r} through a view"
+        with torch.no_grad(), self._same_noise(), _uncompiled():
+            call = partial(self._model, scope=nullcontext)
+            return first_escape(call, partial(self._copies, self._row))
 
     @torch.no_grad()
     def _served(self, batch: Batch) -> Batch:

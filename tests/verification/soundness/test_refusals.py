@@ -84,6 +84,36 @@ def test_torch_calls(function, message):
     assert_both_refuse(torch_module(function), message)
 
 
+def far(torch, x):
+    """Zero on every seed and probe, so that no value gives it away."""
+    return torch.where((x > 0.5) & (x < 0.5001), torch.nan, 0.0)
+
+
+def scripted(torch, x):
+    unit = torch.jit.CompilationUnit("def f(x):\n  return torch.relu(x - 0.9999).log1p()")
+    return x + unit.f(x)
+
+
+def remembering(torch, x, kept=[]):  # noqa: B006
+    kept.append(far(torch, x).sum())
+    return x + kept[max(len(kept) - 2, 0)]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (scripted, "calls 'sub' out of sight"),
+        (remembering, "keeps a value for its next call"),
+        (lambda t, x: x + t.vmap(lambda row: far(t, row))(x), "out of sight"),
+        (lambda t, x: x + t.nn.Parameter(far(t, x)), "out of sight"),
+        (lambda t, x: -x if "nan" in str(far(t, x)) else x * 2, "through 'repr'"),
+        (lambda t, x: -x if far(t, x).isnan().any() else x * 2, "through 'bool'"),
+    ],
+)
+def test_a_use_of_the_input_that_the_graph_misses(function, message):
+    assert_both_refuse(torch_module(function), message)
+
+
 def test_a_module_that_serves_other_code():
     module = torch_module(lambda torch, x: x * 2)
     module._compiled_call_impl = module._call_impl  # As `module.compile()` leaves it.
