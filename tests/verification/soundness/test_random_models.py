@@ -79,7 +79,7 @@ def plant(monkeypatch, kind, change):
 def test_a_planted_error_is_caught_by_the_random_models_and_refused(error, monkeypatch, unguarded):
     kind, change = PLANTED[error]
     plant(monkeypatch, kind, change)
-    with monkeypatch.subject() as patch:
+    with monkeypatch.context() as patch:
         unguarded(patch)
         subjects = (onnx_models.random_model(seed, kind, depth=1) for seed in range(40))
         subject = next(each for each in subjects if is_caught(each.check_network, ["body"]))

@@ -90,7 +90,7 @@ def far(torch, x):
 
 
 def scripted(torch, x):
-    unit = torch.jit.CompilationUnit("def f(x):\n  return torch.relu(x - 0.9999).log1p()")
+    unit = torch.jit.CompilationUnit("def f(x):\n  return torch.relu(x - 0.9999).log1p()\n")
     return x + unit.f(x)
 
 
