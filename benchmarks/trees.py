@@ -17,9 +17,9 @@ from common import DATA, header, row, side_by_side, verdict
 from trees_peers import Veritas, plain_z3
 
 from fuzzer import verify
-from fuzzer.api.source import Source
-from fuzzer.api.verify.loading import load
 from fuzzer.inputs.domain import Limits
+from fuzzer.loading.region import load
+from fuzzer.loading.source import Source
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.targets import Options

@@ -1,1 +1,1 @@
-"""One function per verb, named as its file, and the steps that verbs share."""
+"""One function per verb, named as its file."""

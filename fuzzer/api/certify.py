@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fuzzer.api.arguments import PathLike, Paths, paths
-from fuzzer.api.preparation import Prepared, prepare, spare_parameters
-from fuzzer.api.source import Source
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.domain import Limits, PerInput, norm_key
 from fuzzer.inputs.scaling import Numbers, Range, Scaling
+from fuzzer.loading.preparation import Prepared, prepare, spare_parameters
+from fuzzer.loading.source import Source
+from fuzzer.options.types import PathLike, Paths, paths
 from fuzzer.outputs.decision import main_scores
 from fuzzer.outputs.heads import Scores
 from fuzzer.outputs.meaning import require_threshold

@@ -6,8 +6,8 @@ from contextlib import closing
 from math import inf
 from pathlib import Path
 
-from fuzzer.api.arguments import PathLike
 from fuzzer.errors import InputError
+from fuzzer.options.types import PathLike
 from fuzzer.reporting.check import Check
 from fuzzer.reporting.check.live import Live
 from fuzzer.reporting.page_files import page_file, save_page

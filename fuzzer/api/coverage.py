@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.api.arguments import PathLike, Paths, listed, paths
-from fuzzer.api.preparation import load_like, prepare, spare_parameters
-from fuzzer.api.source import Source
 from fuzzer.criteria.comparison import Comparison
 from fuzzer.criteria.criteria import Criterion
 from fuzzer.criteria.gauge import Cells
@@ -19,6 +16,9 @@ from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
+from fuzzer.loading.preparation import load_like, prepare, spare_parameters
+from fuzzer.loading.source import Source
+from fuzzer.options.types import PathLike, Paths, listed, paths
 from fuzzer.reporting.coverage import (
     Changes,
     Count,

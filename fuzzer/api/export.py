@@ -6,11 +6,11 @@ from typing import Any
 from defusedxml import ElementTree
 
 from corpus.store import Store
-from fuzzer.api.arguments import PathLike
-from fuzzer.api.bundle import is_bundle, located, write_excerpt, write_extras
-from fuzzer.api.status import summarise
-from fuzzer.api.stored import open_store
+from fuzzer.campaign.bundle import is_bundle, located, write_excerpt, write_extras
+from fuzzer.campaign.stored import open_store
+from fuzzer.campaign.summary import summarise
 from fuzzer.errors import InputError
+from fuzzer.options.types import PathLike
 from fuzzer.reporting.archives import pack
 from fuzzer.reporting.drafts import drafted, require_replaceable
 from fuzzer.reporting.junit import write_junit

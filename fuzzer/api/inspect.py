@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.api.arguments import PathLike, Paths, paths
-from fuzzer.api.preparation import prepare, spare_parameters
-from fuzzer.api.source import Source
 from fuzzer.criteria.layers import find_layers
 from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
@@ -18,6 +15,9 @@ from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.draft import draft_spec
 from fuzzer.inputs.scaling import Numbers, Scaling
 from fuzzer.inputs.spec import SpecSource
+from fuzzer.loading.preparation import prepare, spare_parameters
+from fuzzer.loading.source import Source
+from fuzzer.options.types import PathLike, Paths, paths
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
 from fuzzer.reporting.drafts import drafted

@@ -4,9 +4,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fuzzer.api.arguments import PathLike, Paths
-from fuzzer.api.reopening import Overrides, Reopened
-from fuzzer.api.stored import open_store, select
+from fuzzer.campaign.reopening import Overrides, Reopened
+from fuzzer.campaign.stored import open_store, select
+from fuzzer.options.types import PathLike, Paths
 from fuzzer.reporting.results import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
 from mutators.device import take_rows

@@ -1,16 +1,11 @@
-"""A campaign's page: on request, and when a search ends."""
-
-import warnings
 from pathlib import Path
 
-from corpus.store import DATABASE, Store
-from fuzzer.api.arguments import PathLike
-from fuzzer.api.status import REPORT, summarise
-from fuzzer.api.stored import open_store
-from fuzzer.errors import reason
+from corpus.store import DATABASE
+from fuzzer.campaign.stored import open_store
+from fuzzer.campaign.summary import REPORT, summarise
+from fuzzer.options.types import PathLike
 from fuzzer.reporting.page_files import save_page
 from fuzzer.reporting.pages.campaign import campaign_page
-from fuzzer.reporting.results import Summary
 
 
 def report(directory: PathLike, *, out: PathLike | None = None) -> Path:
@@ -24,15 +19,3 @@ def report(directory: PathLike, *, out: PathLike | None = None) -> Path:
         usual = folder / REPORT if folder.is_dir() else folder.with_suffix(".html")
         page = campaign_page(store, summarise(store), unfinished=unfinished)
     return save_page(usual if out is None else Path(out), page, "--out")
-
-
-def write_report(store: Store, summary: Summary | None = None) -> Path | None:
-    """At a campaign's end. Its result matters more than its page, so a failure only warns."""
-    try:
-        page = campaign_page(store, summary or summarise(store))
-        return save_page(store.directory / REPORT, page, "`fuzz report --out`")
-    except Exception as error:
-        warnings.warn(
-            f"The campaign is saved, but its report is not: {reason(error)}.", stacklevel=2
-        )
-        return None

@@ -3,10 +3,10 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.api.arguments import PathLike, Paths
-from fuzzer.api.reopening import Overrides, Reopened
-from fuzzer.api.status import summarise
-from fuzzer.api.stored import as_named, open_store, select
+from fuzzer.campaign.reopening import Overrides, Reopened
+from fuzzer.campaign.stored import as_named, open_store, select
+from fuzzer.campaign.summary import summarise
+from fuzzer.options.types import PathLike, Paths
 from fuzzer.reporting.doubts import uncompared_line
 from fuzzer.reporting.results import Replay, Reproduction
 

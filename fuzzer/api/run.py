@@ -3,13 +3,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzer.api.arguments import PathLike, Paths, listed, paths
-from fuzzer.api.baseline import Baseline
-from fuzzer.api.creation import require_free
-from fuzzer.api.loading import ComparedModel
-from fuzzer.api.prior import default_objective
-from fuzzer.api.source import Source
-from fuzzer.api.starting import Request, start
+from fuzzer.campaign.baseline import Baseline
+from fuzzer.campaign.creation import require_free
+from fuzzer.campaign.loading import ComparedModel
+from fuzzer.campaign.prior import default_objective
+from fuzzer.campaign.starting import Request, start
 from fuzzer.criteria.options import PAIRED, SINGLE, CoverageOptions
 from fuzzer.demo import EXAMPLES
 from fuzzer.engine.components import OBJECTIVES
@@ -21,8 +19,10 @@ from fuzzer.inputs.domain import Limits, PerInput, Radius, norm_key
 from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.inputs.words import read_block_list, read_vocabulary
+from fuzzer.loading.source import Source
 from fuzzer.objectives.metamorphic import BOUNDED
 from fuzzer.objectives.options import ObjectiveOptions, compares_outputs
+from fuzzer.options.types import PathLike, Paths, listed, paths
 from fuzzer.properties.syntax import read_formula
 from fuzzer.reporting.live import Terminal
 from fuzzer.reporting.results import Summary

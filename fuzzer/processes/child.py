@@ -28,7 +28,7 @@ from fuzzer.processes.scratch import Scratch, claim
 from fuzzer.processes.supervisor import STOP_SIGNALS, die_with_parent
 
 # These may be imported before a fork, so a replacement starts in milliseconds.
-_PRELOADED = (__name__, "fuzzer.api.workers", "fuzzer.targets.python.function")
+_PRELOADED = (__name__, "fuzzer.campaign.workers", "fuzzer.targets.python.function")
 _PRELOADED_IF_USED = ("pandas", "sklearn", "torch")
 _DUMP = "traceback"
 _STARTING = threading.Lock()

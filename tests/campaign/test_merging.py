@@ -147,7 +147,7 @@ def test_an_inheritance_survives_a_stop(faulty, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Coordinator, "search", stop_early)
-        patch.setattr("fuzzer.api.searching._tidy", lambda *_: None)
+        patch.setattr("fuzzer.campaign.searching._tidy", lambda *_: None)
         stopped = fuzzer.run(faulty["model"], **options)
     shutil.rmtree(old)
     assert contents(fuzzer.resume(stopped.directory).directory) == contents(straight.directory)

@@ -7,7 +7,7 @@ import pytest
 
 import fuzzer
 from corpus.schema import FORMAT_VERSION
-from fuzzer.api.stored import open_store
+from fuzzer.campaign.stored import open_store
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -69,7 +69,7 @@ def watch_steps(monkeypatch, device):
 
 def test_a_campaign_finds_the_fault_and_keeps_its_batches_on_the_device(device, monkeypatch):
     steps = watch_steps(monkeypatch, device)
-    monkeypatch.setattr("fuzzer.api.source.open_target", lambda *_: ExpOfLinear(device))
+    monkeypatch.setattr("fuzzer.loading.source.open_target", lambda *_: ExpOfLinear(device))
     summary = fuzzer.run(
         object(),
         seeds=np.zeros((2, 256)),
@@ -98,7 +98,7 @@ class Linear(ExpOfLinear):
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_outputs_are_compared_on_the_device(device, task, monkeypatch):
-    monkeypatch.setattr("fuzzer.api.source.open_target", lambda *_: Linear(device))
+    monkeypatch.setattr("fuzzer.loading.source.open_target", lambda *_: Linear(device))
     seeds = np.random.default_rng(1).random((2, 256), dtype="f")
     options = {"seeds": seeds, "epsilon": 0.2, "mutators": ["noise"], "batch_size": 16}
     summary = fuzzer.run(

@@ -15,7 +15,7 @@ from pages import HOSTILE, read
 import fuzzer
 from corpus.history import History
 from corpus.store import Store
-from fuzzer.api.report import write_report
+from fuzzer.campaign.page import write_report
 from mutators.domain import Domain, Feature, InputDomain, TableDomain, TextDomain, TokenDomain
 
 

@@ -12,7 +12,7 @@ from models import onnx_file, uniform
 
 import fuzzer
 from corpus.store import Store
-from fuzzer.api.stored import ModelFile
+from fuzzer.record.models import ModelFile
 from fuzzer.reporting import archives
 from fuzzer.reporting.text import reproduction_text, summary_text
 from fuzzer.targets.model_files import own_file

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fuzzer.api.verify.loading import load
 from fuzzer.inputs.domain import Limits
+from fuzzer.loading.region import load
 from fuzzer.oracles import ask
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.oracles.inquiry import Inquiry

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from corpus.schema import RowFormat
-from fuzzer.api.arguments import PathLike
-from fuzzer.api.stored import open_store
+from fuzzer.campaign.stored import open_store
 from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.options import compares_outputs
+from fuzzer.options.types import PathLike
 from fuzzer.reporting.baseline.standing import Standing
 from fuzzer.reporting.baseline.verdict import REFERENCE, Reference
 from mutators.device import Batch, row_count

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpus.store import Store
-from fuzzer.api.reopening import Overrides, Reopened
-from fuzzer.api.stored import open_store
+from fuzzer.campaign.reopening import Overrides, Reopened
+from fuzzer.campaign.stored import open_store
 from fuzzer.engine.components import Components
 from fuzzer.engine.executors import Executor, InProcess
 from fuzzer.errors import InputError
@@ -69,7 +69,7 @@ def _on_this_machine(store: Store, given: Overrides, threads: int | None, on_gpu
 
 @contextmanager
 def _on_cluster(store: Store, given: Overrides, threads: int, on_gpu: bool) -> Iterator[Openers]:
-    from fuzzer.api.bundle import write_for_workers
+    from fuzzer.campaign.bundle import write_for_workers
     from fuzzer.engine.cluster import joined
 
     execution = given.execution

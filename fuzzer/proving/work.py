@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fuzzer.api.verify.config import Config
-from fuzzer.api.verify.loading import is_unbounded
-from fuzzer.api.verify.ranges import RangeFinder
+from fuzzer.loading.region import is_unbounded
 from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum, all_of, compare
 from fuzzer.properties.language import parse_condition
 from fuzzer.properties.names import Names
 from fuzzer.properties.syntax import Text
 from fuzzer.properties.writing import number
+from fuzzer.proving.config import Config
+from fuzzer.proving.ranges import RangeFinder
 from fuzzer.reporting.verification import Counterexample, Extreme, Extremes, Row, Verification
 from fuzzer.verification.deadline import Deadline, Undecided
 from fuzzer.verification.running import flat_outputs

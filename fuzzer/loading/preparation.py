@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fuzzer.api.source import Source
 from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
 from fuzzer.inputs.spec import SpecSource, apply_spec
+from fuzzer.loading.source import Source
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.model import Model
 from mutators.device import Batch

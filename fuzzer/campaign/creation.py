@@ -13,17 +13,17 @@ from typing import Any
 
 from corpus.store import DATABASE, Store
 from fuzzer import demo
-from fuzzer.api.arguments import PathLike
-from fuzzer.api.loading import ModelLoader
-from fuzzer.api.source import Source
-from fuzzer.api.stored import HASH_IN_NAME, file_hash
+from fuzzer.campaign.loading import ModelLoader
 from fuzzer.engine.components import Components
 from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.progress import NO_PROGRESS
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import modules_beside
+from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.options.types import PathLike
 from fuzzer.processes.scratch import Scratch, sweep
+from fuzzer.record.models import HASH_IN_NAME, file_hash
 from fuzzer.targets.model import Model
 from fuzzer.targets.opening import is_instance
 from mutators.device import row_count

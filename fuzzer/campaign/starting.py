@@ -5,17 +5,14 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from fuzzer.api.arguments import PathLike
-from fuzzer.api.baseline import Baseline
-from fuzzer.api.creation import create_store
-from fuzzer.api.loading import ComparedModel, ModelLoader, target_options
-from fuzzer.api.preparation import Prepared, load_like, prepare, spare_parameters
-from fuzzer.api.prior import PriorCampaign, domain_options, is_campaign
-from fuzzer.api.reopening import Overrides
-from fuzzer.api.resume import isolated
-from fuzzer.api.searching import search
-from fuzzer.api.source import Source
-from fuzzer.api.stored import store_errors
+from fuzzer.campaign.baseline import Baseline
+from fuzzer.campaign.creation import create_store
+from fuzzer.campaign.loading import ComparedModel, ModelLoader, target_options
+from fuzzer.campaign.prior import PriorCampaign, domain_options, is_campaign
+from fuzzer.campaign.reopening import Overrides
+from fuzzer.campaign.resuming import isolated
+from fuzzer.campaign.searching import search
+from fuzzer.campaign.stored import store_errors
 from fuzzer.engine.components import Components, assemble
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.executors import NeedsIsolation
@@ -25,7 +22,10 @@ from fuzzer.engine.warm_up import warm_up
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.spec import SpecSource
+from fuzzer.loading.preparation import Prepared, load_like, prepare, spare_parameters
+from fuzzer.loading.source import Source
 from fuzzer.objectives.claims import within_condition
+from fuzzer.options.types import PathLike
 from fuzzer.reporting.live import Silent, Terminal
 from fuzzer.reporting.results import Summary
 from fuzzer.reporting.text import accuracy_line

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from corpus.store import Store
-from fuzzer.api.stored import file_hash
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name
+from fuzzer.record.models import file_hash
 
 _HINTS = {
     "domain": " Where a default comes from the seeds, give it with --range, --epsilon or --spec.",

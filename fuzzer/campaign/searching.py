@@ -9,10 +9,10 @@ from itertools import takewhile, zip_longest
 from typing import Any
 
 from corpus.store import Store
-from fuzzer.api.reopening import Overrides
-from fuzzer.api.report import write_report
-from fuzzer.api.status import judged
-from fuzzer.api.workers import executor_for
+from fuzzer.campaign.page import write_report
+from fuzzer.campaign.reopening import Overrides
+from fuzzer.campaign.summary import judged
+from fuzzer.campaign.workers import executor_for
 from fuzzer.engine.components import Components
 from fuzzer.engine.coordinator import Coordinator
 from fuzzer.engine.finding_index import rank_of

@@ -1,13 +1,13 @@
 """A stored campaign's models and objective, loaded again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from corpus.store import Store
-from fuzzer.api.arguments import listed
-from fuzzer.api.loading import ComparedModel, ModelLoader, target_options
-from fuzzer.api.source import StoredModel, require_trust
+from fuzzer.campaign.loading import ComparedModel, ModelLoader, target_options
+from fuzzer.campaign.summary import file_warnings
 from fuzzer.engine.components import Components, assemble, replayer_for
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.remeasuring import remeasure
@@ -15,7 +15,11 @@ from fuzzer.engine.settings import Settings
 from fuzzer.engine.warm_up import warm_up
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import objects_by_name
+from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.options.types import listed
+from fuzzer.record.models import ModelFile
+from fuzzer.targets import Options
 from fuzzer.targets.int8 import calibration_seeds
 from fuzzer.targets.model import Model, adapted
 from fuzzer.triage.replay import Replayer
@@ -41,6 +45,41 @@ class Overrides:
         others = [each.source and each.source.model for each in loader.compared]
         objects = list(parts.context.objects.values())
         return cls(loader.source.model, others, objects, imports, True, execution=loader.execution)
+
+
+class StoredModel:
+    """One of a campaign's models, or the one that the caller gives in its place."""
+
+    def __init__(
+        self, directory: Path, entry: Mapping[str, Any], given: Any, trust: bool, option: str
+    ) -> None:
+        """`entry` has the `model` and the `fingerprint` that the campaign recorded."""
+        self._fingerprint = entry["fingerprint"]
+        record = entry["model"] and ModelFile(**entry["model"])
+        self._file_matches: bool | None = None
+        if given is not None:
+            self.source = Source.of(given)
+            if record and self.source.path:
+                self._file_matches = (
+                    record.matches(self.source.path) and record.attribute == self.source.attribute
+                )
+            return
+        path, self._file_matches = record.locate(directory) if record else (None, False)
+        if path is None:
+            raise InputError(file_warnings(directory, entry["model"], option)[0])
+        if record.attribute:
+            require_trust(directory, path, trust)
+        self.source = Source(path, record.attribute)
+
+    def has_changed(self, model: Model | None = None) -> bool:
+        """Without two files to compare, only the loaded `model` can show a change."""
+        if self._file_matches is not None:
+            return not self._file_matches
+        return model is not None and model.fingerprint != self._fingerprint
+
+
+def require_trust(directory: Path, code: Path, trust: bool) -> None:
+    Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {code}")
 
 
 class Reopened:

@@ -12,8 +12,7 @@ import numpy as np
 
 from corpus.entries import NO_ENTRY
 from corpus.store import DATABASE
-from fuzzer.api.preparation import Prepared, prepare
-from fuzzer.api.stored import open_store
+from fuzzer.campaign.stored import open_store
 from fuzzer.engine.inheritance import Inheritance
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
@@ -23,6 +22,7 @@ from fuzzer.inputs.domain import Limits, by_plain_name
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spec import SpecSource, spec_content
+from fuzzer.loading.preparation import Prepared, prepare
 from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model

@@ -2,21 +2,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzer.api.arguments import PathLike, Paths, paths
-from fuzzer.api.source import Source
-from fuzzer.api.verify.config import Config, read_config
-from fuzzer.api.verify.loading import load
-from fuzzer.api.verify.work import Work
 from fuzzer.errors import InputError
 from fuzzer.inputs.domain import Limits, PerInput
 from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.inputs.spec import SpecSource, output_names
+from fuzzer.loading.region import load
+from fuzzer.loading.source import Source
+from fuzzer.options.types import PathLike, Paths, paths
 from fuzzer.oracles import Oracle
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.properties.names import Names
 from fuzzer.properties.syntax import FormulaSource, read_formula
+from fuzzer.proving.config import Config, read_config
+from fuzzer.proving.work import Work
 from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.reporting.verification import Verification
 from fuzzer.targets import Options

@@ -14,10 +14,10 @@ import numpy as np
 
 from corpus.schema import Finding
 from corpus.store import Store
-from fuzzer.api.status import file_warnings
-from fuzzer.api.stored import ModelFile, model_files
+from fuzzer.campaign.summary import file_warnings
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.record.models import ModelFile, model_files
 from fuzzer.reporting.npz import write_npz
 from fuzzer.reporting.previews import preview
 from fuzzer.targets.int8 import calibration_seeds

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.api.arguments import Paths, paths
-from fuzzer.api.source import Source
-from fuzzer.api.stored import ModelFile
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
+from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.metamorphic import BATCH
 from fuzzer.objectives.options import DEFAULT_LENGTH, compares_outputs
+from fuzzer.options.types import Paths, paths
 from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.processes.scratch import Scratch
+from fuzzer.record.models import ModelFile
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation

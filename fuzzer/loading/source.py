@@ -1,18 +1,15 @@
 """Where a model comes from: a file, a name in a Python file, or an object in memory."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from fuzzer import demo
-from fuzzer.api.status import file_warnings
-from fuzzer.api.stored import ModelFile
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import import_name, split_name
+from fuzzer.record.models import ModelFile
 from fuzzer.targets import Options, Target
-from fuzzer.targets.model import Model
 from fuzzer.targets.opening import open_target
 
 
@@ -55,38 +52,3 @@ class Source:
         if self.path is None:
             return None
         return ModelFile.of(self.path, self.attribute, target.traits.companions, directory)
-
-
-class StoredModel:
-    """One of a campaign's models, or the one that the caller gives in its place."""
-
-    def __init__(
-        self, directory: Path, entry: Mapping[str, Any], given: Any, trust: bool, option: str
-    ) -> None:
-        """`entry` has the `model` and the `fingerprint` that the campaign recorded."""
-        self._fingerprint = entry["fingerprint"]
-        record = entry["model"] and ModelFile(**entry["model"])
-        self._file_matches: bool | None = None
-        if given is not None:
-            self.source = Source.of(given)
-            if record and self.source.path:
-                self._file_matches = (
-                    record.matches(self.source.path) and record.attribute == self.source.attribute
-                )
-            return
-        path, self._file_matches = record.locate(directory) if record else (None, False)
-        if path is None:
-            raise InputError(file_warnings(directory, entry["model"], option)[0])
-        if record.attribute:
-            require_trust(directory, path, trust)
-        self.source = Source(path, record.attribute)
-
-    def has_changed(self, model: Model | None = None) -> bool:
-        """Without two files to compare, only the loaded `model` can show a change."""
-        if self._file_matches is not None:
-            return not self._file_matches
-        return model is not None and model.fingerprint != self._fingerprint
-
-
-def require_trust(directory: Path, code: Path, trust: bool) -> None:
-    Options(trust=trust).require_trust(f"The campaign in {directory}", f"names {code}")

@@ -1,0 +1,1 @@
+"""Turn what a user names into a model, its seeds and their domain."""

@@ -1,0 +1,1 @@
+"""What a campaign stores about itself."""
