@@ -5,7 +5,6 @@ import onnx
 import pandas as pd
 import pytest
 from models import cellwise, found, uniform
-from skl2onnx import to_onnx
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -119,7 +118,8 @@ def test_a_default_export_passes_unless_it_is_damaged(kind, labels):
     model = kind().fit(X, labels)
 
     def verdict(change):
-        exported = to_onnx(model, X[:1])
+        # It lags behind scikit-learn's newest release.
+        exported = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx(model, X[:1])
         for node in exported.graph.node:
             for each in node.attribute if node.op_type == "LinearClassifier" else ():
                 change(each)
