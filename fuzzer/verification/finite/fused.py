@@ -27,7 +27,9 @@ def fused_rule(kind: str, native: Native, operands: Operands, result: np.ndarray
         settings.dismiss(*_AXES)
     is_euclidean = settings.get("p", settings.get("ord", 2)) in (2, "fro")
     if kind in ("softmax", "log_softmax"):
-        probabilities = np.exp(result, dtype=float) if kind == "log_softmax" else np.float64(result)
+        probabilities = (
+            np.exp(result, dtype=float) if kind == "log_softmax" else np.asarray(result, float)
+        )
         return partial(_softmax, _possible_rows(np.asarray(probabilities)), kind == "log_softmax")
     if kind == "reduce_min":
         return lambda precision, x, *_: Bounds.of(x.low.min(), x.high.max())

@@ -169,7 +169,7 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
         pair, letters = pair[::-1], letters[::-1]
     if isinstance(pair[1], Tensor) or any(len({*each}) < len(each) for each in letters):
         raise Unsupported("multiplies two values that depend on the input, or takes a diagonal")
-    arrays = pair[0].index, np.float64(pair[1]) * form.scale
+    arrays = pair[0].index, np.asarray(pair[1], float) * form.scale
     lengths: dict[str, int] = {}
     for axes, array in zip(letters, arrays, strict=True):
         lengths |= {a: max(n, lengths.get(a, 1)) for a, n in zip(axes, array.shape, strict=True)}

@@ -25,7 +25,8 @@ def test_a_repaired_loss():
     x, label = keras.Input((4,), name="x"), keras.Input((), dtype="int32", name="z")
     logits = layers.Dense(3)(layers.Dense(8, activation="silu")(x))
     scale = ops.softplus(logits) + 1e-6
-    loss = -ops.sum(ops.one_hot(label, 3) * ops.log_softmax(logits + ops.log(scale)), axis=1)
+    wanted = ops.one_hot(ops.clip(label, 0, 2), 3)  # On PyTorch, Keras 3.15 raises on any other.
+    loss = -ops.sum(wanted * ops.log_softmax(logits + ops.log(scale)), axis=1)
     result = proof(keras.Model([x, label], loss), -1000, 1000, count=32)
     assert result.is_finite, result.reason
 

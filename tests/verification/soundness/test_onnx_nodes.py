@@ -85,7 +85,7 @@ def subject_of(case):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_each_is_bounded_soundly_or_refused_by_name():
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     # An expanded case is another's function, written out in nodes that have cases of their own.
     expanded = [case for case in cases if "_expanded" in case.name]
     cases = [case for case in cases if "_expanded" not in case.name] + expanded[

@@ -145,15 +145,23 @@ def test_nodes_in_the_order_of_the_float16_converter():
     assert (broken.seeds.broken, broken.seeds.proved, sound.seeds.proved) == (2, 0, 2)
 
 
+def optimised(path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "optimised.onnx", 3
+    onnxruntime.InferenceSession(path, options)
+    return onnx.load("optimised.onnx")
+
+
 def test_an_optimiser_that_folds_padding_into_a_maximum(monkeypatch):
-    """ONNX Runtime 1.22 does."""
+    """ONNX Runtime does before 1.32."""
     start = "r = Reshape(x, line) "
     constants = {"line": np.array([0, 1, 4]), "pads": np.array([0, 0, 1, 0, 0, 1])}
     folded = "m = MaxPool<kernel_shape = [2], pads = [1, 1]>(r) y = Flatten(m)"
     served = onnx.load(cellwise(start + folded, **constants))
     written = "p = Pad(r, pads) m = MaxPool<kernel_shape = [2]>(p) y = Flatten(m)"
     path, real = cellwise(start + written, **constants), adapter.session_models
-    assert proof(path, -1, 1, count=16).is_finite
+    is_kept = any(node.op_type == "Pad" for node in optimised(path).graph.node)
+    assert proof(path, -1, 1, count=16).is_finite == is_kept
     monkeypatch.setattr(adapter, "session_models", lambda *given: [real(*given)[0], served])
     assert_both_refuse(path, "Pad in p is rewritten .* into something that gives other values")
 
