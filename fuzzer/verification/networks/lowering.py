@@ -95,6 +95,11 @@ def lower(
         operands = [tensors.get(name, values[name]) for name in op.inputs]
         with _refusing(model, trace.label(op)):
             results = apply_rule(build, form, operands, values[op.outputs[0]])
+            if op.kind == "cast" and not np.can_cast(
+                values[op.inputs[0]], values[op.outputs[0]].dtype
+            ):
+                # A sum of one term, which has the allowance for one rounding.
+                results = [build.weighted_sum(build.cells(results[0])[..., None], 1.0)]
             if op.kind in _SOFTMAXES or op.inputs[0] in softmaxed:
                 is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
                 softmaxed |= dict.fromkeys(op.outputs, is_log)

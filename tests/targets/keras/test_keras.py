@@ -63,8 +63,14 @@ def variance(x):
 def test_custom_layers_are_looked_into(function, cause):
     model = model_of(Apply(function))
     summary = fuzz(model)
-    assert causes(summary) == ({cause} if cause else set())
-    assert not any(np.isfinite(call(model, finding)).all() for finding in summary.findings)
+    # The call that XLA compiles may round in another way, and so fail on inputs of its own.
+    assert causes(summary) - {"non-finite output, only as served"} == ({cause} if cause else set())
+    for finding in summary.findings:
+        row = finding.inputs["x"][None]
+        result = (
+            model.predict_on_batch(row) if "served" in finding.details else call(model, finding)
+        )
+        assert not np.isfinite(result).all()
 
 
 def test_a_nan_that_an_optimiser_or_a_pool_would_hide_is_found():

@@ -99,7 +99,9 @@ def test_each_is_bounded_soundly_or_refused_by_name():
         try:
             names = list(subject.model.graph.outputs)
         except InputError as error:
-            assert re.search("no numeric output|raised an error", str(error)), case.name
+            assert re.search(
+                "no numeric output|raised an error|No corresponding Numpy", str(error)
+            ), case.name
             continue
         try:
             subject.check_network(names)

@@ -8,6 +8,7 @@ from models import cellwise, onnx_file, uniform
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from verification.finite.proofs import proof
 from verification.networks.nets import lowered
+from verification.soundness.judging import Subject, onnx_runtime
 
 import fuzzer
 from fuzzer import InputError
@@ -184,3 +185,8 @@ def test_weights_outside_the_file_are_served_too():
     )
     onnx.save(model, "outside.onnx", save_as_external_data=True, location="weights.bin")
     assert fuzzer.verify("outside.onnx", range=(0, 1), property="y[0] <= 5").verdict == "holds"
+
+
+def test_a_narrowing_cast_is_allowed_its_rounding():
+    path = onnx_file("m.onnx", "(double[N, 8] x) => (float[N, 8] y) { y = Cast<to = 1>(x) }")
+    Subject(path, np.random.default_rng(0).random((1, 8)), onnx_runtime(path)).check_network(["y"])
