@@ -20,7 +20,7 @@ from common import (
 )
 from wide_runtimes import onnx_runtime, pytorch
 
-from fuzzer.engine.memory import reuse_freed_memory
+from fuzzer.engine.memory import HeapReserve
 
 ROUNDS = 3
 SECONDS = 5
@@ -100,7 +100,7 @@ RUNTIMES = {
 
 
 def measure(name, folder):
-    reuse_freed_memory()  # The bare runtime gains from it too.
+    _reserve = HeapReserve()  # The bare runtime gains from it too.
     opener, file = RUNTIMES[name]
     forward = opener(folder / file)
     model = forward if "function" in name else folder / file

@@ -1,6 +1,7 @@
 """Nearest-neighbour indexes over coverage vectors. All distances are Euclidean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,13 +44,13 @@ class FaissIndex:
     def __init__(self, width: int) -> None:
         import faiss
 
-        faiss.omp_set_num_threads(1)  # Parallel insertion depends on timing.
         self._graph = faiss.IndexHNSWFlat(width, 12)
         self._glance = faiss.SearchParametersHNSW(efSearch=1)
         self._search = faiss.SearchParametersHNSW(efSearch=24)
 
     def add(self, vectors: np.ndarray) -> None:
-        self._graph.add(vectors)
+        with _one_thread():
+            self._graph.add(vectors)
 
     def gaps(self, vectors: np.ndarray, threshold: float) -> np.ndarray:
         # A greedy walk settles most queries; only the rest pay for a thorough search.
@@ -59,7 +60,21 @@ class FaissIndex:
         return gaps
 
     def _nearest(self, vectors: np.ndarray, effort: Any) -> np.ndarray:
-        return np.sqrt(self._graph.search(vectors, 1, params=effort)[0][:, 0])
+        with _one_thread():
+            return np.sqrt(self._graph.search(vectors, 1, params=effort)[0][:, 0])
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Limit FAISS to one thread, since parallel insertion depends on timing."""
+    import faiss
+
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
 
 
 class ExactIndex:

@@ -6,6 +6,8 @@ Names load on first use, so that importing this package imports no runtime.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fuzzer.processes.settings import restoring_settings
+
 if TYPE_CHECKING:
     from corpus.schema import Finding
     from fuzzer.api.certify import certify
@@ -94,7 +96,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'fuzzer' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, f"fuzzer.api.{name}")), name)
+    value = getattr(import_module(_HOMES.get(name, f"fuzzer.api.{name}")), name)
+    if not isinstance(value, type):
+        value = restoring_settings()(value)
+        value.__module__ = __name__  # Where pickle looks for it.
+    return globals().setdefault(name, value)
 
 
 def __dir__() -> list[str]:

@@ -25,7 +25,6 @@ from fuzzer.reporting.results import Inspection, Port, RiskyOperation
 from fuzzer.targets import Options, Target
 from fuzzer.targets.model import Model
 from fuzzer.targets.opaque import PythonCode
-from fuzzer.targets.opening import REDUCIBLE
 from fuzzer.targets.outputs import output_sizes
 from mutators.domain import Domain, Feature, InputDomain, TableDomain
 
@@ -95,7 +94,7 @@ def inspect(
             "run --objective nan": can_fail or bool(risky),
             "run --gradients": loaded.has_gradients,
             "run --coverage LAYER": bool(graph.layers),
-            "run --precision": target.environment["runtime"] in REDUCIBLE,
+            "run --precision": target.traits.has_precisions,
             "coverage": bool(find_layers(loaded)[0]),
         },
         oracles=_oracles(loaded, domain),

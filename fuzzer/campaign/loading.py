@@ -1,6 +1,5 @@
 """Load the models that a campaign runs: the one under test, and those it is compared with."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +19,7 @@ from fuzzer.objectives.options import DEFAULT_LENGTH, compares_outputs
 from fuzzer.options.types import Paths, paths
 from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.processes.scratch import Scratch
+from fuzzer.processes.settings import default_environment
 from fuzzer.record.models import ModelFile
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
@@ -59,7 +59,7 @@ class ModelLoader:
         self.execution = execution
         HEARTBEAT.limit(execution.limits)
         if execution.isolate or execution.has_pool:
-            os.environ.update(_SHARED_GPU | os.environ)
+            default_environment(**_SHARED_GPU)
         self.compared: list[ComparedModel] = []
         self.calibration: np.ndarray | None = None
         """Where an int8 twin's seeds are, if only some of a campaign's are at hand."""

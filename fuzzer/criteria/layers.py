@@ -54,7 +54,7 @@ def find_layers(model: Model) -> tuple[list[Layer], list[Layer]]:
 class _Wiring:
     def __init__(self, model: Model) -> None:
         self._graph, self._info = graph, _ = model.graph, model.info
-        self._channels_first = model.target.environment["runtime"] in ("torch", "onnxruntime")
+        self._channels_first = model.target.traits.layers_channels_first
         weighted = [op for op in graph.active_ops if _is(_WEIGHTED, op) or _is(_RECURRENT, op)]
         self._after_weights = graph.downstream(t for op in weighted for t in op.outputs)
         self._before_weights = {tensor for op in weighted for tensor in op.inputs}

@@ -10,7 +10,7 @@ from corpus.entries import record_breakers
 from corpus.novelty import Index, distinct
 from fuzzer.engine.components import Components
 from fuzzer.engine.evaluator import BatchEvaluator, Outcome
-from fuzzer.engine.memory import reuse_freed_memory
+from fuzzer.engine.memory import HeapReserve
 from fuzzer.engine.stages import guides
 from fuzzer.engine.stages.mutation import MutationStage
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
@@ -28,7 +28,7 @@ class Worker:
     """A result depends only on its task and on the vectors learnt, so a step can run anywhere."""
 
     def __init__(self, components: Components) -> None:
-        reuse_freed_memory()
+        self._heap = HeapReserve()
         self._components, self._device = components, components.model.device
         self._bulk = components.batch_size * components.domain.size
         self._guides, self._breeder = guides(components), MutationStage(components)

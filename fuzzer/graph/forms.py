@@ -210,7 +210,7 @@ class Native:
 class HasForms(Protocol):
     """A target whose operations can be lowered to a network.
 
-    One whose `run` adds a batch axis to every tensor also has `native_shapes`, by tensor.
+    One whose `run` adds a batch axis to every tensor is also an `AddsBatchAxis`.
     """
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:

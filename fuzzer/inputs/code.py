@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from fuzzer.errors import InputError, as_input_error, unknown_name
+from fuzzer.processes.settings import undo_on_return
 
 _OURS = ("fuzzer", "corpus", "mutators")
 
@@ -17,13 +18,14 @@ def import_file(path: Path) -> ModuleType:
     if path.suffix != ".py" or not path.is_file():
         raise InputError(f"{path}: no such Python file. Check the path.")
     name = f"{path.stem}_{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # For its imports of the files beside it.
+        undo_on_return(_forget_folder, folder)
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # For its imports of the files beside it.
     try:
         with as_input_error(f"{path} failed on import", "Repair the file."):
             spec.loader.exec_module(module)
@@ -31,6 +33,10 @@ def import_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def _forget_folder(folder: str) -> None:
+    sys.path[:] = [each for each in sys.path if each != folder]
 
 
 def split_name(name: str) -> tuple[Path, str] | None:

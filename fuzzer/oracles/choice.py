@@ -13,7 +13,6 @@ from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verification.deadline import Deadline
 
-_TREE_RUNTIMES = ("xgboost", "lightgbm", "scikit-learn")
 _DEFAULTS = ("branch", "smt")
 
 
@@ -65,7 +64,7 @@ def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | Non
 
 def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn:
     known: Mapping[str, Callable[[], Oracle]]
-    if model.target.environment.get("runtime") in _TREE_RUNTIMES:
+    if model.target.traits.may_be_trees:
         from fuzzer.oracles.trees import TreeBranch, TreeSmt
 
         known = {"branch": TreeBranch, "smt": TreeSmt}

@@ -39,10 +39,7 @@ def decision_of(model: Model, threshold: float | None = None) -> Decision:
     """How the class follows from the flat outputs."""
     head, sizes = main_scores(model, threshold), output_sizes(model, with_decisions=True)
     starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
-    # An estimator that was fitted to several labels gives the scores of each as an output.
-    has_several = (
-        model.target.environment["runtime"] == "scikit-learn" and len(output_sizes(model)) > 1
-    )
+    has_several = model.target.traits.output_per_label and len(output_sizes(model)) > 1
     if head.shape[0] > 1 or has_several:
         raise InputError(
             f"{model.name} decides several labels at once, so it has no one class. State each "

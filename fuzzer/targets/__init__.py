@@ -13,9 +13,6 @@ from fuzzer.inputs import ANY_PARAMETER, InputSpec
 from mutators.device import Batch, Device
 from mutators.domain import Domain
 
-# ONNX Runtime reads this as it starts. Otherwise it reports on each model to its maker.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 Scope = Callable[[str], AbstractContextManager[Any]]
 CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
 LOGITS, CLASS_INDEX, ONE_HOT = "logits", "class index", "one-hot"
@@ -31,6 +28,14 @@ FURTHER = "(further fields)"
 class Traits:
     channels_first: bool = False
     """The layout for pictures, where the inputs do not show it."""
+    layers_channels_first: bool = False
+    """Whether the tensors inside the model have their channels before their other axes."""
+    has_precisions: bool = False
+    """Whether the adapter can run the model in each of `PRECISIONS`."""
+    may_be_trees: bool = False
+    """Whether proofs should read it as a tree ensemble, and not as a network."""
+    output_per_label: bool = False
+    """Whether several outputs mean several labels, each with its own scores."""
     classes: Sequence[Any] = ()
     """What the columns of a classifier's output stand for."""
     task: str | None = None
@@ -94,6 +99,33 @@ class TakesObjects(Protocol):
     """A target that is given strings and data frames, as the domain presents them."""
 
     def use_domain(self, domain: Domain) -> None: ...
+
+
+@runtime_checkable
+class Quantizable(Protocol):
+    """A target whose framework can convert the model to int8."""
+
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+        """Convert `original`, the model's path or object, with `sample` for calibration.
+
+        The twin is a file in `folder`, or an object.
+        """
+
+
+@runtime_checkable
+class TracesServedCall(Protocol):
+    """A target that can blame a layer in the call that a user makes, where it cannot tap."""
+
+    def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
+        """Give the name and the class of the first layer whose output is not finite."""
+
+
+@runtime_checkable
+class AddsBatchAxis(Protocol):
+    """A target whose `run` gives each tensor a batch axis that it lacks in the runtime."""
+
+    def native_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Give each tensor's shape in the runtime."""
 
 
 class Traceable(Protocol):

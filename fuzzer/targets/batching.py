@@ -1,6 +1,6 @@
 """Models whose batch axis is fixed at several rows, or absent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -117,4 +117,16 @@ class FixedBatch(_Wrapper):
             name: namespace(results[0][name]).concat([result[name] for result in results])[:rows]
             for name in names
             if results[0][name].shape[:1] == (self._size,)
+        }
+
+
+def single_rows(inputs: Sequence[InputSpec], sample: Batch) -> Iterator[Batch]:
+    """Yield one row at a time, in the shape that `inputs` declare."""
+    batches = {spec.name: spec.batch for spec in inputs}
+    for row in range(row_count(sample)):
+        yield {
+            name: rows[row]
+            if batches.get(name) == 0
+            else np.repeat(rows[row : row + 1], batches.get(name) or 1, axis=0)
+            for name, rows in sample.items()
         }

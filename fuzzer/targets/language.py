@@ -29,7 +29,11 @@ class Continuation(Opaque):
     def __init__(self, inner: Target, name: str, length: int, vocabulary: Sequence[str]) -> None:
         self._inner, self._name, self._length = inner, name, length
         self.environment = inner.environment
-        self.traits = replace(self.traits, companions=inner.traits.companions)
+        self.traits = replace(
+            self.traits,
+            companions=inner.traits.companions,
+            has_precisions=inner.traits.has_precisions,
+        )
         self._points = np.array([ord(each) if len(each) == 1 else 0 for each in vocabulary], int)
         self._pad = next((vocabulary.index(each) for each in _PADS if each in vocabulary), 0)
         self.inputs = inner.inputs

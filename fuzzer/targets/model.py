@@ -14,7 +14,7 @@ from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.processes import ProcessFailure
-from fuzzer.targets import FURTHER, RAISED, Differentiable, TakesObjects, Target
+from fuzzer.targets import FURTHER, RAISED, AddsBatchAxis, Differentiable, TakesObjects, Target
 from fuzzer.targets.agreement import are_close, are_close_by_column, has_floats
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
@@ -178,7 +178,8 @@ class Model:
     def values_as_written(self, row: Batch) -> dict[str, np.ndarray]:
         """Every tensor for one row, in the shape and dtype that it has in its runtime."""
         shapes = {name: info.shape for name, info in self.info.items()}
-        shapes |= getattr(self.target, "native_shapes", {})
+        if isinstance(self.target, AddsBatchAxis):
+            shapes |= self.target.native_shapes()
         return {
             name: np.array(self.device.fetch(values), self.info[name].dtype).reshape(shapes[name])
             for name, values in self._run(row, tuple(self.info), True).items()

@@ -1,14 +1,13 @@
 """Choose the adapter for a model, and import only the runtime that it needs."""
 
 import sys
-import weakref
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import import_file
-from fuzzer.processes.scratch import Scratch
+from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import Options, Target
 from fuzzer.targets.python.plugin import is_adapter, open_adapter
 
@@ -16,8 +15,6 @@ FORMATS = (
     ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
     "LightGBM's .txt, .pkl, .joblib or FILE.py:NAME"
 )
-REDUCIBLE = ("keras", "torch", "onnxruntime")
-"""The runtimes that have `--precision`."""
 _EXTRAS = {
     "torch": "torch",
     "xgboost": "trees",
@@ -38,7 +35,7 @@ def open_target(model: Path | Any, options: Options) -> Target:
             f"{model} needs {error.name}. Install it, or modelfuzz's `{_EXTRAS[error.name]}` extra."
         ) from error
     runtime = target.environment["runtime"]
-    if options.precision and runtime not in REDUCIBLE:
+    if options.precision and not target.traits.has_precisions:
         raise InputError(
             f"Only Keras, PyTorch and ONNX models can be run in {options.precision}, and this one "
             f"runs in {runtime}. Use the model that it was made from, or convert it yourself."
@@ -49,7 +46,7 @@ def open_target(model: Path | Any, options: Options) -> Target:
 def _open_file(path: Path, options: Options) -> Target:
     suffix = path.suffix.lower()
     if path.is_dir():
-        from fuzzer.targets.startup import start_tensorflow
+        from fuzzer.targets.tensorflow.startup import start_tensorflow
 
         if not (path / "saved_model.pb").is_file():
             if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
@@ -69,9 +66,9 @@ def _open_file(path: Path, options: Options) -> Target:
 
         return open_keras_file(path, options)
     if is_onnx(path):
-        from fuzzer.targets.onnx.adapter import OnnxTarget
+        from fuzzer.targets.onnx.adapter import open_onnx
 
-        return _open_rounded(path, options) if options.precision else OnnxTarget(path, options)
+        return open_onnx(path, options)
     if suffix in (".tflite", ".lite"):
         from fuzzer.targets.tflite.adapter import SteeredTfliteTarget, TfliteTarget
 
@@ -99,45 +96,25 @@ def is_onnx(path: Path) -> bool:
     return path.name.lower().endswith((".onnx", ".onnx.gz"))
 
 
-def _open_rounded(path: Path, options: Options) -> Target:
-    import onnx
-
-    from fuzzer.targets.onnx.adapter import OnnxTarget
-    from fuzzer.targets.onnx.files import external_files, load_model, load_weights
-    from fuzzer.targets.onnx.precision import with_rounding
-
-    scratch = Scratch()
-    rounded = scratch.path / "rounded.onnx"
-    with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
-        model = with_rounding(load_model(path), str(options.precision))
-        companions = external_files(model, path)
-        load_weights(model, path)
-        onnx.save(model, rounded, "protobuf", save_as_external_data=True)
-    try:
-        target = OnnxTarget(rounded, options)
-    except InputError as error:
-        raise InputError(
-            str(error).replace(str(rounded), f"{path} in {options.precision}")
-        ) from error
-    target.traits = replace(target.traits, companions=companions)
-    target.environment["precision"] += ", emulated"
-    weakref.finalize(target, scratch.close)
-    return target
-
-
 def _unpickled(path: Path, options: Options) -> Any:
     options.require_trust(path, "is a pickle")
     import joblib
 
     # A pickle made by a script looks for its classes in `__main__`.
     for file in options.imports:
-        module = sys.modules.setdefault(file.stem, import_file(file))
-        for name, value in vars(module).items():
-            vars(sys.modules["__main__"]).setdefault(name, value)
+        _lend(sys.modules, {file.stem: import_file(file)})
+        _lend(vars(sys.modules["__main__"]), vars(sys.modules[file.stem]))
     with as_input_error(
         f"{path} cannot be loaded", "Name its classes' file with --import, or save it again."
     ):
         return joblib.load(path)
+
+
+def _lend(namespace: dict[str, Any], values: dict[str, Any]) -> None:
+    """Add the names that a namespace lacks, until the API returns."""
+    for name in values.keys() - namespace.keys():
+        namespace[name] = values[name]
+        undo_on_return(namespace.pop, name, None)
 
 
 def _open_object(model: Any, options: Options) -> Target:

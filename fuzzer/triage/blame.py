@@ -14,6 +14,7 @@ from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.objectives import Cause
 from fuzzer.objectives.nan import NonFinite
 from fuzzer.strict import json_number
+from fuzzer.targets import TracesServedCall
 from fuzzer.targets.model import Model
 from fuzzer.targets.raising import as_model_error
 from fuzzer.triage import exception_cause
@@ -219,9 +220,9 @@ class Blame:
 def served_cause(model: Model, row: Batch, cause: Cause) -> Cause:
     """Explain an output that is finite as the model is written, and not as it is served."""
     details, name = cause.details | {"repair": _SERVED_REPAIR}, cause.name
-    find = getattr(model.target, "first_non_finite_layer", None)
+    target = model.target
     with suppress(ModelError), as_model_error():
-        if found := find and find(row):
+        if isinstance(target, TracesServedCall) and (found := target.first_non_finite_layer(row)):
             layer, kind = found
             details, name = details | {"layer": layer}, f"{kind} in {layer or 'the model'}"
             if re.search("Attention|Transformer", kind):

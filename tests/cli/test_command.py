@@ -166,9 +166,9 @@ def test_scikit_learn_is_imported_only_for_the_users_own_code(model, needs_sklea
 def test_scipy_signal_still_works_after_keras_was_spared_it():
     script = """
 import sys
-from fuzzer.targets.startup import start_tensorflow
+from fuzzer.targets.tensorflow.startup import start_tensorflow
 start_tensorflow("keras")
-assert "scipy.signal.windows" not in sys.modules
+assert "scipy.signal" not in sys.modules
 from scipy.signal import convolve
 assert convolve([1, 2], [1, 1]).tolist() == [1, 3, 2]
 """

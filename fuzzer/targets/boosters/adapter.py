@@ -8,6 +8,7 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec
+from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import (
     CLASS_INDEX,
     CLASSIFICATION,
@@ -19,7 +20,6 @@ from fuzzer.targets import (
     Traits,
 )
 from fuzzer.targets.opaque import Opaque
-from fuzzer.targets.startup import native_logs_silenced
 from mutators.device import Batch
 
 
@@ -88,6 +88,7 @@ class XGBoostTarget(_Booster):
         )
         has_labels = int(learner["learner_model_param"]["num_target"]) > 1
         self.traits = Traits(
+            may_be_trees=True,
             classes=range(int(classes)) if objective == "multi:softmax" else (),
             task=MULTILABEL if has_labels and objective.startswith("binary") else _task(objective),
             score_form={"multi:softmax": CLASS_INDEX, "binary:logitraw": LOGITS}.get(objective),
@@ -108,7 +109,8 @@ class XGBoostTarget(_Booster):
 class LightGbmTarget(_Booster):
     def __init__(self, booster: Any, options: Options) -> None:
         super().__init__(booster, options, "lightgbm", "float64")
-        self.traits = Traits(task=_task(booster.dump_model(num_iteration=1).get("objective", "")))
+        objective = booster.dump_model(num_iteration=1).get("objective", "")
+        self.traits = Traits(may_be_trees=True, task=_task(objective))
 
     def predict(self, row: Batch) -> Batch:
         return {"y": self.booster.predict(row["x"], num_threads=self._threads)}

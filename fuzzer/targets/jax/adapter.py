@@ -1,6 +1,6 @@
 """Keras on JAX: a small interpreter over the model's jaxpr, which can tap any value."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,14 +10,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
+from fuzzer.targets.jax import compat
 from fuzzer.targets.jax.forms import equation_form, equation_native, leaky_form
-from fuzzer.targets.startup import share_gpu_memory
+from fuzzer.targets.jax.startup import configure_jax
 from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
 
 _KINDS = kinds_by_native_name(
@@ -34,7 +34,6 @@ _KINDS = kinds_by_native_name(
     is_finite="is_finite", logical_and="and", logical_or="or", logic="not xor",
     random="random_bits",
 )  # fmt: skip
-_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
 # Compiling a small model for one more batch size costs more than thousands of spare rows.
 _FEW_SIZES, _SMALL_MODEL = (1, 8, 32), 1 << 20
 
@@ -48,12 +47,16 @@ class _Step:
 
 
 def find_gpu() -> Any | None:
-    share_gpu_memory()
+    configure_jax()
     return next((device for device in jax.devices() if device.platform == "gpu"), None)
 
 
 class JaxTarget:
-    """The model is traced for one row and mapped over the batch, so names never change."""
+    """Traces the model for one row, and maps it over the batch.
+
+    A jaxpr's values differ between batch sizes, and taps need stable names. The model is compiled
+    apart from mutators and objectives, so that no rewrite across them can hide a NaN.
+    """
 
     traits = Traits()
 
@@ -103,9 +106,9 @@ class JaxTarget:
             found = {name: values[tap] for name, tap in zip(names, taps, strict=True)}
             if sources:
 
-                def loss(nudges: Batch) -> Any:
-                    nudged = self._interpret(weights, row, (), nudges)
-                    return sum((nudged[name].sum() for name in self._graph.loss_terms), 0.0)
+                def loss(offsets: Batch) -> Any:
+                    shifted = self._interpret(weights, row, (), offsets)
+                    return sum((shifted[name].sum() for name in self._graph.loss_terms), 0.0)
 
                 gradients = jax.grad(loss)(
                     {tap: jax.numpy.zeros_like(values[tap]) for tap in sources.values()}
@@ -131,7 +134,6 @@ class JaxTarget:
 
         return self._call(frozenset(cotangents), pulled, batch, cotangents)
 
-    @property
     def native_shapes(self) -> dict[str, tuple[int, ...]]:
         return {
             name: variable.aval.shape
@@ -171,43 +173,41 @@ class JaxTarget:
             results = jax.device_get(jax.block_until_ready(results))
         return take_rows(results, slice(rows)) if padded else results
 
-    def _interpret(self, weights: Batch, row: Batch, taps: Sequence[str], nudges: Batch) -> Batch:
-        """Every value of the model, with `nudges` added so that gradients can be taken there."""
+    def _interpret(self, weights: Batch, row: Batch, taps: Sequence[str], offsets: Batch) -> Batch:
+        """Every value of the model, with `offsets` added so that gradients can be taken there."""
         values = self._literals | weights
         barred = {*taps}
 
         def store(name: str, value: Any) -> None:
             if name in barred and _is_numbers(value):  # XLA would rewrite even a value it returns.
                 value = jax.lax.optimization_barrier(value)
-            values[name] = value + nudges[name] if name in nudges else value
+            values[name] = value + offsets[name] if name in offsets else value
 
         for name, value in row.items():
             store(self._graph.inputs[name], value[None])
         for step in self._steps:
-            results = _evaluate(step.equation, [values[name] for name in step.inputs])
+            results = compat.evaluate(step.equation, [values[name] for name in step.inputs])
             for name, value in zip(step.outputs, results, strict=True):
                 store(name, value)
         return values
 
     def _inline(self, closed: Any, arguments: Sequence[str], scopes: str) -> list[str]:
         """Append a jaxpr's equations, with those of the calls in it, and name its results."""
-        jaxpr = getattr(closed, "jaxpr", closed)
+        jaxpr, constants = compat.opened(closed)
         names = dict(zip(jaxpr.invars, arguments, strict=True))
-        for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+        for variable, value in zip(jaxpr.constvars, constants, strict=True):
             names[variable] = next(self._names)
             self._weights[names[variable]] = jax.device_put(value, self._place)
 
         def name_of(atom: Any) -> str:
             return (
-                self._literal(atom.val, atom.aval.dtype)
-                if isinstance(atom, Literal)
-                else names[atom]
+                self._literal(atom.val, atom.aval.dtype) if compat.is_literal(atom) else names[atom]
             )
 
         for equation in jaxpr.eqns:
             inputs = tuple(map(name_of, equation.invars))
-            inside = f"{scopes}/{equation.source_info.name_stack}"
-            if (body := _body(equation)) is not None:
+            inside = f"{scopes}/{compat.scopes_of(equation)}"
+            if (body := compat.call_body(equation)) is not None:
                 outputs = self._inline(body, inputs, inside)
             else:
                 outputs = [next(self._names) for _ in equation.outvars]
@@ -221,9 +221,11 @@ class JaxTarget:
         return name
 
     def _op(self, step: _Step) -> Op:
-        native, inputs, params = step.equation.primitive.name, step.inputs, step.equation.params
-        if native == "custom_jvp_call":  # It keeps its own gradient, so it stays one operation.
-            native = next(_call_names(params["call_jaxpr"]), native)
+        native, inputs, params = (
+            compat.native_name(step.equation),
+            step.inputs,
+            step.equation.params,
+        )
         kind = _KINDS.get(native, native)
         if native == "integer_pow":
             inputs += (self._literal(params["y"], np.float32),)
@@ -236,28 +238,8 @@ class JaxTarget:
         return Op(kind, self._model.layer_of(step.scopes), inputs, step.outputs)
 
 
-def _body(equation: Any) -> Any:
-    """What a call runs, if it is to be seen as those operations."""
-    name, params = equation.primitive.name, equation.params
-    if name == "custom_jvp_call":  # Newer versions wrap softmax, with the gradient that it had.
-        is_softmax = params["call_jaxpr"].jaxpr.debug_info.func_name == "_softmax"
-        return params["call_jaxpr"] if is_softmax else None
-    return params[_CALLS[name]] if name in _CALLS else None
-
-
-def _call_names(closed: Any) -> Iterator[str]:
-    return (equation.params["name"] for equation in closed.jaxpr.eqns if "name" in equation.params)
-
-
-def _evaluate(equation: Any, operands: list[Any]) -> Sequence[Any]:
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return results if primitive.multiple_results else [results]
-
-
 def _run_alone(equation: Any, operands: Operands) -> Operands:
-    return jax.device_get(_evaluate(equation, list(operands)))
+    return jax.device_get(compat.evaluate(equation, list(operands)))
 
 
 def _is_numbers(value: Any) -> bool:

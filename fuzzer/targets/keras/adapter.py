@@ -12,7 +12,9 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.graph.records import ADDED_LOSS
 from fuzzer.inputs import InputSpec
+from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Scope, Target, named_leaves
+from fuzzer.targets.keras import compat
 from fuzzer.targets.keras.precision import rebuilt
 from mutators.device import Batch
 
@@ -28,7 +30,8 @@ def open_keras(keras: Any, load: Callable[[], Any], loss: Any, options: Options)
     compiled with, in any form that names it."""
     target = _on_backend(keras, load, options)
     tasks = [task for task, names in _LOSSES.items() if re.search(names, str(loss).lower())]
-    target.traits = replace(target.traits, task=tasks[0] if len(tasks) == 1 else None)
+    task = tasks[0] if len(tasks) == 1 else None
+    target.traits = replace(target.traits, task=task, has_precisions=True)
     return target
 
 
@@ -72,13 +75,16 @@ class KerasModel:
         self._keras, self._original, self._with_losses = keras, model, options.gradients
         self.model = model = rebuilt(keras, model, options) if options.precision else model
         self._is_short = False
-        self._is_keras_3 = hasattr(keras, "StatelessScope")
+        self._is_keras_3 = compat.is_keras_3(keras)
         self.environment = {"runtime": "keras", "keras": keras.__version__}
         self._parts = list(self._named_parts(model, ""))
         self._structure, self.inputs = self._declared_inputs()
+        if not self._is_keras_3:  # Keras 2 has no stateless call.
+            for state in self._states():
+                undo_on_return(state.assign, state.numpy())
 
     def build(self, row: Batch) -> None:
-        """A subclassed model may make its weights and layers only on its first call."""
+        """Make the weights and layers, which a subclassed model does only on its first call."""
         self._is_short = all(rows.shape[1:2] <= (_LONGEST_UNROLLED,) for rows in row.values())
         with self._place():
             self._make_weights(row)
@@ -90,8 +96,7 @@ class KerasModel:
         if self.model is not self._original:
             self._original(self._packed(row), training=False)
             self.model.set_weights(self._original.get_weights())
-            for layer in self.model._flatten_layers():  # Normalization derives constants from them.
-                getattr(layer, "finalize_state", lambda: None)()
+            compat.refresh_constants(self.model)
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
         with self._place():
@@ -125,10 +130,13 @@ class KerasModel:
 
         return like(self._structure if self.inputs else inputs if len(inputs) > 1 else None)
 
+    def _states(self) -> list[Any]:
+        layers = (part for _, part in self._parts if getattr(part, "stateful", False))
+        return [leaf for each in layers for _, leaf in named_leaves(getattr(each, "states", None))]
+
     def _without_memory(self) -> Any:
-        """No input may reach the next through a layer's state, or change the user's model."""
-        cells = (part for _, part in self._parts if getattr(part, "stateful", False))
-        states = [leaf for cell in cells for _, leaf in named_leaves(getattr(cell, "states", None))]
+        """Zero the layers' states, so that no input reaches the next through them."""
+        states = self._states()
         if self._is_keras_3:
             zeros = [(state, self._keras.ops.zeros(state.shape, state.dtype)) for state in states]
             return self._keras.StatelessScope(zeros, collect_losses=self._with_losses)
@@ -138,13 +146,12 @@ class KerasModel:
 
     @contextmanager
     def _unrolled(self) -> Iterator[None]:
-        """A loop hides its operations. Keras's own cells have no risky ones, and stay loops."""
+        """Unroll custom RNN cells, as a loop hides operations. Keras's own have no risky ones."""
         with ExitStack() as undo:
             for _, part in self._parts if self._is_short else ():
                 cell = getattr(part, "cell", None)
                 if hasattr(part, "unroll") and not is_keras_own(type(cell)):
-                    undo.callback(vars(part).update, unroll=part.unroll)
-                    vars(part)["unroll"] = True
+                    undo.enter_context(compat.patched(part, "unroll", True))
             yield
 
     def _declared_inputs(self) -> tuple[Any, list[InputSpec]]:
@@ -168,8 +175,7 @@ class KerasModel:
 
     def _named_parts(self, owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         """Every layer at any depth, and the bare operations of functional models."""
-        layers = owner._flatten_layers(include_self=False, recursive=False)
-        for part in dict.fromkeys([*layers, *getattr(owner, "operations", ())]):
+        for part in compat.parts_of(owner):
             yield prefix + part.name, part
             if isinstance(part, self._keras.layers.Layer):
                 yield from self._named_parts(part, f"{prefix}{part.name}/")
@@ -184,13 +190,8 @@ class KerasModel:
 
             return scoped_call
 
-        # Through `vars`, so that Keras does not track the change as part of the user's model.
-        own_calls = [vars(part).get("call") for _, part in self._parts]
-        for number, (_, part) in reversed(list(enumerate(self._parts))):
-            vars(part)["call"] = in_scope(part.call, f"part{number}.")
-        try:
+        with ExitStack() as undo:
+            for number, (_, part) in reversed(list(enumerate(self._parts))):
+                scoped_call = in_scope(part.call, f"part{number}.")
+                undo.enter_context(compat.patched(part, "call", scoped_call))
             yield
-        finally:
-            for (_, part), call in zip(self._parts, own_calls, strict=True):
-                vars(part).pop("call", None)
-                vars(part).update({"call": call} if call else {})

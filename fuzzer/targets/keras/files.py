@@ -1,7 +1,9 @@
-"""Open a Keras file with the library that wrote it: Keras 3 changes what Keras 2 models compute."""
+"""Opens a Keras file with the library that wrote it.
+
+Keras 3 refuses most Keras 2 files and changes `hard_sigmoid`, so those open with tf-keras.
+"""
 
 import json
-import os
 import re
 import zipfile
 from collections.abc import Iterator
@@ -12,9 +14,11 @@ import h5py
 
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.inputs.code import import_file
+from fuzzer.processes.settings import default_environment
 from fuzzer.targets import Options, Target
+from fuzzer.targets.jax.startup import configure_jax
 from fuzzer.targets.keras.adapter import is_keras_own, open_keras
-from fuzzer.targets.startup import start_keras, start_tensorflow
+from fuzzer.targets.tensorflow.startup import start_tensorflow
 
 _PURE_FUNCTION = re.compile(
     r"(compat\.v1\.)?((math|nn|linalg|image|signal|random|__operators__)\.\w+"
@@ -35,9 +39,17 @@ def open_keras_file(path: Path, options: Options) -> Target:
     if risk := next(_code_in(config, is_keras_2), None):
         options.require_trust(path, f"holds {risk}")
     if is_keras_2 and options.imports:
-        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Their layers subclass `tf.keras`.
-    keras = start_tensorflow("tf_keras") if is_keras_2 else start_keras(options)
+        default_environment(TF_USE_LEGACY_KERAS="1")  # Their layers subclass `tf.keras`.
+    keras = start_tensorflow("tf_keras") if is_keras_2 else _start_keras_3(options)
     return open_keras(keras, lambda: _load(keras, path, options), training.get("loss"), options)
+
+
+def _start_keras_3(options: Options) -> Any:
+    configure_jax(options.threads)
+    if options.backend:
+        default_environment(KERAS_BACKEND=options.backend)
+    with as_input_error("Keras cannot start", "Install its backend, or change KERAS_BACKEND."):
+        return start_tensorflow("keras")
 
 
 def _header(path: Path) -> tuple[str, Any, dict[str, Any]]:

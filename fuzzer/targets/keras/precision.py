@@ -5,16 +5,17 @@ from typing import Any
 
 from fuzzer.errors import as_input_error
 from fuzzer.targets import Options
+from fuzzer.targets.keras import compat
 
 _POLICIES = {"float16": "float16", "bfloat16": "bfloat16", "autocast": "mixed_float16"}
 
 
 def rebuilt(keras: Any, model: Any, options: Options) -> Any:
-    """It has no weights yet, if the model makes them on its first call."""
+    """Rebuild the model in `options.precision`. The caller copies the weights in."""
     assert options.precision
     policy, precision = _POLICIES[options.precision], keras.mixed_precision
-    classes = {type(layer).__name__: type(layer) for layer in model._flatten_layers()}
-    functions = (vars(layer).get("activation") for layer in model._flatten_layers())
+    classes = {type(layer).__name__: type(layer) for layer in compat.all_layers(model)}
+    functions = (vars(layer).get("activation") for layer in compat.all_layers(model))
     classes |= {each.__name__: each for each in functions if hasattr(each, "__name__")}
     before = precision.global_policy()
     precision.set_global_policy(policy)  # For the layers that other layers make.

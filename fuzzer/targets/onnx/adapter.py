@@ -1,7 +1,9 @@
 """ONNX files, run by ONNX Runtime."""
 
 import hashlib
+import weakref
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,15 @@ from fuzzer.graph import Graph, Op
 from fuzzer.graph.forms import Form, Native, Rewrite
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
-from fuzzer.targets import Options, Traits, gpu_facts
-from fuzzer.targets.batching import batch_specs
+from fuzzer.processes.scratch import Scratch
+from fuzzer.targets import Options, Target, Traits, gpu_facts
+from fuzzer.targets.batching import batch_specs, single_rows
 from fuzzer.targets.onnx.files import (
     captured,
     external_files,
     lift_batch,
     load_model,
+    load_weights,
     locate_weights,
 )
 from fuzzer.targets.onnx.forms import node_form, node_native
@@ -32,6 +36,7 @@ from fuzzer.targets.onnx.outputs import (
     is_composite,
     unzip_maps,
 )
+from fuzzer.targets.onnx.precision import with_rounding
 from fuzzer.targets.onnx.served import SessionGraph, rewrites_between, session_models
 from mutators.device import HOST, Batch
 
@@ -54,16 +59,40 @@ _KINDS = kinds_by_native_name(
 _NUMPY_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
 
 
+def open_onnx(path: Path, options: Options) -> Target:
+    return _open_rounded(path, options) if options.precision else OnnxTarget(path, options)
+
+
+def _open_rounded(path: Path, options: Options) -> Target:
+    """Open a copy of the file that emulates `options.precision` by rounding."""
+    scratch = Scratch()
+    rounded = scratch.path / "rounded.onnx"
+    with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
+        model = with_rounding(load_model(path), str(options.precision))
+        companions = external_files(model, path)
+        load_weights(model, path)
+        onnx.save(model, rounded, "protobuf", save_as_external_data=True)
+    try:
+        target = OnnxTarget(rounded, options)
+    except InputError as error:
+        raise InputError(
+            str(error).replace(str(rounded), f"{path} in {options.precision}")
+        ) from error
+    target.traits = replace(target.traits, companions=companions)
+    target.environment["precision"] += ", emulated"
+    weakref.finalize(target, scratch.close)
+    return target
+
+
 class OnnxTarget:
     device = HOST
 
     def __init__(self, path: Path, options: Options) -> None:
         cuda = "CUDAExecutionProvider"
         gpu = options.wants_gpu(cuda in onnxruntime.get_available_providers(), "ONNX Runtime")
-        self._providers = [cuda] * gpu + ["CPUExecutionProvider"]
+        self._providers = [cuda, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
         self._threads, self._path = options.threads or 0, path.absolute()
         self._sessions: dict[Any, Any] = {}
-        onnxruntime.set_default_logger_severity(4)
         with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
             self._model = load_model(path)
             companions, classes = external_files(self._model, path), declared_classes(self._model)
@@ -78,6 +107,8 @@ class OnnxTarget:
             if value.type.tensor_type.elem_type not in _NUMPY_TYPES
         } - {value.name for value in typed.output if is_composite(value) or holds_text(value)}
         self.traits = Traits(
+            layers_channels_first=True,
+            has_precisions=True,
             classes=classes,
             companions=companions,
             texts=frozenset(v.name for v in typed.output if holds_text(v)),
@@ -97,7 +128,7 @@ class OnnxTarget:
         )
         if on_gpu:  # It does not tell the GPU's name.
             is_rough = self._plain.get_provider_options()[cuda].get("use_tf32", "1") == "1"
-            self.environment |= gpu_facts("CUDA", "matmul and conv" * is_rough)
+            self.environment |= gpu_facts("CUDA", "matmul and conv" if is_rough else "")
 
     def describe(self, row: Batch) -> Graph:
         self._nodes = {self._op(node): node for node in self._model.graph.node}
@@ -116,6 +147,11 @@ class OnnxTarget:
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
+
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+        from fuzzer.targets.onnx.int8 import quantize  # The quantizer is slow to import.
+
+        return quantize(original, single_rows(self.inputs, sample), folder / "int8.onnx")
 
     def native(self, op: Op) -> Native:
         return node_native(self._nodes[op], self._kernel(op))

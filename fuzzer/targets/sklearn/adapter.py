@@ -63,6 +63,8 @@ class EstimatorTarget(PythonCode):
         has_scores = self._name in ("predict_proba", "decision_function")
         form = {"decision_function": LOGITS, "predict": ONE_HOT if named else None}.get(self._name)
         self.traits = Traits(
+            may_be_trees=True,
+            output_per_label=True,
             classes=named,
             task=CLASSIFICATION if named or has_scores else REGRESSION,
             score_form=form,

@@ -1,23 +1,24 @@
 """TensorFlow: the traced graph shows every operation, inside custom layers too."""
 
-import logging
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native
 from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.processes.settings import log_only_errors
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
+from fuzzer.targets.tensorflow import compat
 from fuzzer.targets.tensorflow.forms import operation_form, operation_native
+from fuzzer.targets.tensorflow.int8 import quantize
 from mutators.device import ALIGNMENT, HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -52,7 +53,7 @@ class TensorFlowTarget:
     traits = Traits()
 
     def __init__(self, load: Callable[[], Traceable], options: Options) -> None:
-        tf.get_logger().setLevel(logging.ERROR)
+        log_only_errors(tf.get_logger())
         gpus = tf.config.list_physical_devices("GPU")
         on_gpu = options.wants_gpu(bool(gpus), "TensorFlow")
         configure(options.threads, gpus)
@@ -63,7 +64,7 @@ class TensorFlowTarget:
         self._functions: dict[Any, Any] = {}
         self._signature: dict[str, Any] = {}
         self._inline = True
-        self._as_written = _unoptimised_call_options()
+        self._as_written = compat.unoptimised_call_options()
         self._options = options
         threads = str(tf.config.threading.get_intra_op_parallelism_threads() or "all")
         versions = {
@@ -72,9 +73,8 @@ class TensorFlowTarget:
             "tensorflow": tf.__version__,
         }
         if on_gpu:
-            name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unknown")
-            is_rough = tf.config.experimental.tensor_float_32_execution_enabled()
-            versions |= gpu_facts(name, "matmul and conv" * is_rough)
+            tf32 = "matmul and conv" if compat.allows_tf32() else ""
+            versions |= gpu_facts(compat.gpu_name(gpus[0]), tf32)
         self.environment = options.environment(on_gpu, **versions) | {"threads": threads}
 
     def describe(self, row: Batch) -> Graph:
@@ -83,7 +83,7 @@ class TensorFlowTarget:
         liftable = all(spec.batch == 1 for spec in self.inputs)
         # Prefer any batch size to a fixed one. A nested tf.function that relies on AutoGraph for
         # an `if` or a loop cannot be inlined.
-        *attempts, last = product([set()] * liftable + [fixed], (True, False))
+        *attempts, last = product([set(), fixed] if liftable else [fixed], (True, False))
         for attempt in attempts:
             with suppress(Exception):
                 return self._describe(row, *attempt)
@@ -98,7 +98,8 @@ class TensorFlowTarget:
                 tensors | _gradients([t for t in terms if t.dtype.is_floating], None, wanted)
             )
 
-        with _call_options(self._as_written) if as_written or self._has_groups else nullcontext():
+        is_unoptimised = as_written or self._has_groups
+        with compat.call_options(self._as_written) if is_unoptimised else nullcontext():
             if any(map(gradient_source, names)):
                 return self._call(names, with_gradients, batch, {})
             return self._read(names, batch)
@@ -119,8 +120,11 @@ class TensorFlowTarget:
                 tensors, weights, {n: v for n, v in inputs.items() if v.dtype.is_floating}
             )
 
-        with _call_options(self._as_written):
+        with compat.call_options(self._as_written):
             return self._call(frozenset(cotangents), pulled, batch, cotangents)
+
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+        return quantize(self.traceable, sample, folder / "int8.tflite")
 
     def native(self, op: Op) -> Native:
         return operation_native(*self._with_places(op))
@@ -186,12 +190,11 @@ class TensorFlowTarget:
         return {f"input {name}": tensor for name, tensor in inputs.items()} | traced, outputs
 
     def _read(self, names: tuple[str, ...], batch: Batch) -> Batch:
-        """Every choice of tensors is an end of the one trace, since tracing a layer is slow."""
+        """Compute any choice of tensors from the one trace, since tracing a layer is slow."""
         if names not in self._functions:
-            graph, taps = self._forward, _numeric({name: self._traced[name] for name in names})
-            graph.structured_outputs, graph.outputs = list(taps.values()), list(taps.values())
+            taps = _numeric({name: self._traced[name] for name in names})
             specs = [self._signature[name] for name in self._feeds]
-            function = WrappedFunction(graph, VariableHolder(), signature=specs)
+            function = compat.function_of(self._forward, specs, list(taps.values()))
             self._functions[names] = function, list(taps)
         function, found = self._functions[names]
         for name, spec in self._signature.items():
@@ -202,6 +205,7 @@ class TensorFlowTarget:
     def _call(
         self, key: Any, finish: Callable[[Batch, Batch], Batch], batch: Batch, cotangents: Batch
     ) -> Batch:
+        """Run `finish` on a trace of its own, as a gradient rewrites the loops that it crosses."""
         if key not in self._functions:
 
             def traced(inputs: Batch, weights: Batch) -> Batch:
@@ -217,14 +221,14 @@ class TensorFlowTarget:
 
 
 def refuse_side_effects(bodies: Iterable[Any], options: Options, allowed: str = "^$") -> None:
-    """A stored graph can read and write files. Each body is a list of nodes."""
+    """Ask for --trust if a graph can read or write files. Each body is a list of nodes."""
     for node in (node for nodes in bodies for node in nodes):
         if _REACHES_OUTSIDE.search(node.op) and not re.search(allowed, node.op):
             options.require_trust("The model", f"has a {node.op} operation")
 
 
 def _is_grouped_convolution(op: Any) -> bool:
-    """The graph optimiser fuses one with its bias, into a kernel that then refuses groups."""
+    """Detect a grouped convolution, which the optimiser fuses into a kernel that refuses groups."""
     if op.type != "Conv2D":
         return False
     channels = op.inputs[0].shape[1 if op.get_attr("data_format") == b"NCHW" else -1]
@@ -241,7 +245,7 @@ def _constants(arrays: Batch) -> Batch:
 
 def _constant(values: np.ndarray) -> Any:
     if values.size and values.flags.carray and values.ctypes.data % ALIGNMENT == 0:
-        return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
+        return compat.tensor_view(values)
     return tf.constant(values)
 
 
@@ -251,9 +255,7 @@ def _gradients(tensors: list[Any], weights: list[Any] | None, at: Batch) -> Batc
 
 
 def configure(threads: int | None, gpus: list[Any]) -> None:
-    with suppress(RuntimeError):  # TensorFlow has started, and the caller's choice stands.
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
+    compat.allocate_on_demand(gpus)
     if threads:
         try:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
@@ -262,23 +264,3 @@ def configure(threads: int | None, gpus: list[Any]) -> None:
             warnings.warn(
                 "TensorFlow has already started, so its threads stay as they are.", stacklevel=1
             )
-
-
-def _unoptimised_call_options() -> Any:
-    """The graph optimiser hides NaN: it fuses Dense with ReLU, and rewrites log(softmax).
-
-    The public switch is global, and would slow the caller's other models.
-    """
-    config = context.context().config
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return context.FunctionCallOptions(config_proto=config)
-
-
-@contextmanager
-def _call_options(options: Any) -> Iterator[None]:
-    eager = context.context()
-    previous, eager.function_call_options = eager.function_call_options, options
-    try:
-        yield
-    finally:
-        eager.function_call_options = previous

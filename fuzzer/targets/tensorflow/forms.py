@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
 
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Attributes, Form, Kernel, Native, Operands, Unsupported, Window
+from fuzzer.targets.tensorflow import compat
 
 _MOVES = (
     "Pad", "PadV2", "MirrorPad", "SpaceToBatchND", "BatchToSpaceND", "SpaceToDepth", "DepthToSpace"
@@ -117,9 +117,4 @@ def _run_alone(native: Any, places: Sequence[int], operands: Operands) -> Operan
         tf.constant(given[place] if place in given else tf.get_static_value(tensor))
         for place, tensor in enumerate(native.inputs)
     ]
-    names = (each.name for each in native.op_def.attr)
-    attributes = tuple(part for name in names for part in (name, native.get_attr(name)))
-    results = execute.execute(
-        native.type, len(native.outputs), inputs, attributes, context.context()
-    )
-    return list(map(np.asarray, results))
+    return list(map(np.asarray, compat.run_operation(native, inputs)))

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Options, Scope, Target
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.signatures import chosen_signature, signature_facts
+from fuzzer.targets.tensorflow import compat
 from fuzzer.targets.tensorflow.adapter import TensorFlowTarget
 from fuzzer.targets.tensorflow.saved_model_safety import require_harmless
 from mutators.device import Batch
@@ -41,7 +41,7 @@ class _Signature:
                     "Fuzz the Keras file that it was exported from, whose state can be reset."
                 )
             # Freezing inlines the nested calls, whose operations would otherwise be hidden.
-            frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
+            frozen = compat.frozen(function)
         self._function, self._graph = function, frozen.graph.as_graph_def()
         declared = dict(sorted(function.structured_input_signature[1].items()))
         for name, spec in declared.items():

@@ -9,10 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tensorflow.core.framework.variable_pb2 import VariableDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
 from fuzzer.targets import Options
+from fuzzer.targets.tensorflow import compat
 from fuzzer.targets.tensorflow.adapter import refuse_side_effects
 
 _WRITING, _READING = ("SaveV2", "MergeV2Checkpoints"), ("RestoreV2",)
@@ -23,7 +21,7 @@ Part = tuple[str, str]
 
 
 def require_harmless(path: Path, options: Options) -> None:
-    for meta in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
+    for meta in compat.parse_saved_model((path / "saved_model.pb").read_bytes()).meta_graphs:
         graph = meta.graph_def
         bodies = [graph.node, *(function.node_def for function in graph.library.function)]
         refuse_side_effects(bodies, options, _ALLOWED)
@@ -86,7 +84,7 @@ def _tensors(infos: Iterable[Any]) -> Iterator[Part]:
 def _variables(meta: Any) -> Iterator[Part]:
     for key, collection in meta.collection_def.items():
         if key.endswith(("variables", "global_step")):
-            for each in map(VariableDef.FromString, collection.bytes_list.value):
+            for each in map(compat.parse_variable, collection.bytes_list.value):
                 yield from map(
                     _node, (each.variable_name, each.initializer_name, each.snapshot_name)
                 )

@@ -1,7 +1,6 @@
 """TFLite files, run by LiteRT. Values are real numbers on our side, whatever the model stores."""
 
 import re
-import struct
 from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -16,10 +15,12 @@ from fuzzer.graph import Graph, Op
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.processes.machine import cores
+from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.signatures import UNRECORDED, chosen_signature, signature_facts
-from fuzzer.targets.startup import native_logs_silenced, start_tensorflow
+from fuzzer.targets.tensorflow.startup import start_tensorflow
+from fuzzer.targets.tflite import compat
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -40,8 +41,6 @@ _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() 
 _ACTIVATIONS = {
     code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()
 }
-_OUTPUTS_FIELD = 8  # Of a subgraph's table, in the file's schema.
-_SUBGRAPHS_FIELD, _SIGNATURES_FIELD = 8, 18  # Of the model's.
 
 
 class TfliteTarget:
@@ -59,7 +58,7 @@ class TfliteTarget:
                 self._model = schema.ModelT.InitFromPackedBuf(self._content)
                 signature, facts = _signature(self._model, path, options.signature)
                 if signature and (index := signature.subgraphIndex):
-                    self._content = _with_first_subgraph(self._content, index)
+                    self._content = compat.with_first_subgraph(self._content, index)
                     self._model = schema.ModelT.InitFromPackedBuf(self._content)
                     plain = Interpreter(model_content=self._content)
                 _allocate(plain, path)
@@ -102,27 +101,16 @@ class TfliteTarget:
         }
 
     def _prepare(self, taps: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> Any:
+        outputs = list(dict.fromkeys(map(int, (*self._outputs.values(), *taps))))
         with native_logs_silenced():
             interpreter = Interpreter(
-                model_content=self._with_outputs(taps), num_threads=self._threads
+                model_content=compat.with_outputs(self._content, outputs), num_threads=self._threads
             )
             for tensor, shape in zip(self._inputs.values(), shapes, strict=True):
                 if shape != tuple(self._details[tensor]["shape"]):
                     interpreter.resize_tensor_input(int(tensor), shape, strict=True)
             interpreter.allocate_tensors()
         return interpreter
-
-    def _with_outputs(self, taps: tuple[str, ...]) -> bytes:
-        """The file with a longer list of outputs appended, and the subgraph pointed at it.
-
-        LiteRT reuses inner tensors' memory. Its own switch against that turns XNNPACK off too.
-        """
-        outputs = list(dict.fromkeys(map(int, (*self._outputs.values(), *taps))))
-        table = schema.Model.GetRootAs(self._content).Subgraphs(0)._tab
-        field = table.Pos + table.Offset(_OUTPUTS_FIELD)
-        content = bytearray(self._content) + bytes(-len(self._content) % 4)
-        struct.pack_into("<I", content, field, len(content) - field)
-        return bytes(content + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs))
 
     def _stored(self, tensor: str, values: np.ndarray) -> np.ndarray:
         dtype, (scale, zero) = self._details[tensor]["dtype"], self._details[tensor]["quantization"]
@@ -210,19 +198,6 @@ def _signature(model: Any, path: Path, wanted: str | None) -> tuple[Any, dict[st
     chosen = chosen_signature(path, list(by_name), wanted)
     signature = None if chosen is None else by_name[chosen]
     return signature, signature_facts(list(by_name), chosen, wanted)
-
-
-def _with_first_subgraph(file: bytes, index: int) -> bytes:
-    """The file with that subgraph and its first swapped, and so without its signatures.
-
-    LiteRT shows the inner tensors of the first subgraph alone.
-    """
-    table, content = schema.Model.GetRootAs(file)._tab, bytearray(file)
-    first = table.Vector(table.Offset(_SUBGRAPHS_FIELD))
-    for slot, other in ((first, first + 4 * index), (first + 4 * index, first)):
-        struct.pack_into("<I", content, slot, table.Indirect(other) - slot)
-    struct.pack_into("<I", content, table.Vector(table.Offset(_SIGNATURES_FIELD)) - 4, 0)
-    return bytes(content)
 
 
 def _operator(code: Any) -> str:

@@ -1,8 +1,6 @@
 """PyTorch: every call of a torch function is watched as the model runs."""
 
-import sys
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,15 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.graph import get_gradient_edge
-from torch.overrides import TorchFunctionMode
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Unsupported, plain_form
+from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
+from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.escapes import first_escape
-from fuzzer.targets.torch.forms import Call, call_form, call_native
-from fuzzer.targets.torch.ops import native_name, neutral_call, tensors_in
+from fuzzer.targets.torch.forms import call_form, call_native
+from fuzzer.targets.torch.ops import native_name
+from fuzzer.targets.torch.watching import Describer, Watcher
 from mutators.device import HOST, Batch, TorchDevice
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -36,112 +35,6 @@ def _gpu_facts(gpu: Any) -> dict[str, str]:
     return gpu_facts(name, " and ".join(allowed))
 
 
-class _Watcher(TorchFunctionMode):
-    """Names each result by its layer, its function and how often that has been called there."""
-
-    def __init__(
-        self, model: Traceable, wanted: Collection[str], graded: Collection[str] = ()
-    ) -> None:
-        super().__init__()
-        self._model, self._wanted, self._graded = model, wanted, graded
-        self._scopes = [""]
-        self._calls: Counter[str] = Counter()
-        self.taps: Batch = {}
-        self.edges: dict[str, Any] = {}
-        """Where to ask autograd for a tensor's gradient, even after it is changed in place."""
-
-    @contextmanager
-    def scope(self, name: str) -> Iterator[None]:
-        self._scopes.append(self._model.layer_of(name))
-        try:
-            yield
-        finally:
-            self._scopes.pop()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        self.function, native = func, native_name(func)
-        if results := tensors_in(args[0] if native == "setitem" else result):
-            call = f"{self._scopes[-1]}:{native}"
-            self._calls[call] += 1
-            names = [f"{call}:{self._calls[call]}:{place}" for place in range(len(results))]
-            self.called(native, args, kwargs or {}, dict(zip(names, results, strict=True)))
-        return result
-
-    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
-        for name, tensor in results.items():
-            self.note(name, tensor)
-
-    def note(self, name: str, tensor: Any) -> None:
-        if name in self._graded and tensor.is_floating_point():
-            if not tensor.requires_grad:  # A leaf could not be changed in place later.
-                tensor.add_(
-                    torch.zeros((), dtype=tensor.dtype, device=tensor.device, requires_grad=True)
-                )
-            self.edges[name] = get_gradient_edge(tensor)
-        if name in self._wanted:
-            self.taps[name] = tensor.clone()
-
-
-class _Describer(_Watcher):
-    def __init__(self, model: Traceable) -> None:
-        super().__init__(model, ())
-        self.ops: list[Op] = []
-        self.constants: Batch = {}
-        self.shapes: dict[str, Any] = {}
-        self.calls: dict[Op, Call] = {}
-        self.escaped: set[str] = set()
-        """Tensors that were read after they had changed through another view."""
-        self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
-        self._overwritten: dict[str, str] = {}
-        """For each tensor that changed through another view, the result that changed it."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        read = [each for each in tensors_in([*args, *(kwargs or {}).values()]) if self._knows(each)]
-        names = list(map(self.name_of, read))
-        stale = self.stale(names)  # Before this call writes.
-        self._state_before = _random_state()
-        result = super().__torch_function__(func, types, args, kwargs)
-        if tensors_in(result):
-            self.escaped.update(stale)
-        return result
-
-    def stale(self, names: Iterable[str]) -> list[str]:
-        """Those that the graph has wrong. With their writers, as a constant can come to vary."""
-        return [each for n in names if n in self._overwritten for each in (n, self._overwritten[n])]
-
-    def _knows(self, tensor: Any) -> bool:
-        return id(tensor) in self._known
-
-    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
-        kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
-        if not torch.equal(self._state_before, _random_state()):  # Whatever it is called.
-            kind = "random"
-        inputs = tuple(map(self.name_of, operands))
-        self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
-        self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
-        for name, tensor in results.items():
-            # In place. A tensor's own count of writes misses `.data` and inference mode.
-            if self._knows(tensor) and kind not in ("identity", "cast", "reshape"):
-                views = (n for n, t in self._known.values() if torch._C._is_alias_of(t, tensor))
-                self._overwritten |= dict.fromkeys(views, name)
-        super().called(native, args, kwargs, results)
-
-    def note(self, name: str, tensor: Any) -> None:
-        self._known[id(tensor)] = name, tensor
-        self.shapes[name] = torch.empty(
-            tensor.shape,
-            dtype=torch.float32 if tensor.is_quantized else tensor.dtype,
-            device="meta",
-        )
-
-    def name_of(self, tensor: Any) -> str:
-        if id(tensor) not in self._known:
-            self.constants[name := f"constant {len(self.constants)}"] = tensor
-            self.note(name, tensor)
-        return self._known[id(tensor)][0]
-
-
 class TorchTarget:
     def __init__(
         self, load: Callable[[Any], Traceable], options: Options, channels_first: bool = True
@@ -149,6 +42,7 @@ class TorchTarget:
         gpu = None if options.device == "cpu" else find_gpu()  # Asking takes GPU memory.
         on_gpu = options.wants_gpu(gpu is not None, "PyTorch")
         if options.threads:
+            undo_on_return(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(options.threads)
         self._place = gpu if on_gpu else torch.device("cpu")
         self._tensors = TorchDevice(self._place)
@@ -156,7 +50,9 @@ class TorchTarget:
         self._model = load(self._place)
         self._is_random, self._is_recurrent = True, False
         self.inputs = self._model.inputs
-        self.traits = Traits(channels_first, parameters=getattr(self._model, "parameters", ()))
+        self.traits = Traits(
+            channels_first, layers_channels_first=channels_first, has_precisions=True, parameters=()
+        )
         versions = {**self._model.environment, "backend": "torch", "torch": str(torch.__version__)}
         versions |= _gpu_facts(gpu) if on_gpu else {}
         self.environment = options.environment(on_gpu, **versions)
@@ -164,7 +60,7 @@ class TorchTarget:
     @torch.no_grad()
     def describe(self, row: Batch) -> Graph:
         self._model.build(self._copies(row))
-        seen = _Describer(self._model)
+        seen = Describer(self._model)
         outputs = self._call(seen, self._copies(row))
         ends = [
             Op("identity", "", (seen.name_of(tensor),), (_output(name),))
@@ -181,9 +77,7 @@ class TorchTarget:
         self._is_random = self._graph.is_random
         self.traits = replace(
             self.traits,
-            unread=getattr(self._model, "unread", ()),
             fixes_noise=self._is_random,
-            has_fast_path=getattr(self._model, "has_fast_path", False),
         )
         self._is_recurrent = any(
             native_name(call.function) in _RECURRENT for call in seen.calls.values()
@@ -198,7 +92,7 @@ class TorchTarget:
             )
         sources = {name: source for name in names if (source := gradient_source(name))}
         losses = self._graph.loss_terms if sources else []
-        watcher = _Watcher(self._model, {*names, *sources.values(), *losses}, set(sources.values()))
+        watcher = Watcher(self._model, {*names, *sources.values(), *losses}, set(sources.values()))
         with torch.set_grad_enabled(bool(sources)):
             self._call(watcher, self._copies(batch))
             found = self._constants | watcher.taps
@@ -212,24 +106,10 @@ class TorchTarget:
     def predict(self, row: Batch) -> Batch:
         return {name: self._tensors.fetch(tensor) for name, tensor in self._served(row).items()}
 
-    def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
-        """Its name and class, in the served call. Only a global hook leaves the fast paths on."""
-        names = {id(layer): name for name, layer in getattr(self._model, "layers", {}).items()}
-        found = []
-
-        def note(layer: Any, _: Any, result: Any) -> None:
-            dense = (each for each in tensors_in(result) if not each.is_nested)
-            if id(layer) in names and not all(each.isfinite().all() for each in dense):
-                found.append((names[id(layer)], type(layer).__name__))
-
-        with torch.nn.modules.module.register_module_forward_hook(note):
-            self._served(row)
-        return next(iter(found), None)
-
     @torch.enable_grad()
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         inputs = set(map(_input, batch))
-        watcher = _Watcher(self._model, {*cotangents, *inputs}, inputs)
+        watcher = Watcher(self._model, {*cotangents, *inputs}, inputs)
         self._call(watcher, self._copies(batch))
         gradients = self._gradients(watcher, self._copies(cotangents))
         return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
@@ -251,7 +131,7 @@ class TorchTarget:
         """What the graph misses. It completes 'a model that ...'."""
         if changed := sorted(self._escaped & self._graph.varying):
             return f"changes {changed[0]!r} through a view"
-        with torch.no_grad(), self._same_noise(), _uncompiled():
+        with torch.no_grad(), self._same_noise(), compat.uncompiled():
             call = partial(self._model, scope=nullcontext)
             return first_escape(call, partial(self._copies, self._row))
 
@@ -261,12 +141,13 @@ class TorchTarget:
         with self._same_noise():
             return self._model(self._copies(batch), nullcontext)
 
-    def _call(self, watcher: _Watcher, inputs: Batch) -> Batch:
+    def _call(self, watcher: Watcher, inputs: Batch) -> Batch:
         for name, tensor in inputs.items():
             watcher.note(_input(name), tensor)
-        with self._same_noise(), self._differentiable(), _uncompiled(), watcher:
+        # The watcher would break a compiled graph at each operation.
+        with self._same_noise(), self._differentiable(), compat.uncompiled(), watcher:
             outputs = self._model(inputs, watcher.scope)
-        if not isinstance(watcher, _Describer):
+        if not isinstance(watcher, Describer):
             for name, tensor in outputs.items():
                 watcher.note(_output(name), tensor)
         return outputs
@@ -291,7 +172,7 @@ class TorchTarget:
         finally:
             torch.backends.cudnn.enabled = was_enabled
 
-    def _gradients(self, watcher: _Watcher, weights: Batch) -> Batch:
+    def _gradients(self, watcher: Watcher, weights: Batch) -> Batch:
         taps = watcher.taps
         terms = [
             (taps[n] * w).sum() for n, w in weights.items() if n in taps and taps[n].requires_grad
@@ -320,17 +201,6 @@ class TorchTarget:
             if self.device.is_host
             else usable
         )
-
-
-def _random_state() -> Any:
-    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return torch.cat([torch.get_rng_state(), *on_gpus])
-
-
-def _uncompiled() -> Any:
-    """The watcher would break a compiled graph at each operation. The compiler is slow to load."""
-    is_in_use = "torch._dynamo" in sys.modules
-    return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
 
 
 def _input(name: str) -> str:

@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.ops import native_name
 from mutators.device import Batch
 
@@ -62,10 +61,10 @@ class _Taint:
         self.seen |= {id(each): each for each in tensors}
 
     def mark(self, tensors: Iterable[Any]) -> None:
-        self._storages |= {_storage(each): each for each in tensors}
+        self._storages |= {compat.storage_id(each): each for each in tensors}
 
     def touches(self, tensors: Iterable[Any]) -> bool:
-        return any(_storage(each) in self._storages for each in tensors)
+        return any(compat.storage_id(each) in self._storages for each in tensors)
 
     def require_seen(self, tensors: Iterable[Any]) -> None:
         if self.touches(each for each in tensors if id(each) not in self.seen):
@@ -93,16 +92,12 @@ class _Functions(TorchFunctionMode):
         return result
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(compat.OperatorMode):
     """It sees ATen's operators, whoever calls them."""
 
     def __init__(self, taint: _Taint) -> None:
         super().__init__()
         self._taint = taint
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or the compiler is imported, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         taint, name, is_watched = self._taint, native_name(func), self._taint.is_watched
@@ -117,11 +112,4 @@ class _Operators(TorchDispatchMode):
 
 
 def _tensors(*values: Any) -> list[Any]:
-    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
-
-
-def _storage(tensor: Any) -> int:
-    """Its identity. A tensor that has none, such as a sparse one, stands for itself."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else id(tensor)
+    return [leaf for leaf in compat.leaves(values) if isinstance(leaf, torch.Tensor)]

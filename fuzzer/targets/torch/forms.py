@@ -6,10 +6,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Attributes, Form, Native, Operands, Unsupported, Window
+from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.ops import native_name, tensors_in
 
 _MOVES = ("pad", "constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
@@ -67,7 +67,7 @@ class Call:
     def again(self, operands: Operands) -> Operands:
         pairs = zip(self.operands, operands, strict=True)
         new = {id(old): _tensor_like(old, values) for old, values in pairs}
-        args, kwargs = pytree.tree_map(lambda v: new.get(id(v), v), (self.args, self.kwargs))
+        args, kwargs = compat.map_leaves(lambda v: new.get(id(v), v), (self.args, self.kwargs))
         with torch.no_grad():
             return list(map(_array, tensors_in(self.function(*args, **kwargs))))
 

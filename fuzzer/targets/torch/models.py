@@ -4,18 +4,22 @@ import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from torch.utils import _pytree as pytree
 
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.graph import Graph
 from fuzzer.inputs import InputSpec, parameter_names
+from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import Options, Scope, Target, named_leaves
 from fuzzer.targets.batching import batch_specs
-from fuzzer.targets.startup import native_logs_silenced
+from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.adapter import TorchTarget
+from fuzzer.targets.torch.int8 import with_int8_rounding
+from fuzzer.targets.torch.ops import tensors_in
 from mutators.device import Batch
 
 _HALVES = ("float16", "bfloat16")
@@ -33,8 +37,44 @@ def open_module(model: Any, options: Options) -> Target:
         raise InputError(
             "A TorchScript module hides its layers. Pass the original, or `lambda x: module(x)`."
         )
-    kind = _Module if isinstance(model, torch.nn.Module) else _Exported
-    return TorchTarget(lambda device: kind(model, device, _Precision(options, device)), options)
+    if isinstance(model, torch.nn.Module):
+        return ModuleTarget(model, options)
+    return TorchTarget(
+        lambda device: _Exported(model, device, _Precision(options, device)), options
+    )
+
+
+class ModuleTarget(TorchTarget):
+    """A `torch.nn.Module`, which may run other code when it is served than when it is watched."""
+
+    def __init__(self, module: Any, options: Options) -> None:
+        super().__init__(
+            lambda device: _Module(module, device, _Precision(options, device)), options
+        )
+        self._module = cast(_Module, self._model)
+        self.traits = replace(self.traits, parameters=self._module.parameters)
+
+    def describe(self, row: Batch) -> Graph:
+        graph, module = super().describe(row), self._module
+        self.traits = replace(self.traits, unread=module.unread, has_fast_path=module.has_fast_path)
+        return graph
+
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+        return with_int8_rounding(original, sample)
+
+    def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
+        """Give its name and class. A global hook finds it, as others turn the fast paths off."""
+        names = {id(layer): name for name, layer in self._module.layers.items()}
+        found = []
+
+        def note(layer: Any, _: Any, result: Any) -> None:
+            dense = (each for each in tensors_in(result) if not each.is_nested)
+            if id(layer) in names and not all(each.isfinite().all() for each in dense):
+                found.append((names[id(layer)], type(layer).__name__))
+
+        with torch.nn.modules.module.register_module_forward_hook(note):
+            self._served(row)
+        return next(iter(found), None)
 
 
 class _Precision:
@@ -68,12 +108,11 @@ def _tensor_outputs(result: Any) -> Batch:
 
 
 def _has_fast_path(layer: Any) -> bool:
-    is_compiled = hasattr(layer, "_orig_mod") or getattr(layer, "_compiled_call_impl", None)
-    return bool(is_compiled) or isinstance(layer, torch.nn.MultiheadAttention)
+    return compat.is_compiled(layer) or isinstance(layer, torch.nn.MultiheadAttention)
 
 
 class _Module:
-    """The user's module is left as it was: on its device, and in its training mode."""
+    """Calls a module in evaluation mode, and leaves its device and training mode as they were."""
 
     def __init__(self, module: Any, device: Any, precision: _Precision) -> None:
         weights = [*module.parameters(), *module.buffers()]
@@ -87,7 +126,7 @@ class _Module:
         self.unread: list[str] = []
         self.inputs: list[InputSpec] = []
         # A compiled module's own forward takes anything.
-        self.parameters = parameter_names(getattr(module, "_orig_mod", module).forward)
+        self.parameters = parameter_names(compat.original_module(module).forward)
         self.environment = {"runtime": "torch"}
 
     def build(self, row: Batch) -> None:
@@ -138,15 +177,15 @@ class _Exported:
     def __init__(self, program: Any, device: Any, precision: _Precision) -> None:
         from torch.export.passes import move_to_device_pass
 
+        if any(tensor.device != device for tensor in program.state_dict.values()):
+            program = copy.deepcopy(program)  # The pass moves the program that it is given.
         self._module = move_to_device_pass(program, device).module(check_guards=False)
         self._precision = precision
         if precision.dtype:
             self._module = copy.deepcopy(self._module).to(precision.dtype)
-        if precision.is_reduced:  # They would insist on float32.
-            check = torch.ops.aten._assert_tensor_metadata.default
-            for node in self._module.graph.find_nodes(op="call_function", target=check):
-                self._module.graph.erase_node(node)
-        self._out_spec = program.call_spec.out_spec
+        if precision.is_reduced:
+            compat.remove_dtype_checks(self._module.graph)
+        self._nested = compat.result_builder(program)
         self._arguments = self._module.graph.find_nodes(op="placeholder")
         self._current, self._scope = ExitStack(), cast(Scope, nullcontext)
         self._mark_layers()
@@ -170,7 +209,7 @@ class _Exported:
         arguments = (inputs.get(node.name, node.meta.get("val")) for node in self._arguments)
         with self._current, self._precision.context():
             results = self._module.forward(*arguments)
-        return _tensor_outputs(pytree.tree_unflatten(results, self._out_spec))
+        return _tensor_outputs(self._nested(results))
 
     def layer_of(self, scopes: str) -> str:
         return scopes

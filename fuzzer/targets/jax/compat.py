@@ -1,0 +1,46 @@
+"""What is read from a jaxpr's internals, which JAX may change in any release."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jax.extend.core import Literal
+
+_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
+
+
+def opened(closed: Any) -> tuple[Any, Sequence[Any]]:
+    """Split a jaxpr, closed or not, into its equations' holder and its constants."""
+    return getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+
+
+def is_literal(atom: Any) -> bool:
+    return isinstance(atom, Literal)
+
+
+def scopes_of(equation: Any) -> str:
+    return str(equation.source_info.name_stack)
+
+
+def native_name(equation: Any) -> str:
+    """Name an equation's primitive, or the function behind one that has its own gradient."""
+    name = equation.primitive.name
+    if name != "custom_jvp_call":
+        return name
+    inner = equation.params["call_jaxpr"].jaxpr.eqns
+    return next((each.params["name"] for each in inner if "name" in each.params), name)
+
+
+def call_body(equation: Any) -> Any:
+    """Give the jaxpr that a call runs, or None if the equation stays one operation."""
+    name, params = equation.primitive.name, equation.params
+    if name == "custom_jvp_call":  # Newer versions wrap softmax, with the gradient that it had.
+        is_softmax = params["call_jaxpr"].jaxpr.debug_info.func_name == "_softmax"
+        return params["call_jaxpr"] if is_softmax else None
+    return params[_CALLS[name]] if name in _CALLS else None
+
+
+def evaluate(equation: Any, operands: list[Any]) -> Sequence[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]

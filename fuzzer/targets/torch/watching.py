@@ -1,0 +1,128 @@
+"""Records each call of a torch function as a model runs, through `TorchFunctionMode`."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd.graph import get_gradient_edge
+from torch.overrides import TorchFunctionMode
+
+from fuzzer.graph import Op
+from fuzzer.targets import Traceable
+from fuzzer.targets.torch import compat
+from fuzzer.targets.torch.forms import Call
+from fuzzer.targets.torch.ops import native_name, neutral_call, tensors_in
+from mutators.device import Batch
+
+
+class Watcher(TorchFunctionMode):
+    """Names each result by its layer, its function and how often that has been called there."""
+
+    def __init__(
+        self, model: Traceable, wanted: Collection[str], graded: Collection[str] = ()
+    ) -> None:
+        super().__init__()
+        self._model, self._wanted, self._graded = model, wanted, graded
+        self._scopes = [""]
+        self._calls: Counter[str] = Counter()
+        self.taps: Batch = {}
+        self.edges: dict[str, Any] = {}
+        """Where to ask autograd for a tensor's gradient, even after it is changed in place."""
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        self._scopes.append(self._model.layer_of(name))
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.function, native = func, native_name(func)
+        if results := tensors_in(args[0] if native == "setitem" else result):
+            call = f"{self._scopes[-1]}:{native}"
+            self._calls[call] += 1
+            names = [f"{call}:{self._calls[call]}:{place}" for place in range(len(results))]
+            self.called(native, args, kwargs or {}, dict(zip(names, results, strict=True)))
+        return result
+
+    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
+        for name, tensor in results.items():
+            self.note(name, tensor)
+
+    def note(self, name: str, tensor: Any) -> None:
+        if name in self._graded and tensor.is_floating_point():
+            if not tensor.requires_grad:  # A leaf could not be changed in place later.
+                tensor.add_(
+                    torch.zeros((), dtype=tensor.dtype, device=tensor.device, requires_grad=True)
+                )
+            self.edges[name] = get_gradient_edge(tensor)
+        if name in self._wanted:
+            self.taps[name] = tensor.clone()
+
+
+class Describer(Watcher):
+    def __init__(self, model: Traceable) -> None:
+        super().__init__(model, ())
+        self.ops: list[Op] = []
+        self.constants: Batch = {}
+        self.shapes: dict[str, Any] = {}
+        self.calls: dict[Op, Call] = {}
+        self.escaped: set[str] = set()
+        """Tensors that were read after they had changed through another view."""
+        self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
+        self._overwritten: dict[str, str] = {}
+        """For each tensor that changed through another view, the result that changed it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        read = [each for each in tensors_in([*args, *(kwargs or {}).values()]) if self._knows(each)]
+        names = list(map(self.name_of, read))
+        stale = self.stale(names)  # Before this call writes.
+        self._state_before = _random_state()
+        result = super().__torch_function__(func, types, args, kwargs)
+        if tensors_in(result):
+            self.escaped.update(stale)
+        return result
+
+    def stale(self, names: Iterable[str]) -> list[str]:
+        """Those that the graph has wrong. With their writers, as a constant can come to vary."""
+        return [each for n in names if n in self._overwritten for each in (n, self._overwritten[n])]
+
+    def _knows(self, tensor: Any) -> bool:
+        return id(tensor) in self._known
+
+    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
+        kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
+        if not torch.equal(self._state_before, _random_state()):  # Whatever it is called.
+            kind = "random"
+        inputs = tuple(map(self.name_of, operands))
+        self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
+        self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
+        for name, tensor in results.items():
+            # In place. A tensor's own count of writes misses `.data` and inference mode.
+            if self._knows(tensor) and kind not in ("identity", "cast", "reshape"):
+                views = (n for n, t in self._known.values() if compat.share_storage(t, tensor))
+                self._overwritten |= dict.fromkeys(views, name)
+        super().called(native, args, kwargs, results)
+
+    def note(self, name: str, tensor: Any) -> None:
+        self._known[id(tensor)] = name, tensor
+        self.shapes[name] = torch.empty(
+            tensor.shape,
+            dtype=torch.float32 if tensor.is_quantized else tensor.dtype,
+            device="meta",
+        )
+
+    def name_of(self, tensor: Any) -> str:
+        if id(tensor) not in self._known:
+            self.constants[name := f"constant {len(self.constants)}"] = tensor
+            self.note(name, tensor)
+        return self._known[id(tensor)][0]
+
+
+def _random_state() -> Any:
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return torch.cat([torch.get_rng_state(), *on_gpus])
