@@ -4,10 +4,10 @@ import time
 
 from common import DATA, campaign, header, mnist_digits, row, verdict
 
-from fuzzer.engine.stages.mutation import MutationStage
+from fuzzer.engine.stages.mutation import BatchMutator
 
 MODEL = DATA / "models/lenet/lenet5.keras"
-mutate, spent = MutationStage.children, []
+mutate, spent = BatchMutator.children, []
 
 
 def timed(*arguments):
@@ -18,7 +18,7 @@ def timed(*arguments):
 
 
 if __name__ == "__main__":
-    MutationStage.children = timed
+    BatchMutator.children = timed
     seeds = mnist_digits(100)
     stages = campaign(MODEL, seeds=seeds, executions=100, guidance=False).stages
     header("Mutator, used alone", "Microseconds per input", "Share of the campaign's time")

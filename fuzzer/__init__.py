@@ -25,8 +25,11 @@ if TYPE_CHECKING:
     from fuzzer.api.verify import verify
     from fuzzer.errors import InputError
     from fuzzer.graph import Graph, Op
-    from fuzzer.objectives import Run, Verdict
+    from fuzzer.objectives import Cause, Run, Verdict
+    from fuzzer.objectives.context import ObjectiveContext
+    from fuzzer.objectives.protocols import Obligation
     from fuzzer.objectives.relations import Relation
+    from fuzzer.objectives.traits import Traits
     from fuzzer.oracles import Answer, Oracle
     from fuzzer.reporting.certification import Certification
     from fuzzer.reporting.check import Check
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Answer",
+    "Cause",
     "Certification",
     "Check",
     "CoverageReport",
@@ -45,6 +49,8 @@ __all__ = [
     "InputError",
     "Inspection",
     "Minimization",
+    "ObjectiveContext",
+    "Obligation",
     "Op",
     "Oracle",
     "Relation",
@@ -52,6 +58,7 @@ __all__ = [
     "Reproduction",
     "Run",
     "Summary",
+    "Traits",
     "Verdict",
     "Verification",
     "certify",
@@ -75,6 +82,10 @@ _HOMES = {
     "InputError": "fuzzer.errors",
     "Graph": "fuzzer.graph",
     "Op": "fuzzer.graph",
+    "Cause": "fuzzer.objectives",
+    "ObjectiveContext": "fuzzer.objectives.context",
+    "Obligation": "fuzzer.objectives.protocols",
+    "Traits": "fuzzer.objectives.traits",
     "Run": "fuzzer.objectives",
     "Verdict": "fuzzer.objectives",
     "Relation": "fuzzer.objectives.relations",

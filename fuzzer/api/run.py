@@ -10,18 +10,18 @@ from fuzzer.campaign.prior import default_objective
 from fuzzer.campaign.starting import Request, start
 from fuzzer.criteria.options import PAIRED, SINGLE, CoverageOptions
 from fuzzer.demo import EXAMPLES
-from fuzzer.engine.components import OBJECTIVES
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.settings import Budget, Settings
-from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs.code import objects_by_name, part_name, split_name
+from fuzzer.errors import InputError
+from fuzzer.inputs.code import objects_by_name, part_name
 from fuzzer.inputs.domain import Limits, PerInput, Radius, norm_key
 from fuzzer.inputs.scaling import Numbers, Range, Scaling
 from fuzzer.inputs.spec import SpecSource, output_names
 from fuzzer.inputs.words import read_block_list, read_vocabulary
 from fuzzer.loading.source import Source
 from fuzzer.objectives.metamorphic import BOUNDED
-from fuzzer.objectives.options import ObjectiveOptions, compares_outputs
+from fuzzer.objectives.options import ObjectiveOptions
+from fuzzer.objectives.registry import definition_of
 from fuzzer.options.types import PathLike, Paths, listed, paths
 from fuzzer.properties.syntax import read_formula
 from fuzzer.reporting.live import Terminal
@@ -101,11 +101,10 @@ def run(
     """
     if objective is None:
         objective = default_objective(seeds, precision, gradients)
-    if isinstance(objective, str) and objective not in OBJECTIVES and not split_name(objective):
-        raise unknown_name("objective", objective, [*OBJECTIVES, "FILE.py:NAME"])
+    definition = definition_of(part_name(objective), objects_by_name([objective]))
     if model is None:
         return run(**_with_example(locals()))
-    coverage = listed(coverage) or ["neuron" if objective == "coverage" else "logits"]
+    coverage = listed(coverage) or ["logits" if definition.traits.has_findings else "neuron"]
     mutators, relations, oracles = listed(mutators), listed(relation), listed(oracle)
     compared = list(map(ComparedModel.of, listed(against)))
     aim = ObjectiveOptions(
@@ -154,9 +153,9 @@ def run(
         rules=rules,
         signature=signature,
     )
-    aim.check(settings.objective)
+    definition.check(aim, gradients)
     budget = Budget.parse("forever" if sweep and time is None else time, executions, max_findings)
-    earlier = None if baseline is None else Baseline(baseline, settings)
+    earlier = None if baseline is None else Baseline(baseline, settings, definition.traits)
     if earlier and time is None and executions is None:
         budget = earlier.budget(max_findings)
     if out is not None:
@@ -168,9 +167,9 @@ def run(
         listed(mutate),
         listed(freeze),
         constraint,
-        stay_near=compares_outputs(settings.objective) and not sweep,
+        stay_near=definition.traits.compares_outputs and not sweep,
         is_norm_given=norm is not None,
-        keep_categories=objective == "misclassification" or BOUNDED in map(str.lower, aim.relation),
+        keep_categories=definition.traits.uses_labels or BOUNDED in map(str.lower, aim.relation),
     )
     request = Request(
         source=Source.of(model),

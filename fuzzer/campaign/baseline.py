@@ -16,7 +16,7 @@ from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name
 from fuzzer.objectives.context import ObjectiveContext
-from fuzzer.objectives.options import compares_outputs
+from fuzzer.objectives.traits import Traits
 from fuzzer.options.types import PathLike
 from fuzzer.reporting.baseline.standing import Standing
 from fuzzer.reporting.baseline.verdict import REFERENCE, Reference
@@ -28,9 +28,10 @@ _LONGEST_VALUE = 60
 
 
 class Baseline:
-    def __init__(self, directory: PathLike, settings: Settings) -> None:
+    def __init__(self, directory: PathLike, settings: Settings, traits: Traits) -> None:
         self._directory, self._settings = str(directory), settings
-        if settings.objective == "coverage":
+        self._traits = traits
+        if not traits.has_findings:
             raise InputError(
                 "--baseline compares findings, and --objective coverage has none. Remove it, or "
                 "compare two models with `fuzz coverage --compare`."
@@ -86,12 +87,12 @@ class Baseline:
         names = self._meta.get("calibration", {}).get("names", ())
         names = dict(zip(names, context.calibration.get("names", ()), strict=True))
         standing = self._standing.renamed({c: _renamed(c, names) for c in self._standing.firsts})
-        objective = self._settings.objective
+        traits = self._traits
         reference = Reference(
             self._directory,
             standing.renumbered(self._rows),
             sorted(set(range(row_count(context.seeds))) - set(self._rows.values())),
-            compares_outputs(objective) or (objective != "nan" and bool(standing.firsts)),
+            traits.compares_outputs or (not traits.judges_finiteness and bool(standing.firsts)),
             self.drawn_with,
         )
         return {REFERENCE: asdict(reference)}
@@ -99,7 +100,7 @@ class Baseline:
     def _paired(self, context: ObjectiveContext) -> dict[int, int]:
         """The new row of each of the baseline's seeds that is still there."""
         labels = self._labels, context.labels
-        if self._settings.objective != "misclassification":
+        if not self._traits.uses_labels:
             labels = None, None
         self._require_same("use of labels", *("no" if each is None else "yes" for each in labels))
         places = defaultdict(list)

@@ -15,7 +15,8 @@ from fuzzer.errors import InputError
 from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.metamorphic import BATCH
-from fuzzer.objectives.options import DEFAULT_LENGTH, compares_outputs
+from fuzzer.objectives.options import DEFAULT_LENGTH
+from fuzzer.objectives.traits import Traits
 from fuzzer.options.types import Paths, paths
 from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.processes.scratch import Scratch
@@ -53,10 +54,15 @@ class ComparedModel:
 
 class ModelLoader:
     def __init__(
-        self, source: Source, settings: Settings, options: Options, execution: ExecutionOptions
+        self,
+        source: Source,
+        settings: Settings,
+        traits: Traits,
+        options: Options,
+        execution: ExecutionOptions,
     ) -> None:
         self.source, self._settings, self._options = source, settings, options
-        self.execution = execution
+        self.execution, self._traits = execution, traits
         HEARTBEAT.limit(execution.limits)
         if execution.isolate or execution.has_pool:
             default_environment(**_SHARED_GPU)
@@ -98,7 +104,7 @@ class ModelLoader:
             tested = model.sibling(self.open(settings.precision), model.name, seeds, domain)
         self.compared = [self._converted(each, model, seeds) for each in compared]
         options = replace(self._options, device=self._options.device.replace("gpu", "auto"))
-        if options.steers and (tested.has_gradients or settings.objective == "quantization"):
+        if options.steers and (tested.has_gradients or self._traits.compares_twins):
             options = replace(options, steers=False)
         on_host = model.device.is_host
 
@@ -112,7 +118,7 @@ class ModelLoader:
             for each in self.compared
         ]
         share_a_device([model, tested, *others])
-        if _needs_the_same_noise(settings, [tested, *others]):
+        if _needs_the_same_noise(settings, self._traits, [tested, *others]):
             for each in (model, tested, *others):
                 each.give_rows_the_same_noise()
         if not (settings.guidance or settings.gradients):
@@ -141,23 +147,26 @@ class ModelLoader:
 
 
 def target_options(
-    settings: Settings, trust: bool, backend: str | None = None, imports: Paths = ()
+    settings: Settings, traits: Traits, trust: bool, backend: str | None = None, imports: Paths = ()
 ) -> Options:
     files = paths(imports or settings.imports)
     options = Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
-    steers = settings.guidance and compares_outputs(settings.objective)
-    reads_text = settings.objective == "text"
+    steers = settings.guidance and traits.compares_outputs
+    reads_text = traits.generates_text
     return replace(options, steers=steers, reads_text=reads_text, signature=settings.signature)
 
 
-def _needs_the_same_noise(settings: Settings, models: Sequence[Model]) -> bool:
+def _needs_the_same_noise(settings: Settings, traits: Traits, models: Sequence[Model]) -> bool:
     """Whether answers are compared, and fixed noise would be the same on both sides."""
     noises = {
         (each.is_random and each.repeats, each.target.environment.get("backend")) for each in models
     }
     is_about_batches = BATCH in map(str.lower, settings.aim.relation)
     return (
-        settings.objective not in ("nan", "coverage") and len(noises) == 1 and not is_about_batches
+        traits.has_findings
+        and not traits.judges_finiteness
+        and len(noises) == 1
+        and not is_about_batches
     )
 
 
@@ -173,6 +182,6 @@ def _unchanged(record: ModelFile | None, opener: Callable[[], Target]) -> Target
 
 def _tested(source: Source, settings: Settings, options: Options) -> Target:
     target, aim = source.open(options), settings.aim
-    if settings.objective != "text" or isinstance(target, TakesObjects):
+    if not options.reads_text or isinstance(target, TakesObjects):
         return target
     return Continuation(target, source.name, aim.length or DEFAULT_LENGTH, aim.vocabulary)

@@ -17,6 +17,7 @@ from fuzzer.errors import InputError
 from fuzzer.inputs.code import objects_by_name
 from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.registry import definition_of
 from fuzzer.options.types import listed
 from fuzzer.record.models import ModelFile
 from fuzzer.targets import Options
@@ -130,9 +131,12 @@ class Reopened:
         if not to_search:  # A finding from a GPU is still worth trying where there is none.
             device = "auto" if recorded["device"] == "gpu" else "cpu"
             settings = replace(settings, device=given.device or device, guidance=False)
-        options = target_options(settings, given.trust, recorded.get("backend"), given.imports)
+        traits = definition_of(settings.objective, objects_by_name(given.parts)).traits
+        options = target_options(
+            settings, traits, given.trust, recorded.get("backend"), given.imports
+        )
         self.loader = loader = ModelLoader(
-            self.stored.source, settings, options, given.execution.over(meta)
+            self.stored.source, settings, traits, options, given.execution.over(meta)
         )
         loader.calibration = self._store.seed_numbers().searchsorted(
             calibration_seeds(meta["seeds"])

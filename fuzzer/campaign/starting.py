@@ -25,6 +25,7 @@ from fuzzer.inputs.spec import SpecSource
 from fuzzer.loading.preparation import Prepared, load_like, prepare, spare_parameters
 from fuzzer.loading.source import Source
 from fuzzer.objectives.claims import within_condition
+from fuzzer.objectives.registry import definition_of
 from fuzzer.options.types import PathLike
 from fuzzer.reporting.live import Silent, Terminal
 from fuzzer.reporting.results import Summary
@@ -66,8 +67,9 @@ def start(request: Request, out: PathLike | None, verbose: bool) -> Summary:
     settings, baseline = request.settings, request.baseline
     display = Terminal() if verbose else Silent()
     prior = PriorCampaign(request.seeds) if is_campaign(request.seeds) else None
-    options = target_options(settings, request.trust)
-    loader = ModelLoader(request.source, settings, options, request.execution)
+    traits = definition_of(settings.objective, request.objects).traits
+    options = target_options(settings, traits, request.trust)
+    loader = ModelLoader(request.source, settings, traits, options, request.execution)
     ready = _prepared(request, loader, prior)
     parts = _assembled(request, loader, ready)
     (goals, width), provers = warm_up(parts), provers_for(parts)

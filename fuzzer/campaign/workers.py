@@ -16,7 +16,8 @@ from corpus.store import Store
 from fuzzer.campaign.reopening import Overrides, Reopened
 from fuzzer.campaign.stored import open_store
 from fuzzer.engine.components import Components
-from fuzzer.engine.executors import Executor, InProcess
+from fuzzer.engine.executors import Executor
+from fuzzer.engine.worker import InProcess
 from fuzzer.errors import InputError
 from fuzzer.processes.machine import cores
 from fuzzer.processes.scratch import Scratch

@@ -1,6 +1,6 @@
 """Turn settings into the parts that a search is made of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,36 +19,19 @@ from fuzzer.criteria.survey import profile_of
 from fuzzer.engine.placement import new_index
 from fuzzer.engine.settings import Settings
 from fuzzer.errors import unknown_name
-from fuzzer.inputs.code import own_part, short_name
+from fuzzer.inputs.code import own_part
 from fuzzer.objectives import Objective
-from fuzzer.objectives.checks import Checklist
-from fuzzer.objectives.claims import satisfying
 from fuzzer.objectives.context import ObjectiveContext
-from fuzzer.objectives.disagreement import Differential, Quantization
-from fuzzer.objectives.exploration import Exploration
 from fuzzer.objectives.facts import SeedFacts
-from fuzzer.objectives.function import FunctionObjective
 from fuzzer.objectives.harness import Harness
-from fuzzer.objectives.metamorphic import Metamorphic
-from fuzzer.objectives.misclassification import Misclassification
-from fuzzer.objectives.nan import NonFinite
-from fuzzer.objectives.text import Utterances
+from fuzzer.objectives.protocols import SuggestsCoverage
+from fuzzer.objectives.registry import definition_of
+from fuzzer.objectives.traits import Traits
 from fuzzer.targets.model import Model
 from fuzzer.triage.replay import Replayer
 from mutators import Mutator, built_in_mutators
 from mutators.device import Batch
 from mutators.domain import Domain
-
-OBJECTIVES: dict[str, Callable[[ObjectiveContext], Objective]] = {
-    "nan": lambda context: NonFinite(context.model, context.gradients),
-    "quantization": Quantization,
-    "differential": Differential,
-    "misclassification": Misclassification,
-    "metamorphic": Metamorphic,
-    "property": satisfying,
-    "text": Utterances,
-    "coverage": Exploration,
-}
 
 
 @dataclass(frozen=True)
@@ -81,6 +64,10 @@ class Components:
         return self.replayer.is_ranked
 
     @property
+    def traits(self) -> Traits:
+        return self.harness.traits
+
+    @property
     def facts(self) -> SeedFacts:
         return self.replayer.facts
 
@@ -98,9 +85,9 @@ class Components:
         ]
 
     def _treatment_of_noise(self, model: Model) -> str:
-        if model.repeats and not (model.batched and isinstance(self.objective, Checklist)):
+        if model.repeats and not (model.batched and self.harness.comparing):
             return "It is made to draw the same noise in every call."
-        if model is self.model and isinstance(self.objective, Checklist):
+        if model is self.model and self.harness.comparing:
             return "Only differences beyond its own noise count."
         return "Its noise cannot be fixed, so a finding may not reproduce."
 
@@ -121,7 +108,8 @@ def assemble(
     coverage: Coverage | None = context.gauge
     names = ["logits" if name == CLUSTERS else name for name in settings.coverage]
     if names != ["none"] and not coverage and (context.model.outputs or names != ["logits"]):
-        names = getattr(replayer.objective, "coverage", names) if names == ["logits"] else names
+        if names == ["logits"] and isinstance(replayer.objective, SuggestsCoverage):
+            names = replayer.objective.coverage
         coverage = own_part(names[0], objects, "vectors") or Activations(context.model, names)
     known = built_in_mutators(context.domain)
     mutators = {
@@ -148,16 +136,13 @@ def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> Gauge
 def replayer_for(
     settings: Settings, context: ObjectiveContext, in_float32: Model | None
 ) -> Replayer:
-    name = short_name(settings.objective)
-    if own := own_part(settings.objective, context.objects, "__call__", "judge"):
-        objective = own if hasattr(own, "judge") else FunctionObjective(own, name, context)
-    else:
-        objective = _built_in("objective", settings.objective, OBJECTIVES)(context)
+    definition = definition_of(settings.objective, context.objects)
+    objective = definition.build(context)
     exact = None
     if in_float32:
         exact = replayer_for(settings, replace(context, model=in_float32, is_searching=False), None)
     facts = SeedFacts(objective, context.seeds, context.labels)
-    return Replayer(Harness(objective, context.model), name, facts, exact)
+    return Replayer(Harness(objective, context.model), definition.name, facts, exact)
 
 
 def _built_in(role: str, name: str, known: Mapping[str, Any]) -> Any:

@@ -25,7 +25,7 @@ from fuzzer.engine.tasks import Result, Task
 from fuzzer.engine.triage import Triage
 from fuzzer.errors import InputError, reason
 from fuzzer.objectives import executions_per_input
-from fuzzer.objectives.metamorphic import Metamorphic
+from fuzzer.objectives.protocols import Tabulating
 from fuzzer.processes import MEMORY, ProcessFailure
 from fuzzer.verification.scope import Scope
 from mutators.domain import TableDomain
@@ -192,9 +192,9 @@ class Coordinator:
         found = len(triage) - findings
         result = replace(result, candidates=candidates)
         self._stats.record_crashes(result.accidents)
-        if result.largest_differences is not None:
-            outputs = (pair.name for pair in getattr(self._components.objective, "pairs", ()))
-            self._stats.note_differences(outputs, result.largest_differences)
+        comparing = self._components.harness.comparing
+        if comparing and result.largest_differences is not None:
+            self._stats.note_differences(comparing.compared, result.largest_differences)
         self._planner.learn(task, parents, result, progress + found)
         self._stats.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         self._executions += result.executions
@@ -260,7 +260,7 @@ class Coordinator:
                 "executions": self._executions,
                 "seconds": self._seconds,
                 "corpus_size": progress.corpus_size,
-                "seeds_mutated": corpus.seed_count if self._is_done else planner.mutated,
+                "seeds_mutated": corpus.seed_count if self._is_done else planner.mutation.mutated,
                 "seeds_wrong": int(manager.wrong.sum()),
                 "fatal": triage.has_fatal,
                 "ended_by": self._ended_by,
@@ -273,7 +273,7 @@ class Coordinator:
         if progress.coverage:
             meta["coverage"] = progress.coverage
         objective, aim = self._components.objective, self._components.settings.aim
-        if isinstance(objective, Metamorphic) and aim.sweep and planner.is_done:
+        if isinstance(objective, Tabulating) and aim.sweep and planner.is_done:
             meta["sweep"] = objective.tabulate(corpus.records == 0)
         state = manager.state(evicted) | planner.state() | triage.index.state()
         state |= self._stats.state()

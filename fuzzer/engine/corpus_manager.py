@@ -49,7 +49,7 @@ class CorpusManager:
         return self.grown >= self._capacity
 
     def admit(self, task: Task, parents: np.ndarray, candidates: Candidates) -> float:
-        """It returns the progress toward failing."""
+        """Add a step's candidates to the corpus, and give their progress toward failing."""
         origins, are_seeds = candidates.origins, task.stage == SEED_STAGE
         entries = Entries(
             task.step,
@@ -69,8 +69,8 @@ class CorpusManager:
         return self._remember(entries, [len(entries)])
 
     def still_wanted(self, task: Task, candidates: Candidates, known: int) -> Candidates:
-        """Other workers' entries have joined since the corpus had `known` for this task."""
-        corpus, (_, origins, vectors, distances, gaps) = self.corpus, vars(candidates).values()
+        """Drop the candidates that other workers have outdone since the corpus had `known`."""
+        corpus, origins, vectors = self.corpus, candidates.origins, candidates.vectors
         if known == len(corpus) or task.stage == SEED_STAGE or not len(origins):
             return candidates
         if self.cells:
@@ -78,9 +78,9 @@ class CorpusManager:
         else:
             others = corpus.vectors[known : len(corpus)].astype(np.float64)
             is_new = squared_distances(vectors, others).min(axis=1) > task.threshold**2
-        gaps = gaps * is_new
+        gaps = candidates.gaps * is_new
         records = np.minimum(task.records[origins], corpus.records[task.seeds[origins]])
-        is_closer = beats(distances, records).any(axis=1)
+        is_closer = beats(candidates.distances, records).any(axis=1)
         return replace(candidates, gaps=gaps).only((gaps > 0) | is_closer)
 
     def wants_eviction(self, executions: int) -> bool:
@@ -90,7 +90,7 @@ class CorpusManager:
         return has_surplus and (is_due or self.grown > self._capacity)
 
     def choose_evicted(self, executions: int, lineage: Iterable[int]) -> np.ndarray:
-        """Their numbers. Once the store has lost them, `load` what is left."""
+        """Choose entries to evict. Once the store has lost them, `load` what is left."""
         self._evicted_at = executions
         return least_useful(self.corpus, self.grown - self._survivors, np.fromiter(lineage, int))
 
@@ -109,7 +109,8 @@ class CorpusManager:
     def load(
         self, blocks: Iterable[tuple[Entries, list[int]]], state: dict[str, np.ndarray]
     ) -> None:
-        """An eviction and a resume both end here, so a kill between the two changes nothing.
+        """Rebuild the corpus from the store. An eviction and a resume both end here, so a kill
+        between the two changes nothing.
 
         Only the original batches, in their order, rebuild the index exactly.
         """

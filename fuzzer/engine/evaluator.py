@@ -13,7 +13,6 @@ from fuzzer.criteria.activations import Activations
 from fuzzer.engine.components import Components
 from fuzzer.engine.tasks import Suspects
 from fuzzer.objectives import UNCHANGED, Results, executions_per_input
-from fuzzer.objectives.checks import Checklist
 from fuzzer.objectives.harness import Harness
 from fuzzer.targets import RAISED
 from mutators.device import Array, Batch, Device, flat, row_count, take_rows
@@ -91,8 +90,8 @@ class BatchEvaluator:
 
     def _judged(self, batch: Batch, results: Results) -> Outcome:
         # The model is a program of its own, so no rewriting can reach into it from here.
-        is_pure = getattr(self.components.objective, "is_pure", False)
-        distances, marks = self._on_device(_judge, self.components.harness, is_pure)(results)
+        harness = self.components.harness
+        distances, marks = self._on_device(_judge, harness, harness.is_pure)(results)
         self._unread = batch, marks
         return Outcome(batch, results, distances, marks["failed"])
 
@@ -155,13 +154,13 @@ class BatchEvaluator:
 
 def _judge(harness: Harness, device: Device, results: Results) -> tuple[Array, Batch]:
     """The distances by row and goal, and what the host needs to know of each row."""
-    verdict, objective = harness.judge(results), harness.objective
-    if not getattr(objective, "ranked", False):
+    verdict, comparing = harness.judge(results), harness.comparing
+    if not harness.traits.is_ranked:
         verdict = replace(verdict, margins=None)
     marks = {name: values for name, values in vars(verdict).items() if values is not None}
     is_whole = all(RAISED not in tensors for tensors in results)
-    if isinstance(objective, Checklist) and objective.pairs and is_whole:
-        marks["differences"] = objective.largest_differences(results)
+    if comparing and comparing.compared and is_whole:
+        marks["differences"] = comparing.largest_differences(results)
     xp, distances = device.xp, marks.pop("distances")
     distances = distances[:, None] if distances.ndim == 1 else distances
     # A NaN operand says nothing about how far its own operation is from failing.

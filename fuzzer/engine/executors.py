@@ -6,7 +6,6 @@ from typing import Protocol
 import numpy as np
 
 from fuzzer.engine.tasks import Result, Task
-from fuzzer.engine.worker import Worker
 from fuzzer.processes import ProcessFailure
 
 
@@ -34,15 +33,3 @@ class Executor(Protocol):
     def forget(self) -> None: ...
 
     def submit(self, task: Task) -> "Future[Result]": ...
-
-
-class InProcess(Worker):
-    width = 1
-
-    def submit(self, task: Task) -> "Future[Result]":
-        future: Future[Result] = Future()
-        try:
-            future.set_result(self.step(task))
-        except MemoryError as error:
-            future.set_exception(error)
-        return future

@@ -10,15 +10,17 @@ from fuzzer.engine.components import Components
 from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
 from fuzzer.inputs.code import own_part
-from fuzzer.objectives.claims import Claimed
-from fuzzer.objectives.misclassification import Misclassification
-from fuzzer.objectives.nan import NonFinite
+from fuzzer.objectives.protocols import KeepsClass, Obligation, Provable, WatchesRisks
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
 from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.formula import Claim
+from fuzzer.properties.language import parse_claims
 from fuzzer.properties.region import Region
+from fuzzer.properties.syntax import Text
+from fuzzer.targets.model import Model
 from fuzzer.verification.deadline import Deadline
+from fuzzer.verification.running import names_of
 from mutators.device import HOST, Batch, take_rows
 
 _SAMPLES = 8
@@ -41,19 +43,24 @@ def provers_for(components: Components) -> dict[str, Prover]:
     provers: dict[str, Prover] = {}
     for name in sorted(dict.fromkeys(settings.oracles), key=lambda name: name != "cert"):
         own = own_part(name, components.context.objects, "decide")
-        if isinstance(objective, NonFinite):
+        if isinstance(objective, WatchesRisks):
             if name != "cert":
                 raise InputError(f"--objective nan has only --oracle cert. Remove {name}.")
             provers[name] = Finiteness(components, objective)
         elif (
-            isinstance(objective, Misclassification)
+            isinstance(objective, KeepsClass)
             and objective.classifier
             and isinstance(components.model.target, HasForms)
             and not own
         ):
             provers[name] = _Robustness(components, objective, name)
+        elif isinstance(objective, Provable):
+            provers[name] = _Claims(components, objective, own or name)
         else:
-            provers[name] = _Claims(components, own or name)
+            raise InputError(
+                "Oracles decide the objectives nan, misclassification and property, relations that "
+                "are formulas, and an objective of your own with `obligations`. Remove --oracle."
+            )
     return provers
 
 
@@ -66,7 +73,7 @@ def as_finding(components: Components, seed: int, row: np.ndarray) -> Batch:
 class _Robustness:
     """A network's class around many seeds at once."""
 
-    def __init__(self, components: Components, objective: Misclassification, name: str) -> None:
+    def __init__(self, components: Components, objective: KeepsClass, name: str) -> None:
         from fuzzer.oracles.network_seeds import SeedOracle
 
         choose_oracles(name, components.model)  # It refuses a name that is none.
@@ -102,38 +109,33 @@ class _Robustness:
 class _Claims:
     """Any oracle, on the formulas that say that a seed cannot be broken."""
 
-    def __init__(self, components: Components, choice: str | Oracle) -> None:
-        self._components, self._region = components, Region.of(components.domain)
-        checks = [clause.check for clause in getattr(components.objective, "clauses", ())]
-        self._fixed = list(
-            dict.fromkeys(each.claim for each in checks if isinstance(each, Claimed))
-        )
-        are_all_claims = bool(checks) and all(isinstance(each, Claimed) for each in checks)
-        if not (are_all_claims or isinstance(components.objective, Misclassification)):
-            raise InputError(
-                "Oracles decide the objectives nan, misclassification and property, and relations "
-                "that are formulas. Remove --oracle."
-            )
-        self._claims(0)  # What has no formula is refused before the campaign starts.
-        self._oracles = choose_oracles(choice, components.model, components.settings.threads)
-        self._oracles.prepare(components.model, self._region)
+    def __init__(self, components: Components, objective: Provable, choice: str | Oracle) -> None:
+        self._components, self._objective = components, objective
+        self._region, self._oracles = Region.of(components.domain), {}
+        # What has no formula, and a model that cannot be read, is refused before the search starts.
+        for model in dict.fromkeys(model for model, _ in self._claims(self._obligations(0))):
+            self._oracles[model] = choose_oracles(choice, model, components.settings.threads)
+            self._oracles[model].prepare(model, self._region)
 
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
-        deadline, known = Deadline(seconds), dict[bytes, Answer]()
+        deadline, asked, answer = Deadline(seconds), None, TIMED_OUT
         for done, seed in enumerate(seeds.tolist()):
             region = self._region.around(take_rows(self._components.context.seeds, [seed]))
-            # With no ball and nothing frozen, every seed asks the same.
-            key = region.low.tobytes() + region.high.tobytes() + region.missing.tobytes()
-            if region.balls or not self._fixed or key not in known:
+            box = region.low.tobytes() + region.high.tobytes() + region.missing.tobytes()
+            obligations = self._obligations(seed)
+            # With no ball and nothing frozen, every seed may ask the same.
+            if region.balls or asked != (box, obligations):
                 share = Deadline(deadline.left * min(1, 2 / (len(seeds) - done)))
-                known = {key: self._answer(region, self._claims(seed), share)}
-            yield seed, known[key]
+                asked, answer = (box, obligations), self._answer(region, obligations, share)
+            yield seed, answer
 
-    def _answer(self, region: Region, claims: Sequence[Claim], deadline: Deadline) -> Answer:
-        answer = HOLDS
-        for claim in claims:
-            question = self._components.model, self._for_claim(region, claim), claim
-            found = audited(*question, self._oracles.decide(*question, deadline.left))
+    def _answer(
+        self, region: Region, obligations: Sequence[Obligation], deadline: Deadline
+    ) -> Answer:
+        answer = HOLDS if obligations else Answer("unknown", reason="there is nothing to prove")
+        for model, claim in self._claims(obligations):
+            question = model, self._for_claim(region, claim), claim
+            found = audited(*question, self._oracles[model].decide(*question, deadline.left))
             if found.verdict == "violated":
                 return found
             answer = answer if found.verdict == "holds" else found
@@ -150,17 +152,24 @@ class _Claims:
         )
         return replace(region, low=low, high=high, balls=()).doubled(claim.varied)
 
-    def _claims(self, seed: int) -> Sequence[Claim]:
-        objective, facts = self._components.objective, self._components.facts.of(np.array([seed]))
-        if isinstance(objective, Misclassification) and facts:
-            return [objective.claim(facts)]
-        return self._fixed
+    def _obligations(self, seed: int) -> Sequence[Obligation]:
+        return self._objective.obligations(self._components.facts.of(np.array([seed])))
+
+    def _claims(self, obligations: Sequence[Obligation]) -> Iterator[tuple[Model, Claim]]:
+        for each in obligations:
+            model = each.model or self._components.model
+            if isinstance(each.claim, Claim):
+                yield model, each.claim
+                continue
+            names = names_of(model, self._components.domain)
+            for claim in parse_claims(Text(each.claim, "The objective's obligation"), names):
+                yield model, claim
 
 
 class Finiteness:
     """Interval bounds, over the whole domain and then around each seed."""
 
-    def __init__(self, components: Components, objective: NonFinite) -> None:
+    def __init__(self, components: Components, objective: WatchesRisks) -> None:
         from fuzzer.verification.finite import FinitenessProver
 
         self._components, self._risks, self._region = (

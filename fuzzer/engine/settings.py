@@ -83,11 +83,6 @@ class Settings:
             )
         if self.precision not in (None, *PRECISIONS):
             raise unknown_name("precision", str(self.precision), PRECISIONS)
-        if self.gradients and self.objective != "nan":
-            raise InputError(
-                "--gradients looks for non-finite gradients, with --objective nan. Remove it: "
-                "the search uses a model's gradients wherever it has them."
-            )
         if self.index not in INDEXES:
             raise unknown_name("index", self.index, INDEXES)
         if self.threshold is not None and not 0 <= self.threshold < 1e30:

@@ -19,6 +19,7 @@ class Task:
 
     step: int
     stage: str
+    """The strategy: a mutator, an attack, `SEED_STAGE` or `INHERITED`."""
     inputs: int
     """How many inputs the step may try."""
     parents: Batch
@@ -34,11 +35,11 @@ class Task:
     quota: int = 0
     """How many novel mutants to bring back."""
     goals: np.ndarray | None = None
-    """For a guided stage: the goal that each parent descends."""
+    """For an attack: the goal that each parent descends."""
     stalled: np.ndarray | None = None
-    """For a guided stage: whether the last descent got stuck, so that this one starts elsewhere."""
+    """For an attack: whether the last descent got stuck, so that this one starts elsewhere."""
     turns: np.ndarray | None = None
-    """For a guided stage: how many descents each goal has had."""
+    """For an attack: how many descents each goal has had."""
     opening: int = 0
     """If it is the seeds' first turn: how many have had theirs after it."""
 
@@ -56,8 +57,8 @@ class Candidates:
     """The distance to the nearest entry; 0 for a candidate that is not new."""
 
     def only(self, rows: np.ndarray) -> "Candidates":
-        inputs, *columns = vars(self).values()
-        return Candidates(take_rows(inputs, rows), *(column[rows] for column in columns))
+        columns = self.origins, self.vectors, self.distances, self.gaps
+        return Candidates(take_rows(self.inputs, rows), *(column[rows] for column in columns))
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fuzzer.criteria.options import PAIRED
 from fuzzer.engine.components import Components
-from fuzzer.engine.evaluator import BatchEvaluator
+from fuzzer.engine.evaluator import BatchEvaluator, Outcome
 from fuzzer.objectives import pull_back
-from fuzzer.objectives.checks import Checklist
-from fuzzer.objectives.exploration import Exploration
-from mutators.device import take_rows
+from fuzzer.objectives.protocols import Differentiable, NamesGoals, SeeksCoverage
+from mutators.device import Batch, take_rows
 
 
 def warm_up(components: Components) -> tuple[list[str], int]:
@@ -24,27 +22,26 @@ def warm_up(components: Components) -> tuple[list[str], int]:
     with np.errstate(all="ignore"):
         outcome = evaluator.run(evaluator.centres)
         width = evaluator.vectors(outcome).shape[1]
-        if isinstance(objective, Checklist):
+        if components.harness.comparing:
             components.replayer.causes(first, 0)
-            if objective.has_gradients and components.settings.guidance:
-                goals = evaluator.device.put(np.zeros(1, int))
-                pull_back(
-                    objective,
-                    components.model,
-                    outcome.batch,
-                    objective.cotangents(outcome.results, goals),
-                )
-        elif isinstance(objective, Exploration) and objective.has_gradients:
-            neurons, tensors = objective.neurons, outcome.results[0]
-            columns = (
-                neurons.columns[-1].stop
-                if components.settings.criterion in PAIRED
-                else neurons.count
-            )
-            components.model.pullback(
-                outcome.batch, neurons.spread(np.zeros((1, columns)), tensors)
-            )
+        if isinstance(objective, Differentiable) and objective.has_gradients:
+            cotangents = _first_cotangents(components, objective, outcome)
+            pull_back(objective, components.model, outcome.batch, cotangents)
     if width and not components.context.gauge:
         components.new_index(width)  # A missing extra is said before anything is written.
-    numbered: Sequence[str] = [f"goal {goal}" for goal in range(outcome.distances.shape[1])]
-    return list(getattr(objective, "goal_names", numbered)), width
+    if isinstance(objective, NamesGoals):
+        return list(objective.goal_names), width
+    return [f"goal {goal}" for goal in range(outcome.distances.shape[1])], width
+
+
+def _first_cotangents(
+    components: Components, objective: Differentiable, outcome: Outcome
+) -> Sequence[Batch]:
+    """Give cotangents of the form that the attacks will pull back, if they all have one form."""
+    if isinstance(objective, SeeksCoverage) and objective.gauge:
+        neurons, is_paired = objective.gauge.neurons, objective.gauge.is_paired
+        columns = neurons.columns[-1].stop if is_paired else neurons.count
+        return [neurons.spread(np.zeros((1, columns)), outcome.results[0])]
+    if components.traits.spans_magnitudes or not components.settings.guidance:
+        return []
+    return objective.cotangents(outcome.results, components.model.device.put(np.zeros(1, int)))

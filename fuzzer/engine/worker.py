@@ -1,6 +1,7 @@
 """One step of the search: TensorFuzz's loop, a batch at a time."""
 
 import math
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from corpus.entries import record_breakers
 from corpus.novelty import Index, distinct
+from fuzzer.engine.attacks.selection import attacks_for
 from fuzzer.engine.components import Components
 from fuzzer.engine.evaluator import BatchEvaluator, Outcome
 from fuzzer.engine.memory import HeapReserve
-from fuzzer.engine.stages import guides
-from fuzzer.engine.stages.mutation import MutationStage
+from fuzzer.engine.stages.mutation import BatchMutator
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.targets.exhaustion import within_memory
 from mutators.device import Array, Device, row_count
@@ -31,7 +32,7 @@ class Worker:
         self._heap = HeapReserve()
         self._components, self._device = components, components.model.device
         self._bulk = components.batch_size * components.domain.size
-        self._guides, self._breeder = guides(components), MutationStage(components)
+        self._attacks, self._mutator = attacks_for(components), BatchMutator(components)
         self.forget()
 
     def forget(self) -> None:
@@ -67,10 +68,10 @@ class Worker:
         draws = Draws(self._components.settings.seed, task.step, self._device, self._bulk)
         if task.stage == SEED_STAGE:
             outcome = evaluator.start(evaluator.centres)
-        elif task.stage in self._guides:
-            outcome = self._guides[task.stage].walk(task, evaluator, draws).run()
+        elif task.stage in self._attacks:
+            outcome = self._attacks[task.stage].attack(task, evaluator, draws).run()
         else:
-            outcome = evaluator.start(self._breeder.children(task, evaluator.centres, draws))
+            outcome = evaluator.start(self._mutator.children(task, evaluator.centres, draws))
         candidates = self._candidates(task, evaluator, outcome)
         if self._is_audited(task, outcome):
             evaluator.audit(outcome)
@@ -145,6 +146,20 @@ class Worker:
         far = np.flatnonzero(has_left & (gaps > task.threshold))
         far = far[np.argsort(-gaps[far], kind="stable")][: min(task.quota, _MOST_NOVEL)]
         return rows[far], gaps[far]
+
+
+class InProcess(Worker):
+    """The executor that runs each step at once, in the coordinator's process."""
+
+    width = 1
+
+    def submit(self, task: Task) -> "Future[Result]":
+        future: Future[Result] = Future()
+        try:
+            future.set_result(self.step(task))
+        except MemoryError as error:
+            future.set_exception(error)
+        return future
 
 
 def _leavers(

@@ -77,17 +77,18 @@ def import_name(path: Path, name: str) -> Any:
     return getattr(module, name)
 
 
-def own_part(name: str, objects: Mapping[str, Any], *methods: str) -> Any:
-    """What `FILE.py:NAME` or `<Name>` stands for, if it has one of `methods`; else None."""
+def find_part(name: str, objects: Mapping[str, Any]) -> Any:
+    """Give what `FILE.py:NAME` or `<Name>` stands for, or None for any other name."""
     if split := split_name(name):
-        part = import_name(*split)
-    elif name.startswith("<"):
-        if name not in objects:
-            raise InputError(
-                f"This campaign uses the Python object {name}. Pass it again in `parts`."
-            )
-        part = objects[name]
-    else:
+        return import_name(*split)
+    if name.startswith("<") and name not in objects:
+        raise InputError(f"This campaign uses the Python object {name}. Pass it again in `parts`.")
+    return objects[name] if name.startswith("<") else None
+
+
+def own_part(name: str, objects: Mapping[str, Any], *methods: str) -> Any:
+    """Give the user's part of that name, built if it is a class. It must have one of `methods`."""
+    if (part := find_part(name, objects)) is None:
         return None
     part = part() if isinstance(part, type) else part
     if not any(hasattr(part, method) for method in methods):

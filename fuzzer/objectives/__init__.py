@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,19 @@ from mutators.device import Array, Batch, Device, flat, row_count, take_rows
 
 Results = Sequence[Batch]
 """The tensors of each run. For an `Anchored` objective, the facts of each row's seed follow."""
+
+NON_FINITE = "non-finite output"
+WRONG = "(wrong)"
+"""The fact that marks a seed which the model gets wrong as it is."""
+UNANSWERED = "(unanswered)"
+"""The fact that marks a seed which raises or gives NaN, so that nothing can be compared with it."""
+RESTART_NOISE = "(restart noise)"
+"""A number from 0 to 1 for each row, which an attack may add to the first run's tensors. Any but 0
+asks for the distance along another way than the nearest, such as to another class."""
+UNCHANGED = "(unchanged)"
+"""Among the first run's tensors if every row is a seed as it was given."""
+READING = "(reading) "
+"""It starts the name of what a check has computed from a run's tensors, and keeps beside them."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,7 @@ class Verdict:
     signatures: Array | None = None
     """One integer per row; failures that differ in it may differ in their cause."""
     margins: Array | None = None
-    """Per row: how badly it fails. An objective that is `ranked` keeps the worst finding."""
+    """Per row: how badly it fails. An objective that `is_ranked` keeps the worst finding."""
 
 
 @dataclass(frozen=True)
@@ -87,50 +100,12 @@ class Cause:
 
 
 class Objective(Protocol):
-    """One that sets `is_pure` is compiled under JAX. Its `judge` must then keep no state, and must
-    not read its tensors' values in Python."""
+    """The least that an objective is. `traits.py` and `protocols.py` have all that it may add."""
 
     @property
     def runs(self) -> Sequence[Run]: ...
 
     def judge(self, *results: Batch) -> Verdict: ...
-
-
-@runtime_checkable
-class Anchored(Protocol):
-    """An objective that compares an input with its seed."""
-
-    def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
-        """What it needs to know of each seed, in NumPy. `WRONG` marks a seed to leave out."""
-
-
-WRONG = "(wrong)"
-UNANSWERED = "(unanswered)"
-"""It marks a seed that raises or gives NaN, so that no input can be compared with it."""
-RESTART_NOISE = "(whims)"
-"""A search may add a number from 0 to 1 for each row to the first run's tensors. Any but 0 asks
-for the distance along another way than the nearest, such as to another class."""
-UNCHANGED = "(unchanged)"
-"""Among the first run's tensors if every row is a seed as it was given."""
-READING = "(reading) "
-"""It starts the name of what a check has computed from a run's tensors, and keeps beside them."""
-
-
-@runtime_checkable
-class Explained(Protocol):
-    def explain(self, row: Batch, results: Results) -> list[Cause]:
-        """Each way in which the batch of one `row` fails."""
-
-
-@runtime_checkable
-class Differentiable(Protocol):
-    """An objective whose distances the models' gradients can descend, if `has_gradients`."""
-
-    @property
-    def has_gradients(self) -> bool: ...
-
-    def cotangents(self, results: Results, goals: Array) -> Sequence[Batch]:
-        """For each run and row, the slope of its goal in the tensors, to a positive factor."""
 
 
 def pull_back(

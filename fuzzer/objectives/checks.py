@@ -7,14 +7,13 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from fuzzer.objectives import UNANSWERED, UNCHANGED, WRONG, Cause, Results, Run, Verdict
+from fuzzer.objectives import NON_FINITE, UNANSWERED, UNCHANGED, WRONG, Cause, Results, Run, Verdict
 from fuzzer.objectives.comparison import Pair
 from fuzzer.outputs.measures import TINY, Gap
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch
 
 T = TypeVar("T")
-NON_FINITE = "non-finite output"
 
 
 class Check(Protocol):
@@ -55,6 +54,7 @@ class Checklist:
     ) -> None:
         """`uncompared` says of each output that no clause covers why that is."""
         self.pairs, self.uncompared = pairs, uncompared
+        self.compared = [pair.name for pair in pairs]
         self.runs, self.clauses, self.notes, self.ranked = runs, clauses, notes, ranked
         self.device = model.device
         self.plain_goals = list(dict.fromkeys(each.goal for each in clauses if each.goal))

@@ -11,8 +11,10 @@ from fuzzer.errors import InputError
 from fuzzer.objectives import Results, Run
 from fuzzer.objectives.checks import Checklist, Clause
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.protocols import Obligation
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import Rulebook
+from fuzzer.objectives.traits import Traits
 from fuzzer.outputs.heads import Values
 from fuzzer.outputs.measures import ROUNDING, TINY, Gap
 from fuzzer.properties.evaluation import evaluate, evaluate_claim
@@ -132,11 +134,13 @@ def input_tensors(domain: Domain) -> list[str]:
 
 
 def read_claims(context: ObjectiveContext, text: str, option: str) -> tuple[list[Claim], Names]:
-    aim = context.aim
+    options = context.options
     if not output_sizes(context.model):
         raise InputError(f"{context.model.name} gives no numbers for {option} to speak of.")
-    names = names_of(context.model, context.domain, aim.output_names, aim.decision_threshold)
-    condition = Text(aim.condition, "--condition") if aim.condition else None
+    names = names_of(
+        context.model, context.domain, options.output_names, options.decision_threshold
+    )
+    condition = Text(options.condition, "--condition") if options.condition else None
     return parse_claims(Text(text, option), names, condition), names
 
 
@@ -159,7 +163,7 @@ def claim_clauses(
             model=model,
             domain=domain,
             names=names,
-            tolerance=context.aim.tolerance,
+            tolerance=context.options.tolerance,
             noise=_noise(context) if claim.varied and model.is_random else 0.0,
         )
         if not claim.varied:
@@ -176,17 +180,35 @@ def _noise(context: ObjectiveContext) -> float:
     return max(float(rules.noise(Values(n, device, (size,))).max()) for n, size in sizes.items())
 
 
-def satisfying(context: ObjectiveContext) -> Checklist:
-    assert context.aim.property
-    runs = [Run(())]
-    clauses = list(claim_clauses(context, context.aim.property, "--property", runs))
-    return Checklist(context.model, runs, clauses)
+class Property(Checklist):
+    """An input violates a formula."""
+
+    traits = Traits(
+        options=("tolerance", "decision_threshold", "condition", "property"),
+        required={"property": "a formula such as 'y >= 0'"},
+    )
+
+    def __init__(self, context: ObjectiveContext) -> None:
+        runs = [Run(())]
+        clauses = list(claim_clauses(context, str(context.options.property), "--property", runs))
+        super().__init__(context.model, runs, clauses)
+
+    def obligations(self, facts: Batch | None) -> list[Obligation]:
+        return obligations_of(self.clauses)
+
+
+def obligations_of(clauses: Sequence[Clause]) -> list[Obligation]:
+    """Give the claims behind the clauses, which must all be formulas."""
+    claims = [each.check.claim for each in clauses if isinstance(each.check, Claimed)]
+    if not claims or len(claims) < len(clauses):
+        raise InputError("Oracles decide only the relations that are formulas. Remove --oracle.")
+    return list(map(Obligation, dict.fromkeys(claims)))
 
 
 def within_condition(context: ObjectiveContext) -> Domain:
     """The domain without the values that the condition rules out by themselves."""
     domain, (space, *rest) = context.domain, context.domain.inputs
-    claims, _ = read_claims(context, str(context.aim.property), "--property")
+    claims, _ = read_claims(context, str(context.options.property), "--property")
     if (
         rest
         or isinstance(space, TokenDomain)

@@ -153,7 +153,7 @@ def wants_numbers(context: ObjectiveContext, heads: Sequence[Head]) -> bool:
     """A tolerance that no output would use is meant for the scores."""
     has_numbers = any(isinstance(head, Values) and not head.are_whole for head in heads)
     is_used = has_numbers or not any(isinstance(head, Scores) for head in heads)
-    return context.aim.tolerance is not None and not is_used
+    return context.options.tolerance is not None and not is_used
 
 
 def describe(head: Head, measures: dict[str, Measure], device: Device) -> str:

@@ -1,4 +1,4 @@
-"""What a built-in objective is made from."""
+"""What an objective is built from."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,14 +26,17 @@ _FEW = 8
 
 @dataclass(frozen=True)
 class ObjectiveContext:
+    """The models, the seeds and the options of one campaign."""
+
     model: Model
     domain: Domain
     seeds: Batch
     labels: np.ndarray | None
-    aim: ObjectiveOptions
+    options: ObjectiveOptions
     batch_size: int
     gradients: bool = False
     others: Sequence[Model] = ()
+    """The models of `--against`."""
     gauge: Gauge | None = None
     """The coverage criterion, if one guides the campaign."""
     objects: Mapping[str, Any] = field(default_factory=dict)
@@ -48,6 +51,7 @@ class ObjectiveContext:
         return [model.sandbox for model in (self.model, *self.others) if model.sandbox]
 
     def settled(self, key: str, measure: Callable[[], T]) -> T:
+        """Give the stored calibration under `key`, measuring it if there is none."""
         if key not in self.calibration:
             self.calibration[key] = measure()
         return self.calibration[key]

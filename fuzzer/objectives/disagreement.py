@@ -26,6 +26,7 @@ from fuzzer.objectives.divergence import Divergence
 from fuzzer.objectives.gross import GROSS, GROSS_FOR_TWINS, scores_as_numbers
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
+from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.heads import Head, Probabilities, Values
 from fuzzer.outputs.measures import Decisions, Measure
 from fuzzer.outputs.tolerance import CONVERTED, FAITHFUL
@@ -122,7 +123,7 @@ class _Disagreement(Checklist):
 
     def _gross(self, key: str, first: Side, second: Side, where: str) -> Iterator[Clause]:
         samples = self._readings[first.run].sample, self._readings[second.run].sample
-        numbers = scores_as_numbers(first.head, second.head, samples, self._context.aim)
+        numbers = scores_as_numbers(first.head, second.head, samples, self._context.options)
         if first.run or not numbers:
             return
         share = GROSS_FOR_TWINS if self._twins else GROSS
@@ -198,11 +199,23 @@ class _Disagreement(Checklist):
 class Quantization(_Disagreement):
     """Twins differ wherever the original is unsure, so findings are ranked by how sure it is."""
 
+    traits = Traits(
+        options=(*COMPARING_OPTIONS, "against"),
+        required={"against": "the converted file, float16, bfloat16 or int8"},
+        compares_outputs=True,
+        compares_twins=True,
+        is_ranked=True,
+        takes_restart_noise=True,
+    )
+
     def __init__(self, context: ObjectiveContext) -> None:
         super().__init__(context, twins=True)
         precision = context.others[0].target.environment.get("precision", "").partition(",")[0]
         # The runtime that ran the twin has taught NumPy the name bfloat16.
         self.twin_dtype = np.dtype(precision) if precision in ("float16", "bfloat16") else None
+        checks = (clause.check for clause in self.clauses)
+        measures = (check.measure for check in checks if isinstance(check, Compared))
+        self.noise = next((each.noise for each in measures if isinstance(each, Decisions)), None)
 
     def ridge(self, results: Results, goals: Array) -> tuple[Array, Array, Batch]:
         """The original's and the twin's lead of one class over another, and the slopes of the
@@ -224,14 +237,17 @@ class Quantization(_Disagreement):
                     cotangents |= {name: cotangents.get(name, 0) + v for name, v in own.items()}
         return leads[0], leads[1], cotangents
 
-    @property
-    def noise(self) -> float | None:
-        """None if no output is a decision."""
-        measures = (getattr(clause.check, "measure", None) for clause in self.clauses)
-        return next((each.noise for each in measures if isinstance(each, Decisions)), None)
-
 
 class Differential(_Disagreement):
+    """Any two of several models for one task answer differently."""
+
+    traits = Traits(
+        options=(*COMPARING_OPTIONS, "against"),
+        required={"against": "the other model"},
+        compares_outputs=True,
+        takes_restart_noise=True,
+    )
+
     def __init__(self, context: ObjectiveContext) -> None:
         super().__init__(context, twins=False)
 

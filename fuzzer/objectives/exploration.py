@@ -1,10 +1,11 @@
-"""The coverage objective: nothing fails, and each goal is a cell that is not yet covered."""
+"""The coverage objective: nothing fails, and each goal is a target that is not yet covered."""
 
 import numpy as np
 
 from fuzzer.criteria.criteria import Criterion
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.traits import Traits
 from fuzzer.outputs.measures import TINY
 from fuzzer.targets.outputs import output_sizes
 from mutators.device import Batch, flat, row_count
@@ -13,39 +14,44 @@ _SHARPNESS = 20.0
 
 
 class Exploration:
+    """Raise a coverage criterion. The corpus is the resulting test set."""
+
+    traits = Traits(spans_magnitudes=True, has_findings=False)
+
     def __init__(self, context: ObjectiveContext) -> None:
         self.gauge = gauge = context.gauge
         self.has_gradients = bool(gauge and context.model.has_gradients)
         self.runs = [Run(list(output_sizes(context.model)))]
-        if gauge:
-            self.neurons, self.cells = gauge.neurons, gauge.new_cells()
+        self.criterion = gauge.new_cells() if gauge else None
+        if gauge and self.criterion:
+            self.neurons = gauge.neurons
             self.runs = [Run([*self.neurons.after, *self.neurons.before])]
-            sizes = f"{len(self.cells.hit):,} cells of {self.neurons.count:,} neurons"
+            sizes = f"{len(self.criterion.hit):,} cells of {self.neurons.count:,} neurons"
             self.notes = [("Raising", f"{gauge.name} coverage, of {sizes}")]
 
     def judge(self, *results: Batch) -> Verdict:
         rows = row_count(results[0])
         return Verdict(np.zeros(rows, bool), np.zeros((rows, 0)))
 
-    def distances(self, results: Results, cells: np.ndarray) -> np.ndarray:
-        """Of each row from its own cell."""
-        assert isinstance(self.cells, Criterion)
+    def distances(self, results: Results, targets: np.ndarray) -> np.ndarray:
+        """Give the distance of each row from its own target."""
+        assert isinstance(self.criterion, Criterion)
         values = self.neurons.values(results[0])
-        own = self.cells.cells(values)[np.arange(len(cells)), cells // self.cells.depth]
-        return np.where(own == cells, 0, abs(self._lacking(results[0], values, cells)) + TINY)
+        own = self.criterion.cells(values)[np.arange(len(targets)), targets // self.criterion.depth]
+        return np.where(own == targets, 0, abs(self._lacking(results[0], values, targets)) + TINY)
 
     def cotangents(self, results: Results, goals: np.ndarray) -> list[Batch]:
-        """`goals` are one cell for each row, or several."""
-        assert isinstance(self.cells, Criterion)
+        """`goals` are one target for each row, or several."""
+        assert isinstance(self.criterion, Criterion)
         tensors, neurons = results[0], self.neurons
         values = neurons.values(tensors)
         rows, cotangents = np.arange(len(values)), np.zeros_like(values)
-        for cells in goals.reshape(len(rows), -1).T:
-            way = np.sign(self._lacking(tensors, values, cells))
-            cotangents[rows, cells // self.cells.depth] -= way
+        for targets in goals.reshape(len(rows), -1).T:
+            way = np.sign(self._lacking(tensors, values, targets))
+            cotangents[rows, targets // self.criterion.depth] -= way
         found = neurons.spread(cotangents, tensors)
-        if self.cells.is_rivalry or neurons.rules.scaled:
-            weight = 1.0 if self.cells.is_rivalry else neurons.rules.threshold
+        if self.criterion.is_rivalry or neurons.rules.scaled:
+            weight = 1.0 if self.criterion.is_rivalry else neurons.rules.threshold
             for layer, columns in zip(neurons.hidden, neurons.hidden_columns, strict=True):
                 pull = -weight * cotangents[:, columns].sum(axis=1, keepdims=True)
                 found[layer.before] = found[layer.before] + (
@@ -53,20 +59,20 @@ class Exploration:
                 ).reshape(found[layer.before].shape)
         return [found]
 
-    def _lacking(self, tensors: Batch, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """What each cell's neuron has to gain. One that is off counts by its pre-activation."""
-        assert isinstance(self.cells, Criterion)
+    def _lacking(self, tensors: Batch, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Give what each target's neuron lacks. One that is off counts by its pre-activation."""
+        assert isinstance(self.criterion, Criterion)
         neurons = self.neurons
-        own = np.arange(len(cells)), cells // self.cells.depth
+        own = np.arange(len(targets)), targets // self.criterion.depth
         below = np.minimum(neurons.inputs(tensors)[own], 0) * (values[own] == 0)
         if neurons.rules.scaled:
             spans = np.hstack([neurons.scale(flat(tensors[name]))[1] for name in neurons.after])
             below = below / spans[own[0], neurons.layer_numbers()[own[1]]]
-        return self.cells.aims(cells, values) - values[own] - below
+        return self.criterion.aims(targets, values) - values[own] - below
 
 
-def _strongest(cells: np.ndarray) -> np.ndarray:
-    """Weights on the few cells near the layer's top, which sum to 1."""
-    top = cells.max(axis=1, keepdims=True)
-    weights = np.exp(_SHARPNESS * (cells - top) / (abs(top) + TINY))
+def _strongest(values: np.ndarray) -> np.ndarray:
+    """Weights on the few neurons near the layer's top, which sum to 1."""
+    top = values.max(axis=1, keepdims=True)
+    weights = np.exp(_SHARPNESS * (values - top) / (abs(top) + TINY))
     return weights / weights.sum(axis=1, keepdims=True)

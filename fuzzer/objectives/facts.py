@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fuzzer.objectives import Anchored, Objective
+from fuzzer.objectives import Objective
+from fuzzer.objectives.protocols import Anchored
 from mutators.device import Batch, row_count, take_rows
 
 _BLOCK = 256

@@ -18,11 +18,11 @@ _CLEARLY_CLOSER = 0.5
 
 
 def scores_as_numbers(
-    first: Head, second: Head, samples: tuple[Batch, Batch], aim: ObjectiveOptions
+    first: Head, second: Head, samples: tuple[Batch, Batch], options: ObjectiveOptions
 ) -> list[Head] | None:
     """How to read both for that. None if the user has asked about classes alone, or if the two
     cannot be put on one scale."""
-    if aim.task or not (type(first) is Scores and type(second) is Scores):
+    if options.task or not (type(first) is Scores and type(second) is Scores):
         return None
     are_both_probabilities = first.are_probabilities and second.are_probabilities
     # Exports of one linear model write two classes' raw scores in different ways.
@@ -32,7 +32,7 @@ def scores_as_numbers(
     is_guess = first.is_guess and not second.logits
     if is_guess or (first.width == second.width and _mimics_probabilities(first, second, samples)):
         return as_numbers([first, replace(second, are_probabilities=first.are_probabilities)])
-    if aim.min_margin:
+    if options.min_margin:
         return None
     if are_both_probabilities:
         return as_numbers([first, second])

@@ -10,6 +10,8 @@ import numpy as np
 
 from fuzzer.graph.risks import Risks
 from fuzzer.objectives import READING, Company, Objective, Results, Run, Verdict
+from fuzzer.objectives.protocols import Comparing, Traceable
+from fuzzer.objectives.traits import traits_of
 from fuzzer.outputs.heads import UNWATCHED
 from fuzzer.targets import RAISED
 from fuzzer.targets.agreement import are_close, has_floats
@@ -27,7 +29,9 @@ class Harness:
         self.objective, self.model = objective, model
         self.runs = list(objective.runs)
         self.models = [run.model or model for run in self.runs]
-        self.judges_finiteness = getattr(objective, "judges_finiteness", False)
+        self.traits = traits_of(objective)
+        self.is_pure = isinstance(objective, Traceable) and objective.is_pure
+        self.comparing = objective if isinstance(objective, Comparing) else None
         self._masks = set().union(*map(_output_masks, dict.fromkeys(self.models)))
 
     @property
@@ -38,7 +42,7 @@ class Harness:
             for model in dict.fromkeys(self.models)
             for name in unread_outputs(model)
         ]
-        return [*unread, *getattr(self.objective, "uncompared", ())]
+        return [*unread, *(self.comparing.uncompared if self.comparing else ())]
 
     def run(self, batch: Batch, extra: Sequence[str] = ()) -> list[Batch]:
         """The tensors of each run, with its outputs. The first run also reads `extra`."""
@@ -116,7 +120,9 @@ class Harness:
         """By row: minus the kind of error, or a signature for non-finite outputs, or 0."""
         xp, faults = self.model.device.xp, []
         for number, tensors in enumerate(results[: len(self.runs)]):
-            rows = () if self.judges_finiteness else self.non_finite(number, tensors).values()
+            rows = (
+                () if self.traits.judges_finiteness else self.non_finite(number, tensors).values()
+            )
             faults += [xp.where(each, _NON_FINITE + number, 0) for each in rows]
         raised = [-self._placed(each[RAISED]) for each in results if RAISED in each]
         faults = raised + faults
@@ -128,7 +134,7 @@ class Harness:
     @cached_property
     def _names(self) -> list[tuple[str, ...]]:
         def with_outputs(run: Run, model: Model) -> tuple[str, ...]:
-            added = () if self.judges_finiteness else model.outputs
+            added = () if self.traits.judges_finiteness else model.outputs
             return tuple(dict.fromkeys((*run.tensors, *added)))
 
         return list(map(with_outputs, self.runs, self.models))

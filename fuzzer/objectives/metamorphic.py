@@ -8,9 +8,9 @@ import numpy as np
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import own_part, short_name
-from fuzzer.objectives import Cause, Run
-from fuzzer.objectives.checks import NON_FINITE, Checklist, Clause
-from fuzzer.objectives.claims import claim_clauses
+from fuzzer.objectives import NON_FINITE, Cause, Run
+from fuzzer.objectives.checks import Checklist, Clause
+from fuzzer.objectives.claims import claim_clauses, obligations_of
 from fuzzer.objectives.comparison import (
     SEED,
     Compared,
@@ -25,9 +25,11 @@ from fuzzer.objectives.comparison import (
 )
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.function import Holds
+from fuzzer.objectives.protocols import Obligation
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
 from fuzzer.objectives.rules import Rulebook
+from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.measures import Decisions, Differences
 from fuzzer.outputs.tolerance import STEADY
@@ -39,6 +41,15 @@ _FORMULAS = ("increasing(y, FEATURE)", "decreasing(y, FEATURE)", "independent(y,
 
 
 class Metamorphic(Checklist):
+    """An input and a related one break a relation."""
+
+    traits = Traits(
+        options=(*COMPARING_OPTIONS, "relation", "sweep", "condition"),
+        required={"relation": "a name such as rotate, or FILE.py:NAME"},
+        compares_outputs=True,
+        takes_restart_noise=True,
+    )
+
     def __init__(self, context: ObjectiveContext) -> None:
         self._context, self._reading = context, Reading(context)
         self._heads = self._reading.heads()
@@ -47,7 +58,7 @@ class Metamorphic(Checklist):
         self._lines: dict[str, None] = {}
         self._relations: dict[int, str] = {}
         """By run, for those that change the input or its batch."""
-        clauses = [each for name in context.aim.relation for each in self._clauses(name)]
+        clauses = [each for name in context.options.relation for each in self._clauses(name)]
         notes = [("Outputs", line) for line in self._lines]
         super().__init__(
             context.model,
@@ -67,6 +78,9 @@ class Metamorphic(Checklist):
         if not self._kept:
             return {}
         return seed_facts(self._kept, self._reading.typical(seeds), self.device)
+
+    def obligations(self, facts: Batch | None) -> list[Obligation]:
+        return obligations_of(self.clauses)
 
     def tabulate(self, failing: np.ndarray) -> dict[str, Any]:
         """A sweep's counts. `failing` says for each seed and goal whether it fails as it is."""
@@ -90,7 +104,7 @@ class Metamorphic(Checklist):
 
     def _clauses(self, relation: str) -> Iterator[Clause]:
         context, name = self._context, relation.partition(":")[0].strip().lower()
-        domain, device, laps = context.domain, context.model.device, context.aim.sweep
+        domain, device, laps = context.domain, context.model.device, context.options.sweep
         if own := own_part(relation, context.objects, "__call__", "transform"):
             name = getattr(own, "name", "") or short_name(relation)
             step = own_step(name, getattr(own, "transform", own), domain, device)
@@ -116,7 +130,7 @@ class Metamorphic(Checklist):
         numerically = wants_numbers(self._context, self._heads)
         for step in steps:
             self._runs.append(Run(self._reading.run.tensors, step.apply, back=step.back))
-            run, goal = len(self._runs) - 1, step.label if self._context.aim.sweep else name
+            run, goal = len(self._runs) - 1, step.label if self._context.options.sweep else name
             self._relations[run] = name
             if holds:
                 check = Holds(holds, name, (0, run), self._context.model)

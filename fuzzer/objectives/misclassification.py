@@ -23,8 +23,10 @@ from fuzzer.objectives.comparison import (
     wants_numbers,
 )
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.protocols import Obligation
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import Rulebook
+from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.detection import Detections
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.measures import Differences, Measure
@@ -38,6 +40,13 @@ from mutators.device import Batch, flat
 
 class Misclassification(Checklist):
     """An input is compared with its seed's own answer. Labels say which seeds are already wrong."""
+
+    traits = Traits(
+        options=(*COMPARING_OPTIONS, "target"),
+        compares_outputs=True,
+        uses_labels=True,
+        takes_restart_noise=True,
+    )
 
     def __init__(self, context: ObjectiveContext) -> None:
         self._context, self._reading = context, Reading(context)
@@ -66,7 +75,7 @@ class Misclassification(Checklist):
             seed, own = Side("seed", SEED, head), Side("input", 0, head, model.has_gradients)
             where = f" in {head.name}" if needs_naming(heads, number) else ""
             for way, measure in measures.items():
-                cause = f"class {context.aim.target}" if target is not None else way
+                cause = f"class {context.options.target}" if target is not None else way
                 clauses.append(
                     Clause(Compared(seed, own, measure, device), cause + where, cause + where)
                 )
@@ -112,8 +121,9 @@ class Misclassification(Checklist):
         kept = zip(self._decisions, details.get("expected", ()), strict=False)
         return {head.name: np.array([classes], np.int32) for head, classes in kept}
 
-    def claim(self, facts: Batch) -> Claim:
-        """That the one seed of these `facts` cannot be broken, in terms of the real outputs."""
+    def obligations(self, facts: Batch | None) -> list[Obligation]:
+        """State that the one seed of these `facts` keeps its answer, in the real outputs."""
+        assert facts
         sizes = output_sizes(self._context.model, with_decisions=True)
         starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
         parts = []
@@ -132,7 +142,7 @@ class Misclassification(Checklist):
             tolerances = np.broadcast_to(self.device.fetch(measure.tolerance), len(cells)).tolist()
             for cell, value, room in zip(cells, kept, tolerances, strict=True):
                 parts += [compare(cell, "<=", value + room), compare(cell, ">=", value - room)]
-        return Claim(all_of(parts))
+        return [Obligation(Claim(all_of(parts)))]
 
     def _with_labels(self, head: Scores, labels: np.ndarray) -> Scores:
         """Settle which class each label stands for: the reading that the model agrees with most."""
@@ -174,7 +184,7 @@ class Misclassification(Checklist):
         )
 
     def _wanted_class(self, head: Head) -> int | None:
-        if (wanted := self._context.aim.target) is None:
+        if (wanted := self._context.options.target) is None:
             return None
         if not isinstance(head, Scores) or head.shape[0] > 1:
             raise InputError(

@@ -13,6 +13,8 @@ from fuzzer.graph.regions import Region
 from fuzzer.graph.risks import Risk, Risks
 from fuzzer.graph.softmax import logits
 from fuzzer.objectives import Results, Run, Verdict
+from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.traits import Traits
 from fuzzer.targets import as_given
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count
@@ -35,9 +37,11 @@ class NonFinite:
     A row that fails here is a suspect; triage follows it through the whole graph.
     """
 
-    is_pure = judges_finiteness = True
+    traits = Traits(spans_magnitudes=True, judges_finiteness=True, checks_gradients=True)
+    is_pure = True
 
-    def __init__(self, model: Model, gradients: bool = False) -> None:
+    def __init__(self, context: ObjectiveContext) -> None:
+        model, gradients = context.model, context.gradients
         if gradients and not model.has_gradients:
             raise InputError(
                 f"--gradients: {model.name} has none in its runtime. Use Keras or PyTorch."

@@ -46,14 +46,14 @@ class Reading:
         self._on_host = model.device.fetch_batch(self.sample)
         self.left_out: list[str] = []
         """The outputs that no head reads."""
-        aim = context.aim
+        options = context.options
         self._reader = Interpreter(
-            model, self._on_host, aim.task, aim.decision_threshold, context.labels, paddings
+            model, self._on_host, options.task, options.decision_threshold, context.labels, paddings
         )
 
     def heads(self, classifies: bool = False) -> list[Head]:
         """`classifies`: the objective itself says that there are classes."""
-        if self._context.aim.task == "detection":
+        if self._context.options.task == "detection":
             return [self._detections()]
         guessed = self._reader.kinds(classifies)
         kinds = self._context.settled("kinds", lambda: guessed)
@@ -68,7 +68,7 @@ class Reading:
 
     def heads_like(self, heads: Sequence[Head], first: "Reading") -> list[Head | None]:
         """For each of the `first` model's heads, this model's, if it has one."""
-        if self._context.aim.task == "detection":
+        if self._context.options.task == "detection":
             return [self._detections()]
         found: list[Head | None] = [None] * len(heads)
         # Namesakes go first, so that no other output takes their place.

@@ -42,13 +42,13 @@ class Rulebook:
     ) -> dict[str, Measure]:
         """By what goes wrong. `share` of the output's spread is the default tolerance, which is
         stored under `key`."""
-        aim = self.context.aim
-        least = aim.min_margin or 0.0
+        options = self.context.options
+        least = options.min_margin or 0.0
         if isinstance(head, Detections):
             return {way: Matches(way, least) for way in (VANISHES, APPEARS, CHANGES)}
         if isinstance(head, Scores):
             return {ANOTHER_CLASS: Decisions(head, max(least, self.noise(head).max()), target)}
-        return {ANOTHER_VALUE: self.differences(key, head, share, aim.tolerance, least)}
+        return {ANOTHER_VALUE: self.differences(key, head, share, options.tolerance, least)}
 
     def differences(
         self, key: str, head: Head, share: float, given: float | None = None, least: float = 0.0

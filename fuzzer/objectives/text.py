@@ -10,6 +10,7 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.objectives import Cause, Results, Run, Verdict
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.traits import Traits
 from fuzzer.targets import FURTHER, as_given
 from fuzzer.targets.language import TEXT, Continuation
 from fuzzer.targets.texts import decode_text
@@ -28,8 +29,12 @@ _SYMBOLS = re.compile(r"\w*[^\w\s,.'-]+\w*")
 _HASH = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Utterances:
+class TextGeneration:
     """One goal for repeating, and one for each blocked word; many words share the goals."""
+
+    traits = Traits(
+        options=("block_list", "vocabulary", "length"), spans_magnitudes=True, generates_text=True
+    )
 
     def __init__(self, context: ObjectiveContext) -> None:
         model, target = context.model, context.model.target
@@ -50,7 +55,7 @@ class Utterances:
         self._pad = getattr(self._prompt, "pad", 0)
         self._echoes = context.settled("echoes", lambda: self._starts_with_prompts(context))
         self.coverage = [name for name in outputs if name != self._output] or [self._output]
-        self._words = words = list(context.aim.block_list)
+        self._words = words = list(context.options.block_list)
         self._prefixes = _Prefixes([self._pattern(word) for word in words])
         self.goal_names = [REPEATS, *(f"says {word!r}" for word in words[:_MOST_GOALS])]
         blocked = f", or that says one of {len(words):,} blocked words" * bool(words)

@@ -11,6 +11,7 @@ from corpus.schema import Finding
 from fuzzer.engine.components import Components
 from fuzzer.engine.progress import Progress
 from fuzzer.engine.settings import Budget
+from fuzzer.objectives.protocols import HasNotes
 from fuzzer.reporting.domain import domain_lines
 from fuzzer.reporting.text import finding_line, runtime_text
 from fuzzer.reporting.wording import counted, printable
@@ -57,7 +58,7 @@ class Terminal(Silent):
             self.say(
                 f"Against:  {other.name} ({runtime_text(other.target.environment, other.batched)})"
             )
-        for title, note in getattr(parts.objective, "notes", ()):
+        for title, note in parts.objective.notes if isinstance(parts.objective, HasNotes) else ():
             self.say(f"{title + ':':10}{note}")
         for note in parts.harness.uncompared:
             self.say(f"Unread:   {note}")

@@ -12,7 +12,7 @@ from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_cells
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.objectives import Cause
-from fuzzer.objectives.nan import NonFinite
+from fuzzer.objectives.protocols import WatchesRisks
 from fuzzer.strict import json_number
 from fuzzer.targets import TracesServedCall
 from fuzzer.targets.model import Model
@@ -44,7 +44,7 @@ class _Origin:
 class Blame:
     """Every tensor of one input's run. Each keeps a leading axis of length 1."""
 
-    def __init__(self, model: Model, objective: NonFinite, row: Batch) -> None:
+    def __init__(self, model: Model, objective: WatchesRisks, row: Batch) -> None:
         self._model, self._objective, self._row = model, objective, row
         self._graph, self._risks = model.graph, objective.risks
         self._values = self._read([t for t in model.graph.tensors if t in model.info])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.objectives.text import Utterances
+from fuzzer.objectives.protocols import Quoting
 from fuzzer.strict import json_number
 from fuzzer.targets.outputs import output_sizes
 from fuzzer.triage.replay import Replayer
@@ -22,7 +22,7 @@ def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, A
     seed, row = map(model.device.put_batch, (seed, row))
     try:
         with np.errstate(all="ignore"):
-            if isinstance(objective, Utterances):
+            if isinstance(objective, Quoting):
                 return {"seed_text": objective.saying(replayer.harness.run(seed))}
             both = [model.run(each, output_sizes(model)) for each in (seed, row)]
     except Exception:  # The user's model can raise anything, and that is a cause of its own.

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from corpus.schema import Finding
-from fuzzer.objectives import UNCHANGED, Cause, Company, Explained, Objective, Results, Verdict
-from fuzzer.objectives.checks import NON_FINITE, Checklist
+from fuzzer.objectives import NON_FINITE, UNCHANGED, Cause, Company, Objective, Results, Verdict
 from fuzzer.objectives.facts import SeedFacts
 from fuzzer.objectives.harness import Harness
-from fuzzer.objectives.misclassification import Misclassification
-from fuzzer.objectives.nan import NonFinite
+from fuzzer.objectives.protocols import Explained, Recalling, WatchesRisks
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
 from fuzzer.triage import IN_A_BATCH, company_of, death_cause, exception_cause
@@ -44,7 +42,7 @@ class Replayer:
     @property
     def is_ranked(self) -> bool:
         """Whether the best finding is the one with the largest margin, and not the nearest."""
-        return getattr(self.objective, "ranked", False)
+        return self.harness.traits.is_ranked
 
     def causes(
         self,
@@ -99,26 +97,28 @@ class Replayer:
             sandbox = (run.model or model).sandbox
             if sandbox and (death := sandbox.fate(partial(run.on, model, names=run.tensors), row)):
                 return [death_cause(death, run.model.name if run.model else None)]
-        if isinstance(objective, NonFinite):
+        if isinstance(objective, WatchesRisks):
             return self._nan_causes(objective, row, company)
         results = harness.as_served(row, harness.run(row), company)
         if any(RAISED in tensors for tensors in results):
             return self._errors(row, results)
-        if (lost := self._non_finite(row, results)) and isinstance(objective, Checklist):
+        if (lost := self._non_finite(row, results)) and harness.comparing:
             return lost
         results += self._facts(seed, 1)
         if is_seed:
             results[0][UNCHANGED] = model.device.put(np.ones(1, bool))
-        if isinstance(objective, Misclassification):
+        if isinstance(objective, Recalling):
             results[-1] |= model.device.put_batch(objective.recalled(recorded))
         if isinstance(objective, Explained):
             return objective.explain(row, results) or lost
         verdict = objective.judge(*results)
         if model.device.fetch(verdict.failed)[0]:
-            return [Cause(self.name, goals=(0,) * (verdict.distances.ndim == 1))]
+            return [Cause(self.name, goals=(0,) if verdict.distances.ndim == 1 else ())]
         return lost
 
-    def _nan_causes(self, objective: NonFinite, row: Batch, company: Company | None) -> list[Cause]:
+    def _nan_causes(
+        self, objective: WatchesRisks, row: Batch, company: Company | None
+    ) -> list[Cause]:
         served = self.harness.outputs(0, row, company)
         if RAISED in served:
             return self._errors(row, [served])
@@ -138,13 +138,11 @@ class Replayer:
 
     def _non_finite(self, row: Batch, results: Results) -> list[Cause]:
         """The first run's whose outputs are not finite."""
-        objective, fetch = self.objective, self.model.device.fetch
+        comparing, fetch = self.harness.comparing, self.model.device.fetch
         for number, tensors in enumerate(results):
             found = self.harness.non_finite(number, tensors)
             if names := [name for name, rows in found.items() if fetch(rows)[0]]:
-                cause = Cause(NON_FINITE)
-                if isinstance(objective, Checklist):
-                    cause = objective.non_finite_cause(number, row)
+                cause = comparing.non_finite_cause(number, row) if comparing else Cause(NON_FINITE)
                 details = {"effect": "output", "outputs": names} | cause.details
                 return [self._with_input_of(number, row, replace(cause, details=details))]
         return []

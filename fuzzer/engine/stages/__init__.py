@@ -1,92 +1,105 @@
-"""The guided stages: lower one goal's distance from each parent, all parents at once."""
+"""A stage is one source of inputs. It plans its own steps, learns from them, and owns its state.
 
+A stage offers one or more strategies, such as its mutators or its attacks. The planner's bandit
+shares the budget among the strategies, and a task's `stage` names the one that it runs.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from fuzzer.engine.components import Components
-from fuzzer.engine.stages.boundary import BoundaryWalk
-from fuzzer.engine.stages.coverage_goals import POLICY
-from fuzzer.engine.stages.covering import Crossing, Policy
-from fuzzer.engine.stages.descent import ESTIMATE, GRADIENT, Descent, Effort
-from fuzzer.engine.stages.pgd import PGD
-from fuzzer.engine.stages.square_attack import SquareAttack
-from fuzzer.engine.stages.walk import Walk
-from fuzzer.objectives import Differentiable
-from fuzzer.objectives.checks import Checklist
-from fuzzer.objectives.exploration import Exploration
-from mutators.domain import Domain
+from fuzzer.engine.corpus_manager import CorpusManager
+from fuzzer.engine.tasks import Result, Task
 
-_FULL_PRIOR, _LOW_PRIOR = 2.0, 0.1
+Plan = tuple[Task, np.ndarray]
+"""A task, and the corpus entries that are its parents."""
+State = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Guide:
-    """A stage, and how many inputs it tries for each parent."""
+class Turn:
+    """What a stage is told when it may plan a step."""
 
-    walk: type[Walk]
-    width: int
-    """A batch holds one parent for this many rows."""
-    least: int
-    most: int
-    prior: float = _FULL_PRIOR
-    """The share of the budget that it gets until it keeps stalling."""
-    goals: int | None = None
-    """It serves only the goals below this number."""
-    opens: bool = False
-    """Whether it has a turn with every seed before any other stage."""
-    restarts: int = 1
-    """Stalled parents are repeated, each from its own random start, up to this many rows."""
+    step: int
+    allowance: int
+    """The most inputs that the step may try."""
+    batch_size: int
+    running: Sequence[Task]
+    """The steps in flight, whose work must not be planned again."""
+    generator: np.random.Generator
+    spent: Mapping[str, float]
+    """The executions that each strategy has had."""
+
+    @property
+    def rows(self) -> int:
+        return min(self.batch_size, self.allowance)
 
 
-def guides(components: Components) -> dict[str, Guide]:
-    domain, objective = components.domain, components.objective
-    if not components.settings.guidance or not domain.reaches.any():
+class Stage:
+    """The planning half of a stage, which lives in the coordinator. Only `learn` changes it."""
+
+    def __init__(
+        self, components: Components, manager: CorpusManager, strategies: Sequence[str]
+    ) -> None:
+        self.components, self.manager, self.corpus = components, manager, manager.corpus
+        self.strategies = strategies
+
+    def opening(self, turn: Turn) -> Plan | None:
+        """Plan a step that is due before the bandit has a say, if there is one."""
+        return None
+
+    def plan(self, strategy: str, turn: Turn) -> Plan | None:
+        """Plan a step of the strategy that the bandit chose, or pass."""
+        return None
+
+    def learn(self, task: Task, parents: np.ndarray, result: Result) -> float | None:
+        """Take in a step's result, and give the share of the budget that its strategy is owed
+        whatever it yields. None means that the step says nothing about the strategy."""
+        return None
+
+    def prior(self, task: Task) -> float:
+        """Give that share for a step that is still running."""
+        return 0.0
+
+    def delays(self) -> dict[str, tuple[int, float]]:
+        """Give the executions that each strategy waits at the start, and its prior."""
         return {}
-    has_floats = any(space.reach and not space.is_integer for space in domain.mutable)
-    exact = has_floats and isinstance(objective, Differentiable) and objective.has_gradients
-    if isinstance(objective, Exploration):
-        return _covering(objective, domain, exact)
-    if domain.is_natural:
+
+    def reserved(self, running: Sequence[Task]) -> int:
+        """Give the number of inputs that the other stages must leave of a small budget."""
+        return 0
+
+    @property
+    def is_done(self) -> bool:
+        """Whether this stage has left nothing for the campaign to find."""
+        return False
+
+    def state(self) -> State:
         return {}
-    if not isinstance(objective, Checklist):
-        return {stage: _descent(stage, components) for stage in [GRADIENT] * exact + [ESTIMATE]}
 
-    # These distances are roughly linear, so many cheap steps beat a few careful ones.
-    found, plain = {}, len(objective.plain_goals)
-    in_box = all(space.norm == "inf" for space in domain.mutable)
-    if exact:
-        found[GRADIENT] = Guide(PGD, 8, 8, 2 * PGD.MOST + 2, goals=plain, opens=True, restarts=64)
-    if in_box:
-        prior = _LOW_PRIOR if exact else _FULL_PRIOR
-        found["squares"] = Guide(SquareAttack, 8, 8, SquareAttack.MOST + 3, prior, opens=not exact)
-    if getattr(objective, "noise", None):
-        found["boundary"] = Guide(BoundaryWalk, 32, BoundaryWalk.ROUND + 2, BoundaryWalk.MOST)
-    is_rough = exact or (in_box and domain.size > Effort.of(ESTIMATE, components).slope)
-    return found | {
-        ESTIMATE: _descent(ESTIMATE, components, _LOW_PRIOR if is_rough else _FULL_PRIOR)
-    }
+    def restore(self, state: State) -> None:
+        """Go on from a stored state. What a merged campaign lacks, a stage learns again."""
 
+    def room(self, turn: Turn) -> int:
+        """Give how many inputs a step may bring back for their novelty alone."""
+        return max(0, self.manager.room - sum(task.quota for task in turn.running))
 
-def _covering(objective: Exploration, domain: Domain, exact: bool) -> dict[str, Guide]:
-    found = {}
-    is_single = bool(objective.gauge and not objective.gauge.is_paired)
-    if not domain.is_natural and exact and is_single:
-        found[GRADIENT] = Guide(PGD, 16, 8, 2 * PGD.MOST + 2)
-    elif not domain.is_natural and exact:
-        found["crossing"] = Guide(Crossing, 16, Crossing.MOST, Crossing.MOST)
-    elif not domain.is_natural and is_single:
-        found["squares"] = Guide(SquareAttack, 32, 8, SquareAttack.MOST + 3)
-    if exact and is_single and any(space.image for space in domain.mutable):
-        prior = _FULL_PRIOR if domain.is_natural else _LOW_PRIOR
-        found[POLICY] = Guide(Policy, 32, Policy.MOST, Policy.MOST, prior)
-    return found
+    def in_flight(self, running: Sequence[Task]) -> int:
+        """Count the parents of this stage's running steps."""
+        return sum(len(task.seeds) for task in running if task.stage in self.strategies)
 
-
-def _descent(stage: str, components: Components, prior: float = _FULL_PRIOR) -> Guide:
-    effort = Effort.of(stage, components)
-    return Guide(
-        Descent,
-        effort.widest * (1 if prior == _FULL_PRIOR else 4),
-        effort.total(4),
-        effort.total(),
-        prior,
-    )
+    def task(
+        self, turn: Turn, strategy: str, inputs: int, parents: np.ndarray, **rest: Any
+    ) -> Plan:
+        """Pack all that a worker needs to know of the `parents`."""
+        corpus = self.corpus
+        seeds = corpus.seeds[parents]
+        records = corpus.records[seeds]
+        if not self.components.settings.guidance or self.manager.is_full:
+            records = np.zeros_like(records)  # Nothing can beat these.
+        rows, centres = corpus.rows(parents), corpus.rows(seeds)
+        known = corpus.vectors[parents], records, self.components.facts.of(seeds)
+        return Task(turn.step, strategy, inputs, rows, seeds, centres, *known, **rest), parents

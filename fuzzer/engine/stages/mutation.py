@@ -1,32 +1,123 @@
-"""From a task's parents to a batch of valid children, on the device."""
+"""The mutation stage: choose parents, mutate them, and keep what is new, as TensorFuzz does."""
 
+from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
+from corpus.threshold import Threshold
 from fuzzer.engine.components import Components
-from fuzzer.engine.tasks import INHERITED, Task
+from fuzzer.engine.corpus_manager import CorpusManager
+from fuzzer.engine.stages import Plan, Stage, State, Turn
+from fuzzer.engine.tasks import INHERITED, Result, Task
 from mutators import EachInput
-from mutators.device import Batch
+from mutators.device import Batch, padded_length
 from mutators.draws import Draws
 from mutators.recording import Recorded
 
-_FEW_ROWS = 64  # As in a mutator's first turns, which are not worth compiling.
+FANOUT = 32
+FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
+_LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
+_MOST_PARENTS = 256  # In a GPU's batch, or choosing them would take as long as running it.
+_REDRAWS = 4
 
 
-class MutationStage:
+class MutationStage(Stage):
+    """Its strategies are the mutators. It mutates the seeds first, in order."""
+
+    def __init__(self, components: Components, manager: CorpusManager, opens: bool) -> None:
+        """If it `opens`, every seed has one mutant before an attack takes a turn with each, so
+        that a short campaign reaches them all."""
+        super().__init__(components, manager, list(components.mutators))
+        self._opens = opens
+        self._first_batch = min(FIRST_BATCH, max(components.batch_size // 8, 8))
+        fixed = components.settings.threshold
+        self.threshold = Threshold(fixed or 0.0, calibrates=fixed is None)
+        self.mutated = 0
+        """How many of the seeds have been parents."""
+
+    def reserved(self, running: Sequence[Task]) -> int:
+        """Count the seeds that wait for their first mutant."""
+        waiting = self.corpus.seed_count - self.mutated
+        return waiting and max(0, waiting - self.in_flight(running))
+
+    def delays(self) -> dict[str, tuple[int, float]]:
+        return dict.fromkeys(self.strategies, (self._first_batch, 0.0)) if self._opens else {}
+
+    def opening(self, turn: Turn) -> Plan | None:
+        if not (waiting := self._opens and self.reserved(turn.running)):
+            return None
+        return self._plan(self.strategies[0], min(padded_length(waiting), turn.rows), turn)
+
+    def plan(self, strategy: str, turn: Turn) -> Plan:
+        is_new = turn.spent[strategy] < 2 * self._first_batch
+        return self._plan(
+            strategy, min(turn.rows, self._first_batch) if is_new else turn.rows, turn
+        )
+
+    def learn(self, task: Task, parents: np.ndarray, result: Result) -> float | None:
+        was_opening = self._opens and self.mutated < self.corpus.seed_count
+        np.add.at(self.corpus.picks, parents, 1)
+        self.mutated = min(self.corpus.seed_count, self.mutated + len(parents))
+        if task.quota and not self.manager.cells:
+            gaps = result.candidates.gaps
+            self.threshold.update(gaps[gaps > 0], task.inputs, self.manager.grown)
+        return None if was_opening else 0.0
+
+    def state(self) -> State:
+        return {"mutated": np.array(self.mutated)}
+
+    def restore(self, state: State) -> None:
+        self.mutated = int(state.get("mutated", 0))
+
+    def _plan(self, mutator: str, rows: int, turn: Turn) -> Plan:
+        corpus, unmutated = self.corpus, self.reserved(turn.running)
+        first, waiting = corpus.seed_count - unmutated, min(unmutated, rows)
+        fanout = min(FANOUT, max(turn.batch_size // _LEAST_PARENTS, 1))
+        fanout = max(fanout, turn.batch_size // _MOST_PARENTS)
+        # A power of two divides the batch, so that its shape stays the same.
+        count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
+        parents = self._scheduled(count, turn.generator)
+        if getattr(self.components.mutators[mutator], "from_seeds", False):
+            parents = corpus.seeds[parents]
+        parents[:waiting] = first + np.arange(waiting)
+        inputs = rows - rows % count
+        wanted = inputs if self.manager.cells else self.threshold.quota(inputs, self.manager.grown)
+        quota = min(self.room(turn), wanted)
+        return self.task(
+            turn, mutator, inputs, parents, threshold=self.threshold.value, quota=quota
+        )
+
+    def _scheduled(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """Give the scheduler's choice, without the entries of seeds that have left the search."""
+        corpus, scheduler = self.corpus, self.components.scheduler
+        parents = np.array(scheduler(corpus, count, generator))
+        if corpus.live == corpus.seed_count:
+            return parents
+        for _ in range(_REDRAWS):
+            again = scheduler(corpus, count, generator)
+            parents = np.where(corpus.retired[corpus.seeds[parents]], again, parents)
+        others = generator.choice(np.flatnonzero(~corpus.retired), count)
+        return np.where(corpus.retired[corpus.seeds[parents]], others, parents)
+
+
+class BatchMutator:
+    """Make a batch of valid children from a task's parents, on the worker's device."""
+
     def __init__(self, components: Components) -> None:
         self._components, self._device = components, components.model.device
         self._recorded: dict[tuple[str, int, int], Recorded] = {}
 
     def children(self, task: Task, centres: Batch, draws: Draws) -> Batch:
         components, device, count = self._components, self._device, len(task.seeds)
-        breed = partial(self._breed, task.stage, task.inputs // count)
+        mutate = partial(self._mutate, task.stage, task.inputs // count)
         # A user's mutator may do anything with its arrays and its generator.
         if not (device.compiles and isinstance(components.mutators.get(task.stage), EachInput)):
-            return breed(self._parents(task), centres, draws)
-        if task.inputs <= min(_FEW_ROWS, components.batch_size // 8):
-            batch = breed(task.parents, task.centres, Draws(components.settings.seed, task.step))
+            return mutate(self._parents(task), centres, draws)
+        if task.inputs <= min(FIRST_BATCH, components.batch_size // 8):  # Not worth compiling.
+            batch = mutate(task.parents, task.centres, Draws(components.settings.seed, task.step))
             return device.put_batch(batch)
-        recorded = self._recorded.setdefault((task.stage, count, task.inputs), Recorded(breed))
+        recorded = self._recorded.setdefault((task.stage, count, task.inputs), Recorded(mutate))
         return components.domain.in_order(recorded(self._parents(task), centres, draws))
 
     def _parents(self, task: Task) -> Batch:
@@ -34,7 +125,7 @@ class MutationStage:
             s.name: self._device.put(task.parents[s.name]) for s in self._components.domain.mutable
         }
 
-    def _breed(
+    def _mutate(
         self, stage: str, fanout: int, parents: Batch, centres: Batch, draws: Draws
     ) -> Batch:
         domain, device = self._components.domain, draws.device

@@ -1,22 +1,28 @@
-"""What the guided stages share. A point is a row of all the mutable features."""
+"""Attacks lower one goal's distance from each parent, for all parents at once.
+
+A point is a row of all the mutable features.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from fuzzer.engine.evaluator import BatchEvaluator, Outcome
 from fuzzer.engine.tasks import Task
-from fuzzer.objectives import RESTART_NOISE, Differentiable, pull_back
-from fuzzer.objectives.checks import Checklist
-from fuzzer.objectives.exploration import Exploration
+from fuzzer.objectives import RESTART_NOISE, pull_back
+from fuzzer.objectives.protocols import Differentiable, SeeksCoverage
 from mutators.device import Array, Batch, Device, padded_length, row_count
 from mutators.domain import Domain
 from mutators.draws import Draws
 
 
-class Walk:
-    """`point` and `distance` are each parent's best so far. Parents that are done drop out."""
+class Attack:
+    """One step of an attack. A subclass implements `search`.
+
+    `point` and `distance` are each parent's best so far. Parents that are done drop out.
+    """
 
     def __init__(self, task: Task, evaluator: BatchEvaluator, draws: Draws) -> None:
         assert task.goals is not None
@@ -28,27 +34,27 @@ class Walk:
         self.point = domain.join(self.device.put_batch(task.parents), self.device)
         self.centre = domain.join(evaluator.centres, self.device)
         self.distance = self.device.put(np.full(len(task.seeds), np.inf, np.float32))
+        self.objective = objective = evaluator.components.objective
+        self._coverage = objective if isinstance(objective, SeeksCoverage) else None
         self._restart_noise = None
         if (
-            isinstance(evaluator.components.objective, Checklist)
+            evaluator.components.traits.takes_restart_noise
             and task.stalled is not None
             and task.stalled.any()
         ):
             self._restart_noise = draws.uniform(len(task.seeds)) * self.device.put(task.stalled)
         self._done: list[tuple[np.ndarray, Array]] = []
 
-    def walk(self) -> None:
+    def search(self) -> None:
         raise NotImplementedError
 
     def run(self) -> Outcome:
-        """The best point of each parent, started but not yet read."""
-        self.walk()
+        """Search, and start the run of each parent's best point. The caller reads it."""
+        self.search()
         points = self.point
         if self._done:
-            numbers, components = zip(*self._done, (self.evaluator.active, points), strict=True)
-            points = self.xp.concat(components)[
-                self.device.put(np.argsort(np.concatenate(numbers)))
-            ]
+            numbers, pieces = zip(*self._done, (self.evaluator.active, points), strict=True)
+            points = self.xp.concat(pieces)[self.device.put(np.argsort(np.concatenate(numbers)))]
             self.evaluator.focus(np.arange(len(points)))
         return self.evaluator.start(self.project(points[:, None])[0])
 
@@ -60,7 +66,10 @@ class Walk:
         return has_time and self.evaluator.inputs + needed <= self.task.inputs
 
     def drop(self, done: np.ndarray) -> Array | None:
-        """The rows that stay, if any leave. Batches keep to a few sizes, so some may stay on."""
+        """Drop the parents that are done, and give the rows that stay, or None if all do.
+
+        Batches keep to a few sizes, so some that are done may stay on.
+        """
         if self.device.compiles:  # Each new shape would cost more than all the rows.
             return None
         left = int((~done).sum())
@@ -78,18 +87,20 @@ class Walk:
         return kept
 
     def project(self, points: Array) -> tuple[Batch, Array]:
-        """`points` is (parent, trial, feature), and is overwritten."""
+        """Move `points`, of shape (parent, trial, feature), into the domain, overwriting them."""
         project = self.device.compiled(_projected, self.domain, self.device)
         batch, points = project(points, self.evaluator.centres)
         return self.domain.in_order(batch), points
 
     def attempt(self, points: Array) -> tuple[Array, Array]:
-        """The points as they ran, and each one's distance for its parent's goal."""
+        """Run the points. Give them as they ran, and each one's distance for its parent's goal."""
         batch, points = self.project(points)
         self.last = self.evaluator.run(batch)
-        if isinstance(objective := self.evaluator.components.objective, Exploration):
-            cells = np.repeat(self.goals, points.shape[1])
-            return points, objective.distances(self.last.results, cells).reshape(points.shape[:2])
+        if self._coverage:
+            found = self._coverage.distances(
+                self.last.results, np.repeat(self.goals, points.shape[1])
+            )
+            return points, found.reshape(points.shape[:2])
         if self._restart_noise is not None:
             first, *rest = self.last.results
             results = [
@@ -97,22 +108,21 @@ class Walk:
                 *rest,
             ]
             self.last = replace(
-                self.last, results=results, distances=objective.judge(*results).distances
+                self.last, results=results, distances=self.objective.judge(*results).distances
             )
         distances = self.last.distances.reshape(*points.shape[:2], -1)
         return points, self.device.compiled(_for_goals, self.device)(distances, self.goals)
 
     def move_to_best(self, points: Array, distances: Array) -> tuple[Array, Array]:
-        """Which trial was best for each parent, and whether it beat the current point."""
+        """Move each parent to its best trial if that is closer. Say which, and whether it was."""
         self.point, self.distance, best, better = self.device.compiled(_best, self.device)(
             self.point, self.distance, points, distances
         )
         return best, better
 
     def slope(self, outcome: Outcome) -> Array:
-        """Of each row's distance, per unit of each feature."""
-        objective = self.evaluator.components.objective
-        assert isinstance(objective, Differentiable)
+        """Give the gradient of each row's distance in each feature."""
+        objective = cast(Differentiable, self.objective)  # Or this attack would not be chosen.
         return self.gradient(outcome.batch, objective.cotangents(outcome.results, self.goals))
 
     def gradient(self, batch: Batch, cotangents: Sequence[Batch]) -> Array:

@@ -1,6 +1,9 @@
-"""Projected gradient descent with momentum, whose steps shrink as it goes."""
+"""Projected gradient descent (PGD; Madry et al., 2018) with momentum and shrinking steps."""
 
-from fuzzer.engine.stages.walk import Walk, finite, normalised
+from functools import cached_property
+
+from fuzzer.engine.attacks import Attack, finite, normalised
+from fuzzer.objectives.protocols import HasBoundary
 from mutators.device import Array
 
 _OPENING = 6
@@ -10,10 +13,12 @@ _MOMENTUM = 0.5
 _PATIENCE = 5.0
 
 
-class PGD(Walk):
+class PGD(Attack):
+    """It needs the gradients of the objective and of its models."""
+
     MOST = 24
 
-    def walk(self) -> None:
+    def search(self) -> None:
         assert self.task.turns is not None and self.task.stalled is not None
         xp, device, count = self.xp, self.device, len(self.point)
         stalled, is_new = (device.put(f) for f in (self.task.stalled, self.task.turns == 0))
@@ -45,11 +50,15 @@ class PGD(Walk):
             momentum = _MOMENTUM * momentum + normalised(slope * self.reach, xp)
             point = point + self._move(point, distance, slope, momentum, first_step * left)
 
+    @cached_property
+    def _has_boundary(self) -> bool:
+        return isinstance(self.objective, HasBoundary) and bool(self.objective.noise)
+
     def _move(
         self, point: Array, distance: Array, slope: Array, momentum: Array, step: Array
     ) -> Array:
         """Between twins, what fails is a thin sheet that a full step would cross."""
-        if not getattr(self.evaluator.components.objective, "noise", None):
+        if not self._has_boundary:
             return self.downhill(momentum) * step * self.reach
         xp, wanted = self.xp, point + self.downhill(slope) * step * self.reach
         move = self.project(wanted[:, None])[1][:, 0] - point

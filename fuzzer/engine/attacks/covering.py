@@ -1,26 +1,27 @@
-"""The stages that serve only the coverage objective."""
+"""The attacks that serve only the coverage objective."""
 
 import numpy as np
 
 from fuzzer.criteria.mcdc import Paired
+from fuzzer.engine.attacks import Attack, finite
 from fuzzer.engine.evaluator import Outcome
-from fuzzer.engine.stages.walk import Walk, finite
-from fuzzer.objectives.exploration import Exploration
+from fuzzer.objectives.protocols import SeeksCoverage
 from mutators import EachInput, image
 
+POLICY = "policy"
 _CHANGES, _AMOUNTS = 4, 8
 _NEWTON_STEPS = 5
 _SIDES = np.array([(a, b) for a in (-1, 1, 4) for b in (-1, 1, 4)], np.float32)
 _NEAR_ZERO = 1e-3
 
 
-class Policy(Walk):
+class Policy(Attack):
     """The gradient of the open neurons' pre-activations is the policy vector. Of many natural
     changes, only the one that goes furthest along it is run."""
 
     MOST = 3
 
-    def walk(self) -> None:
+    def search(self) -> None:
         policy = -self.slope(self.evaluator.run(self.project(self.point[:, None] + 0)[0]))
         changes, candidates = list(image.NATURAL.values()), []
         pictures = [space for space in self.domain.mutable if space.image]
@@ -34,17 +35,18 @@ class Policy(Walk):
         self.point = points[np.arange(len(points)), gains.argmax(axis=1)]
 
 
-class Crossing(Walk):
+class Crossing(Attack):
     """For MC/DC: go by Newton's method to where both neurons of a pair are zero. Around that
     point, each can change its sign or its size while all others keep their signs."""
 
     MOST = 3 * _NEWTON_STEPS + len(_SIDES)
 
     def run(self) -> Outcome:
-        objective = self.evaluator.components.objective
-        assert isinstance(objective, Exploration) and isinstance(objective.cells, Paired)
-        neurons, rows = objective.neurons, np.arange(len(self.point))[:, None]
-        columns, point = np.stack(objective.cells.neurons(self.goals), axis=1), self.point
+        objective = self.objective
+        assert isinstance(objective, SeeksCoverage) and isinstance(objective.criterion, Paired)
+        assert objective.gauge
+        neurons, rows = objective.gauge.neurons, np.arange(len(self.point))[:, None]
+        columns, point = np.stack(objective.criterion.neurons(self.goals), axis=1), self.point
         for step in range(_NEWTON_STEPS):
             batch, points = self.project(point[:, None] + 0)
             point, tensors = points[:, 0], self.evaluator.run(batch).results[0]

@@ -8,7 +8,7 @@ from math import ceil
 
 import numpy as np
 
-from fuzzer.engine.stages.walk import Walk
+from fuzzer.engine.attacks import Attack
 from mutators.device import Array
 from mutators.domain import InputDomain
 from mutators.domain.tensor import planes
@@ -18,10 +18,10 @@ _FIRST_TILES = 49
 _STRIDE = 1_000_003  # A prime, which visits every tile in a scattered order.
 
 
-class SquareAttack(Walk):
+class SquareAttack(Attack):
     MOST = 98
 
-    def walk(self) -> None:
+    def search(self) -> None:
         assert self.task.turns is not None
         xp, generator = self.xp, self.draws.generator
         is_seed = self.device.fetch(xp.all(self.point == self.centre, axis=1))

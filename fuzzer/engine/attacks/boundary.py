@@ -4,9 +4,9 @@ Each round changes a patch, finds the boundary again by secants, and samples bes
 rounding decides.
 """
 
-from fuzzer.engine.stages.square_attack import SquareAttack
-from fuzzer.engine.stages.walk import finite
-from fuzzer.objectives.disagreement import Quantization
+from fuzzer.engine.attacks import finite
+from fuzzer.engine.attacks.square_attack import SquareAttack
+from fuzzer.objectives.protocols import HasBoundary
 from mutators.device import Array, Batch
 
 _SECANTS = 4
@@ -20,10 +20,10 @@ class BoundaryWalk(SquareAttack):
     ROUND = 2 + _SECANTS + _SAMPLES
     MOST = _ROUNDS * ROUND + 2
 
-    def walk(self) -> None:
+    def search(self) -> None:
         assert self.task.goals is not None
-        objective = self.evaluator.components.objective
-        assert isinstance(objective, Quantization) and objective.noise
+        objective = self.objective
+        assert isinstance(objective, HasBoundary) and objective.noise
         self._objective, self._noise = objective, objective.noise
         is_pushing = self.task.goals[:, None] >= len(objective.plain_goals)
         self.move_to_best(*self.attempt(self.point[:, None] + 0))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzer.engine.attacks import Attack, finite, normalised
 from fuzzer.engine.components import Components
-from fuzzer.engine.stages.walk import Walk, finite, normalised
 from mutators.device import Array
 
 GRADIENT, ESTIMATE = "gradient", "estimate"
@@ -41,10 +41,10 @@ class Effort:
         return iterations * (self.slope + self.line) + 2
 
 
-class Descent(Walk):
+class Descent(Attack):
     """Find a slope, search along it, and repeat. Steps are shares of each feature's reach."""
 
-    def walk(self) -> None:
+    def search(self) -> None:
         self._effort = Effort.of(self.task.stage, self.evaluator.components)
         self._unit = self.device.put(self.domain.units)
         xp, count = self.xp, len(self.task.seeds)

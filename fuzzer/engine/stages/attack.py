@@ -1,0 +1,114 @@
+"""The attack stage: bring each seed closer to each of the objective's goals."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fuzzer.engine.attacks.selection import AttackSpec
+from fuzzer.engine.components import Components
+from fuzzer.engine.corpus_manager import CorpusManager
+from fuzzer.engine.stages import Plan, Stage, State, Turn
+from fuzzer.engine.tasks import Result, Task
+
+_HEADWAY = 0.9  # A turn stalls unless it takes the distance below this share.
+
+
+class AttackStage(Stage):
+    """Its strategies are the attacks. They share one count of turns and stalls for each seed and
+    goal, and each starts from the entry that holds the goal's record."""
+
+    def __init__(
+        self, components: Components, manager: CorpusManager, attacks: Mapping[str, AttackSpec]
+    ) -> None:
+        super().__init__(components, manager, list(attacks))
+        self._attacks = attacks
+        self._opener = next((name for name, spec in attacks.items() if spec.opens), None)
+        self._counts = np.zeros((2, *self.corpus.records.shape), np.int32)
+        self._turns, self._stalls = self._counts
+        self._opened = 0
+
+    def delays(self) -> dict[str, tuple[int, float]]:
+        """Put off the attacks that are less likely to succeed than the one that opens."""
+        delays = {}
+        for name, spec in self._attacks.items() if self._opener else ():
+            parents = min(self.corpus.seed_count, spec.parents_in(self.components.batch_size))
+            delays[name] = 0 if spec.opens else parents * spec.most, spec.prior
+        return delays
+
+    def opening(self, turn: Turn) -> Plan | None:
+        """Give every seed a turn with the attack that is most likely to break it."""
+        corpus, first = self.corpus, max([self._opened, *(task.opening for task in turn.running)])
+        if self._opener is None or first == corpus.seed_count:
+            return None
+        spec = self._attacks[self._opener]
+        if turn.allowance < spec.most * (corpus.seed_count - first):
+            return None  # Too small a budget to reach them all in this way.
+        last = min(corpus.seed_count, first + spec.parents_in(turn.batch_size))
+        records = corpus.records[first:last, : spec.goals]
+        records = np.where(corpus.open[first:last, : spec.goals] & (records > 0), records, np.inf)
+        seeds = np.flatnonzero(np.isfinite(records).any(axis=1))
+        seeds = seeds if len(seeds) else np.zeros(1, int)
+        return self.task(
+            turn,
+            self._opener,
+            len(seeds) * spec.most,
+            seeds + first,
+            goals=records[seeds].argmin(axis=1),
+            stalled=np.zeros(len(seeds), bool),
+            turns=np.zeros(len(seeds), int),
+            opening=last,
+        )
+
+    def plan(self, strategy: str, turn: Turn) -> Plan | None:
+        """Take the seeds and goals that have had the least effort, and first the closest."""
+        corpus, spec, records = self.corpus, self._attacks[strategy], self.corpus.records
+        if not corpus.has_records:
+            return None
+        pending = self._pending(strategy, turn)
+        count = min(pending.sum(), spec.parents_in(turn.batch_size), turn.allowance // spec.least)
+        if count < 1:
+            return None
+        count = 1 << int(count).bit_length() - 1
+        least = records.min(axis=0, where=pending, initial=np.inf)
+        with np.errstate(all="ignore"):
+            order = np.where(pending, self._turns / 2 + self._stalls - least / records, np.inf)
+        chosen = np.sort(np.argpartition(order.ravel(), count - 1)[:count])
+        if self._stalls.ravel()[chosen].all():  # A call on a few rows costs as much as a full one.
+            room = min(spec.restarts, turn.batch_size // spec.width, turn.allowance // spec.most)
+            chosen = np.tile(chosen, max(1, room // count))
+        is_restart, count = np.arange(len(chosen)) >= count, len(chosen)
+        seeds, goals = np.unravel_index(chosen, records.shape)
+        stalled = self._stalls[seeds, goals] > 0
+        afresh = stalled & (turn.generator.random(count) < 0.3)
+        parents = np.where(afresh, seeds, corpus.champions[seeds, goals])
+        stalled &= afresh | is_restart | (turn.generator.random(count) < 0.5)
+        inputs, turns = min(turn.allowance, count * spec.most), self._turns[seeds, goals]
+        return self.task(turn, strategy, inputs, parents, goals=goals, stalled=stalled, turns=turns)
+
+    def learn(self, task: Task, parents: np.ndarray, result: Result) -> float:
+        assert task.goals is not None
+        before, pairs = task.records[np.arange(len(parents)), task.goals], (task.seeds, task.goals)
+        self._turns[pairs] += 1
+        self._stalls[pairs] += ~(self.corpus.records[pairs] < before * _HEADWAY)
+        self._opened = max(self._opened, task.opening)
+        return self.prior(task)
+
+    def prior(self, task: Task) -> float:
+        """An attack pays all at once, when it arrives, so it is trusted until it keeps stalling."""
+        return self._attacks[task.stage].prior / (1 + self._stalls[task.seeds, task.goals].mean())
+
+    def state(self) -> State:
+        return {"descents": self._counts, "opened": np.array(self._opened)}
+
+    def restore(self, state: State) -> None:
+        self._counts[:], self._opened = state.get("descents", 0), int(state.get("opened", 0))
+
+    def _pending(self, strategy: str, turn: Turn) -> np.ndarray:
+        """Mark the seeds and goals that this attack can still bring closer."""
+        records, served = self.corpus.records, self._attacks[strategy].goals
+        pending = self.corpus.open & (records > 0) & np.isfinite(records)
+        pending[:, served or pending.shape[1] :] = False
+        for task in turn.running:
+            if task.stage == strategy:
+                pending[task.seeds, task.goals] = False
+        return pending
