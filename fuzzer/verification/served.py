@@ -32,12 +32,20 @@ def _objection(trace: Trace, rewrite: Rewrite) -> str | None:
         return f"{rewrite.unknown_kernel}, whose rounding no rule covers"
     try:
         with np.errstate(all="ignore"):
-            probes = trace.each_probe(trace.probes(rewrite.operands))
-            if not all(_agrees(rewrite, operands) for operands in probes):
+            if not all(_agrees(rewrite, each) for each in _operands(trace, rewrite)):
                 return "something that gives other values"
     except Exception:
         return "something that cannot be run by itself"
     return None
+
+
+def _operands(trace: Trace, rewrite: Rewrite) -> Iterator[Values]:
+    """A rewrite may rely on a ReLU before it, as one that folds zeros into a max pool does."""
+    probes = trace.probes(rewrite.operands)
+    for name in probes:
+        if (producer := trace.graph.producers.get(name)) and producer.kind == "relu":
+            probes[name] = np.maximum(probes[name], 0)
+    return trace.each_probe(probes)
 
 
 def _agrees(rewrite: Rewrite, operands: Values) -> bool:

@@ -66,8 +66,8 @@ class LoweredOp:
         form = self._form
         if not isinstance(form, forms.Normalise):
             return True
-        variance = np.float64(form.variance) + form.epsilon
-        factors = size + np.abs(np.float64(form.mean)), variance**-0.5, np.abs(form.scale)
+        variance = np.asarray(form.variance, float) + form.epsilon
+        factors = size + np.abs(np.asarray(form.mean, float)), variance**-0.5, np.abs(form.scale)
         peak = prod(max(float(np.max(factor)), 1.0) for factor in factors)
         return bool(np.min(variance) >= self._precision.tiny and peak < self._precision.largest / 2)
 

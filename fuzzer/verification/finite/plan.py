@@ -164,7 +164,7 @@ class Plan:
         if not varying.isdisjoint(weights):
             raise Unsupported("has weights or positions that depend on the input")
         if isinstance(form, forms.Leaky):
-            leaky = partial(cellwise.leaky, np.float64(form.slope))
+            leaky = partial(cellwise.leaky, np.asarray(form.slope, float))
             return _CellByCell(leaky, "leaky", data, values, result)
         if isinstance(form, forms.Clip):
             precision = Precision(result.dtype)

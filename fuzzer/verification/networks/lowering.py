@@ -121,7 +121,7 @@ def lower(
 
 
 @contextmanager
-def _refusing(model: Model, context: str) -> Iterator[None]:
+def _refusing(model: Model, what: str) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
@@ -129,7 +129,7 @@ def _refusing(model: Model, context: str) -> Iterator[None]:
         raise
     except Exception as error:  # A runtime may also fail to run an operation alone.
         why = error if isinstance(error, Unsupported) else f"could not be read: {reason(error)}"
-        raise InputError(f"{model.name} cannot be verified: {context} {why}. {_REMEDY}") from error
+        raise InputError(f"{model.name} cannot be verified: {what} {why}. {_REMEDY}") from error
 
 
 def _check(trace: Trace, plan: Sequence[tuple[Op, Form]]) -> None:

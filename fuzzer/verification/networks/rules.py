@@ -101,7 +101,9 @@ def _move(
 def _cellwise(build: Builder, form: forms.Cellwise, operands: list[Any], shape: Shape) -> Tensor:
     x, name = operands[0], form.name
     varying = [each for each in operands if isinstance(each, Tensor)]
-    fixed = [np.float64(each) for each in operands if not isinstance(each, Tensor)]
+    fixed: list[Any] = [
+        np.asarray(each, float) for each in operands if not isinstance(each, Tensor)
+    ]
     if name in ("identity", "cast"):
         return x
     if name in _CURVES:
@@ -140,7 +142,7 @@ def _leaky(build: Builder, form: forms.Leaky, operands: list[Any], shape: Shape)
     rectified = build.activate(MAX, x)
     if not np.any(form.slope):
         return rectified
-    slope = np.broadcast_to(np.float64(form.slope), shape)
+    slope = np.broadcast_to(np.asarray(form.slope, float), shape)
     pairs = np.stack([build.cells(x), build.cells(rectified)], axis=-1)
     return build.weighted_sum(pairs, np.stack([slope, 1 - slope], axis=-1))
 
@@ -153,7 +155,7 @@ def _clip(build: Builder, form: forms.Clip, operands: list[Any], shape: Shape) -
 def _normalise(build: Builder, form: forms.Normalise, operands: list[Any], shape: Shape) -> Tensor:
     def along(values: Numbers) -> np.ndarray:
         return np.reshape(
-            np.float64(values), (-1, *[1] * (len(shape) - 1 - form.axis % len(shape)))
+            np.asarray(values, float), (-1, *[1] * (len(shape) - 1 - form.axis % len(shape)))
         )
 
     scale = along(form.scale) / np.sqrt(along(form.variance) + form.epsilon)
@@ -192,7 +194,7 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
     order = places + groups + columns
     index = product.index.reshape([lengths[axis] for axis in order])
     tensor = Tensor(index.transpose([order.index(axis) for axis in result]), product.held)
-    return build.rescale(tensor, 1.0, np.float64(form.bias), roundings=1)
+    return build.rescale(tensor, 1.0, np.asarray(form.bias, float), roundings=1)
 
 
 def _convolve(build: Builder, form: forms.Convolve, operands: list[Any], shape: Shape) -> Tensor:
@@ -206,7 +208,7 @@ def _convolve(build: Builder, form: forms.Convolve, operands: list[Any], shape: 
     kernels = np.moveaxis(form.kernel, 1, -1).reshape(groups, -1, taps)
     product = build.linear(reads, kernels)
     tensor = Tensor(product.index.reshape(batch, *places, outputs), product.held)
-    tensor = build.rescale(tensor, 1.0, np.float64(form.bias), roundings=1)
+    tensor = build.rescale(tensor, 1.0, np.asarray(form.bias, float), roundings=1)
     return Tensor(np.moveaxis(tensor.index, -1, 1).transpose(np.argsort(form.axes)), tensor.held)
 
 
@@ -223,7 +225,7 @@ def _pool(build: Builder, form: forms.Pool, operands: list[Any], shape: Shape) -
     if form.how == "sum":
         return total
     counts = (windows != _PADDING).sum(axis=-1)
-    divisors = np.rint(counts / np.where(counts, np.float64(form.shares), 1))
+    divisors = np.rint(counts / np.where(counts, np.asarray(form.shares, float), 1))
     return build.rescale(total, 1 / np.where(counts, divisors, 1))
 
 

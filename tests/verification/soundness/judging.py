@@ -61,6 +61,8 @@ class Subject:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (5, self.x.size))
         signs[0], signs[1], signs[-1] = -1, 1, 0
         points = self.x.ravel() + self.radius * signs
+        if self.x.dtype == np.float64:  # A claim's region is widened to cover such a cast.
+            points = points.astype("f")
         if self.x.dtype.kind != "f":
             limits = np.iinfo(self.x.dtype) if self.x.dtype != bool else np.iinfo("u1")
             points = points.clip(max(limits.min, -(2**52)), min(limits.max, 2**52))

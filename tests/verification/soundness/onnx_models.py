@@ -225,6 +225,11 @@ def random_model(seed, first, depth=3):
     else:
         flat = d.node("Mul", flat, d.constant(50))
     d.nodes.append(helper.make_node(head, [flat], ["head"]))
+    try:  # Its shape inference can disagree with its own pooling, and then no session runs.
+        for first_axis in "N", 1:
+            onnx_runtime(d.model((first_axis, *shape[1:]), ["body", "head"]).SerializeToString())(x)
+    except Exception:
+        return random_model(seed + 1000, first, depth)
     declared = d.pick(shape, ("N", *shape[1:]))
     onnx.save(d.model(declared, ["body", "head"]), path := Path("random.onnx").resolve())
     return Subject(path, x, onnx_runtime(path))

@@ -153,18 +153,22 @@ def optimised(path):
     return onnx.load("optimised.onnx")
 
 
-def test_an_optimiser_that_folds_padding_into_a_maximum(monkeypatch):
-    """ONNX Runtime does before 1.32."""
-    start = "r = Reshape(x, line) "
+@pytest.mark.parametrize("before", ["Neg", "Relu"])
+def test_an_optimiser_that_folds_padding_into_a_maximum(before, monkeypatch):
+    """ONNX Runtime does before 1.32. It changes nothing after a ReLU."""
+    start = f"l = Reshape(x, line) r = {before}(l) "
     constants = {"line": np.array([0, 1, 4]), "pads": np.array([0, 0, 1, 0, 0, 1])}
     folded = "m = MaxPool<kernel_shape = [2], pads = [1, 1]>(r) y = Flatten(m)"
     served = onnx.load(cellwise(start + folded, **constants))
     written = "p = Pad(r, pads) m = MaxPool<kernel_shape = [2]>(p) y = Flatten(m)"
     path, real = cellwise(start + written, **constants), adapter.session_models
     is_kept = any(node.op_type == "Pad" for node in optimised(path).graph.node)
-    assert proof(path, -1, 1, count=16).is_finite == is_kept
+    assert proof(path, -1, 1, count=16).is_finite == (is_kept or before == "Relu")
     monkeypatch.setattr(adapter, "session_models", lambda *given: [real(*given)[0], served])
-    assert_both_refuse(path, "Pad in p is rewritten .* into something that gives other values")
+    if before == "Relu":
+        assert proof(path, -1, 1, count=16).is_finite
+    else:
+        assert_both_refuse(path, "Pad in p is rewritten .* into something that gives other values")
 
 
 def test_a_fused_kernel_that_no_rule_covers(monkeypatch):

@@ -124,12 +124,14 @@ HEADS = (
 class Random(torch.nn.Module):
     def __init__(self, steps, head):
         super().__init__()
-        self.steps, self.head, self.top = steps, head, 0.0
+        self.steps, self.head, self.top = steps, head, None
 
     def forward(self, x):
         for name, seed in self.steps:
             x = STEPS[name](Draw(seed), x)
-        return {"body": x, "head": self.head(x.flatten(1), self.top)}
+            if self.top is None and not x.isfinite().all():
+                raise ValueError("A window holds only padding.")
+        return {"body": x, "head": self.head(x.flatten(1), self.top or 0.0)}
 
 
 def random_model(seed, first, depth=3):
@@ -146,6 +148,6 @@ def random_model(seed, first, depth=3):
             body = module(torch.tensor(x))["body"]
         except (RuntimeError, AttributeError, IndexError, ValueError, TypeError):
             continue
-        if len(body) == 1 and body.numel() and body.isfinite().all():
+        if len(body) == 1 and body.numel():
             module.top = float(body.max()) + 0.1
             return Subject(module, x, lambda x, module=module: module(torch.tensor(x)))
