@@ -12,7 +12,7 @@ from fuzzer.reporting.check import Check
 from fuzzer.reporting.check.live import Live
 from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.verification.timed.budget import default_memory
-from fuzzer.verification.timed.kernel.native import prepare
+from fuzzer.verification.timed.kernel.entry import prepare
 from fuzzer.verification.timed.language.document import read_document, read_queries
 from fuzzer.verification.timed.session import Session
 
@@ -58,7 +58,7 @@ def check(
             if answer.error:
                 raise InputError(answer.reason)
         if session.open:
-            prepare(live.compiling)
+            prepare()
         start = time.perf_counter()
         session.answer(timeout or inf)
         result = Check(time.perf_counter() - start, session.answers)

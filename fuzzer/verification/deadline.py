@@ -1,10 +1,10 @@
-"""How a search ends without an answer."""
+"""Time limits, and the exceptions by which a proof ends without an answer."""
 
 import time
 
 
 class Undecided(Exception):
-    """The message says why, as a clause."""
+    """A proof has ended without an answer. The message says why."""
 
 
 class OutOfTime(Undecided):

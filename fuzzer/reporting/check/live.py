@@ -22,12 +22,6 @@ class Live:
         self._due = self._pause
         self._drawn = 0
 
-    def compiling(self) -> None:
-        if self._verbose:
-            print(
-                "Compiling the checker. This happens once, and takes about 10 s.", file=sys.stderr
-            )
-
     def show(self, answer: Answer, states: int) -> None:
         self._start = self._start or time.perf_counter()
         if not self._verbose or (seconds := time.perf_counter() - self._start) < self._due:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuzzer.verification.networks.compiling import inner, kernel
+from fuzzer.verification.compiling import inner, kernel
 
 _ROUNDS = 3
 _PAD = 1e-12

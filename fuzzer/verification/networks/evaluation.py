@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fuzzer.verification.compiling import inner, kernel
 from fuzzer.verification.networks import curves, gates
-from fuzzer.verification.networks.compiling import inner, kernel
 from fuzzer.verification.networks.lanes import (
     LANES,
     any_lane,

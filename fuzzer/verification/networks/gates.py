@@ -2,7 +2,7 @@
 
 import math
 
-from fuzzer.verification.networks.compiling import inner
+from fuzzer.verification.compiling import inner
 from fuzzer.verification.networks.network import GELU, SILU
 
 _STEPS = 32

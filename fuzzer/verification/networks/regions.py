@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuzzer.verification.networks.compiling import inner
+from fuzzer.verification.compiling import inner
 from fuzzer.verification.networks.lanes import (
     Lanes,
     any_lane,

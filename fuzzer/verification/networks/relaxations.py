@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzzer.graph.rounding import CURVE_ERROR
+from fuzzer.verification.compiling import inner, kernel
 from fuzzer.verification.networks import curves, gates
-from fuzzer.verification.networks.compiling import inner, kernel
 from fuzzer.verification.networks.network import FIRST_GATE, MAX, ZERO, Network, Packed
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.sweeps import DEAD, LEFT, LIVE, OPEN, RIGHT

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuzzer.verification.networks.compiling import inner, kernel
+from fuzzer.verification.compiling import inner, kernel
 from fuzzer.verification.networks.lanes import (
     Lanes,
     any_lane,

@@ -1,17 +1,13 @@
 """The time and memory that a query may use."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from fuzzer.processes.machine import machine_memory
+from fuzzer.verification.deadline import Deadline
 
 _SHARE_OF_MEMORY = 0.75
-
-
-class OutOfTime(Exception):
-    pass
 
 
 @dataclass
@@ -20,15 +16,11 @@ class Budget:
     """In bytes, for the stored states."""
     progress: Callable[[int], None]
     """Takes the number of stored states."""
-    deadline: float = inf
-
-    def check_time(self) -> None:
-        if time.perf_counter() > self.deadline:
-            raise OutOfTime
+    deadline: Deadline = field(default_factory=lambda: Deadline(inf))
 
     def check(self, states: int, bytes_used: int) -> None:
         self.progress(states)
-        self.check_time()
+        self.deadline.check()
         if bytes_used > self.memory:
             raise MemoryError
 

@@ -1,4 +1,4 @@
-"""Where the parser's tables and the compiled search are kept between runs."""
+"""Where the parser's tables are kept between runs."""
 
 import os
 from contextlib import suppress

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fuzzer.errors import InputError
+from fuzzer.verification.deadline import Undecided
 from fuzzer.verification.timed.answers import Answer, Extreme
 from fuzzer.verification.timed.bounds import Bounds, Precision
 from fuzzer.verification.timed.budget import Budget
@@ -31,10 +32,6 @@ from fuzzer.verification.timed.traces import trace
 
 _LARGEST_CEILING = 2**31 - 1
 _NO_REPLAY = "A run was found, but it did not replay. Please report this model."
-
-
-class Undecided(Exception):
-    """The message says why there is no answer."""
 
 
 class _Faulty(Exception):

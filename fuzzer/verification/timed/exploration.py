@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fuzzer.verification.timed.bounds import Precision
 from fuzzer.verification.timed.budget import Budget
+from fuzzer.verification.timed.kernel.entry import perform
 from fuzzer.verification.timed.kernel.layout import (
     AT_MOST_ZERO,
     FAULT,
@@ -13,7 +14,6 @@ from fuzzer.verification.timed.kernel.layout import (
     Store,
     Task,
 )
-from fuzzer.verification.timed.kernel.native import perform
 from fuzzer.verification.timed.kernel.structs import Rows, Words
 from fuzzer.verification.timed.language.terms import TRUE, Term, timed_atoms
 from fuzzer.verification.timed.schedule import Leg, Zone
@@ -149,7 +149,7 @@ class Exploration:
         steps.reverse()
         legs: list[Leg] = []
         for ordinal, stays, seeded in steps:
-            self._budget.check_time()
+            self._budget.deadline.check()
             search.wanted, search.stay = ordinal, stay if stays else NONE
             if legs:
                 perform(search, Task.EXPAND, Origin.SEEDS if seeded else Origin.MOVES)

@@ -43,7 +43,7 @@ class Replayer:
         """None if the route is not a real run that meets the goal and then keeps to `stay`."""
         clocks = len(self.simulator.network.memory.clocks)
         for last_zone in route.last_zones:
-            self.budget.check_time()
+            self.budget.deadline.check()
             if times := schedule(route.legs, last_zone, clocks):
                 run = Run(_ENDINGS[route.outcome], [self.simulator.initial])
                 try:
@@ -59,7 +59,7 @@ class Replayer:
         simulator = self.simulator
         self._state, lasting = simulator.initial, TRUE
         for position, (leg, time) in enumerate(zip(route.legs, times, strict=False)):
-            self.budget.check_time()
+            self.budget.deadline.check()
             if not self._wait(time, lasting):
                 return False
             if position == route.stays_from:

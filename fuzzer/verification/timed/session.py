@@ -5,11 +5,11 @@ from collections.abc import Callable
 from math import inf
 
 from fuzzer.errors import InputError
+from fuzzer.verification.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verification.timed.answers import Answer
-from fuzzer.verification.timed.budget import Budget, OutOfTime
-from fuzzer.verification.timed.checker import Checker, Undecided
-from fuzzer.verification.timed.kernel.layout import MOST_ROUNDS
-from fuzzer.verification.timed.kernel.native import EndlessLoop
+from fuzzer.verification.timed.budget import Budget
+from fuzzer.verification.timed.checker import Checker
+from fuzzer.verification.timed.kernel.layout import MOST_ROUNDS, EndlessLoop
 from fuzzer.verification.timed.language.document import Document
 from fuzzer.verification.timed.language.queries import Query, read_query, refuse_by_form
 from fuzzer.verification.timed.language.syntax import Unsupported
@@ -47,15 +47,15 @@ class Session:
         """Each query gets an equal share of the time, and then the hard ones share what is left."""
         if not self.open:
             return
-        end, pending = time.perf_counter() + timeout, self.open
+        deadline, pending = Deadline(timeout), self.open
         try:
             for _ in range(2):
                 pending = [
                     (query, answer)
                     for position, (query, answer) in enumerate(pending)
-                    if not self._attempt(query, answer, end, len(pending) - position)
+                    if not self._attempt(query, answer, deadline.left / (len(pending) - position))
                 ]
-                if time.perf_counter() >= end:
+                if not deadline.left:
                     break
         except KeyboardInterrupt:
             for _, answer in pending:
@@ -64,10 +64,10 @@ class Session:
         finally:
             self._checker.forget()
 
-    def _attempt(self, query: Query, answer: Answer, end: float, shares: int) -> bool:
-        """Returns False if time ran out."""
+    def _attempt(self, query: Query, answer: Answer, seconds: float) -> bool:
+        """Try to answer one query, and return False if the time ran out."""
         start, self._current = time.perf_counter(), answer
-        self._budget.deadline = start + (end - start) / shares
+        self._budget.deadline = Deadline(seconds)
         answer.reason = None
         try:
             self._checker.decide(query, answer)

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from fuzzer.verification.compiling import kernel
 from fuzzer.verification.trees.links import Link
 
 LEAF = -1
@@ -182,7 +182,7 @@ class Ensemble:
         return spans, np.concatenate([np.empty(0), *categories.values()])
 
 
-@njit(cache=True)
+@kernel(allocates=True)
 def _add_leaves(
     rows: Any, roots: Any, feeds: Any, splits: Any, sets: Any, values: Any, margins: Any
 ) -> None:

@@ -8,9 +8,9 @@ next split: the one that raises the bound on both of its sides.
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
+from fuzzer.verification.compiling import kernel
 from fuzzer.verification.trees.grid import WORD, Axes
 from fuzzer.verification.trees.leaves import COLUMN, HIGH, LOW, WORDS_AT, Leaves
 from fuzzer.verification.trees.state import Regrets, Stack, Sums
@@ -23,7 +23,7 @@ UP, DOWN = 0, 1
 _PASS, _BOX = 0, 1
 
 
-@njit(cache=True, nogil=True)
+@kernel(allocates=True)
 def advance(leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, regrets: Regrets) -> int:
     """Search until the work that is allowed is done. A box that is found has just been
     popped: it lies above the top of the stack, and every tree is decided on it."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from fuzzer.verification.compiling import kernel
 from fuzzer.verification.deadline import Undecided
 from fuzzer.verification.trees.ensemble import LEAF
 from fuzzer.verification.trees.grid import WORD, Axes, Box, Grid, Splits
@@ -98,7 +98,7 @@ def _sorted(leaves: Leaves) -> Leaves:
 _ONE, _TWO, _SIDE, _COLUMN, _LOW, _HIGH, _WORDS = range(7)
 
 
-@njit(cache=True)
+@kernel(allocates=True)
 def _walk(
     splits: Splits, axes: Axes, box: Box, jobs: Any, rising: int, path: Any, found: Leaves
 ) -> tuple[int, int, int]:

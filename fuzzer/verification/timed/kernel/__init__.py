@@ -1,5 +1,5 @@
-"""The search, compiled once by Numba for all models.
+"""The zone search, compiled by Numba as one bytecode machine for all models.
 
-Only `structs`, `layout` and `native` are imported by a check. The other modules are imported by
-`build`, in a process of its own, and compile as they load.
+Compiling for each model would cost seconds each time. Python enters through `entry`, and shares the
+records of `layout` with the compiled code.
 """

@@ -1,6 +1,6 @@
 """The parts of a zone in which a condition holds."""
 
-from fuzzer.verification.timed.kernel.jit import kernel
+from fuzzer.verification.timed.kernel.jit import typed
 from fuzzer.verification.timed.kernel.layout import FAULT, Search
 from fuzzer.verification.timed.kernel.machine import run
 from fuzzer.verification.timed.kernel.moves import fire_next, list_moves, may_delay, read_invariants
@@ -17,7 +17,7 @@ from fuzzer.verification.timed.kernel.zones import (
 )
 
 
-@kernel
+@typed
 def strike_off(search: Search, zone: Words, exits: Words, by_waiting: bool) -> int:
     """Takes from `dead` what lies in `exits`, or can wait to get there.
 
@@ -33,7 +33,7 @@ def strike_off(search: Search, zone: Words, exits: Words, by_waiting: bool) -> i
     return first
 
 
-@kernel
+@typed
 def find_dead(search: Search, zone: Words) -> None:
     """Puts the zone's deadlocked valuations in `dead`, and pieces that cover the rest in `live`.
 
@@ -60,7 +60,7 @@ def find_dead(search: Search, zone: Words) -> None:
             add_piece(search.live, zone)
 
 
-@kernel
+@typed
 def keep(search: Search, pieces: Rows[Words], condition: int) -> bool:
     """Cuts the pieces down to where the condition holds, or faults. Returns whether it faults.
 

@@ -1,7 +1,6 @@
 """Teaches Numba the records of `structs`.
 
-They are plain pointers, so the compiled code counts no references and needs nothing of Numba's at
-run time. Its only call is to the allocator.
+They are plain pointers, grown with `realloc`, so the code is small and counts no references.
 """
 
 import operator
@@ -10,7 +9,7 @@ from inspect import signature
 from typing import Any, TypeVar, get_args, get_origin
 
 from llvmlite import ir  # type: ignore[import-untyped]
-from numba import njit, types
+from numba import types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -22,16 +21,13 @@ from numba.extending import (
     register_model,
 )
 
+from fuzzer.verification.compiling import INNER_OPTIONS, inner
+from fuzzer.verification.timed.kernel.layout import Search
 from fuzzer.verification.timed.kernel.structs import Row, Rows, Tail, Words
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _WORD = ir.IntType(64)
-_OPTIONS = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
+_DECLARED: list[Any] = []
 
 
 class _StructType(types.Type):
@@ -95,6 +91,14 @@ def at(_: Any, pointer: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def search_at(_: Any, address: Any) -> Any:
+    """The `Search` that lies at an address."""
+    return _numba_type(Search)(types.int64), lambda _, builder, __, args: builder.inttoptr(
+        args[0], _WORD.as_pointer()
+    )
+
+
+@intrinsic
 def _reallocated(_: Any, pointer: Any, size: Any) -> Any:
     """The new pointer, and whether there was memory for it."""
     result = types.Tuple([pointer, types.boolean])
@@ -108,14 +112,14 @@ def _reallocated(_: Any, pointer: Any, size: Any) -> Any:
     return result(pointer, types.int64), generate
 
 
-@overload(operator.getitem, jit_options=_OPTIONS, strict=False, inline="never")
+@overload(operator.getitem, jit_options=INNER_OPTIONS, strict=False, inline="never")
 def _row(rows: Any, index: Any) -> Any:
     if isinstance(rows, _StructType):
         return lambda rows, index: at(rows.data, index * rows.width)
     return None
 
 
-@njit(**_OPTIONS)
+@inner
 def append(rows: Rows[Row]) -> Row:
     """A new last row, with any content. Pointers to the other rows are void afterwards."""
     if rows.count == rows.capacity:
@@ -128,8 +132,17 @@ def append(rows: Rows[Row]) -> Row:
     return rows[rows.count - 1]
 
 
-def kernel(function: Function) -> Function:
-    """Compiled at once, for exactly the annotated types."""
-    declared = signature(function)
-    arguments = (_numba_type(each.annotation) for each in declared.parameters.values())
-    return njit(_numba_type(declared.return_annotation)(*arguments), **_OPTIONS)(function)
+def typed(function: Function) -> Function:
+    """Declare a function that `compile_declared` compiles, for exactly its annotated types."""
+    _DECLARED.append(inner(function))
+    return _DECLARED[-1]
+
+
+def compile_declared() -> None:
+    """Compile in the order of declaration, which puts each function before its callers."""
+    while _DECLARED:
+        function = _DECLARED.pop(0)
+        declared = signature(function.py_func)
+        arguments = (_numba_type(each.annotation) for each in declared.parameters.values())
+        function.compile(_numba_type(declared.return_annotation)(*arguments))
+        function.disable_compile()

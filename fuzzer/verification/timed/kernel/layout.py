@@ -20,6 +20,10 @@ MOST_ROUNDS = 100_000_000
 """Of all the loops in one label."""
 
 
+class EndlessLoop(Exception):
+    """A function in the model does not return."""
+
+
 class Op(IntEnum):
     """Each instruction is an operation and one argument. `bytecode` shows how they are used."""
 
@@ -197,7 +201,6 @@ class Model(Struct):
     """Scratch for `meet`."""
     effort: int
     """Work done, in rough units that are the same on every run."""
-    endless: int
 
 
 class Mover(Struct):

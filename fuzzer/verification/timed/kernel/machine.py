@@ -1,17 +1,25 @@
 """The stack machine that runs guards, updates, invariants and conditions."""
 
-from fuzzer.verification.timed.kernel.jit import kernel
-from fuzzer.verification.timed.kernel.layout import FAULT, MOST_ROUNDS, NONE, ON_STACK, Mover, Op
+from fuzzer.verification.timed.kernel.jit import typed
+from fuzzer.verification.timed.kernel.layout import (
+    FAULT,
+    MOST_ROUNDS,
+    NONE,
+    ON_STACK,
+    EndlessLoop,
+    Mover,
+    Op,
+)
 from fuzzer.verification.timed.kernel.structs import Words
 from fuzzer.verification.timed.kernel.zones import add_atom
 
 
-@kernel
+@typed
 def _wrapped(value: int) -> int:
     return ((value + 2**31) & (2**32 - 1)) - 2**31
 
 
-@kernel
+@typed
 def _calculate(op: int, left: int, right: int) -> int:
     if op == Op.EQUAL:
         return left == right
@@ -59,7 +67,7 @@ def _calculate(op: int, left: int, right: int) -> int:
     return power
 
 
-@kernel
+@typed
 def run(mover: Mover, counter: int, zone: Words, choice: int, writable: bool) -> int:
     """The program's value, or FAULT.
 
@@ -98,8 +106,7 @@ def run(mover: Mover, counter: int, zone: Words, choice: int, writable: bool) ->
         elif op == Op.JUMP:
             rounds += argument < counter
             if rounds > MOST_ROUNDS:
-                model.endless = True
-                raise RuntimeError
+                raise EndlessLoop
             counter = argument
         elif op == Op.CALL:
             stack[depth], depth, top, counter = top, depth + 1, counter, argument

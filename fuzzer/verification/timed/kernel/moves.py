@@ -1,6 +1,6 @@
 """The actions out of a symbolic state: `list_moves`, then `fire_next` until it says no."""
 
-from fuzzer.verification.timed.kernel.jit import append, kernel
+from fuzzer.verification.timed.kernel.jit import append, typed
 from fuzzer.verification.timed.kernel.layout import ALWAYS, FAULT, NONE, Move, Mover, Offer, Role
 from fuzzer.verification.timed.kernel.machine import run
 from fuzzer.verification.timed.kernel.structs import Words
@@ -20,7 +20,7 @@ _MOST_ROWS = 1 << 24
 """Of parts and atoms, in the moves out of one state."""
 
 
-@kernel
+@typed
 def _gather_offers(mover: Mover, zone: Words, urgent_only: bool) -> bool:
     """Returns whether some process is committed."""
     model, atoms = mover.model, mover.atoms
@@ -57,7 +57,7 @@ def _gather_offers(mover: Mover, zone: Words, urgent_only: bool) -> bool:
     return committed != 0
 
 
-@kernel
+@typed
 def may_delay(mover: Mover) -> bool:
     model = mover.model
     for process in range(model.processes):
@@ -78,7 +78,7 @@ def may_delay(mover: Mover) -> bool:
     return True
 
 
-@kernel
+@typed
 def _join(mover: Mover, index: int) -> None:
     """Adds an offer to the move that is being put together."""
     offer = mover.offers[index]
@@ -87,7 +87,7 @@ def _join(mover: Mover, index: int) -> None:
         add_atom(mover.atoms, mover.atoms[k].i, mover.atoms[k].j, mover.atoms[k].bound)
 
 
-@kernel
+@typed
 def _narrow(mover: Mover, zone: Words, first_atom: int) -> bool:
     """Cuts what a broadcast has left of the zone by the newest atoms, unless nothing would stay."""
     left, atoms = mover.firing, mover.atoms
@@ -101,7 +101,7 @@ def _narrow(mover: Mover, zone: Words, first_atom: int) -> bool:
     return fits
 
 
-@kernel
+@typed
 def _join_option(mover: Mover, first: int, takes: int) -> None:
     """A listener takes one of its offers, or else has a first atom that fails in each of them."""
     offers, atoms, option = mover.offers, mover.atoms, mover.offers[first].option
@@ -119,7 +119,7 @@ def _join_option(mover: Mover, first: int, takes: int) -> None:
         first = offer.next_receiver
 
 
-@kernel
+@typed
 def _join_listeners(mover: Mover, zone: Words, sender: Offer) -> bool:
     """Each joins with the first option, from its current one on, that the zone still allows.
 
@@ -148,7 +148,7 @@ def _join_listeners(mover: Mover, zone: Words, sender: Offer) -> bool:
     return True
 
 
-@kernel
+@typed
 def _close_move(mover: Mover, first_part: int, first_atom: int, committed: bool) -> None:
     channel = mover.offers[mover.parts[first_part][0]].channel
     allowed, priority = not committed or channel == FAULT, 0
@@ -164,7 +164,7 @@ def _close_move(mover: Mover, first_part: int, first_atom: int, committed: bool)
     move.priority = mover.model.channel_priorities[max(channel, 0)] * _CHANNEL_WEIGHT + priority
 
 
-@kernel
+@typed
 def _list_broadcasts(mover: Mover, zone: Words, index: int, committed: bool) -> None:
     """Counts through the listeners' options, but skips those that the zone rules out.
 
@@ -189,7 +189,7 @@ def _list_broadcasts(mover: Mover, zone: Words, index: int, committed: bool) -> 
     raise MemoryError
 
 
-@kernel
+@typed
 def list_moves(mover: Mover, zone: Words) -> None:
     model = mover.model
     copy(mover.saved, model.memory, model.state_size)
@@ -215,7 +215,7 @@ def list_moves(mover: Mover, zone: Words) -> None:
             _close_move(mover, first_part, first_atom, committed)
 
 
-@kernel
+@typed
 def read_invariants(mover: Mover) -> int:
     """Adds the atoms of the current invariants. Returns 1, 0 if they cannot hold, or FAULT."""
     model = mover.model
@@ -230,7 +230,7 @@ def read_invariants(mover: Mover) -> int:
     return 1
 
 
-@kernel
+@typed
 def _update(mover: Mover, move: Move) -> int:
     model = mover.model
     for clock in range(model.n):
@@ -247,7 +247,7 @@ def _update(mover: Mover, move: Move) -> int:
     return read_invariants(mover)
 
 
-@kernel
+@typed
 def _require_invariants(mover: Mover, move: Move) -> None:
     """Adds to the move's atoms what the new invariants ask of the old valuation."""
     atoms, resets, first_atom = mover.atoms, mover.resets, mover.atoms.count
@@ -263,7 +263,7 @@ def _require_invariants(mover: Mover, move: Move) -> None:
     move.first_atom, move.end_atom = first_atom, atoms.count
 
 
-@kernel
+@typed
 def _next_move(mover: Mover) -> Move:
     """The one of highest priority that is left."""
     moves, best = mover.moves, mover.next_move
@@ -279,7 +279,7 @@ def _next_move(mover: Mover) -> Move:
     return move
 
 
-@kernel
+@typed
 def fire_next(mover: Mover, zone: Words) -> bool:
     """Takes the next move that is possible from part of the zone.
 

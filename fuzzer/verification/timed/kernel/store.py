@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy import int64, uint64
 
-from fuzzer.verification.timed.kernel.jit import append, kernel
+from fuzzer.verification.timed.kernel.jit import append, typed
 from fuzzer.verification.timed.kernel.layout import (
     AT_MOST_ZERO,
     NONE,
@@ -24,7 +24,7 @@ _SLOT_HEADER = 4
 _MIXER = uint64(0x9E3779B97F4A7C15)
 
 
-@kernel
+@typed
 def _bucket(store: Store, key: Words) -> Words:
     """Where the key's state is, or belongs."""
     length, mixed = store.states.width - 1, uint64(0)
@@ -44,7 +44,7 @@ def _bucket(store: Store, key: Words) -> Words:
         position += 1
 
 
-@kernel
+@typed
 def intern(model: Model, store: Store) -> int:
     """The number of the discrete state in the memory."""
     key, word, shift, packed = store.key, 0, 0, 0
@@ -70,7 +70,7 @@ def intern(model: Model, store: Store) -> int:
     return bucket[0]
 
 
-@kernel
+@typed
 def pack(model: Model, store: Store, zone: Words) -> None:
     n, bits, packed = model.n, store.zone_bits, store.packed
     middle = 1 << (bits - 2)
@@ -85,7 +85,7 @@ def pack(model: Model, store: Store, zone: Words) -> None:
     packed[word] = content
 
 
-@kernel
+@typed
 def unpack_state(model: Model, store: Store, node: int) -> None:
     """Into the memory."""
     slot = store.slots[store.nodes[node].slot]
@@ -99,7 +99,7 @@ def unpack_state(model: Model, store: Store, node: int) -> None:
     model.effort += model.state_size
 
 
-@kernel
+@typed
 def unpack_zone(model: Model, store: Store, node: int, zone: Words) -> None:
     n, bits, packed = model.n, store.zone_bits, store.slots[store.nodes[node].slot].zone
     middle, word, shift = 1 << (bits - 2), 0, 0
@@ -115,7 +115,7 @@ def unpack_zone(model: Model, store: Store, node: int, zone: Words) -> None:
     model.effort += n * n
 
 
-@kernel
+@typed
 def covers(store: Store, outer: Words, inner: Words) -> bool:
     guards = uint64(store.guard_bits)
     for k in range(store.slots.width - _SLOT_HEADER):
@@ -124,7 +124,7 @@ def covers(store: Store, outer: Words, inner: Words) -> bool:
     return True
 
 
-@kernel
+@typed
 def is_covered(model: Model, store: Store, state: int, zone: Words) -> bool:
     """By a zone that is, or will be, searched whole. That one moves to the front of its list."""
     previous, slot = NONE, store.states[state].first_slot
@@ -140,7 +140,7 @@ def is_covered(model: Model, store: Store, state: int, zone: Words) -> bool:
     return False
 
 
-@kernel
+@typed
 def add_node(store: Store, state: int, parent: int, ordinal: int) -> int:
     """Keeps the zone that was packed last, but does not list it under its state yet."""
     if store.free_slot == NONE:
@@ -155,21 +155,21 @@ def add_node(store: Store, state: int, parent: int, ordinal: int) -> int:
     return slot.node
 
 
-@kernel
+@typed
 def release(store: Store, slot: int) -> None:
     store.nodes[store.slots[slot].node].slot = NONE
     store.slots[slot].next, store.free_slot = store.free_slot, slot
     store.zones -= 1
 
 
-@kernel
+@typed
 def enlist(store: Store, node: int) -> None:
     slot = store.slots[store.nodes[node].slot]
     state = store.states[slot.state]
     slot.next, state.first_slot = state.first_slot, store.nodes[node].slot
 
 
-@kernel
+@typed
 def drop_covered(store: Store, node: int) -> bool:
     """Releases the zones that the node covers, of those behind it in the list. Was one expanded?"""
     new = previous = store.slots[store.nodes[node].slot]

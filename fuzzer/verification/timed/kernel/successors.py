@@ -5,7 +5,7 @@ constraints are `planes`. A zone lies on one side of each, and crossing one is a
 """
 
 from fuzzer.verification.timed.kernel.conditions import keep
-from fuzzer.verification.timed.kernel.jit import append, kernel
+from fuzzer.verification.timed.kernel.jit import append, typed
 from fuzzer.verification.timed.kernel.layout import NONE, Origin, Search
 from fuzzer.verification.timed.kernel.machine import run
 from fuzzer.verification.timed.kernel.moves import fire_next, list_moves, may_delay, read_invariants
@@ -34,7 +34,7 @@ from fuzzer.verification.timed.kernel.zones import (
 _MOST_WASTE = 4
 
 
-@kernel
+@typed
 def restrict(search: Search) -> bool:
     """Puts back the invariants, which extrapolation may have dropped. Can they hold?"""
     mover = search.mover
@@ -43,7 +43,7 @@ def restrict(search: Search) -> bool:
     return holds > 0 and meet(search.model, search.zone, mover.atoms, 0, mover.end_invariant)
 
 
-@kernel
+@typed
 def _read_planes(search: Search) -> None:
     """As pairs: x < c, then x <= c."""
     probe = search.probe
@@ -57,7 +57,7 @@ def _read_planes(search: Search) -> None:
             add_atom(search.planes, atom.i + atom.j, 0, 2 * abs(atom.bound >> 1) + 1)
 
 
-@kernel
+@typed
 def cross_planes(search: Search) -> None:
     """Fills `sources` with where waiting leads when it leaves the zone's side of the planes."""
     model, mover, zone, n = search.model, search.mover, search.zone, search.model.n
@@ -84,7 +84,7 @@ def cross_planes(search: Search) -> None:
     subtract(model, search.sources, mover.atoms, mover.end_invariant, mover.atoms.count)
 
 
-@kernel
+@typed
 def _widen(search: Search, zone: Words, entry: Words) -> None:
     model, lower, upper, n = search.model, search.lower, search.upper, search.model.n
     for clock in range(1, n):
@@ -105,7 +105,7 @@ def _widen(search: Search, zone: Words, entry: Words) -> None:
             constrain(zone, n, atom.j, atom.i, 1 - atom.bound)
 
 
-@kernel
+@typed
 def _file(search: Search, zone: Words) -> None:
     model = search.model
     store = search.reached if search.stay == NONE else search.lasting
@@ -123,7 +123,7 @@ def _file(search: Search, zone: Words) -> None:
             append(store.agenda)[0] = node
 
 
-@kernel
+@typed
 def _arrive(search: Search, source: Words) -> bool:
     """Files what follows from the source, with the new state in the memory. Was it the wanted?"""
     model, mover, n = search.model, search.mover, search.model.n
@@ -164,7 +164,7 @@ def _arrive(search: Search, source: Words) -> bool:
     return False
 
 
-@kernel
+@typed
 def expand(search: Search, origin: int) -> bool:
     """Files the successors of the state in the memory and `zone`. Returns False at a fault."""
     mover, sources = search.mover, search.sources

@@ -1,7 +1,7 @@
 """The searches. Each stops when the allowed effort is spent, and goes on at the next call."""
 
 from fuzzer.verification.timed.kernel.conditions import find_dead, keep, strike_off
-from fuzzer.verification.timed.kernel.jit import kernel
+from fuzzer.verification.timed.kernel.jit import typed
 from fuzzer.verification.timed.kernel.layout import (
     FAULT,
     NONE,
@@ -27,7 +27,7 @@ from fuzzer.verification.timed.kernel.successors import cross_planes, expand, re
 from fuzzer.verification.timed.kernel.zones import add_piece
 
 
-@kernel
+@typed
 def _explore(search: Search) -> int:
     """Breadth first, but for the nodes on the agenda."""
     store = search.reached
@@ -49,7 +49,7 @@ def _explore(search: Search) -> int:
     return Outcome.PAUSED.value
 
 
-@kernel
+@typed
 def _load_candidate(search: Search, node: int) -> bool:
     """Unpacks a reached node, unless it is gone or its discrete state alone rules out the goal."""
     model, probe = search.model, search.probe
@@ -65,7 +65,7 @@ def _load_candidate(search: Search, node: int) -> bool:
     return True
 
 
-@kernel
+@typed
 def _meet_goal(search: Search) -> bool:
     """Puts in `sources` the parts of the zone that meet the goal. Returns whether it faults."""
     search.sources.count = 0
@@ -74,7 +74,7 @@ def _meet_goal(search: Search) -> bool:
     return keep(search, search.sources, search.goal)
 
 
-@kernel
+@typed
 def _scan(search: Search) -> int:
     """Stops at a reached zone that meets the goal, or with a measure at one that beats the best."""
     store, pieces = search.reached, search.sources
@@ -99,7 +99,7 @@ def _scan(search: Search) -> int:
     return Outcome.EXHAUSTED.value
 
 
-@kernel
+@typed
 def _ending(search: Search) -> int:
     """How a path that keeps the condition can end in this zone, from the pieces in `dead`."""
     zone, n, dead = search.zone, search.model.n, search.dead
@@ -122,7 +122,7 @@ def _ending(search: Search) -> int:
     return Outcome.STUCK.value if dead.count else Outcome.PAUSED.value
 
 
-@kernel
+@typed
 def _open(search: Search, node: int) -> int:
     """Extends the path by the node, unless that ends it."""
     model, store = search.model, search.lasting
@@ -145,7 +145,7 @@ def _open(search: Search, node: int) -> int:
     return ending
 
 
-@kernel
+@typed
 def _descend(search: Search) -> int:
     """Depth first, for a path that never leaves the condition. Seeds come from reached zones."""
     model, store, reached = search.model, search.lasting, search.reached
@@ -174,7 +174,7 @@ def _descend(search: Search) -> int:
     return Outcome.PAUSED.value
 
 
-@kernel
+@typed
 def perform(search: Search, task: int, argument: int) -> int:
     """The one entry point. The argument is an origin for EXPAND, and else the effort allowed."""
     search.model.effort = -argument

@@ -1,29 +1,29 @@
 """Zones and lists of them. Every operation takes and leaves them with their tightest bounds."""
 
-from fuzzer.verification.timed.kernel.jit import append, at, kernel
+from fuzzer.verification.timed.kernel.jit import append, at, typed
 from fuzzer.verification.timed.kernel.layout import AT_MOST_ZERO, NONE, UNBOUNDED, Atom, Model
 from fuzzer.verification.timed.kernel.structs import Rows, Words
 
 
-@kernel
+@typed
 def plus(first: int, second: int) -> int:
     total = first + second - ((first | second) & 1)
     return UNBOUNDED if (first == UNBOUNDED) | (second == UNBOUNDED) else total
 
 
-@kernel
+@typed
 def copy(target: Words, source: Words, count: int) -> None:
     for k in range(count):
         target[k] = source[k]
 
 
-@kernel
+@typed
 def add_atom(atoms: Rows[Atom], i: int, j: int, bound: int) -> None:
     atom = append(atoms)
     atom.i, atom.j, atom.bound = i, j, bound
 
 
-@kernel
+@typed
 def add_piece(pieces: Rows[Words], zone: Words) -> Words:
     """The zone must not be one of the pieces."""
     piece = append(pieces)
@@ -32,27 +32,27 @@ def add_piece(pieces: Rows[Words], zone: Words) -> Words:
     return piece
 
 
-@kernel
+@typed
 def duplicate(pieces: Rows[Words], index: int) -> Words:
     piece = append(pieces)
     copy(piece, pieces[index], pieces.width)
     return piece
 
 
-@kernel
+@typed
 def remove(pieces: Rows[Words], index: int) -> None:
     """The last piece takes its place."""
     pieces.count -= 1
     copy(pieces[index], pieces[pieces.count], pieces.width)
 
 
-@kernel
+@typed
 def _shorten(row: Words, n: int, first_leg: int, second_legs: Words) -> None:
     for k in range(n):
         row[k] = min(row[k], plus(first_leg, second_legs[k]))
 
 
-@kernel
+@typed
 def constrain(zone: Words, n: int, i: int, j: int, bound: int) -> bool:
     """Whether anything is left."""
     if bound >= zone[i * n + j]:
@@ -66,7 +66,7 @@ def constrain(zone: Words, n: int, i: int, j: int, bound: int) -> bool:
     return True
 
 
-@kernel
+@typed
 def meet(model: Model, zone: Words, atoms: Rows[Atom], first: int, end: int) -> bool:
     """`constrain` by several atoms. All the upper bounds together cost as much as one."""
     n, column = model.n, model.column
@@ -92,13 +92,13 @@ def meet(model: Model, zone: Words, atoms: Rows[Atom], first: int, end: int) -> 
     return True
 
 
-@kernel
+@typed
 def delay(zone: Words, n: int) -> None:
     for i in range(1, n):
         zone[i * n] = UNBOUNDED
 
 
-@kernel
+@typed
 def reset(zone: Words, n: int, clock: int, value: int) -> None:
     for k in range(n):
         zone[clock * n + k] = plus(2 * value + 1, zone[k])
@@ -106,7 +106,7 @@ def reset(zone: Words, n: int, clock: int, value: int) -> None:
     zone[clock * n + clock] = AT_MOST_ZERO
 
 
-@kernel
+@typed
 def split(pieces: Rows[Words], index: int, n: int, atom: Atom) -> None:
     """If the atom cuts the piece, the part outside it becomes a new piece."""
     i, j, bound = atom.i, atom.j, atom.bound
@@ -115,14 +115,14 @@ def split(pieces: Rows[Words], index: int, n: int, atom: Atom) -> None:
         constrain(pieces[index], n, i, j, bound)
 
 
-@kernel
+@typed
 def split_all(pieces: Rows[Words], n: int, atoms: Rows[Atom]) -> None:
     for k in range(atoms.count):
         for index in range(pieces.count):
             split(pieces, index, n, atoms[k])
 
 
-@kernel
+@typed
 def subtract(model: Model, pieces: Rows[Words], atoms: Rows[Atom], first: int, end: int) -> None:
     """Removes the valuations in which all of the atoms hold."""
     index = pieces.count
@@ -136,7 +136,7 @@ def subtract(model: Model, pieces: Rows[Words], atoms: Rows[Atom], first: int, e
             remove(pieces, index)
 
 
-@kernel
+@typed
 def extrapolate(zone: Words, n: int, lower: Words, upper: Words, loosened: Words) -> None:
     """Extra+LU of Behrmann, Bouyer, Larsen and Pelanek. A bound of -1 frees a clock altogether.
 
