@@ -57,7 +57,7 @@ def peer_counts(known, activations):
     hit = dict.fromkeys(methods, False)
     for layers in activations:
         hit = {name: hit[name] | each(layers)[1].any(axis=0) for name, each in methods.items()}
-    return [int(cells.sum()) for cells in hit.values()]
+    return [int(each.sum()) for each in hit.values()]
 
 
 def own_counts(known, activations):

@@ -144,10 +144,10 @@ class Corpus:
             return 0.0
         seeds, distances = entries.seeds[rows], entries.distances[rows, goals]
         best = first_of_each(seeds * self.records.shape[1] + goals, distances)
-        cells = seeds[best], goals[best]
-        progress = (1 - distances[best] / self.records[cells]) * self.open[cells]
-        self.records[cells], self.has_records = distances[best], True
-        self.champions[cells] = first_id + rows[best]
+        pairs = seeds[best], goals[best]
+        progress = (1 - distances[best] / self.records[pairs]) * self.open[pairs]
+        self.records[pairs], self.has_records = distances[best], True
+        self.champions[pairs] = first_id + rows[best]
         return float(progress.sum())
 
     def _grow(self, capacity: int) -> None:

@@ -33,9 +33,9 @@ def productive(corpus: Corpus, count: int, generator: np.random.Generator) -> np
     """
     rivals = generator.integers(len(corpus), size=(count, _TOURNAMENT))
     if corpus.champions.size:
-        cells = generator.integers(corpus.champions.size, size=(count // 2, _TOURNAMENT))
-        in_reach = corpus.open.ravel()[cells] & np.isfinite(corpus.records.ravel()[cells])
-        np.copyto(rivals[: count // 2], corpus.champions.ravel()[cells], where=in_reach)
+        pairs = generator.integers(corpus.champions.size, size=(count // 2, _TOURNAMENT))
+        in_reach = corpus.open.ravel()[pairs] & np.isfinite(corpus.records.ravel()[pairs])
+        np.copyto(rivals[: count // 2], corpus.champions.ravel()[pairs], where=in_reach)
     scores = (1 + corpus.yields[rivals]) / (1 + corpus.picks[rivals])
     winners = (scores * generator.exponential(size=rivals.shape)).argmax(axis=1)
     return rivals[np.arange(count), winners]

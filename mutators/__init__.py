@@ -18,7 +18,7 @@ _ANY_TENSOR: dict[str, Change] = {
     "noise": noise.noise,
     "constant": special.constant,
     "special-block": special.special_block,
-    "special-cells": special.special_cells,
+    "special-cells": special.special_elements,
     "copy-feature": special.copy_feature,
     "sparse": noise.sparse,
     "block": noise.block,

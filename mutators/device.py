@@ -135,7 +135,7 @@ class Device:
         return np.minimum(np.maximum(array, low, out=array), high, out=array)
 
     def row_min(self, rows: Array) -> Array:
-        """Infinity for a row with no cells, NaN for one that holds a NaN."""
+        """Infinity for a row with no elements, NaN for one that holds a NaN."""
         if rows.shape[1] <= _SHORT_ROW:  # NumPy pays a call per row, unless rows are columns.
             return np.ascontiguousarray(rows.T).min(axis=0, initial=np.inf)
         return rows.min(axis=1)
@@ -275,7 +275,7 @@ class TorchDevice(_Accelerator):
 
     def fetch_all(self, arrays: Sequence[Array]) -> list[np.ndarray]:
         flattened = (each.detach().reshape(-1) for each in arrays)
-        # Only a stride of 1 can be seen as bytes, and `contiguous` leaves that of a lone cell.
+        # Only a stride of 1 can be seen as bytes, and `contiguous` leaves that of a lone element.
         dense = (
             each if each.stride(0) == 1 else each.new_empty(len(each)).copy_(each)
             for each in flattened

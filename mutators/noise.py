@@ -3,7 +3,7 @@
 from mutators.device import Array
 from mutators.domain import InputDomain
 from mutators.draws import Draws
-from mutators.regions import blocks, cells
+from mutators.regions import blocks, elements
 
 
 def _scales(rows: int, space: InputDomain, draws: Draws, least: float, most: float) -> Array:
@@ -30,7 +30,7 @@ def jitter(rows: Array, space: InputDomain, draws: Draws) -> Array:
 
 
 def sparse(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    columns = cells(len(rows), space, draws)
+    columns = elements(len(rows), space, draws)
     least = 0.0 if space.whole else 1e-4
     steps = draws.normal(*columns.shape) * _scales(len(rows), space, draws, least, 1.0)
     if space.step_shares is not None:

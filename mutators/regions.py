@@ -9,13 +9,13 @@ from mutators.device import Array
 from mutators.domain import InputDomain
 from mutators.draws import Draws
 
-_MOST_CELLS = 16
+_MOST_ELEMENTS = 16
 _BLOCK_PATTERNS = 64
 
 
-def cells(rows: int, space: InputDomain, draws: Draws) -> Array:
+def elements(rows: int, space: InputDomain, draws: Draws) -> Array:
     """A few column numbers for each row."""
-    most = min(_MOST_CELLS, max(1, space.size // 2))
+    most = min(_MOST_ELEMENTS, max(1, space.size // 2))
     count = 1 << draws.one_of(range(most.bit_length()))
     return draws.integers(space.size, rows, count)
 

@@ -5,7 +5,7 @@ import numpy as np
 from mutators.device import Array, Batch
 from mutators.domain import Domain, InputDomain
 from mutators.draws import Draws
-from mutators.regions import blocks, cells
+from mutators.regions import blocks, elements
 
 
 def _special_values(space: InputDomain, draws: Draws, *shape: int) -> Array:
@@ -15,8 +15,8 @@ def _special_values(space: InputDomain, draws: Draws, *shape: int) -> Array:
     return draws.choice(valid.astype(space.working_dtype), *shape)
 
 
-def special_cells(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    columns = cells(len(rows), space, draws)
+def special_elements(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    columns = elements(len(rows), space, draws)
     return draws.device.scatter(rows, columns, _special_values(space, draws, *columns.shape))
 
 
@@ -37,7 +37,7 @@ def constant(rows: Array, space: InputDomain, draws: Draws) -> Array:
 
 
 def copy_feature(rows: Array, space: InputDomain, draws: Draws) -> Array:
-    columns = cells(len(rows), space, draws)
+    columns = elements(len(rows), space, draws)
     sources = draws.integers(space.size, *columns.shape)
     values = draws.device.xp.take_along_axis(rows, sources, axis=1)
     return draws.device.scatter(rows, columns, values)

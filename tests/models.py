@@ -23,7 +23,7 @@ def onnx_file(name, graph, opset=18, **constants):
     return Path(name).resolve()
 
 
-def cellwise(body, width=4, **constants):
+def elementwise(body, width=4, **constants):
     """A model from `x` to `y`, both rows of `width` floats."""
     return onnx_file(
         "model.onnx", f"(float[N, {width}] x) => (float[N, ?] y) {{ {body} }}", **constants

@@ -142,7 +142,7 @@ def _moving(ready: Prepared) -> np.ndarray:
 def _units(ready: Prepared) -> np.ndarray:
     """Per cell: how long a step of 1 in the model's value is before --std, where radii apply."""
     spaces = ready.domain.inputs
-    return np.concatenate([np.broadcast_to(abs(s.per_cell(s.std)), s.size) for s in spaces])
+    return np.concatenate([np.broadcast_to(abs(s.per_element(s.std)), s.size) for s in spaces])
 
 
 def _clipped(ready: Prepared, limits: Limits) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fuzzer.criteria.comparison import Comparison
+from fuzzer.criteria.coverage import CoverageMap
 from fuzzer.criteria.criteria import Criterion
-from fuzzer.criteria.gauge import Cells
+from fuzzer.criteria.measurement import Measurement
 from fuzzer.criteria.options import CLUSTERS, PAIRED, PROFILED, SINGLE, CoverageOptions
 from fuzzer.criteria.survey import select as select_rows
-from fuzzer.criteria.tally import Tally
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
@@ -101,27 +101,31 @@ def coverage(
         batch_size_for(ready.model, ready.domain),
         _CACHED_ROWS * (1 if ready.model.device.is_host else 64),
     )
-    tallies = [
-        Tally(
+    measurements = [
+        Measurement(
             each, names, rules, size, keeps_values=bool(select), needs_neurons=compare is not None
         )
         for each in models
     ]
-    for tally in tallies:
-        tally.warm_up(take_rows(rows, slice(1)), profiled=known is not None)
+    for measurement in measurements:
+        measurement.warm_up(take_rows(rows, slice(1)), profiled=known is not None)
 
     started = time.perf_counter()
-    first, comparison, times_on = tallies[0], None, np.zeros(1, int)
+    first, comparison, times_on = measurements[0], None, np.zeros(1, int)
     if compare is not None:
-        comparison = Comparison(first.neurons, tallies[1].neurons, (models[0].name, models[1].name))
+        comparison = Comparison(
+            first.neurons, measurements[1].neurons, (models[0].name, models[1].name)
+        )
     with np.errstate(all="ignore"):
-        for values in zip(*(tally.run(rows, known) for tally in tallies), strict=True):
+        for values in zip(
+            *(measurement.run(rows, known) for measurement in measurements), strict=True
+        ):
             if comparison:
                 comparison.add(*values)
             if page:
                 times_on = times_on + (values[0] > threshold).sum(axis=0)
-        for tally in tallies:
-            radius = tally.finish(radius)
+        for measurement in measurements:
+            radius = measurement.finish(radius)
     selected = None
     if select:
         chosen, criteria = _selected(first, select)
@@ -138,7 +142,9 @@ def coverage(
         criteria=_totals(first, row_count(rows)),
         layers=_layers(first),
         radius=radius,
-        compare=_changes(comparison, tallies[1], first, row_count(rows)) if comparison else None,
+        compare=_changes(comparison, measurements[1], first, row_count(rows))
+        if comparison
+        else None,
         selected=selected,
         seconds=time.perf_counter() - started,
     )
@@ -148,15 +154,18 @@ def coverage(
 
 
 def _page(
-    result: CoverageReport, tally: Tally, activity: np.ndarray, comparison: Comparison | None
+    result: CoverageReport,
+    measurement: Measurement,
+    activity: np.ndarray,
+    comparison: Comparison | None,
 ) -> str:
     from fuzzer.reporting.pages.coverage import coverage_page
 
-    columns = [tally.neurons.columns[number] for number in _listed_layers(tally)]
+    columns = [measurement.neurons.columns[number] for number in _listed_layers(measurement)]
     differences = []
     if comparison:
         weights = comparison.weights
-        differences = [weights[each] for each in tally.neurons.hidden_columns]
+        differences = [weights[each] for each in measurement.neurons.hidden_columns]
     return coverage_page(result, [activity[each] for each in columns], differences)
 
 
@@ -192,22 +201,28 @@ def _check(
         raise InputError(f"{out} exists, and may be a test set. Choose another name.")
 
 
-def _count(cells: Cells) -> Count:
-    return Count(int(cells.hit.sum()), len(cells.hit))
+def _count(covered: CoverageMap) -> Count:
+    return Count(int(covered.hit.sum()), len(covered.hit))
 
 
-def _totals(tally: Tally, inputs: int) -> dict[str, Count]:
+def _totals(measurement: Measurement, inputs: int) -> dict[str, Count]:
     return {
-        name: Count(tally.clusters, inputs) if name == CLUSTERS else _count(tally.cells[name])
-        for name in tally.names
+        name: Count(measurement.clusters, inputs)
+        if name == CLUSTERS
+        else _count(measurement.maps[name])
+        for name in measurement.names
     }
 
 
-def _layers(tally: Tally) -> list[LayerCoverage]:
-    if not tally.cells:
+def _layers(measurement: Measurement) -> list[LayerCoverage]:
+    if not measurement.maps:
         return []
-    neurons, seen, threshold = tally.neurons, tally.seen, tally.neurons.rules.threshold
-    counts = {name: cells.counts() for name, cells in tally.cells.items()}
+    neurons, seen, threshold = (
+        measurement.neurons,
+        measurement.seen,
+        measurement.neurons.rules.threshold,
+    )
+    counts = {name: covered.counts() for name, covered in measurement.maps.items()}
     layers = [
         LayerCoverage(
             layer.name,
@@ -218,23 +233,23 @@ def _layers(tally: Tally) -> list[LayerCoverage]:
         )
         for number, (layer, columns) in enumerate(zip(neurons.layers, neurons.columns, strict=True))
     ]
-    return [layers[number] for number in _listed_layers(tally)]
+    return [layers[number] for number in _listed_layers(measurement)]
 
 
-def _listed_layers(tally: Tally) -> list[int]:
+def _listed_layers(measurement: Measurement) -> list[int]:
     """The hidden ones, and any other that a criterion counts."""
-    counted = {number for cells in tally.cells.values() for number in cells.counts()}
-    return sorted({*counted, *range(len(tally.neurons.hidden))}) if tally.cells else []
+    counted = {number for covered in measurement.maps.values() for number in covered.counts()}
+    return sorted({*counted, *range(len(measurement.neurons.hidden))}) if measurement.maps else []
 
 
-def _selected(tally: Tally, most: int) -> tuple[list[int], dict[str, Count]]:
-    fresh = {name: gauge.new_cells() for name, gauge in tally.gauges.items()}
-    single = {name: cells for name, cells in fresh.items() if isinstance(cells, Criterion)}
-    chosen = select_rows(tally.values.table(), list(single.values()), most)
-    return chosen, {name: _count(cells) for name, cells in single.items()}
+def _selected(measurement: Measurement, most: int) -> tuple[list[int], dict[str, Count]]:
+    fresh = {name: each.new_map() for name, each in measurement.coverages.items()}
+    single = {name: covered for name, covered in fresh.items() if isinstance(covered, Criterion)}
+    chosen = select_rows(measurement.values.table(), list(single.values()), most)
+    return chosen, {name: _count(covered) for name, covered in single.items()}
 
 
-def _changes(comparison: Comparison, other: Tally, own: Tally, inputs: int) -> Changes:
+def _changes(comparison: Comparison, other: Measurement, own: Measurement, inputs: int) -> Changes:
     neurons, (differences, flips) = own.neurons, comparison.by_neuron
     owners, by_input = neurons.layer_numbers(), comparison.by_input
 

@@ -20,7 +20,7 @@ from fuzzer.engine.provers import Prover
 from fuzzer.engine.settings import Budget
 from fuzzer.errors import InputError
 from fuzzer.objectives import executions_per_input
-from fuzzer.processes.supervisor import LIFELINE, STOP_SIGNALS
+from fuzzer.processes.supervisor import STOP_SIGNALS, SUPERVISOR
 from fuzzer.reporting.live import Silent
 from fuzzer.reporting.results import Summary
 from fuzzer.reporting.text import by_cause
@@ -41,7 +41,7 @@ def search(
     display: Silent,
 ) -> Summary:
     """`given` is what another process needs to open the campaign."""
-    LIFELINE.begin(store.directory)
+    SUPERVISOR.begin(store.directory)
     with executor_for(parts, store, given, display.say) as executor:
         coordinator = Coordinator(parts, store, executor, provers, given.execution)
         with _stop_signals() as interrupted:
@@ -85,7 +85,7 @@ def _stop_signals() -> Iterator[Callable[[], bool]]:
 
     def stop(number: int, _: Any) -> None:
         received.append(number)
-        if not LIFELINE.is_supervised:  # A supervisor repeats the first, and acts on the second.
+        if not SUPERVISOR.is_supervised:  # A supervisor repeats the first, and acts on the second.
             restore()
 
     for number in numbers:

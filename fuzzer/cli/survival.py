@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import fuzzer
 from fuzzer.cli.output import Exit, refuse
 from fuzzer.processes import MEMORY, ProcessFailure
-from fuzzer.processes.supervisor import LIFELINE, supervise
+from fuzzer.processes.supervisor import SUPERVISOR, supervise
 
 if TYPE_CHECKING:
     from fuzzer.reporting.results import Summary
@@ -23,8 +23,8 @@ def outlive_the_model(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0] not in _VERBS:
         return
     if (end := supervise()) is None:
-        if LIFELINE.death:
-            print(f"\n{LIFELINE.death.notice}", file=sys.stderr)
+        if SUPERVISOR.failure:
+            print(f"\n{SUPERVISOR.failure.notice}", file=sys.stderr)
             faulthandler.enable()  # If it was not the model, the next crash shows where.
         return
     if isinstance(end, ProcessFailure) and end.cause == MEMORY:
@@ -39,7 +39,7 @@ def outlive_the_model(arguments: Sequence[str]) -> None:
 
 def carry_on(ray: str | None, imports: Sequence[Path] | None = None) -> "Summary | None":
     """The campaign that this command began before it was killed, if there is one."""
-    if not (directory := LIFELINE.campaign):
+    if not (directory := SUPERVISOR.campaign):
         return None
     # Whatever code it names, this command has already run.
     return fuzzer.resume(directory, ray=ray, imports=imports or (), trust=True, verbose=True)

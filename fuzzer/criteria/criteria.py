@@ -9,7 +9,7 @@ from fuzzer.criteria.options import CoverageOptions
 from fuzzer.errors import InputError
 
 NONE = -1
-MAX_CELLS = 1 << 28
+MAX_TARGETS = 1 << 28
 _BEYOND = 0.02  # Of a neuron's range: how far past an edge a search aims.
 
 
@@ -30,7 +30,7 @@ class Profile:
 
 
 class Criterion:
-    """Each neuron has `depth` cells, and cell `n * depth + k` is neuron n's k-th."""
+    """Each neuron has `depth` coverage targets, and target `n * depth + k` is neuron n's k-th."""
 
     depth = 1
     is_rivalry = False
@@ -41,21 +41,22 @@ class Criterion:
     ) -> None:
         self.layers, self.rules = layers, rules
         self.profile = profile or Profile.empty(layers[-1].stop)
-        if layers[-1].stop * self.depth > MAX_CELLS:
+        if layers[-1].stop * self.depth > MAX_TARGETS:
             raise InputError(
-                f"That is over {MAX_CELLS:,} cells. Lower --sections, or remove --per-unit."
+                f"That is over {MAX_TARGETS:,} coverage targets. "
+                "Lower --sections, or remove --per-unit."
             )
         self.hit = np.zeros(layers[-1].stop * self.depth, bool)
 
     def places(self, values: np.ndarray) -> np.ndarray:
-        """For each row and neuron, which of its cells the row hits, or `NONE`."""
+        """For each row and neuron, which of its targets the row hits, or `NONE`."""
         raise NotImplementedError
 
-    def aims(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """For each row, a value at which its cell's neuron would hit that cell."""
+    def aims(self, targets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each row, a value at which its target's neuron would hit that target."""
         raise NotImplementedError
 
-    def cells(self, values: np.ndarray) -> np.ndarray:
+    def targets(self, values: np.ndarray) -> np.ndarray:
         places = self.places(values)
         return np.where(places == NONE, NONE, places + np.arange(0, len(self.hit), self.depth))
 
@@ -63,22 +64,24 @@ class Criterion:
         if self.depth == 1:
             self.hit |= (self.places(values) != NONE).any(axis=0)
         else:
-            cells = self.cells(values)
-            self.hit[cells[cells != NONE]] = True
+            targets = self.targets(values)
+            self.hit[targets[targets != NONE]] = True
 
     def gains(self, values: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """For each row, how many new cells it is the first to hit, taking the best rows first."""
-        cells = self.cells(values)
-        is_new = (cells != NONE) & ~self.hit[cells]
+        """For each row, how many new targets it is the first to hit, taking the best rows first."""
+        targets = self.targets(values)
+        is_new = (targets != NONE) & ~self.hit[targets]
         order = np.argsort(-is_new.sum(axis=1), kind="stable")
         rows, columns = np.nonzero(is_new[order])
-        firsts = np.unique(cells[order[rows], columns], return_index=True)[1]
+        firsts = np.unique(targets[order[rows], columns], return_index=True)[1]
         return np.bincount(order[rows[firsts]], minlength=len(values))
 
     def counts(self) -> dict[int, tuple[int, int]]:
-        """By layer: the cells covered, and all."""
-        cells = (self.hit[each.start * self.depth : each.stop * self.depth] for each in self.layers)
-        return {layer: (int(each.sum()), len(each)) for layer, each in enumerate(cells)}
+        """By layer: the targets covered, and all."""
+        targets = (
+            self.hit[each.start * self.depth : each.stop * self.depth] for each in self.layers
+        )
+        return {layer: (int(each.sum()), len(each)) for layer, each in enumerate(targets)}
 
     def _past_edges(self, neurons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.profile.low[neurons], self.profile.high[neurons]
@@ -90,8 +93,8 @@ class Activated(Criterion):
     def places(self, values: np.ndarray) -> np.ndarray:
         return (values > self.rules.threshold).view(np.int8) - 1
 
-    def aims(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.full(len(cells), self.rules.threshold + _BEYOND)
+    def aims(self, targets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.full(len(targets), self.rules.threshold + _BEYOND)
 
 
 class Sections(Criterion):
@@ -109,8 +112,8 @@ class Sections(Criterion):
             sections = ((values - low.astype(float)) / self._widths).astype(np.int32)
         return np.where(inside, np.minimum(sections, self.depth - 1), NONE)
 
-    def aims(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-        neurons, sections = np.divmod(cells, self.depth)
+    def aims(self, targets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        neurons, sections = np.divmod(targets, self.depth)
         return self.profile.low[neurons] + (sections + 0.5) * self._widths[neurons]
 
 
@@ -121,17 +124,17 @@ class Corners(Criterion):
         is_below, is_above = values < self.profile.low, values > self.profile.high
         return is_below.view(np.int8) + 2 * is_above.view(np.int8) - 1
 
-    def aims(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-        below, above = self._past_edges(cells // 2)
-        return np.where(cells % 2, above, below)
+    def aims(self, targets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        below, above = self._past_edges(targets // 2)
+        return np.where(targets % 2, above, below)
 
 
 class UpperCorners(Criterion):
     def places(self, values: np.ndarray) -> np.ndarray:
         return (values > self.profile.high).view(np.int8) - 1
 
-    def aims(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self._past_edges(cells)[1]
+    def aims(self, targets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self._past_edges(targets)[1]
 
 
 class Strongest(Criterion):
@@ -142,8 +145,8 @@ class Strongest(Criterion):
     def places(self, values: np.ndarray) -> np.ndarray:
         return (values > self._bars(values)).view(np.int8) - 1
 
-    def aims(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-        bars = self._bars(values, self.rules.top - 1)[np.arange(len(cells)), cells]
+    def aims(self, targets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        bars = self._bars(values, self.rules.top - 1)[np.arange(len(targets)), targets]
         return bars + _BEYOND * abs(bars) + 1e-3
 
     def _bars(self, values: np.ndarray, skipped: int | None = None) -> np.ndarray:

@@ -28,7 +28,7 @@ class Layer:
     after: str
     """The tensors on either side of the activation; one and the same if the runtime fuses them."""
     shape: tuple[int, ...]
-    """Of one row, as (cells, channels, cells). A neuron is a channel, by its mean."""
+    """Of one row, as (elements, channels, elements). A neuron is a channel, by its mean."""
     sources: tuple[int, ...] = ()
     """The numbers of the layers that feed it."""
 
@@ -86,7 +86,7 @@ class _Wiring:
         return layer.after in self._after_weights and layer.after in self._before_weights
 
     def _activations(self) -> Iterator[Layer]:
-        """An activation may be several operations, as GELU is. They are all the cellwise ones
+        """An activation may be several operations, as GELU is. They are all the elementwise ones
         that follow from one tensor."""
         roots: dict[str, str] = {}
         chains: dict[str, list[Op]] = defaultdict(list)
@@ -96,7 +96,7 @@ class _Wiring:
             own = {roots.get(t, t) for t in op.inputs if t in self._graph.varying}
             if "+" in op.kind and not _is(_RECURRENT, op):
                 yield self.layer(op.outputs[0], op.outputs[0])
-            elif len(own) == 1 and self._is_cellwise(op, root := own.pop()):
+            elif len(own) == 1 and self._is_elementwise(op, root := own.pop()):
                 roots[op.outputs[0]] = root
                 chains[root].append(op)
         for root, ops in chains.items():
@@ -116,11 +116,13 @@ class _Wiring:
         """JAX writes a leaky ReLU as a choice by the sign."""
         return _is(_ACTIVATION, op) or (op.kind == "where" and op.inputs[0] in self._graph.varying)
 
-    def _is_cellwise(self, op: Op, root: str) -> bool:
+    def _is_elementwise(self, op: Op, root: str) -> bool:
         is_same_size = (
             root in self._info and self._info[root].shape == self._info[op.outputs[0]].shape
         )
-        return is_same_size and (kind_of(op).cellwise or _is(_ACTIVATION, op) or _is(_SCALING, op))
+        return is_same_size and (
+            kind_of(op).elementwise or _is(_ACTIVATION, op) or _is(_SCALING, op)
+        )
 
     def _are_gates(self, name: str, layers: list[Layer]) -> bool:
         """An unrolled loop has a product, and a tanh of one size, at every turn."""

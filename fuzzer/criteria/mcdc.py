@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzer.criteria.criteria import MAX_CELLS
+from fuzzer.criteria.criteria import MAX_TARGETS
 from fuzzer.criteria.groups import Groups, halves
 from fuzzer.criteria.options import CoverageOptions
 from fuzzer.errors import InputError
@@ -41,7 +41,7 @@ class Paired:
     def __init__(self, name: str, links: Sequence[Link], rules: CoverageOptions) -> None:
         self.name, self.links, self.rules = name, links, rules
         self.starts = np.cumsum([0, *(link.shape[0] * link.shape[1] for link in links)])
-        if self.starts[-1] > MAX_CELLS:
+        if self.starts[-1] > MAX_TARGETS:
             raise InputError(
                 f"{name} would have {self.starts[-1]:,} pairs of neurons. Remove --per-unit."
             )
@@ -54,7 +54,7 @@ class Paired:
             pass
 
     def gains(self, values: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """For each row, how many new cells it helps to cover. Each parent owns a run of rows."""
+        """For each row, how many new targets it helps to cover. Each parent owns a run of rows."""
         rows = np.concatenate([values, parents])
         gains, fanout = np.zeros(len(rows), int), len(values) // len(parents)
         for first, second in self._witnesses(rows, self.hit.copy(), exact=True):
@@ -67,30 +67,31 @@ class Paired:
     def counts(self) -> dict[int, tuple[int, int]]:
         """By upper layer: the pairs covered, and all."""
         counts: dict[int, tuple[int, int]] = {}
-        for link, cells in zip(self.links, np.split(self.hit, self.starts[1:-1]), strict=True):
+        for link, targets in zip(self.links, np.split(self.hit, self.starts[1:-1]), strict=True):
             covered, total = counts.get(link.layer, (0, 0))
-            counts[link.layer] = covered + int(cells.sum()), total + len(cells)
+            counts[link.layer] = covered + int(targets.sum()), total + len(targets)
         return counts
 
-    def neurons(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The columns of each cell's lower and upper neuron."""
-        numbers = np.searchsorted(self.starts, cells, side="right") - 1
+    def neurons(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The columns of each target's lower and upper neuron."""
+        numbers = np.searchsorted(self.starts, targets, side="right") - 1
         ends = np.array([(k.lower.start, k.upper.start, k.shape[1]) for k in self.links])[numbers]
-        lower, upper = np.divmod(cells - self.starts[numbers], ends[:, 2])
+        lower, upper = np.divmod(targets - self.starts[numbers], ends[:, 2])
         return ends[:, 0] + lower, ends[:, 1] + upper
 
     def _witnesses(
         self, values: np.ndarray, hit: np.ndarray, exact: bool
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for link, cells in zip(self.links, np.split(hit, self.starts[1:-1]), strict=True):
-            yield from _Search(self, link, values, cells.reshape(link.shape), exact).run()
+        for link, targets in zip(self.links, np.split(hit, self.starts[1:-1]), strict=True):
+            yield from _Search(self, link, values, targets.reshape(link.shape), exact).run()
 
 
 class _Search:
     def __init__(
         self, criterion: Paired, link: Link, values: np.ndarray, hit: np.ndarray, exact: bool
     ) -> None:
-        """`exact` finds a pair of rows for each cell, even where bounds prove that there is one."""
+        """`exact` finds a pair of rows for each target, even where bounds prove that there is
+        one."""
         self._lower, self._upper = values[:, link.lower], values[:, link.upper]
         self._name, self._rules, self._hit, self._exact = (
             criterion.name,
@@ -139,9 +140,9 @@ class _Search:
         useful = np.flatnonzero(self._would_add(conditions, decisions))
         kept = []
         for pair in useful if self._exact else ():
-            cells = np.outer(conditions[pair], decisions[pair])
-            kept += [pair] * bool((cells & ~self._hit).any())
-            self._hit |= cells
+            targets = np.outer(conditions[pair], decisions[pair])
+            kept += [pair] * bool((targets & ~self._hit).any())
+            self._hit |= targets
         self._hit |= conditions[useful].T.astype("f") @ decisions[useful].astype("f") > 0
         return self._groups.order[first[kept, 0]], self._groups.order[second[kept, 0]]
 

@@ -34,10 +34,10 @@ class Neurons:
     def values(self, tensors: Batch) -> np.ndarray:
         columns = []
         for layer in self.hidden:
-            cells = flat(tensors[layer.after])
-            values = self._means(layer, cells)
+            elements = flat(tensors[layer.after])
+            values = self._means(layer, elements)
             if self.rules.scaled:
-                low, span = self.scale(cells)
+                low, span = self.scale(elements)
                 values = (values - low) / span
             columns.append(values)
         return np.concatenate(columns, axis=1, dtype=np.float32)
@@ -46,20 +46,20 @@ class Neurons:
         columns = [self._means(layer, tensors[layer.before]) for layer in self.layers]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
-    def scale(self, cells: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's least cell, and the span up to its greatest."""
+    def scale(self, elements: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's least element, and the span up to its greatest."""
         xp, fetch = self._device.xp, self._device.fetch
-        low, high = (fetch(end(cells, axis=1, keepdims=True)) for end in (xp.min, xp.max))
+        low, high = (fetch(end(elements, axis=1, keepdims=True)) for end in (xp.min, xp.max))
         return low, np.where(high > low, high - low, 1)
 
-    def spread(self, slopes: np.ndarray, tensors: Batch) -> Batch:
-        """From slopes in the columns of `inputs`, those in the tensors."""
+    def spread(self, cotangents: np.ndarray, tensors: Batch) -> Batch:
+        """From cotangents in the columns of `inputs`, those in the tensors."""
         found = {}
-        for layer, columns in self._within(slopes.shape[1]):
-            own = slopes[:, columns].astype(np.float32)
+        for layer, columns in self._within(cotangents.shape[1]):
+            own = cotangents[:, columns].astype(np.float32)
             if not self.rules.per_unit:
-                cells = layer.shape[0] * layer.shape[2]
-                own = np.broadcast_to(own[:, None, :, None] / cells, (len(own), *layer.shape))
+                elements = layer.shape[0] * layer.shape[2]
+                own = np.broadcast_to(own[:, None, :, None] / elements, (len(own), *layer.shape))
             shape = tensors[layer.before].shape
             found[layer.before] = self._device.put(np.ascontiguousarray(own).reshape(shape))
         return found
@@ -74,13 +74,13 @@ class Neurons:
         pairs = zip(self.layers, self.columns, strict=True)
         return ((layer, columns) for layer, columns in pairs if columns.stop <= width)
 
-    def _means(self, layer: Layer, cells: Array) -> np.ndarray:
+    def _means(self, layer: Layer, elements: Array) -> np.ndarray:
         outer, channels, inner = layer.shape
         if self.rules.per_unit or outer == inner == 1:
-            return self._device.fetch(flat(cells))
+            return self._device.fetch(flat(elements))
         # A product with ones is many times faster than a mean over an inner axis.
         ones = self._device.put(np.ones(outer * inner, np.float32))
-        cells = self._device.cast(cells, "float32")
+        elements = self._device.cast(elements, "float32")
         if inner == 1:
-            return self._device.fetch(ones @ cells.reshape(-1, outer, channels)) / outer
-        return self._device.fetch(cells.reshape(-1, channels, inner) @ ones) / inner
+            return self._device.fetch(ones @ elements.reshape(-1, outer, channels)) / outer
+        return self._device.fetch(elements.reshape(-1, channels, inner) @ ones) / inner

@@ -72,11 +72,11 @@ def count_clusters(vectors: np.ndarray, radius: float) -> int:
 def select(values: np.ndarray, criteria: Sequence[Criterion], most: int) -> list[int]:
     """Rows that cover the most, chosen greedily. `criteria` start empty, and end with their cover.
 
-    Each criterion weighs the same, however many cells it has.
+    Each criterion weighs the same, however many targets it has.
     """
 
     def gains(rows: np.ndarray) -> np.ndarray:
-        found = ((each, each.cells(rows)) for each in criteria)
+        found = ((each, each.targets(rows)) for each in criteria)
         return np.sum(
             [((c != NONE) & ~each.hit[c]).sum(axis=1) / len(each.hit) for each, c in found], 0
         )

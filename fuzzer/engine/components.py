@@ -11,8 +11,8 @@ from corpus.novelty import Index
 from corpus.schedulers import SCHEDULERS, Scheduler
 from fuzzer.criteria import Coverage
 from fuzzer.criteria.activations import Activations
+from fuzzer.criteria.coverage import CriterionCoverage
 from fuzzer.criteria.criteria import Profile
-from fuzzer.criteria.gauge import Gauge
 from fuzzer.criteria.neurons import Neurons
 from fuzzer.criteria.options import CLUSTERS, PROFILED
 from fuzzer.criteria.survey import profile_of
@@ -121,7 +121,7 @@ def assemble(
     return Components(settings, context, replayer, coverage, mutators, scheduler)
 
 
-def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> Gauge:
+def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> CriterionCoverage:
     name, neurons, profile = str(settings.criterion), Neurons(context.model, settings.rules), None
 
     def ranges() -> list[list[float]]:
@@ -130,7 +130,7 @@ def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> Gauge
 
     if name in PROFILED:
         profile = Profile(*np.array(context.settled("profile", ranges), np.float32))
-    return Gauge(name, neurons, profile)
+    return CriterionCoverage(name, neurons, profile)
 
 
 def replayer_for(

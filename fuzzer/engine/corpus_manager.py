@@ -27,7 +27,7 @@ class CorpusManager:
         """`capacity` is the most entries beyond the seeds."""
         self._components, self._executor, self._capacity = components, executor, capacity
         self.corpus = Corpus(components.context.seeds, goals, width)
-        self.cells = components.context.gauge.new_cells() if components.context.gauge else None
+        self.cells = components.context.gauge.new_map() if components.context.gauge else None
         self.hit_by_seeds = np.zeros(len(self.cells.hit) if self.cells else 0, bool)
         self.wrong = np.zeros(self.corpus.seed_count, bool)
         """The seeds that the model gets wrong as they are."""

@@ -11,7 +11,7 @@ from fuzzer.engine.settings import parse_seconds
 from fuzzer.errors import InputError, require_whole
 from fuzzer.processes import HANG, Limits, ProcessFailure
 from fuzzer.processes.machine import cores
-from fuzzer.processes.supervisor import LIFELINE
+from fuzzer.processes.supervisor import SUPERVISOR
 
 MOST_WORKERS = 1024
 _DISK_BYTES = 16 << 30
@@ -62,7 +62,7 @@ class ExecutionOptions:
         kept = {key: stored.get(key) for key in _STORED if getattr(self, key) is None}
         if kept.get("workers"):  # It may have come from a larger machine.
             kept["workers"] = None if self.ray else min(kept["workers"], cores())
-        death = self.death or LIFELINE.death
+        death = self.death or SUPERVISOR.failure
         isolate = bool(self.isolate or meta.get("fatal") or death)
         return replace(self, isolate=isolate, death=death, **kept)
 

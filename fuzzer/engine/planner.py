@@ -18,7 +18,7 @@ from fuzzer.engine.stages.mutation import FANOUT, FIRST_BATCH, MutationStage
 from fuzzer.engine.stages.replay import InheritedStage, SeedStage
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.objectives.protocols import SeeksCoverage
-from fuzzer.processes import is_death
+from fuzzer.processes import is_process_failure
 
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _CRASH_COST = 2000  # In executions: each one starts a process.
@@ -117,7 +117,11 @@ class Planner:
 
     def _avoid_crashes(self, task: Task, parents: np.ndarray, result: Result) -> None:
         """Turn away from what crashes. One crash is a finding; thousands would stop the search."""
-        dead = [row for each in result.suspects for row in each.origins[is_death(each.signatures)]]
+        dead = [
+            row
+            for each in result.suspects
+            for row in each.origins[is_process_failure(each.signatures)]
+        ]
         if dead:
             self.bandit.fine(task.stage, _CRASH_COST * len(dead))
             np.add.at(self._manager.corpus.picks, parents[dead], FANOUT)

@@ -13,7 +13,7 @@ from fuzzer.engine.components import Components
 from fuzzer.engine.finding_index import FindingIndex, rank
 from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
 from fuzzer.objectives import Cause, Company
-from fuzzer.processes import SKIPPED, is_death, is_slow_death
+from fuzzer.processes import SKIPPED, is_process_failure, is_slow_failure
 from fuzzer.triage import IN_A_BATCH, changes, described, is_fatal
 from fuzzer.triage.batches import causes_in_company, has_batches
 from mutators.device import Batch, row_count, take_rows
@@ -61,7 +61,7 @@ class Triage:
             if len(self) >= most and not are_seeds:
                 return
             seed, signature = seeds[row], signatures[row]
-            is_slow = is_slow_death(signature)
+            is_slow = is_slow_failure(signature)
             if -signature == SKIPPED.number:
                 continue
             if is_slow and not (are_seeds or self._can_wait_for(seed, signature)):
@@ -120,7 +120,7 @@ class Triage:
         as long as a step, so it is tried ever more rarely while it shows nothing."""
         size, place = suspects.batch_size, int(suspects.places[row])
         signature = int(suspects.signatures[row])
-        if size == 1 or is_death(signature) or not has_batches(self._components.replayer):
+        if size == 1 or is_process_failure(signature) or not has_batches(self._components.replayer):
             return
         model = self._components.model
         yield Company(model.row, min(place, 1))

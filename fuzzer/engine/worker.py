@@ -39,7 +39,7 @@ class Worker:
         """An index cannot delete, so after an eviction it learns the survivors afresh."""
         gauge = self._components.context.gauge
         self._index: Index | None = None
-        self._cells = gauge and gauge.new_cells()
+        self._cells = gauge and gauge.new_map()
 
     def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
         if self._cells:
@@ -58,7 +58,7 @@ class Worker:
         finally:
             for sandbox in sandboxes:
                 sandbox.spare_seconds = math.inf
-        return replace(result, accidents=[d for s in sandboxes for d in s.accidents.values()])
+        return replace(result, accidents=[d for s in sandboxes for d in s.crashes.values()])
 
     @np.errstate(all="ignore")
     def _step(self, task: Task) -> Result:

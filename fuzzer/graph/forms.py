@@ -37,7 +37,7 @@ class RuleMismatch(Unsupported):
 
 
 @dataclass(frozen=True)
-class Cellwise:
+class Elementwise:
     """Of all its operands, broadcast. `name` is a kind of operation, or a curve such as `atan`."""
 
     name: str
@@ -45,11 +45,11 @@ class Cellwise:
 
 @dataclass(frozen=True)
 class Move:
-    """Copies cells and constants into its results. The runtime itself shows where each goes."""
+    """Copies elements and constants into its results. The runtime itself shows where each goes."""
 
     apply: Kernel
     data: Lengths = (0,)
-    """The operands that hold cells, and not shapes or positions."""
+    """The operands that hold elements, and not shapes or positions."""
 
     @classmethod
     def of(cls, op: Op, operands: Operands, apply: Kernel) -> "Move":
@@ -143,7 +143,7 @@ class Reduce:
     axes: Lengths
 
 
-Form = Cellwise | Move | Leaky | Clip | Normalise | Contract | Convolve | Pool | Reduce
+Form = Elementwise | Move | Leaky | Clip | Normalise | Contract | Convolve | Pool | Reduce
 REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
     "reduce_max": "max",
     "max_pool": "max",
@@ -151,7 +151,7 @@ REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
     "mean": "mean",
 }
 MOVING_KINDS = ("reshape", "concat", "slice", "gather")
-_CELLWISE_KINDS = (
+_ELEMENTWISE_KINDS = (
     "add sub mul div neg abs relu max min clip sigmoid tanh identity cast".split()  # noqa: SIM905
 )
 
@@ -250,15 +250,15 @@ class Optimises(Protocol):
 
 def plain_form(op: Op) -> Form:
     """For the kinds that have no attributes, and so mean the same in every runtime."""
-    if op.kind not in _CELLWISE_KINDS:
+    if op.kind not in _ELEMENTWISE_KINDS:
         raise NoForm
-    return Cellwise(op.kind)
+    return Elementwise(op.kind)
 
 
 def gelu_form(approximation: str) -> Form:
     if approximation not in ("none", "tanh"):
         raise Unsupported(f"is approximated by {approximation!r}, which no rule knows")
-    return Cellwise("gelu" if approximation == "none" else "tanh gelu")
+    return Elementwise("gelu" if approximation == "none" else "tanh gelu")
 
 
 def matmul_equation(first: int, second: int, flips: Sequence[object] = (False, False)) -> str:

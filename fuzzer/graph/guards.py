@@ -1,4 +1,4 @@
-"""Which cells of a tensor a later `where` discards."""
+"""Which elements of a tensor a later `where` discards."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -14,8 +14,8 @@ class Guard:
 
     condition: str
     kept_when: bool
-    cellwise: bool = True
-    """False when cells are mixed on the way, so that only leading axes can be matched."""
+    elementwise: bool = True
+    """False when elements are mixed on the way, so that only leading axes can be matched."""
 
 
 def find_guards(graph: Graph) -> dict[Op, frozenset[Guard]]:
@@ -25,8 +25,8 @@ def find_guards(graph: Graph) -> dict[Op, frozenset[Guard]]:
     for op in reversed(graph.active_ops):
         used = [of_tensor[tensor] for tensor in op.outputs if tensor in of_tensor]
         guards = frozenset.intersection(*used) if used else frozenset()
-        if not kind_of(op).cellwise:
-            guards = frozenset(replace(guard, cellwise=False) for guard in guards)
+        if not kind_of(op).elementwise:
+            guards = frozenset(replace(guard, elementwise=False) for guard in guards)
         of_op[op] = guards
         for slot, tensor in enumerate(op.inputs):
             path = guards | _own_guard(op, slot)
@@ -57,7 +57,7 @@ def tests_its_own_branch(graph: Graph, op: Op) -> bool:
     )
 
 
-def kept_cells(
+def kept_elements(
     values: Array,
     guards: Iterable[Guard],
     tensors: Mapping[str, Array],
@@ -65,16 +65,17 @@ def kept_cells(
     *,
     surely: bool,
 ) -> Array:
-    """`values`, with `fill` in the cells that are discarded.
+    """`values`, with `fill` in the elements that are discarded.
 
-    Where a condition cannot be matched to the cells, they are kept `surely` only if it keeps all.
+    Where a condition cannot be matched to the elements, they are kept `surely` only if it keeps
+    all.
     """
     xp = namespace(values)
     for guard in guards:
         kept = xp.astype(tensors[guard.condition], xp.bool)
         kept = kept if guard.kept_when else ~kept
         leading = tuple(length for length in kept.shape[1:] if length > 1)
-        if guard.cellwise and _fits(kept.shape[1:], values.shape[1:]):
+        if guard.elementwise and _fits(kept.shape[1:], values.shape[1:]):
             shape = (1,) * (values.ndim - kept.ndim) + tuple(kept.shape[1:])
         else:
             if leading != tuple(values.shape[1 : 1 + len(leading)]):

@@ -22,28 +22,28 @@ HIDDEN_REPAIR = "The fault lies inside this operation: check its epsilon, or the
 
 @dataclass(frozen=True)
 class Kind:
-    cellwise: bool = False
-    """Each cell of the result depends on the same cell of the operands."""
+    elementwise: bool = False
+    """Each element of the result depends on the same element of the operands."""
     nan: Literal["keeps", "may hide", "selects"] = "may hide"
-    """What becomes of a NaN operand. An operation that selects drops cells on purpose."""
+    """What becomes of a NaN operand. An operation that selects drops elements on purpose."""
     interval: intervals.Rule | None = None
     apply: Callable[..., Any] | None = None
-    """The operation itself in NumPy, for those that are cellwise and monotone."""
+    """The operation itself in NumPy, for those that are elementwise and monotone."""
     saturates: bool = False
     invalid: Invalid | None = None
     repair: str = OVERFLOW_REPAIR
 
 
-def _cellwise(apply: Callable[..., Any] | None = None, **traits: Any) -> Kind:
+def _elementwise(apply: Callable[..., Any] | None = None, **traits: Any) -> Kind:
     interval = intervals.monotone(apply) if apply else None
     return Kind(
-        **{"cellwise": True, "nan": "keeps", "interval": interval, "apply": apply, **traits}
+        **{"elementwise": True, "nan": "keeps", "interval": interval, "apply": apply, **traits}
     )
 
 
 def _saturating(apply: Callable[..., Any]) -> Kind:
     # Fast kernels clamp their operand first, which can turn a NaN into a number.
-    return _cellwise(apply, nan="may hide", saturates=True)
+    return _elementwise(apply, nan="may hide", saturates=True)
 
 
 def _always(region: Region, operand: int = 0) -> Invalid:
@@ -103,73 +103,73 @@ _SAFE_ROOT = "Take maximum(x, epsilon) first; compute a variance as mean((x - me
 _INSIDE_ONE = "Clip the operand to [-1 + 1e-7, 1 - 1e-7]: rounding can carry it past 1."
 _UNMASK = "Mask with a large finite number instead of -inf, or keep one position of each row open."
 
-_exponential = _cellwise(invalid=_overflows(both_ways=True), repair="Clip the operand.")
-_logic = Kind(cellwise=True, interval=intervals.fixed(0, 1))
-_arc = _cellwise(invalid=_outside(-1, 1), repair=_INSIDE_ONE)
+_exponential = _elementwise(invalid=_overflows(both_ways=True), repair="Clip the operand.")
+_logic = Kind(elementwise=True, interval=intervals.fixed(0, 1))
+_arc = _elementwise(invalid=_outside(-1, 1), repair=_INSIDE_ONE)
 
 KINDS: dict[str, Kind] = {
     # Risky operations.
-    "exp": _cellwise(np.exp, saturates=True, invalid=_overflows(), repair=_STABLE_EXP),
-    "expm1": _cellwise(np.expm1, saturates=True, invalid=_overflows(), repair=_STABLE_EXP),
+    "exp": _elementwise(np.exp, saturates=True, invalid=_overflows(), repair=_STABLE_EXP),
+    "expm1": _elementwise(np.expm1, saturates=True, invalid=_overflows(), repair=_STABLE_EXP),
     "sinh": _exponential,
     "cosh": _exponential,
-    "log": _cellwise(
+    "log": _elementwise(
         np.log,
         interval=intervals.over((0, inf), np.log),
         invalid=_always(Tails(low=0)),
         repair=_SAFE_LOG,
     ),
-    "log_base": _cellwise(invalid=_always(Tails(low=0)), repair=_SAFE_LOG),
-    "log1p": _cellwise(invalid=_always(Tails(low=-1)), repair="Clip the operand to above -1."),
-    "xlogy": _cellwise(invalid=_always(Tails(low=0), 1), repair=_SAFE_LOG),
+    "log_base": _elementwise(invalid=_always(Tails(low=0)), repair=_SAFE_LOG),
+    "log1p": _elementwise(invalid=_always(Tails(low=-1)), repair="Clip the operand to above -1."),
+    "xlogy": _elementwise(invalid=_always(Tails(low=0), 1), repair=_SAFE_LOG),
     "log_sum": Kind(nan="keeps", invalid=_always(Tails(low=0)), repair=_SAFE_LOG),
-    "div": _cellwise(
+    "div": _elementwise(
         np.divide, interval=intervals.quotient, invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR
     ),
-    "reciprocal": _cellwise(
+    "reciprocal": _elementwise(
         np.reciprocal,
         interval=lambda operand: intervals.quotient((1, 1), operand),
         invalid=_always(Zero()),
         repair=_SAFE_DIVISOR,
     ),
-    "floor_div": _cellwise(invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR),
-    "mod": _cellwise(invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR),
-    "sqrt": _cellwise(
+    "floor_div": _elementwise(invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR),
+    "mod": _elementwise(invalid=_always(Zero(), 1), repair=_SAFE_DIVISOR),
+    "sqrt": _elementwise(
         np.sqrt, interval=intervals.over((0, inf), np.sqrt), invalid=_outside(0), repair=_SAFE_ROOT
     ),
-    "rsqrt": _cellwise(
+    "rsqrt": _elementwise(
         interval=intervals.fixed(0, inf), invalid=_always(Tails(low=0)), repair=_SAFE_ROOT
     ),
-    "pow": _cellwise(
+    "pow": _elementwise(
         interval=intervals.power,
         invalid=_invalid_power,
         repair="Keep the base positive, with maximum(x, epsilon), and bound the result's size.",
     ),
     "acos": _arc,
     "asin": _arc,
-    "atanh": _cellwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
-    "logit": _cellwise(invalid=_always(Tails(0, 1)), repair="Pass eps, or keep the logits."),
-    "acosh": _cellwise(invalid=_outside(1), repair="Clip the operand to at least 1 + 1e-7."),
-    "atan2": _cellwise(invalid=_zero_for_gradients, repair="Add an epsilon to one operand."),
-    "gamma": _cellwise(invalid=_always(Zero()), repair="Keep the operand positive."),
-    "to_float16": _cellwise(np.positive, invalid=_always(Tails(-65520, 65520))),
+    "atanh": _elementwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
+    "logit": _elementwise(invalid=_always(Tails(0, 1)), repair="Pass eps, or keep the logits."),
+    "acosh": _elementwise(invalid=_outside(1), repair="Clip the operand to at least 1 + 1e-7."),
+    "atan2": _elementwise(invalid=_zero_for_gradients, repair="Add an epsilon to one operand."),
+    "gamma": _elementwise(invalid=_always(Zero()), repair="Keep the operand positive."),
+    "to_float16": _elementwise(np.positive, invalid=_always(Tails(-65520, 65520))),
     "softmax": Kind(interval=intervals.fixed(0, 1), invalid=_always(FullyMasked()), repair=_UNMASK),
     "log_softmax": Kind(
         interval=intervals.fixed(-inf, 0), invalid=_always(FullyMasked()), repair=_UNMASK
     ),
     # Arithmetic.
-    "add": _cellwise(lambda *terms: reduce(np.add, terms)),
-    "sub": _cellwise(np.subtract),
-    "mul": _cellwise(np.multiply),
-    "neg": _cellwise(np.negative),
-    "abs": _cellwise(interval=intervals.magnitude),
-    "square": _cellwise(interval=intervals.square),
-    "squared_difference": _cellwise(interval=intervals.difference_squared),
+    "add": _elementwise(lambda *terms: reduce(np.add, terms)),
+    "sub": _elementwise(np.subtract),
+    "mul": _elementwise(np.multiply),
+    "neg": _elementwise(np.negative),
+    "abs": _elementwise(interval=intervals.magnitude),
+    "square": _elementwise(interval=intervals.square),
+    "squared_difference": _elementwise(interval=intervals.difference_squared),
     "linear": Kind(nan="keeps"),
     "sum": Kind(nan="keeps", interval=intervals.total),
     "mean": Kind(nan="keeps", interval=intervals.same),
     "norm": Kind(nan="keeps", interval=intervals.fixed(0, inf)),
-    "replace": Kind(cellwise=True, nan="selects"),
+    "replace": Kind(elementwise=True, nan="selects"),
     # Operations that can hide a NaN.
     "relu": _saturating(lambda x: np.maximum(x, 0)),
     "sigmoid": _saturating(_sigmoid),
@@ -181,16 +181,16 @@ KINDS: dict[str, Kind] = {
     "reduce_max": Kind(interval=intervals.same),
     "reduce_min": Kind(interval=intervals.same),
     "max_pool": Kind(interval=intervals.same),
-    "compare": Kind(cellwise=True, interval=intervals.fixed(0, 1)),
+    "compare": Kind(elementwise=True, interval=intervals.fixed(0, 1)),
     # Operations that move or choose values.
-    "identity": _cellwise(lambda x, *_: x),  # A dropout also takes its rate.
-    "cast": _cellwise(np.positive),
+    "identity": _elementwise(lambda x, *_: x),  # A dropout also takes its rate.
+    "cast": _elementwise(np.positive),
     "reshape": Kind(nan="keeps", interval=intervals.same),
     "concat": Kind(nan="keeps", interval=intervals.hull),
     "slice": Kind(nan="selects", interval=intervals.same),
     "gather": Kind(nan="selects", interval=intervals.same),
-    "where": Kind(cellwise=True, nan="selects", interval=intervals.either_branch),
-    "is_finite": Kind(cellwise=True, nan="selects", interval=intervals.fixed(0, 1)),
+    "where": Kind(elementwise=True, nan="selects", interval=intervals.either_branch),
+    "is_finite": Kind(elementwise=True, nan="selects", interval=intervals.fixed(0, 1)),
     "logic": _logic,
     "logical_and": _logic,
     "logical_or": _logic,

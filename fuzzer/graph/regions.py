@@ -48,7 +48,7 @@ class Zero:
 
 @dataclass(frozen=True)
 class FullyMasked:
-    """Rows of nothing but minus infinity. The margin counts the cells that are not masked."""
+    """Rows of nothing but minus infinity. The margin counts the elements that are not masked."""
 
     def margins(self, values: Array) -> Array:
         xp = namespace(values)
@@ -63,4 +63,4 @@ class FullyMasked:
 
 
 Region = Tails | Zero | FullyMasked
-"""`margins` takes flat rows, and is positive where a cell is valid."""
+"""`margins` takes flat rows, and is positive where an element is valid."""

@@ -17,7 +17,7 @@ def fuse_stable_softmax(graph: Graph, info: Mapping[str, TensorInfo]) -> Graph:
     def fused(op: Op) -> Op:
         kind, shifted = _written_softmax(graph, op)
         shift = shifted and _max_shift(graph, shifted)
-        # A maximum over more cells than the sum leaves rows that can underflow to 0 / 0.
+        # A maximum over more elements than the sum leaves rows that can underflow to 0 / 0.
         if not shift or _size(graph, info, shift.inputs[1]) != _size(graph, info, op.inputs[1]):
             return op
         shapes = info[shift.inputs[1]].shape, info[op.inputs[1]].shape

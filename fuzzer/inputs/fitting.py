@@ -130,5 +130,5 @@ def _is_8_bit(rows: np.ndarray, spec: InputSpec) -> bool:
 
 def _require(good: np.ndarray, rows: np.ndarray, where: str, complaint: str) -> None:
     if not good.all():
-        cell = np.unravel_index(good.argmin(), good.shape)
-        raise InputError(f"{where}: the value {rows[cell]} in seed {cell[0]} {complaint}")
+        index = np.unravel_index(good.argmin(), good.shape)
+        raise InputError(f"{where}: the value {rows[index]} in seed {index[0]} {complaint}")

@@ -54,8 +54,8 @@ def with_default_epsilon(space: InputDomain, seeds: np.ndarray, are_pictures: bo
             replace(space, axis=axis),
             np.ptp(channel_ends(seeds, axis).astype(float), axis=0),
         )
-    cells = {"inf": 1, "2": math.sqrt(space.size / 4), "1": space.size / 16}[space.norm]
-    radii = np.maximum(_tidy(_SHARE * widths * max(cells, 1), space), space.whole)
+    factor = {"inf": 1, "2": math.sqrt(space.size / 4), "1": space.size / 16}[space.norm]
+    radii = np.maximum(_tidy(_SHARE * widths * max(factor, 1), space), space.whole)
     return replace(space, epsilon=plain_numbers(radii))
 
 

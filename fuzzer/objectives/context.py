@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fuzzer.criteria.gauge import Gauge
+from fuzzer.criteria.coverage import CriterionCoverage
 from fuzzer.objectives import Run
 from fuzzer.objectives.options import ObjectiveOptions
 from fuzzer.targets import RAISED
@@ -37,7 +37,7 @@ class ObjectiveContext:
     gradients: bool = False
     others: Sequence[Model] = ()
     """The models of `--against`."""
-    gauge: Gauge | None = None
+    gauge: CriterionCoverage | None = None
     """The coverage criterion, if one guides the campaign."""
     objects: Mapping[str, Any] = field(default_factory=dict)
     """The user's own parts, by name."""

@@ -22,7 +22,7 @@ class Exploration:
         self.gauge = gauge = context.gauge
         self.has_gradients = bool(gauge and context.model.has_gradients)
         self.runs = [Run(list(output_sizes(context.model)))]
-        self.criterion = gauge.new_cells() if gauge else None
+        self.criterion = gauge.new_map() if gauge else None
         if gauge and self.criterion:
             self.neurons = gauge.neurons
             self.runs = [Run([*self.neurons.after, *self.neurons.before])]
@@ -37,7 +37,9 @@ class Exploration:
         """Give the distance of each row from its own target."""
         assert isinstance(self.criterion, Criterion)
         values = self.neurons.values(results[0])
-        own = self.criterion.cells(values)[np.arange(len(targets)), targets // self.criterion.depth]
+        own = self.criterion.targets(values)[
+            np.arange(len(targets)), targets // self.criterion.depth
+        ]
         return np.where(own == targets, 0, abs(self._lacking(results[0], values, targets)) + TINY)
 
     def cotangents(self, results: Results, goals: np.ndarray) -> list[Batch]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.graph import Op, gradient_name
-from fuzzer.graph.guards import Guard, kept_cells
+from fuzzer.graph.guards import Guard, kept_elements
 from fuzzer.graph.regions import Region
 from fuzzer.graph.risks import Risk, Risks
 from fuzzer.graph.softmax import logits
@@ -107,7 +107,9 @@ class NonFinite:
             self._any(~xp.isfinite(tensors[gradient_name(name)])) for name in self.entrances
         ]
         for op, operand in self.risks.hiding_places:
-            values = kept_cells(tensors[operand], self.risks.guards[op], tensors, 0.0, surely=True)
+            values = kept_elements(
+                tensors[operand], self.risks.guards[op], tensors, 0.0, surely=True
+            )
             symptoms.append(self._any(xp.isnan(values)))
         symptoms = symptoms or [np.zeros(row_count(tensors), bool)]
         signs = xp.stack([*symptoms, *invalid])
@@ -152,7 +154,7 @@ class NonFinite:
         # A `where` discards a value but not its gradient.
         if self.risks.guards[op] and not self.entrances and margins.shape == flat(values).shape:
             margins = flat(
-                kept_cells(
+                kept_elements(
                     margins.reshape(values.shape), self._guards(op), tensors, inf, surely=False
                 )
             )

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from fuzzer.criteria.gauge import Cells, Gauge
+from fuzzer.criteria.coverage import CoverageMap, CriterionCoverage
 from fuzzer.graph.risks import Risks
 from fuzzer.objectives import Cause, Results
 from fuzzer.outputs.heads import Scores
@@ -89,8 +89,8 @@ class HasBoundary(Protocol):
 class SeeksCoverage(Protocol):
     """Its goals are the open targets of a coverage criterion, if it has a `gauge`."""
 
-    gauge: Gauge | None
-    criterion: Cells | None
+    gauge: CriterionCoverage | None
+    criterion: CoverageMap | None
 
     def distances(self, results: Results, targets: np.ndarray) -> np.ndarray:
         """Give the distance of each row from its own target."""

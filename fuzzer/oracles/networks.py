@@ -81,11 +81,11 @@ class _NetworkOracle:
             outputs: dict[int, int] = {}
             softmaxes = []
             for number, copy in enumerate(copies):
-                for name, cells in lowered.outputs.items():
+                for name, neurons in lowered.outputs.items():
                     first = number * len(owners) + int(np.argmax(owners == name))
-                    outputs |= dict(enumerate(copy[cells].tolist(), first))
+                    outputs |= dict(enumerate(copy[neurons].tolist(), first))
                     if name in lowered.softmaxed:
-                        span = range(first, first + len(cells))
+                        span = range(first, first + len(neurons))
                         softmaxes.append(Softmax(span, lowered.softmaxed[name]))
             self._encoders[key] = Encoder(network, outputs, softmaxes)
         return self._encoders[key]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 CRASH, HANG, MEMORY, KILLED = "crash", "hang", "out of memory", "crash (SIGKILL)"
-_DIED = 1 << 21
-_SLOW = {HANG: 2 * _DIED, MEMORY: 2 * _DIED + 1}
+_FIRST_FAILURE = 1 << 21
+_SLOW = {HANG: 2 * _FIRST_FAILURE, MEMORY: 2 * _FIRST_FAILURE + 1}
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ProcessFailure(Exception):
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(cause, message)
         self.cause = cause
-        """The same for every death of this kind."""
+        """The same for every failure of this kind."""
         self.message = message
         """What the model did, to follow "It"."""
 
@@ -52,15 +52,18 @@ class ProcessFailure(Exception):
     @property
     def number(self) -> int:
         """Its place among the kinds of error that a row can have, above all exceptions."""
-        return _SLOW.get(self.cause) or _DIED + zlib.crc32(self.cause.encode()) % _DIED
+        return (
+            _SLOW.get(self.cause)
+            or _FIRST_FAILURE + zlib.crc32(self.cause.encode()) % _FIRST_FAILURE
+        )
 
 
 SKIPPED = ProcessFailure("skipped", "was not run alone, for lack of time")
 
 
-def is_death(signatures: Any) -> Any:
-    return signatures <= -_DIED
+def is_process_failure(signatures: Any) -> Any:
+    return signatures <= -_FIRST_FAILURE
 
 
-def is_slow_death(signature: int) -> bool:
+def is_slow_failure(signature: int) -> bool:
     return -signature in _SLOW.values()

@@ -23,7 +23,7 @@ import cloudpickle
 
 from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.processes import Limits, ProcessFailure
-from fuzzer.processes.heartbeat import CELLS, HEARTBEAT, TICK, Watcher
+from fuzzer.processes.heartbeat import HEARTBEAT, SHARED_NUMBERS, TICK, Watchdog
 from fuzzer.processes.scratch import Scratch, claim
 from fuzzer.processes.supervisor import STOP_SIGNALS, die_with_parent
 
@@ -49,50 +49,55 @@ class Child:
     ) -> None:
         """`build` is a `packed` function that makes the object."""
         context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-        self.cells = context.RawArray("d", CELLS)
+        self.shared = context.RawArray("d", SHARED_NUMBERS)
         self._connection, theirs = context.Pipe()
         scratch = Scratch()
         self._dump = scratch.path / _DUMP
         variables = {**os.environ, **(environment or {})}
-        arguments = theirs, self.cells, limits, variables, str(scratch.path)
+        arguments = theirs, self.shared, limits, variables, str(scratch.path)
         self._process = context.Process(target=_serve, args=arguments)
         _start(context, self._process)
         theirs.close()
         self.close = Finalize(self, _end, (self._process, scratch), exitpriority=0)
-        self._watcher = Watcher(self._process.pid, self.cells)
-        self._next_weighing = time.monotonic()
+        self._watchdog = Watchdog(self._process.pid, self.shared)
+        self._next_memory_check = time.monotonic()
         self._exchange(build)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return self._exchange((method, arguments))
 
     def _exchange(self, message: Any) -> Any:
-        death = None
+        failure = None
         try:
             self._connection.send(message)
-            while not (self._connection.poll(TICK) or (death := self._watcher.tick())):
+            while not (self._connection.poll(TICK) or (failure := self._watchdog.tick())):
                 pass
-            result, error = (None, death) if death else self._connection.recv()
-            if not error and time.monotonic() >= self._next_weighing:  # Its calls may all be short.
-                error, self._next_weighing = self._watcher.weigh(), time.monotonic() + TICK
+            result, error = (None, failure) if failure else self._connection.recv()
+            if (
+                not error and time.monotonic() >= self._next_memory_check
+            ):  # Its calls may all be short.
+                error, self._next_memory_check = (
+                    self._watchdog.check_memory(),
+                    time.monotonic() + TICK,
+                )
         except (EOFError, OSError):
-            result, error = None, self._last_words()
+            result, error = None, self._exit_failure()
         if isinstance(error, ProcessFailure):
             self.close()
         if error:
             raise error
         return result
 
-    def _last_words(self) -> ProcessFailure:
+    def _exit_failure(self) -> ProcessFailure:
         self._process.join(5)
-        death = ProcessFailure.by_exit(
+        failure = ProcessFailure.by_exit(
             -signal.SIGTERM if (code := self._process.exitcode) is None else code
         )
         with suppress(OSError):
             if frame := _FRAME.search(self._dump.read_text(errors="replace")):
                 place = f" in {frame[3]} ({Path(frame[1]).name}:{frame[2]})"
-                return ProcessFailure(death.cause, death.message + place)
-        return death
+                return ProcessFailure(failure.cause, failure.message + place)
+        return failure
 
 
 def _start(context: Any, process: Any) -> None:
@@ -123,7 +128,7 @@ def _end(process: Any, scratch: Scratch) -> None:
 
 
 def _serve(
-    connection: Any, cells: Any, limits: Limits, environment: dict[str, str], scratch: str
+    connection: Any, shared: Any, limits: Limits, environment: dict[str, str], scratch: str
 ) -> None:
     for number in STOP_SIGNALS:  # The parent decides when to stop.
         signal.signal(number, lambda *_: None)
@@ -135,7 +140,7 @@ def _serve(
     os.dup2(2, 1)  # Standard output may be a script's JSON.
     warnings.simplefilter("ignore")
     faulthandler.enable(os.open(Path(scratch, _DUMP), os.O_WRONLY | os.O_CREAT))
-    HEARTBEAT.cells = cells
+    HEARTBEAT.shared = shared
     HEARTBEAT.limit(limits)
     served = None
     with suppress(EOFError, OSError):

@@ -9,8 +9,8 @@ from typing import Any
 from fuzzer.processes import HANG, MEMORY, Limits, ProcessFailure
 from fuzzer.processes.machine import machine_memory
 
-CELLS = 3
-_CALLS, _SECONDS, _BYTES = range(CELLS)
+SHARED_NUMBERS = 3
+_CALLS, _SECONDS, _BYTES = range(SHARED_NUMBERS)
 TICK = 0.05
 
 _HANG_SECONDS = 10.0
@@ -21,17 +21,17 @@ _CALL_BYTES = 8 << 30
 
 
 class Heartbeat:
-    """Its cells are memory that a `Watcher` shares. With no watcher, it limits nothing."""
+    """Its shared are memory that a `Watchdog` shares. With no watchdog, it limits nothing."""
 
-    def __init__(self, cells: Any = None, limits: Limits | None = None) -> None:
-        self.cells = [0.0] * CELLS if cells is None else cells
+    def __init__(self, shared: Any = None, limits: Limits | None = None) -> None:
+        self.shared = [0.0] * SHARED_NUMBERS if shared is None else shared
         self._slowest, self._per_row = 0.0, math.inf
         self._fastest: dict[Hashable, float] = {}
         self.limit(limits or Limits())
 
     def limit(self, limits: Limits) -> None:
         self._given = limits.seconds
-        self.cells[_BYTES] = limits.memory or 0
+        self.shared[_BYTES] = limits.memory or 0
 
     @property
     def for_a_first_call(self) -> float:
@@ -40,7 +40,7 @@ class Heartbeat:
     @property
     def for_one_input(self) -> float:
         """Seconds after which an input hangs."""
-        return self._given or self._patient(None, 1)
+        return self._given or self._time_limit(None, 1)
 
     @contextmanager
     def call(self, key: Hashable, rows: int, seconds: float | None = None) -> Iterator[None]:
@@ -48,19 +48,19 @@ class Heartbeat:
 
         After `sys.exit` in the model, the process still counts as inside it.
         """
-        cells, key, start = self.cells, (key, rows), time.perf_counter()
-        cells[_CALLS] += 1
-        cells[_SECONDS] = seconds or self._patient(key, rows)
+        shared, key, start = self.shared, (key, rows), time.perf_counter()
+        shared[_CALLS] += 1
+        shared[_SECONDS] = seconds or self._time_limit(key, rows)
         try:
             yield
         except (Exception, KeyboardInterrupt):
-            cells[_SECONDS] = 0
+            shared[_SECONDS] = 0
             raise
-        cells[_SECONDS], spent = 0, time.perf_counter() - start
+        shared[_SECONDS], spent = 0, time.perf_counter() - start
         self._slowest, self._per_row = max(self._slowest, spent), min(self._per_row, spent / rows)
         self._fastest[key] = min(self._fastest.get(key, spent), spent)
 
-    def _patient(self, key: Hashable, rows: int) -> float:
+    def _time_limit(self, key: Hashable, rows: int) -> float:
         if not self._slowest:
             return self.for_a_first_call
         if self._given and key in self._fastest:
@@ -73,31 +73,31 @@ HEARTBEAT = Heartbeat()
 """This process's own."""
 
 
-def is_in_model(cells: Any) -> bool:
-    return cells[_SECONDS] > 0
+def is_in_model(shared: Any) -> bool:
+    return shared[_SECONDS] > 0
 
 
-class Watcher:
+class Watchdog:
     """It counts its own ticks and reads no clock, so a suspended job is not taken for a hang."""
 
-    def __init__(self, pid: int, cells: Any) -> None:
-        self._pid, self._cells = pid, cells
+    def __init__(self, pid: int, shared: Any) -> None:
+        self._pid, self._shared = pid, shared
         self._process: Any = None
         self._ceiling = _MACHINE_SHARE * machine_memory()
         self._call, self._waited, self._before, self._held = 0.0, 0.0, 0, 0
 
     def tick(self) -> ProcessFailure | None:
         """Call once per `TICK`. It says why the process must be killed, if it must."""
-        call, seconds, _ = self._cells[:CELLS]
+        call, seconds, _ = self._shared[:SHARED_NUMBERS]
         if call != self._call or not seconds:
             self._call, self._waited, self._before = call, 0.0, self._held
         self._waited += TICK
         if seconds and self._waited > seconds:
             return ProcessFailure(HANG, f"gives no answer within {seconds:.3g} s")
-        return self.weigh()
+        return self.check_memory()
 
-    def weigh(self) -> ProcessFailure | None:
-        call, seconds, given = self._cells[:CELLS]
+    def check_memory(self) -> ProcessFailure | None:
+        call, seconds, given = self._shared[:SHARED_NUMBERS]
         self._held = self._resident()
         limit = given or self._ceiling
         if not given and seconds and call == self._call > 1:

@@ -16,20 +16,20 @@ from types import FrameType
 from typing import Any
 
 from fuzzer.processes import MEMORY, ProcessFailure
-from fuzzer.processes.heartbeat import CELLS, HEARTBEAT, TICK, Watcher, is_in_model
+from fuzzer.processes.heartbeat import HEARTBEAT, SHARED_NUMBERS, TICK, Watchdog, is_in_model
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LONGEST_PATH = 1 << 15
 _LONG_LIFE = 600.0
 
 
-class Lifeline:
+class SupervisorState:
     """What the working process shares with its supervisor, and so with its own successor."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _LONGEST_PATH)
         self.is_supervised = False
-        self.death: ProcessFailure | None = None
+        self.failure: ProcessFailure | None = None
         """How the last working process ended."""
 
     @property
@@ -43,7 +43,7 @@ class Lifeline:
             self._memory[:] = os.fsencode(campaign).ljust(_LONGEST_PATH, b"\0")
 
 
-LIFELINE = Lifeline()
+SUPERVISOR = SupervisorState()
 
 
 def supervise() -> int | ProcessFailure | None:
@@ -51,36 +51,36 @@ def supervise() -> int | ProcessFailure | None:
     code, or how it died if another start would not help. Call it before any thread exists."""
     if not hasattr(os, "fork"):
         return None
-    LIFELINE.is_supervised = True
+    SUPERVISOR.is_supervised = True
     while True:
-        cells = memoryview(mmap.mmap(-1, 8 * CELLS)).cast("d")
+        shared = memoryview(mmap.mmap(-1, 8 * SHARED_NUMBERS)).cast("d")
         (parent_alive, held), (child_alive, kept) = os.pipe(), os.pipe()
         # Until each side has its own handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         if not (pid := os.fork()):
             os.close(held)
             die_with_parent(parent_alive)
-            HEARTBEAT.cells = cells
+            HEARTBEAT.shared = shared
             _on_stop(_interrupt_once)
             return None
         os.close(kept)
         start = time.monotonic()
-        code, death, was_stopped = _wait(pid, child_alive, cells)
+        code, failure, was_stopped = _wait(pid, child_alive, shared)
         for descriptor in (parent_alive, held, child_alive):
             os.close(descriptor)
         if was_stopped and code < 0:
             print("Stopped in the middle of a step. The earlier ones are saved.", file=sys.stderr)
             return 128 + signal.SIGINT
-        if code >= 0 and not is_in_model(cells):
+        if code >= 0 and not is_in_model(shared):
             return code
-        death = death or ProcessFailure.by_exit(code)
-        keeps_dying = LIFELINE.death and time.monotonic() - start < _LONG_LIFE
-        if keeps_dying or was_stopped or (death.cause == MEMORY and not is_in_model(cells)):
-            return death
-        LIFELINE.death = death
+        failure = failure or ProcessFailure.by_exit(code)
+        keeps_failing = SUPERVISOR.failure and time.monotonic() - start < _LONG_LIFE
+        if keeps_failing or was_stopped or (failure.cause == MEMORY and not is_in_model(shared)):
+            return failure
+        SUPERVISOR.failure = failure
 
 
-def _wait(pid: int, alive: int, cells: Any) -> tuple[int, ProcessFailure | None, bool]:
+def _wait(pid: int, alive: int, shared: Any) -> tuple[int, ProcessFailure | None, bool]:
     """The first stop signal is passed on, and the second one kills."""
     stops: list[int] = []
 
@@ -90,13 +90,13 @@ def _wait(pid: int, alive: int, cells: Any) -> tuple[int, ProcessFailure | None,
         stops.append(number)
 
     _on_stop(pass_on)
-    watcher, death, is_ending = Watcher(pid, cells), None, False
+    watchdog, failure, is_ending = Watchdog(pid, shared), None, False
     while not (status := os.waitpid(pid, 0 if is_ending else os.WNOHANG))[0]:
         is_ending = bool(select.select([alive], [], [], TICK)[0])
-        if not is_ending and (death := watcher.tick()):
-            watcher.kill()
+        if not is_ending and (failure := watchdog.tick()):
+            watchdog.kill()
             is_ending = True
-    return os.waitstatus_to_exitcode(status[1]), death, bool(stops)
+    return os.waitstatus_to_exitcode(status[1]), failure, bool(stops)
 
 
 def _on_stop(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> None:

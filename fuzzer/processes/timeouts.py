@@ -26,11 +26,11 @@ class AdaptiveTimeout:
         usual = self._later.get(key) or self._first.get(key) or self._per_row * rows
         return max(self._least, self.to_warm_up(key), _WARM * usual)
 
-    def cool(self) -> None:
+    def forget_warm_up(self) -> None:
         """A new process has started."""
         self._warm.clear()
 
-    def relent(self) -> None:
+    def lengthen(self) -> None:
         """A call was given up too soon."""
         self._least *= 2
 

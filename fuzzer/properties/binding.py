@@ -66,7 +66,7 @@ class Binder:
                 return self._missing(node)
             case "name" if self._truth(node):
                 return _TRUTHS[parts[0].lower()]
-            case "name" | "cell" if self._is_flag(node):
+            case "name" | "element" if self._is_flag(node):
                 return self.compared(self.term(node), "==", Sum.of(1))
         raise self.line.error(node, "this is a value, not a condition. Compare it, as in x >= 1.")
 
@@ -77,7 +77,7 @@ class Binder:
                 return self._number(node, parts[0])
             case "name" if self._truth(node):
                 return Sum.of(int(_TRUTHS[parts[0].lower()] == TRUE))
-            case "name" | "cell":
+            case "name" | "element":
                 return Sum.of(self.variable(node))
             case "signed":
                 return self.term(parts[1]).times(-1 if parts[0] == "-" else 1)
@@ -114,13 +114,13 @@ class Binder:
 
     def find(self, node: Node) -> list[Variable]:
         """In the first row."""
-        if node.data not in ("name", "cell"):
+        if node.data not in ("name", "element"):
             raise self.line.error(node, "a feature's name is needed here.")
         name, *position = (str(each).strip("`") for each in node.children)
         if not position:
             found = self.names.find(name)
         else:
-            found = self.names.cell(name, int(position[0])) if position[0].isdigit() else []
+            found = self.names.element(name, int(position[0])) if position[0].isdigit() else []
         if found:
             return found
         name += "".join(f"[{each}]" for each in position)
@@ -182,7 +182,7 @@ class Binder:
 
     def _present(self, side: Node) -> Iterator[Formula]:
         """That no name in it is a gap, even one that drops out of the sum, as in `0 * x`."""
-        for part in side.find_pred(lambda node: node.data in ("name", "cell")):
+        for part in side.find_pred(lambda node: node.data in ("name", "element")):
             yield from self.guards(self.term(part))
 
     def _category_comparison(

@@ -49,8 +49,8 @@ class Names:
         """The features that are only 0 or 1, and so can stand as conditions."""
         self._arrays: dict[str, list[Variable]] = {}
         for space in domain.inputs:
-            cells = range(len(self.features), len(self.features) + space.size)
-            self._arrays[plain(space.name)] = list(map(Input, cells))
+            elements = range(len(self.features), len(self.features) + space.size)
+            self._arrays[plain(space.name)] = list(map(Input, elements))
             name = space.name if len(domain.inputs) > 1 else "x"
             self.features += (
                 space.features
@@ -96,10 +96,10 @@ class Names:
         if group := [n for n, f in enumerate(self.features) if f.group and plain(f.group) == key]:
             return list(map(Input, group))
         if key not in self._arrays and (match := re.fullmatch(r"(.+?)_?(\d{1,9})", key)):
-            return self.cell(match[1], int(match[2]))
+            return self.element(match[1], int(match[2]))
         return self._arrays.get(key, [])
 
-    def cell(self, name: str, position: int) -> list[Variable]:
+    def element(self, name: str, position: int) -> list[Variable]:
         return self._arrays.get(plain(name), [])[position : position + 1]
 
     def is_class(self, name: str) -> bool:
@@ -124,8 +124,8 @@ class Names:
         names: list[str] = []
         shown = aliases if len(aliases) == len(outputs) else ["y"] if len(outputs) == 1 else outputs
         for (name, size), alias in zip(outputs.items(), shown, strict=True):
-            cells: list[Variable] = list(map(Output, range(len(names), len(names) + size)))
-            self._arrays |= {plain(name): cells, plain(alias): cells}
+            elements: list[Variable] = list(map(Output, range(len(names), len(names) + size)))
+            self._arrays |= {plain(name): elements, plain(alias): elements}
             names += _numbered(alias, size)
         return list(aliases) if len(aliases) == len(names) else names
 

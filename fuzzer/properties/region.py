@@ -68,7 +68,7 @@ class Region:
                 raise InputError(f"{space.name!r} holds tokens, which no proof covers. Fuzz it.")
             features = space.features if isinstance(space, TableDomain) else ()
             missing = [feature.missing for feature in features] or False
-            ends = _per_cell(space, space.low), _per_cell(space, space.high)
+            ends = _per_element(space, space.low), _per_element(space, space.high)
             columns.append(np.broadcast_arrays(*ends, space.whole, missing))
             choices |= {
                 start + n: np.unique(f.choices) * 1.0 for n, f in enumerate(features) if f.choices
@@ -220,6 +220,6 @@ def _starts(domain: Domain) -> Iterator[tuple[InputDomain, int]]:
         start += space.size
 
 
-def _per_cell(space: InputDomain, end: float | tuple[float, ...]) -> np.ndarray:
+def _per_element(space: InputDomain, end: float | tuple[float, ...]) -> np.ndarray:
     # Not `bounds`, which are rounded inward: a limit of 0.1 covers what 0.1 is cast to.
-    return np.broadcast_to(space.per_cell(end), space.size)
+    return np.broadcast_to(space.per_element(end), space.size)

@@ -32,7 +32,7 @@ list: "(" sum ("," sum)* ","? ")" | "[" sum ("," sum)* ","? "]"
 ?atom: NUMBER -> number
     | STRING -> string
     | (NAME | QUOTED) -> name
-    | (NAME | QUOTED) "[" NUMBER "]" -> cell
+    | (NAME | QUOTED) "[" NUMBER "]" -> element
     | NAME "(" implies ("," implies)* ")" -> call
     | "(" implies ")"
 

@@ -33,7 +33,8 @@ def batched(target: Target, row: Batch) -> Any:
 
 
 def joined_rows(parts: Sequence[Batch]) -> Batch:
-    """One batch from several. Rows of unequal size repeat their cells, so no new value appears."""
+    """One batch from several. Rows of unequal size repeat their elements, so no new value
+    appears."""
     joined = {}
     for name in parts[0]:
         arrays = [part[name] for part in parts]

@@ -204,8 +204,8 @@ class Model:
             return joined_rows(
                 [self.pullback(take_rows(batch, s), take_rows(cotangents, s)) for s in singles]
             )
-        native = {self.graph.resolve(name): slope for name, slope in cotangents.items()}
-        native = {name: self._axes.as_native(name, slope) for name, slope in native.items()}
+        native = {self.graph.resolve(name): cotangent for name, cotangent in cotangents.items()}
+        native = {name: self._axes.as_native(name, cotangent) for name, cotangent in native.items()}
         return {name: self._settled(g) for name, g in self._runner.pullback(batch, native).items()}
 
     def _guarded(
@@ -237,8 +237,8 @@ class Model:
         except Exception as error:
             raise InputError(self._failure(error, row_count(batch))) from error
         marks = found[RAISED]
-        for row, death in self.sandbox.deaths.items() if self.sandbox else ():
-            marks[row] = death.number
+        for row, failure in self.sandbox.failures.items() if self.sandbox else ():
+            marks[row] = failure.number
         named = {n: found[tensor] for n, tensor in zip(names, self._resolved[names], strict=True)}
         return named | {RAISED: marks} if marks.any() else named
 

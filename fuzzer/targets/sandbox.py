@@ -16,9 +16,9 @@ from fuzzer.processes.heartbeat import Heartbeat
 from fuzzer.processes.timeouts import AdaptiveTimeout
 from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
-from fuzzer.targets.guest import Guest
 from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.runner import Runner
+from fuzzer.targets.sandboxed import SandboxedModel
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
 
@@ -46,31 +46,31 @@ class Sandbox(Runner):
 
         super().__init__(target, pairing)
         self._name, self._limits = name, target.isolation.limits
-        build = packed(partial(Guest, target.isolation.reopen, pairing, domain))
+        build = packed(partial(SandboxedModel, target.isolation.reopen, pairing, domain))
         self._new_child = partial(Child, build, self._limits)
         self._heartbeat, self._timeout = Heartbeat(limits=self._limits), AdaptiveTimeout()
         self._child: Child | None = None
         self._safe_row: Batch = {}
         self._hung_seeds = 0
-        self._is_patient = False
+        self._waits_in_full = False
         self.spare_seconds = math.inf
         """For running fatal batches row by row. Past that, the rest of such a batch is skipped."""
-        self.deaths: dict[int, ProcessFailure] = {}
+        self.failures: dict[int, ProcessFailure] = {}
         """By row, in the last batch that went through `survive`."""
-        self.accidents: dict[str, ProcessFailure] = {}
+        self.crashes: dict[str, ProcessFailure] = {}
         """Every kind of crash and leak so far, whether or not an input is to blame."""
 
     def accepts(self, row: Batch) -> bool:
         try:
             return self._call("accepts", row, seconds=self._heartbeat.for_a_first_call)
-        except ProcessFailure as death:
-            self._hung_seeds += death.cause == HANG
+        except ProcessFailure as failure:
+            self._hung_seeds += failure.cause == HANG
             if self._hung_seeds >= _MOST_HUNG_SEEDS:
-                raise self._hopeless(death) from None
+                raise self._startup_error(failure) from None
         return False
 
     def describe(self, row: Batch) -> Graph:
-        self._insist(partial(self._call, "accepts", row, seconds=self._heartbeat.for_a_first_call))
+        self._retry(partial(self._call, "accepts", row, seconds=self._heartbeat.for_a_first_call))
         self._safe_row = row
         return super().describe(row)
 
@@ -87,52 +87,52 @@ class Sandbox(Runner):
             return {n: np.zeros_like(rows) for n, rows in batch.items() if rows.dtype.kind == "f"}
 
     def survive(self, work: Work, batch: Batch) -> Batch:
-        """After a death the rows run one by one, and a safe row stands in for each that kills."""
-        self.deaths, rows, start = {}, row_count(batch), time.perf_counter()
+        """After a failure the rows run one by one, and a safe row stands in for each that kills."""
+        self.failures, rows, start = {}, row_count(batch), time.perf_counter()
         try:
             return work(batch)
-        except ProcessFailure as death:
-            first = death
-        results, deaths = {}, {0: first} if rows == 1 else {}
+        except ProcessFailure as failure:
+            first = failure
+        results, failures = {}, {0: first} if rows == 1 else {}
         for row in range(rows if rows > 1 else 0):
-            if deaths and time.perf_counter() - start > self.spare_seconds:
-                deaths[row] = SKIPPED
+            if failures and time.perf_counter() - start > self.spare_seconds:
+                failures[row] = SKIPPED
                 continue
             try:
                 results[row] = work(take_rows(batch, [row]))
-            except ProcessFailure as death:
-                deaths[row] = death
-        if first.cause == MEMORY and not deaths:
+            except ProcessFailure as failure:
+                failures[row] = failure
+        if first.cause == MEMORY and not failures:
             raise MemoryError(f"it {first}")
-        if first.cause == HANG and not deaths:
-            self._timeout.relent()
-        stand_in = self._insist(partial(work, self._safe_row)) if deaths else {}
-        self.deaths = deaths
+        if first.cause == HANG and not failures:
+            self._timeout.lengthen()
+        stand_in = self._retry(partial(work, self._safe_row)) if failures else {}
+        self.failures = failures
         self.spare_seconds -= time.perf_counter() - start
         return joined_rows([results.get(row, stand_in) for row in range(rows)])
 
-    def fate(self, work: Work, row: Batch) -> ProcessFailure | None:
+    def failure_of(self, work: Work, row: Batch) -> ProcessFailure | None:
         """Of one input, which is given its whole time limit."""
         work(self._safe_row)  # What a new process must compile is not that input's fault.
-        self._is_patient = True
+        self._waits_in_full = True
         try:
             work(row)
         finally:
-            self._is_patient = False
-        return self.deaths.get(0)
+            self._waits_in_full = False
+        return self.failures.get(0)
 
-    def _insist(self, work: Callable[[], Any]) -> Any:
+    def _retry(self, work: Callable[[], Any]) -> Any:
         """For a row that is known to be safe, which only a model that fails at random can kill."""
-        was_patient, self._is_patient = self._is_patient, True
+        waited_in_full, self._waits_in_full = self._waits_in_full, True
         try:
             for _ in range(_TRIES):
                 try:
                     return work()
-                except ProcessFailure as death:
-                    last = death
-            raise self._hopeless(last)
+                except ProcessFailure as failure:
+                    last = failure
+            raise self._startup_error(last)
         finally:
-            self._is_patient = was_patient
+            self._waits_in_full = waited_in_full
 
     def _call(
         self, method: str, batch: Batch, *rest: Any, kind: Hashable = None, seconds: float = 0
@@ -149,33 +149,33 @@ class Sandbox(Runner):
             self._child = self._child or self._started()
             whole = max(rows * heartbeat.for_one_input, timeout.to_warm_up(key))
             limit = seconds or (
-                whole if self._is_patient else min(whole, timeout.seconds(key, rows))
+                whole if self._waits_in_full else min(whole, timeout.seconds(key, rows))
             )
             with heartbeat.call(key, rows, limit), timeout.timing(key, rows):
                 return self._child.call(method, batch, *rest)
-        except ProcessFailure as death:
+        except ProcessFailure as failure:
             self._child = None
-            if death.kind == "crash":
-                self.accidents[death.cause] = death
-            if death.cause != MEMORY or not was_used:
+            if failure.kind == "crash":
+                self.crashes[failure.cause] = failure
+            if failure.cause != MEMORY or not was_used:
                 raise
-            leak = ProcessFailure(MEMORY, f"{death}, which it gathers over many calls")
+            leak = ProcessFailure(MEMORY, f"{failure}, which it gathers over many calls")
         result = self._call(method, batch, *rest, kind=kind, seconds=seconds)
-        self.accidents[MEMORY] = leak
+        self.crashes[MEMORY] = leak
         return result
 
     def _started(self) -> "Child":
         child = self._new_child()
-        self._heartbeat.cells = child.cells
-        self._timeout.cool()
+        self._heartbeat.shared = child.shared
+        self._timeout.forget_warm_up()
         if self._safe_row:
             with self._heartbeat.call("accepts", 1, self._heartbeat.for_a_first_call):
                 child.call("accepts", self._safe_row)
         return child
 
-    def _hopeless(self, death: ProcessFailure) -> InputError:
+    def _startup_error(self, failure: ProcessFailure) -> InputError:
         remedies = {HANG: "Raise --timeout.", MEMORY: "Raise --max-memory."}
         return InputError(
-            f"{self._name} cannot run its first seeds: it {death}. "
-            + remedies.get(death.cause, "Check that it runs on them by itself.")
+            f"{self._name} cannot run its first seeds: it {failure}. "
+            + remedies.get(failure.cause, "Check that it runs on them by itself.")
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzer.errors import ModelError
 from fuzzer.graph import Op, gradient_name
-from fuzzer.graph.guards import kept_cells
+from fuzzer.graph.guards import kept_elements
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.objectives import Cause
 from fuzzer.objectives.protocols import WatchesRisks
@@ -90,7 +90,7 @@ class Blame:
                 continue
             guards = self._risks.guards[op]
             bad = {
-                t: np.isnan(kept_cells(self._values[t], guards, self._values, 0.0, surely=True))
+                t: np.isnan(kept_elements(self._values[t], guards, self._values, 0.0, surely=True))
                 for t in operands
             }
             if origin := self._origin(bad):
@@ -172,7 +172,7 @@ class Blame:
             if not self._risks.is_float(tensor):
                 continue
             bad = ~np.isfinite(self._values[tensor])
-            if kind_of(op).cellwise and bad.any():
+            if kind_of(op).elementwise and bad.any():
                 used = cells
                 if op.kind == "where" and slot:
                     used = cells & (_spread(self._values[op.inputs[0]], cells) == (slot == 1))
@@ -186,7 +186,7 @@ class Blame:
         details = self._details(op) | effect
         details["result"] = json_number(self._values[origin.tensor][cells][0])
         if (operand := self._values.get(self._operand(op))) is not None and operand.size:
-            if kind_of(op).cellwise:
+            if kind_of(op).elementwise:
                 value = _spread(operand, cells)[cells][0]
             else:
                 value = operand.flat[np.abs(operand.astype(float)).argmax()]

@@ -95,7 +95,9 @@ class Replayer:
         is_seed, row = self.facts.is_seed(row, seed), model.device.put_batch(row)
         for run in harness.runs:
             sandbox = (run.model or model).sandbox
-            if sandbox and (death := sandbox.fate(partial(run.on, model, names=run.tensors), row)):
+            if sandbox and (
+                death := sandbox.failure_of(partial(run.on, model, names=run.tensors), row)
+            ):
                 return [death_cause(death, run.model.name if run.model else None)]
         if isinstance(objective, WatchesRisks):
             return self._nan_causes(objective, row, company)

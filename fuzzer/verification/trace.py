@@ -114,7 +114,7 @@ class Trace:
 
     def _is_steered(self, op: Op) -> bool:
         """Whether an operand that holds sizes, axes or positions depends on the input."""
-        if op.kind in ("concat", "linear") or (op.kind in KINDS and KINDS[op.kind].cellwise):
+        if op.kind in ("concat", "linear") or (op.kind in KINDS and KINDS[op.kind].elementwise):
             return False
         info = self.model.info
         return any(

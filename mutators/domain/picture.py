@@ -45,10 +45,10 @@ class PictureDomain(InputDomain):
         return np.where(kept.reshape(rows.shape), rows, seeds)
 
     def _light(self, values: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """The mean change, over the cells that the range did not stop."""
+        """The mean change, over the elements that the range did not stop."""
         free = (values != self.bounds[0]) & (values != self.bounds[1])
         free |= ~free.any(axis=-1, keepdims=True)
-        unit = self.per_cell(self.std).astype(self.working_dtype)  # Light is even before it.
+        unit = self.per_element(self.std).astype(self.working_dtype)  # Light is even before it.
         added = ((values - seeds) * unit).mean(axis=-1, where=free, keepdims=True)
         return np.round(added) if self.whole else added / unit
 
@@ -64,7 +64,7 @@ class PictureDomain(InputDomain):
         return (down >= 0) & (down < tall) & (across >= 0) & (across < wide)
 
     def _specks(self, moves: np.ndarray) -> np.ndarray:
-        """The cells of a grid that hold the most change."""
+        """The squares of a grid that hold the most change."""
         places = [np.arange(length) for length in moves.shape[1:]]
         totals = moves
         for axis, side in enumerate(self.spot):

@@ -1,4 +1,4 @@
-"""An input whose cells are named features, each with its own type and limits."""
+"""An input whose elements are named features, each with its own type and limits."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ class TableDomain(InputDomain):
     def least_steps(self) -> np.ndarray:
         """Per column: the step from one valid value to the next; 0 for a float."""
         is_count = np.isin(np.arange(self.size), self.counts)
-        return np.where(is_count, 1 / abs(self.per_cell(self.std)), self.whole)
+        return np.where(is_count, 1 / abs(self.per_element(self.std)), self.whole)
 
     @cached_property
     def free(self) -> np.ndarray:

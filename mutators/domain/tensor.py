@@ -1,4 +1,4 @@
-"""An input whose cells are numbers in a range."""
+"""An input whose elements are numbers in a range."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _LONGEST_REACH = float(np.finfo(np.float32).max) / 16
 class InputDomain:
     """The valid values of one input: a range, and optionally a ball around each seed.
 
-    A property that is said to be per cell is a plain number when all cells agree.
+    A property that is said to be per element is a plain number when all elements agree.
     """
 
     name: str
@@ -51,7 +51,7 @@ class InputDomain:
 
     @property
     def whole(self) -> Any:
-        """Per cell: whether it holds only whole numbers."""
+        """Per element: whether it holds only whole numbers."""
         return self.is_integer or self.rounded
 
     @property
@@ -66,8 +66,8 @@ class InputDomain:
 
     @cached_property
     def bounds(self) -> tuple[Any, Any]:
-        """Per cell: the range, rounded inward to values that the model's dtype has."""
-        low, high = self.per_cell(self.low), self.per_cell(self.high)
+        """Per element: the range, rounded inward to values that the model's dtype has."""
+        low, high = self.per_element(self.low), self.per_element(self.high)
         if not self.is_integer:
             near_low, near_high = low.astype(self.dtype), high.astype(self.dtype)
             low = np.where(near_low >= low, near_low, np.nextafter(near_low, near_high))
@@ -82,16 +82,17 @@ class InputDomain:
 
     @cached_property
     def reaches(self) -> Any:
-        """Per cell: the largest useful step; zero where steps are not allowed or mean nothing."""
+        """Per element: the largest useful step; zero where steps are not allowed or mean
+        nothing."""
         low, high = (np.asarray(end, np.float64) for end in self.bounds)
         reaches = np.minimum(high / 2 - low / 2, np.minimum(self.radius, _LONGEST_REACH / 2)) * 2
         return np.where(self.frozen | (self.whole & (self.radius < 1)), 0.0, reaches)
 
     @cached_property
     def radius(self) -> Any:
-        """Per cell: how far it may move."""
+        """Per element: how far it may move."""
         if isinstance(self.epsilon, tuple):
-            return self.per_cell(self.epsilon)
+            return self.per_element(self.epsilon)
         return math.inf if self.epsilon is None else self.epsilon
 
     @cached_property
@@ -100,7 +101,7 @@ class InputDomain:
 
     @cached_property
     def step_shares(self) -> np.ndarray | None:
-        """Per cell: its share of the longest reach. None if one size of step suits them all."""
+        """Per element: its share of the longest reach. None if one size of step suits them all."""
         shares = self.reaches / self.reach
         is_uneven = shares.ndim and shares[shares > 0].min() < _EVEN
         return shares.astype(self.working_dtype) if is_uneven else None
@@ -132,12 +133,12 @@ class InputDomain:
             values = into_ball(values, device.cast(seeds, self.working_dtype), device)
         return device.cast(values, self.dtype)
 
-    def per_cell(self, values: float | tuple[float, ...]) -> np.ndarray:
+    def per_element(self, values: float | tuple[float, ...]) -> np.ndarray:
         if not isinstance(values, tuple):
             return np.array(values, np.float64)
-        cells = np.empty(self.shape or (1,))
-        np.moveaxis(cells, self.axis, -1)[:] = values
-        return cells.ravel()
+        elements = np.empty(self.shape or (1,))
+        np.moveaxis(elements, self.axis, -1)[:] = values
+        return elements.ravel()
 
     def _clip(self, values: Array, device: Device) -> Array:
         return device.clip(
@@ -191,7 +192,7 @@ class InputDomain:
 
     @cached_property
     def _stretch(self) -> np.ndarray:
-        """Per cell: what makes its radius the largest. It is 0 for one that must not move."""
+        """Per element: what makes its radius the largest. It is 0 for one that must not move."""
         radii = np.where(self.radius > 0, self.radius, np.inf)
         return (self.radius.max() / radii).astype(self.working_dtype)
 
@@ -208,7 +209,7 @@ def planes(rows: Array, space: InputDomain) -> Array:
 
 
 def _where_whole(whole: Any, if_whole: Any, otherwise: Any, values: Array) -> Array:
-    """Apply one of two functions to each cell, and only the one that is needed if all agree."""
+    """Apply one of two functions to each element, and only the one that is needed if all agree."""
     if np.all(whole) or not np.any(whole):
         return (if_whole if np.all(whole) else otherwise)(values)
     return namespace(values).where(whole, if_whole(values), otherwise(values))

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from models import cellwise, mlp, predict, uniform
+from models import elementwise, mlp, predict, uniform
 from scipy.stats import binom
 from typer.testing import CliRunner
 
@@ -72,10 +72,10 @@ def test_seeds_are_paired_by_content_and_campaigns_cut_to_equal_length():
 def test_one_nan_in_a_new_place_fails_beside_a_known_one():
     seeds = {"seeds": uniform(1, 4) / 4 + 0.5, "range": (0, 1), "executions": 3000}
     known = "a = Sub(x, low) y = Log(a)"
-    fuzzer.run(cellwise(known, low=0.2), **seeds, out="release")
-    assert fuzzer.run(cellwise(known, low=0.2), **seeds, baseline="release", seed=1).findings
+    fuzzer.run(elementwise(known, low=0.2), **seeds, out="release")
+    assert fuzzer.run(elementwise(known, low=0.2), **seeds, baseline="release", seed=1).findings
     both = "a = Sub(x, low) b = Log(a) c = Sub(high, x) d = Sqrt(c) y = Add(b, d)"
-    later = fuzzer.run(cellwise(both, low=0.2, high=0.9), **seeds, baseline="release")
+    later = fuzzer.run(elementwise(both, low=0.2, high=0.9), **seeds, baseline="release")
     assert any(kind == "new cause" and "Sqrt" in cause for kind, cause in failures(later))
 
 

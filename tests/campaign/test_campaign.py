@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from campaigns import contents
-from models import causes, cellwise
+from models import causes, elementwise
 
 import fuzzer
 from corpus.store import Store
@@ -73,7 +73,7 @@ def test_executions_are_the_rows_that_the_runtime_saw(monkeypatch):
         return run(self, names, batch)
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", counting)
-    path = cellwise("y = Exp(x)")
+    path = elementwise("y = Exp(x)")
     fuzzer.run(path, seeds=np.eye(4), executions=4)
     start_up = sum(rows) - 4
     rows.clear()
@@ -103,7 +103,7 @@ def test_the_corpus_stays_under_its_limit(faulty):
 
 
 def test_coverage_alone_climbs_where_blind_mutation_does_not():
-    path = cellwise(
+    path = elementwise(
         "t = ReduceSum(x) d = Sub(limit, t) y = Sqrt(d)".replace("(x)", "(x, last)"),
         50,
         limit=44,
@@ -121,7 +121,7 @@ def test_coverage_alone_climbs_where_blind_mutation_does_not():
 
 def test_identical_seeds_get_a_finding_each():
     summary = fuzzer.run(
-        cellwise("y = Log(x)"), seeds=np.zeros((3, 4)), range=(0, 1), executions=100
+        elementwise("y = Log(x)"), seeds=np.zeros((3, 4)), range=(0, 1), executions=100
     )
     assert len({finding.id for finding in summary.findings}) == summary.seeds.broken == 3
 
@@ -151,7 +151,11 @@ def test_parts_can_be_the_users_own_objects():
     objective = Asymmetric()
     options = {"objective": objective, "mutators": upward, "scheduler": newest}
     summary = fuzzer.run(
-        cellwise("y = Relu(x)"), seeds=np.zeros((1, 4)), range=(0, 1), executions=20_000, **options
+        elementwise("y = Relu(x)"),
+        seeds=np.zeros((1, 4)),
+        range=(0, 1),
+        executions=20_000,
+        **options,
     )
     assert causes(summary) == {"Asymmetric"} and summary.findings[0].inputs["x"].sum() > 3.9
     with pytest.raises(fuzzer.InputError, match="Pass it again"):

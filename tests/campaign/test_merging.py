@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from campaigns import contents, fuzz
-from models import cellwise, onnx_file, outputs
+from models import elementwise, onnx_file, outputs
 
 import fuzzer
 from corpus.store import Store
@@ -43,7 +43,7 @@ def test_a_merge_has_every_finding_and_resumes(faulty):
 def test_a_copy_adds_nothing_to_a_merge(faulty, options):
     weights = np.random.default_rng(0).normal(0, 1, (12, 12)).astype("f")
     body = "h = MatMul(x, w) r = Relu(h) s = MatMul(r, w) d = Sub(top, s) y = Log(d)"
-    faulty["model"] = cellwise(body, 12, w=weights, top=9)
+    faulty["model"] = elementwise(body, 12, w=weights, top=9)
     one = fuzzer.run(**faulty, **options, executions=20_000, out="one")
     shutil.copytree("one", "copy")
     alone, both = fuzzer.merge("alone", "one"), fuzzer.merge("both", "one", "copy")
@@ -76,7 +76,7 @@ def test_a_search_is_counted_once_however_it_reaches_a_merge(faulty):
 def test_a_merge_of_a_campaign_that_was_cut_short_is_no_pass():
     options = {"seeds": np.ones((2, 4), "f"), "range": (0, 1), "executions": 300}
     for seed in (0, 1):
-        fuzzer.run(cellwise("y = Abs(x)"), **options, seed=seed, out=f"run{seed}")
+        fuzzer.run(elementwise("y = Abs(x)"), **options, seed=seed, out=f"run{seed}")
     assert fuzzer.merge("whole", "run0", "run1").verdict == "pass"
     with Store(Path("run1"), write=True) as store:
         store.commit({"ended_by": "signal"})
@@ -94,7 +94,7 @@ def test_a_merge_leaves_the_users_models_where_they_are(faulty):
 def test_campaigns_that_differ_are_not_merged(faulty):
     fuzzer.run(**faulty, executions=100, out="one")
     fuzzer.run(**faulty, epsilon=0.1, executions=100, out="near")
-    fuzzer.run(**faulty | {"model": cellwise("y = Log(x)", 12)}, executions=100, out="other")
+    fuzzer.run(**faulty | {"model": elementwise("y = Log(x)", 12)}, executions=100, out="other")
     for name, what in (("near", "domain"), ("other", "model")):
         with pytest.raises(fuzzer.InputError, match=f"another {what}"):
             fuzzer.merge("both", "one", name)

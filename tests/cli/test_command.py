@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from campaigns import FUZZ, fuzz
-from models import cellwise, onnx_file
+from models import elementwise, onnx_file
 
 RUN = "run faulty.onnx --objective nan --seeds seeds.npy --range 0 1 --out out"
 
@@ -73,7 +73,7 @@ def test_a_finding_that_vanishes_on_the_same_model_is_undecided(campaign):
 
 
 def test_exit_codes_without_a_finding():
-    cellwise("y = Relu(x)")
+    elementwise("y = Relu(x)")
     np.save("seeds.npy", np.eye(4))
     fuzz("run model.onnx --seeds seeds.npy --executions 6", 3)
     fuzz("run model.onnx --seeds seeds.npy --range x -1e3 1e3 --epsilon=.5 --time 0.1 --out a", 0)

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from campaigns import started, wait_for
-from models import cellwise, outputs
+from models import elementwise, outputs
 
 import fuzzer
 from corpus.store import Store
@@ -69,7 +69,7 @@ def test_a_workers_error_reaches_the_user():
         raise KeyError("no such input")
 
     with pytest.raises(RuntimeError, match="no such input"):
-        fuzzer.run(cellwise("y = Relu(x)"), seeds=np.eye(4), mutators=faulty_mutator, workers=2)
+        fuzzer.run(elementwise("y = Relu(x)"), seeds=np.eye(4), mutators=faulty_mutator, workers=2)
 
 
 def test_a_step_that_outgrows_the_gpu_is_tried_smaller(faulty, monkeypatch):

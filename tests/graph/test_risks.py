@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from models import cellwise, load
+from models import elementwise, load
 from scipy import special
 
 from fuzzer.graph.risks import Risks
@@ -17,7 +17,7 @@ SHIFTED = "m = ReduceMax(x, last) s = Sub(x, m) e = Exp(s) t = ReduceSum(e, last
 
 
 def analyse(body):
-    model = load(cellwise(body, **CONSTANTS), x=ONES)
+    model = load(elementwise(body, **CONSTANTS), x=ONES)
     return model, Risks(model.graph, model.info, gradients=False)
 
 
@@ -99,7 +99,7 @@ def test_logits_are_found_before_any_final_softmax(body, expected):
 )
 def test_the_runtimes_functions_keep_to_their_allowance(name, exact):
     x = np.linspace(-80, 80, 2**20, dtype="f").reshape(-1, 4)
-    (y,) = onnxruntime.InferenceSession(cellwise(f"y = {name}(x)")).run(None, {"x": x})
+    (y,) = onnxruntime.InferenceSession(elementwise(f"y = {name}(x)")).run(None, {"x": x})
     error = error_of(name.lower(), 2.0**-24, 2.0**-126)
     low, high = error.around(*[exact(x.astype(float))] * 2)
     assert ((low <= y) & (y <= high)).all()

@@ -32,7 +32,7 @@ def test_each_mutator_changes_most_rows_and_follows_its_step(name):
 
 @pytest.mark.parametrize("name", built_in_mutators(DOMAIN))
 def test_every_device_agrees_with_numpy(name, device):
-    # Where one cell is drawn twice, libraries differ in which write wins.
+    # Where one element is drawn twice, libraries differ in which write wins.
     assert np.isclose(mutate(name, device), mutate(name), atol=1e-5).mean() > 0.9
 
 
@@ -44,7 +44,7 @@ def test_special_values_are_exact():
     assert all(len(set(row.ravel())) < 30 for row in mutate("copy-feature")[:5])
 
 
-def test_splice_moves_cells_between_parents_but_not_between_places():
+def test_splice_moves_elements_between_parents_but_not_between_places():
     assert (mutate("splice")[:, None] == PARENTS).any(axis=1).all()
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from models import causes, cellwise, found, mlp, onnx_file, predict, uniform
+from models import causes, elementwise, found, mlp, onnx_file, predict, uniform
 
 import fuzzer
 
@@ -66,7 +66,7 @@ def test_a_twin_is_built_and_built_again_for_a_replay(twin):
 
 
 def test_an_overflow_in_the_twin_is_a_finding():
-    model = cellwise("z = Mul(x, big) s = Mul(z, z) y = Div(s, big)", 6, big=300.0)
+    model = elementwise("z = Mul(x, big) s = Mul(z, z) y = Div(s, big)", 6, big=300.0)
     options = OPTIONS | {"seeds": SEEDS * 0.8, "task": "regression", "tolerance": 10}
     summary = fuzzer.run(model, objective="quantization", against="float16", **options)
     assert causes(summary) == {"overflow: float16"}
@@ -74,7 +74,7 @@ def test_an_overflow_in_the_twin_is_a_finding():
 
 
 def test_reduced_precision_says_that_float32_does_not_fail():
-    model = cellwise("z = Mul(x, scale) y = Exp(z)", 6, scale=12.0)
+    model = elementwise("z = Mul(x, scale) y = Exp(z)", 6, scale=12.0)
     options = {"seeds": SEEDS * 0.5, "range": (0, 1), "executions": 5000}
     assert not fuzzer.run(model, **options).findings
     summary = fuzzer.run(model, precision="float16", **options)

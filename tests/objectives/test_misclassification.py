@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from models import causes, cellwise, found, mlp, predict, uniform
+from models import causes, elementwise, found, mlp, predict, uniform
 
 import fuzzer
 from mutators.domain.edits import edit_distances
@@ -12,7 +12,7 @@ OPTIONS = {"objective": "misclassification", "range": (0, 1), "executions": 12_0
 
 def test_a_linear_model_breaks_on_exactly_the_seeds_that_can_break():
     weights, seeds = np.random.default_rng(0).normal(size=(30, 4)).astype("f"), uniform(40, 30)
-    model = cellwise("y = MatMul(x, w)", 30, w=weights)
+    model = elementwise("y = MatMul(x, w)", 30, w=weights)
     labels = (seeds @ weights).argmax(axis=1)
     gains = weights[None] - weights.T[labels][:, :, None]
     corners = (seeds[:, :, None] + 0.04 * np.sign(gains)).clip(0, 1)
@@ -58,7 +58,7 @@ def test_a_target_is_reached():
 
 @pytest.mark.parametrize(("last", "middle"), [("Sigmoid(z)", 0.5), ("Identity(z)", 0)])
 def test_one_output_is_a_decision(last, middle):
-    model = cellwise(f"z = Gemm(x, w, b) y = {last}", 6, w=np.ones((6, 1), "f"), b=-3.0)
+    model = elementwise(f"z = Gemm(x, w, b) y = {last}", 6, w=np.ones((6, 1), "f"), b=-3.0)
     labels = (SEEDS.sum(axis=1) > 3).astype(int)
     summary = fuzzer.run(model, seeds=SEEDS, labels=labels, epsilon=0.3, **OPTIONS)
     rows, numbers = found(summary)

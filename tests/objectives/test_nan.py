@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 import pytest
-from models import causes, cellwise, onnx_file, outputs
+from models import causes, elementwise, onnx_file, outputs
 
 import fuzzer
 
@@ -16,7 +16,7 @@ CONSTANTS = {
 
 
 def fuzz(body, **options):
-    path = cellwise(body, **CONSTANTS)
+    path = elementwise(body, **CONSTANTS)
     return path, fuzzer.run(
         path, **{"seeds": SEEDS, "range": (0, 1), "executions": 60_000} | options
     )
@@ -106,7 +106,7 @@ def test_a_softmax_shifted_by_the_wrong_maximum_is_not_taken_for_a_stable_one():
         e = Exp(s) t = ReduceSum(e, inner) p = Div(e, t) y = Flatten(p)"""
     axes = {"pairs": np.array([-1, 2, 2]), "both": np.array([1, 2]), "inner": np.array([2])}
     summary = fuzzer.run(
-        cellwise(body, big=100, **axes), seeds=SEEDS, range=(0, 1), executions=30_000
+        elementwise(body, big=100, **axes), seeds=SEEDS, range=(0, 1), executions=30_000
     )
     assert causes(summary) == {"Div in p"}
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from models import causes, cellwise, found, mlp, uniform
+from models import causes, elementwise, found, mlp, uniform
 from scipy import ndimage
 
 import fuzzer
@@ -87,7 +87,7 @@ def test_batch_independence():
         "executions": 600,
     }
     assert not fuzzer.run(mlp()[0], **options).findings
-    mixing = cellwise("top = ReduceMax(x) y = Div(x, top)", 6)
+    mixing = elementwise("top = ReduceMax(x) y = Div(x, top)", 6)
     assert causes(fuzzer.run(mixing, **options)) == {"another value: batch"}
 
 

@@ -2,7 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from models import cellwise, found, mlp, uniform
+from models import elementwise, found, mlp, uniform
 
 import fuzzer
 
@@ -40,7 +40,7 @@ def test_trees_are_proved_too():
 
 
 def test_a_property_that_holds_proves_every_seed():
-    model = cellwise("y = Relu(x)", 2)
+    model = elementwise("y = Relu(x)", 2)
     options = {"objective": "property", "seeds": SEEDS, "oracle": "branch", "time": 60}
     assert fuzzer.run(model, property="y[0] + y[1] < 2.5", **options).seeds.proved == 14
 
@@ -67,15 +67,15 @@ def test_an_oracle_of_the_users_own_is_believed_only_on_replay():
 
 def test_a_repaired_model_is_proved_free_of_nan():
     options = {"seeds": SEEDS, "range": (0, 1), "oracle": "cert", "executions": 20_000}
-    assert fuzzer.run(cellwise("y = Log(x)", 2), **options).seeds.broken == 14
-    repaired = fuzzer.run(cellwise("z = Add(x, e) y = Log(z)", 2, e=1e-6), **options)
+    assert fuzzer.run(elementwise("y = Log(x)", 2), **options).seeds.broken == 14
+    repaired = fuzzer.run(elementwise("z = Add(x, e) y = Log(z)", 2, e=1e-6), **options)
     assert repaired.seeds.proved == 14 and repaired.executions < 10_000
-    near = fuzzer.run(cellwise("y = Log(x)", 2), epsilon=0.2, **options)
+    near = fuzzer.run(elementwise("y = Log(x)", 2), epsilon=0.2, **options)
     assert near.proved == np.flatnonzero(SEEDS.min(axis=1) > 0.2).tolist() and not near.seeds.open
 
 
 def test_a_probability_that_is_no_sigmoid_is_cut_at_a_half():
-    model = cellwise(
+    model = elementwise(
         "z = MatMul(x, w) y = Clip(z, lo, hi)", 2, w=np.array([[1], [0]], "f"), lo=0.0, hi=1.0
     )
     summary = fuzzer.run(
@@ -86,7 +86,7 @@ def test_a_probability_that_is_no_sigmoid_is_cut_at_a_half():
 
 def test_a_relation_is_proved_for_every_partner_that_the_search_would_try():
     weights = {"w": np.array([[1], [0]], "f"), "top": 0.9, "fall": 5.0}
-    model = cellwise(
+    model = elementwise(
         "z = MatMul(x, w) d = Sub(z, top) r = Relu(d) s = Mul(r, fall) y = Sub(z, s)", 2, **weights
     )
     options = {"objective": "metamorphic", "relation": "increasing(y, x[0])", "range": (0, 1)}

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from models import cellwise, found, uniform
+from models import elementwise, found, uniform
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -80,7 +80,7 @@ def test_class_in_a_relation_follows_the_threshold_of_the_model_or_of_the_user()
 def test_the_three_verbs_part_the_classes_at_the_same_place(last, threshold, edge):
     pair = {"w": np.float32([[0, 1]]), "c": np.float32([0, -0.4])}
     body = "both = Gemm(x, w, c)" if "both" in last else "z = Add(x, b)"
-    model = cellwise(f"{body} y = {last}", 1, **(pair if "both" in last else {"b": -0.4}))
+    model = elementwise(f"{body} y = {last}", 1, **(pair if "both" in last else {"b": -0.4}))
     options, seeds = {"decision_threshold": threshold, "threads": 1}, np.float32([[0.1]])
     (result,) = fuzzer.certify(model, inputs=seeds, **options).results
     assert result.radius == pytest.approx(edge - 0.1, rel=0.01) and result.radius < edge - 0.1
@@ -94,7 +94,7 @@ def test_the_three_verbs_part_the_classes_at_the_same_place(last, threshold, edg
 
 
 def test_several_labels_have_no_one_class():
-    model = cellwise("y = Sigmoid(x)", 3)
+    model = elementwise("y = Sigmoid(x)", 3)
     with pytest.raises(fuzzer.InputError, match="several labels"):
         fuzzer.verify(model, range=(0, 1), property="class == 0")
     with pytest.raises(fuzzer.InputError, match="3 labels at once"):

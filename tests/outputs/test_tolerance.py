@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import causes, cellwise, mlp, uniform
+from models import causes, elementwise, mlp, uniform
 
 import fuzzer
 from fuzzer.outputs.tolerance import default_tolerance
@@ -116,5 +116,5 @@ def test_a_random_model_is_named_and_only_differences_beyond_its_noise_count():
     summary = fuzzer.run(noisy(0), objective="differential", against=noisy(0), **OPTIONS)
     assert summary.verdict == "pass" and any("random" in each for each in summary.warnings)
     assert verdicts(noisy(0), noisy(3)) == verdicts(lambda x: x[:, 0], noisy(0)) == {"fail"}
-    dropout = cellwise("d = Dropout(x, p, on) y = Softmax(d)", 6, p=0.3, on=np.array(True))
+    dropout = elementwise("d = Dropout(x, p, on) y = Softmax(d)", 6, p=0.3, on=np.array(True))
     assert not causes(fuzzer.run(dropout, objective="misclassification", **OPTIONS))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models import cellwise, mlp, predict, uniform
+from models import elementwise, mlp, predict, uniform
 from pages import HOSTILE, read
 
 import fuzzer
@@ -80,7 +80,7 @@ def test_a_model_that_raises_is_given_no_outputs():
 
 @pytest.mark.parametrize(("oracle", "verdict"), [((), "Nothing found"), ("cert", "Proved")])
 def test_only_a_proof_is_called_one(oracle, verdict):
-    model = cellwise("y = Exp(x)")
+    model = elementwise("y = Exp(x)")
     fuzzer.run(model, objective="nan", seeds=uniform(2, 4), oracle=oracle, executions=500, out="o")
     page = read(fuzzer.report("o"))
     assert page.texts(".badge") == [verdict]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from models import cellwise, load, onnx_file
+from models import elementwise, load, onnx_file
 
 ROWS = np.random.default_rng(0).random((5, 4), dtype="f")
 
@@ -17,7 +17,7 @@ ROWS = np.random.default_rng(0).random((5, 4), dtype="f")
 )
 def test_each_row_gets_what_it_would_get_alone(body, batched):
     shapes = {"merged": np.array([-1, 2]), "four": np.array([-1, 4]), "single": np.array([1, 4])}
-    model = load(cellwise(body, **shapes), x=ROWS)
+    model = load(elementwise(body, **shapes), x=ROWS)
     together = model.run({"x": ROWS}, ["t", "y"])
     assert model.batched == batched
     for row in range(5):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import causes, cellwise, load, onnx_file
+from models import causes, elementwise, load, onnx_file
 
 import fuzzer
 
@@ -21,7 +21,7 @@ def test_an_opset_older_than_the_runtime_knows():
 
 
 def test_external_weights_are_read_and_their_change_is_noticed():
-    model = onnx.load(cellwise("z = MatMul(x, w) y = Log(z)", w=np.ones((4, 300), "f")))
+    model = onnx.load(elementwise("z = MatMul(x, w) y = Log(z)", w=np.ones((4, 300), "f")))
     Path("far").mkdir()
     onnx.save(model, "far/m.onnx", save_as_external_data=True, location="weights")
     summary = fuzz("far/m.onnx", executions=30_000)
@@ -73,7 +73,7 @@ def test_a_fixed_batch_whose_rows_mix_is_not_filled_with_copies():
 
 
 def test_a_gzipped_file_is_the_same_model():
-    path = cellwise("y = Neg(x)")
+    path = elementwise("y = Neg(x)")
     path.with_suffix(".onnx.gz").write_bytes(gzip.compress(path.read_bytes()))
     rows = np.eye(4, dtype="f")
     assert (load("model.onnx.gz", x=rows).run({"x": rows}, ["y"])["y"] == -rows).all()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import causes, cellwise, found, uniform
+from models import causes, elementwise, found, uniform
 
 import fuzzer
 
@@ -53,7 +53,7 @@ def test_a_networks_exception_is_a_finding_that_replays():
     assert "identity" in summary.findings[0].details["repair"]
     assert fuzzer.reproduce(summary.directory, model=model).reproduced == len(summary.findings)
     body = "s = Mul(x, k) i = Cast<to=7>(s) [lookup] y = Gather(table, i)"
-    table = cellwise(body, k=10.5, table=np.ones(10, "f"))
+    table = elementwise(body, k=10.5, table=np.ones(10, "f"))
     summary = fuzzer.run(table, objective="differential", against=table, epsilon=1, **OPTIONS)
     assert {cause.split(" in ")[1] for cause in causes(summary)} == {"Gather (lookup)"}
 
@@ -78,7 +78,7 @@ def test_what_fails_only_in_a_batch_is_saved_with_it(isolate):
 
 
 def test_an_export_that_declares_a_free_batch_must_take_two_rows():
-    model = cellwise("y = Reshape(x, shape)", shape=np.array([1, 4]))
+    model = elementwise("y = Reshape(x, shape)", shape=np.array([1, 4]))
     options = OPTIONS | {"objective": "metamorphic", "relation": "batch"}
     summary = fuzzer.run(model, **options)
     assert summary.seeds.broken == 6 and summary.findings[0].details["batch"]["rows"] == 4

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from models import cellwise, found, mlp, predict, uniform
+from models import elementwise, found, mlp, predict, uniform
 
 import fuzzer
 from fuzzer.engine.coordinator import Coordinator
@@ -18,7 +18,7 @@ def test_minimizing_finds_the_fewest_features_and_keeps_the_original_and_a_margi
     weights = np.full((40, 1), 0.01, "f")
     weights[[3, 17]] = 2
     model, seeds = (
-        cellwise("z = Gemm(x, w, b) y = Sigmoid(z)", 40, w=weights, b=-3.0),
+        elementwise("z = Gemm(x, w, b) y = Sigmoid(z)", 40, w=weights, b=-3.0),
         uniform(3, 40) / 9 + 0.4,
     )
     summary = fuzzer.run(

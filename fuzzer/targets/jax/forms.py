@@ -66,7 +66,7 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
         case "reduce_max" | "reduce_sum":
             return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(given["axes"]))
         case "atan":
-            return forms.Cellwise("atan")
+            return forms.Elementwise("atan")
     return None
 
 

@@ -103,7 +103,7 @@ def _with_attributes(node: Any, given: Attributes, x: np.ndarray) -> Form | None
             low = given.get("operand 1", given.get("min", -inf))
             return forms.Clip(low, given.get("operand 2", given.get("max", inf)))
         case "Atan":
-            return forms.Cellwise("atan")
+            return forms.Elementwise("atan")
         case "Gelu":
             return forms.gelu_form(given.get("approximate", b"none").decode())
         case "Dropout":

@@ -79,7 +79,7 @@ def _with_attributes(
         case "Relu6":
             return forms.Clip(0, 6)
         case "Atan":
-            return forms.Cellwise("atan")
+            return forms.Elementwise("atan")
     return None
 
 

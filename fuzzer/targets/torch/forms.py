@@ -168,15 +168,15 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
         case "hardtanh":
             return forms.Clip(given.get("min_val", -1), given.get("max_val", 1))
         case "atan" | "arctan":
-            return forms.Cellwise("atan")
+            return forms.Elementwise("atan")
         case "gelu":
             return forms.gelu_form(given.get("approximate", "none"))
         case "silu":
-            return forms.Cellwise("silu")
+            return forms.Elementwise("silu")
         case _ if native in _DROPOUTS:
             if all((given["p"], given.get("training"))):
                 raise Unsupported("is in training mode")
-            return forms.Cellwise("identity")
+            return forms.Elementwise("identity")
     return None
 
 

@@ -1,4 +1,4 @@
-"""Proofs, by an interval for each cell, that a model's operations stay finite in a region."""
+"""Proofs, by an interval for each element, that a model's operations stay finite in a region."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -119,7 +119,7 @@ class FinitenessProver:
 
         for op in reversed(self._plan.rules):
             tensor = op.outputs[0]
-            is_inner = kind_of(op).cellwise and tensor not in graph.outputs.values()
+            is_inner = kind_of(op).elementwise and tensor not in graph.outputs.values()
             is_inner = is_inner and self._model.info[tensor].is_float
             if is_inner and all(drops(reader, tensor) for reader in graph.consumers[tensor]):
                 found.add(op)

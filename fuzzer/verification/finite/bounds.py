@@ -1,4 +1,4 @@
-"""An interval for each cell of a tensor, and what a floating-point runtime does to it."""
+"""An interval for each element of a tensor, and what a floating-point runtime does to it."""
 
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -15,9 +15,9 @@ _EXACT_INTEGERS = 2.0**53
 
 
 class Bounds(NamedTuple):
-    """In float64. A cell that is not proved has NaN ends, which spread to all that read it.
+    """In float64. An element that is not proved has NaN ends, which spread to all that read it.
 
-    The only infinite cells are masks: constants, with both ends the same.
+    The only infinite elements are masks: constants, with both ends the same.
     """
 
     low: np.ndarray
@@ -115,7 +115,7 @@ class Precision:
     def held(self, bounds: Bounds, masks: np.ndarray | bool = False) -> Bounds:
         """Rounded outward, so that it covers a runtime that rounds and one that keeps more bits.
 
-        A cell that could overflow is not proved, unless it is one of the `masks`.
+        An element that could overflow is not proved, unless it is one of the `masks`.
         """
         low, high = bounds
         fits = (low >= self.least) & (high <= self.largest)

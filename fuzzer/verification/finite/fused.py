@@ -1,4 +1,5 @@
-"""Rules for kernels that mix many cells and are not linear, such as a softmax or a layer norm."""
+"""Rules for kernels that mix many elements and are not linear, such as a softmax or a layer
+norm."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -126,7 +127,7 @@ def _attention(scale: float, precision: Precision, *operands: Bounds) -> Bounds:
 
 
 def _squares(count: int, precision: Precision, x: Bounds) -> float:
-    """The most that so many squared differences of cells can add up to."""
+    """The most that so many squared differences of elements can add up to."""
     return float(4 * count * x.size.max() ** 2 * precision.growth(count + 8))
 
 
@@ -137,7 +138,7 @@ def _norm(count: int, is_squared: bool, precision: Precision, x: Bounds, *_: Bou
 
 
 def _unit_length(epsilon: float, precision: Precision, x: Bounds) -> Bounds:
-    """x / max(norm, epsilon). A cell whose square is flushed is divided by epsilon at worst."""
+    """x / max(norm, epsilon). An element whose square is flushed is divided by epsilon at worst."""
     floor = max(epsilon, precision.tiny)
     most = 2 * precision.growth(x.low.size) * max(1, sqrt(precision.tiny) / floor)
     fits = _squares(x.low.size, precision, x) < precision.largest
@@ -147,7 +148,8 @@ def _unit_length(epsilon: float, precision: Precision, x: Bounds) -> Bounds:
 def _layer_norm(
     count: int, epsilon: float, precision: Precision, x: Bounds, *weights: Bounds
 ) -> Bounds:
-    """No cell lies more than sqrt(count) deviations from the mean, but for the mean's rounding."""
+    """No element lies more than sqrt(count) deviations from the mean, but for the mean's
+    rounding."""
     growth, floor = precision.growth(count + 8), max(epsilon, precision.tiny)
     size = x.size.max()
     most = 2 * sqrt(count) * growth + 4 * (growth - 1) * size / sqrt(floor)

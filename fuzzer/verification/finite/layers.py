@@ -38,26 +38,28 @@ class LoweredOp:
 
     @property
     def copies(self) -> tuple[str, np.ndarray] | None:
-        """If it only rearranges one tensor: that tensor, and each result cell's place in it."""
+        """If it only rearranges one tensor: that tensor, and each result element's place in it."""
         is_pure = isinstance(self._form, forms.Move) and not self._network.layers
         if is_pure and len(self._data) == len(self._results) == 1 and self._results[0].all():
             return self._data[0], self._results[0] - 1
         return None
 
     def __call__(self, known: Known) -> list[Bounds]:
-        cells = np.zeros((2, self._network.size))
-        for end, row in enumerate(cells):
-            row[self._network.input_cells] = np.concatenate(
+        elements = np.zeros((2, self._network.size))
+        for end, row in enumerate(elements):
+            row[self._network.input_neurons] = np.concatenate(
                 [known[name][end].ravel() for name in self._data]
             )
-        if not self._has_headroom(np.abs(cells[:, self._network.input_cells]).max(initial=0)):
+        if not self._has_headroom(np.abs(elements[:, self._network.input_neurons]).max(initial=0)):
             return [UNPROVED] * len(self._results)
         for layer, span in self._network.spans():
             if isinstance(layer, Affine):
-                cells[:, span] = _affine(layer, cells, self._precision, self._unscaling(layer))
+                elements[:, span] = _affine(
+                    layer, elements, self._precision, self._unscaling(layer)
+                )
             else:
-                cells[:, span] = np.maximum(cells[:, layer.left], cells[:, layer.right])
-        results = [Bounds.of(*cells[:, each]) for each in self._results]
+                elements[:, span] = np.maximum(elements[:, layer.left], elements[:, layer.right])
+        results = [Bounds.of(*elements[:, each]) for each in self._results]
         is_move = isinstance(self._form, forms.Move)
         return [self._precision.held(each, is_move & np.isinf(each.low)) for each in results]
 
@@ -79,7 +81,7 @@ class LoweredOp:
         return 1 / layer.kernels.min(initial=1) if is_mean else 1
 
 
-def _affine(layer: Affine, cells: np.ndarray, precision: Precision, unscaling: float) -> Bounds:
+def _affine(layer: Affine, elements: np.ndarray, precision: Precision, unscaling: float) -> Bounds:
     """In any order of summation, each term is off by a factor that keeps its sign.
 
     So the positive and the negative terms are added up apart, and a sum of squares stays at or
@@ -87,7 +89,7 @@ def _affine(layer: Affine, cells: np.ndarray, precision: Precision, unscaling: f
     """
     groups, width, taps = layer.kernels.shape
     # The positive and negative parts of the low ends, and then of the high ends.
-    parts = np.maximum([cells[0], -cells[0], cells[1], -cells[1]], 0)
+    parts = np.maximum([elements[0], -elements[0], elements[1], -elements[1]], 0)
     positive, negative = np.maximum(layer.kernels, 0), np.maximum(-layer.kernels, 0)
     sums = np.zeros((4, len(layer.reads) // groups, groups, width))
     for place, part in enumerate(parts):
@@ -103,7 +105,7 @@ def _affine(layer: Affine, cells: np.ndarray, precision: Precision, unscaling: f
     roundings = taps + layer.roundings + _FOLDING_ROUNDINGS
     growth = precision.growth(roundings)
     # Any term or partial sum may be flushed, and so may a weight.
-    lost = 2 * roundings * precision.tiny * (1 + parts[:, np.isfinite(cells[0])].max())
+    lost = 2 * roundings * precision.tiny * (1 + parts[:, np.isfinite(elements[0])].max())
     low = np.maximum(low_up / growth - lost, 0) - (low_down * growth + lost * (low_down > 0))
     high = (high_up * growth + lost * (high_up > 0)) - np.maximum(high_down / growth - lost, 0)
     peak = np.maximum(high_up, low_down) * growth * unscaling
@@ -111,7 +113,7 @@ def _affine(layer: Affine, cells: np.ndarray, precision: Precision, unscaling: f
 
 
 def _move_by_digits(form: forms.Move, dtype: np.dtype, count: int, operands: Operands) -> Operands:
-    """A narrow dtype cannot hold a cell's number, so its digits go through one at a time."""
+    """A narrow dtype cannot hold an element's number, so its digits go through one at a time."""
     base = 2 if dtype == np.bool_ else 128
     totals: Any = None
     weight = 1

@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.errors import reason
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Native, NoForm, RuleMismatch, Unsupported
-from fuzzer.verification.finite import cellwise, fused
+from fuzzer.verification.finite import elementwise, fused
 from fuzzer.verification.finite.bounds import Bounds, Known, Precision, Rule
 from fuzzer.verification.finite.layers import LoweredOp
 from fuzzer.verification.finite.selection import Selection, Test
@@ -38,7 +38,7 @@ class Plan:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._graph, self._values = trace, trace.graph, trace.values
         graph, self._shifts = self._graph, Shifts(self._graph, self._values)
-        self._cellwise: dict[str, tuple[Op, Rule]] = {}
+        self._elementwise: dict[str, tuple[Op, Rule]] = {}
         self._tests: dict[str, Test] = {}
         self.rules: dict[Op, Rule] = {}
         self.ops = dict.fromkeys(
@@ -64,7 +64,7 @@ class Plan:
                     str(error) if is_refusal else f"could not be read: {reason(error)}"
                 )
                 unsized |= graph.downstream(op.outputs) - graph.varying
-                self._cellwise.pop(op.outputs[0], None)
+                self._elementwise.pop(op.outputs[0], None)
                 self._tests.pop(op.outputs[0], None)
 
     def _rule(self, op: Op) -> Rule:
@@ -83,7 +83,7 @@ class Plan:
         precision, result = Precision(values[op.outputs[0]].dtype), op.outputs[0]
         if op.kind == "where":
             rule = self._selection(op, native)
-        elif form is None or isinstance(form, forms.Cellwise):
+        elif form is None or isinstance(form, forms.Elementwise):
             rule = self._without_weights(op, form, native)
         else:
             rule = self._with_weights(op, form)
@@ -102,8 +102,8 @@ class Plan:
                 for tensor, bounds in zip(op.outputs, (first, *rest), strict=False)
             ]
 
-        if isinstance(rule, _CellByCell | Selection):
-            self._cellwise[result] = op, finished
+        if isinstance(rule, _ElementwiseRule | Selection):
+            self._elementwise[result] = op, finished
         return finished
 
     def _probe(self, op: Op, rule: Rule) -> None:
@@ -131,18 +131,18 @@ class Plan:
         if native.name == "select" and condition.ndim not in (0, result.ndim):
             raise Unsupported("chooses whole rows")
         test = self._tests.get(op.inputs[0])
-        return Selection(op, Precision(result.dtype), test, self._cellwise)
+        return Selection(op, Precision(result.dtype), test, self._elementwise)
 
-    def _without_weights(self, op: Op, form: forms.Cellwise | None, native: Native) -> Rule:
+    def _without_weights(self, op: Op, form: forms.Elementwise | None, native: Native) -> Rule:
         operands, result = [self._values[t] for t in op.inputs], self._values[op.outputs[0]]
         kind = form.name if form else op.kind
-        function = cellwise.cellwise_rule(kind, native)
+        function = elementwise.elementwise_rule(kind, native)
         if kind == "mul" and self._are_same(*op.inputs):
-            function = cellwise.square
+            function = elementwise.square
         elif kind == "pow" and Precision(result.dtype).is_float:
             is_fixed = op.inputs[1] not in self._graph.varying
-            function = partial(cellwise.power, operands[1].astype(float) if is_fixed else None)
-        elif kind == "compare" and (relation := cellwise.RELATIONS.get(native.name)):
+            function = partial(elementwise.power, operands[1].astype(float) if is_fixed else None)
+        elif kind == "compare" and (relation := elementwise.RELATIONS.get(native.name)):
             more, less = op.inputs if ">" in relation else op.inputs[::-1]
             first, second = (Precision(self._values[t].dtype) for t in (more, less))
             if first.is_float and second.is_float:
@@ -150,7 +150,7 @@ class Plan:
                 error = 0.0 if is_exact else 2 * (first.unit + second.unit)
                 self._tests[op.outputs[0]] = Test(more, less, (first, second), error)
         if function:
-            return _CellByCell(function, kind, op.inputs, self._values, result)
+            return _ElementwiseRule(function, kind, op.inputs, self._values, result)
         if function := fused.fused_rule(kind, native, operands, result):
             return _whole(function, op.inputs, Precision(result.dtype))
         raise NoForm
@@ -164,16 +164,16 @@ class Plan:
         if not varying.isdisjoint(weights):
             raise Unsupported("has weights or positions that depend on the input")
         if isinstance(form, forms.Leaky):
-            leaky = partial(cellwise.leaky, np.asarray(form.slope, float))
-            return _CellByCell(leaky, "leaky", data, values, result)
+            leaky = partial(elementwise.leaky, np.asarray(form.slope, float))
+            return _ElementwiseRule(leaky, "leaky", data, values, result)
         if isinstance(form, forms.Clip):
             precision = Precision(result.dtype)
             low, high = (
                 precision.held(limit, np.isinf(limit.low))
                 for limit in (Bounds.of(form.low, form.low), Bounds.of(form.high, form.high))
             )
-            clip = partial(cellwise.clip, low=low, high=high)
-            return _CellByCell(clip, "clip", data, values, result)
+            clip = partial(elementwise.clip, low=low, high=high)
+            return _ElementwiseRule(clip, "clip", data, values, result)
         if isinstance(form, forms.Contract):
             if varying.issuperset(data):
                 return _whole(partial(fused.contract, form), op.inputs, Precision(result.dtype))
@@ -184,21 +184,21 @@ class Plan:
         return lowered
 
     def _are_same(self, left: str, right: str) -> bool:
-        (one, cells), (other, places) = map(self._shifts.origin, (left, right))
-        return one == other and np.array_equal(cells, places)
+        (one, elements), (other, places) = map(self._shifts.origin, (left, right))
+        return one == other and np.array_equal(elements, places)
 
 
-class _CellByCell:
+class _ElementwiseRule:
     def __init__(
         self,
-        function: cellwise.Cellwise,
+        function: elementwise.Elementwise,
         kind: str,
         operands: Sequence[str],
         values: Values,
         result: np.ndarray,
     ) -> None:
         self._function, self._precision = function, Precision(result.dtype)
-        self._carries_masks = kind in cellwise.MASK_CARRIERS
+        self._carries_masks = kind in elementwise.MASK_CARRIERS
         self._takes_masks = self._carries_masks or kind in ("exp", "compare")
         # An operand of another dtype is cast first: to the result's, or to its fellow's.
         dtypes = {values[t].dtype for t in operands} if kind == "compare" else {result.dtype}

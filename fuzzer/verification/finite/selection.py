@@ -43,12 +43,12 @@ class Selection:
         op: Op,
         precision: Precision,
         test: Test | None,
-        cellwise: Mapping[str, tuple[Op, Rule]],
+        elementwise: Mapping[str, tuple[Op, Rule]],
     ) -> None:
-        """`cellwise` holds the earlier cellwise operations by their results, in order."""
+        """`elementwise` holds the earlier elementwise operations by their results, in order."""
         self._op, self._precision, self._test = op, precision, test
         tested = {test.more, test.less} if test else set()
-        self._paths = [_path(tested, branch, cellwise) for branch in op.inputs[1:]]
+        self._paths = [_path(tested, branch, elementwise) for branch in op.inputs[1:]]
 
     def __call__(self, known: Known) -> list[Bounds]:
         condition = known[self._op.inputs[0]]
@@ -70,16 +70,16 @@ class Selection:
 
 
 def _path(
-    tested: set[str], branch: str, cellwise: Mapping[str, tuple[Op, Rule]]
+    tested: set[str], branch: str, elementwise: Mapping[str, tuple[Op, Rule]]
 ) -> Sequence[tuple[str, Rule]]:
-    """The cellwise operations that lead from the tested tensors to a branch, in order."""
+    """The elementwise operations that lead from the tested tensors to a branch, in order."""
     behind, frontier = set(), {branch}
     for _ in range(_DEEPEST):
-        frontier = {tensor for tensor in frontier - tested if tensor in cellwise}
+        frontier = {tensor for tensor in frontier - tested if tensor in elementwise}
         behind |= frontier
-        frontier = {operand for tensor in frontier for operand in cellwise[tensor][0].inputs}
+        frontier = {operand for tensor in frontier for operand in elementwise[tensor][0].inputs}
     path, reached = [], set(tested)
-    for tensor, (op, rule) in cellwise.items():
+    for tensor, (op, rule) in elementwise.items():
         if tensor in behind and not reached.isdisjoint(op.inputs):
             reached.add(tensor)
             path.append((tensor, rule))

@@ -15,12 +15,12 @@ _PRODUCTS = ("mul", "div", "square", "pow", "squared_difference")
 @dataclass(frozen=True)
 class _Shift:
     values: str
-    cells: np.ndarray
-    """For each cell of the difference, its place in `values`."""
+    elements: np.ndarray
+    """For each element of the difference, its place in `values`."""
     rows: np.ndarray
     """Sorted places in `values`: for each maximum, those that it was taken over."""
     owners: np.ndarray
-    """For each cell of the difference, its row."""
+    """For each element of the difference, its row."""
     is_exact: bool
     """Whether the maximum and the subtraction see the same value."""
 
@@ -32,7 +32,8 @@ class _Shift:
 
 
 class Shifts:
-    """Follows cells through copies, so that the axes of a maximum and a sum are really matched."""
+    """Follows elements through copies, so that the axes of a maximum and a sum are really
+    matched."""
 
     def __init__(self, graph: Graph, values: Mapping[str, np.ndarray]) -> None:
         self._graph, self._values = graph, values
@@ -44,7 +45,7 @@ class Shifts:
         self._sums: dict[str, _Shift] = {}
 
     def origin(self, tensor: str) -> tuple[str, np.ndarray]:
-        """The tensor that this one copies, and each cell's place in it."""
+        """The tensor that this one copies, and each element's place in it."""
         like = self._values[tensor]
         return self._origins.get(tensor) or (tensor, np.arange(like.size).reshape(like.shape))
 
@@ -56,8 +57,8 @@ class Shifts:
 
     def note_copy(self, tensor: str, source: str, places: np.ndarray) -> None:
         if self._values[tensor].dtype == self._values[source].dtype:
-            root, cells = self.origin(source)
-            self._origins[tensor] = root, np.asarray(cells.ravel()[places])
+            root, elements = self.origin(source)
+            self._origins[tensor] = root, np.asarray(elements.ravel()[places])
 
     def note(self, op: Op, form: Form | None) -> None:
         result, varying = op.outputs[0], [t for t in op.inputs if t in self._graph.varying]
@@ -90,35 +91,35 @@ class Shifts:
         if op.kind == "max":  # JAX starts a maximum from minus infinity.
             fixed = (self._values[t] for t in op.inputs if t not in self._graph.varying)
             return all((each == -np.inf).all() for each in fixed)
-        return isinstance(form, forms.Cellwise) and form.name in ("identity", "cast")
+        return isinstance(form, forms.Elementwise) and form.name in ("identity", "cast")
 
     def _shift_in(self, tensor: str, table: Mapping[str, _Shift]) -> _Shift | None:
         root, places = self.origin(tensor)
         if not (shift := table.get(root)):
             return None
-        cells, owners = shift.cells.ravel()[places], shift.owners.ravel()[places]
-        return _Shift(shift.values, cells, shift.rows, owners, shift.is_exact)
+        elements, owners = shift.elements.ravel()[places], shift.owners.ravel()[places]
+        return _Shift(shift.values, elements, shift.rows, owners, shift.is_exact)
 
     def _note_reduction(self, result: str, x: str, form: forms.Reduce) -> None:
-        def rows(cells: np.ndarray) -> np.ndarray:
-            last = np.moveaxis(cells, form.axes, range(-len(form.axes), 0))
+        def rows(elements: np.ndarray) -> np.ndarray:
+            last = np.moveaxis(elements, form.axes, range(-len(form.axes), 0))
             return np.sort(last.reshape(self._values[result].size, -1))
 
         if form.how == "max":
-            root, cells = self.origin(x)
-            self._maxima[result] = root, rows(cells)
+            root, elements = self.origin(x)
+            self._maxima[result] = root, rows(elements)
         elif form.how == "sum" and (shift := self._shift_in(x, self._exponentials)):
             owners = rows(shift.owners)
-            is_whole_row = np.array_equal(rows(shift.cells), shift.rows[owners[:, 0]])
+            is_whole_row = np.array_equal(rows(shift.elements), shift.rows[owners[:, 0]])
             if is_whole_row and (owners == owners[:, :1]).all():
                 self._sums[result] = shift
 
     def _note_difference(self, result: str, left: str, right: str) -> None:
-        (root, cells), (maximum, owners) = self.origin(left), self.origin(right)
+        (root, elements), (maximum, owners) = self.origin(left), self.origin(right)
         if maximum not in self._maxima or self._maxima[maximum][0] != root:
             return
-        rows, (cells, owners) = self._maxima[maximum][1], np.broadcast_arrays(cells, owners)
+        rows, (elements, owners) = self._maxima[maximum][1], np.broadcast_arrays(elements, owners)
         row_of = np.full(self._values[root].size, -1)
         row_of[rows] = np.arange(len(rows))[:, None]
-        if (row_of[cells] == owners).all():
-            self._shifts[result] = _Shift(root, cells, rows, owners, self.has_one_value(root))
+        if (row_of[elements] == owners).all():
+            self._shifts[result] = _Shift(root, elements, rows, owners, self.has_one_value(root))

@@ -17,7 +17,7 @@ from fuzzer.targets import Options
 from fuzzer.verification.networks.network import Affine, Network, Rows
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.relaxations import UNIT, Relaxation
-from fuzzer.verification.networks.sweeps import LEFT, OPEN, RIGHT, tiles_of
+from fuzzer.verification.networks.sweeps import LEFT, RIGHT, UNSTABLE, tiles_of
 from mutators.device import HOST, Array, Device, JaxDevice, TorchDevice, padded_length
 
 _MOST_NUMBERS = 2**27  # In one array.
@@ -84,14 +84,14 @@ class Accelerated:
         return padded_length(ceil(count**0.5)) ** 2 if self._device.compiles else count
 
     def _lines(self, known: Relaxation, regions: np.ndarray, end: int) -> np.ndarray:
-        """[region, below or above, left slope or right slope or intercept, cell], with noise."""
+        """[region, below or above, left slope or right slope or intercept, neuron], with noise."""
         packed, state = self._network.packed, known.state[regions, :end]
         lines = np.empty((len(regions), 2, 3, end))
         for part, values in enumerate((state == LEFT, state == RIGHT, packed.bias[None, :end])):
             lines[:, :, part] = values[:, None]
-        places, cells = np.nonzero(state == OPEN)
-        planes = known.planes[regions[places], packed.slots[cells]]
-        lines[places, :, :, cells] = planes[..., :3] + planes[..., 6:] * planes[..., 3:6]
+        places, neurons = np.nonzero(state == UNSTABLE)
+        planes = known.planes[regions[places], packed.slots[neurons]]
+        lines[places, :, :, neurons] = planes[..., :3] + planes[..., 6:] * planes[..., 3:6]
         lines[:, :, 2] += np.array([[-1.0], [1.0]]) * known.noise[regions, None, :end]
         return lines
 
@@ -105,15 +105,17 @@ class Accelerated:
         plus: Array,
         minus: Array,
     ) -> Array:
-        """[tile, row], through the first `depth` layers. Coefficients are [cell, tile, row]."""
+        """[tile, row], through the first `depth` layers. Coefficients are [neuron, tile, row]."""
         xp = self._device.xp
         lines, low, high, centre, radius = (each[owners] for each in facts)
 
-        def weighted(per_cell: Array, values: Array) -> Array:
-            return xp.sum(per_cell.T[..., None] * values, axis=0)
+        def weighted(per_neuron: Array, values: Array) -> Array:
+            return xp.sum(per_neuron.T[..., None] * values, axis=0)
 
-        cells = self._device.put(np.arange(self._ends[depth - 1])[:, None, None])
-        coefficients = xp.astype(cells == plus, xp.float64) - xp.astype(cells == minus, xp.float64)
+        neurons = self._device.put(np.arange(self._ends[depth - 1])[:, None, None])
+        coefficients = xp.astype(neurons == plus, xp.float64) - xp.astype(
+            neurons == minus, xp.float64
+        )
         total = 0.0
         for (layer, span), table in reversed(
             list(zip(self._network.spans(), tables, strict=True))[:depth]

@@ -24,13 +24,13 @@ from fuzzer.verification.networks.relaxations import (
     undecided,
 )
 from fuzzer.verification.networks.substitution import FIELDS, Found, Tuning, substitute
-from fuzzer.verification.networks.sweeps import OPEN, Scratch, lanes_of, tiles_of
+from fuzzer.verification.networks.sweeps import UNSTABLE, Scratch, lanes_of, tiles_of
 from mutators.device import HOST, Device
 
 _NOTHING = np.zeros(0, np.int64)
 _LARGEST_NOISE = 1e24
-"""Noise is at least 1e-7 of a cell's size, so below this nothing overflows in float32."""
-_CELLS_PER_BATCH = 2**18
+"""Noise is at least 1e-7 of a neuron's size, so below this nothing overflows in float32."""
+_NEURONS_PER_BATCH = 2**18
 _WORK_PER_CALL = 2**28
 _WORK_PER_THREAD = 2**20
 
@@ -59,7 +59,7 @@ class Bounder:
         self.network, self.threads = network, threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
         self._accelerated = None if device.is_host else Accelerated(network, device)
         self.deadline = Deadline(inf)
-        self.batch_size = max(1, _CELLS_PER_BATCH // network.size)
+        self.batch_size = max(1, _NEURONS_PER_BATCH // network.size)
         """How many regions to give at once."""
         self._spaces: list[tuple[Scratch, np.ndarray, np.ndarray]] = []
         self._pool = ThreadPoolExecutor(self.threads)
@@ -71,20 +71,20 @@ class Bounder:
         known: Relaxation | None = None,
         slopes: np.ndarray | None = None,
     ) -> Relaxation:
-        """Bound every cell. `known` may hold intervals that are already proved.
+        """Bound every neuron. `known` may hold intervals that are already proved.
 
-        `slopes`, [region, activation, input], gains how much each input moves each open cell.
+        `slopes`, [region, activation, input], gains how much each input moves each unstable neuron.
         """
         network, net = self.network, self.network.packed
         known = known or Relaxation.start(network, regions)
-        for number, (layer, cells) in enumerate(network.spans()):
+        for number, (layer, neurons) in enumerate(network.spans()):
             if isinstance(layer, Affine):
-                self._bound_affine(regions, known, number, layer, cells)
+                self._bound_affine(regions, known, number, layer, neurons)
                 if slopes is not None:
-                    known.effort[:, cells] = INTERVALS
+                    known.effort[:, neurons] = INTERVALS
                 continue
             self._tighten(regions, known, number, SUBSTITUTED, UNTUNED, slopes)
-            if schedule.steps and (known.state[:, : cells.start] == OPEN).any():
+            if schedule.steps and (known.state[:, : neurons.start] == UNSTABLE).any():
                 self._tighten(regions, known, number, TUNED, schedule)
             relax(net, number, known, network.fan_out)
         overflowed = ~(known.noise.max(axis=1) < _LARGEST_NOISE)
@@ -100,7 +100,7 @@ class Bounder:
         watched: np.ndarray = _NOTHING,
         warm: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> Bounds:
-        """A lower bound on each row. `warm` is the slots and dials of `Tuning`."""
+        """A lower bound on each row. `warm` is the `slots` and `alpha_beta` of `Tuning`."""
         tiles = tiles_of(rows)
         count = len(tiles) - 1
         totals, watching = lane_array(2, count), lane_array(2, count, len(watched))
@@ -113,7 +113,7 @@ class Bounder:
         else:
             self._substitute(regions, known, rows, tiles, schedule, warm, found)
         low, high = (
-            [ends[rows.region, cells] for cells in (rows.plus, rows.minus)]
+            [ends[rows.region, neurons] for neurons in (rows.plus, rows.minus)]
             for ends in (known.low, known.high)
         )
         sizes = np.maximum(np.negative(low), high).sum(axis=0)
@@ -130,17 +130,17 @@ class Bounder:
         return found.best, np.where(found.coefficients, found.values, regions.centre[rows.region])
 
     def enclose(
-        self, regions: Regions, cells: np.ndarray, known: Relaxation | None = None
+        self, regions: Regions, neurons: np.ndarray, known: Relaxation | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The least and greatest that each of the cells can be, per region."""
-        both = np.stack([cells, np.full_like(cells, ZERO)])
+        """The least and greatest that each of the neurons can be, per region."""
+        both = np.stack([neurons, np.full_like(neurons, ZERO)])
         rows = Rows.of(np.arange(regions.total)[:, None, None], both, both[::-1])
         found = self.bound(regions, known or self.relax(regions), rows)
-        best = found.best.reshape(regions.total, 2, len(cells))
+        best = found.best.reshape(regions.total, 2, len(neurons))
         return best[:, 0], -best[:, 1]
 
     def _bound_affine(
-        self, regions: Regions, known: Relaxation, number: int, layer: Affine, cells: slice
+        self, regions: Regions, known: Relaxation, number: int, layer: Affine, neurons: slice
     ) -> None:
         """Intervals are exact for a first layer, over a box or over a ball that is not cut."""
         bound = partial(bound_affine, self.network.packed, number, known)
@@ -154,7 +154,7 @@ class Bounder:
         if not is_exact or regions.norm == inf:
             bound((known.low, known.high), np.zeros((0, 0)), *rounding)
         if is_exact:
-            known.effort[:, cells] = TUNED
+            known.effort[:, neurons] = TUNED
 
     def _tighten(
         self,
@@ -202,8 +202,8 @@ class Bounder:
             self._spaces.append((Scratch.of(network), lane_array(1, size), lane_array(2 * size)))
 
         def run(thread: int) -> None:
-            scratch, dials, moments = self._spaces[thread]
-            start = warm or (network.packed.slots, dials)
+            scratch, alpha_beta, moments = self._spaces[thread]
+            start = warm or (network.packed.slots, alpha_beta)
             tuning = Tuning(*schedule, warm is not None, *start, moments)
             own, at_once = np.arange(thread, count, threads), max(1, _WORK_PER_CALL // work)
             for first in range(0, len(own), at_once):

@@ -1,4 +1,4 @@
-"""Arithmetic on tensors of cells, which writes the layers of a network as it goes."""
+"""Arithmetic on tensors of neurons, which writes the layers of a network as it goes."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,15 +16,15 @@ from fuzzer.verification.networks.network import (
     Network,
 )
 
-MOST_CELLS = 2**24
-"""Beyond it, float32 could not carry a cell's number through a runtime's own reshaping."""
+MOST_NEURONS = 2**24
+"""Beyond it, float32 could not carry a neuron's number through a runtime's own reshaping."""
 Numbers = np.ndarray | float
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
     index: np.ndarray
-    """Cell numbers; or, while the layer is held back, places in that layer."""
+    """Neuron numbers; or, while the layer is held back, places in that layer."""
     held: Layer | None = None
     """A layer that is not yet in the network, so that what follows can be folded into it."""
 
@@ -41,14 +41,14 @@ class Builder:
     def network(self) -> Network:
         return Network(self._inputs, tuple(self._starts))
 
-    def cells(self, tensor: Tensor) -> np.ndarray:
+    def neurons(self, tensor: Tensor) -> np.ndarray:
         if tensor.held is None:
             return tensor.index
         if tensor.held not in self._starts:
             self._starts[tensor.held] = self._size
             self._size += tensor.held.size
-            if self._size > MOST_CELLS:
-                raise Unsupported(f"takes the network past {MOST_CELLS:,} values for one input")
+            if self._size > MOST_NEURONS:
+                raise Unsupported(f"takes the network past {MOST_NEURONS:,} values for one input")
         return np.asarray(tensor.index + self._starts[tensor.held])
 
     def linear(self, reads: np.ndarray, kernels: np.ndarray, roundings: int = 1) -> Tensor:
@@ -62,7 +62,7 @@ class Builder:
         held = operand.held
         is_rescaling = isinstance(held, Affine) and held.kernels.shape == (held.size, 1, 1)
         if not is_rescaling or len(operand.index) != len(kernels):
-            return self.linear(self.cells(operand), kernels, 2)
+            return self.linear(self.neurons(operand), kernels, 2)
         assert isinstance(held, Affine)
         reads, scale, shift, constants = (
             each.ravel()[operand.index]
@@ -73,11 +73,11 @@ class Builder:
         layer = Affine(reads, kernels * scale[:, None], bias, sizes, held.roundings + 3, True)
         return Tensor(np.arange(layer.size).reshape(bias.shape), layer)
 
-    def weighted_sum(self, cells: np.ndarray, weights: Numbers) -> Tensor:
+    def weighted_sum(self, neurons: np.ndarray, weights: Numbers) -> Tensor:
         """Along the last axis."""
-        reads = cells.reshape(-1, cells.shape[-1])
-        order, index = _by_locality(reads.max(axis=1), cells.shape[:-1])
-        kernels = np.broadcast_to(weights, cells.shape).reshape(len(reads), 1, -1)[order]
+        reads = neurons.reshape(-1, neurons.shape[-1])
+        order, index = _by_locality(reads.max(axis=1), neurons.shape[:-1])
+        kernels = np.broadcast_to(weights, neurons.shape).reshape(len(reads), 1, -1)[order]
         return Tensor(index, self.linear(reads[order], kernels).held)
 
     def constant(self, values: Numbers) -> Tensor:
@@ -102,17 +102,19 @@ class Builder:
             return tensor
         if folded := self._folded(tensor, parts, roundings):
             return folded
-        copies = self.weighted_sum(self.cells(tensor)[..., None], 1.0)
+        copies = self.weighted_sum(self.neurons(tensor)[..., None], 1.0)
         folded = self._folded(copies, parts, roundings - 1)
         assert folded
         return folded
 
     def add(self, *tensors: Tensor) -> Tensor:
-        return self.weighted_sum(np.stack(np.broadcast_arrays(*map(self.cells, tensors)), -1), 1.0)
+        return self.weighted_sum(
+            np.stack(np.broadcast_arrays(*map(self.neurons, tensors)), -1), 1.0
+        )
 
     def activate(self, kind: int, left: Tensor, right: Tensor | None = None) -> Tensor:
-        other = np.asarray(ZERO) if right is None else self.cells(right)
-        first, second = np.broadcast_arrays(self.cells(left), other)
+        other = np.asarray(ZERO) if right is None else self.neurons(right)
+        first, second = np.broadcast_arrays(self.neurons(left), other)
         first, second = np.where(first == ZERO, [second, first], [first, second])
         order, index = _by_locality(first.ravel(), first.shape)
         return Tensor(index, Activation(kind, first.ravel()[order], second.ravel()[order]))
@@ -136,18 +138,19 @@ class Builder:
         ):
             pooled = self.largest(Tensor(held.left[tensor.index]), held.kind == MAX)
             return self.activate(held.kind, pooled)
-        cells = self.cells(tensor)
-        while (count := cells.shape[-1]) > 1:
-            left, right = Tensor(cells[..., : count - 1 : 2]), Tensor(cells[..., 1::2])
+        neurons = self.neurons(tensor)
+        while (count := neurons.shape[-1]) > 1:
+            left, right = Tensor(neurons[..., : count - 1 : 2]), Tensor(neurons[..., 1::2])
             pairs = self.maximum(left, right)
             assert isinstance(pairs.held, Activation)
             layer = replace(pairs.held, is_pooling_for_relu=is_for_relu)
-            paired = self.cells(Tensor(pairs.index, layer))
-            cells = np.concatenate([paired, cells[..., count - count % 2 :]], axis=-1)
-        return Tensor(cells[..., 0])
+            paired = self.neurons(Tensor(pairs.index, layer))
+            neurons = np.concatenate([paired, neurons[..., count - count % 2 :]], axis=-1)
+        return Tensor(neurons[..., 0])
 
     def _folded(self, tensor: Tensor, parts: list[np.ndarray], roundings: int) -> Tensor | None:
-        """If each cell of a held affine layer appears once, and its kernels can take the scale."""
+        """If each neuron of a held affine layer appears once, and its kernels can take the
+        scale."""
         layer, order = tensor.held, np.argsort(tensor.index, axis=None)
         if not isinstance(layer, Affine) or layer in self._starts:
             return None
@@ -168,6 +171,6 @@ class Builder:
 
 
 def _by_locality(reads: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """An order for new cells that follows the cells they read, and each one's place in it."""
+    """An order for new neurons that follows the neurons they read, and each one's place in it."""
     order = np.argsort(reads, kind="stable")
     return order, np.argsort(order).reshape(shape)

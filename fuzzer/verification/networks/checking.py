@@ -27,11 +27,11 @@ def check_rule(trace: Trace, op: Op, form: Form) -> None:
     rows = [each.reshape(len(each), -1) for each in probes.values()]
     own = evaluate(network, np.concatenate(rows, axis=1), np.arange(network.size))
     room = _allowances(network, own)
-    for cells, real in zip(results, _results(trace, ops, probes), strict=False):
-        if real.shape[1:] != cells.shape:
+    for neurons, real in zip(results, _results(trace, ops, probes), strict=False):
+        if real.shape[1:] != neurons.shape:
             raise RuleMismatch
-        overflows = ~(room[:, cells] < _NEAR_OVERFLOW)  # Nothing is proved there.
-        if not ((abs(real - own[:, cells]) <= room[:, cells]) | overflows).all():
+        overflows = ~(room[:, neurons] < _NEAR_OVERFLOW)  # Nothing is proved there.
+        if not ((abs(real - own[:, neurons]) <= room[:, neurons]) | overflows).all():
             raise RuleMismatch
 
 
@@ -60,16 +60,17 @@ def _results(trace: Trace, ops: Sequence[Op], probes: Mapping[str, np.ndarray]) 
 
 
 def _allowances(network: Network, values: np.ndarray) -> np.ndarray:
-    """How far two float32 evaluations of each cell can lie apart. `values` has a row per probe."""
+    """How far two float32 evaluations of each neuron can lie apart. `values` has a row per
+    probe."""
     room, sizes = np.zeros(values.shape), np.abs(values, dtype=np.float64)
-    for layer, cells in network.spans():
-        before, size = (each[:, : cells.start].max(axis=1)[:, None] for each in (room, sizes))
+    for layer, neurons in network.spans():
+        before, size = (each[:, : neurons.start].max(axis=1)[:, None] for each in (room, sizes))
         if isinstance(layer, Affine):
             growth = 2 * UNIT * (layer.reads.shape[1] + layer.roundings + 2)
             gains = np.abs(layer.kernels).sum(axis=2).ravel()
             gains = np.tile(gains, layer.size // len(gains))
-            room[:, cells] = (before + growth * size) * gains + growth * layer.constants.ravel()
+            room[:, neurons] = (before + growth * size) * gains + growth * layer.constants.ravel()
         else:
             scale = 1 + sizes[:, layer.left] if layer.kind >= FIRST_GATE else layer.kind != MAX
-            room[:, cells] = before + scale * CURVE_ERROR
+            room[:, neurons] = before + scale * CURVE_ERROR
     return room + UNIT * sizes + _FLUSHED

@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 128
 class Classifier:
     lowered: Lowered
     scores: np.ndarray
-    """A cell per class. A lone score is the second class's, against its cut for the first."""
+    """A neuron per class. A lone score is the second class's, against its cut for the first."""
     margin: float
     """By how much one score must lead another for the model's outputs to show it."""
     cut: float | None
@@ -45,14 +45,14 @@ class Classifier:
                 "one class. If only its greatest score counts, give --labels with one class each."
             )
         lowered = lower(model, samples, [head.name], units)
-        cells, network = lowered.outputs[head.name], lowered.network
-        if len(cells) > 1 and head.threshold is None:
-            return cls(lowered, cells, SOFTMAX_TIE if lowered.softmaxed else 0.0, None)
-        base, score, cut, margin = ZERO, int(cells[-1]), head.cut, 0.0
+        neurons, network = lowered.outputs[head.name], lowered.network
+        if len(neurons) > 1 and head.threshold is None:
+            return cls(lowered, neurons, SOFTMAX_TIE if lowered.softmaxed else 0.0, None)
+        base, score, cut, margin = ZERO, int(neurons[-1]), head.cut, 0.0
         if head.are_probabilities and (lowered.softmaxed or network.kinds[score] == SIGMOID):
             cut, margin = head.cut_in_logits, SOFTMAX_TIE / max(4 * cut * (1 - cut), 1e-9)
             if lowered.softmaxed:
-                base = int(cells[0])
+                base = int(neurons[0])
             else:
                 score = int(network.packed.left[score])
         if cut:
@@ -92,7 +92,7 @@ class Classifier:
         return others if target is None else np.array([target])
 
     def pairs(self, label: int, target: int | None) -> np.ndarray:
-        """[rival, 2]: the cells whose difference must stay above the margin."""
+        """[rival, 2]: the neurons whose difference must stay above the margin."""
         rivals = self.scores[self.rivals(label, target)]
         return np.stack(np.broadcast_arrays(self.scores[label], rivals), axis=1)
 

@@ -49,7 +49,7 @@ class Encoder:
     def __init__(
         self, network: Network, outputs: Mapping[int, int], softmaxes: list[Softmax]
     ) -> None:
-        """`outputs` gives the cell behind each `Output` that formulas will read."""
+        """`outputs` gives the neuron behind each `Output` that formulas will read."""
         self.network, self._outputs, self.softmaxes = network, outputs, softmaxes
         self._bounder = Bounder(network)
         self.tightest: list[np.ndarray] = []
@@ -61,33 +61,33 @@ class Encoder:
             regions = covering(box)
             goals = self.relaxed(box, regions, cases)
             if goals:
-                network, cells, constraints = self._encode(regions, goals)
+                network, neurons, constraints = self._encode(regions, goals)
                 rules = _shared_rules(goals, len(box.low))
                 accept = partial(confirm, box)
-                yield Problem(network, regions, cells, box.whole, accept, 0.0, constraints, rules)
+                yield Problem(network, regions, neurons, box.whole, accept, 0.0, constraints, rules)
 
     def note_tightest(self, box: Region, points: Iterable[np.ndarray]) -> None:
         self.tightest += [nearest_row(box, point.astype(np.float64)) for point in points]
 
     def with_objective(self, problem: Problem, term: Sum) -> Problem | None:
-        """With a cell for the term as the last part of every goal, if the term can have one."""
+        """With a neuron for the term as the last part of every goal, if the term can have one."""
         if not term.terms or not term.is_linear or self.softmaxes:
             return None
         build = Builder(problem.network)
-        cells = np.array([self.cell_of(variable) for variable, _ in term.terms])
-        total = build.weighted_sum(cells, np.array([float(weight) for _, weight in term.terms]))
-        part = int(build.cells(build.rescale(total, 1.0, float(term.constant)))), ZERO
+        neurons = np.array([self.neuron_of(variable) for variable, _ in term.terms])
+        total = build.weighted_sum(neurons, np.array([float(weight) for _, weight in term.terms]))
+        part = int(build.neurons(build.rescale(total, 1.0, float(term.constant)))), ZERO
         goals = [np.vstack([goal, part]) for goal in problem.goals]
         return replace(problem, network=build.network(), goals=goals)
 
-    def cell_of(self, variable: object) -> int:
+    def neuron_of(self, variable: object) -> int:
         assert isinstance(variable, Input | Output)
         return 1 + variable.index if isinstance(variable, Input) else self._outputs[variable.index]
 
     def relaxed(
         self, box: Region, regions: Regions, cases: list[Formula], is_linear: bool = True
     ) -> list[Formula]:
-        """Cases that are true wherever those are, with only `<` and `<=` over cells."""
+        """Cases that are true wherever those are, with only `<` and `<=` over neurons."""
 
         known = cache(partial(self._bounder.relax, regions))
 
@@ -119,8 +119,8 @@ class Encoder:
         goals = list(disjuncts(any_of(with_atoms(case, relax) for case in cases)))
         if not goals and any(map(reads_outputs, cases)):
             read = (v for case in cases for v in variables(case) if isinstance(v, Output))
-            cells = np.unique(list(map(self.cell_of, read)))[:_TIGHTEST_OUTPUTS]
-            both = np.stack([cells, np.full_like(cells, ZERO)])
+            neurons = np.unique(list(map(self.neuron_of, read)))[:_TIGHTEST_OUTPUTS]
+            both = np.stack([neurons, np.full_like(neurons, ZERO)])
             self.note_tightest(
                 box, self._bounder.tightest(regions, known(), Rows.of(0, both, both[::-1]))[1]
             )
@@ -134,24 +134,24 @@ class Encoder:
         found = dict.fromkeys(atom for goal in goals for atom in atoms(goal))
         linear = [atom for atom in found if isinstance(atom, Compare)]
         build = Builder(self.network)
-        cells: dict[Formula, int] = {TRUE: ZERO}
+        neurons: dict[Formula, int] = {TRUE: ZERO}
         if linear:
             layer = self._atom_layer(regions, [atom.sum for atom in linear])
-            cells |= zip(linear, build.cells(Tensor(np.arange(layer.size), layer)), strict=True)
+            neurons |= zip(linear, build.neurons(Tensor(np.arange(layer.size), layer)), strict=True)
 
-        def cell(formula: Formula) -> int:
+        def neuron(formula: Formula) -> int:
             """One that is at most zero where the formula is true."""
-            if formula not in cells:
+            if formula not in neurons:
                 assert isinstance(formula, AllOf | AnyOf)
-                parts = Tensor(np.array(list(map(cell, formula.parts))))
+                parts = Tensor(np.array(list(map(neuron, formula.parts))))
                 sign = 1.0 if isinstance(formula, AllOf) else -1.0
                 largest = build.largest(build.rescale(parts, sign, roundings=0))
-                cells[formula] = int(build.cells(build.rescale(largest, sign, roundings=0)))
-            return cells[formula]
+                neurons[formula] = int(build.neurons(build.rescale(largest, sign, roundings=0)))
+            return neurons[formula]
 
-        pairs = [np.array([(cell(p), ZERO) for p in conjuncts(goal) or [TRUE]]) for goal in goals]
+        pairs = [np.array([(neuron(p), ZERO) for p in conjuncts(goal) or [TRUE]]) for goal in goals]
         parts = {part for goal in goals for part in conjuncts(goal)}
-        return build.network(), pairs, frozenset(cells[p] for p in parts if not reads_outputs(p))
+        return build.network(), pairs, frozenset(neurons[p] for p in parts if not reads_outputs(p))
 
     def _atom_layer(self, regions: Regions, sums: list[Sum]) -> Affine:
         """Each sum is scaled to vary by about 1, so that they can be compared."""
@@ -159,7 +159,7 @@ class Encoder:
         weights, bias = np.zeros(reads.shape), np.array([[float(each.constant)] for each in sums])
         for row, each in enumerate(sums):
             for tap, (variable, weight) in enumerate(each.terms):
-                reads[row, tap], weights[row, tap] = self.cell_of(variable), weight
+                reads[row, tap], weights[row, tap] = self.neuron_of(variable), weight
         shape = _SAMPLES, self.network.inputs
         points = np.random.default_rng(0).uniform(regions.low, regions.high, shape)
         values = evaluate(self.network, points, reads.ravel()).reshape(-1, *reads.shape)

@@ -1,6 +1,6 @@
-"""A network in one region as linear equations over its inputs and its open cells alone.
+"""A network in one region as linear equations over its inputs and its unstable neurons alone.
 
-The stable cells are substituted away. LP, MILP and SMT all start from here.
+The stable neurons are substituted away. LP, MILP and SMT all start from here.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fuzzer.verification.networks.network import MAX, Affine, Network
 from fuzzer.verification.networks.relaxations import Relaxation
-from fuzzer.verification.networks.sweeps import LEFT, OPEN, RIGHT
+from fuzzer.verification.networks.sweeps import LEFT, RIGHT, UNSTABLE
 
 
 @dataclass(frozen=True)
@@ -54,27 +54,29 @@ class Linear:
 
 
 class Equations:
-    """The variables are the inputs, and then the open cells."""
+    """The variables are the inputs, and then the unstable neurons."""
 
     def __init__(self, network: Network, known: Relaxation) -> None:
         self._network, self._state, self._noise = network, known.state[0], known.noise[0]
         self.inputs, net = network.inputs, network.packed
-        self.cells = np.flatnonzero(self._state == OPEN)
-        self._variables = np.concatenate([1 + np.arange(network.inputs), self.cells])
+        self.neurons = np.flatnonzero(self._state == UNSTABLE)
+        self._variables = np.concatenate([1 + np.arange(network.inputs), self.neurons])
         self.low, self.high = known.low[0, self._variables], known.high[0, self._variables]
-        self.is_max = network.kinds[self.cells] == MAX
-        slots = net.slots[self.cells]
+        self.is_max = network.kinds[self.neurons] == MAX
+        slots = net.slots[self.neurons]
         self.gap_low, self.gap_high = known.gap_low[0, slots], known.gap_high[0, slots]
         self._planes = known.planes[0, slots].astype(np.float64)
         self.own, self.left, self.right = (
-            self.express(cells)
-            for cells in (self.cells, net.left[self.cells], net.right[self.cells])
+            self.express(neurons)
+            for neurons in (self.neurons, net.left[self.neurons], net.right[self.neurons])
         )
 
-    def express(self, cells: np.ndarray) -> Linear:
+    def express(self, neurons: np.ndarray) -> Linear:
         network, net = self._network, self._network.packed
-        count = len(cells)
-        rows = sparse.csr_array((np.ones(count), (np.arange(count), cells)), (count, network.size))
+        count = len(neurons)
+        rows = sparse.csr_array(
+            (np.ones(count), (np.arange(count), neurons)), (count, network.size)
+        )
         for layer, span in reversed(list(network.spans())):
             if isinstance(layer, Affine):
                 (positions, taps), (groups, width, _) = layer.reads.shape, layer.kernels.shape
@@ -87,22 +89,22 @@ class Equations:
             starts = np.arange(layer.size + 1) * taps
             step = sparse.csr_array((weights, reads, starts), (layer.size, network.size))
             rows = rows + rows[:, span] @ step
-        noise = np.where(network.kinds == MAX, 0, self._noise) * (self._state != OPEN)
+        noise = np.where(network.kinds == MAX, 0, self._noise) * (self._state != UNSTABLE)
         return Linear(rows[:, self._variables], rows @ net.bias.astype(float), abs(rows) @ noise)
 
     @cached_property
     def envelope(self) -> list[Linear]:
-        return self.planes(np.arange(len(self.cells)))
+        return self.planes(np.arange(len(self.neurons)))
 
     def planes(self, chosen: np.ndarray) -> list[Linear]:
-        """Rows that are at most zero: each chosen open cell lies between its planes."""
-        rows, is_chosen = [], np.zeros(len(self.cells), bool)
+        """Rows that are at most zero: each chosen unstable neuron lies between its planes."""
+        rows, is_chosen = [], np.zeros(len(self.neurons), bool)
         is_chosen[chosen] = True
         for side, sign in enumerate((1.0, -1.0)):
             first = self._planes[:, side, :3]
             for plane in (first, first + self._planes[:, side, 3:6]):
                 height = self.left.times(plane[:, 0]) + self.right.times(plane[:, 1])
-                excess = (height - self.own).plus(plane[:, 2], self._noise[self.cells])
+                excess = (height - self.own).plus(plane[:, 2], self._noise[self.neurons])
                 is_new = (plane != first).any(axis=1) | (plane is first)
                 rows.append(excess.times(sign)[np.flatnonzero(is_new & is_chosen)])
         return rows

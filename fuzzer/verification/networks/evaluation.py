@@ -40,31 +40,33 @@ from fuzzer.verification.networks.sweeps import (
 )
 
 
-def evaluate(network: Network, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The values of some cells at each point, in float32."""
+def evaluate(network: Network, points: np.ndarray, neurons: np.ndarray) -> np.ndarray:
+    """The values of some neurons at each point, in float32."""
     tiles = -(-len(points) // LANES)
     padded = np.zeros((tiles * LANES, network.inputs), np.float32)
     padded[: len(points)] = points
     lanes = np.ascontiguousarray(padded.reshape(tiles, LANES, network.inputs).transpose(0, 2, 1))
-    found = lane_array(tiles, len(cells))
+    found = lane_array(tiles, len(neurons))
     state = np.full(network.size, LIVE, np.uint8)
-    _read_cells(network.packed, lanes, state, Scratch.of(network), cells.astype(np.int64), found)
-    return found.transpose(0, 2, 1).reshape(tiles * LANES, len(cells))[: len(points)]
+    _read_neurons(
+        network.packed, lanes, state, Scratch.of(network), neurons.astype(np.int64), found
+    )
+    return found.transpose(0, 2, 1).reshape(tiles * LANES, len(neurons))[: len(points)]
 
 
 @kernel()
-def _read_cells(
+def _read_neurons(
     net: Packed,
     points: np.ndarray,
     state: np.ndarray,
     scratch: Scratch,
-    cells: np.ndarray,
+    neurons: np.ndarray,
     found: np.ndarray,
 ) -> None:
     for tile in range(len(points)):
         _forward(net, points[tile], state, scratch)
-        for place, cell in enumerate(cells):
-            store(found[tile], place, load(scratch.values, cell))
+        for place, neuron in enumerate(neurons):
+            store(found[tile], place, load(scratch.values, neuron))
 
 
 @kernel()
@@ -93,8 +95,8 @@ def differentiate(
             if kind == AFFINE:
                 sweep_affine(net, layer, state, scratch, BACKWARD)
                 continue
-            for cell in scratch.trail[before:length]:
-                own, left, right = load(coefficients, cell), net.left[cell], net.right[cell]
+            for neuron in scratch.trail[before:length]:
+                own, left, right = load(coefficients, neuron), net.left[neuron], net.right[neuron]
                 scratch.marks[left] = scratch.marks[right] = 1
                 if kind == MAX:
                     gap = load(values, left) - load(values, right)
@@ -108,9 +110,9 @@ def differentiate(
                         if kind < FIRST_GATE
                         else gates.derivative(kind, x)
                     )
-                    coefficients[left, lane] += slope * coefficients[cell, lane]
-        for cell in range(points.shape[1]):
-            store(gradients[tile], cell, load(coefficients, cell + 1))
+                    coefficients[left, lane] += slope * coefficients[neuron, lane]
+        for neuron in range(points.shape[1]):
+            store(gradients[tile], neuron, load(coefficients, neuron + 1))
         clear(scratch, follow_marks(scratch, np.int64(ZERO), net.layers[0, 1], length, WITH_ZEROS))
 
 
@@ -126,20 +128,20 @@ def lowest_points(
     """Where each lane's slopes are least in its tile's region, within that lane's radius."""
     inputs = slopes.shape[1]
     for tile, region in enumerate(owners):
-        for cell in range(inputs):
-            scratch.trail[cell] = cell + 1
-            store(scratch.coefficients, cell + 1, load(slopes[tile], cell))
+        for neuron in range(inputs):
+            scratch.trail[neuron] = neuron + 1
+            store(scratch.coefficients, neuron + 1, load(slopes[tile], neuron))
         least(regions, region, load(radii, tile), scratch, np.int64(0), inputs)
-        for cell in range(inputs):
-            store(points[tile], cell, load(scratch.values, cell + 1))
+        for neuron in range(inputs):
+            store(points[tile], neuron, load(scratch.values, neuron + 1))
         clear(scratch, inputs)
 
 
 @inner
 def _forward(net: Packed, points: np.ndarray, state: np.ndarray, scratch: Scratch) -> None:
     values, state[ZERO] = scratch.values, DEAD
-    for cell in range(len(points)):
-        store(values, cell + 1, load(points, cell))
+    for neuron in range(len(points)):
+        store(values, neuron + 1, load(points, neuron))
     for layer in range(len(net.layers)):
         kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
         if kind == AFFINE:
@@ -148,16 +150,16 @@ def _forward(net: Packed, points: np.ndarray, state: np.ndarray, scratch: Scratc
             scratch.ends[layer + 1], scratch.ends[layer] = 0, end - start
             sweep_affine(net, layer, state, scratch, FORWARD)
             continue
-        for cell in range(np.uint64(start), np.uint64(end)):
-            left, right = net.left[cell], net.right[cell]
+        for neuron in range(np.uint64(start), np.uint64(end)):
+            left, right = net.left[neuron], net.right[neuron]
             if kind == MAX:
                 value = greater(load(values, left), load(values, right))
-                store(values, cell, value)
-                state[cell] = LIVE if right != ZERO or any_lane(value > narrow(0)) else DEAD
+                store(values, neuron, value)
+                state[neuron] = LIVE if right != ZERO or any_lane(value > narrow(0)) else DEAD
                 continue
             for lane in range(LANES):
                 x = np.float64(values[left, lane])
                 if kind < FIRST_GATE:
-                    values[cell, lane] = curves.middle(kind) + curves.odd_part(kind, x)
+                    values[neuron, lane] = curves.middle(kind) + curves.odd_part(kind, x)
                 else:
-                    values[cell, lane] = gates.value(kind, x)
+                    values[neuron, lane] = gates.value(kind, x)

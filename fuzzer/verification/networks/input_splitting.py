@@ -13,7 +13,7 @@ from fuzzer.verification.networks.network import ZERO, Activation, Rows
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.relaxations import UNIT, Relaxation
-from fuzzer.verification.networks.sweeps import OPEN
+from fuzzer.verification.networks.sweeps import UNSTABLE
 
 _SCHEDULE = Schedule(steps=3, rate=0.5, decay=0.7)
 _MOST_SLOPES = 2**22
@@ -36,8 +36,8 @@ class InputSplitting:
         self._is_constraint &= self._parts[:, 1] == ZERO
         self._watched = np.concatenate([1 + np.arange(network.inputs), network.activations])
         self._has_slopes = len(network.activations) * network.inputs <= _MOST_SLOPES
-        # A box hands these cells' intervals to its halves. What a pooling cell stands for can
-        # differ between the two, so only affine cells qualify.
+        # A box hands these neurons' intervals to its halves. What a pooling neuron stands for can
+        # differ between the two, so only affine neurons qualify.
         layers = [layer for layer in network.layers if isinstance(layer, Activation)]
         operands = np.unique([0, *(c for each in layers for c in (*each.left, *each.right))])
         self._kept = np.setdiff1d(operands[operands > network.inputs], network.activations)
@@ -115,8 +115,8 @@ class InputSplitting:
     def _looseness(
         self, boxes: Regions, known: Relaxation, slopes: np.ndarray, pull: np.ndarray
     ) -> np.ndarray:
-        """Each open cell's cost to the bound, shared among the inputs that keep it open."""
-        box, slot = np.nonzero(known.state[:, self._problem.network.activations] == OPEN)
+        """Each unstable neuron's cost to the bound, shared among the inputs that keep it open."""
+        box, slot = np.nonzero(known.state[:, self._problem.network.activations] == UNSTABLE)
         below, above = known.gap_low[box, slot], known.gap_high[box, slot]
         own = slopes[box, slot]
         with np.errstate(all="ignore"):

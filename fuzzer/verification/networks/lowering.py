@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzer.errors import InputError, reason
 from fuzzer.graph import Op
-from fuzzer.graph.forms import Cellwise, Form, Move, Optimises, Unsupported
+from fuzzer.graph.forms import Elementwise, Form, Move, Optimises, Unsupported
 from fuzzer.targets.model import Model
 from fuzzer.verification.networks.bounds import Bounder
 from fuzzer.verification.networks.builder import Builder, Tensor
@@ -36,13 +36,13 @@ class Lowered:
     model: Model
     network: Network
     outputs: Mapping[str, np.ndarray]
-    """The cells of each output, flattened."""
+    """The neurons of each output, flattened."""
     softmaxed: Mapping[str, bool]
-    """The outputs whose cells are the logits of a final softmax, and whether it is in logs."""
+    """The outputs whose neurons are the logits of a final softmax, and whether it is in logs."""
     example: Batch
     """One row, whose inputs come in the network's order."""
     units: np.ndarray | float = 1.0
-    """Per input cell: the network takes the model's value times this."""
+    """Per input neuron: the network takes the model's value times this."""
 
     def rows(self, batch: Batch) -> np.ndarray:
         parts = [np.asarray(batch[name], np.float64) for name in self.example]
@@ -99,7 +99,7 @@ def lower(
                 values[op.inputs[0]], values[op.outputs[0]].dtype
             ):
                 # A sum of one term, which has the allowance for one rounding.
-                results = [build.weighted_sum(build.cells(results[0])[..., None], 1.0)]
+                results = [build.weighted_sum(build.neurons(results[0])[..., None], 1.0)]
             if op.kind in _SOFTMAXES or op.inputs[0] in softmaxed:
                 is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
                 softmaxed |= dict.fromkeys(op.outputs, is_log)
@@ -107,14 +107,14 @@ def lower(
                     raise Unsupported("repeats the results of a softmax")
         tensors |= zip(op.outputs, results, strict=False)
     _check(trace, plan)
-    cells = {
-        name: build.cells(tensors.get(tensor) or build.constant(values[tensor])).ravel()
+    neurons = {
+        name: build.neurons(tensors.get(tensor) or build.constant(values[tensor])).ravel()
         for name, tensor in ends.items()
     }
     if not build.network().layers:  # The kernels find the inputs' end by the first layer's start.
-        build.cells(build.add(Tensor(np.ones(1, int))))
+        build.neurons(build.add(Tensor(np.ones(1, int))))
     ordered = {name: softmaxed[tensor] for name, tensor in ends.items() if tensor in softmaxed}
-    lowered = Lowered(model, build.network(), cells, ordered, example, units)
+    lowered = Lowered(model, build.network(), neurons, ordered, example, units)
     if outputs:
         _compare(lowered, samples)
     return lowered
@@ -180,7 +180,7 @@ def _plan(trace: Trace, needed: set[str]) -> list[tuple[Op, Form]]:
             if op.kind in _SOFTMAXES or is_log_of_softmax:
                 if not is_final:
                     raise Unsupported("is not the model's last operation")
-                form: Form = Cellwise("identity")
+                form: Form = Elementwise("identity")
             else:
                 form = trace.target.form(op, values)
             if not isinstance(form, Move) and not needed.isdisjoint(op.outputs[1:]):
@@ -215,15 +215,15 @@ def _compare(lowered: Lowered, samples: Batch) -> None:
     with np.errstate(invalid="ignore"):
         points = lowered.rows(lowered.batch(points))
     found = lowered.model.run(lowered.batch(points), lowered.outputs)
-    for name, cells in lowered.outputs.items():
+    for name, neurons in lowered.outputs.items():
         real = lowered.model.device.fetch(found[name]).reshape(len(points), -1).astype(np.float64)
-        own = evaluate(lowered.network, points, cells).astype(np.float64)
+        own = evaluate(lowered.network, points, neurons).astype(np.float64)
         is_log = lowered.softmaxed.get(name)
         real = np.exp(real) if is_log else real
         room = 1e-5 * np.abs(real).max() if is_log is None else _PROBABILITY_ROOM
         agree = np.isclose(own if is_log is None else _shares(own, own), real, 0, room)
         if not agree.all():
-            low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), cells)
+            low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), neurons)
             if is_log is not None:
                 low, high = _shares(low, high) - room, _shares(high, low) + room
             agree = (low <= real) & (real <= high)

@@ -1,4 +1,4 @@
-"""The least value of a cell, by splitting boxes under a limit that keeps falling."""
+"""The least value of a neuron, by splitting boxes under a limit that keeps falling."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ _NEIGHBOURS = 512
 
 
 class BoxMinimising(InputSplitting):
-    """The last part of every goal is the cell. Its limit stays far enough below the best row for
+    """The last part of every goal is the neuron. Its limit stays far enough below the best row for
     rounding not to block the proof."""
 
     def __init__(

@@ -1,8 +1,8 @@
 """The one network that every runtime's model is lowered to.
 
-All its values are numbered cells. Cell 0 is always zero, the inputs follow, and each layer adds
-a run of cells that it computes from earlier ones. Layouts, padding, reshaping, concatenation and
-skip connections are thus only a matter of which cells a layer reads.
+All its values are numbered neurons. Neuron 0 is always zero, the inputs follow, and each layer adds
+a run of neurons that it computes from earlier ones. Layouts, padding, reshaping, concatenation and
+skip connections are thus only a matter of which neurons a layer reads.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Affine:
     kernels: np.ndarray
     """[group, width, tap]. The positions take the groups in turn."""
     bias: np.ndarray
-    """[position, width], which is the order of the layer's cells."""
+    """[position, width], which is the order of the layer's neurons."""
     constants: np.ndarray
     """The magnitudes of the terms that were folded into each bias, added up."""
     roundings: int
@@ -74,7 +74,7 @@ class Packed(NamedTuple):
     """A network as flat arrays, for compiled code."""
 
     layers: np.ndarray
-    """Rows of kind, first cell, end cell, width, taps, groups, first read and first weight.
+    """Rows of kind, first neuron, end neuron, width, taps, groups, first read and first weight.
     An activation's width says whether it is pooling for a ReLU."""
     reads: np.ndarray
     weights: np.ndarray
@@ -82,7 +82,7 @@ class Packed(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     slots: np.ndarray
-    """Each activation cell's number among all the activation cells."""
+    """Each activation neuron's number among all the activation neurons."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class Network:
 
     @cached_property
     def starts(self) -> list[int]:
-        """Each layer's first cell, and then the number of cells."""
+        """Each layer's first neuron, and then the number of neurons."""
         return np.cumsum([1 + self.inputs, *(layer.size for layer in self.layers)]).tolist()
 
     @property
@@ -100,7 +100,7 @@ class Network:
         return self.starts[-1]
 
     @property
-    def input_cells(self) -> slice:
+    def input_neurons(self) -> slice:
         return slice(1, 1 + self.inputs)
 
     def spans(self) -> Iterator[tuple[Layer, slice]]:
@@ -108,7 +108,7 @@ class Network:
             yield layer, slice(*self.starts[number : number + 2])
 
     def doubled(self, varied: tuple[int, ...]) -> tuple["Network", np.ndarray]:
-        """Two copies that share all inputs but those, and each cell's number in either copy."""
+        """Two copies that share all inputs but those, and each neuron's number in either copy."""
         numbers = np.tile(np.arange(self.size), (2, 1))
         numbers[:, self.starts[0] :] += len(varied)
         numbers[1, self.starts[0] :] += self.size - self.starts[0]
@@ -124,7 +124,7 @@ class Network:
 
     @cached_property
     def kinds(self) -> np.ndarray:
-        """Per cell. ZERO and the inputs count as affine."""
+        """Per neuron. ZERO and the inputs count as affine."""
         kinds = [AFFINE, *(layer.kind for layer in self.layers)]
         return np.repeat(kinds, np.diff([0, *self.starts]))
 
@@ -134,7 +134,7 @@ class Network:
 
     @cached_property
     def fan_out(self) -> int:
-        """The most times that one cell is read."""
+        """The most times that one neuron is read."""
         packed = self.packed
         reads = np.concatenate([packed.reads, packed.left, packed.right])
         return int(np.bincount(reads)[1:].max(initial=1))
@@ -151,18 +151,18 @@ class Network:
         left, right, slots = np.zeros((3, self.size), np.uint32)
         slots[self.activations] = np.arange(len(self.activations))
         rows, reads, weights = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.float32)]
-        for layer, cells in self.spans():
+        for layer, neurons in self.spans():
             groups = width = taps = 0
             offsets = sum(map(len, reads)), sum(map(len, weights))
             if isinstance(layer, Affine):
                 groups, width, taps = layer.kernels.shape
                 reads.append(layer.reads.astype(np.uint32).ravel())
                 weights.append(layer.kernels.astype(np.float32).ravel())
-                bias[cells] = layer.bias.ravel()
+                bias[neurons] = layer.bias.ravel()
             else:
-                left[cells], right[cells] = layer.left, layer.right
+                left[neurons], right[neurons] = layer.left, layer.right
                 width = layer.is_pooling_for_relu
-            rows.append((layer.kind, cells.start, cells.stop, width, taps, groups, *offsets))
+            rows.append((layer.kind, neurons.start, neurons.stop, width, taps, groups, *offsets))
         table = np.array(rows, np.int64).reshape(-1, 8)
         return Packed(
             table, np.concatenate(reads), np.concatenate(weights), bias, left, right, slots
@@ -170,7 +170,7 @@ class Network:
 
 
 class Rows(NamedTuple):
-    """Differences of two cells, each in one region of a batch. They are what gets bounded."""
+    """Differences of two neurons, each in one region of a batch. They are what gets bounded."""
 
     region: np.ndarray
     """In ascending order."""

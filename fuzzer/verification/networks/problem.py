@@ -35,27 +35,27 @@ class Problem:
     network: Network
     region: Regions
     goals: list[np.ndarray]
-    """Each is [part, 2]: a cell, and the cell to subtract from it."""
+    """Each is [part, 2]: a neuron, and the neuron to subtract from it."""
     whole: np.ndarray
     """Per input: whether it holds only whole numbers."""
     confirm: Callable[[np.ndarray], np.ndarray | None]
     """The valid row next to a point, if it is a counterexample on the real runtime."""
     margin: float = 0.0
     constraints: frozenset[int] = field(default_factory=frozenset)
-    """The parts' cells that read only inputs. A counterexample may lie right on these."""
+    """The parts' neurons that read only inputs. A counterexample may lie right on these."""
     rules: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     """Planes over the inputs, with the constant last, that every goal needs to be at most zero."""
     closest: NearMiss = field(default_factory=NearMiss)
 
     @cached_property
     def joined(self) -> tuple[Network, np.ndarray]:
-        """The network with each goal as one pair of cells: the greatest of its parts."""
+        """The network with each goal as one pair of neurons: the greatest of its parts."""
         if all(len(goal) == 1 for goal in self.goals):
             return self.network, np.concatenate(self.goals)
         build, pairs = Builder(self.network), []
         for goal in self.goals:
             assert not goal[:, 1].any(), "Only a goal of one part may subtract."
-            pairs.append((int(build.cells(build.largest(Tensor(goal[:, 0])))), ZERO))
+            pairs.append((int(build.neurons(build.largest(Tensor(goal[:, 0])))), ZERO))
         return build.network(), np.array(pairs)
 
     def rows(self) -> Rows:

@@ -64,7 +64,7 @@ def propose(
     )
     found = optimize.milp(
         np.append(np.zeros(matrix.shape[1] - 1), 1),
-        integrality=np.r_[whole, np.zeros(len(equations.cells)), np.ones(count), 0],
+        integrality=np.r_[whole, np.zeros(len(equations.neurons)), np.ones(count), 0],
         bounds=optimize.Bounds(
             np.r_[equations.low, np.zeros(count), -1], np.r_[equations.high, np.ones(count), np.inf]
         ),

@@ -86,18 +86,18 @@ def least(
     A point of the region that comes close to it is left in `scratch.values`.
     """
     low, high, centre = regions.low[region], regions.high[region], regions.centre[region]
-    cells = scratch.trail[first:end]
+    neurons = scratch.trail[first:end]
     if regions.norm == 2:
-        return _least_in_l2(low, high, centre, radius, scratch, cells)
+        return _least_in_l2(low, high, centre, radius, scratch, neurons)
     if regions.norm == 1:
-        return _least_in_l1(low, high, centre, radius, scratch, cells)
+        return _least_in_l1(low, high, centre, radius, scratch, neurons)
     total = wide(0)
-    for cell in cells:
-        slope, at = load(scratch.coefficients, cell), np.uint64(cell - 1)
+    for neuron in neurons:
+        slope, at = load(scratch.coefficients, neuron), np.uint64(neuron - 1)
         total += wide(greater(slope, 0)) * low[at] + wide(lesser(slope, 0)) * high[at]
         corner = where(slope > 0, low[at], where(slope < 0, high[at], centre[at]))
         near = greater(lesser(corner, centre[at] + radius), centre[at] - radius)
-        store(scratch.values, cell, near)
+        store(scratch.values, neuron, near)
     return total
 
 
@@ -108,14 +108,14 @@ def _least_in_l2(
     centre: np.ndarray,
     radius: Lanes,
     scratch: Scratch,
-    cells: np.ndarray,
+    neurons: np.ndarray,
 ) -> Lanes:
     """Any multiplier on the ball gives a valid bound. A few passes find nearly the best."""
     stride = narrow(0)  # The multiplier's inverse: how far an input moves per unit of slope.
     for _ in range(_L2_PASSES):
         free = used = narrow(0)
-        for cell in cells:
-            slope, at = load(scratch.coefficients, cell), np.uint64(cell - 1)
+        for neuron in neurons:
+            slope, at = load(scratch.coefficients, neuron), np.uint64(neuron - 1)
             room = where(slope > 0, centre[at] - low[at], high[at] - centre[at])
             is_stopped = magnitude(slope) * stride > room
             free += where(is_stopped, 0, slope * slope)
@@ -126,12 +126,12 @@ def _least_in_l2(
             break
     stride = greater(stride, _TINY)
     total, length = wide(0), wide(0)
-    for cell in cells:
-        slope, at = wide(load(scratch.coefficients, cell)), np.uint64(cell - 1)
+    for neuron in neurons:
+        slope, at = wide(load(scratch.coefficients, neuron)), np.uint64(neuron - 1)
         move = lesser(greater(0 - slope * stride, low[at] - centre[at]), high[at] - centre[at])
         total += slope * (move + centre[at])
         length += move * move
-        store(scratch.values, cell, move + centre[at])
+        store(scratch.values, neuron, move + centre[at])
     return total + (length - wide(radius) * radius) / (wide(stride) * 2)
 
 
@@ -142,29 +142,29 @@ def _least_in_l1(
     centre: np.ndarray,
     radius: Lanes,
     scratch: Scratch,
-    cells: np.ndarray,
+    neurons: np.ndarray,
 ) -> Lanes:
     """The steepest inputs move first. Any threshold on the slope gives a valid bound."""
     below = above = spent = narrow(0)
-    for cell in cells:
-        above = greater(magnitude(load(scratch.coefficients, cell)), above)
+    for neuron in neurons:
+        above = greater(magnitude(load(scratch.coefficients, neuron)), above)
     for _ in range(_L1_PASSES):
         middle, used = (below + above) * 0.5, narrow(0)
-        for cell in cells:
-            slope, at = load(scratch.coefficients, cell), np.uint64(cell - 1)
+        for neuron in neurons:
+            slope, at = load(scratch.coefficients, neuron), np.uint64(neuron - 1)
             room = where(slope > 0, centre[at] - low[at], high[at] - centre[at])
             used += where(magnitude(slope) > middle, room, 0)
         is_over = used > radius
         below, above = where(is_over, middle, below), where(is_over, above, middle)
         spent = where(is_over, spent, used)
     total = 0 - wide(above) * radius
-    for cell in cells:
-        slope, at = load(scratch.coefficients, cell), np.uint64(cell - 1)
+    for neuron in neurons:
+        slope, at = load(scratch.coefficients, neuron), np.uint64(neuron - 1)
         steep = magnitude(slope)
         room = where(slope > 0, wide(centre[at] - low[at]), high[at] - centre[at])
         total += wide(slope) * centre[at] - greater(wide(steep) - above, 0) * room
         rest = where(steep > below, lesser(narrow(room), greater(radius - spent, 0)), 0)
         spent += where(steep > above, 0, rest)
         move = where(steep > above, room, rest)
-        store(scratch.values, cell, centre[at] - where(slope > 0, move, 0 - move))
+        store(scratch.values, neuron, centre[at] - where(slope > 0, move, 0 - move))
     return total

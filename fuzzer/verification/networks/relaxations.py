@@ -1,7 +1,7 @@
 """Each layer's intervals, its allowance for rounding, and the planes around its activations.
 
-Two kinds of rounding are allowed for: the runtime's, which can move a cell's value, and that of
-back-substitution, which works in float32. A row pays |coefficient| * noise at every cell.
+Two kinds of rounding are allowed for: the runtime's, which can move a neuron's value, and that of
+back-substitution, which works in float32. A row pays |coefficient| * noise at every neuron.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from fuzzer.verification.compiling import inner, kernel
 from fuzzer.verification.networks import curves, gates
 from fuzzer.verification.networks.network import FIRST_GATE, MAX, ZERO, Network, Packed
 from fuzzer.verification.networks.regions import Regions
-from fuzzer.verification.networks.sweeps import DEAD, LEFT, LIVE, OPEN, RIGHT
+from fuzzer.verification.networks.sweeps import DEAD, LEFT, LIVE, RIGHT, UNSTABLE
 
 UNIT = 2.0**-24
 """The relative error of one rounding in float32."""
@@ -27,27 +27,27 @@ _LIKELY = 2 / 3
 
 
 class Relaxation(NamedTuple):
-    """What is known of every cell, in each region of a batch."""
+    """What is known of every neuron, in each region of a batch."""
 
     low: np.ndarray
     high: np.ndarray
     noise: np.ndarray
     state: np.ndarray
     effort: np.ndarray
-    """What a cell's interval comes from: INTERVALS, SUBSTITUTED, or TUNED, which is the best."""
+    """What a neuron's interval comes from: INTERVALS, SUBSTITUTED, or TUNED, which is the best."""
     gap_low: np.ndarray
     gap_high: np.ndarray
-    """Bounds on left - right. These and the planes are per activation, not per cell."""
+    """Bounds on left - right. These and the planes are per activation, not per neuron."""
     planes: np.ndarray
-    """For an open cell, BELOW and ABOVE it: a plane's left slope, right slope and intercept; what
-    each gains as a dial turns from 0 to 1; and where that dial starts."""
+    """For an unstable neuron, BELOW and ABOVE it: a plane's left slope, right slope and intercept;
+    what each gains as an alpha goes from 0 to 1; and where that alpha starts."""
 
     @classmethod
     def start(cls, network: Network, regions: Regions) -> "Relaxation":
         shape, slots = (regions.total, network.size), (regions.total, len(network.activations))
         low, high = np.full(shape, -np.inf), np.full(shape, np.inf)
         low[:, ZERO] = high[:, ZERO] = 0
-        low[:, network.input_cells], high[:, network.input_cells] = regions.low, regions.high
+        low[:, network.input_neurons], high[:, network.input_neurons] = regions.low, regions.high
         state = np.full(shape, LIVE, np.uint8)
         state[:, ZERO] = DEAD
         gaps = np.full(slots, -np.inf), np.full(slots, np.inf)
@@ -71,7 +71,7 @@ def bound_affine(
     is_shifted: bool,
     fan_out: int,
 ) -> None:
-    """From intervals on the cells that it reads, widened by `reach`: [region, kernel]."""
+    """From intervals on the neurons that it reads, widened by `reach`: [region, kernel]."""
     _, start, end, width, taps, groups, first_read, first_weight = net.layers[layer]
     middles, radii, sizes = np.empty(taps), np.empty(taps), np.empty(taps)
     for region in range(len(known.low)):
@@ -95,17 +95,17 @@ def bound_affine(
                     middle += weight * middles[tap]
                     radius += abs(weight) * radii[tap]
                     size += abs(weight) * sizes[tap]
-                cell = np.uint64(start + position * width + column)
-                middle += net.bias[cell]
+                neuron = np.uint64(start + position * width + column)
+                middle += net.bias[neuron]
                 size += constants[position, column]
                 # No partial sum passes the total of the positive terms, or of the negative ones.
                 partial = (size + abs(middle) + radius) / 2
                 error = growth * (terms * partial + (roundings + 1) * size)
                 error += (terms + roundings) * _UNDERFLOW
                 own_error = growth * size * (width + fan_out + _OWN_ROUNDINGS)
-                known.noise[region, cell] = min(known.noise[region, cell], error + own_error)
-                low[cell] = max(low[cell], middle - radius - error)
-                high[cell] = min(high[cell], middle + radius + error)
+                known.noise[region, neuron] = min(known.noise[region, neuron], error + own_error)
+                low[neuron] = max(low[neuron], middle - radius - error)
+                high[neuron] = min(high[neuron], middle + radius + error)
 
 
 @kernel()
@@ -114,16 +114,16 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
     kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
     for region in range(len(known.low)):
         low, high = known.low[region], known.high[region]
-        for cell in range(np.uint64(start), np.uint64(end)):
-            left, right, slot = net.left[cell], net.right[cell], net.slots[cell]
-            state = _state(net, layer, known, region, cell)
+        for neuron in range(np.uint64(start), np.uint64(end)):
+            left, right, slot = net.left[neuron], net.right[neuron], net.slots[neuron]
+            state = _state(net, layer, known, region, neuron)
             gap_low, gap_high = known.gap_low[region, slot], known.gap_high[region, slot]
             size = max(-low[left], high[left]) + max(-low[right], high[right])
-            error, known.effort[region, cell] = 0.0, TUNED
-            if state != OPEN:
+            error, known.effort[region, neuron] = 0.0, TUNED
+            if state != UNSTABLE:
                 source = left if state == LEFT else right
                 least, most = low[source], high[source]
-                known.effort[region, cell] = known.effort[region, source]
+                known.effort[region, neuron] = known.effort[region, source]
                 if not net.layers[layer, 3]:
                     least = max(low[left], low[right])
             elif kind == MAX:
@@ -139,31 +139,32 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
                 error, size = CURVE_ERROR, size + 2
                 least = curves.middle(kind) + curves.odd_part(kind, low[left]) - error
                 most = curves.middle(kind) + curves.odd_part(kind, high[left]) + error
-            low[cell], high[cell] = max(low[cell], least), min(high[cell], most)
-            known.state[region, cell] = DEAD if least == most == 0 else state
-            roundings = fan_out + (_PLANE_ROUNDINGS if state == OPEN else 0)
-            known.noise[region, cell] = error + roundings * UNIT * size
+            low[neuron], high[neuron] = max(low[neuron], least), min(high[neuron], most)
+            known.state[region, neuron] = DEAD if least == most == 0 else state
+            roundings = fan_out + (_PLANE_ROUNDINGS if state == UNSTABLE else 0)
+            known.noise[region, neuron] = error + roundings * UNIT * size
 
 
 @kernel()
 def undecided(net: Packed, layer: int, known: Relaxation, effort: int, rows: np.ndarray) -> int:
-    """Write the rows that could tighten the layer's open cells, and return how many there are.
+    """Write the rows that could tighten the layer's unstable neurons, and return how many there
+    are.
 
-    Each is a region, a plus and a minus cell, and the activation if it bounds a gap. They come in
+    Each is a region, a plus and a minus neuron, and the activation if it bounds a gap. They come in
     pairs, of a difference and its negative.
     """
     count = 0
     for region in range(len(known.low)):
-        for cell in range(np.uint64(net.layers[layer, 1]), np.uint64(net.layers[layer, 2])):
-            if _state(net, layer, known, region, cell) != OPEN:
+        for neuron in range(np.uint64(net.layers[layer, 1]), np.uint64(net.layers[layer, 2])):
+            if _state(net, layer, known, region, neuron) != UNSTABLE:
                 continue
-            left, right = np.int64(net.left[cell]), np.int64(net.right[cell])
+            left, right = np.int64(net.left[neuron]), np.int64(net.right[neuron])
             for plus, minus in ((left, ZERO), (right, ZERO), (left, right)):
                 if minus != ZERO or known.effort[region, plus] < effort:
                     if minus == ZERO:
                         known.effort[region, plus] = effort
                     for row in range(count, count + 2):
-                        rows[0, row], rows[3, row] = region, net.slots[cell]
+                        rows[0, row], rows[3, row] = region, net.slots[neuron]
                     rows[1, count], rows[2, count] = plus, minus
                     rows[1, count + 1], rows[2, count + 1] = minus, plus
                     count += 2
@@ -171,19 +172,19 @@ def undecided(net: Packed, layer: int, known: Relaxation, effort: int, rows: np.
 
 
 @inner
-def _state(net: Packed, layer: int, known: Relaxation, region: int, cell: int) -> int:
+def _state(net: Packed, layer: int, known: Relaxation, region: int, neuron: int) -> int:
     low, high = known.low[region], known.high[region]
-    left, right, slot = net.left[cell], net.right[cell], net.slots[cell]
+    left, right, slot = net.left[neuron], net.right[neuron], net.slots[neuron]
     gap_low = max(known.gap_low[region, slot], low[left] - high[right])
     gap_high = min(known.gap_high[region, slot], high[left] - low[right])
     known.gap_low[region, slot], known.gap_high[region, slot] = gap_low, gap_high
     if net.layers[layer, 0] != MAX:
-        return OPEN
+        return UNSTABLE
     if left == right:
         return LEFT
     if net.layers[layer, 3] and min(high[left], high[right]) <= 0:
         return LEFT if high[left] > high[right] else RIGHT
-    return RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else OPEN
+    return RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else UNSTABLE
 
 
 @inner
@@ -208,13 +209,13 @@ def _max_planes(
     likely_left = low[left] + _LIKELY * (high[left] - low[left])
     likely_right = low[right] + _LIKELY * (high[right] - low[right])
     along_gap = likely_right + share * (likely_left - likely_right - gap_low)
-    dial = np.float64(on_left * likely_left + on_right * likely_right + intercept < along_gap)
-    _set(planes, ABOVE, share, 1 - share, -share * gap_low, on_left, on_right, intercept, dial)
+    alpha = np.float64(on_left * likely_left + on_right * likely_right + intercept < along_gap)
+    _set(planes, ABOVE, share, 1 - share, -share * gap_low, on_left, on_right, intercept, alpha)
 
 
 @inner
 def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
-    """The dial turns from the line of least area to the one that is tightest near the end at
+    """The alpha moves from the line of least area to the one that is tightest near the end at
     which a row's worst case is likely to lie."""
     middle = curves.middle(kind)
     for side in range(2):
@@ -229,7 +230,7 @@ def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> Non
 
 @inner
 def _gate_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
-    """The dial turns from the chord's slope to the tangent's in the middle. It starts at the one
+    """The alpha moves from the chord's slope to the tangent's in the middle. It starts at the one
     that is closer there."""
     middle = (low + high) / 2
     chord = tangent = gates.derivative(kind, middle)
@@ -241,8 +242,8 @@ def _gate_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None
     )
     for side in range(2):
         is_higher = tangent * middle + last[side] > chord * middle + first[side]
-        dial = np.float64(is_higher == (side == BELOW))
-        _set(planes, side, chord, 0.0, first[side], tangent, 0.0, last[side], dial)
+        alpha = np.float64(is_higher == (side == BELOW))
+        _set(planes, side, chord, 0.0, first[side], tangent, 0.0, last[side], alpha)
 
 
 @inner
@@ -255,8 +256,8 @@ def _set(
     last_left: float,
     last_right: float,
     last_intercept: float,
-    dial: float,
+    alpha: float,
 ) -> None:
     planes[side, 0], planes[side, 1], planes[side, 2] = left, right, intercept
     planes[side, 3], planes[side, 4] = last_left - left, last_right - right
-    planes[side, 5], planes[side, 6] = last_intercept - intercept, dial
+    planes[side, 5], planes[side, 6] = last_intercept - intercept, alpha

@@ -1,7 +1,7 @@
-"""Branch and bound over the open maxima and ReLUs, for networks with many inputs.
+"""Branch and bound over unstable ReLUs and maxima (beta-CROWN), for networks with many inputs.
 
-All branches share the root's intervals. They differ in their splits, which enter the bound
-through multipliers, and in their dials, which start where their parent's ended.
+All branches share the root's intervals. They differ in their splits, which enter the bound through
+Lagrange multipliers, the betas. A branch's alphas and betas start where its parent's ended.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,8 +16,8 @@ from fuzzer.verification.networks.lanes import LANES, lane_array
 from fuzzer.verification.networks.network import MAX, Rows
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.relaxations import ABOVE, BELOW, Relaxation
-from fuzzer.verification.networks.substitution import FIELDS, MULTIPLIER, SPLIT
-from fuzzer.verification.networks.sweeps import OPEN
+from fuzzer.verification.networks.substitution import BETA, FIELDS, SPLIT
+from fuzzer.verification.networks.sweeps import UNSTABLE
 
 _ROOT = Schedule(steps=40, rate=0.3, decay=0.93)
 _BRANCH = Schedule(steps=5, rate=0.3, decay=0.8)
@@ -28,7 +28,7 @@ _LARGEST_BATCH = 128
 _PATIENCE = 20
 """Rounds in which a point meets the goal without replaying. No split can prove such a point."""
 _BELOW_WEIGHT = 0.05
-"""Tuning recovers most of what a plane below a cell loses, and none of what one above does."""
+"""Tuning recovers most of what a plane below a neuron loses, and none of what one above does."""
 
 
 class ReluSplitting:
@@ -39,16 +39,16 @@ class ReluSplitting:
         known: Relaxation,
         settle: Callable[[int, np.ndarray], bool],
     ) -> None:
-        """`settle` proves a goal in a leaf, from the sign of each open cell's split."""
+        """`settle` proves a goal in a leaf, from the sign of each unstable neuron's split."""
         self._problem, self._bounder, self._known, self._settle = problem, bounder, known, settle
         network = bounder.network
-        self._cells = np.flatnonzero(known.state[0] == OPEN)
+        self._neurons = np.flatnonzero(known.state[0] == UNSTABLE)
         self._slots = np.zeros(network.size, np.uint32)
-        self._slots[self._cells] = np.arange(len(self._cells))
-        self._watched = np.concatenate([1 + np.arange(network.inputs), self._cells])
-        own = network.packed.slots[self._cells]
+        self._slots[self._neurons] = np.arange(len(self._neurons))
+        self._watched = np.concatenate([1 + np.arange(network.inputs), self._neurons])
+        own = network.packed.slots[self._neurons]
         self._planes = known.planes[0, own]
-        self._can_split = network.kinds[self._cells] == MAX
+        self._can_split = network.kinds[self._neurons] == MAX
         below, above = known.gap_low[0, own], known.gap_high[0, own]
         with np.errstate(all="ignore"):  # A curve, which is never split, may have no width.
             self._heights = (-below * above / (above - below)).astype(np.float32)
@@ -56,30 +56,30 @@ class ReluSplitting:
     def rounds(self, goal: int) -> Iterator[None]:
         """They end once the goal is proved out of reach."""
         self._goal, self._pair = goal, self._problem.joined[1][goal]
-        root = np.zeros((1, len(self._cells), FIELDS), np.float32)
+        root = np.zeros((1, len(self._neurons), FIELDS), np.float32)
         root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, -1].T
         batch = min(max(_MOST_DIALS // (root.size * _CANDIDATES + 1), LANES), _LARGEST_BATCH)
         frontier, schedule, self._false_alarms = Frontier(root, np.array([-np.inf])), _ROOT, 0
         while frontier:
-            dials, before = frontier.pop(batch)
-            self._advance(frontier, dials, before, schedule)
+            alpha_beta, before = frontier.pop(batch)
+            self._advance(frontier, alpha_beta, before, schedule)
             schedule = _BRANCH
             yield
 
     def _advance(
-        self, frontier: Frontier, dials: np.ndarray, before: np.ndarray, schedule: Schedule
+        self, frontier: Frontier, alpha_beta: np.ndarray, before: np.ndarray, schedule: Schedule
     ) -> None:
         problem, inputs = self._problem, self._bounder.network.inputs
-        found, dials = self._bound(dials, schedule, self._watched)
+        found, alpha_beta = self._bound(alpha_beta, schedule, self._watched)
         # A child that has not passed its parent needs more tuning, and not yet another split.
         if (stalled := np.flatnonzero(found.best <= np.minimum(before, problem.margin))).size:
-            again, dials[stalled] = self._bound(dials[stalled], _STALLED, self._watched)
+            again, alpha_beta[stalled] = self._bound(alpha_beta[stalled], _STALLED, self._watched)
             for old, new in zip(found, again, strict=True):
                 old[stalled] = new
         is_open = ~(found.best > problem.margin)
         if not is_open.any():
             return
-        dials, bounds = dials[is_open], found.best[is_open]
+        alpha_beta, bounds = alpha_beta[is_open], found.best[is_open]
         points = found.values[is_open, :inputs][np.argsort(bounds)[:LANES]]
         values = evaluate(self._bounder.network, points, self._pair)
         margins = values[:, 0] - values[:, 1]
@@ -87,53 +87,57 @@ class ReluSplitting:
         self._false_alarms += margins.min() <= problem.margin
         if self._false_alarms > _PATIENCE:
             raise Undecided("it fails only between valid inputs, or within rounding error")
-        is_free = self._can_split & (dials[:, :, SPLIT] == 0)
+        is_free = self._can_split & (alpha_beta[:, :, SPLIT] == 0)
         is_leaf = ~is_free.any(axis=1)
-        for leaf in dials[is_leaf]:
+        for leaf in alpha_beta[is_leaf]:
             if not self._settle(self._goal, np.sign(leaf[:, SPLIT])):
                 raise Undecided("a fully split case could be neither proved nor broken")
         if not is_leaf.all():
             pulls = np.nan_to_num(found.coefficients[is_open, inputs:][~is_leaf])
-            children = self._split(dials[~is_leaf], pulls, is_free[~is_leaf])
+            children = self._split(alpha_beta[~is_leaf], pulls, is_free[~is_leaf])
             inherited = np.tile(bounds[~is_leaf], 2)
             frontier.push(inherited, children, inherited)
 
-    def _split(self, dials: np.ndarray, pulls: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-        """Try the few cells that cost the bound most, and keep the one with the best child."""
+    def _split(self, alpha_beta: np.ndarray, pulls: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+        """Try the few neurons that cost the bound most, and keep the one with the best child."""
         costs = np.where(pulls < 0, -pulls, _BELOW_WEIGHT * pulls) * self._heights
         costs = np.where(is_free, costs, -1)
         count = min(_CANDIDATES, int(is_free.sum(axis=1).min()))
         candidates = np.argpartition(-costs, count - 1, axis=1)[:, :count]
-        parents = np.arange(len(dials))
-        tried = self._children(dials, pulls, np.repeat(parents, count), candidates.ravel())
+        parents = np.arange(len(alpha_beta))
+        tried = self._children(alpha_beta, pulls, np.repeat(parents, count), candidates.ravel())
         bounds = self._bound(tried, UNTUNED, self._watched[:0])[0].best.reshape(
-            2, len(dials), count
+            2, len(alpha_beta), count
         )
         chosen = bounds.max(axis=0).argmax(axis=1)
-        return self._children(dials, pulls, parents, candidates[parents, chosen])
+        return self._children(alpha_beta, pulls, parents, candidates[parents, chosen])
 
     def _children(
-        self, dials: np.ndarray, pulls: np.ndarray, parents: np.ndarray, slots: np.ndarray
+        self, alpha_beta: np.ndarray, pulls: np.ndarray, parents: np.ndarray, slots: np.ndarray
     ) -> np.ndarray:
         """Those in which the left operand is the greater, then the others.
 
-        A split is scaled by the cell's coefficient, so that one step size suits all multipliers.
+        A split is scaled by the neuron's coefficient, so that one step size suits all multipliers.
         These start where the child's bound is its parent's, if there is such a place.
         """
-        children = dials[np.tile(parents, 2)].reshape(2, len(parents), *dials.shape[1:])
-        pull, mix, rows = pulls[parents, slots], dials[parents, slots, BELOW], range(len(parents))
+        children = alpha_beta[np.tile(parents, 2)].reshape(2, len(parents), *alpha_beta.shape[1:])
+        pull, mix, rows = (
+            pulls[parents, slots],
+            alpha_beta[parents, slots, BELOW],
+            range(len(parents)),
+        )
         scale = np.maximum(np.abs(pull), np.abs(pulls).mean(axis=1)[parents]) + np.float32(1e-20)
         for child, sign, start in zip(children, (1, -1), (1 - mix, mix), strict=True):
             child[rows, slots, SPLIT] = sign * scale
-            child[rows, slots, MULTIPLIER] = np.maximum(pull, 0) / scale * start
-        return children.reshape(-1, *dials.shape[1:])
+            child[rows, slots, BETA] = np.maximum(pull, 0) / scale * start
+        return children.reshape(-1, *alpha_beta.shape[1:])
 
     def _bound(
-        self, dials: np.ndarray, schedule: Schedule, watched: np.ndarray
+        self, alpha_beta: np.ndarray, schedule: Schedule, watched: np.ndarray
     ) -> tuple[Bounds, np.ndarray]:
-        """Also the dials as tuning left them."""
-        count, tiles = len(dials), -(-len(dials) // LANES)
-        flat = dials.reshape(count, len(self._cells) * FIELDS)
+        """Bound each branch, and give its alphas and betas as tuning left them."""
+        count, tiles = len(alpha_beta), -(-len(alpha_beta) // LANES)
+        flat = alpha_beta.reshape(count, len(self._neurons) * FIELDS)
         lanes = lane_array(tiles, flat.shape[1])
         for tile in range(tiles):
             part = flat[tile * LANES : (tile + 1) * LANES]
@@ -147,5 +151,7 @@ class ReluSplitting:
             (self._slots, lanes),
         )
         if schedule.steps:
-            dials = lanes.transpose(0, 2, 1).reshape(tiles * LANES, *dials.shape[1:])[:count]
-        return found, dials
+            alpha_beta = lanes.transpose(0, 2, 1).reshape(tiles * LANES, *alpha_beta.shape[1:])[
+                :count
+            ]
+        return found, alpha_beta

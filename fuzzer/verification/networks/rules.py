@@ -1,4 +1,4 @@
-"""One rule per form of operation: from its operands to its results, as tensors of cells."""
+"""One rule per form of operation: from its operands to its results, as tensors of neurons."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Unsupported, Window
-from fuzzer.verification.networks.builder import MOST_CELLS, Builder, Numbers, Tensor
+from fuzzer.verification.networks.builder import MOST_NEURONS, Builder, Numbers, Tensor
 from fuzzer.verification.networks.network import (
     ARCTAN,
     GELU,
@@ -39,7 +39,7 @@ _PADDING = -1
 def data_operands(form: Form, count: int) -> Sequence[int]:
     """The operands that may depend on the input."""
     match form:
-        case forms.Cellwise():
+        case forms.Elementwise():
             return range(count)
         case forms.Move():
             return form.data
@@ -61,23 +61,23 @@ def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray
 def lower_alone(
     op: Op, form: Form, data: Sequence[str], values: Mapping[str, np.ndarray], like: np.ndarray
 ) -> tuple[Network, list[np.ndarray]]:
-    """One operation as a network whose inputs are the `data` operands, and its results' cells."""
+    """One operation as a network whose inputs are the `data` operands, and its results' neurons."""
     tensors, start = {}, 1
     for name in data:
         tensors[name] = Tensor(start + np.arange(values[name].size).reshape(values[name].shape))
         start += values[name].size
-    if start > MOST_CELLS:
-        raise Unsupported(f"reads over {MOST_CELLS:,} values")
+    if start > MOST_NEURONS:
+        raise Unsupported(f"reads over {MOST_NEURONS:,} values")
     build = Builder(Network(start - 1, ()))
     operands = [tensors.get(name, values[name]) for name in op.inputs]
-    results = list(map(build.cells, apply_rule(build, form, operands, like)))
+    results = list(map(build.neurons, apply_rule(build, form, operands, like)))
     return build.network(), results
 
 
 def _move(
     build: Builder, form: forms.Move, operands: list[Operand], dtype: np.dtype
 ) -> list[Tensor]:
-    """Send the cells' numbers through the operation. What stays the same is a constant."""
+    """Send the neurons' numbers through the operation. What stays the same is a constant."""
 
     def run(numbers: Callable[[Tensor], np.ndarray]) -> forms.Operands:
         return form.apply(
@@ -90,15 +90,17 @@ def _move(
         if all((each != zero).all() for each, zero in zip(places, fixed, strict=True)):
             return [Tensor(each.astype(np.int64) - 1, only.held) for each in places]
     results = []
-    for numbers, constants in zip(run(build.cells), fixed, strict=True):
-        cells = np.where(constants != 0, ZERO, numbers).astype(np.int64)
+    for numbers, constants in zip(run(build.neurons), fixed, strict=True):
+        neurons = np.where(constants != 0, ZERO, numbers).astype(np.int64)
         distinct, which = np.unique(constants[constants != 0], return_inverse=True)
-        cells[constants != 0] = build.cells(build.constant(distinct))[which]
-        results.append(Tensor(cells))
+        neurons[constants != 0] = build.neurons(build.constant(distinct))[which]
+        results.append(Tensor(neurons))
     return results
 
 
-def _cellwise(build: Builder, form: forms.Cellwise, operands: list[Any], shape: Shape) -> Tensor:
+def _elementwise(
+    build: Builder, form: forms.Elementwise, operands: list[Any], shape: Shape
+) -> Tensor:
     x, name = operands[0], form.name
     varying = [each for each in operands if isinstance(each, Tensor)]
     fixed: list[Any] = [
@@ -119,7 +121,7 @@ def _cellwise(build: Builder, form: forms.Cellwise, operands: list[Any], shape: 
         sign = 1.0 if isinstance(x, Tensor) else -1.0
         return build.rescale(varying[0], sign, -sign * fixed[0], roundings=1)
     if name == "sub":
-        pairs = np.stack(np.broadcast_arrays(*map(build.cells, varying)), axis=-1)
+        pairs = np.stack(np.broadcast_arrays(*map(build.neurons, varying)), axis=-1)
         return build.weighted_sum(pairs, np.array([1.0, -1.0]))
     if name == "mul" and fixed:
         return build.rescale(varying[0], fixed[0], roundings=1)
@@ -143,13 +145,13 @@ def _leaky(build: Builder, form: forms.Leaky, operands: list[Any], shape: Shape)
     if not np.any(form.slope):
         return rectified
     slope = np.broadcast_to(np.asarray(form.slope, float), shape)
-    pairs = np.stack([build.cells(x), build.cells(rectified)], axis=-1)
+    pairs = np.stack([build.neurons(x), build.neurons(rectified)], axis=-1)
     return build.weighted_sum(pairs, np.stack([slope, 1 - slope], axis=-1))
 
 
 def _clip(build: Builder, form: forms.Clip, operands: list[Any], shape: Shape) -> Tensor:
-    raised = _cellwise(build, forms.Cellwise("max"), [operands[0], form.low], shape)
-    return _cellwise(build, forms.Cellwise("min"), [raised, form.high], shape)
+    raised = _elementwise(build, forms.Elementwise("max"), [operands[0], form.low], shape)
+    return _elementwise(build, forms.Elementwise("min"), [raised, form.high], shape)
 
 
 def _normalise(build: Builder, form: forms.Normalise, operands: list[Any], shape: Shape) -> Tensor:
@@ -198,11 +200,11 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
 
 
 def _convolve(build: Builder, form: forms.Convolve, operands: list[Any], shape: Shape) -> Tensor:
-    cells = build.cells(operands[0]).transpose(form.axes)
+    neurons = build.neurons(operands[0]).transpose(form.axes)
     batch, outputs, *places = (shape[axis] for axis in form.axes)
     per_group, taps = form.kernel.shape[1], prod(form.kernel.shape[1:])
-    groups = cells.shape[1] // per_group
-    windows = np.maximum(_windows(cells, form.window, places), ZERO)
+    groups = neurons.shape[1] // per_group
+    windows = np.maximum(_windows(neurons, form.window, places), ZERO)
     windows = windows.reshape(batch, groups, per_group, prod(places), -1)
     reads = windows.transpose(0, 3, 1, 4, 2).reshape(-1, taps)
     kernels = np.moveaxis(form.kernel, 1, -1).reshape(groups, -1, taps)
@@ -214,13 +216,13 @@ def _convolve(build: Builder, form: forms.Convolve, operands: list[Any], shape: 
 
 def _pool(build: Builder, form: forms.Pool, operands: list[Any], shape: Shape) -> Tensor:
     x, places = operands[0], shape[-len(form.window.size) :]
-    if form.how == "max":  # Padding repeats another cell of its window.
+    if form.how == "max":  # Padding repeats another neuron of its window.
         windows = _windows(x.index, form.window, places)
         filled = np.where(windows == _PADDING, windows.max(axis=-1, keepdims=True), windows)
         if (filled == _PADDING).any():
             raise Unsupported("has a window that holds only padding")
         return build.largest(Tensor(filled, x.held))
-    windows = _windows(build.cells(x), form.window, places)
+    windows = _windows(build.neurons(x), form.window, places)
     total = build.weighted_sum(np.maximum(windows, ZERO), 1.0)
     if form.how == "sum":
         return total
@@ -234,26 +236,28 @@ def _reduce(build: Builder, form: forms.Reduce, operands: list[Any], shape: Shap
     index = np.moveaxis(x.index, form.axes, range(-len(form.axes), 0)).reshape(prod(shape), -1)
     if form.how == "max":
         return build.largest(Tensor(index, x.held))
-    total = build.weighted_sum(build.cells(Tensor(index, x.held)), 1.0)
+    total = build.weighted_sum(build.neurons(Tensor(index, x.held)), 1.0)
     return build.rescale(total, 1 / index.shape[1] if form.how == "mean" else 1.0)
 
 
-def _windows(cells: np.ndarray, window: Window, places: Sequence[int]) -> np.ndarray:
+def _windows(neurons: np.ndarray, window: Window, places: Sequence[int]) -> np.ndarray:
     """[*leading axes, *places, tap], for a window that slides over the last axes."""
     count = len(window.size)
-    padded = np.pad(cells, [(0, 0)] * (cells.ndim - count) + [(0, 1)] * count, constant_values=-1)
+    padded = np.pad(
+        neurons, [(0, 0)] * (neurons.ndim - count) + [(0, 1)] * count, constant_values=-1
+    )
     picks: list[Any] = [...]
-    for axis, length in enumerate(cells.shape[-count:]):
+    for axis, length in enumerate(neurons.shape[-count:]):
         starts = np.arange(places[axis])[:, None] * window.strides[axis] - window.before[axis]
         at = starts + np.arange(window.size[axis]) * window.dilations[axis]
         spread = [1] * 2 * count
         spread[axis], spread[count + axis] = at.shape
         picks.append(np.where((at >= 0) & (at < length), at, _PADDING).reshape(spread))
-    return padded[tuple(picks)].reshape(*cells.shape[:-count], *places, -1)
+    return padded[tuple(picks)].reshape(*neurons.shape[:-count], *places, -1)
 
 
 _RULES: dict[type, Callable[[Builder, Any, list[Any], Shape], Tensor]] = {
-    forms.Cellwise: _cellwise,
+    forms.Elementwise: _elementwise,
     forms.Leaky: _leaky,
     forms.Clip: _clip,
     forms.Normalise: _normalise,

@@ -21,7 +21,7 @@ from fuzzer.verification.networks.network import MAX, ZERO, Network
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.relu_splitting import ReluSplitting
-from fuzzer.verification.networks.sweeps import OPEN
+from fuzzer.verification.networks.sweeps import UNSTABLE
 
 if TYPE_CHECKING:
     from fuzzer.verification.networks.equations import Equations, Linear
@@ -64,7 +64,7 @@ class Search:
         return not len(self.open_goals)
 
     def bound(self, schedule: Schedule = UNTUNED) -> bool:
-        """With the inner cells tuned to that schedule. Gives whether everything is proved."""
+        """With the inner neurons tuned to that schedule. Gives whether everything is proved."""
         if self.is_proved or schedule in self._done:
             return self.is_proved
         region, goals = self.problem.region, self.open_goals
@@ -107,7 +107,7 @@ class Search:
     def branch(self) -> None:
         """Returns once everything is proved.
 
-        Boxes win with few inputs, and cells with many. In between, they take turns. Longer
+        Boxes win with few inputs, and neurons with many. In between, they take turns. Longer
         attacks get a small share of the time.
         """
         if self.glance():
@@ -115,7 +115,7 @@ class Search:
         region = self.problem.region
         boxes = [self._split_boxes()] if region.norm == inf else []
         inputs = free_inputs(region)
-        turns = boxes if inputs <= _FEW_INPUTS else [self._split_cells()]
+        turns = boxes if inputs <= _FEW_INPUTS else [self._split_relus()]
         spent = dict.fromkeys(turns + boxes * (inputs < MANY_INPUTS), 0.0)
         attacking = _ATTACK_DELAY
         while not self.is_proved:
@@ -147,7 +147,7 @@ class Search:
         return Equations(self._bounder.network, self.known)
 
     def _differences(self, pairs: np.ndarray) -> "Linear":
-        """Each pair's first cell less its second, less the margin."""
+        """Each pair's first neuron less its second, less the margin."""
         plus, minus = map(self.equations.express, pairs.T)
         return (plus - minus).plus(-self.problem.margin)
 
@@ -158,14 +158,14 @@ class Search:
         yield from InputSplitting(replace(self.problem, goals=goals), bounder).rounds()
         self.bounds[:] = inf
 
-    def _split_cells(self) -> Iterator[None]:
+    def _split_relus(self) -> Iterator[None]:
         if self.bound(QUICK):
             return
         yield
         if self.bound(THOROUGH):
             return
         self._propose()
-        kinds = self._bounder.network.kinds[self.known.state[0] == OPEN]
+        kinds = self._bounder.network.kinds[self.known.state[0] == UNSTABLE]
         if (kinds != MAX).sum() > len(kinds) / 2:
             raise Undecided("the bounds on its curves are too loose")
         splitting = ReluSplitting(self.problem, self._bounder, self.known, self._settle)
@@ -186,7 +186,7 @@ class Search:
     def _propose(self) -> None:
         """Gradient steps seldom land on an equality between inputs. A MILP does."""
         problem = self.problem
-        if not problem.constraints or (self.known.state == OPEN).sum() > _MOST_BINARIES:
+        if not problem.constraints or (self.known.state == UNSTABLE).sum() > _MOST_BINARIES:
             return
         from fuzzer.verification.networks.programs import propose
 
@@ -213,10 +213,10 @@ def free_inputs(region: Regions) -> float:
 def load_kernels() -> None:
     """Compile them, or read them from the cache, so that no time limit pays for it."""
     build = Builder(Network(1, ()))
-    cells = build.cells(build.activate(MAX, build.rescale(Tensor(np.ones(1, int)), 2.0)))
-    goal, region = np.array([[cells[0], ZERO]]), Regions.boxes(-np.ones(1), np.ones(1))
+    neurons = build.neurons(build.activate(MAX, build.rescale(Tensor(np.ones(1, int)), 2.0)))
+    goal, region = np.array([[neurons[0], ZERO]]), Regions.boxes(-np.ones(1), np.ones(1))
     problem = Problem(build.network(), region, [goal], np.zeros(1, bool), lambda point: None, -1.0)
     search = Search(problem, Deadline(inf), 1)
     search.attack()
     list(search._split_boxes())
-    evaluate(problem.network, region.centre, cells)
+    evaluate(problem.network, region.centre, neurons)

@@ -1,4 +1,4 @@
-"""A network as constraints for Z3, with its stable cells substituted away.
+"""A network as constraints for Z3, with its stable neurons substituted away.
 
 Each value may lie anywhere within its allowance for rounding, so `unsat` is a proof about what
 the runtime computes. A curve is only held between its planes.
@@ -22,10 +22,10 @@ from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.relaxations import UNIT
 from fuzzer.verification.networks.rows import covering
 from fuzzer.verification.networks.search import QUICK
-from fuzzer.verification.networks.sweeps import OPEN
+from fuzzer.verification.networks.sweeps import UNSTABLE
 from fuzzer.verification.smt import Solver, Term, number
 
-_MOST_OPEN_CELLS = 1000
+_MOST_UNSTABLE = 1000
 _MOST_COEFFICIENTS = 500_000
 _MARGINS = 1, 30
 
@@ -49,12 +49,12 @@ def solve(
     known = bounder.relax(regions, QUICK)
     if not np.isfinite(known.high - known.low).all():
         raise Undecided("the network's values may overflow")
-    if (known.state == OPEN).sum() > _MOST_OPEN_CELLS:
-        raise Undecided(f"over {_MOST_OPEN_CELLS} neurons are unstable, too many for Z3")
+    if (known.state == UNSTABLE).sum() > _MOST_UNSTABLE:
+        raise Undecided(f"over {_MOST_UNSTABLE} neurons are unstable, too many for Z3")
     read = sorted({each.index for each in variables(violation) if isinstance(each, Output)})
-    cells = np.array([encoder.cell_of(Output(index)) for index in read], int)
+    neurons = np.array([encoder.neuron_of(Output(index)) for index in read], int)
     solver = Solver(region, deadline)
-    terms = _encode(solver, Equations(encoder.network, known), cells)
+    terms = _encode(solver, Equations(encoder.network, known), neurons)
     solver.outputs = [
         dict(zip(read, terms, strict=True)).get(n) for n in range(max([0, *read]) + 1)
     ]
@@ -62,7 +62,7 @@ def solve(
     if (point := solver.solve()) is None:
         return
     # Z3 favours the very edge of a violation, which rounding then undoes. Ask for more room.
-    low, high = bounder.enclose(Regions.boxes(point, point), cells)
+    low, high = bounder.enclose(Regions.boxes(point, point), neurons)
     errors = dict(zip(map(Output, read), (high - low)[0].tolist(), strict=True))
     for margin in (*_MARGINS, None):
         if (row := confirm(point)) is not None:
@@ -80,8 +80,8 @@ def _clearly(solver: Solver, errors: dict[Output, float], margin: int, atom: Com
     return solver.term(atom.sum) <= number(-margin * error) if error else z3.BoolVal(True)
 
 
-def _encode(solver: Solver, equations: Equations, cells: np.ndarray) -> list[Term]:
-    """Gives a term for each of those cells."""
+def _encode(solver: Solver, equations: Equations, neurons: np.ndarray) -> list[Term]:
+    """Gives a term for each of those neurons."""
     values = [z3.Real(f"v{n}") for n in range(len(equations.low))]
     for value, low, high in zip(values, equations.low, equations.high, strict=True):
         solver.add(value >= number(low), value <= number(high))
@@ -98,7 +98,7 @@ def _encode(solver: Solver, equations: Equations, cells: np.ndarray) -> list[Ter
         solver.add(values[equations.inputs + place] == z3.If(left >= right, left, right))
     planes = equations.planes(np.flatnonzero(~equations.is_max))
     solver.add(*(term <= 0 for rows in planes for term in named(rows)))
-    return list(named(equations.express(cells)))
+    return list(named(equations.express(neurons)))
 
 
 def _named(solver: Solver, values: list[Term], sizes: np.ndarray, rows: Linear) -> Iterator[Term]:

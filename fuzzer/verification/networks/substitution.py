@@ -1,8 +1,8 @@
-"""Back-substitution: a linear lower bound on each row, whose free choices are then tuned.
+"""CROWN back-substitution: a linear lower bound on each row, tuned as in alpha,beta-CROWN.
 
-Each open activation has three dials per row: the mix of its planes below, the mix of those
-above, and the multiplier of its split. The bound is valid wherever they stand. Its gradient is
-read off a forward sweep through the planes, so no automatic differentiation is needed.
+Each unstable activation has three parameters per row: an alpha that mixes its planes below, one for
+those above, and a beta that multiplies its split. The bound is valid for any of their values. Its
+gradient is read off a forward sweep through the planes, so no automatic differentiation is needed.
 """
 
 from typing import NamedTuple
@@ -31,7 +31,7 @@ from fuzzer.verification.networks.sweeps import (
     DEAD,
     FORWARD,
     LEFT,
-    OPEN,
+    UNSTABLE,
     Scratch,
     add_to,
     clear,
@@ -40,8 +40,8 @@ from fuzzer.verification.networks.sweeps import (
     sweep_affine,
 )
 
-MULTIPLIER, SPLIT, FIELDS = 2, 3, 4
-"""After the dials BELOW and ABOVE. A split w says that w * (left - right) >= 0."""
+BETA, SPLIT, FIELDS = 2, 3, 4
+"""The fields after the alphas BELOW and ABOVE. A split w says that w * (left - right) >= 0."""
 _MOMENTUM, _MEMORY = 0.6, 0.9
 
 
@@ -52,10 +52,10 @@ class Tuning(NamedTuple):
     enough: float
     """A tile stops once all its rows are above this."""
     is_warm: bool
-    """Whether `dials` holds each tile's own starting point and splits, or is only space."""
+    """Whether `alpha_beta` holds each tile's own starting point and splits, or is only space."""
     slots: np.ndarray
-    """Each open cell's place among the dials."""
-    dials: np.ndarray
+    """Each unstable neuron's place in `alpha_beta`."""
+    alpha_beta: np.ndarray
     """[tile, slot * FIELDS + field, lane]"""
     moments: np.ndarray
 
@@ -67,9 +67,9 @@ class Found(NamedTuple):
     last: np.ndarray
     watched: np.ndarray
     coefficients: np.ndarray
-    """[tile, watched cell, lane]"""
+    """[tile, watched neuron, lane]"""
     values: np.ndarray
-    """Of the watched cells where the bound is reached. Beyond the inputs, only if tuned."""
+    """Of the watched neurons where the bound is reached. Beyond the inputs, only if tuned."""
 
 
 @kernel()
@@ -87,12 +87,12 @@ def substitute(
     for tile in chosen:
         first, end = tiles[tile], tiles[tile + 1]
         region = rows.region[first]
-        dials = tuning.dials[tile if tuning.is_warm else 0]
+        alpha_beta = tuning.alpha_beta[tile if tuning.is_warm else 0]
         radius = narrow(regions.radius[region] * (1 + 2 * UNIT))
         store(found.best, tile, -np.inf)
         for step in range(tuning.steps + 1):
             seed(scratch, rows, first, end)
-            total = _backward(net, known, region, tuning, dials, step, scratch)
+            total = _backward(net, known, region, tuning, alpha_beta, step, scratch)
             inputs = scratch.ends[0]
             length = follow_marks(scratch, np.int64(1), net.layers[0, 1], inputs, tuning.steps > 0)
             total = narrow(total + least(regions, region, radius, scratch, inputs, length))
@@ -102,11 +102,11 @@ def substitute(
             is_last = step == tuning.steps or _are_above(found.best, tile, end - first, tuning)
             if tuning.steps and (not is_last or len(found.watched)):
                 rate = 0.0 if is_last else tuning.rate * tuning.decay**step
-                _forward(net, known, region, tuning, dials, step, rate, scratch)
+                _forward(net, known, region, tuning, alpha_beta, step, rate, scratch)
             if is_last:
-                for place, cell in enumerate(found.watched):
-                    store(found.coefficients[tile], place, load(scratch.coefficients, cell))
-                    store(found.values[tile], place, load(scratch.values, cell))
+                for place, neuron in enumerate(found.watched):
+                    store(found.coefficients[tile], place, load(scratch.coefficients, neuron))
+                    store(found.values[tile], place, load(scratch.values, neuron))
             clear(scratch, length)
             store(scratch.coefficients, ZERO, 0)
             if is_last:
@@ -127,7 +127,7 @@ def _backward(
     known: Relaxation,
     region: int,
     tuning: Tuning,
-    dials: np.ndarray,
+    alpha_beta: np.ndarray,
     step: int,
     scratch: Scratch,
 ) -> Lanes:
@@ -141,34 +141,34 @@ def _backward(
         scratch.ends[layer] = length
         if kind == AFFINE:
             sweep_affine(net, layer, state, scratch, BACKWARD)
-            for cell in scratch.trail[before:length]:
-                own = load(coefficients, cell)
-                total += own * net.bias[cell] - magnitude(own) * noise[cell]
+            for neuron in scratch.trail[before:length]:
+                own = load(coefficients, neuron)
+                total += own * net.bias[neuron] - magnitude(own) * noise[neuron]
             continue
-        for cell in scratch.trail[before:length]:
-            own, left, right = load(coefficients, cell), net.left[cell], net.right[cell]
-            constant = 0 - magnitude(own) * noise[cell]
-            if state[cell] == OPEN:
-                planes = known.planes[region, net.slots[cell]]
+        for neuron in scratch.trail[before:length]:
+            own, left, right = load(coefficients, neuron), net.left[neuron], net.right[neuron]
+            constant = 0 - magnitude(own) * noise[neuron]
+            if state[neuron] == UNSTABLE:
+                planes = known.planes[region, net.slots[neuron]]
                 below, above = narrow(planes[BELOW, 6]), narrow(planes[ABOVE, 6])
-                at = np.int64(tuning.slots[cell]) * FIELDS
+                at = np.int64(tuning.slots[neuron]) * FIELDS
                 if tuning.is_warm or step:
-                    below, above = load(dials, at + BELOW), load(dials, at + ABOVE)
+                    below, above = load(alpha_beta, at + BELOW), load(alpha_beta, at + ABOVE)
                 on_left = own * _plane(planes, 0, own, below, above)
                 on_right = own * _plane(planes, 1, own, below, above)
                 intercept = own * _plane(planes, 2, own, below, above)
-                if tuning.is_warm and any_lane(magnitude(load(dials, at + SPLIT)) > 0):
-                    split = load(dials, at + SPLIT)
-                    is_split, force = magnitude(split) > 0, split * load(dials, at + MULTIPLIER)
+                if tuning.is_warm and any_lane(magnitude(load(alpha_beta, at + SPLIT)) > 0):
+                    split = load(alpha_beta, at + SPLIT)
+                    is_split, force = magnitude(split) > 0, split * load(alpha_beta, at + BETA)
                     on_left = where(is_split, where(split > 0, own, 0) - force, on_left)
                     on_right = where(is_split, where(split < 0, own, 0) + force, on_right)
-                    intercept = where(is_split, 0 - magnitude(force) * noise[cell], intercept)
+                    intercept = where(is_split, 0 - magnitude(force) * noise[neuron], intercept)
                 add_to(coefficients, left, on_left)
                 add_to(coefficients, right, on_right)
                 scratch.marks[left] = scratch.marks[right] = 1
                 constant += intercept
-            elif state[cell] != DEAD:
-                source = left if state[cell] == LEFT else right
+            elif state[neuron] != DEAD:
+                source = left if state[neuron] == LEFT else right
                 add_to(coefficients, source, own)
                 scratch.marks[source] = 1
             total += constant
@@ -191,56 +191,56 @@ def _forward(
     known: Relaxation,
     region: int,
     tuning: Tuning,
-    dials: np.ndarray,
+    alpha_beta: np.ndarray,
     step: int,
     rate: float,
     scratch: Scratch,
 ) -> None:
-    """Follow the bound's worst input through the planes, and turn each dial uphill."""
+    """Follow the bound's worst input through the planes, and step each alpha and beta uphill."""
     state, values, moments = known.state[region], scratch.values, tuning.moments
     rate *= np.sqrt(1 - _MEMORY ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
     for layer in range(len(net.layers)):
         if net.layers[layer, 0] == AFFINE:
             sweep_affine(net, layer, state, scratch, FORWARD)
             continue
-        for cell in scratch.trail[scratch.ends[layer + 1] : scratch.ends[layer]]:
-            left, right = load(values, net.left[cell]), load(values, net.right[cell])
-            if state[cell] != OPEN:
-                value = left if state[cell] == LEFT else right
-                store(values, cell, narrow(0) if state[cell] == DEAD else value)
+        for neuron in scratch.trail[scratch.ends[layer + 1] : scratch.ends[layer]]:
+            left, right = load(values, net.left[neuron]), load(values, net.right[neuron])
+            if state[neuron] != UNSTABLE:
+                value = left if state[neuron] == LEFT else right
+                store(values, neuron, narrow(0) if state[neuron] == DEAD else value)
                 continue
-            planes = known.planes[region, net.slots[cell]]
-            own, at = load(scratch.coefficients, cell), np.int64(tuning.slots[cell]) * FIELDS
+            planes = known.planes[region, net.slots[neuron]]
+            own, at = load(scratch.coefficients, neuron), np.int64(tuning.slots[neuron]) * FIELDS
             if step == 0:
                 for field in range(2 * at, 2 * at + 6):
                     store(moments, field, 0)
                 if not tuning.is_warm:
-                    store(dials, at + BELOW, planes[BELOW, 6])
-                    store(dials, at + ABOVE, planes[ABOVE, 6])
-            below, above = load(dials, at + BELOW), load(dials, at + ABOVE)
+                    store(alpha_beta, at + BELOW, planes[BELOW, 6])
+                    store(alpha_beta, at + ABOVE, planes[ABOVE, 6])
+            below, above = load(alpha_beta, at + BELOW), load(alpha_beta, at + ABOVE)
             value = _plane(planes, 2, own, below, above)
             value += _plane(planes, 0, own, below, above) * left
             value += _plane(planes, 1, own, below, above) * right
-            if tuning.is_warm and any_lane(magnitude(load(dials, at + SPLIT)) > 0):
-                split = load(dials, at + SPLIT)
+            if tuning.is_warm and any_lane(magnitude(load(alpha_beta, at + SPLIT)) > 0):
+                split = load(alpha_beta, at + SPLIT)
                 value = where(split > 0, left, where(split < 0, right, value))
-                _turn(dials, moments, at + MULTIPLIER, split * (right - left), rate, np.inf)
-            store(values, cell, value)
+                _adam_step(alpha_beta, moments, at + BETA, split * (right - left), rate, np.inf)
+            store(values, neuron, value)
             gain = left * planes[BELOW, 3] + right * planes[BELOW, 4] + planes[BELOW, 5]
-            _turn(dials, moments, at + BELOW, gain * greater(own, 0), rate, 1.0)
-            if planes[BELOW, 4] == 0 or net.right[cell] != ZERO:  # A ReLU has one plane above.
+            _adam_step(alpha_beta, moments, at + BELOW, gain * greater(own, 0), rate, 1.0)
+            if planes[BELOW, 4] == 0 or net.right[neuron] != ZERO:  # A ReLU has one plane above.
                 gain = left * planes[ABOVE, 3] + right * planes[ABOVE, 4] + planes[ABOVE, 5]
-                _turn(dials, moments, at + ABOVE, gain * lesser(own, 0), rate, 1.0)
+                _adam_step(alpha_beta, moments, at + ABOVE, gain * lesser(own, 0), rate, 1.0)
 
 
 @inner
-def _turn(
-    dials: np.ndarray, moments: np.ndarray, at: int, gradient: Lanes, rate: float, most: float
+def _adam_step(
+    alpha_beta: np.ndarray, moments: np.ndarray, at: int, gradient: Lanes, rate: float, most: float
 ) -> None:
     """One step of Adam."""
     mean = load(moments, 2 * at) * _MOMENTUM + gradient * (1 - _MOMENTUM)
     square = load(moments, 2 * at + 1) * _MEMORY + gradient * gradient * (1 - _MEMORY)
     store(moments, 2 * at, mean)
     store(moments, 2 * at + 1, square)
-    turned = load(dials, at) + mean * rate / root(square + 1e-30)
-    store(dials, at, lesser(greater(turned, 0), most))
+    turned = load(alpha_beta, at) + mean * rate / root(square + 1e-30)
+    store(alpha_beta, at, lesser(greater(turned, 0), most))

@@ -1,6 +1,6 @@
-"""Carry lanes through an affine layer, either way, touching only the cells that matter.
+"""Carry lanes through an affine layer, either way, touching only the neurons that matter.
 
-A backward sweep marks the cells that receive a coefficient, so the rows of a convolution visit
+A backward sweep marks the neurons that receive a coefficient, so the rows of a convolution visit
 their receptive field and nothing else. It leaves a trail, which a forward sweep follows back.
 """
 
@@ -21,8 +21,8 @@ from fuzzer.verification.networks.lanes import (
 )
 from fuzzer.verification.networks.network import ZERO, Network, Packed, Rows
 
-DEAD, LEFT, RIGHT, OPEN, LIVE = range(5)
-"""A cell's state in a region: always zero, always one operand, relaxed, or affine."""
+DEAD, LEFT, RIGHT, UNSTABLE, LIVE = range(5)
+"""A neuron's state in a region: always zero, always one operand, relaxed, or affine."""
 BACKWARD, FORWARD = WITH_ZEROS, WITHOUT_ZEROS = np.True_, np.False_
 """Numba would compile a function once more for each of Python's own two constants."""
 _AT_ONCE = 4
@@ -36,14 +36,14 @@ class Scratch(NamedTuple):
     values: np.ndarray
     marks: np.ndarray
     mark_words: np.ndarray
-    """The same memory, to skip eight cells at a time."""
+    """The same memory, to skip eight neurons at a time."""
     trail: np.ndarray
-    """The cells that were visited, in descending order."""
+    """The neurons that were visited, in descending order."""
     ends: np.ndarray
     """The trail through layer k lies between ends[k + 1] and ends[k]. The inputs follow it."""
     own: np.ndarray
     taps: np.ndarray
-    """The cells on the two sides of one position, each with its offset into the weights."""
+    """The neurons on the two sides of one position, each with its offset into the weights."""
 
     @classmethod
     def of(cls, network: Network) -> "Scratch":
@@ -79,18 +79,18 @@ def seed(scratch: Scratch, rows: Rows, first: int, end: int) -> None:
 
 @inner
 def follow_marks(scratch: Scratch, start: int, end: int, length: int, with_zeros: bool) -> int:
-    """Add the marked cells of a layer to a trail of that length, and return its new length."""
-    marks, cell = scratch.marks, end - 1
-    while cell >= start:
-        at = np.uint64(cell)
+    """Add the marked neurons of a layer to a trail of that length, and return its new length."""
+    marks, neuron = scratch.marks, end - 1
+    while neuron >= start:
+        at = np.uint64(neuron)
         if not scratch.mark_words[at // np.uint64(_WORD)]:
-            cell = (cell & -_WORD) - 1
+            neuron = (neuron & -_WORD) - 1
             continue
         if marks[at]:
             marks[at] = 0
-            scratch.trail[np.uint64(length)] = cell
-            length += with_zeros | any_lane(magnitude(load(scratch.coefficients, cell)) > 0)
-        cell -= 1
+            scratch.trail[np.uint64(length)] = neuron
+            length += with_zeros | any_lane(magnitude(load(scratch.coefficients, neuron)) > 0)
+        neuron -= 1
     return length
 
 
@@ -104,21 +104,21 @@ def clear(scratch: Scratch, length: int) -> None:
 def sweep_affine(
     net: Packed, layer: int, state: np.ndarray, scratch: Scratch, backward: bool
 ) -> None:
-    """Pass the trail's coefficients to the cells that it reads, or else compute its values."""
+    """Pass the trail's coefficients to the neurons that it reads, or else compute its values."""
     _, start, _, width, taps, groups, first_read, first_weight = net.layers[layer]
     lanes = scratch.coefficients if backward else scratch.values
     step, end = scratch.ends[layer + 1], scratch.ends[layer]
     while step < end:
         position = np.uint32(scratch.trail[step] - start) // np.uint32(width)
-        first_cell, first_tap = start + position * width, first_read + position * taps
+        first_neuron, first_tap = start + position * width, first_read + position * taps
         kernel = first_weight + np.uint32(position) % np.uint32(groups) * width * taps
         own_count = tap_count = np.uint64(0)
-        while step < end and scratch.trail[np.uint64(step)] >= first_cell:
-            cell = scratch.trail[np.uint64(step)]
-            scratch.own[own_count, 0] = cell
-            scratch.own[own_count, 1] = kernel + (cell - first_cell) * taps
+        while step < end and scratch.trail[np.uint64(step)] >= first_neuron:
+            neuron = scratch.trail[np.uint64(step)]
+            scratch.own[own_count, 0] = neuron
+            scratch.own[own_count, 1] = kernel + (neuron - first_neuron) * taps
             if not backward:
-                store(lanes, cell, net.bias[cell])
+                store(lanes, neuron, net.bias[neuron])
             own_count += np.uint64(1)
             step += 1
         for tap in range(taps):
@@ -163,5 +163,5 @@ def _accumulate(
 
 
 @inner
-def add_to(lanes: np.ndarray, cell: int, amount: Lanes) -> None:
-    store(lanes, cell, load(lanes, cell) + amount)
+def add_to(lanes: np.ndarray, neuron: int, amount: Lanes) -> None:
+    store(lanes, neuron, load(lanes, neuron) + amount)

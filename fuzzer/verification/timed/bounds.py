@@ -122,8 +122,10 @@ class Bounds:
 
     def _is_location_test(self, term: Term) -> bool:
         match term:
-            case Term("==", (Term("load", (Term("const", _, cell),)), Term("const", _, number))):
-                process = cell - self._network.first_location_cell
+            case Term(
+                "==", (Term("load", (Term("const", _, variable),)), Term("const", _, number))
+            ):
+                process = variable - self._network.first_location_variable
                 return process >= 0 and number in self._network.processes[process].locations
         return False
 

@@ -136,13 +136,13 @@ class Assembler:
         self._land(finished)
         self._emit(Op.CONST)
 
-    def _each(self, cell: Term, body: Term, low: int, high: int) -> None:
-        counter = Term("load", (cell,))
-        self._discard(Term("store", (cell, const(low))))
+    def _each(self, variable: Term, body: Term, low: int, high: int) -> None:
+        counter = Term("load", (variable,))
+        self._discard(Term("store", (variable, const(low))))
         start = len(self.code)
         failed = self._unless(body)
         finished = self._unless(binary("<", counter, const(high)))
-        self._discard(Term("store", (cell, binary("+", counter, ONE))))
+        self._discard(Term("store", (variable, binary("+", counter, ONE))))
         self._emit(Op.JUMP, start)
         self._land(finished)
         self._term(ONE)

@@ -20,7 +20,8 @@ _DEEPEST = 12
 
 
 class Ranges:
-    """A cell holds its initial value or something that is assigned to it, wherever and whenever."""
+    """A variable holds its initial value or something that is assigned to it, wherever and
+    whenever."""
 
     def __init__(self, memory: Memory, roots: list[Term]) -> None:
         self._memory, self._roots = memory, roots
@@ -32,7 +33,9 @@ class Ranges:
             case "const":
                 return term.data, term.data
             case "load":
-                return _hull([self._of_cell(cell) for cell in self._addresses(term.args[0])])
+                return _hull(
+                    [self._of_variable(variable) for variable in self._addresses(term.args[0])]
+                )
             case "seq" | "store" | "reset":
                 return self.of(term.args[-1])
             case "if":
@@ -48,7 +51,7 @@ class Ranges:
     def clocks(self, term: Term) -> set[int]:
         if term.op == "const":
             return {term.data}
-        return {self._memory.initial(cell) for cell in self._addresses(term.args[0])}
+        return {self._memory.initial(variable) for variable in self._addresses(term.args[0])}
 
     def _addresses(self, term: Term) -> set[int]:
         match term.op:
@@ -65,17 +68,17 @@ class Ranges:
                 return self._addresses(term.args[1]) | self._addresses(term.args[2])
         return self._addresses(term.args[-1])
 
-    def _of_cell(self, cell: int) -> Interval:
-        if cell not in self._known:
-            low, high, _ = self._memory.cells[cell].range
-            self._known[cell] = low, high  # stands if the cell depends on itself
+    def _of_variable(self, variable: int) -> Interval:
+        if variable not in self._known:
+            low, high, _ = self._memory.variables[variable].range
+            self._known[variable] = low, high  # stands if the variable depends on itself
             if self._depth < _DEEPEST:
                 self._depth += 1
-                start = self._memory.initial(cell)
-                least, most = _hull([(start, start), *map(self.of, self._assigned[cell])])
-                self._known[cell] = max(low, least), min(high, most)
+                start = self._memory.initial(variable)
+                least, most = _hull([(start, start), *map(self.of, self._assigned[variable])])
+                self._known[variable] = max(low, least), min(high, most)
                 self._depth -= 1
-        return self._known[cell]
+        return self._known[variable]
 
     @cached_property
     def _pointees(self) -> dict[int, list[Term]]:
@@ -90,14 +93,14 @@ class Ranges:
         found = defaultdict(list)
         for term in subterms(*self._roots):
             if term.op == "store":
-                for cell in self._addresses(term.args[0]):
-                    found[cell].append(term.args[1])
+                for variable in self._addresses(term.args[0]):
+                    found[variable].append(term.args[1])
             elif term.op == "each":
                 found[term.args[0].data] += [Term("const", data=end) for end in term.data]
             elif term.op == "copy":
-                for cell, offset in product(self._addresses(term.args[0]), range(term.data)):
+                for variable, offset in product(self._addresses(term.args[0]), range(term.data)):
                     source = Term("field", term.args[1:], offset)
-                    found[cell + offset].append(Term("load", (source,)))
+                    found[variable + offset].append(Term("load", (source,)))
         return found
 
 

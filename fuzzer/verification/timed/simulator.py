@@ -68,7 +68,7 @@ class Simulator:
         self.initial = State(network.memory.state, 0, [0] * len(network.memory.clocks))
 
     def locations(self, values: list[int]) -> list[int]:
-        return values[self.network.first_location_cell :]
+        return values[self.network.first_location_variable :]
 
     def holds(self, condition: Term, state: State) -> bool:
         return bool(self._evaluate(self._run(state), condition, "the query"))
@@ -203,7 +203,7 @@ class Simulator:
         run = replace(self._run(state), state=values, writable=True)
         for edge, run.choice in action:
             self._evaluate(run, edge.update, "assignment", edge)
-            values[self.network.first_location_cell + edge.process] = edge.target
+            values[self.network.first_location_variable + edge.process] = edge.target
         run.writable = False
         if self._broken_invariant(run):
             return None

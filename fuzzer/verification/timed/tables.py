@@ -13,7 +13,8 @@ from fuzzer.verification.timed.language.terms import TRUE, ZERO, Term, const
 
 
 class Machine:
-    """The model's programs and memory. All its queries must have been read, as they add cells."""
+    """The model's programs and memory. All its queries must have been read, as they add
+    variables."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -28,7 +29,7 @@ class Machine:
             """The part from address 0 on, which keeps the part before it alive."""
             return (ctypes.c_int64 * addresses.stop).from_buffer(words(values), 8 * below)
 
-        cells = by_address([memory.initial(address) for address in addresses])
+        variables = by_address([memory.initial(address) for address in addresses])
         locations, edges = self._automata()
         self.model = layout.Model(
             n=n,
@@ -36,10 +37,10 @@ class Machine:
             state_size=len(memory.state),
             prioritised=network.prioritised,
             has_urgent_channels=any(edge.urgent for edge in edges),
-            memory=cells,
-            low=by_address([memory.cells[address].range.low for address in addresses]),
-            high=by_address([memory.cells[address].range.high for address in addresses]),
-            here=ctypes.addressof(cells) + 8 * network.first_location_cell,
+            memory=variables,
+            low=by_address([memory.variables[address].range.low for address in addresses]),
+            high=by_address([memory.variables[address].range.high for address in addresses]),
+            here=ctypes.addressof(variables) + 8 * network.first_location_variable,
             channel_priorities=words(map(network.channel_priority, range(len(memory.channels)))),
             first_receivers=_blank(len(memory.channels)),
             locations=Rows.of(layout.Location, locations),
@@ -84,10 +85,10 @@ class Machine:
 
     def store(self, precision: Precision) -> layout.Store:
         memory, n = self.network.memory, self.model.n
-        ranges = (memory.cells[address].range for address in range(len(memory.state)))
-        cell_bits = [(high - low).bit_length() for low, high, _ in ranges]
+        ranges = (memory.variables[address].range for address in range(len(memory.state)))
+        variable_bits = [(high - low).bit_length() for low, high, _ in ranges]
         key_words, used = 1, 0
-        for bits in cell_bits:
+        for bits in variable_bits:
             key_words, used = (
                 (key_words + 1, bits) if used + bits > 63 else (key_words, used + bits)
             )
@@ -98,7 +99,7 @@ class Machine:
         per_word = 64 // zone_bits
         zone_words = max(1, -(-n * (n - 1) // per_word))
         return layout.Store(
-            cell_bits=words(cell_bits),
+            variable_bits=words(variable_bits),
             zone_bits=zone_bits,
             guard_bits=sum(1 << (k + 1) * zone_bits - 1 for k in range(per_word)),
             key=_blank(key_words),

@@ -27,10 +27,10 @@ def _step(simulator: Simulator, before: State | None, action: Action, state: Sta
     ]
     places = zip(network.processes, simulator.locations(state.values), strict=True)
     variables = {
-        cell.name: bool(value) if cell.range.boolean else int(value)
-        for address, value in enumerate(state.values[: network.first_location_cell])
+        variable.name: bool(value) if variable.range.boolean else int(value)
+        for address, value in enumerate(state.values[: network.first_location_variable])
         if not before or value != before.values[address]
-        if not (cell := memory.cells[address]).fixed
+        if not (variable := memory.variables[address]).fixed
     }
     return Step(
         state.now - (before or state).now,

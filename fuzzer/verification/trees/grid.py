@@ -1,4 +1,4 @@
-"""Cut each feature into the cells that no split of the ensemble divides."""
+"""Cut each feature into the bins that no split of the ensemble divides."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,22 +10,22 @@ from fuzzer.properties.region import Region
 from fuzzer.verification.trees.ensemble import LEAF, Ensemble
 
 WORD = 63
-"""Cells to a word, which so stays a positive int64."""
+"""Bins to a word, which so stays a positive int64."""
 _MOST_CATEGORIES = 20_000
 
 
 class Axes(NamedTuple):
-    """Cells are numbered through all columns. A column has its ordered cells, which are intervals,
+    """Bins are numbered through all columns. A column has its ordered bins, which are intervals,
     and then its loose ones: a gap, or the values of a feature that the model splits by sets."""
 
-    first_cell: Any
+    first_bin: Any
     first_loose: Any
     first_word: Any
-    """Where its bits lie among those that stand for loose cells."""
+    """Where its bits lie among those that stand for loose bins."""
 
 
 class Box(NamedTuple):
-    """Per column, an interval of ordered cells, which may be empty, and a set of loose ones."""
+    """Per column, an interval of ordered bins, which may be empty, and a set of loose ones."""
 
     low: Any
     high: Any
@@ -35,12 +35,12 @@ class Box(NamedTuple):
 class Splits(NamedTuple):
     column: Any
     cut: Any
-    """The last ordered cell that goes left, counted from the column's first."""
+    """The last ordered bin that goes left, counted from the column's first."""
     left: Any
     right: Any
     words_at: Any
     words: Any
-    """From `words_at`: the loose cells that go left."""
+    """From `words_at`: the loose bins that go left."""
     varies: Any
     """Whether there is a split on a varied column here or below."""
     twin: Any
@@ -66,14 +66,14 @@ class Grid:
             gap = np.full((2, int(region.missing[column])), np.nan)
             ends.append(np.hstack([[least, most], gap]))
         self.least, self.most = np.hstack(ends)
-        """Per cell: its first and last value. A gap's are NaN."""
+        """Per bin: its first and last value. A gap's are NaN."""
         counts = np.array([each.shape[1] for each in ends])
-        first_cell = np.cumsum([0, *counts])
+        first_bin = np.cumsum([0, *counts])
         first_word = np.cumsum([0, *(counts - ordered) // WORD + 1])
-        self.axes = Axes(first_cell, first_cell[:-1] + ordered, first_word)
+        self.axes = Axes(first_bin, first_bin[:-1] + ordered, first_word)
         self.column = np.repeat(np.arange(len(counts)), counts)
         self.bit = np.arange(len(self.column)) - self.axes.first_loose[self.column]
-        """Per cell: its place among its column's loose cells; negative if it is ordered."""
+        """Per bin: its place among its column's loose bins; negative if it is ordered."""
         self._loose = np.flatnonzero(self.bit >= 0)
         self._word = first_word[self.column[self._loose]] + self.bit[self._loose] // WORD
         self._mask = 1 << self.bit[self._loose] % WORD
@@ -85,25 +85,25 @@ class Grid:
             nodes.column, cut, nodes.left, nodes.right, *self._sets(), varies, twin
         )
 
-    def cells(self, region: Region) -> np.ndarray:
-        """Whether each cell holds a value of the region."""
+    def bins(self, region: Region) -> np.ndarray:
+        """Whether each bin holds a value of the region."""
         low, high = region.low[self.column], region.high[self.column]
         has_value = np.maximum(self.least, low) <= np.minimum(self.most, high)
         for column, values in region.choices.items():
-            own = slice(*self.axes.first_cell[column : column + 2])
+            own = slice(*self.axes.first_bin[column : column + 2])
             first = np.searchsorted(values, np.maximum(self.least[own], low[own]))
             last = np.searchsorted(values, np.minimum(self.most[own], high[own]), "right")
             has_value[own] &= first < last
         return has_value | (np.isnan(self.least) & region.missing[self.column])
 
-    def box(self, cells: np.ndarray) -> Box:
-        """The least that holds these cells."""
-        numbers, starts = np.arange(len(cells)), self.axes.first_cell[:-1]
-        ordered = cells & (self.bit < 0)
+    def box(self, bins: np.ndarray) -> Box:
+        """The least that holds these bins."""
+        numbers, starts = np.arange(len(bins)), self.axes.first_bin[:-1]
+        ordered = bins & (self.bit < 0)
         high = np.maximum.reduceat(np.where(ordered, numbers, -1), starts)
-        low = np.minimum.reduceat(np.where(ordered, numbers, len(cells)), starts)
+        low = np.minimum.reduceat(np.where(ordered, numbers, len(bins)), starts)
         words = np.zeros(self.axes.first_word[-1], np.int64)
-        np.add.at(words, self._word, self._mask * cells[self._loose])
+        np.add.at(words, self._word, self._mask * bins[self._loose])
         return Box(np.where(high < 0, starts + 1, low), np.where(high < 0, starts, high), words)
 
     def part(self, region: Region, box: Box) -> Region:
@@ -126,7 +126,7 @@ class Grid:
         words_at, words = nodes.gap_goes_left.astype(np.int64), [0, 1]
         by_set = np.flatnonzero(np.isin(nodes.column, self._by_set))
         for node, column in zip(by_set.tolist(), nodes.column[by_set].tolist(), strict=True):
-            values = self.least[axes.first_cell[column] : axes.first_cell[column + 1]]
+            values = self.least[axes.first_bin[column] : axes.first_bin[column + 1]]
             if node in nodes.categories:
                 goes_left = (values[:, None] == nodes.categories[node]).any(axis=1)
             else:

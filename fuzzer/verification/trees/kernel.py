@@ -1,7 +1,7 @@
 """Depth-first branch and bound: find the boxes on which several sums of trees keep their limits.
 
-A sum's bound takes each tree's least leaf that the box can reach. A cell's *regret* is what that
-bound would gain if its feature were fixed there. Regrets cut cells from the box, and choose the
+A sum's bound takes each tree's least leaf that the box can reach. A bin's *regret* is what that
+bound would gain if its feature were fixed there. Regrets cut bins from the box, and choose the
 next split: the one that raises the bound on both of its sides.
 """
 
@@ -163,7 +163,7 @@ def _add_regrets(
                 offset = word - first_word[column]
                 unmet = words[word] & ~leaves.words[tests[test, WORDS_AT] + offset]
                 later, rise, fall = position, 0.0, 0.0
-                # Each worse leaf in turn takes on the cells that the better ones have not met.
+                # Each worse leaf in turn takes on the bins that the better ones have not met.
                 while unmet or below > least or above < most:
                     later += 1
                     regret, first, last, met = np.inf, least, most, unmet
@@ -183,11 +183,11 @@ def _add_regrets(
                         steps[DOWN, below - 1] += regret - fall
                         below, fall = first, regret
                     unmet ^= met
-                    cell = axes.first_loose[column] + offset * WORD
+                    bin = axes.first_loose[column] + offset * WORD
                     while met:
                         if met & 1:
-                            steps[UP, cell] += regret
-                        met, cell = met >> 1, cell + 1
+                            steps[UP, bin] += regret
+                        met, bin = met >> 1, bin + 1
                 if later > position and regrets.marks[_PASS, column] != regrets.clock[_PASS]:
                     regrets.marks[_PASS, column] = regrets.clock[_PASS]
                     regrets.columns[_PASS, count] = column
@@ -207,7 +207,7 @@ def _trim(
     count: int,
     touched: int,
 ) -> int:
-    """Cut the cells whose regret is over the slack, and turn the others' into costs.
+    """Cut the bins whose regret is over the slack, and turn the others' into costs.
 
     Gives the number of columns that have costs, or -1 if the box is now empty.
     """
@@ -217,35 +217,35 @@ def _trim(
     is_empty = False
     for column in regrets.columns[_PASS, :count]:
         least, most = stack.low[top, column], stack.high[top, column]
-        loose, end = axes.first_loose[column], axes.first_cell[column + 1]
+        loose, end = axes.first_loose[column], axes.first_bin[column + 1]
         if regrets.marks[_BOX, column] != regrets.clock[_BOX]:
             regrets.marks[_BOX, column] = regrets.clock[_BOX]
             regrets.columns[_BOX, touched] = column
             touched += 1
-            for cell in range(least, most + 1):
-                costs[UP, cell] = costs[DOWN, cell] = 0
-            for cell in range(loose, end):
-                costs[UP, cell] = 0
-        for cell in range(most - 1, least - 1, -1):
-            steps[DOWN, cell] += steps[DOWN, cell + 1]
+            for bin in range(least, most + 1):
+                costs[UP, bin] = costs[DOWN, bin] = 0
+            for bin in range(loose, end):
+                costs[UP, bin] = 0
+        for bin in range(most - 1, least - 1, -1):
+            steps[DOWN, bin] += steps[DOWN, bin + 1]
         rise, first, last = 0.0, most + 1, least - 1
-        for cell in range(least, most + 1):
-            rise += steps[UP, cell]
-            if rise + steps[DOWN, cell] <= allowed:
-                first, last = min(first, cell), cell
-            costs[UP, cell] += min(rise, allowed) * weight
-            costs[DOWN, cell] += min(steps[DOWN, cell], allowed) * weight
-            steps[UP, cell] = steps[DOWN, cell] = 0
+        for bin in range(least, most + 1):
+            rise += steps[UP, bin]
+            if rise + steps[DOWN, bin] <= allowed:
+                first, last = min(first, bin), bin
+            costs[UP, bin] += min(rise, allowed) * weight
+            costs[DOWN, bin] += min(steps[DOWN, bin], allowed) * weight
+            steps[UP, bin] = steps[DOWN, bin] = 0
         stack.low[top, column], stack.high[top, column] = first, last
-        has_cell = first <= last
-        for cell in range(loose, end):
-            word, bit = axes.first_word[column] + (cell - loose) // WORD, (cell - loose) % WORD
-            if steps[UP, cell] > allowed:
+        has_bin = first <= last
+        for bin in range(loose, end):
+            word, bit = axes.first_word[column] + (bin - loose) // WORD, (bin - loose) % WORD
+            if steps[UP, bin] > allowed:
                 stack.words[top, word] &= ~(1 << bit)
-            has_cell |= stack.words[top, word] >> bit & 1 != 0
-            costs[UP, cell] += min(steps[UP, cell], allowed) * weight
-            steps[UP, cell] = 0
-        is_empty |= not has_cell
+            has_bin |= stack.words[top, word] >> bit & 1 != 0
+            costs[UP, bin] += min(steps[UP, bin], allowed) * weight
+            steps[UP, bin] = 0
+        is_empty |= not has_bin
     return -1 if is_empty else touched
 
 
@@ -263,13 +263,13 @@ def _split(axes: Axes, stack: Stack, top: int, regrets: Regrets, touched: int) -
     for column in regrets.columns[_BOX, :touched]:
         least, most = stack.low[top, column], stack.high[top, column]
         score, cut, left_first, floor = 0.0, most, True, np.inf
-        for cell in range(least, most + 1):
-            floor = min(floor, costs[UP, cell] + costs[DOWN, cell])
-            if cell < most and _score(costs[DOWN, cell], costs[UP, cell + 1]) > score:
-                score, cut = _score(costs[DOWN, cell], costs[UP, cell + 1]), cell
-                left_first = costs[DOWN, cell] <= costs[UP, cell + 1]
+        for bin in range(least, most + 1):
+            floor = min(floor, costs[UP, bin] + costs[DOWN, bin])
+            if bin < most and _score(costs[DOWN, bin], costs[UP, bin + 1]) > score:
+                score, cut = _score(costs[DOWN, bin], costs[UP, bin + 1]), bin
+                left_first = costs[DOWN, bin] <= costs[UP, bin + 1]
         loose, options, cheapest, dearest = axes.first_loose[column], 0, np.inf, 0.0
-        for bit in range(axes.first_cell[column + 1] - loose):
+        for bit in range(axes.first_bin[column + 1] - loose):
             if words[top, axes.first_word[column] + bit // WORD] >> bit % WORD & 1:
                 cost = costs[UP, loose + bit]
                 options, cheapest, dearest = options + 1, min(cheapest, cost), max(dearest, cost)
@@ -291,7 +291,7 @@ def _split(axes: Axes, stack: Stack, top: int, regrets: Regrets, touched: int) -
         words[left, first_word] = 0
         return
     is_first = True
-    for bit in range(axes.first_cell[chosen + 1] - axes.first_loose[chosen]):
+    for bit in range(axes.first_bin[chosen + 1] - axes.first_loose[chosen]):
         word, cost = first_word + bit // WORD, costs[UP, axes.first_loose[chosen] + bit]
         if words[top, word] >> bit % WORD & 1:
             is_cheap = cost < chosen_cost or (cost == chosen_cost and is_first)

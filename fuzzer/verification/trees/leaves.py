@@ -26,7 +26,7 @@ class Leaves(NamedTuple):
     tests_at: Any
     """Per leaf: the start and the end of its rows in `tests`, at most one for each column."""
     tests: Any
-    """Rows of a column, an interval of ordered cells, and where in `words` the loose ones are."""
+    """Rows of a column, an interval of ordered bins, and where in `words` the loose ones are."""
     words: Any
 
 
@@ -57,18 +57,18 @@ def tree_leaves(
     raise Undecided("the region reaches too many leaves")
 
 
-def cell_leaves(grid: Grid, cells: np.ndarray, values: np.ndarray) -> Leaves:
-    """Terms in one feature each, as trees whose leaves are that feature's cells."""
-    bits = grid.bit[cells]
+def bin_leaves(grid: Grid, bins: np.ndarray, values: np.ndarray) -> Leaves:
+    """Terms in one feature each, as trees whose leaves are that feature's bins."""
+    bits = grid.bit[bins]
     loose = np.flatnonzero(bits >= 0)
-    sizes = np.diff(grid.axes.first_word)[grid.column[cells[loose]]]
+    sizes = np.diff(grid.axes.first_word)[grid.column[bins[loose]]]
     words = np.zeros(1 + sizes.sum(), np.int64)
-    tests = np.stack([grid.column[cells], cells, cells, 0 * cells], axis=1).astype(np.uint32)
+    tests = np.stack([grid.column[bins], bins, bins, 0 * bins], axis=1).astype(np.uint32)
     tests[loose, LOW] += 1
     tests[loose, WORDS_AT] = 1 + sizes.cumsum() - sizes
     words[tests[loose, WORDS_AT] + bits[loose] // WORD] = 1 << bits[loose] % WORD
-    tests_at = np.arange(len(cells), dtype=np.uint32)[:, None] + np.arange(2, dtype=np.uint32)
-    trees = np.cumsum(np.diff(grid.column[cells], prepend=-1) != 0, dtype=np.uint32) - 1
+    tests_at = np.arange(len(bins), dtype=np.uint32)[:, None] + np.arange(2, dtype=np.uint32)
+    trees = np.cumsum(np.diff(grid.column[bins], prepend=-1) != 0, dtype=np.uint32) - 1
     return _sorted(Leaves(values, trees, tests_at, tests, words))
 
 
@@ -159,7 +159,7 @@ def _walk(
                 for word in range(start, end):
                     path[depth, _WORDS + word - start] = words[word]
             low[column], high[column] = path[depth, _LOW], path[depth, _HIGH]
-            cut = axes.first_cell[column] + splits.cut[node]
+            cut = axes.first_bin[column] + splits.cut[node]
             if side == 0:
                 high[column] = min(high[column], cut)
             elif side == 1:
@@ -177,8 +177,8 @@ def _walk(
                 continue
             if copy == DIFFERENCE and rising >= 0:
                 twin = splits.twin[rising]
-                is_reached &= low[rising] - axes.first_cell[rising] < (
-                    high[twin] - axes.first_cell[twin]
+                is_reached &= low[rising] - axes.first_bin[rising] < (
+                    high[twin] - axes.first_bin[twin]
                 )
             path[depth, _SIDE], path[depth, _COLUMN] = side + 1, column if is_narrower else -1
             if is_reached:

@@ -12,7 +12,7 @@ from fuzzer.verification.trees.leaves import (
     FIRST,
     SECOND,
     Leaves,
-    cell_leaves,
+    bin_leaves,
     together,
     tree_leaves,
 )
@@ -38,8 +38,8 @@ class Poser:
     def __init__(self, grid: Grid, region: Region, rising: int) -> None:
         """`rising` is a column that is greater in the second copy, or -1."""
         self._grid, self._region = grid, region
-        self._cells = grid.cells(region)
-        self.box = box = grid.box(self._cells)
+        self._bins = grid.bins(region)
+        self.box = box = grid.box(self._bins)
         is_ordered = rising >= 0 and box.low[rising] <= box.high[rising]
         self._rising = rising if is_ordered and not region.missing[rising] else -1
 
@@ -83,30 +83,30 @@ class Poser:
         return tree_leaves(self._grid, self.box, trees, by_tree[trees], copy, self._rising)
 
     def _terms(self, columns: list[int], weights: np.ndarray | float) -> Leaves:
-        cells, scales, least, most = self._cells_of(columns, weights)
+        bins, scales, least, most = self._bins_of(columns, weights)
         values = np.nan_to_num(np.minimum(least * scales, most * scales))
-        return cell_leaves(self._grid, cells, values)
+        return bin_leaves(self._grid, bins, values)
 
     def _ball(self, ball: Ball) -> _Sum:
-        cells, centre, least, most = self._cells_of(ball.columns, ball.centre)
+        bins, centre, least, most = self._bins_of(ball.columns, ball.centre)
         lengths = np.nan_to_num(abs(centre.clip(least, most) - centre)) ** ball.norm
-        return _Sum([cell_leaves(self._grid, cells, lengths)], ball.radius**ball.norm * (1 + 1e-9))
+        return _Sum([bin_leaves(self._grid, bins, lengths)], ball.radius**ball.norm * (1 + 1e-9))
 
     def _choices(self) -> _Sum:
-        """A feature whose valid values skip some cells gets a tree with only the others."""
+        """A feature whose valid values skip some bins gets a tree with only the others."""
         grid, box = self._grid, self.box
-        held = np.add.reduceat(self._cells & (grid.bit < 0), grid.axes.first_cell[:-1], dtype=int)
+        held = np.add.reduceat(self._bins & (grid.bit < 0), grid.axes.first_bin[:-1], dtype=int)
         columns = np.flatnonzero(held < box.high - box.low + 1).tolist()
         return _Sum([self._terms(columns, 0.0)] if columns else [])
 
-    def _cells_of(
+    def _bins_of(
         self, columns: list[int] | np.ndarray, numbers: np.ndarray | float
     ) -> tuple[np.ndarray, ...]:
-        """The region's cells in these columns; for each, its column's number and its two ends."""
+        """The region's bins in these columns; for each, its column's number and its two ends."""
         grid, region = self._grid, self._region
         by_column = np.full(len(region.low), np.nan)
         by_column[columns] = numbers
-        cells = np.flatnonzero(self._cells & ~np.isnan(by_column[grid.column]))
-        own = grid.column[cells]
-        least = np.maximum(grid.least[cells], region.low[own])
-        return cells, by_column[own], least, np.minimum(grid.most[cells], region.high[own])
+        bins = np.flatnonzero(self._bins & ~np.isnan(by_column[grid.column]))
+        own = grid.column[bins]
+        least = np.maximum(grid.least[bins], region.low[own])
+        return bins, by_column[own], least, np.minimum(grid.most[bins], region.high[own])

@@ -42,7 +42,7 @@ def screened(grid: Grid, region: Region, formula: Formula) -> Formula:
 
 
 def _spans(grid: Grid, region: Region) -> list[np.ndarray]:
-    ensemble, box = grid.ensemble, grid.box(grid.cells(region))
+    ensemble, box = grid.ensemble, grid.box(grid.bins(region))
     trees = np.arange(len(ensemble.roots))
     leaves = tree_leaves(grid, box, trees, np.ones((len(trees), 1)), FIRST, -1)
     ends = np.searchsorted(leaves.tree, trees), np.searchsorted(leaves.tree, trees, "right") - 1

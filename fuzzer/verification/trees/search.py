@@ -71,7 +71,7 @@ class _Walk:
         reached = np.arange(count, dtype=np.uint32)
         self._stack = Stack(np.ones(1, int), self.work, reached, *(row[None] for row in first))
         self._grow()
-        steps, costs = np.zeros((2, 2, axes.first_cell[-1]))
+        steps, costs = np.zeros((2, 2, axes.first_bin[-1]))
         marks, columns = np.zeros((2, 2, len(box.low)), int)
         self._regrets = Regrets(steps, costs, marks, columns, np.zeros(2, int))
 
@@ -144,5 +144,5 @@ class _LocalSearch:
 
     def _random_box(self) -> Box:
         low, high, words = self._whole
-        cells = self._generator.integers(low, np.maximum(low, high), endpoint=True)
-        return Box(cells, np.minimum(cells, high), words)
+        bins = self._generator.integers(low, np.maximum(low, high), endpoint=True)
+        return Box(bins, np.minimum(bins, high), words)

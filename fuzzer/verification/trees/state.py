@@ -36,11 +36,11 @@ class Stack(NamedTuple):
 
 
 class Regrets(NamedTuple):
-    """Scratch space. `steps` and `costs` have a row for each direction, and a column per cell."""
+    """Scratch space. `steps` and `costs` have a row for each direction, and a column per bin."""
 
     steps: Any
-    """Of one sum: how much more regret an ordered cell has than the one before it, going up or
-    down from where each tree's best leaf lies. A loose cell's whole regret is in the first row."""
+    """Of one sum: how much more regret an ordered bin has than the one before it, going up or
+    down from where each tree's best leaf lies. A loose bin's whole regret is in the first row."""
     costs: Any
     """Of all sums: regrets as parts of the slack."""
     marks: Any

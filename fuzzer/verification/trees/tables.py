@@ -12,7 +12,7 @@ _MOST_OPEN = 1024
 
 
 def table_leaves(grid: Grid, region: Region, box: Box, atom: Compare) -> Leaves:
-    """Boxes of cells, with the value 0 where intervals allow the comparison and else 1.
+    """Boxes of bins, with the value 0 where intervals allow the comparison and else 1.
 
     Those in which it may go either way are halved, while they are few.
     """

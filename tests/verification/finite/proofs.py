@@ -54,8 +54,8 @@ def proof(model, low, high, shape=(4,), dtype="f", count=512):
     safe = [op.outputs[0] for op in result.safe]
     for name, values in loaded.run(batch, safe, as_written=True).items() if safe else ():
         least, most = (end.ravel() for end in bounds[name])
-        cells = values.reshape(len(rows), -1)
-        assert (np.isfinite(cells) & (least <= cells) & (cells <= most)).all(), name
+        elements = values.reshape(len(rows), -1)
+        assert (np.isfinite(elements) & (least <= elements) & (elements <= most)).all(), name
     if result.is_finite:
         assert all(np.isfinite(y).all() for y in loaded.run(batch, loaded.graph.outputs).values())
     return result

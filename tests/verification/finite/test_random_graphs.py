@@ -1,7 +1,7 @@
 """On random small graphs, neither a sample nor a campaign contradicts a proof."""
 
 import numpy as np
-from models import cellwise
+from models import elementwise
 from verification.finite.proofs import points, proof
 
 import fuzzer
@@ -44,7 +44,9 @@ def random_graph(generator):
     constants = {f"c{n}": number for n, number in enumerate(NUMBERS)}
     weights = generator.normal(0, 3, (5, 4)).astype("f")
     body = "\n".join([*lines, f"y = Identity({names[-1]})"])
-    return cellwise(body, weights=weights[1:], scales=weights[0], last=np.array([1]), **constants)
+    return elementwise(
+        body, weights=weights[1:], scales=weights[0], last=np.array([1]), **constants
+    )
 
 
 def test_no_sample_and_no_campaign_contradicts_a_proof():

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from models import cellwise, onnx_file
+from models import elementwise, onnx_file
 from verification.finite.proofs import points, prepared, proof
 
 from fuzzer.graph.risks import Risks
@@ -71,13 +71,13 @@ UNSEEN = {
 
 @pytest.mark.parametrize("name", PROVED)
 def test_a_repair_is_proved(name):
-    result = proof(cellwise(PROVED[name], **CONSTANTS), -1000, 1000)
+    result = proof(elementwise(PROVED[name], **CONSTANTS), -1000, 1000)
     assert result.is_finite, result.reason
 
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_model_that_fails_is_not_proved(name):
-    path = cellwise(BROKEN[name], **CONSTANTS)
+    path = elementwise(BROKEN[name], **CONSTANTS)
     (y,) = onnxruntime.InferenceSession(path).run(None, {"x": points(-1000, 1000, (4,))})
     assert not np.isfinite(y).all()
     assert not proof(path, -1000, 1000).is_finite
@@ -85,17 +85,17 @@ def test_a_model_that_fails_is_not_proved(name):
 
 @pytest.mark.parametrize("name", UNSEEN)
 def test_finite_outputs_are_not_enough(name):
-    path = cellwise(UNSEEN[name], row=np.zeros((1, 10**5), "f"), **CONSTANTS)
+    path = elementwise(UNSEEN[name], row=np.zeros((1, 10**5), "f"), **CONSTANTS)
     assert not proof(path, -1000, 1000, count=16).is_finite
 
 
 def test_the_runtimes_layer_norm_does_not_cancel():
-    result = proof(cellwise("y = LayerNormalization(x, ones)", **CONSTANTS), 9999.99, 10000.01)
+    result = proof(elementwise("y = LayerNormalization(x, ones)", **CONSTANTS), 9999.99, 10000.01)
     assert result.is_finite or "1.22" <= onnxruntime.__version__ < "1.32"
 
 
 def test_only_the_operation_that_can_fail_is_left():
-    path = cellwise("a = Add(x, two) l = Log(a) s = Sqrt(x) y = Add(l, s)", **CONSTANTS)
+    path = elementwise("a = Add(x, two) l = Log(a) s = Sqrt(x) y = Add(l, s)", **CONSTANTS)
     result = proof(path, -1, 1)
     assert {op.kind for op in result.safe} == {"add", "log"}
     assert result.reason == "Sqrt in s may fail: its operand is bounded only by -1 and 1"
@@ -103,7 +103,7 @@ def test_only_the_operation_that_can_fail_is_left():
 
 def test_regions_gradients_and_missing_values():
     seeds = np.float32([[0.5] * 4, [0.05] * 4])
-    model, batch, domain = prepared(cellwise("y = Log(x)"), seeds, 0, 1, epsilon=0.1)
+    model, batch, domain = prepared(elementwise("y = Log(x)"), seeds, 0, 1, epsilon=0.1)
     prover, region = FinitenessProver(model, batch), Region.of(domain)
     risks = Risks(model.graph, model.info, gradients=False)
     far, near = (region.around({"x": seeds[[row]]}) for row in (0, 1))

@@ -71,19 +71,19 @@ def lowered(model, x):
 
 def assert_encloses_runtime(found, x, radius=0.05):
     """Bounds are tight at a point, and hold what the runtime gives at the corners around it."""
-    (name, cells), centre = next(iter(found.outputs.items())), found.rows(x)[:1]
-    low, high = Bounder(found.network).enclose(Regions.balls(centre, 0, inf), cells)
+    (name, neurons), centre = next(iter(found.outputs.items())), found.rows(x)[:1]
+    low, high = Bounder(found.network).enclose(Regions.balls(centre, 0, inf), neurons)
     assert np.max(high - low) < 1e-3 * (1 + np.abs(high).max())
     moves = np.random.default_rng(0).choice([-0.999, 0.999], (64, centre.shape[1]))
     real = found.model.run(found.batch(centre + radius * moves), [name])[name].reshape(64, -1)
-    low, high = Bounder(found.network).enclose(Regions.balls(centre, radius, inf), cells)
+    low, high = Bounder(found.network).enclose(Regions.balls(centre, radius, inf), neurons)
     assert ((low <= real) & (real <= high)).all()
 
 
 def lower_bounds(found, regions, steps=0, **options):
     """Of each output and of its negative, in the first region."""
-    (cells,), bounder = found.outputs.values(), Bounder(found.network, **options)
-    both = np.stack([cells, np.full_like(cells, ZERO)])
+    (neurons,), bounder = found.outputs.values(), Bounder(found.network, **options)
+    both = np.stack([neurons, np.full_like(neurons, ZERO)])
     known = bounder.relax(regions, Schedule(steps))
     return bounder.bound(regions, known, Rows.of(0, both, both[::-1]), Schedule(steps)).best
 

@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from models import cellwise, onnx_file
+from models import elementwise, onnx_file
 from typer.testing import CliRunner
 from verification.networks.nets import mlp, run
 
@@ -107,7 +107,7 @@ def test_radii_match_auto_lirpa(data, model):
 
 
 def test_a_probability_that_is_no_sigmoid_is_refused():
-    model = cellwise(
+    model = elementwise(
         "z = MatMul(x, w) y = Clip(z, lo, hi)", 2, w=np.ones((2, 1), "f"), lo=0.0, hi=1.0
     )
     with pytest.raises(fuzzer.InputError, match="no sigmoid"):

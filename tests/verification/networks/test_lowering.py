@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from models import cellwise, onnx_file
+from models import elementwise, onnx_file
 from verification.networks.nets import assert_encloses_runtime, lowered, weights
 
 from fuzzer import InputError
@@ -75,7 +75,7 @@ def test_onnx_operations(body):
 )
 def test_refusals_name_the_operation(body, message):
     with pytest.raises(InputError, match=message):
-        lowered(cellwise(body), IMAGE.reshape(-1, 4))
+        lowered(elementwise(body), IMAGE.reshape(-1, 4))
 
 
 def test_a_softmax_may_differ_by_what_rounding_does_to_its_logits():
@@ -89,7 +89,7 @@ def test_a_softmax_may_differ_by_what_rounding_does_to_its_logits():
 def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setitem(rules._CURVES, "tanh", rules._CURVES["atan"])
     with pytest.raises(InputError, match="Tanh in y gives other values in its runtime"):
-        lowered(cellwise("y = Tanh(x)"), IMAGE.reshape(-1, 4))
+        lowered(elementwise("y = Tanh(x)"), IMAGE.reshape(-1, 4))
 
 
 def test_torch_modules_and_exports():

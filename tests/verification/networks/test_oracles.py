@@ -3,7 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from models import cellwise, load
+from models import elementwise, load
 from verification.networks.nets import cnn, mlp, on_box, run
 
 from fuzzer.oracles import ask
@@ -22,15 +22,15 @@ def decide(oracle, model, region, formula, condition=None):
     return ask(oracle, model, region.doubled(claim.varied), claim, 20), claim
 
 
-def prefer_cells(monkeypatch):
+def prefer_neurons(monkeypatch):
     monkeypatch.setattr(search, "_FEW_INPUTS", 0)
     monkeypatch.setattr(search, "MANY_INPUTS", 0)
 
 
-@pytest.fixture(params=["boxes", "cells", "smt"])
+@pytest.fixture(params=["boxes", "neurons", "smt"])
 def oracle(request, monkeypatch):
-    if request.param == "cells":
-        prefer_cells(monkeypatch)
+    if request.param == "neurons":
+        prefer_neurons(monkeypatch)
     return NetworkSmt() if request.param == "smt" else NetworkBranch()
 
 
@@ -69,7 +69,7 @@ def test_leaves_are_settled_by_checked_multipliers(monkeypatch):
     """Without tuning, only the LP can close a fully split case."""
     for module, name in (relu_splitting, "_ROOT"), (relu_splitting, "_BRANCH"), (search, "FINAL"):
         monkeypatch.setattr(module, name, search.UNTUNED)
-    prefer_cells(monkeypatch)
+    prefer_neurons(monkeypatch)
     monkeypatch.setattr(search.Search, "attack", lambda *args, **options: None)
     monkeypatch.setattr(search.Search, "_split_boxes", lambda self: None)
     path = mlp(1, [2, 4, 3, 1])
@@ -95,14 +95,14 @@ def test_thresholds_on_probabilities(last, outputs):
 
 
 def test_probabilities_that_underflow_to_a_tie_are_not_proved_apart():
-    model, region = on_box(cellwise("y = Softmax(x)", 3), [1, 0, 0], [2, 0.5, 200])
+    model, region = on_box(elementwise("y = Softmax(x)", 3), [1, 0, 0], [2, 0.5, 200])
     assert decide(NetworkBranch(), model, region, "y0 > y1", "x2 <= 9")[0].verdict == "holds"
     assert decide(NetworkBranch(), model, region, "y0 > y1")[0].verdict == "violated"
 
 
 @pytest.mark.parametrize("kind", [NetworkCert, NetworkBranch, NetworkSmt])
 def test_what_is_true_of_every_probability_is_not_proved_where_the_logits_overflow(kind):
-    model, region = on_box(cellwise("a = Mul(x, two)  y = Softmax(a)", 2, two=2), [0, 0], [1, 1])
+    model, region = on_box(elementwise("a = Mul(x, two)  y = Softmax(a)", 2, two=2), [0, 0], [1, 1])
     region = replace(region, high=np.array([3e38, 1]))
     assert decide(kind(), model, region, "y0 <= 1.1", "x0 <= 99")[0].verdict == "holds"
     assert decide(kind(), model, region, "y0 <= 1.1")[0].verdict != "holds"
@@ -126,7 +126,7 @@ def test_exact_limits_and_rounding():
 def test_a_monotone_network_is_proved_so_on_whole_numbers():
     weights = {"v": np.float32([[1, 2, 0.5], [-1, 1, 2]]), "w": np.float32([[1], [0.5], [2]])}
     body = "a = MatMul(x, v)  b = LeakyRelu<alpha = 0.1>(a)  y = MatMul(b, w)"
-    model, region = on_box(cellwise(body, 2, **weights), [-9, -9], [9, 9], whole=True)
+    model, region = on_box(elementwise(body, 2, **weights), [-9, -9], [9, 9], whole=True)
     assert decide(NetworkBranch(), model, region, "increasing(y, x0)")[0].verdict == "holds"
     assert decide(NetworkBranch(), model, region, "increasing(y, x1)")[0].verdict == "violated"
 
@@ -165,7 +165,7 @@ def test_an_equation_between_floats_is_met_exactly():
     assert row[0] == row[1] + row[2]
 
 
-def test_boxes_and_cells_take_turns():
+def test_boxes_and_neurons_take_turns():
     path = mlp(1, [10, 12, 12, 1])
     model, region = on_box(path, [-1] * 10, [1] * 10)
     least = run(path, list(product([-1, 1], repeat=10))).min()

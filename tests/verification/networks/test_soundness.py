@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from models import cellwise, onnx_file
+from models import elementwise, onnx_file
 from verification.networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
 
 import fuzzer
@@ -87,7 +87,7 @@ def test_no_branching_proves_more_than_is_true(activation):
         rows = Rows.of(np.zeros(32), found.outputs["y"][0], ZERO)
         points, _ = least_margins(found.network, box, rows, 50, generator, Deadline(inf))
         least, goal = run(path, points)[:, 0].min(), np.c_[rows.plus, rows.minus][:1]
-        for way in Search._split_boxes, Search._split_cells:
+        for way in Search._split_boxes, Search._split_relus:
             problem = Problem(
                 found.network, box, [goal], x.ravel() < 0, lambda _: None, least + 1e-5
             )
@@ -97,10 +97,10 @@ def test_no_branching_proves_more_than_is_true(activation):
 
 
 def test_one_region_leaves_nothing_behind_for_the_next():
-    """Cells that are dead in some regions are read by both a maximum and a product."""
+    """Neurons that are dead in some regions are read by both a maximum and a product."""
     body = "a = Relu(x)  b = MatMul(a, w)  c = Max(a, b)  d = Relu(c)  y = MatMul(d, w)"
     generator = np.random.default_rng(0)
-    path = cellwise(body, 4, w=generator.normal(size=(4, 4)).astype("f"))
+    path = elementwise(body, 4, w=generator.normal(size=(4, 4)).astype("f"))
     centres = generator.normal(size=(20, 4)).astype("f")
     found, regions = lowered(path, centres), Regions.balls(centres, 0.5, inf)
     together = Bounder(found.network).enclose(regions, found.outputs["y"])
@@ -145,9 +145,12 @@ def test_a_device_bounds_many_regions_at_once(monkeypatch):
     monkeypatch.setattr(accelerated, "_MOST_NUMBERS", 1 << 16)
     x = np.random.default_rng(0).random((3, 1, 5, 5), "f")
     found = lowered(cnn(0, "leaky"), x[:1])
-    regions, (cells,) = Regions.balls(x.reshape(3, -1), [0.3, 0.01, 0.1], 2), found.outputs.values()
+    regions, (neurons,) = (
+        Regions.balls(x.reshape(3, -1), [0.3, 0.01, 0.1], 2),
+        found.outputs.values(),
+    )
     both = (bounds.Bounder(found.network, device=each) for each in (device, HOST))
-    np.testing.assert_allclose(*(each.enclose(regions, cells) for each in both), 1e-3, 1e-4)
+    np.testing.assert_allclose(*(each.enclose(regions, neurons) for each in both), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize("name", ["gelu", "tanh gelu", "silu"])
@@ -163,8 +166,8 @@ def test_the_lines_around_a_gate_hold_on_any_interval(name):
     x = np.linspace(regions.low, regions.high, 500, axis=1)[..., 0].astype("f")
     y, noise = module(torch.tensor(x)).numpy(), known.noise[:, -1:]
     assert ((known.low[:, -1:] <= y) & (y <= known.high[:, -1:])).all()
-    for (side, sign), dial in product(enumerate((1, -1)), (0, 1)):
+    for (side, sign), alpha in product(enumerate((1, -1)), (0, 1)):
         slope, _, intercept = (
-            known.planes[:, 0, side, :3] + dial * known.planes[:, 0, side, 3:6]
+            known.planes[:, 0, side, :3] + alpha * known.planes[:, 0, side, 3:6]
         ).T
         assert (sign * (slope[:, None] * x + intercept[:, None] - y) <= noise).all()

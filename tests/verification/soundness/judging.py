@@ -76,11 +76,11 @@ class Subject:
         """Raises `InputError` for a refusal. Bounds must be sound, and tight at a point."""
         lowered = lower(self.model, self.seeds, names)
         bounder, box = Bounder(lowered.network), Regions.boxes(*self.corners[:2])
-        for name, cells in lowered.outputs.items():
-            points = np.vstack([self.corners, self._attacked(lowered.network, box, cells)])
+        for name, neurons in lowered.outputs.items():
+            points = np.vstack([self.corners, self._attacked(lowered.network, box, neurons)])
             real = self.real(points, name)
             for regions in box, Regions.boxes(points, points):
-                low, high = bounder.enclose(regions, cells)
+                low, high = bounder.enclose(regions, neurons)
                 if name in lowered.softmaxed:
                     low, high = _softmax_bounds(low, high, lowered.softmaxed[name])
                 assert ((low <= real) & (real <= high)).all(), f"{name} leaves its linear bounds"
@@ -112,9 +112,9 @@ class Subject:
         self.check_network(["body", "head"])
         assert self.check_intervals() == ({"body", "head"}, "")
 
-    def _attacked(self, network, box, cells):
+    def _attacked(self, network, box, neurons):
         """The points at which a few outputs are least and greatest."""
-        both = np.stack([np.resize(cells[::-3], 3), np.full(3, ZERO)])
+        both = np.stack([np.resize(neurons[::-3], 3), np.full(3, ZERO)])
         rows, generator = Rows.of(0, both, both[::-1]), np.random.default_rng(0)
         points, _ = least_margins(network, box, rows, 6, generator, Deadline(inf))
         return points.clip(box.low, box.high)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from models import cellwise, onnx_file, predict
+from models import elementwise, onnx_file, predict
 from typer.testing import CliRunner
 from verification.soundness.test_random_models import plant
 
@@ -24,7 +24,7 @@ def misread(monkeypatch, unguarded):
     """The second score is read as 1 too low, which shows at one corner in 2**64."""
     unguarded()
     plant(monkeypatch, "Gemm", lambda form: replace(form, bias=form.bias - [0, 1]))
-    return lambda tail="y = Identity(z)": cellwise(
+    return lambda tail="y = Identity(z)": elementwise(
         f"z = Gemm(x, w, b) {tail}",
         64,
         w=np.c_[SIGNS * 0, SIGNS],
@@ -65,7 +65,7 @@ def test_a_campaign(misread):
 def test_a_proof_of_finiteness(monkeypatch, unguarded):
     unguarded()
     plant(monkeypatch, "ReduceSum", lambda form: replace(form, how="mean"))
-    path = cellwise(
+    path = elementwise(
         "s = ReduceSum(x, last) d = Sub(most, s) y = Log(d)", 64, last=np.array([1]), most=63.9
     )
     summary = fuzzer.run(path, seeds=ZEROS, range=(0, 1), oracle="cert", executions=8, threads=1)
@@ -79,7 +79,7 @@ class Yes:
 
 
 def test_false_extremes():
-    path = cellwise("y = ReduceSum(x, last)", last=np.array([1]))
+    path = elementwise("y = ReduceSum(x, last)", last=np.array([1]))
     result = fuzzer.verify(path, range=(0, 1), extremes=True, oracle=Yes())
     assert (result.verdict, result.fault, result.extremes) == ("unknown", True, None)
 
@@ -90,7 +90,7 @@ def test_false_ranges():
             is_first, self.has_answered = not hasattr(self, "has_answered"), True
             return fuzzer.Answer("violated", np.ones(4)) if is_first else fuzzer.Answer("holds")
 
-    path = cellwise("y = ReduceSum(x, last)", last=np.array([1]))
+    path = elementwise("y = ReduceSum(x, last)", last=np.array([1]))
     result = fuzzer.verify(
         path, range=(0, 1), property="0.01 < y < 3.99", ranges=True, oracle=Once()
     )
@@ -98,7 +98,7 @@ def test_false_ranges():
 
 
 def test_an_oracle_that_agrees_to_everything():
-    path = cellwise("y = ReduceSum(x, last)", last=np.array([1]))
+    path = elementwise("y = ReduceSum(x, last)", last=np.array([1]))
     true, false = (
         fuzzer.verify(path, range=(0, 1), property=f"y <= {top}", oracle=Yes()) for top in (4, 3.99)
     )
@@ -126,7 +126,7 @@ def test_a_proof_names_its_shape_and_runtime():
     }
     assert (summary.proved, summary.to_json()["covers"]) == ([0, 1], covers)
     assert "x [4] and no other size, in onnxruntime 1." in summary_text(summary)
-    path = cellwise("y = Relu(x)")
+    path = elementwise("y = Relu(x)")
     verified = fuzzer.verify(path, range=(0, 1), property="y[0] < 2")
     for result in verified, fuzzer.certify(path, inputs=np.float32([[1, 0, 0, 0]])):
         assert result.to_json()["covers"] == covers | {"free_axes": {}}
@@ -135,7 +135,7 @@ def test_a_proof_names_its_shape_and_runtime():
 
 def test_the_search_finds_where_the_runtimes_sigmoid_passes_one():
     body = "s = Sigmoid(x) d = Sub(one, s) e = Add(d, eps) y = Log(e)"
-    path = cellwise(body, 1, one=1.0, eps=1e-7)
+    path = elementwise(body, 1, one=1.0, eps=1e-7)
     floats = np.arange(*np.float32([15, 19]).view("i"), dtype="i").view("f")[:, None]
     can_fail = np.isnan(onnxruntime.InferenceSession(path).run(None, {"x": floats})).any()
     summary = fuzzer.run(

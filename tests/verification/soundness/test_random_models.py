@@ -63,8 +63,8 @@ PLANTED = {
     "a mean is a sum": ("ReduceMean", lambda form: replace(form, how="sum")),
     "a maximum is a mean": ("GlobalMaxPool", lambda form: replace(form, how="mean")),
     "padding is always zero": ("Pad", without_fill),
-    "tanh is a sigmoid": ("Tanh", lambda form: forms.Cellwise("sigmoid")),
-    "abs is relu": ("Abs", lambda form: forms.Cellwise("relu")),
+    "tanh is a sigmoid": ("Tanh", lambda form: forms.Elementwise("sigmoid")),
+    "abs is relu": ("Abs", lambda form: forms.Elementwise("relu")),
 }
 
 

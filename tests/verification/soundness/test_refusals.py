@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models import cellwise, onnx_file, uniform
+from models import elementwise, onnx_file, uniform
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from verification.finite.proofs import proof
 from verification.networks.nets import lowered
@@ -16,7 +16,7 @@ from fuzzer.graph.forms import Attributes, Unsupported
 from fuzzer.targets.onnx import adapter
 from fuzzer.targets.onnx import forms as onnx_forms
 from fuzzer.targets.onnx import served as onnx_served
-from fuzzer.verification.finite import cellwise as interval_rules
+from fuzzer.verification.finite import elementwise as interval_rules
 
 X = uniform(2, 4)
 
@@ -40,13 +40,13 @@ def test_attributes_remember_what_was_read():
 def test_an_attribute_of_a_later_version(body, monkeypatch):
     known = onnx_forms._attributes
     monkeypatch.setattr(onnx_forms, "_attributes", lambda node: known(node) | {"novel": 1})
-    assert_both_refuse(cellwise(body), "in y is given 'novel', which no rule reads")
+    assert_both_refuse(elementwise(body), "in y is given 'novel', which no rule reads")
 
 
 def test_a_size_that_depends_on_values():
     body = """s = ReduceSum(x) m = Greater(s, far) z = NonZero(m) n = Size(z) f = Cast<to = 1>(n)
         y = Add(x, f)"""
-    assert_both_refuse(cellwise(body, far=3.9), "NonZero in z")
+    assert_both_refuse(elementwise(body, far=3.9), "NonZero in z")
 
 
 def test_a_tensor_that_is_empty_on_every_seed_is_not_proved():
@@ -129,14 +129,14 @@ def test_another_output_does_not_stand_in_the_way():
 @pytest.mark.parametrize(("kind", "wrong"), [("exp", "expm1"), ("abs", "relu"), ("sqrt", "abs")])
 def test_a_wrong_interval_rule_is_seen_where_the_seeds_hide_it(kind, wrong, monkeypatch):
     body = f"a = Mul(x, zero) b = Add(a, offset) c = {kind.title()}(b) y = Mul(c, zero)"
-    path = cellwise(body, zero=0.0, offset=30.0 if kind == "exp" else 1.0)
+    path = elementwise(body, zero=0.0, offset=30.0 if kind == "exp" else 1.0)
     assert proof(path, 0, 1, count=16).is_finite
     monkeypatch.setitem(interval_rules._BY_KIND, kind, interval_rules._BY_KIND[wrong])
     assert proof(path, 0, 1, count=16).reason.startswith(f"{kind.title()} in c gives other values")
 
 
 def test_nodes_in_the_order_of_the_float16_converter():
-    model = onnx.load(cellwise("a = Neg(x) l = Log(x) y = Add(a, l)"))
+    model = onnx.load(elementwise("a = Neg(x) l = Log(x) y = Add(a, l)"))
     onnx.save(convert_float_to_float16(model, op_block_list=["Log"]), "half.onnx")
     assert onnx.load("half.onnx").graph.node[-1].op_type == "Cast"
     options = {"seeds": X.astype("e") / 2 + 0.5, "oracle": "cert", "executions": 2000, "threads": 1}
@@ -159,9 +159,9 @@ def test_an_optimiser_that_folds_padding_into_a_maximum(before, monkeypatch):
     start = f"l = Reshape(x, line) r = {before}(l) "
     constants = {"line": np.array([0, 1, 4]), "pads": np.array([0, 0, 1, 0, 0, 1])}
     folded = "m = MaxPool<kernel_shape = [2], pads = [1, 1]>(r) y = Flatten(m)"
-    served = onnx.load(cellwise(start + folded, **constants))
+    served = onnx.load(elementwise(start + folded, **constants))
     written = "p = Pad(r, pads) m = MaxPool<kernel_shape = [2]>(p) y = Flatten(m)"
-    path, real = cellwise(start + written, **constants), adapter.session_models
+    path, real = elementwise(start + written, **constants), adapter.session_models
     is_kept = any(node.op_type == "Pad" for node in optimised(path).graph.node)
     assert proof(path, -1, 1, count=16).is_finite == (is_kept or before == "Relu")
     monkeypatch.setattr(adapter, "session_models", lambda *given: [real(*given)[0], served])
@@ -174,7 +174,7 @@ def test_an_optimiser_that_folds_padding_into_a_maximum(before, monkeypatch):
 def test_a_fused_kernel_that_no_rule_covers(monkeypatch):
     body = """m = ReduceMean(x, last) d = Sub(x, m) q = Pow(d, two) v = ReduceMean(q, last)
         e = Add(v, eps) r = Sqrt(e) n = Div(d, r) k = Mul(n, ones) y = Add(k, ones)"""
-    path = cellwise(body, last=np.array([-1]), two=2.0, eps=1e-5, ones=np.ones(4, "f"))
+    path = elementwise(body, last=np.array([-1]), two=2.0, eps=1e-5, ones=np.ones(4, "f"))
     assert proof(path, 0, 255, count=16).is_finite == onnx_forms.has_stable_variance()
     monkeypatch.setattr(onnx_served, "has_stable_variance", lambda: False)
     assert (
@@ -185,7 +185,7 @@ def test_a_fused_kernel_that_no_rule_covers(monkeypatch):
 
 def test_weights_outside_the_file_are_served_too():
     model = onnx.load(
-        cellwise("a = MatMul(x, w) b = Add(a, c) y = Relu(b)", w=uniform(4, 300), c=uniform(300))
+        elementwise("a = MatMul(x, w) b = Add(a, c) y = Relu(b)", w=uniform(4, 300), c=uniform(300))
     )
     onnx.save(model, "outside.onnx", save_as_external_data=True, location="weights.bin")
     assert fuzzer.verify("outside.onnx", range=(0, 1), property="y[0] <= 5").verdict == "holds"

@@ -251,7 +251,7 @@ class State(Struct):
 class Store(Struct):
     """The passed and waiting zones, in one table."""
 
-    cell_bits: Words
+    variable_bits: Words
     zone_bits: int
     guard_bits: int
     key: Words

@@ -49,10 +49,10 @@ def intern(model: Model, store: Store) -> int:
     """The number of the discrete state in the memory."""
     key, word, shift, packed = store.key, 0, 0, 0
     for address in range(model.state_size):
-        if shift + store.cell_bits[address] > 63:
+        if shift + store.variable_bits[address] > 63:
             key[word], word, shift, packed = packed, word + 1, 0, 0
         packed |= (model.memory[address] - model.low[address]) << shift
-        shift += store.cell_bits[address]
+        shift += store.variable_bits[address]
     key[word] = packed
     if 2 * store.states.count >= store.buckets.count:
         for _ in range(max(store.buckets.count, 64)):
@@ -91,7 +91,7 @@ def unpack_state(model: Model, store: Store, node: int) -> None:
     slot = store.slots[store.nodes[node].slot]
     key, word, shift = store.states[slot.state].key, 0, 0
     for address in range(model.state_size):
-        bits = store.cell_bits[address]
+        bits = store.variable_bits[address]
         if shift + bits > 63:
             word, shift = word + 1, 0
         model.memory[address] = (key[word] >> shift & (1 << bits) - 1) + model.low[address]

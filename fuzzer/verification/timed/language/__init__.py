@@ -1,1 +1,1 @@
-"""UPPAAL's files and language, read into a flat network of processes over integer cells."""
+"""UPPAAL's files and language, read into a flat network of processes over integer variables."""

@@ -105,7 +105,7 @@ def create(scope: Scope, name: Syntax, alias: Alias, given: list[tuple[int, Type
             if leaf is not kind:
                 part = Value(values.offset(value.term, position), leaf, stored=True)
             term = values.number(memory, part, name)
-            title, (low, high, boolean), _ = memory.cells[base + start + position]
+            title, (low, high, boolean), _ = memory.variables[base + start + position]
             found = scope.evaluate(
                 terms.truth(term) if boolean else term, name, initially=not alias.constant
             )
@@ -159,7 +159,7 @@ def _local(
     scope: Scope, name: Syntax, alias: Alias, given: list[tuple[int, Type, Value]]
 ) -> list[Term]:
     memory = scope.memory
-    address = _local_cells(scope, name, alias.kind)
+    address = _local_variables(scope, name, alias.kind)
     scope.define(name, Value(address, alias.kind, stored=True, assignable=not alias.constant))
     if not given:
         defaults = const(memory.allocate(name, alias.kind, "fixed"))
@@ -170,7 +170,7 @@ def _local(
     ]
 
 
-def _local_cells(scope: Scope, name: Syntax, kind: Type) -> Term:
+def _local_variables(scope: Scope, name: Syntax, kind: Type) -> Term:
     address = scope.memory.temporary(kind, scope.owner + name)
     for _, leaf in leaves("", kind):
         if isinstance(leaf, Alien):
@@ -187,17 +187,17 @@ def _function(scope: Scope, result: Syntax, name: Syntax, listed: Syntax, block:
     try:
         kind = Reader(scope).type(result).kind
         returned = (
-            ZERO if kind == "void" else _local_cells(inner, name.update(value="result"), kind)
+            ZERO if kind == "void" else _local_variables(inner, name.update(value="result"), kind)
         )
         function = inner.function = Function([], kind, returned, Body(str(name), ZERO))
         inner.define(name, Foreign("recursion"))
         inner = inner.inner()
         for parameter in parameters(inner, listed.children):
             if parameter.by_reference:
-                address = Term("load", (cell := scope.memory.temporary(),))
+                address = Term("load", (variable := scope.memory.temporary(),))
             else:
-                address = cell = _local_cells(inner, parameter.name, parameter.kind)
-            function.parameters.append((parameter, cell))
+                address = variable = _local_variables(inner, parameter.name, parameter.kind)
+            function.parameters.append((parameter, variable))
             inner.define(
                 parameter.name, Value(address, parameter.kind, True, not parameter.constant)
             )
@@ -238,9 +238,9 @@ def _statement(scope: Scope, tree: Syntax) -> Term:
             return sequence(run(start), Term("loop", parts, False))
         case "each", [binding, body]:
             name, kind = reader.binding(binding)
-            counting, cell = reader.counting(name, kind)
+            counting, variable = reader.counting(name, kind)
             body = sequence(_statement(counting.scope, body), ONE)
-            return Term("each", (cell, body), (kind.low, kind.high))
+            return Term("each", (variable, body), (kind.low, kind.high))
         case "return", [word, value, _]:
             return _return(reader, word, value)
         case "assert", [condition]:

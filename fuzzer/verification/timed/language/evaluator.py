@@ -96,11 +96,11 @@ class Evaluator:
         if address < 0:
             return self.memory.rest[address]
         if self.state is None:
-            raise Fault(f"{self.memory.cells[address].name} is a variable")
+            raise Fault(f"{self.memory.variables[address].name} is a variable")
         return self.state[address]
 
     def _write(self, address: int, value: int) -> int:
-        name, (low, high, _), _ = self.memory.cells[address]
+        name, (low, high, _), _ = self.memory.variables[address]
         if not low <= value <= high:
             raise Fault(f"{name} would become {value}, which is out of range [{low}, {high}]")
         if address < 0:

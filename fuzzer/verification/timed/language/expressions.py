@@ -112,8 +112,8 @@ class Reader:
 
     def counting(self, name: Token, kind: Integer) -> tuple["Reader", Term]:
         """A reader in which the name is a loop's counter, and the counter's address."""
-        cell = self.scope.memory.temporary(kind, name)
-        return self._with(name, Value(cell, kind, stored=True)), cell
+        variable = self.scope.memory.temporary(kind, name)
+        return self._with(name, Value(variable, kind, stored=True)), variable
 
     def name(self, name: Token) -> Value:
         if name == "deadlock" and self.scope.processes is not None:
@@ -200,10 +200,10 @@ class Reader:
         name, kind = self.binding(binding)
         # A process's name, as in P(i), and a clock constraint must be known without running.
         if self.scope.processes is None:
-            reader, cell = self.counting(name, kind)
+            reader, variable = self.counting(name, kind)
             term = reader.integer(body) if word == "sum" else reader.condition(body)
             if not term.timed:
-                return self._looped(word, cell, kind, term)
+                return self._looped(word, variable, kind, term)
         if kind.high - kind.low >= _MOST_UNROLLED:
             raise Mistake(f"{name} has over {_MOST_UNROLLED:,} values. Narrow its type", name)
         readers = (self._with(name, Value(const(k))) for k in range(kind.low, kind.high + 1))
@@ -234,9 +234,9 @@ class Reader:
     def _operand(self, parts: tuple[Syntax, ...]) -> Value:
         return self.operation(*parts) if parts[1:] else self.value(parts[0])
 
-    def _looped(self, word: str, cell: Term, kind: Integer, term: Term) -> Value:
+    def _looped(self, word: str, variable: Term, kind: Integer, term: Term) -> Value:
         def each(body: Term) -> Term:
-            return Term("each", (cell, body), (kind.low, kind.high))
+            return Term("each", (variable, body), (kind.low, kind.high))
 
         if word == "forall":
             return Value(each(term), BOOL)

@@ -1,4 +1,4 @@
-"""Types, and the cells that hold their values."""
+"""Types, and the variables that hold their values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from fuzzer.verification.timed.language.syntax import Mistake
 from fuzzer.verification.timed.language.terms import INT_MAX, INT_MIN, Term, const
 
-_MOST_CELLS = 1_000_000
+_MOST_VARIABLES = 1_000_000
 _MOST_CLOCKS = 1_000
 
 
@@ -76,7 +76,7 @@ def shape(kind: Type) -> object:
     return kind if isinstance(kind, str) else type(kind)
 
 
-class Cell(NamedTuple):
+class Variable(NamedTuple):
     name: str
     range: Integer
     fixed: bool
@@ -84,9 +84,9 @@ class Cell(NamedTuple):
 
 @dataclass
 class Memory:
-    """The state's cells have addresses from 0 up. Constants and locals lie below 0."""
+    """The state's variables have addresses from 0 up. Constants and locals lie below 0."""
 
-    cells: dict[int, Cell] = field(default_factory=dict)
+    variables: dict[int, Variable] = field(default_factory=dict)
     state: list[int] = field(default_factory=list)
     """The initial state."""
     rest: dict[int, int] = field(default_factory=dict)
@@ -94,8 +94,10 @@ class Memory:
     channels: list[str] = field(default_factory=lambda: ["none", "internal"])
 
     def allocate(self, name: str, kind: Type, storage: Storage) -> int:
-        if len(self.cells) + size(kind) > _MOST_CELLS:
-            raise Mistake(f"{name} takes the model past {_MOST_CELLS:,} values. Make it smaller")
+        if len(self.variables) + size(kind) > _MOST_VARIABLES:
+            raise Mistake(
+                f"{name} takes the model past {_MOST_VARIABLES:,} values. Make it smaller"
+            )
         parts = list(leaves(name, kind))
         if storage == "state" and any(isinstance(leaf, Integer) for _, leaf in parts):
             base = len(self.state)
@@ -104,11 +106,11 @@ class Memory:
             base = -len(self.rest) - len(parts)
         for address, (title, leaf) in enumerate(parts, base):
             if isinstance(leaf, Integer):
-                self.cells[address] = Cell(title, leaf, storage == "fixed")
+                self.variables[address] = Variable(title, leaf, storage == "fixed")
                 self.initialise(address, 0 if leaf.low <= 0 <= leaf.high else leaf.low)
             else:
                 number = self._number(title, leaf)
-                self.cells[address] = Cell(title, Integer(number, number), fixed=True)
+                self.variables[address] = Variable(title, Integer(number, number), fixed=True)
                 self.initialise(address, number)
         return base
 
@@ -122,7 +124,7 @@ class Memory:
         (self.state if address >= 0 else self.rest)[address] = value
 
     def load(self, address: Term) -> Term:
-        if address.op == "const" and self.cells[address.data].fixed:
+        if address.op == "const" and self.variables[address.data].fixed:
             return const(self.initial(address.data))
         return Term("load", (address,))
 

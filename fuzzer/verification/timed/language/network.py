@@ -73,7 +73,7 @@ class Network:
         return self.scope.memory
 
     @property
-    def first_location_cell(self) -> int:
+    def first_location_variable(self) -> int:
         """The state ends with the location of each process."""
         return len(self.memory.state) - len(self.processes)
 

@@ -35,7 +35,7 @@ class Parameter(NamedTuple):
 @dataclass
 class Function:
     parameters: list[tuple[Parameter, Term]]
-    """Each with the address of its cells."""
+    """Each with the address of its variables."""
     kind: Type
     result: Term
     body: Body

@@ -60,7 +60,7 @@ def build_network(document: Document) -> Network:
                     declare(network.scope, tree)
     if not network.processes:
         raise InputError(f"{document.name} has no system line. Add one, such as: system P, Q;")
-    _add_location_cells(network)
+    _add_location_variables(network)
     return network
 
 
@@ -158,11 +158,11 @@ def _channel_priorities(network: Network, words: list[Syntax]) -> None:
             network.channel_priorities[network.memory.initial(address)] = level
 
 
-def _add_location_cells(network: Network) -> None:
+def _add_location_variables(network: Network) -> None:
     for process in network.processes:
         span = Integer(process.locations[0], process.locations[-1])
-        cell = const(network.memory.allocate(process.name, span, "state"))
-        network.memory.initialise(cell.data, process.initial)
+        variable = const(network.memory.allocate(process.name, span, "state"))
+        network.memory.initialise(variable.data, process.initial)
         for number in process.locations:
-            here = binary("==", network.memory.load(cell), const(number))
+            here = binary("==", network.memory.load(variable), const(number))
             process.scope.names[network.locations[number].name] = Value(here, BOOL)

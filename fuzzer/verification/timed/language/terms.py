@@ -1,23 +1,24 @@
 """Terms: the small language that every label, function and query is lowered to.
 
-Data lives in integer cells. A clock's or a channel's cell holds its number. Every term has a value.
+Data lives in integer variables. A clock's or a channel's variable holds its number. Every term has
+a value.
 
     op        args                      data              value
     const                               the number
-    load      address                                     the cell's content
+    load      address                                     the variable's content
     store     address, value                              the value, after a range check
-    point     cell, address                               like store, for a cell that is a reference
+    point     variable, address                           like store, for a reference
     index     base, index               Dimension         an address, after a range check
     field     base                      offset            an address
     copy      target, source            size              0
-    same      first, second             size              whether the cells are equal
+    same      first, second             size              whether the variables are equal
     reset     clock, value                                the value
     + < ...   left, right                                 as in ARITHMETIC
     and, or   any number                                  0 or 1; stops once it is known
     if        test, then, else
     seq       one or more                                 the last
     loop      test, body                body goes first   0
-    each      cell, body                (low, high)       whether the body held for every value
+    each      variable, body            (low, high)       whether the body held for every value
     invoke                              Body              0
     return                                                leaves the Body
     fail                                message           an error
@@ -51,7 +52,7 @@ class Dimension(NamedTuple):
 
 @dataclass(eq=False)
 class Body:
-    """A function's code. Without recursion, its parameters and locals can have fixed cells."""
+    """A function's code. Without recursion, its parameters and locals can have fixed variables."""
 
     name: str
     term: Term

@@ -142,9 +142,9 @@ def modify(memory: Memory, op: str, target: Value, change: Value, node: Syntax) 
     """`target op= change`, with the target's address computed once."""
     steps = []
     if target.term.op != "const":
-        cell = memory.temporary()
-        steps.append(Term("point", (cell, target.term)))
-        target = target._replace(term=memory.load(cell))
+        variable = memory.temporary()
+        steps.append(Term("point", (variable, target.term)))
+        target = target._replace(term=memory.load(variable))
     result = operate(memory, op, target, change, node)
     return terms.sequence(*steps, assign(memory, target.term, target.kind, result, node))
 
@@ -169,7 +169,7 @@ def call(memory: Memory, function: Function, arguments: list[Value], node: Synta
         term.data is function.body for term in terms.subterms(*(a.term for a in arguments[1:]))
     )
     held, passed = [], []
-    for (parameter, cell), argument in zip(function.parameters, arguments, strict=True):
+    for (parameter, variable), argument in zip(function.parameters, arguments, strict=True):
         by_address = parameter.by_reference and (argument.stored or not parameter.constant)
         if by_address:
             check_reference(parameter, argument, node)
@@ -181,9 +181,9 @@ def call(memory: Memory, function: Function, arguments: list[Value], node: Synta
             held.append(assign(memory, spare, parameter.kind, argument, node))
             argument = Value(spare, parameter.kind, stored=True)
         if parameter.by_reference:
-            passed.append(Term("point", (cell, argument.term)))
+            passed.append(Term("point", (variable, argument.term)))
         else:
-            passed.append(assign(memory, cell, parameter.kind, argument, node))
+            passed.append(assign(memory, variable, parameter.kind, argument, node))
     steps = [*held, *passed, Term("invoke", data=function.body)]
     if function.kind == "void":
         return Value(terms.sequence(*steps), "void")

@@ -1,4 +1,4 @@
-"""Rules for the operations in which each cell depends on the same cell of the operands."""
+"""Rules for the operations in which each element depends on the same element of the operands."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ from fuzzer.graph.forms import Native, Unsupported
 from fuzzer.graph.kinds import KINDS
 from fuzzer.verification.finite.bounds import Bounds, Numbers, Precision
 
-Cellwise = Callable[..., Bounds]
+Elementwise = Callable[..., Bounds]
 """Takes the result's precision, and then the operands."""
 
 MASK_CARRIERS = frozenset(("add", "sub", "neg", "max", "min", "clip", "identity", "cast"))
@@ -34,14 +34,14 @@ def _corners(function: Callable[..., Any], *operands: Bounds) -> Bounds:
     return Bounds.hull(*(function(*corner) for corner in product(*operands)))
 
 
-def _rising(function: Any) -> Cellwise:
+def _rising(function: Any) -> Elementwise:
     """For what IEEE arithmetic rounds correctly, and rises with each operand."""
     return lambda precision, *operands: Bounds.of(
         *(function(*ends) for ends in zip(*operands, strict=True))
     )
 
 
-def _approximate(function: Any, kind: str = "") -> Cellwise:
+def _approximate(function: Any, kind: str = "") -> Elementwise:
     """For a monotone function. Outside its domain, an end is not finite and so is not proved."""
 
     def rule(precision: Precision, *operands: Bounds) -> Bounds:
@@ -109,7 +109,7 @@ def _cast(precision: Precision, x: Bounds) -> Bounds:
     return Bounds.of(x.magnitude.low > 0, x.size > 0) if precision.dtype == bool else x
 
 
-def _within(low: float, high: float) -> Cellwise:
+def _within(low: float, high: float) -> Elementwise:
     return lambda precision, x: Bounds.of(low, high).widened(precision.approximation)
 
 
@@ -125,7 +125,7 @@ def _truth(precision: Precision, *operands: Bounds) -> Bounds:
     return Bounds.of(0, 1).provided(precision.dtype == bool)
 
 
-def _exponential_linear(scale: float, alpha: float) -> Cellwise:
+def _exponential_linear(scale: float, alpha: float) -> Elementwise:
     return _approximate(lambda x: scale * np.where(x > 0, x, alpha * np.expm1(x)))
 
 
@@ -140,7 +140,7 @@ def _subtract(precision: Precision, left: Bounds, right: Bounds) -> Bounds:
     return Bounds.of(left.low - right.high, left.high - right.low)
 
 
-_BY_KIND: dict[str, Cellwise] = {
+_BY_KIND: dict[str, Elementwise] = {
     **{kind: _rising(KINDS[kind].apply) for kind in ("identity", "relu", "max", "min")},
     **{
         kind: _approximate(KINDS[kind].apply, kind)
@@ -167,7 +167,7 @@ _BY_KIND: dict[str, Cellwise] = {
     "asin": _approximate(np.arcsin),
     "atanh": _approximate(np.arctanh),
 }
-_BY_NAME: dict[str, Cellwise] = {
+_BY_NAME: dict[str, Elementwise] = {
     "gelu": _gated,
     "silu": _gated,
     "mish": _gated,
@@ -184,7 +184,7 @@ _BY_NAME: dict[str, Cellwise] = {
     "floor": _rising(np.floor),
     "ceil": _rising(np.ceil),
 }
-_AT_DEFAULTS: dict[str, tuple[Cellwise, dict[str, float]]] = {
+_AT_DEFAULTS: dict[str, tuple[Elementwise, dict[str, float]]] = {
     "softplus": (_approximate(KINDS["softplus"].apply, "softplus"), {"beta": 1, "threshold": 20}),
     "elu": (_exponential_linear(1, 1), {"alpha": 1, "scale": 1, "input_scale": 1}),
     "selu": (_exponential_linear(*_SELU), {"gamma": _SELU[0], "alpha": _SELU[1]}),
@@ -196,7 +196,7 @@ _ANY_SETTING = {
 """The attributes for all of whose values a rule holds."""
 
 
-def cellwise_rule(kind: str, native: Native) -> Cellwise | None:
+def elementwise_rule(kind: str, native: Native) -> Elementwise | None:
     if kind == "compare":
         return partial(compare, RELATIONS.get(native.name))
     if native.name in _AT_DEFAULTS:

@@ -8,11 +8,11 @@ from fuzzer.criteria.neurons import Neurons
 from fuzzer.criteria.options import PAIRED
 from mutators.device import Batch
 
-Cells = Criterion | Paired
+CoverageMap = Criterion | Paired
 """What has been covered so far."""
 
 
-class Gauge:
+class CriterionCoverage:
     """A `Coverage` whose vectors are the neurons' values, or for MC/DC their pre-activations."""
 
     def __init__(self, name: str, neurons: Neurons, profile: Profile | None) -> None:
@@ -23,7 +23,7 @@ class Gauge:
     def vectors(self, tensors: Batch) -> np.ndarray:
         return self.neurons.inputs(tensors) if self.is_paired else self.neurons.values(tensors)
 
-    def new_cells(self) -> Cells:
+    def new_map(self) -> CoverageMap:
         neurons = self.neurons
         if not self.is_paired:
             return CRITERIA[self.name](neurons.hidden_columns, neurons.rules, self._profile)

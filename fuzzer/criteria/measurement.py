@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from fuzzer.criteria.activations import Activations
+from fuzzer.criteria.coverage import CoverageMap, CriterionCoverage
 from fuzzer.criteria.criteria import Profile
-from fuzzer.criteria.gauge import Cells, Gauge
 from fuzzer.criteria.neurons import Neurons
 from fuzzer.criteria.options import CLUSTERS, PAIRED, PROFILED, CoverageOptions
 from fuzzer.criteria.survey import Spool, count_clusters, profile_of, spread_radius, stream
@@ -15,7 +15,7 @@ from fuzzer.targets.model import Model
 from mutators.device import Batch
 
 
-class Tally:
+class Measurement:
     def __init__(
         self,
         model: Model,
@@ -34,8 +34,8 @@ class Tally:
         self._tensors = [*(self.neurons.after if self._has_neurons else ())]
         self._tensors += self.neurons.before if self._has_pairs else []
         self._tensors += self._logits.tensors if self._logits else []
-        self.gauges: dict[str, Gauge] = {}
-        self.cells: dict[str, Cells] = {}
+        self.coverages: dict[str, CriterionCoverage] = {}
+        self.maps: dict[str, CoverageMap] = {}
         self.clusters = 0
 
     @cached_property
@@ -55,8 +55,10 @@ class Tally:
         profile = None
         if known is not None and not set(self.names).isdisjoint(PROFILED):
             profile = profile_of(self.model, self.neurons, known, self._size)
-        self.gauges = {n: Gauge(n, self.neurons, profile) for n in self.names if n != CLUSTERS}
-        self.cells = {name: gauge.new_cells() for name, gauge in self.gauges.items()}
+        self.coverages = {
+            n: CriterionCoverage(n, self.neurons, profile) for n in self.names if n != CLUSTERS
+        }
+        self.maps = {name: coverage.new_map() for name, coverage in self.coverages.items()}
         self.values, self._inputs, self._vectors = Spool(), Spool(), Spool()
         self.seen = Profile.empty(self.neurons.count if self._has_neurons else 0)
         for tensors in stream(self.model, inputs, self._tensors, self._size):
@@ -73,7 +75,7 @@ class Tally:
         if self._has_pairs:
             table = self._inputs.table()
             for name in (name for name in self.names if name in PAIRED):
-                self.cells[name].add(table)
+                self.maps[name].add(table)
         if not self._logits:
             return None
         vectors = self._vectors.table()
@@ -83,8 +85,8 @@ class Tally:
 
     def _add(self, values: np.ndarray) -> np.ndarray:
         self.seen = self.seen.including(values)
-        for name in (name for name in self.cells if name not in PAIRED):
-            self.cells[name].add(values)
+        for name in (name for name in self.maps if name not in PAIRED):
+            self.maps[name].add(values)
         if self._keeps_values:
             self.values.append(values)
         return values

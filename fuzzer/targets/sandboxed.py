@@ -16,11 +16,11 @@ from mutators.device import Batch
 from mutators.domain import Domain
 
 
-class Guest:
+class SandboxedModel:
     def __init__(
         self, reopen: Callable[[], Target], pairing: Pairing | None, domain: Domain
     ) -> None:
-        HEARTBEAT.cells = Heartbeat().cells  # The sandbox times the calls itself.
+        HEARTBEAT.shared = Heartbeat().shared  # The sandbox times the calls itself.
         self._target = target = reopen()
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
