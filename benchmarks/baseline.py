@@ -17,8 +17,9 @@ from common import DATA, SCRATCH, campaign, header, mnist_digits, mnist_labels, 
 from onnx.numpy_helper import from_array, to_array
 
 from corpus.store import Store
+from fuzzer.record import Record
 from fuzzer.reporting.baseline.standing import Standing
-from fuzzer.reporting.baseline.verdict import REFERENCE, comparison
+from fuzzer.reporting.baseline.verdict import comparison
 
 SOUND_RUNS, DAMAGED_RUNS, SEEDS = 10, 5, 100
 MLP = DATA / "radius/mlp.onnx"
@@ -52,10 +53,11 @@ def rounded(bits):
 def verdict(before, now):
     """As if `now` had been given `before` as its baseline."""
     with Store(before.directory) as store:
-        standing = asdict(Standing.of(store, store.findings()))
+        standing = asdict(Standing.of(store, Record.of(store), store.findings()))
     with Store(now.directory, write=True) as store:
-        store.commit({REFERENCE: store.meta()[REFERENCE] | {"standing": standing}})
-        return comparison(store, store.findings())
+        reference = Record.of(store).baseline_reference
+        store.commit({"baseline_reference": reference | {"standing": standing}})
+        return comparison(store, Record.of(store), store.findings())
 
 
 def table(title, sound, damaged, **options):

@@ -25,7 +25,7 @@ from common import (
 
 import fuzzer
 from fuzzer.criteria.criteria import CRITERIA, Profile
-from fuzzer.criteria.options import CoverageOptions
+from fuzzer.options.criteria import CoverageOptions
 
 LENET = DATA / "models/lenet/lenet5.keras"
 DIGITS = mnist_digits(10_000)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count, groupby
@@ -34,7 +35,7 @@ class StoreError(Exception):
 
 
 class Store:
-    """Use as a context manager, which also turns SQLite's errors into `StoreError`."""
+    """An open campaign. As a context manager, it also turns SQLite's errors into `StoreError`."""
 
     def __init__(self, directory: Path, *, write: bool = False, name: Path | None = None) -> None:
         self.directory = directory
@@ -68,7 +69,7 @@ class Store:
         state: Mapping[str, np.ndarray] | None = None,
         numbers: Iterable[int] | None = None,
     ) -> Self:
-        """A new campaign appears whole or not at all."""
+        """Write a new campaign, which appears whole or not at all."""
         row_format = RowFormat.of(seeds)
         draft = directory / f"{DATABASE}.new"
         with _explained(directory):
@@ -102,7 +103,7 @@ class Store:
             return {key: json.loads(text) for key, text in self._db.execute("SELECT * FROM meta")}
 
     def array(self, key: str) -> np.ndarray | None:
-        """One part of the state."""
+        """Read one part of the state."""
         row = self._db.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
         with _decoding():
             return row and schema.unpack_array(row[0])
@@ -118,22 +119,24 @@ class Store:
             return self._format.unpack(inputs for (inputs,) in rows)
 
     def seed(self, number: int) -> dict[str, np.ndarray]:
-        """Without a batch axis."""
+        """Read one seed, without a batch axis."""
         row = self._db.execute("SELECT inputs FROM seeds WHERE id = ?", (number,)).fetchone()
         with _decoding():
             return {name: rows[0, ...] for name, rows in self._format.unpack(row).items()}
 
     def seed_numbers(self) -> np.ndarray:
-        """The row that each of `seeds` had. An excerpt holds only some."""
+        """Return the row that each of `seeds` had. An excerpt holds only some."""
         return np.array([n for (n,) in self._db.execute("SELECT id FROM seeds ORDER BY id")], int)
 
     def entries(self) -> Iterator[Entries]:
-        """The entries in the batches in which they were admitted."""
+        """Yield the entries in the batches in which they were admitted."""
         return map(self._as_entries, self._batches())
 
     def blocks(self) -> Iterator[tuple[Entries, list[int]]]:
-        """The same, but many batches at once, with where each one ends. That is quicker when they
-        are small. A block has the step and stage of its first, and holds only seeds or none."""
+        """Yield many batches of entries at once, with where each one ends, which is quicker when
+        they are small.
+
+        A block has the step and stage of its first, and holds only seeds or none."""
         for _, batches in groupby(self._batches(), lambda batch: batch[0][3] == NO_ENTRY):
             rows, ends = [], []
             for batch in batches:
@@ -169,11 +172,20 @@ class Store:
 
     def findings(self) -> list[Finding]:
         rows = self._db.execute("SELECT * FROM findings ORDER BY executions, seed, cause")
+        columns = [name for name, *_ in rows.description]
         with _decoding():
-            return [self._finding(*row) for row in rows]
+            return [self._finding(dict(zip(columns, row, strict=True))) for row in rows]
+
+    def counts_by_stage(self) -> tuple[Counter[str], Counter[str]]:
+        """Count the entries and the findings that each stage has made."""
+        entries, findings = (
+            Counter(dict(self._db.execute(f"SELECT stage, count(*) FROM {table} GROUP BY stage")))
+            for table in ("entries", "findings")
+        )
+        return entries, findings
 
     def stack(self, findings: Iterable[Finding], role: str = "") -> dict[str, np.ndarray]:
-        """The findings' inputs as one batch, which keeps its shape when there are none.
+        """Stack the findings' inputs as one batch, which keeps its shape when there are none.
 
         With a `role`, the related input of those that have it.
         """
@@ -193,7 +205,8 @@ class Store:
             db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             db.executemany("DELETE FROM entries WHERE id = ?", zip(evicted))
             db.executemany(
-                "REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "REPLACE INTO findings VALUES (:id, :seed, :cause, :executions, :seconds, :parent, "
+                ":stage, :change, :details, :environment, :inputs)",
                 map(self._finding_row, findings),
             )
 
@@ -207,7 +220,7 @@ class Store:
             db.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def limit(self, size: int) -> None:
-        """A commit that would grow the database past `size` bytes fails as on a full disk."""
+        """Make a commit that would grow the database past `size` bytes fail as on a full disk."""
         (page,) = self._db.execute("PRAGMA page_size").fetchone()
         self._db.execute(f"PRAGMA max_page_count = {max(size // page, 1):d}")
 
@@ -230,20 +243,20 @@ class Store:
         (row,) = self._format.pack({name: value[None] for name, value in inputs.items()})
         return row
 
-    def _finding_row(self, finding: Finding) -> tuple[Any, ...]:
-        *plain, details, environment, inputs, related = vars(finding).values()
-        details = details | ({_ROLES: list(related)} if related else {})
-        packed = b"".join(map(self._packed, (inputs, *related.values())))
-        return *plain, json.dumps(details), json.dumps(environment), packed
+    def _finding_row(self, finding: Finding) -> dict[str, Any]:
+        roles = {_ROLES: list(finding.related)} if finding.related else {}
+        return vars(finding) | {
+            "details": json.dumps(finding.details | roles),
+            "environment": json.dumps(finding.environment),
+            "inputs": b"".join(map(self._packed, (finding.inputs, *finding.related.values()))),
+        }
 
-    def _finding(self, *row: Any) -> Finding:
-        *plain, details, environment, packed = row
-        details, batch = json.loads(details), self._format.unpack([packed])
+    def _finding(self, row: dict[str, Any]) -> Finding:
+        details, batch = json.loads(row["details"]), self._format.unpack([row["inputs"]])
         roles = details.pop(_ROLES, [])
         inputs, *rest = ({k: v[n, ...] for k, v in batch.items()} for n in range(1 + len(roles)))
-        related = dict(zip(roles, rest, strict=True))
-        fields: list[Any] = [*plain, details, json.loads(environment), inputs, related]
-        return Finding(*fields)
+        row.update(details=details, environment=json.loads(row["environment"]), inputs=inputs)
+        return Finding(**row, related=dict(zip(roles, rest, strict=True)))
 
     def _check_format(self) -> None:
         (application,) = self._db.execute("PRAGMA application_id").fetchone()
@@ -258,13 +271,13 @@ class Store:
             )
 
     def _check_pages(self) -> None:
-        """Before anything is written, so that a damaged store stays as it is."""
+        """Refuse a damaged store before anything is written, so that it stays as it is."""
         (answer,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
         if answer != "ok":
             raise sqlite3.DatabaseError(answer.splitlines()[-1])
 
     def _leave_one_file(self) -> None:
-        """Without its write-ahead log, a campaign can be copied and read from a read-only disk."""
+        """Fold in the write-ahead log, so that the campaign can be read from a read-only disk."""
         with suppress(sqlite3.OperationalError):  # A reader still has it open.
             self._db.executescript("PRAGMA busy_timeout = 200; PRAGMA journal_mode = DELETE")
 
@@ -288,7 +301,7 @@ def _only_writer(directory: Path) -> Iterator[None]:
 
 @contextmanager
 def _decoding() -> Iterator[None]:
-    """SQLite checks its own pages, but not what they hold."""
+    """Report undecodable content as damage. SQLite checks its pages, but not what they hold."""
     try:
         yield
     except (ValueError, EOFError) as error:

@@ -1,24 +1,24 @@
 import time
 from dataclasses import replace
 from math import inf
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from fuzzer.errors import InputError, unknown_name
-from fuzzer.inputs.domain import Limits, PerInput, norm_key
-from fuzzer.inputs.scaling import Numbers, Range, Scaling
+from fuzzer.inputs.domain import Limits, norm_key
+from fuzzer.loading.options import runtime_options, scaling_of
 from fuzzer.loading.preparation import Prepared, prepare, spare_parameters
 from fuzzer.loading.source import Source
-from fuzzer.options.types import PathLike, Paths, paths
+from fuzzer.options import takes
+from fuzzer.options.parsing import parse_seconds
+from fuzzer.options.proofs import CertifyOptions
 from fuzzer.outputs.decision import main_scores
 from fuzzer.outputs.heads import Scores
 from fuzzer.outputs.meaning import require_threshold
 from fuzzer.properties.region import Region
 from fuzzer.reporting.certification import Certificate, Certification
 from fuzzer.reporting.page_files import page_file, save_page
-from fuzzer.targets import Options
 from fuzzer.targets.accuracy import label_readings
 from fuzzer.verification.networks.accelerated import bounding_device
 from fuzzer.verification.networks.bounds import Bounder
@@ -30,57 +30,38 @@ from fuzzer.verification.scope import Scope
 METHODS = ("linear", "optimized", "complete")
 
 
-def certify(
-    model: Any,
-    *,
-    inputs: Any,
-    labels: Any = None,
-    norm: str | float = "inf",
-    range: PerInput[Range] = None,
-    target: int | None = None,
-    decision_threshold: float | None = None,
-    method: str = "linear",
-    timeout: float = 30.0,
-    attack: bool = True,
-    scale: Numbers = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    threads: int | None = None,
-    device: str = "auto",
-    signature: str | None = None,
-    imports: Paths = (),
-    trust: bool = False,
-    progress: bool = False,
-    report: PathLike | None = None,
-) -> Certification:
-    """For each input, the largest radius within which its class provably cannot change.
+@takes(CertifyOptions)
+def certify(options: CertifyOptions) -> Certification:
+    """Find each input's largest radius within which its class provably cannot change.
 
     The options are those of `fuzz certify`. `timeout` is per input, and limits only `complete`.
     """
-    norm = norm_key(norm)
-    _check(method, timeout)
-    page = None if report is None else page_file(report)
-    source = Source.of(model)
-    options = Options(device, threads, trust=trust, imports=paths(imports), signature=signature)
-    limits = Limits(range, norm=norm, must_vary=False)
+    norm, method, target = norm_key(options.norm), options.method, options.target
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    timeout = parse_seconds("--timeout", options.timeout)
+    page = None if options.report is None else page_file(options.report)
+    source = Source.of(options.model)
+    runtime = runtime_options(options, options.signature, options.device, options.threads)
+    limits = Limits(options.range, norm=norm, must_vary=False)
     ready = prepare(
-        source.open(replace(options, device="cpu")),  # A GPU may round more than is allowed for.
+        source.open(replace(runtime, device="cpu")),  # A GPU may round more than is allowed for.
         source.name,
-        seeds=inputs,
-        labels=labels,
+        seeds=options.inputs,
+        labels=options.labels,
         spec=None,
-        scaling=Scaling(scale, mean, std),
+        scaling=scaling_of(options),
         limits=limits,
         withheld=spare_parameters(source),
     )
-    head = _deciding_output(ready, decision_threshold)
+    head = _deciding_output(ready, options.decision_threshold)
     classifier = Classifier.of(ready.model, ready.seeds.rows, head, _units(ready))
     centres, classes = classifier.lowered.rows(ready.seeds.rows), len(classifier.scores)
     if target is not None and not 0 <= target < classes:
         raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
     if (gaps := np.flatnonzero(~np.isfinite(centres).all(axis=1))).size:
         raise InputError(f"Input {gaps[0]} holds a value that is not finite. Fill or remove it.")
-    bounder = Bounder(classifier.network, threads, bounding_device(options))
+    bounder = Bounder(classifier.network, options.threads, bounding_device(runtime))
     search = _search(classifier, ready, float(norm), _clipped(ready, limits), target, bounder)
     load_kernels()
     started = time.perf_counter()
@@ -91,11 +72,11 @@ def certify(
     todo = [brackets[row] for row in np.flatnonzero((wanted == predicted) & (wanted != target))]
     at_once = 1 if method == "complete" else bounder.batch_size
     with tqdm(
-        total=len(todo), unit="input", delay=2, leave=False, disable=not progress or None
+        total=len(todo), unit="input", delay=2, leave=False, disable=not options.progress or None
     ) as bar:
         for start in np.arange(0, len(todo), at_once):
             batch = todo[start : start + at_once]
-            if attack:
+            if options.attack:
                 search.attack(batch)
             search.run(batch, method, timeout)
             search.audit(batch)
@@ -116,15 +97,8 @@ def certify(
     return found
 
 
-def _check(method: str, timeout: float) -> None:
-    if method not in METHODS:
-        raise unknown_name("method", method, METHODS)
-    if not timeout > 0:
-        raise InputError(f"--timeout {timeout} is not valid. Give a number of seconds above 0.")
-
-
 def _deciding_output(ready: Prepared, threshold: float | None) -> Scores:
-    """A proof must not rest on a guess of where the classes part."""
+    """Find the scores that decide the class. A proof must not rest on a guessed threshold."""
     require_threshold(threshold)
     head = main_scores(ready.model, threshold, ready.seeds.labels)
     if head.width == 1 and head.are_probabilities and not head.logits and head.threshold is None:
@@ -140,13 +114,13 @@ def _moving(ready: Prepared) -> np.ndarray:
 
 
 def _units(ready: Prepared) -> np.ndarray:
-    """Per cell: how long a step of 1 in the model's value is before --std, where radii apply."""
+    """Return each element's step of 1 in the units of the radii, which apply before --std."""
     spaces = ready.domain.inputs
     return np.concatenate([np.broadcast_to(abs(s.per_element(s.std)), s.size) for s in spaces])
 
 
 def _clipped(ready: Prepared, limits: Limits) -> np.ndarray:
-    """Per cell: whether it was given a range. The inputs' own span is no limit."""
+    """Mark the elements that were given a range. The inputs' own span is no limit."""
     parts = []
     for space in ready.domain.inputs:
         names = [feature.name for feature in getattr(space, "features", ())] or [space.name]
@@ -173,7 +147,7 @@ def _search(
 
 
 def _labels(ready: Prepared, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Without labels, each input keeps the class that the model gives it."""
+    """Read the labels as classes. Without any, each input keeps its predicted class."""
     labels = ready.seeds.labels
     if labels is None:
         return predicted

@@ -1,13 +1,14 @@
 """Model-check a network of timed automata."""
 
 import time
-from collections.abc import Iterable
 from contextlib import closing
 from math import inf
 from pathlib import Path
 
 from fuzzer.errors import InputError
-from fuzzer.options.types import PathLike
+from fuzzer.options import takes
+from fuzzer.options.parsing import parse_seconds
+from fuzzer.options.proofs import CheckOptions
 from fuzzer.reporting.check import Check
 from fuzzer.reporting.check.live import Live
 from fuzzer.reporting.page_files import page_file, save_page
@@ -17,35 +18,28 @@ from fuzzer.verification.timed.language.document import read_document, read_quer
 from fuzzer.verification.timed.session import Session
 
 
-def check(
-    model: PathLike,
-    *,
-    query: str | Iterable[str] = (),
-    queries: PathLike | None = None,
-    timeout: float | None = None,
-    memory: float | None = None,
-    verbose: bool = False,
-    report: PathLike | None = None,
-) -> Check:
+@takes(CheckOptions)
+def check(options: CheckOptions) -> Check:
     """Answer queries about an UPPAAL model, an .xml or .xta file.
 
     `query` is one or several as text, and `queries` a .q file. With neither, those stored in the
-    model are used, or else those in the .q file of the same name. `timeout` is in seconds, for all
+    model are used, or else those in the .q file of the same name. `timeout` is for all the
     queries together. `memory` is in MB, for the stored states. `verbose` shows progress.
     `report` is an HTML file to write.
     """
-    for option, limit in (("--timeout", timeout), ("--memory", memory)):
-        if limit is not None and not limit > 0:
-            raise InputError(f"{option} {limit:g} is not valid. Give a number above 0.")
-    page = None if report is None else page_file(report)
-    path, typed = Path(model), [query] if isinstance(query, str) else list(query)
+    query, queries, memory = options.query, options.queries, options.memory
+    timeout = inf if options.timeout is None else parse_seconds("--timeout", options.timeout)
+    if memory is not None and not memory > 0:
+        raise InputError(f"--memory {memory:g} is not valid. Give a number above 0.")
+    page = None if options.report is None else page_file(options.report)
+    path, typed = Path(options.model), [query] if isinstance(query, str) else list(query)
     document = read_document(path)
     if queries is not None:
         texts = typed + read_queries(Path(queries))
     else:
         beside = path.with_suffix(".q")
         texts = typed or document.queries or (read_queries(beside) if beside.is_file() else [])
-    with closing(Live(verbose)) as live:
+    with closing(Live(options.verbose)) as live:
         session = Session(
             document, texts, memory * 2**20 if memory else default_memory(), live.show
         )
@@ -60,7 +54,7 @@ def check(
         if session.open:
             prepare()
         start = time.perf_counter()
-        session.answer(timeout or inf)
+        session.answer(timeout)
         result = Check(time.perf_counter() - start, session.answers)
     if page:
         from fuzzer.reporting.pages.check import check_page

@@ -1,7 +1,5 @@
 import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -9,16 +7,17 @@ from fuzzer.criteria.comparison import Comparison
 from fuzzer.criteria.coverage import CoverageMap
 from fuzzer.criteria.criteria import Criterion
 from fuzzer.criteria.measurement import Measurement
-from fuzzer.criteria.options import CLUSTERS, PAIRED, PROFILED, SINGLE, CoverageOptions
 from fuzzer.criteria.survey import select as select_rows
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
-from fuzzer.inputs.scaling import Numbers, Scaling
-from fuzzer.inputs.spec import SpecSource
+from fuzzer.loading.options import runtime_options, scaling_of
 from fuzzer.loading.preparation import load_like, prepare, spare_parameters
 from fuzzer.loading.source import Source
-from fuzzer.options.types import PathLike, Paths, listed, paths
+from fuzzer.options import keywords, takes
+from fuzzer.options.analysis import MeasureOptions
+from fuzzer.options.criteria import CLUSTERS, PAIRED, PROFILED, SINGLE, CoverageOptions
+from fuzzer.options.types import PathLike, listed
 from fuzzer.reporting.coverage import (
     Changes,
     Count,
@@ -32,7 +31,6 @@ from fuzzer.reporting.coverage import (
 from fuzzer.reporting.drafts import drafted
 from fuzzer.reporting.npz import write_inputs
 from fuzzer.reporting.page_files import page_file, save_page
-from fuzzer.targets import Options
 from fuzzer.targets.model import adapted
 from mutators.device import row_count, take_rows
 
@@ -40,70 +38,41 @@ _MOST_CHANGES = 20
 _CACHED_ROWS = 256  # With more, a convolution's output has left the cache when it is read.
 
 
-def coverage(
-    model: Any,
-    *,
-    inputs: Any,
-    criterion: str | Sequence[str] = (),
-    threshold: float = 0.0,
-    scaled: bool = False,
-    per_unit: bool = False,
-    profile: Any = None,
-    sections: int = CoverageOptions.sections,
-    top: int = CoverageOptions.top,
-    value_ratio: float | None = None,
-    value_change: float | None = None,
-    distance: float = CoverageOptions.distance,
-    radius: float | None = None,
-    compare: Any = None,
-    select: int | None = None,
-    out: PathLike | None = None,
-    labels: Any = None,
-    spec: SpecSource | None = None,
-    scale: Numbers = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    threads: int | None = None,
-    device: str = "auto",
-    signature: str | None = None,
-    imports: Paths = (),
-    trust: bool = False,
-    report: PathLike | None = None,
-) -> CoverageReport:
+@takes(MeasureOptions)
+def coverage(options: MeasureOptions) -> CoverageReport:
     """Measure how thoroughly `inputs` exercise a network. The options are those of the command.
 
     `out` is a new .npz file for the inputs that `select` picks, and `report` an HTML file.
     """
-    rules = CoverageOptions(
-        threshold, scaled, per_unit, sections, top, value_ratio, value_change, distance
-    )
-    names = _criteria(listed(criterion), profile is not None)
+    settings = CoverageOptions(**keywords(options, CoverageOptions))
+    radius, select, out = options.radius, options.select, options.out
+    names = _criteria(listed(options.criterion), options.profile is not None)
     _check(names, radius, select, out)
-    page = None if report is None else page_file(report)
-    options = Options(device, threads, trust=trust, imports=paths(imports), signature=signature)
-    source, scaling = Source.of(model), Scaling(scale, mean, std)
+    page = None if options.report is None else page_file(options.report)
+    runtime = runtime_options(options, options.signature, options.device, options.threads)
+    source, scaling = Source.of(options.model), scaling_of(options)
     ready = prepare(
-        source.open(options),
+        source.open(runtime),
         source.name,
-        seeds=inputs,
-        labels=labels,
-        spec=spec,
+        seeds=options.inputs,
+        labels=options.labels,
+        spec=options.spec,
         scaling=scaling,
         limits=Limits(must_vary=False),
         withheld=spare_parameters(source),
     )
     rows, models = ready.seeds.rows, [ready.model]
-    known = None if profile is None else load_like(ready, profile, scaling)
-    if compare is not None:
-        other = Source.of(compare)
-        models.append(adapted(other.open(options), rows, other.name, ready.domain))
+    known = None if options.profile is None else load_like(ready, options.profile, scaling)
+    if options.compare is not None:
+        other = Source.of(options.compare)
+        models.append(adapted(other.open(runtime), rows, other.name, ready.domain))
     size = min(
         batch_size_for(ready.model, ready.domain),
         _CACHED_ROWS * (1 if ready.model.device.is_host else 64),
     )
     measurements = [
         Measurement(
-            each, names, rules, size, keeps_values=bool(select), needs_neurons=compare is not None
+            each, names, settings, size, keeps_values=bool(select), needs_neurons=len(models) > 1
         )
         for each in models
     ]
@@ -112,18 +81,16 @@ def coverage(
 
     started = time.perf_counter()
     first, comparison, times_on = measurements[0], None, np.zeros(1, int)
-    if compare is not None:
+    if options.compare is not None:
         comparison = Comparison(
             first.neurons, measurements[1].neurons, (models[0].name, models[1].name)
         )
     with np.errstate(all="ignore"):
-        for values in zip(
-            *(measurement.run(rows, known) for measurement in measurements), strict=True
-        ):
+        for values in zip(*(each.run(rows, known) for each in measurements), strict=True):
             if comparison:
                 comparison.add(*values)
             if page:
-                times_on = times_on + (values[0] > threshold).sum(axis=0)
+                times_on = times_on + (values[0] > options.threshold).sum(axis=0)
         for measurement in measurements:
             radius = measurement.finish(radius)
     selected = None
@@ -217,11 +184,8 @@ def _totals(measurement: Measurement, inputs: int) -> dict[str, Count]:
 def _layers(measurement: Measurement) -> list[LayerCoverage]:
     if not measurement.maps:
         return []
-    neurons, seen, threshold = (
-        measurement.neurons,
-        measurement.seen,
-        measurement.neurons.rules.threshold,
-    )
+    neurons, seen = measurement.neurons, measurement.seen
+    threshold = neurons.rules.threshold
     counts = {name: covered.counts() for name, covered in measurement.maps.items()}
     layers = [
         LayerCoverage(
@@ -237,7 +201,7 @@ def _layers(measurement: Measurement) -> list[LayerCoverage]:
 
 
 def _listed_layers(measurement: Measurement) -> list[int]:
-    """The hidden ones, and any other that a criterion counts."""
+    """Number the hidden layers, and any other that a criterion counts."""
     counted = {number for covered in measurement.maps.values() for number in covered.counts()}
     return sorted({*counted, *range(len(measurement.neurons.hidden))}) if measurement.maps else []
 

@@ -1,7 +1,6 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from defusedxml import ElementTree
 
@@ -10,7 +9,10 @@ from fuzzer.campaign.bundle import is_bundle, located, write_excerpt, write_extr
 from fuzzer.campaign.stored import open_store
 from fuzzer.campaign.summary import summarise
 from fuzzer.errors import InputError
-from fuzzer.options.types import PathLike
+from fuzzer.options import takes
+from fuzzer.options.stored import ExportOptions
+from fuzzer.record import Record
+from fuzzer.record.models import ModelEntry
 from fuzzer.reporting.archives import pack
 from fuzzer.reporting.drafts import drafted, require_replaceable
 from fuzzer.reporting.junit import write_junit
@@ -19,22 +21,15 @@ from fuzzer.reporting.regression import is_regression_test, regression_test
 from fuzzer.reporting.results import Summary
 
 
-def export(
-    directory: PathLike,
-    *,
-    npz: PathLike | None = None,
-    pytest: PathLike | None = None,
-    junit: PathLike | None = None,
-    bundle: PathLike | None = None,
-) -> int:
+@takes(ExportOptions)
+def export(options: ExportOptions) -> int:
     """Write the findings to each file that is named, and return how many there are.
 
     `npz` holds their exact inputs (of a coverage campaign, the test set),
     `pytest` a regression test, `junit` a report for CI, and `bundle` a zip file with the models
     too. Each replaces only an earlier export of its kind, and only once the new one is whole.
     """
-    wanted = {"npz": npz, "pytest": pytest, "junit": junit, "bundle": bundle}
-    files = {kind: Path(path) for kind, path in wanted.items() if path is not None}
+    files = options.files
     if not files:
         raise InputError("Nothing to write. Give --npz, --pytest, --junit or --bundle FILE.")
     if len({os.path.realpath(path) for path in files.values()}) < len(files):
@@ -42,7 +37,7 @@ def export(
     for kind, path in files.items():
         problem = f"`fuzz export --{kind}` did not write it. Choose another name, or remove it."
         require_replaceable(path, _IS_EXPORT[kind], problem)
-    with open_store(directory) as store:
+    with open_store(options.directory) as store:
         summary = summarise(store)
         for kind, path in files.items():
             with drafted(path) as draft:
@@ -55,12 +50,12 @@ def export(
                         write_junit(summary, draft)
                     case "bundle":
                         _write_bundle(store, summary, draft)
-    is_test_set = npz is not None and summary.objective == "coverage"
+    is_test_set = options.npz is not None and summary.objective == "coverage"
     return max(summary.corpus_size, summary.seeds.total) if is_test_set else len(summary.findings)
 
 
 def _is_junit_export(path: Path) -> bool:
-    """A report that holds other suites too is the user's."""
+    """Whether a report holds our suite alone. With others too, it is the user's."""
     try:
         return [suite.get("name") for suite in ElementTree.parse(path).getroot()] == ["modelfuzz"]
     except (ElementTree.ParseError, ValueError, LookupError):
@@ -91,29 +86,27 @@ def _write_bundle(store: Store, summary: Summary, draft: Path) -> None:
 
 
 def _write_pytest(store: Store, summary: Summary, draft: Path, path: Path) -> None:
-    """`path` is where the test will be."""
+    """Write a regression test in `draft`, with paths that hold once it is at `path`."""
     if not summary.findings:
         raise InputError(f"{store.name} has no finding, so there is nothing to test.")
-    meta = store.meta()
+    record = Record.of(store)
 
-    def places(entry: dict[str, Any], option: str) -> list[str]:
-        if entry.get("twin"):
+    def places(entry: ModelEntry, option: str) -> list[str]:
+        if entry.twin or not (file := entry.file):
             return []
-        record, file = located(store, entry["model"], option)
-        if record.is_kept(store, file):
+        if file.is_kept(store, found := located(store, file, option)):
             return []
-        both = os.path.relpath(file, path.resolve().parent), str(file)
-        return [
-            Path(each).as_posix() + f":{record.attribute}" * bool(record.attribute) for each in both
-        ]
+        both = os.path.relpath(found, path.resolve().parent), str(found)
+        suffix = f":{file.attribute}" if file.attribute else ""
+        return [Path(each).as_posix() + suffix for each in both]
 
     (folder := draft.with_name("bundle")).mkdir()
     write_excerpt(store, summary.findings, folder, with_models=False)
     text = regression_test(
         pack(folder, folder.with_suffix(".zip")).read_bytes(),
         {finding.id: finding.cause for finding in summary.findings},
-        places(meta, "model"),
-        [places(each, "against") for each in meta.get("against", ())],
+        places(record.model, "model"),
+        [places(each, "against") for each in record.against],
         summary.needs_trust,
     )
     draft.write_text(text, "utf-8")

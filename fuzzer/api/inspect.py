@@ -1,7 +1,6 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,16 +12,16 @@ from fuzzer.graph.risks import Risks
 from fuzzer.inputs import InputSpec
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.draft import draft_spec
-from fuzzer.inputs.scaling import Numbers, Scaling
-from fuzzer.inputs.spec import SpecSource
+from fuzzer.loading.options import runtime_options, scaling_of
 from fuzzer.loading.preparation import prepare, spare_parameters
 from fuzzer.loading.source import Source
-from fuzzer.options.types import PathLike, Paths, paths
+from fuzzer.options import takes
+from fuzzer.options.analysis import InspectOptions
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
 from fuzzer.reporting.drafts import drafted
 from fuzzer.reporting.results import Inspection, Port, RiskyOperation
-from fuzzer.targets import Options, Target
+from fuzzer.targets import Target
 from fuzzer.targets.model import Model
 from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.outputs import output_sizes
@@ -32,40 +31,28 @@ _MOST_LOWERED = 1 << 21
 _OPEN_LENGTH = 64  # Stands in for a length that the model leaves open.
 
 
-def inspect(
-    model: Any,
-    *,
-    seeds: Any = None,
-    labels: Any = None,
-    spec: SpecSource | None = None,
-    scale: Numbers = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    write_spec: PathLike | None = None,
-    signature: str | None = None,
-    imports: Paths = (),
-    trust: bool = False,
-) -> Inspection:
+@takes(InspectOptions)
+def inspect(options: InspectOptions) -> Inspection:
     """Describe a model. `write_spec` drafts a spec from it and the seeds, in a new file."""
+    seeds, write_spec = options.seeds, options.write_spec
     if write_spec is not None and Path(write_spec).exists():
         raise InputError(
             f"{write_spec} exists, and may hold your corrections. Choose another name."
         )
     if write_spec is not None and seeds is None:
         raise InputError("A spec's limits are drafted from real inputs. Give them with --seeds.")
-    source = Source.of(model)
-    target = source.open(Options("cpu", trust=trust, imports=paths(imports), signature=signature))
-    if seeds is None and spec is None:
+    source = Source.of(options.model)
+    target = source.open(runtime_options(options, options.signature))
+    if seeds is None and options.spec is None:
         (loaded, domain), inputs = _on_made_up_row(target, source.name), list(target.inputs)
     else:
-        scaling = Scaling(scale, mean, std)
         ready = prepare(
             target,
             source.name,
             seeds=seeds,
-            labels=labels,
-            spec=spec,
-            scaling=scaling,
+            labels=options.labels,
+            spec=options.spec,
+            scaling=scaling_of(options),
             limits=Limits(must_vary=False),
             withheld=() if write_spec is None else spare_parameters(source),
         )
@@ -119,7 +106,7 @@ def _on_made_up_row(target: Target, name: str) -> tuple[Model, Domain]:
 
 
 def _oracles(model: Model, domain: Domain) -> list[str]:
-    """Those that can read the model. A large network takes too long to try."""
+    """Name the oracles that can read the model. A large network takes too long to try."""
     try:
         region = Region.of(domain)
         if isinstance(model.target, HasForms):

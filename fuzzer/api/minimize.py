@@ -1,44 +1,35 @@
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from fuzzer.campaign.reopening import Overrides, Reopened
+from fuzzer.campaign.opening import Overrides, StoredCampaign
 from fuzzer.campaign.stored import open_store, select
-from fuzzer.options.types import PathLike, Paths
+from fuzzer.options import takes
+from fuzzer.options.stored import MinimizeOptions
 from fuzzer.reporting.results import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
 from mutators.device import take_rows
 
 
-def minimize(
-    directory: PathLike,
-    id: str | None = None,
-    *,
-    model: Any = None,
-    against: Any = None,
-    parts: Sequence[Any] = (),
-    imports: Paths = (),
-    trust: bool = False,
-    verbose: bool = False,
-) -> Minimization:
+@takes(MinimizeOptions)
+def minimize(options: MinimizeOptions) -> Minimization:
     """Shrink each finding toward its seed while it fails for the same cause.
 
     Each is saved as it is done, with its original. `model` and `against` are the campaign's own
     models in new places.
     """
     result = Minimization([], [])
-    with open_store(directory, write=True) as store:
-        findings = select(store.findings(), id)
-        campaign = Reopened(store, Overrides(model, against, parts, imports, trust))
+    with open_store(options.directory, write=True) as store:
+        findings = select(store.findings(), options.id)
+        campaign = StoredCampaign(store, Overrides.of(options))
         campaign.require_originals()
         if not findings:
             return result
         (replayer, context), numbers = campaign.replayer(), store.seed_numbers()
         campaign.require_originals()
         for finding in tqdm(
-            findings, unit="finding", leave=False, disable=None if verbose else True
+            findings, unit="finding", leave=False, disable=None if options.verbose else True
         ):
             place = int(np.searchsorted(numbers, finding.seed))
             seed = take_rows(context.seeds, [place])

@@ -1,35 +1,26 @@
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from fuzzer.campaign.reopening import Overrides, Reopened
+from fuzzer.campaign.opening import Overrides, StoredCampaign
 from fuzzer.campaign.stored import as_named, open_store, select
 from fuzzer.campaign.summary import summarise
-from fuzzer.options.types import PathLike, Paths
+from fuzzer.options import takes
+from fuzzer.options.stored import ReproduceOptions
 from fuzzer.reporting.doubts import uncompared_line
 from fuzzer.reporting.results import Replay, Reproduction
 
 
-def reproduce(
-    directory: PathLike,
-    id: str | None = None,
-    *,
-    model: Any = None,
-    against: Any = None,
-    parts: Sequence[Any] = (),
-    imports: Paths = (),
-    trust: bool = False,
-    device: str | None = None,
-) -> Reproduction:
+@takes(ReproduceOptions)
+def reproduce(options: ReproduceOptions) -> Reproduction:
     """Run each finding again as it was saved, on the campaign's models or on `model` and `against`.
 
     `directory` may be a bundle. `id` picks one finding; the first few characters are enough.
     `device` is by default the campaign's, or the CPU if that was a GPU and there is none here.
     """
-    with open_store(directory) as store:
-        findings = select(store.findings(), id)
-        campaign = Reopened(store, Overrides(model, against, parts, imports, trust, device))
+    with open_store(options.directory) as store:
+        findings = select(store.findings(), options.id)
+        campaign = StoredCampaign(store, replace(Overrides.of(options), device=options.device))
         replays, environment, doubts = [], {}, [] if findings else summarise(store).doubts
         if findings:
             replayer = campaign.replayer()[0]
@@ -48,5 +39,5 @@ def reproduce(
         for key, then in finding.environment.items()
         if environment.get(key) != then
     }
-    name = changed[0] if changed else campaign.stored.source.name
+    name = changed[0] if changed else campaign.model.source.name
     return Reproduction(replays, as_named(store, name), not changed, sorted(differences), doubts)

@@ -5,6 +5,6 @@ from fuzzer.reporting.results import Summary
 
 
 def status(directory: PathLike) -> Summary:
-    """What a campaign has saved so far. It may still be running."""
+    """Summarise what a campaign has saved so far. It may still be running."""
     with open_store(directory) as store:
         return summarise(store)

@@ -1,91 +1,66 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from fuzzer.errors import InputError
-from fuzzer.inputs.domain import Limits, PerInput
-from fuzzer.inputs.scaling import Numbers, Range, Scaling
-from fuzzer.inputs.spec import SpecSource, output_names
+from fuzzer.inputs.domain import Limits
+from fuzzer.inputs.scaling import Scaling
+from fuzzer.inputs.spec import output_names
+from fuzzer.loading.options import runtime_options
 from fuzzer.loading.region import load
 from fuzzer.loading.source import Source
-from fuzzer.options.types import PathLike, Paths, paths
-from fuzzer.oracles import Oracle
+from fuzzer.options import takes
+from fuzzer.options.parsing import parse_seconds
+from fuzzer.options.proofs import VerifyOptions
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.properties.names import Names
-from fuzzer.properties.syntax import FormulaSource, read_formula
+from fuzzer.properties.syntax import read_formula
 from fuzzer.proving.config import Config, read_config
 from fuzzer.proving.work import Work
 from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.reporting.verification import Verification
-from fuzzer.targets import Options
 from fuzzer.verification.running import names_of
 
 DEFAULT_SECONDS = 300.0
 
 
-def verify(
-    model: Any,
-    *,
-    spec: SpecSource | None = None,
-    range: PerInput[Range] = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    condition: FormulaSource | None = None,
-    property: FormulaSource | None = None,
-    config: PathLike | None = None,
-    vnnlib: PathLike | None = None,
-    oracle: str | Oracle | None = None,
-    ranges: bool = False,
-    extremes: bool = False,
-    timeout: float | None = None,
-    threads: int | None = None,
-    signature: str | None = None,
-    decision_threshold: float | None = None,
-    imports: Paths = (),
-    trust: bool = False,
-    report: PathLike | None = None,
-) -> Verification:
+@takes(VerifyOptions)
+def verify(options: VerifyOptions) -> Verification:
     """Prove that `property` is true of every valid input that meets `condition`, or refute it.
 
     Both are formulas or files of them. An option that is given overrides `config`. A `vnnlib`
     file states the inputs and the property together. `report` is an HTML file to write.
     """
-    if vnnlib is not None and (condition, property, config) != (None, None, None):
+    _require_one_question(options)
+    stored = Config() if options.config is None else read_config(Path(options.config))
+    spec = stored.spec if options.spec is None else options.spec
+    condition = stored.condition if options.condition is None else options.condition
+    property = stored.property if options.property is None else options.property
+    timeout = (stored.timeout or DEFAULT_SECONDS) if options.timeout is None else options.timeout
+    vnnlib, ranges = options.vnnlib, options.ranges or stored.ranges
+    if not (spec or options.range or vnnlib):
         raise InputError(
-            "--vnnlib states the whole question. Remove --condition, --property and --config."
+            "Say which inputs are valid, with --spec, --range, --config or --vnnlib. "
+            "`fuzz inspect MODEL --seeds ROWS --write-spec FILE` drafts a spec."
         )
-    if not range and (mean is not None or std is not None):
-        raise InputError("--mean and --std convert only --range. Give one, or remove them.")
-    stored = Config() if config is None else read_config(Path(config))
-    spec = stored.spec if spec is None else spec
-    condition = stored.condition if condition is None else condition
-    property = stored.property if property is None else property
-    seconds = (stored.timeout or DEFAULT_SECONDS) if timeout is None else timeout
-    ranges = ranges or stored.ranges
-    _check(
-        bool(spec or range or vnnlib),
-        (property, vnnlib) != (None, None),
-        ranges,
-        extremes,
-        seconds,
-    )
-    page = None if report is None else page_file(report)
+    if (property, vnnlib) == (None, None) and (ranges or not options.extremes):
+        raise InputError("There is nothing to prove. Give a --property, such as 'y >= 0'.")
+    seconds = parse_seconds("--timeout", timeout)
+    page = None if options.report is None else page_file(options.report)
 
-    source = Source.of(model)
-    target = source.open(
-        Options("cpu", threads, trust=trust, imports=paths(imports), signature=signature)
-    )
-    loaded, region = load(target, source.name, spec, Limits(range), Scaling(None, mean, std))
-    names = names_of(loaded, region.domain, output_names(spec), decision_threshold)
-    inquiry = Inquiry(loaded, region, choose_oracles(oracle, loaded, threads))
+    source = Source.of(options.model)
+    target = source.open(runtime_options(options, options.signature, "cpu", options.threads))
+    scaling = Scaling(None, options.mean, options.std)
+    loaded, region = load(target, source.name, spec, Limits(options.range), scaling)
+    names = names_of(loaded, region.domain, output_names(spec), options.decision_threshold)
+    inquiry = Inquiry(loaded, region, choose_oracles(options.oracle, loaded, options.threads))
     if vnnlib is not None:
         work = _vnnlib_work(Path(vnnlib), inquiry, names)
     else:
         claims = [] if property is None else parse_claims(property, names, condition)
         work = Work(inquiry, names, claims, parse_condition(condition, names), stored)
-    result = work.result(seconds, ranges, extremes)
+    result = work.result(seconds, ranges, options.extremes)
     if page:
         from fuzzer.reporting.pages.verification import verification_page
 
@@ -97,22 +72,14 @@ def verify(
     return result
 
 
-def _check(
-    has_limits: bool,
-    has_property: bool,
-    ranges: bool,
-    extremes: bool,
-    seconds: float,
-) -> None:
-    if not has_limits:
+def _require_one_question(options: VerifyOptions) -> None:
+    others = options.condition, options.property, options.config
+    if options.vnnlib is not None and others != (None, None, None):
         raise InputError(
-            "Say which inputs are valid, with --spec, --range, --config or --vnnlib. "
-            "`fuzz inspect MODEL --seeds ROWS --write-spec FILE` drafts a spec."
+            "--vnnlib states the whole question. Remove --condition, --property and --config."
         )
-    if not has_property and (ranges or not extremes):
-        raise InputError("There is nothing to prove. Give a --property, such as 'y >= 0'.")
-    if not seconds > 0:
-        raise InputError(f"--timeout {seconds:g} is not valid. Give seconds above 0, or inf.")
+    if not options.range and (options.mean is not None or options.std is not None):
+        raise InputError("--mean and --std convert only --range. Give one, or remove them.")
 
 
 def _vnnlib_work(path: Path, inquiry: Inquiry, names: Names) -> Work:

@@ -5,21 +5,22 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from corpus.schema import RowFormat
+from fuzzer.campaign.compatibility import baseline_terms, first_difference
 from fuzzer.campaign.stored import open_store
-from fuzzer.engine.settings import Budget, Settings
 from fuzzer.errors import InputError
-from fuzzer.inputs.code import short_name, split_name
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.traits import Traits
 from fuzzer.options.types import PathLike
+from fuzzer.record import Record
+from fuzzer.record.settings import Budget, Settings
 from fuzzer.reporting.baseline.standing import Standing
-from fuzzer.reporting.baseline.verdict import REFERENCE, Reference
+from fuzzer.reporting.baseline.verdict import Reference
 from mutators.device import Batch, row_count
 
 _LEAST_SHARED = 0.9  # With fewer, each seed has another part of the executions.
@@ -29,8 +30,7 @@ _LONGEST_VALUE = 60
 
 class Baseline:
     def __init__(self, directory: PathLike, settings: Settings, traits: Traits) -> None:
-        self._directory, self._settings = str(directory), settings
-        self._traits = traits
+        self._directory, self._traits = str(directory), traits
         if not traits.has_findings:
             raise InputError(
                 "--baseline compares findings, and --objective coverage has none. Remove it, or "
@@ -38,67 +38,67 @@ class Baseline:
             )
         try:
             with open_store(directory) as store:
-                self._meta = meta = store.meta()
-                if meta.get("excerpt"):
+                self._record = record = Record.of(store)
+                if record.excerpt:
                     raise InputError(f"{directory} holds only findings: name a whole campaign.")
-                self._standing = Standing.of(store, store.findings())
+                self._standing = Standing.of(store, record, store.findings())
                 self._seeds, self._labels = store.seeds(), store.array("labels")
         except InputError as error:
             raise InputError(f"--baseline: {error}") from error
-        if meta.get("head_start"):
+        if record.head_start:
             raise InputError(
                 f"The baseline {directory} began with another campaign's corpus, so its executions "
                 "do not tell how long it searched. Make a baseline from the seeds alone."
             )
-        stored = _task(Settings.from_json(meta["settings"]))
-        for option, value in _task(settings).items():
-            self._require_same(option, stored[option], value)
-        if meta["seeds_mutated"] < meta["seeds"]:
+        stored, now = baseline_terms(record.settings), baseline_terms(settings)
+        if option := first_difference(now, stored):
+            self._require_same(option, stored[option], now[option])
+        if record.seeds_mutated < record.seeds:
             raise InputError(
                 f"The baseline {directory} ended before it mutated every seed. Continue it with: "
                 f"fuzz resume {shlex.quote(self._directory)} --time 1m"
             )
-        self.drawn_with: int = meta.get(REFERENCE, {}).get("drawn_with", meta["settings"]["seed"])
+        reference = record.baseline_reference
+        self.drawn_with: int = reference["drawn_with"] if reference else record.settings.seed
 
     def budget(self, findings: int | None) -> Budget:
-        """For a campaign that is given none."""
+        """Return the budget of a campaign that is given none."""
         if self._standing.is_finished:  # It needed less than it was given; the new one may not.
-            return replace(Budget(**self._meta["budget"]), findings=findings)
+            return replace(self._record.budget, findings=findings)
         return Budget(None, self._standing.executions, findings)
 
     def applied_to(self, context: ObjectiveContext) -> ObjectiveContext:
-        """With the baseline's tolerances, since a worse model would calibrate wider ones."""
+        """Give `context` the baseline's tolerances, as a worse model would calibrate wider ones."""
         spaces = json.loads(json.dumps(context.domain.to_json()))
-        self._require_same("number of inputs", len(self._meta["domain"]), len(spaces))
+        self._require_same("number of inputs", len(self._record.domain), len(spaces))
         self._rows = self._paired(context)
-        for stored, space in zip(self._meta["domain"], spaces, strict=True):
+        for stored, space in zip(self._record.domain, spaces, strict=True):
             for key in (key for key in space if key in stored and key not in ("name", "source")):
                 what = f"{_DOMAIN_OPTIONS.get(key, key)} for {space['name']}"
                 self._require_same(what, *(_shown(each, key) for each in (stored, space)))
         tolerances = {
             key: values
-            for key, values in self._meta.get("calibration", {}).items()
+            for key, values in self._record.calibration.items()
             if key.startswith("tolerance ")
         }
         return replace(context, calibration=context.calibration | tolerances)
 
-    def record(self, context: ObjectiveContext) -> dict[str, Any]:
-        """For the new campaign's meta. `context` is calibrated."""
-        names = self._meta.get("calibration", {}).get("names", ())
+    def reference(self, context: ObjectiveContext) -> Reference:
+        """Return what the new campaign keeps of the baseline. `context` is calibrated."""
+        names = self._record.calibration.get("names", ())
         names = dict(zip(names, context.calibration.get("names", ()), strict=True))
         standing = self._standing.renamed({c: _renamed(c, names) for c in self._standing.firsts})
         traits = self._traits
-        reference = Reference(
+        return Reference(
             self._directory,
             standing.renumbered(self._rows),
             sorted(set(range(row_count(context.seeds))) - set(self._rows.values())),
             traits.compares_outputs or (not traits.judges_finiteness and bool(standing.firsts)),
             self.drawn_with,
         )
-        return {REFERENCE: asdict(reference)}
 
     def _paired(self, context: ObjectiveContext) -> dict[int, int]:
-        """The new row of each of the baseline's seeds that is still there."""
+        """Find the new row of each of the baseline's seeds that is still there."""
         labels = self._labels, context.labels
         if not self._traits.uses_labels:
             labels = None, None
@@ -108,7 +108,7 @@ class Baseline:
             places[content].append(row)
         stored = enumerate(_contents(self._seeds, labels[0]))
         rows = {row: places[content].pop() for row, content in stored if places[content]}
-        counts = self._meta["seeds"], row_count(context.seeds)
+        counts = self._record.seeds, row_count(context.seeds)
         if len(rows) < _LEAST_SHARED * max(counts):
             raise InputError(
                 f"The baseline {self._directory} has other seeds or labels: {len(rows):,} of its "
@@ -120,31 +120,12 @@ class Baseline:
     def _require_same(self, what: str, stored: Any, now: Any) -> None:
         if stored != now:
             values = f": {stored} there, and {now} here"
+            if len(values) >= 2 * _LONGEST_VALUE:
+                values = ""
             raise InputError(
-                f"The baseline {self._directory} differs in its {what}"
-                f"{values * (len(values) < 2 * _LONGEST_VALUE)}. "
+                f"The baseline {self._directory} differs in its {what}{values}. "
                 "Give the same options, or make a new baseline."
             )
-
-
-def _task(settings: Settings) -> dict[str, Any]:
-    """By option: what decides which inputs fail, and how fast a search finds them."""
-    aim = asdict(settings.aim)
-    del aim["output_names"]
-    options = {"objective": settings.objective} | aim | {"against": len(settings.aim.against)}
-    options |= {"gradients": settings.gradients, "guidance": settings.guidance}
-    options |= {"mutator": settings.mutators, "oracle": settings.oracles}
-    options["signature"] = settings.signature or None
-    return {f"--{key.replace('_', '-')}": _plain(value) for key, value in options.items()}
-
-
-def _plain(value: Any) -> Any:
-    """Without the order of a list, and without the folder of a user's file."""
-    if isinstance(value, list | tuple):
-        return ", ".join(sorted(map(_plain, value))) or "none"
-    if isinstance(value, str) and (split_name(value) or value.startswith("<")):
-        return short_name(value)
-    return "none" if value is None else value
 
 
 def _shown(space: Mapping[str, Any], key: str) -> Any:
@@ -157,7 +138,7 @@ def _contents(seeds: Batch, labels: np.ndarray | None) -> Iterator[tuple[bytes, 
 
 
 def _renamed(cause: str, names: Mapping[str, str]) -> str:
-    """Some causes name the models' files, and each version may have a name of its own."""
+    """Put the new models' names in a cause, since each version's file may have its own."""
     what, colon, who = cause.partition(": ")
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return what + colon + re.sub(pattern, lambda match: names[match[0]], who) if names else cause

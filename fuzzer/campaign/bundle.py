@@ -1,4 +1,4 @@
-"""Findings with all that replays them, for another machine."""
+"""Write findings with all that replays them, for another machine."""
 
 import mmap
 import re
@@ -6,18 +6,17 @@ import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from corpus.schema import Finding
 from corpus.store import Store
 from fuzzer.campaign.summary import file_warnings
-from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.record.models import ModelFile, model_files
+from fuzzer.record import Record
+from fuzzer.record.models import ModelEntry, ModelFile, model_files
 from fuzzer.reporting.npz import write_npz
 from fuzzer.reporting.previews import preview
 from fuzzer.targets.int8 import calibration_seeds
@@ -50,73 +49,76 @@ rounded to 8 bits, and need not fail.
 def write_excerpt(
     store: Store, findings: Sequence[Finding], folder: Path, with_models: bool
 ) -> None:
-    """A campaign with only these findings and their seeds. The user's own parts come along, as
-    does any model that is kept in the campaign's folder."""
-    meta, numbers = store.meta(), store.seed_numbers()
+    """Write a campaign with only these findings and their seeds.
+
+    The user's own parts come along, as does any model that is kept in the campaign's folder.
+    """
+    record, numbers = Record.of(store), store.seed_numbers()
     kept = [
         *np.searchsorted(numbers, [each.seed for each in findings]),
         *range(min(_FIRST_SEEDS, len(numbers))),
     ]
-    if "int8" in Settings.from_json(meta["settings"]).aim.against:  # It is converted afresh.
-        kept += np.searchsorted(numbers, calibration_seeds(meta["seeds"])).tolist()
-    if meta["model"] is None or any(not (e["model"] or e["twin"]) for e in meta.get("against", ())):
+    if "int8" in record.settings.objective_options.against:  # It is converted afresh.
+        kept += np.searchsorted(numbers, calibration_seeds(record.seeds)).tolist()
+    if not all(each.file or each.twin for each in (record.model, *record.against)):
         raise InputError(_IN_MEMORY)
     _write_copy(store, findings, np.unique(kept).astype(int), folder, with_models)
 
 
 def write_for_workers(store: Store, folder: Path) -> None:
-    """All that a worker needs on a machine that shares no files, but for objects in memory."""
-    _write_copy(store, (), np.arange(store.meta()["seeds"]), folder, with_models=True)
+    """Write all that a worker on another machine needs, but for objects in memory."""
+    _write_copy(store, (), np.arange(Record.of(store).seeds), folder, with_models=True)
 
 
 def _write_copy(
     store: Store, findings: Sequence[Finding], rows: np.ndarray, folder: Path, with_models: bool
 ) -> None:
-    meta, labels = store.meta(), store.array("labels")
-    files = _Copies(folder, meta.get("modules", {}))
+    record, labels = Record.of(store), store.array("labels")
+    files = _Copies(folder, record.modules)
 
-    def packed(entry: dict[str, Any], option: str) -> dict[str, Any]:
-        if not entry["model"]:
+    def packed(entry: ModelEntry, option: str) -> ModelEntry:
+        if not (file := entry.file):
             return entry
-        record, path = located(store, entry["model"], option, unchanged=with_models)
+        path = located(store, file, option, unchanged=with_models)
         if not with_models:
-            if not record.is_kept(store, path):
+            if not file.is_kept(store, path):
                 return entry
-            record, path = located(store, entry["model"], option, unchanged=True)
-        copy = (
-            files.add_code(path) if record.attribute else files.add_model(path, record.companions)
-        )
+            path = located(store, file, option, unchanged=True)
+        copy = files.add_code(path) if file.attribute else files.add_model(path, file.companions)
         place = copy.as_posix()
-        return entry | {"model": asdict(replace(record, path=place, relative_path=place))}
+        return replace(entry, file=replace(file, path=place, relative_path=place))
 
-    settings = Settings.from_json(meta["settings"]).with_code_at(store.directory.joinpath)
-    settings = settings.with_code_at(files.add_code)
-    meta = packed(meta, "model") | {
-        "against": [packed(each, "against") for each in meta.get("against", ())],
-        "settings": asdict(settings),
-        "excerpt": True,
-    }
+    excerpt = replace(
+        record,
+        settings=record.settings.with_code_at(store.directory.joinpath).with_code_at(
+            files.add_code
+        ),
+        model=packed(record.model, "model"),
+        against=[packed(each, "against") for each in record.against],
+        excerpt=True,
+    )
     known = {} if labels is None else {"labels": labels[rows]}
     seeds, numbers = take_rows(store.seeds(), rows), store.seed_numbers()[rows].tolist()
-    with Store.create(folder, seeds, meta, known, numbers) as copy:
+    with Store.create(folder, seeds, excerpt.to_json(), known, numbers) as copy:
         copy.commit({}, findings=findings)
 
 
 def write_extras(store: Store, findings: Sequence[Finding], folder: Path) -> None:
-    """What makes a bundle useful to a reader."""
-    meta = store.meta()
-    environments = [meta["environment"], *(each["environment"] for each in meta.get("against", ()))]
+    """Write what makes a bundle useful to a reader: versions, a README, inputs and previews."""
+    record = Record.of(store)
+    environments = [each.environment for each in (record.model, *record.against)]
     pins = {
         _pin(name, release[0])
         for environment in environments
         for name, version in environment.items()
         if name in _PACKAGES and (release := _VERSION.match(version))
     }
-    lines = [f"# Found by modelfuzz {''.join(meta['modelfuzz'].split())}", *sorted(pins), ""]
+    lines = [f"# Found by modelfuzz {''.join(record.modelfuzz.split())}", *sorted(pins), ""]
     (folder / "requirements.txt").write_text("\n".join(lines), "utf-8")
-    (folder / "README.txt").write_text(_README.format(trust=" --trust" * meta["needs_trust"]))
+    trust = " --trust" if record.needs_trust else ""
+    (folder / "README.txt").write_text(_README.format(trust=trust))
     write_npz(store, findings, folder / "findings.npz")
-    space = next((each for each in Domain.from_json(meta["domain"]).mutable if each.image), None)
+    space = next((each for each in Domain.from_json(record.domain).mutable if each.image), None)
     if space and findings:
         (folder / "previews").mkdir()
         seeds, numbers = store.seeds()[space.name], store.seed_numbers()
@@ -143,21 +145,17 @@ def _pin(name: str, version: str) -> str:
     return f"{package}=={version}"
 
 
-def located(
-    store: Store, record: Any, option: str, unchanged: bool = False
-) -> tuple[ModelFile, Path]:
-    """`unchanged`: whether it must still be the file that the campaign searched."""
-    if record is None:
-        raise InputError(_IN_MEMORY)
-    path, is_same = ModelFile(**record).locate(store.directory)
+def located(store: Store, file: ModelFile, option: str, unchanged: bool = False) -> Path:
+    """Find a model's file. If `unchanged`, it must still be the one that the campaign searched."""
+    path, is_same = file.locate(store.directory)
     if path is None or (unchanged and not is_same):
-        problem = file_warnings(store.directory, record, option)[0].split(". ")[0].rstrip(".")
+        problem = file_warnings(store.directory, file, option)[0].split(". ")[0].rstrip(".")
         raise InputError(f"{problem}. Put the original back, and export again.")
-    return ModelFile(**record), path
+    return path
 
 
 class _Copies:
-    """Each source folder gets a numbered one, so that files of one name do not collide."""
+    """Copies files into a bundle. Each source folder gets a numbered one, so no names collide."""
 
     def __init__(self, folder: Path, modules: Mapping[str, Sequence[str]]) -> None:
         self._folder, self._modules = folder, modules
@@ -183,7 +181,7 @@ class _Copies:
         return self._add(path, {name: own_file(real, name) for name in modules})
 
     def _add(self, path: Path, others: Mapping[str, Path]) -> Path:
-        """`others` are the real files that come with it, by their names in its folder."""
+        """Copy a file, and the `others` that come with it, by their names in its folder."""
         home = self._homes.setdefault(path.parent, Path("files", str(len(self._homes))))
         for name, source in {**({} if path.is_dir() else {path.name: path}), **others}.items():
             if not (copy := self._folder / home / name).exists():
@@ -193,13 +191,13 @@ class _Copies:
 
 
 def _may_name_files(path: Path) -> bool:
-    """Importing ONNX would double the time that a small model's export takes."""
+    """Look for external weights without ONNX, whose import would double a small export's time."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return path.suffix.lower() == ".gz" or content.find(b"location") >= 0
 
 
 def _weights_beside(path: Path) -> list[str]:
-    """The model is asked, since a campaign's record may name too few."""
+    """List the model's external weights, of which a campaign's record may name too few."""
     if not (is_onnx(path) and _may_name_files(path)):
         return []
     from fuzzer.targets.onnx.files import external_files, load_model

@@ -1,78 +1,88 @@
-"""Whether campaigns asked the same question of the same model, and so can be merged.
+"""Say what campaigns must agree in, to be merged or to be compared.
 
-A baseline has the opposite freedom: its model may differ, but not its seeds or its way to search.
+Both need the same question. Merged campaigns also need the same models, but may differ in their
+seeds and their way to search. A campaign and its baseline have the opposite freedom.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from corpus.store import Store
-from fuzzer.engine.settings import Settings
-from fuzzer.errors import InputError
 from fuzzer.inputs.code import short_name, split_name
-from fuzzer.record.models import file_hash
+from fuzzer.options import flag_name, keywords
+from fuzzer.record import Record
+from fuzzer.record.models import ModelEntry, file_hash
+from fuzzer.record.settings import Settings
 
-_HINTS = {
-    "domain": " Where a default comes from the seeds, give it with --range, --epsilon or --spec.",
-    "calibration": " Where a default comes from the seeds, give it with --tolerance or --profile.",
-}
-
-
-def require_alike(stores: Sequence[Store], names: Sequence[str]) -> None:
-    metas = [store.meta() for store in stores]
-    for meta, name in zip(metas, names, strict=True):
-        if meta.get("excerpt"):
-            raise InputError(f"{name} holds only findings. Name the whole campaign.")
-        if meta["corpus_size"] < meta["seeds"]:
-            raise InputError(f"{name} has not yet run all its seeds. Resume it first.")
-        first = _question(metas[0])
-        for what, value in _question(meta).items():
-            if value != first[what]:
-                raise InputError(
-                    f"{name} has another {what} than {names[0]}, so they cannot be merged. "
-                    f"Merge campaigns that agree in it.{_HINTS.get(what, '')}"
-                )
+Terms = dict[str, Any]
+"""Values, under the names by which a message calls them."""
 
 
-def _question(meta: Mapping[str, Any]) -> dict[str, Any]:
-    settings = Settings.from_json(meta["settings"])
-    aim = replace(settings.aim, against=(), relation=list(map(_part, settings.aim.relation)))
-    calibration = meta.get("calibration", {})
+def first_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    return next((what for what, value in ours.items() if value != theirs[what]), None)
+
+
+def merge_terms(record: Record) -> Terms:
+    settings, calibration = record.settings, record.calibration
+    coverage = list(map(_by_content, settings.coverage))
     return {
-        "model": _identity(meta),
-        "signature": meta["environment"].get("signature"),
-        "objective": (_part(settings.objective), settings.gradients, settings.precision),
-        "model to compare with": [
-            each["twin"] or _identity(each) for each in meta.get("against", ())
-        ],
-        **{f"--{key.replace('_', '-')}": _plain(value) for key, value in vars(aim).items()},
-        "coverage": (
-            list(map(_part, settings.coverage)),
-            settings.rules,
-            meta["coverage_width"],
-        ),
-        "domain": meta["domain"],
-        "set of goals": meta["goals"],
-        # These two guide a search, and decide no verdict.
-        "calibration": {
-            key: value
-            for key, value in calibration.items()
-            if not key.startswith(("noise", "unchanged seeds"))
-        },
+        "model": _identity(record.model),
+        "signature": record.model.environment.get("signature"),
+        **_question(settings, _by_content),
+        "--precision": settings.precision,
+        "model to compare with": [each.twin or _identity(each) for each in record.against],
+        "naming of the outputs": list(settings.objective_options.output_names),
+        "coverage": (coverage, settings.coverage_options, record.coverage_width),
+        "domain": record.domain,
+        "set of goals": record.goals,
+        # The noise guides a search, and decides no verdict.
+        "calibration": {k: v for k, v in calibration.items() if not k.startswith("noise")},
     }
 
 
-def _part(name: str) -> str:
-    """Two files can hold different code under one name."""
-    file = split[0] if (split := split_name(name)) else None
-    return f"{short_name(name)} in {file_hash(file) if file and file.is_file() else file}"
+def baseline_terms(settings: Settings) -> Terms:
+    """Return what decides which inputs fail and how fast they are found, fit for a message."""
+    terms = _question(settings, _by_name) | {
+        "--guidance": settings.guidance,
+        "--mutator": list(map(_by_name, settings.mutators)),
+        "--oracle": list(map(_by_name, settings.oracles)),
+        "--signature": settings.signature or None,
+    }
+    return {option: _shown(value) for option, value in terms.items()}
 
 
-def _identity(entry: Mapping[str, Any]) -> tuple[Any, ...]:
-    record = entry["model"]
-    return (record["sha256"], record["attribute"]) if record else (entry["fingerprint"],)
+def _question(settings: Settings, identify: Callable[[str], str]) -> Terms:
+    """Return the options that decide which inputs fail. `identify` tells the user's parts apart."""
+    asked = settings.objective_options
+    options = {
+        "objective": identify(settings.objective),
+        **keywords(asked),
+        "against": len(asked.against),
+        "relation": list(map(identify, asked.relation)),
+        "gradients": settings.gradients,
+    }
+    del options["output_names"]
+    return {
+        flag_name(name): list(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+    }
 
 
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+def _by_name(part: str) -> str:
+    return short_name(part) if split_name(part) or part.startswith("<") else part
+
+
+def _by_content(part: str) -> str:
+    """Name a part by its file's hash too, since two files can hold other code under one name."""
+    file = split[0] if (split := split_name(part)) else None
+    return f"{short_name(part)} in {file_hash(file) if file and file.is_file() else file}"
+
+
+def _identity(model: ModelEntry) -> tuple[str | None, ...]:
+    return (model.file.sha256, model.file.attribute) if model.file else (model.fingerprint,)
+
+
+def _shown(value: Any) -> Any:
+    """Write a list without its order, and an absent value as a word."""
+    if isinstance(value, list):
+        return ", ".join(sorted(value)) or "none"
+    return "none" if value is None else value

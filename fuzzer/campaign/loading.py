@@ -8,25 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.engine.components import Components, assemble, replayer_for
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.placement import batch_size_for
-from fuzzer.engine.settings import Settings
+from fuzzer.engine.warm_up import warm_up
 from fuzzer.errors import InputError
 from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.metamorphic import BATCH
-from fuzzer.objectives.options import DEFAULT_LENGTH
+from fuzzer.objectives.registry import definition_of
 from fuzzer.objectives.traits import Traits
+from fuzzer.options.objective import DEFAULT_LENGTH
 from fuzzer.options.types import Paths, paths
 from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.processes.scratch import Scratch
 from fuzzer.processes.settings import default_environment
-from fuzzer.record.models import ModelFile
+from fuzzer.record.models import ModelEntry, ModelFile
+from fuzzer.record.settings import Settings
 from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
 from fuzzer.targets.model import Model, adapted, share_a_device
 from fuzzer.targets.sandbox import Isolation
+from fuzzer.triage.replay import Replayer
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
 
@@ -52,17 +56,57 @@ class ComparedModel:
         return self.twin or (self.source.name if self.source else "")
 
 
+@dataclass(frozen=True)
+class Assembly:
+    """A campaign's components, warmed up and ready to search."""
+
+    loader: "ModelLoader"
+    components: Components
+    goals: list[str]
+    coverage_width: int
+
+    def model_entries(self, directory: Path) -> list[ModelEntry]:
+        """Describe the model, and then those it is compared with, for a campaign in `directory`."""
+        loader, context = self.loader, self.components.context
+        file = _file_of(loader.source, loader.model.target, directory)
+        entries = [ModelEntry(file, loader.model.fingerprint, context.model.target.environment)]
+        for each, other in zip(loader.compared, context.others, strict=True):
+            file = _file_of(each.source, other.target, directory)
+            entries.append(ModelEntry(file, other.fingerprint, other.target.environment, each.twin))
+        return entries
+
+
 class ModelLoader:
+    """Opens a campaign's models and assembles its components, for new and stored ones alike."""
+
+    model: Model
+    """The model under test at full precision, once there is a `context`."""
+
     def __init__(
         self,
         source: Source,
         settings: Settings,
-        traits: Traits,
-        options: Options,
+        objects: Mapping[str, Any],
         execution: ExecutionOptions,
+        trust: bool,
+        backend: str | None = None,
+        imports: Paths = (),
     ) -> None:
-        self.source, self._settings, self._options = source, settings, options
-        self.execution, self._traits = execution, traits
+        """`objects` are the user's own parts. `imports` take the place of the settings' own."""
+        self.source, self.execution = source, execution
+        self._settings, self._objects = settings, objects
+        self._traits = traits = definition_of(settings.objective, objects).traits
+        self._options = Options(
+            device=settings.device,
+            threads=settings.threads,
+            backend=backend,
+            trust=trust,
+            imports=paths(imports or settings.imports),
+            gradients=settings.gradients,
+            steers=settings.guidance and traits.compares_outputs,
+            reads_text=traits.generates_text,
+            signature=settings.signature,
+        )
         HEARTBEAT.limit(execution.limits)
         if execution.isolate or execution.has_pool:
             default_environment(**_SHARED_GPU)
@@ -72,11 +116,17 @@ class ModelLoader:
         self._scratch: Scratch | None = None
 
     @property
+    def sources(self) -> list[Source | None]:
+        """The model's, and then those of the compared models."""
+        return [self.source, *(each.source for each in self.compared)]
+
+    @property
     def needs_host(self) -> bool:
         """Whether its arrays stay in NumPy, wherever the model runs."""
-        settings = self._settings
-        is_converted = "int8" in settings.aim.against
-        return bool(is_converted or settings.aim.task == "detection" or settings.criterion)
+        asked = self._settings.objective_options
+        return bool(
+            "int8" in asked.against or asked.task == "detection" or self._settings.criterion
+        )
 
     def open(self, precision: str | None = None) -> Target:
         options = replace(self._options, precision=precision)
@@ -85,8 +135,8 @@ class ModelLoader:
     def _hosted(self, source: Source, opener: Callable[[], Target]) -> Target:
         target: Any = opener()
         if self.execution.isolate:
-            record = source.record(target, Path())
-            target.isolation = Isolation(partial(_unchanged, record, opener), self.execution.limits)
+            file = _file_of(source, target, Path())
+            target.isolation = Isolation(partial(_unchanged, file, opener), self.execution.limits)
         return target
 
     def context(
@@ -96,9 +146,9 @@ class ModelLoader:
         seeds: Batch,
         labels: np.ndarray | None,
         compared: Sequence[ComparedModel],
-        objects: Mapping[str, Any],
     ) -> ObjectiveContext:
-        """`model` is at full precision."""
+        """Load the other models around `model`, which is at full precision."""
+        self.model = model
         settings, tested = self._settings, model
         if settings.precision:
             tested = model.sibling(self.open(settings.precision), model.name, seeds, domain)
@@ -130,12 +180,23 @@ class ModelLoader:
             domain,
             seeds,
             labels,
-            settings.aim,
+            settings.objective_options,
             size,
             settings.gradients,
             others,
-            objects=objects,
+            objects=self._objects,
         )
+
+    def assemble(self, context: ObjectiveContext, profile: Batch | None = None) -> Assembly:
+        components = assemble(self._settings, context, self._in_float32, profile)
+        return Assembly(self, components, *warm_up(components))
+
+    def replayer(self, context: ObjectiveContext) -> Replayer:
+        return replayer_for(self._settings, context, self._in_float32)
+
+    @property
+    def _in_float32(self) -> Model | None:
+        return self.model if self._settings.precision else None
 
     def _converted(self, other: ComparedModel, model: Model, seeds: Batch) -> ComparedModel:
         if other.twin != "int8" or other.source:
@@ -146,14 +207,10 @@ class ModelLoader:
         return replace(other, source=Source.of(twin))
 
 
-def target_options(
-    settings: Settings, traits: Traits, trust: bool, backend: str | None = None, imports: Paths = ()
-) -> Options:
-    files = paths(imports or settings.imports)
-    options = Options(settings.device, settings.threads, backend, trust, files, settings.gradients)
-    steers = settings.guidance and traits.compares_outputs
-    reads_text = traits.generates_text
-    return replace(options, steers=steers, reads_text=reads_text, signature=settings.signature)
+def _file_of(source: Source | None, target: Target, directory: Path) -> ModelFile | None:
+    if source is None or source.path is None:
+        return None
+    return ModelFile.of(source.path, source.attribute, target.traits.companions, directory)
 
 
 def _needs_the_same_noise(settings: Settings, traits: Traits, models: Sequence[Model]) -> bool:
@@ -161,7 +218,7 @@ def _needs_the_same_noise(settings: Settings, traits: Traits, models: Sequence[M
     noises = {
         (each.is_random and each.repeats, each.target.environment.get("backend")) for each in models
     }
-    is_about_batches = BATCH in map(str.lower, settings.aim.relation)
+    is_about_batches = BATCH in map(str.lower, settings.objective_options.relation)
     return (
         traits.has_findings
         and not traits.judges_finiteness
@@ -170,18 +227,18 @@ def _needs_the_same_noise(settings: Settings, traits: Traits, models: Sequence[M
     )
 
 
-def _unchanged(record: ModelFile | None, opener: Callable[[], Target]) -> Target:
-    """An isolated model is loaded again after each death, perhaps days later."""
-    if record and not record.matches(Path(record.path)):
+def _unchanged(file: ModelFile | None, opener: Callable[[], Target]) -> Target:
+    """Open a model unless its file has changed. An isolated one is reloaded after each crash."""
+    if file and not file.matches(Path(file.path)):
         raise InputError(
-            f"{record.path} has changed while the campaign ran. Put the original back and resume, "
+            f"{file.path} has changed while the campaign ran. Put the original back and resume, "
             "or start a new campaign."
         )
     return opener()
 
 
 def _tested(source: Source, settings: Settings, options: Options) -> Target:
-    target, aim = source.open(options), settings.aim
+    target, asked = source.open(options), settings.objective_options
     if not options.reads_text or isinstance(target, TakesObjects):
         return target
-    return Continuation(target, source.name, aim.length or DEFAULT_LENGTH, aim.vocabulary)
+    return Continuation(target, source.name, asked.length or DEFAULT_LENGTH, asked.vocabulary)

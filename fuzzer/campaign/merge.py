@@ -1,9 +1,11 @@
+"""Join campaigns on one model and objective into a new one."""
+
 import hashlib
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,27 +16,30 @@ from corpus.entries import NO_ENTRY, Entries
 from corpus.merging import Union
 from corpus.schema import Finding, RowFormat
 from corpus.store import DATABASE, Store, StoreError
-from fuzzer.campaign.compatibility import require_alike
+from fuzzer.campaign.compatibility import first_difference, merge_terms
 from fuzzer.campaign.page import write_report
 from fuzzer.campaign.search_totals import joint_totals, searches_in
 from fuzzer.campaign.stored import open_store
 from fuzzer.campaign.summary import summarise
 from fuzzer.engine.finding_index import rank_of, unused_id
 from fuzzer.engine.progress import largest_of
-from fuzzer.engine.settings import Budget, Settings
 from fuzzer.engine.tasks import SEED_STAGE
 from fuzzer.errors import InputError, as_input_error, reason
 from fuzzer.options.types import PathLike
 from fuzzer.processes.scratch import Scratch
-from fuzzer.record.models import ModelFile
-from fuzzer.reporting.baseline.verdict import REFERENCE, VERDICT
+from fuzzer.record import Ending, Record
+from fuzzer.record.models import ModelEntry, ModelFile
+from fuzzer.record.settings import Budget, Resources
 from fuzzer.reporting.doubts import is_cut_short
 from fuzzer.reporting.drafts import drafted
 from fuzzer.reporting.results import Summary
 from fuzzer.targets.batching import joined_rows
 from mutators.device import take_rows
 
-_NOT_CARRIED = (REFERENCE, VERDICT, "inherited", "sweep", "row_format")
+_HINTS = {
+    "domain": " Where a default comes from the seeds, give it with --range, --epsilon or --spec.",
+    "calibration": " Where a default comes from the seeds, give it with --tolerance or --profile.",
+}
 _SEEDS_PER_STEP = 4096
 
 
@@ -47,8 +52,9 @@ def merge_campaigns(folder: Path, directories: Sequence[PathLike]) -> Summary:
     with ExitStack() as stack:
         unique = {Path(each).resolve(): each for each in directories}
         stores = [stack.enter_context(open_store(each)) for each in unique.values()]
-        require_alike(stores, list(map(str, unique.values())))
-        merger, problem = _Merger(stores), f"{folder} cannot be written"
+        records = list(map(Record.of, stores))
+        _require_alike(records, list(map(str, unique.values())))
+        merger, problem = _Merger(stores, records), f"{folder} cannot be written"
         try:
             with as_input_error(problem, "Choose another folder.", OSError):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -64,9 +70,23 @@ def merge_campaigns(folder: Path, directories: Sequence[PathLike]) -> Summary:
         return replace(summary, report=write_report(store, summary), warnings=warnings)
 
 
+def _require_alike(records: Sequence[Record], names: Sequence[str]) -> None:
+    first = merge_terms(records[0])
+    for record, name in zip(records, names, strict=True):
+        if record.excerpt:
+            raise InputError(f"{name} holds only findings. Name the whole campaign.")
+        if record.corpus_size < record.seeds:
+            raise InputError(f"{name} has not yet run all its seeds. Resume it first.")
+        if what := first_difference(merge_terms(record), first):
+            raise InputError(
+                f"{name} has another {what} than {names[0]}, so they cannot be merged. "
+                f"Merge campaigns that agree in it.{_HINTS.get(what, '')}"
+            )
+
+
 class _Merger:
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores, self._metas = stores, [store.meta() for store in stores]
+    def __init__(self, stores: Sequence[Store], records: Sequence[Record]) -> None:
+        self._stores, self._records = stores, records
         self._places: list[np.ndarray] = []
         """For each campaign, the row that each of its seeds has in the union."""
         self._fresh: list[np.ndarray] = []
@@ -74,42 +94,43 @@ class _Merger:
         self._searches: list[dict[str, Any]] = []
         known: dict[tuple[bytes, int], int] = {}
         batches = []
-        for store, meta in zip(stores, self._metas, strict=True):
+        for store, record in zip(stores, self._records, strict=True):
             seeds, copies, first = store.seeds(), Counter[bytes](), len(known)
             places, whole = [], hashlib.sha256()
             for row in RowFormat.of(seeds).pack(seeds):
                 copies[digest := hashlib.sha256(row).digest()] += 1
                 places.append(known.setdefault((digest, copies[digest]), len(known)))
                 whole.update(digest)
-            self._searches.append(searches_in(meta, whole.hexdigest()))
+            self._searches.append(searches_in(record, whole.hexdigest()))
             self._places.append(np.array(places))
             self._fresh.append(self._places[-1] >= first)
             batches.append(take_rows(seeds, self._fresh[-1]))
         self._seeds, self._count = joined_rows(batches), len(known)
 
     def write(self, draft: Path, folder: Path) -> None:
-        """`folder` is where the campaign will be."""
-        first, metas = self._metas[0], self._metas
-        settings = Settings.from_json(first["settings"])
-        seeds = self._seed_entries()
+        """Write the merged campaign in `draft`, with paths that hold once it is in `folder`."""
+        record, seeds = self._joint_record(folder), self._seed_entries()
         # Under a criterion, only an equal vector is sure to cover nothing more.
-        threshold = 0.0 if settings.criterion else min(meta["threshold"] for meta in metas)
+        threshold = 0.0 if record.settings.criterion else min(r.threshold for r in self._records)
         union, findings = Union(seeds, threshold), list[Finding]()
-        meta = {key: value for key, value in first.items() if key not in _NOT_CARRIED}
-        with Store.create(draft, self._seeds, meta | self._models(folder), self._labels()) as new:
+        with Store.create(draft, self._seeds, record.to_json(), self._labels()) as new:
             new.commit({}, entries=seeds)
             for store, places in zip(self._stores, self._places, strict=True):
                 ids: dict[int, int] = {}
                 new.commit({}, entries=union.joined(store.entries(), places, ids))
                 findings += [_moved(each, places, ids) for each in store.findings()]
-            totals = self._totals()
-            state = self._state(totals["stages"])
-            totals |= {"corpus_size": union.size, "seeds_mutated": int(state["mutated"])}
-            totals["steps"] = max(totals["steps"], union.steps)
-            if "coverage" in first and "cells" in state:
+            state, coverage = self._state(record.stages), record.coverage
+            if coverage and "cells" in state:
                 covered, by_seeds = np.unpackbits(state["cells"], axis=1).sum(axis=1).tolist()
-                totals["coverage"] = first["coverage"] | {"covered": covered, "by_seeds": by_seeds}
-            new.commit(totals, state, findings=_best(findings, first.get("ranked", False)))
+                coverage = coverage | {"covered": covered, "by_seeds": by_seeds}
+            merged = replace(
+                record,
+                steps=max(record.steps, union.steps),
+                corpus_size=union.size,
+                seeds_mutated=int(state["mutated"]),
+                coverage=coverage,
+            )
+            new.commit(merged.changes_from(record), state, findings=_best(findings, record.ranked))
 
     def repeats(self) -> Iterator[str]:
         first_in: dict[str, Path] = {}
@@ -145,60 +166,48 @@ class _Merger:
                 return {"labels": labels}
         raise InputError("The campaigns label their seeds differently. Merge those that agree.")
 
-    def _models(self, folder: Path) -> dict[str, Any]:
-        """With paths from the new folder, and a copy of each model that the first one keeps."""
-        first, home = self._metas[0], self._stores[0].directory
-
-        def moved(entry: dict[str, Any]) -> dict[str, Any]:
-            record = entry["model"] and ModelFile(**entry["model"])
-            path, is_same = record.locate(home) if record else (None, False)
-            if not (path and is_same):
-                return entry
-            if record.is_kept(self._stores[0], path):
-                path = _copied(path, record, folder)
-            record = ModelFile.of(path, record.attribute, record.companions, folder)
-            return entry | {"model": asdict(record)}
-
-        settings = Settings.from_json(first["settings"]).with_code_at(home.resolve().joinpath)
-        return {
-            "model": moved(first)["model"],
-            "against": list(map(moved, first.get("against", ()))),
-            "settings": asdict(settings),
-        }
-
-    def _totals(self) -> dict[str, Any]:
-        metas = self._metas
+    def _joint_record(self, folder: Path) -> Record:
+        """Join the records. A merge earns no pass that its parts have not."""
+        records, first, store = self._records, self._records[0], self._stores[0]
         totals = joint_totals(self._searches)
-        # A step's number seeds its randomness, so a resume must begin past them all.
-        totals["steps"] = sum(meta["steps"] for meta in metas)
-        if self._count != metas[0]["seeds"]:  # It was measured on the first one's seeds.
-            totals["accuracy"] = None
-        return totals | {
-            "seeds": self._count,
-            "seeds_wrong": int(self._any("wrong").sum()),
-            "budget": asdict(Budget(None, totals["executions"])),
-            "head_start": True,
-            **_evidence(metas, self._count),
-            "largest_differences": largest_of(
-                each.get("largest_differences", {}) for each in metas
-            ),
-            "hosting": _strictest([meta.get("hosting", {}) for meta in metas]),
-            "accidents": {k: v for meta in metas for k, v in meta.get("accidents", {}).items()},
-            "covers": next((meta["covers"] for meta in metas if meta.get("covers")), None),
-            "false_proof": self._has_false_proof,
-            "fatal": any(meta.get("fatal") for meta in metas),
-            "needs_trust": any(meta["needs_trust"] for meta in metas),
-        }
+        return replace(
+            first,
+            **totals,
+            model=_model_in(folder, first.model, store),
+            against=[_model_in(folder, each, store) for each in first.against],
+            settings=first.settings.with_code_at(store.directory.resolve().joinpath),
+            budget=Budget(None, totals["executions"]),
+            resources=_strictest([each.resources for each in records]),
+            needs_trust=any(each.needs_trust for each in records),
+            inherited=0,
+            head_start=True,
+            baseline_reference=None,
+            baseline=None,
+            seeds=self._count,
+            seeds_wrong=int(self._any("wrong").sum()),
+            accuracy=first.accuracy if self._count == first.seeds else None,
+            # A step's number seeds its randomness, so a resume must begin past them all.
+            steps=sum(each.steps for each in records),
+            inputs_tried=self._count + max(each.inputs_tried - each.seeds for each in records),
+            ended_by=_joint_ending(records),
+            sweep=None,
+            largest_differences=largest_of(each.largest_differences for each in records),
+            uncompared=list(dict.fromkeys(name for each in records for name in each.uncompared)),
+            accidents={k: v for each in records for k, v in each.accidents.items()},
+            fatal=any(each.fatal for each in records),
+            covers=next((each.covers for each in records if each.covers), None),
+            false_proof=self._has_false_proof,
+        )
 
     def _state(self, stages: dict[str, int]) -> dict[str, np.ndarray]:
-        """What is known of each seed. How best to search is learnt again."""
+        """Join what is known of each seed. How best to search is learnt again."""
         bandit = np.zeros((4, len(stages)))
         bandit[-1] = list(stages.values())
-        is_open = np.ones((self._count, len(self._metas[0]["goals"])), bool)
+        is_open = np.ones((self._count, len(self._records[0].goals)), bool)
         is_mutated = np.zeros(self._count + 1, bool)
-        for store, meta, places in zip(self._stores, self._metas, self._places, strict=True):
+        for store, record, places in zip(self._stores, self._records, self._places, strict=True):
             is_open[places] &= store.array("open")
-            is_mutated[places[: meta["seeds_mutated"]]] = True
+            is_mutated[places[: record.seeds_mutated]] = True
         state = {
             "bandit": bandit,
             "open": is_open,
@@ -211,7 +220,7 @@ class _Merger:
 
     @property
     def _has_false_proof(self) -> bool:
-        return any(meta.get("false_proof") for meta in self._metas)
+        return any(record.false_proof for record in self._records)
 
     def _any(self, key: str) -> np.ndarray:
         marks = np.zeros(self._count, bool)
@@ -221,39 +230,43 @@ class _Merger:
         return marks
 
 
-def _copied(path: Path, record: ModelFile, folder: Path) -> Path:
-    """A model in the new campaign's folder, where no file of the user's makes way for it."""
-    if path.is_dir() or record.companions or record.attribute:
+def _model_in(folder: Path, entry: ModelEntry, store: Store) -> ModelEntry:
+    """Give a model paths from the new folder, and a copy there if `store` keeps one."""
+    file = entry.file
+    path, is_same = file.locate(store.directory) if file else (None, False)
+    if not (file and path and is_same):
+        return entry
+    if file.is_kept(store, path):
+        path = _copied(path, file, folder)
+    return replace(entry, file=ModelFile.of(path, file.attribute, file.companions, folder))
+
+
+def _copied(path: Path, file: ModelFile, folder: Path) -> Path:
+    """Copy a model into the new campaign's folder, where no file of the user's makes way for it."""
+    if path.is_dir() or file.companions or file.attribute:
         raise InputError(f"{path} is a model in several files, inside a zip file. Unzip it first.")
     if not (copy := folder / path.name).exists():
         with drafted(copy) as draft:
             shutil.copyfile(path, draft)
-    if not record.matches(copy):
+    if not file.matches(copy):
         raise InputError(f"{copy} exists, and is another model. Choose another folder.")
     return copy
 
 
-def _evidence(metas: Sequence[dict[str, Any]], seeds: int) -> dict[str, Any]:
-    """A merge earns no pass that its parts have not."""
-    ends = {meta.get("ended_by", "done") for meta in metas}
-    by_clock = ends <= {"time", "signal", None}
-    mutants = max(meta.get("inputs_tried", 0) - meta["seeds"] for meta in metas)
-    outputs = (name for meta in metas for name in meta.get("uncompared", ()))
-    return {
-        "ended_by": "signal"
-        if any(map(is_cut_short, metas))
-        else "time"
-        if by_clock
-        else "executions",
-        "inputs_tried": seeds + mutants,
-        "uncompared": list(dict.fromkeys(outputs)),
-    }
+def _joint_ending(records: Sequence[Record]) -> Ending:
+    if any(map(is_cut_short, records)):
+        return "signal"
+    is_by_clock = all(each.ended_by in ("time", "signal", None) for each in records)
+    return "time" if is_by_clock else "executions"
 
 
-def _strictest(hostings: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """What hangs or outgrows one limit does so under any lower one, and so still replays."""
-    limits = {key: [h[key] for h in hostings if h.get(key)] for key in ("timeout", "max_memory")}
-    return hostings[0] | {key: min(values) for key, values in limits.items() if values}
+def _strictest(resources: Sequence[Resources]) -> Resources:
+    """Take the lowest limits, under which whatever hung or outgrew a higher one still replays."""
+    return replace(
+        resources[0],
+        timeout=min((each.timeout for each in resources if each.timeout), default=None),
+        max_memory=min((each.max_memory for each in resources if each.max_memory), default=None),
+    )
 
 
 def _moved(finding: Finding, places: np.ndarray, ids: dict[int, int]) -> Finding:
@@ -263,7 +276,7 @@ def _moved(finding: Finding, places: np.ndarray, ids: dict[int, int]) -> Finding
 
 
 def _best(findings: Sequence[Finding], by_margin: bool) -> list[Finding]:
-    """For each seed and cause, with the time at which any campaign first found it."""
+    """Keep the best finding for each seed and cause, dated when any campaign first found it."""
     groups: dict[tuple[int, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.seed, finding.cause), []).append(finding)

@@ -12,7 +12,7 @@ from fuzzer.reporting.results import Summary
 
 
 def write_report(store: Store, summary: Summary | None = None) -> Path | None:
-    """At a campaign's end. Its result matters more than its page, so a failure only warns."""
+    """Write the page. A campaign's result matters more than that, so a failure only warns."""
     try:
         page = campaign_page(store, summary or summarise(store))
         return save_page(store.directory / REPORT, page, "`fuzz report --out`")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from corpus.entries import NO_ENTRY
 from corpus.store import DATABASE
 from fuzzer.campaign.stored import open_store
 from fuzzer.engine.inheritance import Inheritance
-from fuzzer.engine.settings import Settings
 from fuzzer.errors import InputError
 from fuzzer.inputs import InputSpec
 from fuzzer.inputs.code import short_name
@@ -23,45 +22,52 @@ from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spec import SpecSource, spec_content
 from fuzzer.loading.preparation import Prepared, prepare
+from fuzzer.objectives.registry import OBJECTIVES
+from fuzzer.objectives.traits import traits_of
+from fuzzer.options.run import RunOptions
+from fuzzer.record import Record
 from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
 from mutators.domain import DerivedDomain, Domain, InputDomain, PictureDomain
 
+DEFAULT_OBJECTIVE = "nan"
 _BY_NAME = ("range", "epsilon")
 
 
-def is_campaign(seeds: Any) -> bool:
-    """A folder, or a bundle."""
+def is_campaign(seeds: object) -> TypeGuard[str | PathLike[str]]:
+    """Whether `seeds` names a campaign's folder or a bundle."""
     if not isinstance(seeds, str | PathLike):
         return False
     return Path(seeds, DATABASE).is_file() or Path(seeds).suffix.lower() == ".zip"
 
 
-def default_objective(seeds: Any, precision: str | None, gradients: bool) -> str:
-    """`nan`, unless `seeds` is a campaign that asked something else, whose faults it would pass."""
-    if is_campaign(seeds):
+def default_objective(options: RunOptions) -> str:
+    """Return `nan`, unless the seeds are a campaign that asked more, whose faults it would pass."""
+    if is_campaign(seeds := options.seeds):
         with open_store(seeds) as store:
-            asked = Settings.from_json(store.meta()["settings"])
-        forgotten = [
-            *[f"--objective {short_name(asked.objective)}"] * (asked.objective != "nan"),
-            *[f"--precision {asked.precision}"] * bool(asked.precision and not precision),
-            *["--gradients"] * (asked.gradients and not gradients),
-        ]
-        if forgotten and asked.objective != "coverage":
+            asked = Record.of(store).settings
+        forgotten = []
+        if asked.objective != DEFAULT_OBJECTIVE:
+            forgotten.append(f"--objective {short_name(asked.objective)}")
+        if asked.precision and not options.precision:
+            forgotten.append(f"--precision {asked.precision}")
+        if asked.gradients and not options.gradients:
+            forgotten.append("--gradients")
+        if forgotten and traits_of(OBJECTIVES.get(asked.objective)).has_findings:
             raise InputError(
                 f"{seeds} was searched with {' '.join(forgotten)}. Give that again, with its "
                 "options, or give --objective nan to ask only that."
             )
-    return "nan"
+    return DEFAULT_OBJECTIVE
 
 
 class PriorCampaign:
     def __init__(self, directory: str | PathLike[str]) -> None:
         self._name = str(directory)
         with open_store(directory) as store:
-            self._domain = Domain.from_json(store.meta()["domain"])
-            self._options: dict[str, Any] = store.meta().get("domain_options", {})
+            record = Record.of(store)
+            self._domain, self._options = Domain.from_json(record.domain), record.domain_options
             self._rows, self._labels = store.seeds(), store.array("labels")
             findings = store.findings()
             grown = [each for each in store.entries() if each.parents[0] != NO_ENTRY][::-1]
@@ -82,8 +88,10 @@ class PriorCampaign:
         scaling: Scaling,
         on_host: bool,
     ) -> Prepared:
-        """Its seeds are already the model's values, so they are not scaled again. Its domain
-        stands, but for the `given` options. `limits` says what the objective needs."""
+        """Prepare `target` on this campaign's seeds, which are scaled already.
+
+        The domain stands, but for the `given` options. `limits` says what the objective needs.
+        """
         domain, rows, options = self._domain, self._rows, self.overlaid(given)
         units = self._units(given, scaling)
         # A key or a column was in the file that the seeds first came from.
@@ -119,7 +127,7 @@ class PriorCampaign:
         return replace(ready, domain=Domain(list(spaces)))
 
     def _units(self, given: Mapping[str, Any], scaling: Scaling) -> Scaling:
-        """Those in which its range and epsilon were given, and in which new ones are."""
+        """Return the units in which its range and epsilon were given, and new ones are."""
         for space in self._domain.inputs:
             if (space.mean, space.std) != (0, 1):
                 return Scaling(None, space.mean, space.std, is_applied=True)
@@ -140,7 +148,7 @@ class PriorCampaign:
 
 
 def domain_options(limits: Limits, spec: SpecSource | None) -> dict[str, Any]:
-    """Those that were given, as JSON holds them."""
+    """Return the options of the domain that were given, as JSON holds them."""
     options = {key: list(by_plain_name(getattr(limits, key)).items()) for key in _BY_NAME} | {
         "norm": limits.norm if limits.is_norm_given else None,
         "mutate": limits.mutate,
@@ -153,7 +161,7 @@ def domain_options(limits: Limits, spec: SpecSource | None) -> dict[str, Any]:
 
 
 def _with_defaults(new: InputDomain, old: InputDomain, given: Mapping[str, Any]) -> InputDomain:
-    """A tensor's default range and radius came from how its file was scaled, which is gone."""
+    """Keep a tensor's default range and radius, which came from a scaling that is now gone."""
     if {type(new), type(old)} - {InputDomain, PictureDomain} or "spec" in given:
         return new
     kept: dict[str, Any] = {} if "range" in given else {"low": old.low, "high": old.high}

@@ -23,7 +23,7 @@ def store_errors() -> Iterator[None]:
 
 @contextmanager
 def open_store(directory: PathLike, *, write: bool = False) -> Iterator[Store]:
-    """`directory` may be a bundle, unless it is to be written."""
+    """Open a campaign's folder or, for reading, a bundle."""
     path = Path(directory)
     if not (path.is_file() and zipfile.is_zipfile(path)):
         sweep()
@@ -45,12 +45,12 @@ def open_store(directory: PathLike, *, write: bool = False) -> Iterator[Store]:
 
 
 def as_named(store: Store, text: str) -> str:
-    """With the files of an unpacked bundle named by the bundle, which outlasts the command."""
+    """Name the files of an unpacked bundle by the bundle, which outlasts the command."""
     return text.replace(str(store.directory), str(store.name))
 
 
 def select(findings: list[Finding], prefix: str | None) -> list[Finding]:
-    """All, or the one whose id starts with `prefix`."""
+    """Return all the findings, or the one whose id starts with `prefix`."""
     if prefix is None:
         return findings
     matches = [finding for finding in findings if finding.id.startswith(prefix.lower())]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corpus.store import Store
-from fuzzer.campaign.reopening import Overrides, Reopened
+from fuzzer.campaign.opening import Overrides, StoredCampaign
 from fuzzer.campaign.stored import open_store
 from fuzzer.engine.components import Components
 from fuzzer.engine.executors import Executor
@@ -32,29 +32,35 @@ Openers = list[Callable[[], "Link"]]
 
 @contextmanager
 def executor_for(
-    parts: Components, store: Store, given: Overrides, say: Callable[[str], None]
+    components: Components, store: Store, overrides: Overrides, say: Callable[[str], None]
 ) -> Iterator[Executor]:
-    if not given.execution.has_pool:
-        yield InProcess(parts)
+    if not overrides.execution.has_pool:
+        yield InProcess(components)
         return
     from fuzzer.engine.pool import Pool
 
-    threads, on_gpu = parts.settings.threads, parts.model.target.environment["device"] == "gpu"
+    threads, on_gpu = (
+        components.settings.threads,
+        components.model.target.environment["device"] == "gpu",
+    )
     with ExitStack() as stack:
-        if given.execution.ray:
-            openers = stack.enter_context(_on_cluster(store, given, threads or 1, on_gpu))
+        if overrides.execution.ray:
+            openers = stack.enter_context(_on_cluster(store, overrides, threads or 1, on_gpu))
         else:
-            openers = _on_this_machine(store, given, threads, on_gpu)
-        say(f"Workers:  {len(openers)}" + f" on {given.execution.ray}" * bool(given.execution.ray))
+            openers = _on_this_machine(store, overrides, threads, on_gpu)
+        where = f" on {overrides.execution.ray}" if overrides.execution.ray else ""
+        say(f"Workers:  {len(openers)}{where}")
         pool = stack.enter_context(closing(Pool(openers, say)))
         pool.wait_until_ready()
         yield pool
 
 
-def _on_this_machine(store: Store, given: Overrides, threads: int | None, on_gpu: bool) -> Openers:
+def _on_this_machine(
+    store: Store, overrides: Overrides, threads: int | None, on_gpu: bool
+) -> Openers:
     from fuzzer.processes.child import Child
 
-    count = given.execution.workers or 1
+    count = overrides.execution.workers or 1
     places: list[dict[str, str]] = [{}] * count
     if on_gpu:
         if len(gpus := _gpus()) < count:
@@ -64,16 +70,18 @@ def _on_this_machine(store: Store, given: Overrides, threads: int | None, on_gpu
                 f"--workers {max(len(gpus), 1)}"
             )
         places = [{_VISIBLE: gpu} for gpu in gpus[:count]]
-    build = _build(store.directory.resolve(), given, threads or max(1, cores() // count))
-    return [partial(Child, build, given.execution.limits, place) for place in places]
+    build = _build(store.directory.resolve(), overrides, threads or max(1, cores() // count))
+    return [partial(Child, build, overrides.execution.limits, place) for place in places]
 
 
 @contextmanager
-def _on_cluster(store: Store, given: Overrides, threads: int, on_gpu: bool) -> Iterator[Openers]:
+def _on_cluster(
+    store: Store, overrides: Overrides, threads: int, on_gpu: bool
+) -> Iterator[Openers]:
     from fuzzer.campaign.bundle import write_for_workers
     from fuzzer.engine.cluster import joined
 
-    execution = given.execution
+    execution = overrides.execution
     with Scratch() as scratch:
         write_for_workers(store, folder := scratch / "campaign")
         archive = pack(folder, scratch / "campaign.zip").read_bytes()
@@ -82,32 +90,32 @@ def _on_cluster(store: Store, given: Overrides, threads: int, on_gpu: bool) -> I
         if not (count := execution.workers or room) or count > room:
             raise InputError(
                 f"The cluster at {execution.ray} has room for {room} workers, each with "
-                f"{threads} CPUs{' and a GPU' * on_gpu}. Add nodes, or lower --workers."
+                f"{threads} CPUs{' and a GPU' if on_gpu else ''}. Add nodes, or lower --workers."
             )
-        shipped = cluster.shipped(_build(archive, replace(given, imports=()), threads))
+        shipped = cluster.shipped(_build(archive, replace(overrides, imports=()), threads))
         yield [partial(cluster.link, shipped, execution.limits)] * count
 
 
-def _build(campaign: Path | bytes, given: Overrides, threads: int) -> bytes:
+def _build(campaign: Path | bytes, overrides: Overrides, threads: int) -> bytes:
     from fuzzer.engine.pool import Replica
     from fuzzer.processes.child import packed
 
-    return packed(partial(Replica, partial(_parts, campaign, given, threads)))
+    return packed(partial(Replica, partial(_components, campaign, overrides, threads)))
 
 
-def _parts(campaign: Path | bytes, given: Overrides, threads: int) -> Components:
-    """In a worker. `campaign` is a folder, or one as a zip file."""
+def _components(campaign: Path | bytes, overrides: Overrides, threads: int) -> Components:
+    """Open the campaign in a worker, from a folder or from the bytes of a zip file."""
     from threadpoolctl import threadpool_limits
 
     if isinstance(campaign, bytes):  # A worker's temporary files end with it.
         (archive := Path(tempfile.mkdtemp(), "campaign.zip")).write_bytes(campaign)
         shutil.unpack_archive(archive, campaign := archive.with_suffix(""))
     with open_store(campaign) as store:
-        reopened = Reopened(store, given)
-        reopened.settings = replace(reopened.settings, threads=threads)
-        parts = reopened.parts()
+        stored = StoredCampaign(store, overrides)
+        stored.settings = replace(stored.settings, threads=threads)
+        components = stored.assemble().components
     threadpool_limits(threads, "blas")
-    return parts
+    return components
 
 
 def _gpus() -> list[str]:

@@ -5,55 +5,76 @@ import gc
 import io
 import sys
 import traceback
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from fuzzer.cli import (
-    certify,
-    check,
-    coverage,
-    export,
-    inspect,
-    merge,
-    minimize,
-    report,
-    reproduce,
-    resume,
-    run,
-    status,
-    verify,
-)
 from fuzzer.cli.examples import epilog
 from fuzzer.cli.output import Exit
 from fuzzer.cli.survival import outlive_the_model
-from fuzzer.cli.values import SeveralWords
+
+VERBS = {
+    "run": "Start a campaign: search for valid inputs that break a model.",
+    "resume": "Continue a campaign; with no budget, finish the last one.",
+    "status": "Show a campaign's progress and findings, also while it runs.",
+    "reproduce": "Run a campaign's findings again. DIR may be a bundle.",
+    "minimize": "Shrink findings toward their seeds, keeping the originals.",
+    "export": "Write the findings to a file.",
+    "merge": "Join campaigns into a new one, without their redundant entries.",
+    "report": "Write a campaign as one HTML page. It may still be running.",
+    "inspect": "Show a model's inputs, outputs, layers and risky operations.",
+    "coverage": "Measure how thoroughly a test set exercises a network.",
+    "certify": "Prove how far each input can move before its class can change.",
+    "verify": "Prove a property for every valid input, or find a counterexample.",
+    "check": "Model-check timed automata, such as the safety logic around a model.",
+}
+"""Each is the function of that name, in the module of that name."""
+
+
+@cache
+def _command(name: str) -> TyperCommand:
+    from fuzzer.cli.commands import build_command
+
+    summary = VERBS[name]
+    verb = getattr(import_module(f"fuzzer.cli.{name}"), name)
+    return build_command(name, verb, summary, epilog(name))
+
+
+class _LazyCommands(Mapping[str, TyperCommand]):
+    """Builds only the command that is used, so that no verb waits for the others' options."""
+
+    def __getitem__(self, name: str) -> TyperCommand:
+        return _command(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(VERBS)
+
+    def __len__(self) -> int:
+        return len(VERBS)
+
+
+class _Fuzz(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _LazyCommands()  # type: ignore[assignment]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(VERBS.items()))
+
 
 app = typer.Typer(
+    cls=_Fuzz,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for verb in (
-    run.run,
-    resume.resume,
-    status.status,
-    reproduce.reproduce,
-    minimize.minimize,
-    export.export,
-    merge.merge,
-    report.report,
-    inspect.inspect,
-    coverage.coverage,
-    certify.certify,
-    verify.verify,
-    check.check,
-):
-    # Without a `short_help`, the list of verbs cuts each summary off.
-    summary = (verb.__doc__ or "").partition("\n")[0]
-    app.command(cls=SeveralWords, short_help=summary, epilog=epilog(verb.__name__))(verb)
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,7 +95,7 @@ def fuzz(
 
 
 def _skip_needless_imports(words: list[str]) -> None:
-    """Keras, XGBoost and LightGBM import scikit-learn if they can, which takes over a second.
+    """Hide scikit-learn, which Keras, XGBoost and LightGBM would take over a second to import.
 
     Only the user's own code or pickle can need it, and either shows on the command line.
     """

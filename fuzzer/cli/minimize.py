@@ -1,29 +1,20 @@
+from dataclasses import replace
+
 import fuzzer
-from fuzzer.cli import options
-from fuzzer.cli.output import Exit, finish, working
+from fuzzer.cli.output import (
+    Exit,
+    Json,
+    finish,
+    working,
+)
+from fuzzer.options import keywords
+from fuzzer.options.stored import MinimizeOptions
 
 
-def minimize(
-    directory: options.Directory,
-    finding: options.FindingId = None,
-    model: options.MovedModel = None,
-    against: options.MovedAgainst = None,
-    imports: options.Imports = None,
-    trust: options.Trust = False,
-    as_json: options.Json = False,
-) -> None:
-    """Shrink findings toward their seeds, keeping the originals."""
+def minimize(options: MinimizeOptions, as_json: Json = False) -> None:
     from fuzzer.reporting.text import minimization_text
 
     with working(as_json):
-        result = fuzzer.minimize(
-            directory,
-            finding,
-            model=model,
-            against=against,
-            imports=imports or (),
-            trust=trust,
-            verbose=True,
-        )
+        result = fuzzer.minimize(**keywords(replace(options, verbose=True)))
     code = Exit.UNDECIDED if result.not_reproduced and not result.findings else Exit.CLEAN
     finish(as_json, result.to_json(), minimization_text(result), code)

@@ -1,4 +1,4 @@
-"""What the verbs share: printing and exit codes."""
+"""Print a verb's result, and exit with its code."""
 
 import json
 import sys
@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from os import PathLike
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -15,6 +15,8 @@ from fuzzer.errors import InputError
 
 if TYPE_CHECKING:
     from fuzzer.reporting.results import Summary
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 class Exit(IntEnum):
@@ -30,7 +32,7 @@ EXIT_CODES = {"pass": Exit.CLEAN, "fail": Exit.FOUND, "undecided": Exit.UNDECIDE
 
 @contextmanager
 def working(as_json: bool) -> Iterator[None]:
-    """Around an API call: bad input becomes one message, and JSON keeps standard output."""
+    """Turn bad input into one message, and keep standard output for JSON."""
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -66,6 +68,6 @@ def finish_summary(as_json: bool, summary: "Summary", *, searched: bool) -> NoRe
     finish(as_json, summary.to_json(), summary_text(summary), code)
 
 
-def wrote(path: Path | None) -> str:
-    """A last line for a verb that was asked for a file."""
-    return f"\nWrote {path}." * bool(path)
+def wrote(path: str | PathLike[str] | None) -> str:
+    """Return the last line of a verb that was asked for a file."""
+    return f"\nWrote {path}." if path else ""

@@ -1,10 +1,16 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
 import fuzzer
-from fuzzer.cli import options
-from fuzzer.cli.output import finish_summary, working
+from fuzzer.cli.output import Json, finish_summary, working
 
 
-def status(directory: options.Directory, as_json: options.Json = False) -> None:
-    """Show a campaign's progress and findings, also while it runs."""
+def status(
+    directory: Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")],
+    as_json: Json = False,
+) -> None:
     with working(as_json):
         summary = fuzzer.status(directory)
     finish_summary(as_json, summary, searched=False)

@@ -1,10 +1,9 @@
-"""A command that runs a model goes on when the model kills it."""
+"""Keep a command going when the model kills its process."""
 
 import faulthandler
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import fuzzer
@@ -13,13 +12,14 @@ from fuzzer.processes import MEMORY, ProcessFailure
 from fuzzer.processes.supervisor import SUPERVISOR, supervise
 
 if TYPE_CHECKING:
+    from fuzzer.options.types import Paths
     from fuzzer.reporting.results import Summary
 
 _VERBS = ("run", "resume", "reproduce", "minimize")
 
 
 def outlive_the_model(arguments: Sequence[str]) -> None:
-    """It returns in the process that is to do the work."""
+    """Put a verb that runs a model under a supervisor, and return in the working process."""
     if not arguments or arguments[0] not in _VERBS:
         return
     if (end := supervise()) is None:
@@ -37,9 +37,9 @@ def outlive_the_model(arguments: Sequence[str]) -> None:
     os._exit(end)
 
 
-def carry_on(ray: str | None, imports: Sequence[Path] | None = None) -> "Summary | None":
-    """The campaign that this command began before it was killed, if there is one."""
+def carry_on(ray: str | None, imports: "Paths" = ()) -> "Summary | None":
+    """Resume the campaign that this command began before it was killed, if there is one."""
     if not (directory := SUPERVISOR.campaign):
         return None
     # Whatever code it names, this command has already run.
-    return fuzzer.resume(directory, ray=ray, imports=imports or (), trust=True, verbose=True)
+    return fuzzer.resume(directory, ray=ray, imports=imports, trust=True, verbose=True)

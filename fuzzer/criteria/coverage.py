@@ -5,7 +5,7 @@ import numpy as np
 from fuzzer.criteria.criteria import CRITERIA, Criterion, Profile
 from fuzzer.criteria.mcdc import Link, Paired
 from fuzzer.criteria.neurons import Neurons
-from fuzzer.criteria.options import PAIRED
+from fuzzer.options.criteria import PAIRED
 from mutators.device import Batch
 
 CoverageMap = Criterion | Paired

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.criteria.options import CoverageOptions
 from fuzzer.errors import InputError
+from fuzzer.options.criteria import CoverageOptions
 
 NONE = -1
 MAX_TARGETS = 1 << 28

@@ -13,8 +13,8 @@ import numpy as np
 
 from fuzzer.criteria.criteria import MAX_TARGETS
 from fuzzer.criteria.groups import Groups, halves
-from fuzzer.criteria.options import CoverageOptions
 from fuzzer.errors import InputError
+from fuzzer.options.criteria import CoverageOptions
 
 DEFAULT_RATIO = 2.0
 _NUMBERS_AT_ONCE = 1 << 19

@@ -9,8 +9,8 @@ from fuzzer.criteria.activations import Activations
 from fuzzer.criteria.coverage import CoverageMap, CriterionCoverage
 from fuzzer.criteria.criteria import Profile
 from fuzzer.criteria.neurons import Neurons
-from fuzzer.criteria.options import CLUSTERS, PAIRED, PROFILED, CoverageOptions
 from fuzzer.criteria.survey import Spool, count_clusters, profile_of, spread_radius, stream
+from fuzzer.options.criteria import CLUSTERS, PAIRED, PROFILED, CoverageOptions
 from fuzzer.targets.model import Model
 from mutators.device import Batch
 

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from fuzzer.criteria.layers import Layer, find_layers
-from fuzzer.criteria.options import CoverageOptions
 from fuzzer.errors import InputError
+from fuzzer.options.criteria import CoverageOptions
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat
 

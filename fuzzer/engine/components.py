@@ -14,10 +14,8 @@ from fuzzer.criteria.activations import Activations
 from fuzzer.criteria.coverage import CriterionCoverage
 from fuzzer.criteria.criteria import Profile
 from fuzzer.criteria.neurons import Neurons
-from fuzzer.criteria.options import CLUSTERS, PROFILED
 from fuzzer.criteria.survey import profile_of
 from fuzzer.engine.placement import new_index
-from fuzzer.engine.settings import Settings
 from fuzzer.errors import unknown_name
 from fuzzer.inputs.code import own_part
 from fuzzer.objectives import Objective
@@ -27,6 +25,8 @@ from fuzzer.objectives.harness import Harness
 from fuzzer.objectives.protocols import SuggestsCoverage
 from fuzzer.objectives.registry import definition_of
 from fuzzer.objectives.traits import Traits
+from fuzzer.options.criteria import CLUSTERS, PROFILED
+from fuzzer.record.settings import Settings
 from fuzzer.targets.model import Model
 from fuzzer.triage.replay import Replayer
 from mutators import Mutator, built_in_mutators
@@ -122,7 +122,8 @@ def assemble(
 
 
 def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> CriterionCoverage:
-    name, neurons, profile = str(settings.criterion), Neurons(context.model, settings.rules), None
+    name, profile = str(settings.criterion), None
+    neurons = Neurons(context.model, settings.coverage_options)
 
     def ranges() -> list[list[float]]:
         found = profile_of(context.model, neurons, known, context.batch_size)

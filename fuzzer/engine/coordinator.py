@@ -20,13 +20,13 @@ from fuzzer.engine.planner import Planner
 from fuzzer.engine.progress import Observer, Progress, Stats
 from fuzzer.engine.proofs import Proofs
 from fuzzer.engine.provers import Prover, as_finding
-from fuzzer.engine.settings import Budget
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.engine.triage import Triage
 from fuzzer.errors import InputError, reason
 from fuzzer.objectives import executions_per_input
 from fuzzer.objectives.protocols import Tabulating
 from fuzzer.processes import MEMORY, ProcessFailure
+from fuzzer.record.settings import Budget
 from fuzzer.verification.scope import Scope
 from mutators.domain import TableDomain
 
@@ -272,7 +272,7 @@ class Coordinator:
         )
         if progress.coverage:
             meta["coverage"] = progress.coverage
-        objective, aim = self._components.objective, self._components.settings.aim
+        objective, aim = self._components.objective, self._components.settings.objective_options
         if isinstance(objective, Tabulating) and aim.sweep and planner.is_done:
             meta["sweep"] = objective.tabulate(corpus.records == 0)
         state = manager.state(evicted) | planner.state() | triage.index.state()

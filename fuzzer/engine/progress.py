@@ -12,15 +12,6 @@ from corpus.schema import Finding
 from corpus.store import Store
 from fuzzer.processes import ProcessFailure
 
-NO_PROGRESS: dict[str, object] = {
-    "steps": 0,
-    "executions": 0,
-    "seconds": 0.0,
-    "corpus_size": 0,
-    "seeds_mutated": 0,
-    "threshold": 0.0,
-    "stages": {},
-}
 _LATER, _LEAST_GAP = 1.15, 0.02  # Points are dense at first, when most happens.
 
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from corpus.entries import Corpus
 from fuzzer.engine.provers import Finiteness, Prover
-from fuzzer.engine.settings import Budget
 from fuzzer.oracles import TIMED_OUT, Answer
+from fuzzer.record.settings import Budget
 from fuzzer.verification.scope import Scope
 
 _FUZZED_FIRST = 100  # Executions per seed.

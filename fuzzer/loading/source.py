@@ -8,7 +8,6 @@ from typing import Any
 from fuzzer import demo
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import import_name, split_name
-from fuzzer.record.models import ModelFile
 from fuzzer.targets import Options, Target
 from fuzzer.targets.opening import open_target
 
@@ -40,15 +39,10 @@ class Source:
         return name if isinstance(name, str) else type(self.model).__name__
 
     def load(self) -> Any:
-        """A path or an object."""
+        """Return a path or an object."""
         if self.path and self.attribute:
             return import_name(self.path, self.attribute)
         return self.path or self.model
 
     def open(self, options: Options) -> Target:
         return open_target(self.load(), options)
-
-    def record(self, target: Target, directory: Path) -> ModelFile | None:
-        if self.path is None:
-            return None
-        return ModelFile.of(self.path, self.attribute, target.traits.companions, directory)

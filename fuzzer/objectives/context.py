@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzzer.criteria.coverage import CriterionCoverage
 from fuzzer.objectives import Run
-from fuzzer.objectives.options import ObjectiveOptions
+from fuzzer.options.objective import ObjectiveOptions
 from fuzzer.targets import RAISED
 from fuzzer.targets.accuracy import sampled_seeds
 from fuzzer.targets.batching import joined_rows

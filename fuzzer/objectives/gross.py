@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuzzer.objectives.comparison import as_numbers
-from fuzzer.objectives.options import ObjectiveOptions
+from fuzzer.options.objective import ObjectiveOptions
 from fuzzer.outputs.heads import Head, Probabilities, Scores
 from mutators.device import Batch, flat
 

@@ -16,9 +16,11 @@ from fuzzer.objectives.function import FunctionObjective
 from fuzzer.objectives.metamorphic import Metamorphic
 from fuzzer.objectives.misclassification import Misclassification
 from fuzzer.objectives.nan import NonFinite
-from fuzzer.objectives.options import ObjectiveOptions
 from fuzzer.objectives.text import TextGeneration
 from fuzzer.objectives.traits import UNDECLARED, Traits, traits_of
+from fuzzer.options import flag_name
+from fuzzer.options.objective import ObjectiveOptions
+from fuzzer.outputs.meaning import require_threshold
 
 OBJECTIVES: dict[str, Callable[[ObjectiveContext], Objective]] = {
     "nan": NonFinite,
@@ -48,18 +50,19 @@ class Definition:
             ]
             if takers and option not in self.traits.options:
                 raise InputError(
-                    f"{_flag(option)} is not for --objective {self.name}. "
+                    f"{flag_name(option)} is not for --objective {self.name}. "
                     f"Remove it, or choose from: {', '.join(takers)}."
                 )
         for option, example in self.traits.required.items():
             if option not in options.given:
-                raise InputError(f"--objective {self.name} needs {_flag(option)}: {example}.")
+                raise InputError(f"--objective {self.name} needs {flag_name(option)}: {example}.")
         if gradients and not self.traits.checks_gradients:
             raise InputError(
                 "--gradients looks for non-finite gradients, with --objective nan. Remove it: "
                 "the search uses a model's gradients wherever it has them."
             )
         options.check()
+        require_threshold(options.decision_threshold)
 
 
 def definition_of(name: str, objects: Mapping[str, Any]) -> Definition:
@@ -77,7 +80,3 @@ def definition_of(name: str, objects: Mapping[str, Any]) -> Definition:
 def _without_context(name: str, objects: Mapping[str, Any], context: ObjectiveContext) -> Objective:
     own = own_part(name, objects, "__call__", "judge")
     return own if hasattr(own, "judge") else FunctionObjective(own, short_name(name), context)
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"

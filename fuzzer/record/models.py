@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from corpus.store import Store
 from fuzzer.errors import as_input_error
@@ -19,7 +20,7 @@ def model_files(path: Path) -> list[Path]:
 
 
 def file_hash(path: Path, companions: Sequence[str] = ()) -> str:
-    """Of a file; for a model in several, of their hashes in turn."""
+    """Return a file's SHA-256; for a model in several files, that of their hashes in turn."""
     files = model_files(path)
     files += filter(Path.is_file, (path.parent / name for name in companions))
     hashes = []
@@ -34,7 +35,7 @@ def file_hash(path: Path, companions: Sequence[str] = ()) -> str:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """Two ways to the model, so that the campaign can move with it or without it."""
+    """A model's file, by two paths, so that the campaign can move with it or without it."""
 
     path: str
     relative_path: str
@@ -65,8 +66,30 @@ class ModelFile:
         return is_copy or (is_bundle and path.is_relative_to(home))
 
     def locate(self, directory: Path) -> tuple[Path | None, bool]:
-        """The file if there is one, and whether it is unchanged."""
+        """Return the file if there is one, and whether it is unchanged."""
         nearby = Path(os.path.normpath(directory.resolve() / self.relative_path))
         found = [path for path in dict.fromkeys([nearby, Path(self.path)]) if path.exists()]
         unchanged = next(filter(self.matches, found), None)
         return unchanged or next(iter(found), None), unchanged is not None
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    """One of a campaign's models."""
+
+    file: ModelFile | None
+    """None if it was in memory only."""
+    fingerprint: str
+    """Identifies a model that has no file."""
+    environment: dict[str, str]
+    twin: str | None = None
+    """How it is made from the model under test, if it is."""
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "ModelEntry":
+        file = entry["model"] and ModelFile(**entry["model"])
+        return cls(file, entry["fingerprint"], entry["environment"], entry.get("twin"))
+
+    def to_json(self) -> dict[str, Any]:
+        file = self.file and asdict(self.file)
+        return {"model": file, "fingerprint": self.fingerprint, "environment": self.environment}

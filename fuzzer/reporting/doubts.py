@@ -1,17 +1,17 @@
 """The reasons for which a campaign that has found nothing has still not earned a pass."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from fuzzer.record import Record
 from fuzzer.reporting.wording import counted
 
 _FEWEST_MUTANTS = 100
 
 
-def doubts(meta: Mapping[str, Any], unmutated: int, unexplained: Sequence[str]) -> Iterator[str]:
-    """A sentence for each, from a campaign's stored record."""
-    seeds, wrong = meta["seeds"], meta.get("seeds_wrong", 0)
-    ended_by, mutants = meta.get("ended_by", "done"), meta.get("inputs_tried", 0) - seeds
+def doubts(record: Record, unmutated: int, unexplained: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence for each reason."""
+    seeds, wrong = record.seeds, record.seeds_wrong
+    ended_by, mutants = record.ended_by, record.inputs_tried - seeds
     for message in unexplained:
         yield f"At times the model {message}. No input has been found that does so alone."
     if wrong > seeds / 2:
@@ -21,18 +21,18 @@ def doubts(meta: Mapping[str, Any], unmutated: int, unexplained: Sequence[str]) 
         )
     if unmutated:
         yield f"The campaign ended before it mutated {counted(unmutated, 'seed')}."
-    elif is_cut_short(meta):
+    elif is_cut_short(record):
         how = "A signal stopped the campaign" if ended_by else "The campaign was last saved"
         yield f"{how} before it had spent its budget."
     elif ended_by in ("time", "signal") and mutants < _FEWEST_MUTANTS:
         yield f"The time allowed only {counted(max(mutants, 0), 'input')} beyond the seeds."
-    if meta["settings"]["objective"] != "coverage":
-        yield from map(uncompared_line, meta.get("uncompared", ()))
+    if record.settings.objective != "coverage":
+        yield from map(uncompared_line, record.uncompared)
 
 
-def is_cut_short(meta: Mapping[str, Any]) -> bool:
-    is_finite = bool(meta["budget"]["seconds"] or meta["budget"]["executions"])
-    return is_finite and meta.get("ended_by", "done") in ("signal", None)
+def is_cut_short(record: Record) -> bool:
+    is_finite = bool(record.budget.seconds or record.budget.executions)
+    return is_finite and record.ended_by in ("signal", None)
 
 
 def uncompared_line(output: str) -> str:

@@ -10,8 +10,8 @@ from tqdm import tqdm
 from corpus.schema import Finding
 from fuzzer.engine.components import Components
 from fuzzer.engine.progress import Progress
-from fuzzer.engine.settings import Budget
 from fuzzer.objectives.protocols import HasNotes
+from fuzzer.record.settings import Budget
 from fuzzer.reporting.domain import domain_lines
 from fuzzer.reporting.text import finding_line, runtime_text
 from fuzzer.reporting.wording import counted, printable
@@ -65,7 +65,7 @@ class Terminal(Silent):
         for note in parts.randomness:
             self.say(f"Random:   {note}")
         seeds = row_count(parts.context.seeds)
-        limits = "each run as it is" if parts.settings.aim.sweep else _limits(budget)
+        limits = "each run as it is" if parts.settings.objective_options.sweep else _limits(budget)
         self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {limits})\n")
         self._budget = budget
         if sys.stderr.isatty():
@@ -121,3 +121,7 @@ def _limits(budget: Budget) -> str:
         budget.findings and counted(budget.findings, "finding"),
     ]
     return "until " + (" or ".join(str(limit) for limit in limits if limit) or "it is stopped")
+
+
+def display_for(verbose: bool) -> Silent:
+    return Terminal() if verbose else Silent()

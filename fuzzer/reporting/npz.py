@@ -12,6 +12,7 @@ import numpy as np
 from corpus.entries import NO_ENTRY
 from corpus.schema import ORIGINAL, PARTNER, Finding
 from corpus.store import Store
+from fuzzer.record import Record
 from fuzzer.targets.batching import joined_rows
 from mutators.device import Batch
 from mutators.domain import Domain, TableDomain, TextDomain
@@ -21,7 +22,7 @@ _MARK = b"Written by fuzz export --npz"
 
 def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
     """One row per finding."""
-    domain = Domain.from_json(store.meta()["domain"])
+    domain = Domain.from_json(Record.of(store).domain)
     arrays = {
         "seed": np.array([finding.seed for finding in findings], np.int64),
         "id": np.array([finding.id for finding in findings], str),
@@ -61,7 +62,7 @@ def write_corpus(store: Store, path: Path) -> None:
         each.stage for each in grown for _ in each.seeds
     ]
     beside = {"seed": seeds, "id": np.arange(len(seeds)), "cause": np.array(stages)}
-    write_inputs(inputs, Domain.from_json(store.meta()["domain"]), beside, path)
+    write_inputs(inputs, Domain.from_json(Record.of(store).domain), beside, path)
 
 
 def mark_export(path: Path) -> None:

@@ -147,7 +147,7 @@ def test_an_inheritance_survives_a_stop(faulty, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Coordinator, "search", stop_early)
-        patch.setattr("fuzzer.campaign.searching._tidy", lambda *_: None)
+        patch.setattr("fuzzer.campaign.lifecycle.minimize_first_findings", lambda *_: None)
         stopped = fuzzer.run(faulty["model"], **options)
     shutil.rmtree(old)
     assert contents(fuzzer.resume(stopped.directory).directory) == contents(straight.directory)
@@ -189,5 +189,5 @@ def test_two_rules_of_one_name_are_not_merged(faulty):
         Path(folder).mkdir()
         Path(folder, "own.py").write_text(f"def rule(x, y):\n    return x[:, 0] > {limit}\n")
         fuzzer.run(**faulty, objective=f"{folder}/own.py:rule", executions=50, out=f"{folder}/run")
-    with pytest.raises(fuzzer.InputError, match="another objective"):
+    with pytest.raises(fuzzer.InputError, match="another --objective"):
         fuzzer.merge("both", "a/run", "b/run")

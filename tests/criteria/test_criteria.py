@@ -8,7 +8,7 @@ from models import mlp, onnx_file, uniform
 
 import fuzzer
 from fuzzer.criteria.mcdc import Link, Paired
-from fuzzer.criteria.options import PAIRED, CoverageOptions
+from fuzzer.options.criteria import PAIRED, CoverageOptions
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ class SeedStage(Stage):
     @property
     def is_done(self) -> bool:
         """A sweep runs only the seeds, and no search goes on once all of them have left it."""
-        return bool(self.components.settings.aim.sweep or not self.corpus.live)
+        return bool(self.components.settings.objective_options.sweep or not self.corpus.live)
 
 
 class InheritedStage(Stage):

@@ -7,6 +7,7 @@ import numpy as np
 
 from corpus.schema import Finding
 from corpus.store import Store
+from fuzzer.record import Record
 from fuzzer.reporting.results import fails_unchanged
 
 
@@ -25,30 +26,29 @@ class Standing:
     proved: list[int]
 
     @classmethod
-    def of(cls, store: Store, findings: Iterable[Finding]) -> "Standing":
-        meta = store.meta()
+    def of(cls, store: Store, record: Record, findings: Iterable[Finding]) -> "Standing":
         firsts: dict[str, list[tuple[int, int]]] = {}
         margins: dict[str, list[tuple[int, float]]] = {}
-        is_broken = np.zeros(meta["seeds"], bool)
+        is_broken = np.zeros(record.seeds, bool)
         for each in findings:
             is_broken[each.seed] = True
-            is_unchanged = fails_unchanged(each, meta["seeds"])
+            is_unchanged = fails_unchanged(each, record.seeds)
             firsts.setdefault(each.cause, []).append(
                 (each.seed, 0 if is_unchanged else each.executions)
             )
-            if meta.get("ranked") and (
+            if record.ranked and (
                 margin := each.details.get("minimized", each.details).get("margin")
             ):
                 margins.setdefault(each.cause, []).append((each.seed, margin))
         proofs, goals = store.array("proved"), store.array("open")
         is_proved = ~is_broken & (False if proofs is None else proofs)
         is_wrong = np.zeros_like(is_broken)
-        if goals is not None and meta.get("seeds_wrong"):
+        if goals is not None and record.seeds_wrong:
             is_wrong = ~(goals.any(axis=1) | is_broken | is_proved)
         is_settled = is_wrong | is_proved | (is_broken & (proofs is not None))
         return cls(
-            meta["executions"],
-            bool(meta.get("sweep") or is_settled.all()),
+            record.executions,
+            bool(record.sweep or is_settled.all()),
             firsts,
             margins,
             np.flatnonzero(is_wrong).tolist(),

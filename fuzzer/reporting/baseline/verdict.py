@@ -1,17 +1,15 @@
 """A stored campaign's verdict, from what it keeps of its baseline."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from corpus.schema import Finding
 from corpus.store import Store
+from fuzzer.record import Record
 from fuzzer.reporting.baseline import MARGIN, Comparison, Difference, rules
 from fuzzer.reporting.baseline.standing import Standing
 
-VERDICT, REFERENCE = "baseline", "baseline_reference"
-"""Keys of a campaign's meta."""
 _LEAST_EFFORT = 0.25
 _LIKE_EFFORT = 1.5
 
@@ -31,27 +29,27 @@ class Reference:
     """The random seed from which seeds are drawn if none are given."""
 
 
-def comparison(store: Store, findings: Sequence[Finding]) -> Comparison | None:
-    """Of what is saved now, also while the campaign runs. None without a baseline."""
-    if REFERENCE not in (meta := store.meta()):
+def comparison(store: Store, record: Record, findings: Sequence[Finding]) -> Comparison | None:
+    """Judge what is saved now, also while the campaign runs. None without a baseline."""
+    if not (kept := record.baseline_reference):
         return None
-    last = Comparison.from_json(meta[VERDICT]) if VERDICT in meta else None
-    if last and meta.get("excerpt"):
+    last = Comparison.from_json(record.baseline) if record.baseline else None
+    if last and record.excerpt:
         return last
-    kept = meta[REFERENCE]
-    reference = Reference(**kept | {"standing": Standing(**kept["standing"])})
-    return _judge(reference, Standing.of(store, findings), _faults(reference, findings), meta, last)
+    reference = replace(Reference(**kept), standing=Standing(**kept["standing"]))
+    now = Standing.of(store, record, findings)
+    return _judge(reference, now, _faults(reference, findings), record, last)
 
 
 def _judge(
     reference: Reference,
     now: Standing,
     faults: set[str],
-    meta: Mapping[str, Any],
+    record: Record,
     last: Comparison | None,
 ) -> Comparison:
     before = reference.standing.renamed(_moved(reference.standing, now))
-    shared = set(range(meta["seeds"])).difference(reference.unshared)
+    shared = set(range(record.seeds)).difference(reference.unshared)
     paired = now.renumbered({seed: seed for seed in shared})
     limits = [each.executions for each in (before, now) if not each.is_finished]
     cut = min(limits, default=max(before.executions, now.executions))
@@ -61,7 +59,7 @@ def _judge(
     ]
     margins, reason = _margins(before, paired, cut, last)
     if not now.is_finished and (
-        now.executions < _LEAST_EFFORT * before.executions or meta["seeds_mutated"] < meta["seeds"]
+        now.executions < _LEAST_EFFORT * before.executions or record.seeds_mutated < record.seeds
     ):
         reason = "it is too short to compare"
     failed = any(each.failed for each in found + margins)

@@ -1,13 +1,14 @@
 """The page of a campaign."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
 from corpus.history import History
 from corpus.store import Store
+from fuzzer.record import Record
+from fuzzer.record.models import HASH_IN_NAME, ModelFile
 from fuzzer.reporting.domain import domain_lines
 from fuzzer.reporting.pages import render
 from fuzzer.reporting.pages.causes import cause_groups
@@ -43,38 +44,38 @@ class Verdict:
 
 
 def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -> str:
-    """Its commands name `summary.directory`."""
-    meta = store.meta()
-    domain, model = Domain.from_json(meta["domain"]), _model_name(meta["model"])
+    """Render a campaign's page, whose commands name `summary.directory`."""
+    record = Record.of(store)
+    domain, model = Domain.from_json(record.domain), _model_name(record.model.file)
     groups, cause_count = cause_groups(summary, domain, store.seed)
     sweep = summary.sweep
     return render(
         "campaign",
         summary=summary,
-        meta=meta,
+        record=record,
         model=model,
         verdict=_verdict(summary, model),
         unfinished=unfinished,
-        excerpt=meta.get("excerpt", False),
+        excerpt=record.excerpt,
         folder=shlex.quote(str(summary.directory)),
-        trust=" --trust" * summary.needs_trust,
+        trust=" --trust" if summary.needs_trust else "",
         difference_line=difference_line,
         largest=summary.largest_differences and largest_line(summary.largest_differences),
         groups=groups,
         cause_count=cause_count,
         swept=sweep and worst_classes(sweep["seeds"], sweep["failures"], _MOST_SWEPT_CLASSES),
         charts=list(history_charts(History.of(store.array("history")), summary)),
-        stages=stages(summary, meta.get("payoff")),
-        setup=list(_setup(meta, summary, domain)),
+        stages=stages(record.payoff),
+        setup=list(_setup(record, summary, domain)),
     )
 
 
-def _model_name(record: Mapping[str, Any] | None) -> str:
-    if not record:
+def _model_name(file: ModelFile | None) -> str:
+    if not file:
         return "The model"
     # A copy in the campaign's folder has its hash in its name.
-    name = PurePath(record["path"]).name.replace(f"-{record['sha256'][:12]}", "")
-    return f"{name}:{record['attribute']}" if record["attribute"] else name
+    name = PurePath(file.path).name.replace(f"-{file.sha256[:HASH_IN_NAME]}", "")
+    return f"{name}:{file.attribute}" if file.attribute else name
 
 
 def _verdict(summary: Summary, model: str) -> Verdict:
@@ -96,32 +97,27 @@ def _verdict(summary: Summary, model: str) -> Verdict:
     return Verdict("accent", "Nothing found", f"No input was found that breaks {model}")
 
 
-def _setup(meta: Mapping[str, Any], summary: Summary, domain: Domain) -> Iterator[tuple[str, str]]:
-    settings, record = meta["settings"], meta["model"]
-    named = f"{_model_name(record)} (SHA-256 {record['sha256'][:12]})" if record else "In memory"
-    yield "Model", f"{named}; {runtime_text(meta['environment'], True)}"
-    for other in meta.get("against", ()):
-        name = other["twin"] or _model_name(other["model"])
-        yield "Against", f"{name}; {runtime_text(other['environment'], True)}"
-    yield "Objective", summary.objective + ", with gradients" * settings["gradients"]
-    options = settings.get("aim", {}) | {"oracles": settings.get("oracles")}
-    for key in (
-        "condition",
-        "property",
-        "relation",
-        "target",
-        "tolerance",
-        "decision_threshold",
-        "oracles",
-    ):
-        if (value := options.get(key)) not in (None, []):
-            yield (
-                key.replace("_", " ").capitalize(),
-                ", ".join(value) if isinstance(value, list) else str(value),
-            )
+def _setup(record: Record, summary: Summary, domain: Domain) -> Iterator[tuple[str, str]]:
+    settings, file, asked = record.settings, record.model.file, record.settings.objective_options
+    named = f"{_model_name(file)} (SHA-256 {file.sha256[:HASH_IN_NAME]})" if file else "In memory"
+    yield "Model", f"{named}; {runtime_text(record.model.environment, True)}"
+    for other in record.against:
+        name = other.twin or _model_name(other.file)
+        yield "Against", f"{name}; {runtime_text(other.environment, True)}"
+    yield "Objective", summary.objective + (", with gradients" if settings.gradients else "")
+    options = {
+        "Condition": asked.condition,
+        "Property": asked.property,
+        "Relation": ", ".join(asked.relation) or None,
+        "Target": asked.target,
+        "Tolerance": asked.tolerance,
+        "Decision threshold": asked.decision_threshold,
+        "Oracles": ", ".join(settings.oracles) or None,
+    }
+    yield from ((title, str(value)) for title, value in options.items() if value is not None)
     yield "Domain", "\n".join(line for space in domain.inputs for line in domain_lines(space))
     if (accuracy := summary.accuracy) and accuracy["correct"] is not None:
         yield "Accuracy", f"{accuracy['correct']:.1%} on {counted(accuracy['seeds'], 'seed')}"
-    yield "Random seed", str(settings["seed"])
-    versions = (f"{name} {v}" for name, v in meta["environment"].items() if "." in str(v))
-    yield "Versions", ", ".join([f"modelfuzz {meta['modelfuzz']}", *versions])
+    yield "Random seed", str(settings.seed)
+    versions = (f"{name} {v}" for name, v in record.model.environment.items() if "." in str(v))
+    yield "Versions", ", ".join([f"modelfuzz {record.modelfuzz}", *versions])

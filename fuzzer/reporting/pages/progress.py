@@ -1,9 +1,7 @@
 """How a search went: its history as charts, and what each stage earned."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +18,7 @@ _RATE_POINTS = 60
 class Stage:
     name: str
     executions: int
-    admitted: int | None
-    """None if the campaign did not record it."""
+    admitted: int
     findings: int
 
 
@@ -49,7 +46,7 @@ def history_charts(history: History, summary: Summary) -> Iterator[Chart]:
     if len(times) < 2:
         return
     if np.isfinite(history.covered).any() and summary.coverage:
-        note = "Cells of {criterion}, out of {total:,}.".format(**summary.coverage)
+        note = "Targets of {criterion}, out of {total:,}.".format(**summary.coverage)
         yield counts("Coverage", note, Line("Covered", times, history.covered, "good"))
     closest = np.where((history.closest > 0) & (history.closest < 1e300), history.closest, np.nan)
     if np.isfinite(closest).any():
@@ -78,15 +75,8 @@ def _arrivals(label: str, moments: np.ndarray, end: float, tone: str) -> Line:
     return Line(label, times[turns], counts[turns], tone, stepped=True)
 
 
-def stages(summary: Summary, payoff: Mapping[str, Any] | None) -> list[Stage]:
-    """Those that ran, the most fruitful first."""
-    if payoff:
-        found = [
-            Stage(name, each["executions"], each["admitted"], each["findings"])
-            for name, each in payoff.items()
-        ]
-    else:
-        made = Counter(finding.stage for finding in summary.findings)
-        found = [Stage(name, spent, None, made[name]) for name, spent in summary.stages.items()]
-    found.sort(key=lambda each: (-each.findings, -(each.admitted or 0), -each.executions))
+def stages(payoff: Mapping[str, Mapping[str, int]]) -> list[Stage]:
+    """List the stages that ran, the most fruitful first."""
+    found = [Stage(name, **counts) for name, counts in payoff.items()]
+    found.sort(key=lambda each: (-each.findings, -each.admitted, -each.executions))
     return [each for each in found if each.executions]

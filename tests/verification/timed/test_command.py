@@ -112,7 +112,7 @@ def test_a_stale_stored_query_leaves_the_others():
     [
         (XML, ["--query", "E<> Coin.done"], "column 10: .* The nearest name is Done"),
         (XML, ["--query", "n == 1"], "is no query"),
-        (XML, ["--timeout", "0"], "--timeout 0 is not valid"),
+        (XML, ["--timeout", "0"], "--timeout 0 is not a duration"),
         (XML, ["--queries", "missing.q"], "Cannot read missing.q"),
         (
             XML.replace("x &gt;= 1", "x = 1"),

@@ -1,38 +1,59 @@
-"""The options of the built-in objectives. They are stored with a campaign as JSON."""
+"""The options of the objectives. Each objective declares which of them it takes."""
 
 import builtins
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
+from typing import Annotated, ClassVar
 
 from fuzzer.errors import InputError, require_whole, unknown_name
-from fuzzer.outputs.meaning import require_threshold
+from fuzzer.options import Option
+from fuzzer.options.shared import DecisionThreshold
 
 TASKS = ("classification", "multilabel", "regression", "detection")
 DEFAULT_LENGTH = 32
 _MOST_LAPS = 360
 
 
-@dataclass(frozen=True)
-class ObjectiveOptions:
-    """Files that the user named are held by their content, except models and code."""
+@dataclass(frozen=True, kw_only=True)
+class PlainObjectiveOptions:
+    """The objectives' options that are stored as they are given."""
 
-    task: str | None = None
-    tolerance: float | None = None
-    min_margin: float | None = None
+    title: ClassVar = "What counts as a failure"
+
+    task: Annotated[
+        str | None,
+        Option(
+            "NAME", "classification, multilabel, regression or detection. Default: by the outputs."
+        ),
+    ] = None
+    tolerance: Annotated[
+        float | None, Option("T", "How far numbers may differ. Default: by the seeds.")
+    ] = None
+    min_margin: Annotated[
+        float | None, Option("M", "The least confidence that fails, in logits.")
+    ] = None
+    decision_threshold: DecisionThreshold = None
+    sweep: Annotated[int | None, Option("LAPS", "Tabulate failures as the transform grows.")] = None
+    length: Annotated[
+        int | None, Option("N", f"The tokens to generate. Default: {DEFAULT_LENGTH}.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectiveOptions(PlainObjectiveOptions):
+    """What an objective is given. Files are held by their content, except models and code."""
+
     against: Sequence[str] = ()
     target: str | None = None
     relation: Sequence[str] = ()
-    sweep: int | None = None
     block_list: Sequence[str] = ()
     vocabulary: Sequence[str] = ()
-    length: int | None = None
     condition: str | None = None
     property: str | None = None
     output_names: Sequence[str] = ()
     """What the spec calls the outputs."""
-    decision_threshold: float | None = None
 
     @builtins.property
     def given(self) -> list[str]:
@@ -47,6 +68,5 @@ class ObjectiveOptions:
         for option, value in (("--tolerance", self.tolerance), ("--min-margin", self.min_margin)):
             if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
                 raise InputError(f"{option} {value} is not valid. Give a number from 0 up.")
-        require_threshold(self.decision_threshold)
         require_whole("--sweep", self.sweep, 1, _MOST_LAPS)
         require_whole("--length", self.length, 1, 4096)
