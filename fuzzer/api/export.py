@@ -50,7 +50,7 @@ def export(options: ExportOptions) -> int:
                         write_junit(summary, draft)
                     case "bundle":
                         _write_bundle(store, summary, draft)
-    is_test_set = options.npz is not None and summary.objective == "coverage"
+    is_test_set = options.npz is not None and summary.is_test_set
     return max(summary.corpus_size, summary.seeds.total) if is_test_set else len(summary.findings)
 
 
@@ -71,7 +71,7 @@ _IS_EXPORT: dict[str, Callable[[Path], bool]] = {
 
 
 def _write_npz(store: Store, summary: Summary, draft: Path) -> None:
-    if summary.objective == "coverage":
+    if summary.is_test_set:
         write_corpus(store, draft)
     else:
         write_npz(store, summary.findings, draft)

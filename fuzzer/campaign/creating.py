@@ -77,6 +77,7 @@ class NewCampaign:
                 calibration=context.calibration,
                 goals=self.assembly.goals,
                 coverage_width=self.assembly.coverage_width,
+                is_test_set=not components.traits.has_findings,
                 ranked=components.is_ranked,
             )
             if inheritance and inherited:

@@ -215,8 +215,8 @@ class _Merger:
             "proved": self._any("proved") & (not self._has_false_proof),
             "wrong": self._any("wrong"),
         }
-        cells = [each for store in self._stores if (each := store.array("cells")) is not None]
-        return state | ({"cells": np.bitwise_or.reduce(cells)} if cells else {})
+        covered = [each for store in self._stores if (each := store.array("cells")) is not None]
+        return state | ({"cells": np.bitwise_or.reduce(covered)} if covered else {})
 
     @property
     def _has_false_proof(self) -> bool:

@@ -22,8 +22,6 @@ from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spec import SpecSource, spec_content
 from fuzzer.loading.preparation import Prepared, prepare
-from fuzzer.objectives.registry import OBJECTIVES
-from fuzzer.objectives.traits import traits_of
 from fuzzer.options.run import RunOptions
 from fuzzer.record import Record
 from fuzzer.targets import Target
@@ -46,15 +44,15 @@ def default_objective(options: RunOptions) -> str:
     """Return `nan`, unless the seeds are a campaign that asked more, whose faults it would pass."""
     if is_campaign(seeds := options.seeds):
         with open_store(seeds) as store:
-            asked = Record.of(store).settings
-        forgotten = []
+            record = Record.of(store)
+        asked, forgotten = record.settings, []
         if asked.objective != DEFAULT_OBJECTIVE:
             forgotten.append(f"--objective {short_name(asked.objective)}")
         if asked.precision and not options.precision:
             forgotten.append(f"--precision {asked.precision}")
         if asked.gradients and not options.gradients:
             forgotten.append("--gradients")
-        if forgotten and traits_of(OBJECTIVES.get(asked.objective)).has_findings:
+        if forgotten and not record.is_test_set:
             raise InputError(
                 f"{seeds} was searched with {' '.join(forgotten)}. Give that again, with its "
                 "options, or give --objective nan to ask only that."

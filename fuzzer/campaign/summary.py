@@ -60,6 +60,7 @@ def summarise(store: Store) -> Summary:
         sweep=record.sweep,
         coverage=record.coverage,
         objective=short_name(record.settings.objective),
+        is_test_set=record.is_test_set,
         unmutated_seeds=unmutated,
         unexplained=unexplained,
         doubts=list(doubts(record, unmutated, unexplained)),

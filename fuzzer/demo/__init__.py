@@ -11,7 +11,7 @@ FOLDER = Path(__file__).parent
 class Example:
     description: str
     options: dict[str, Any]
-    """Of `fuzzer.run`."""
+    """The keywords of `fuzzer.run` that it fills in."""
 
 
 def _digits(model: str = "classifier.keras", **options: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From what the user gave to a model, its seeds and their domain."""
+"""Load a model's seeds, and build their domain."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ def prepare(
     on_host: bool = False,
     withheld: Collection[str] = (),
 ) -> Prepared:
-    """`withheld` are parameters of the model that the labels must not be given to."""
+    """Load the seeds and build their domain. The labels never go to `withheld` parameters."""
     inputs = apply_spec(target.inputs, spec)
     if seeds is None:
         loaded = draw_seeds(inputs, limits, seed, scaling)
@@ -51,7 +51,7 @@ def prepare(
 
 
 def spare_parameters(source: Source, others: Sequence[Source | None] = ()) -> set[str]:
-    """The optional ones of a function or a module, unless all the `others` have them too.
+    """Name a function's or module's optional parameters, unless all the `others` have them too.
 
     Given its labels, a model adds a loss to its outputs. That is no answer to be compared, unless
     the other models compute it as well.
@@ -68,7 +68,7 @@ def _parameters(source: Source | None, only_optional: bool = False) -> tuple[str
 
 
 def load_like(ready: Prepared, source: Any, scaling: Scaling) -> Batch:
-    """More inputs for the same model, which need not lie in the seeds' range."""
+    """Load more inputs for the same model, which need not lie in the seeds' range."""
     wanted = replace(_expectations(ready.model.target, ready.seeds.inputs), parameters=None)
     return ready.domain.with_derived(load_seeds(source, None, wanted, scaling).rows)
 

@@ -1,4 +1,4 @@
-"""A model and all its valid inputs, from a spec or a range and with no seeds."""
+"""Load a model with all its valid inputs, from a spec or a range and with no seeds."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ def is_unbounded(region: Region) -> np.ndarray:
 
 
 def _completed(spec: InputSpec, is_wide: bool) -> InputSpec:
-    """Nothing may be left for the drawn rows to decide, as real seeds would."""
+    """Fill in a spec, so that nothing is left for the drawn rows to decide as real seeds would."""
     if spec.features:
         return replace(spec, features=tuple(_limited(each, is_wide) for each in spec.features))
     whole = "float" if np.dtype(spec.dtype).kind == "f" else "int"

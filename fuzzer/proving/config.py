@@ -1,4 +1,4 @@
-"""The configuration files of Hitachi's DeepSaucer."""
+"""Read the configuration files of Hitachi's DeepSaucer."""
 
 import json
 import math
@@ -70,7 +70,9 @@ def _apply(config: Config, key: str, value: Any, path: Path) -> None:
     elif key in _NUMBERS:
         name, above, most = _NUMBERS[key]
         is_valid = type(value) in (int, float) and above < value <= most
-        require(is_valid, f"a number above {above}" + f", up to {most:,}" * (most < math.inf))
+        require(
+            is_valid, f"a number above {above}" + (f", up to {most:,}" if most < math.inf else "")
+        )
         setattr(config, name, value)
     elif key == "extract_range":
         require(isinstance(value, bool), "true or false")

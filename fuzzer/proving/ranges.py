@@ -45,7 +45,7 @@ class RangeFinder:
     def find(
         self, witness: np.ndarray, deadline: Deadline, probe_seconds: float
     ) -> tuple[list[ViolatingRange], list[Suggestion], bool]:
-        """Also says whether every edge was resolved."""
+        """Find the ranges and the suggestions, and whether every edge was resolved."""
 
         def probe(extent: Extent) -> np.ndarray | None:
             seconds = min(probe_seconds, deadline.left / _PROBES_IN_TIME)
@@ -72,7 +72,7 @@ class RangeFinder:
         )
 
     def _suggestions(self, hull: Extent, ranges: Sequence[ViolatingRange]) -> list[Suggestion]:
-        """Limits on one feature, those that keep the most first; failing that, avoid every box."""
+        """Suggest limits on one feature, the widest first; failing that, to avoid every box."""
         rows = self._inquiry.sample([], self._steps.region, self._condition)[0]
         columns = zip(self._names.features, self._steps.spans(hull), self._whole, strict=True)
         texts = [text for each in columns for text in _outside(*each)]
@@ -104,7 +104,7 @@ def _inside(feature: Feature, span: Span, whole: Span) -> str:
 
 
 def _outside(feature: Feature, span: Span, whole: Span) -> Iterator[str]:
-    """Each is false of a gap, but for `missing` itself."""
+    """Yield conditions that avoid `span`. Each is false of a gap, but for `missing` itself."""
     name = name_text(feature.name)
     if whole.missing and not span.missing:
         yield f"missing({name})"

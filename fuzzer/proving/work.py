@@ -1,4 +1,4 @@
-"""From a loaded question to its verdict, extremes and ranges."""
+"""Work out a loaded question's verdict, extremes and ranges."""
 
 import math
 import time
@@ -45,7 +45,9 @@ class Work:
             result = self._with_ranges(result, result.counterexample, deadline)
         elif ranges and result.verdict == "holds":
             result = replace(result, ranges=[])
-        notes = [*self.config.notes, *result.notes, *[FALSE_PROOF] * result.fault]
+        notes = [*self.config.notes, *result.notes]
+        if result.fault:
+            notes.append(FALSE_PROOF)
         covers = Scope.of(self.inquiry.model, self.inquiry.region.domain)
         return replace(result, seconds=time.perf_counter() - start, notes=notes, covers=covers)
 
@@ -85,7 +87,7 @@ class Work:
         return Row(inputs, outputs, named, dict(zip(self.names.outputs, outputs, strict=True)))
 
     def _extremes(self, deadline: Deadline) -> dict[str, Extremes] | None:
-        """None if the runtime passes a bound."""
+        """Bound each output. None if the runtime passes a bound."""
         ends: list[Extreme] = []
         for output, sign in np.ndindex(len(self.names.outputs), 2):
             side, share = 1 - 2 * sign, 1 / (2 * len(self.names.outputs) - len(ends))
@@ -122,7 +124,7 @@ class Work:
 
 
 def _faulty(result: Verification) -> Verification:
-    """Without anything that rests on a proof."""
+    """Withdraw everything that rests on a proof."""
     if result.counterexample:
         return replace(result, fault=True, extremes=None)
     return replace(result, fault=True, verdict="unknown", reason="a proved bound was false")

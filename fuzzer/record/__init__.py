@@ -52,6 +52,8 @@ class Record:
     calibration: Json = field(default_factory=dict)
     goals: list[str]
     coverage_width: int
+    is_test_set: bool = False
+    """Whether the objective has no findings, and its result is the corpus."""
     ranked: bool = False
     """Whether findings are ordered by their margins."""
 

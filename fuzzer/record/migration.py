@@ -16,6 +16,7 @@ def migrated(store: Store) -> dict[str, Any]:
     """Return the store's JSON as this version would have written it."""
     meta = store.meta()
     meta["settings"].setdefault("signature", _UNRECORDED)
+    meta.setdefault("is_test_set", meta["settings"]["objective"] == "coverage")
     meta.setdefault("ended_by", "done")
     meta.get("calibration", {}).pop("unchanged seeds", None)  # The findings now give this count.
     if "payoff" not in meta:

@@ -54,7 +54,7 @@ def _limit(path: Path) -> int:
 
 
 def _shrinks(file: Path) -> bool:
-    """Weights hardly do, and compressing them would take nearly all of an export's time."""
+    """Whether a file compresses. Weights hardly do, and would take most of an export's time."""
     with file.open("rb") as content:
         content.seek(max(file.stat().st_size - _SAMPLE, 0) // 2)
         sample = content.read(_SAMPLE)

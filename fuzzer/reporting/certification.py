@@ -78,7 +78,7 @@ def certification_text(result: Certification, with_steps: bool = False) -> str:
 def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
     start = f"{result.index:7}  {result.label:5}  "
     if result.skipped:
-        as_what = f" as {result.predicted}" * (result.predicted != result.label)
+        as_what = f" as {result.predicted}" if result.predicted != result.label else ""
         yield f"{start}skipped: {result.skipped}{as_what}"
         return
     upper = "not found" if result.upper is None else outward(result.upper, up=True)
@@ -86,7 +86,8 @@ def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
     for step in result.steps if with_steps else ():
         yield (
             f"{'':16}{step.method} at {step.radius:.6g}: margin in "
-            f"[{step.margin_low:.4g}, {step.margin_high:.4g}], {'not ' * (not step.proved)}proved"
+            f"[{step.margin_low:.4g}, {step.margin_high:.4g}], "
+            f"{'proved' if step.proved else 'not proved'}"
         )
 
 
@@ -116,7 +117,7 @@ def advice(result: Certification) -> Iterator[str]:
 
 
 def outward(value: float, up: bool = False) -> str:
-    """Rounded so that what is printed is true too."""
+    """Round a bound so that what is printed is true too."""
     if not value:
         return "0"
     unit = 10.0 ** (floor(log10(value)) + 1 - _DIGITS)

@@ -30,7 +30,9 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
     space, units = _in_users_units(space)
     if isinstance(space.epsilon, tuple):
         each = "feature" if isinstance(space, TableDomain) else "channel"
-        ball = f"each {each} near its seed" + f" ({norm_name(space.norm)})" * (space.norm != "inf")
+        ball = f"each {each} near its seed" + (
+            f" ({norm_name(space.norm)})" if space.norm != "inf" else ""
+        )
     elif isinstance(space, TokenDomain):
         edits = "" if space.epsilon is None else counted(int(space.radius), "edit")
         ball = edits and f", within {edits} of its seed"
@@ -44,7 +46,7 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
         lengths = f"{space.min_length} to {space.max_length} characters"
         yield f"{space.name}: text of {lengths}, from an alphabet of {len(space.vocabulary)}{ball}"
     elif isinstance(space, TokenDomain):
-        kept = f", keeping {', '.join(map(str, space.protected))}" * bool(space.protected)
+        kept = f", keeping {', '.join(map(str, space.protected))}" if space.protected else ""
         tokens = f"{space.min_length} to {space.max_length} tokens from {_span(*space.span, True)}"
         yield f"{head}: {tokens}, padded with {space.pad}{kept}{ball}"
     elif isinstance(space, TableDomain):
@@ -60,10 +62,9 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
             yield f"  and {space.size - _MOST_FEATURES} more features"
     else:
         if isinstance(space, PictureDomain):
-            ball = _constraint(space) + f", {ball}" * (space.epsilon is not None)
-        by_channel = ", by channel" * (
-            isinstance(space.low, tuple) or isinstance(space.high, tuple)
-        )
+            ball = _constraint(space) + (f", {ball}" if space.epsilon is not None else "")
+        has_channels = isinstance(space.low, tuple) or isinstance(space.high, tuple)
+        by_channel = ", by channel" if has_channels else ""
         yield f"{head}: {_span(*space.span, space.whole)}{by_channel}, {ball}{units}"
         yield from _channels(space)
 
@@ -74,14 +75,14 @@ def _channels(space: InputDomain) -> Iterator[str]:
     radii = np.nan if space.epsilon is None else space.epsilon
     channels = np.stack(np.broadcast_arrays(space.low, space.high, radii), axis=1)
     for number, (low, high, radius) in enumerate(channels[:_MOST_CHANNELS]):
-        near = f", within {radius:g}" * isinstance(space.epsilon, tuple)
+        near = f", within {radius:g}" if isinstance(space.epsilon, tuple) else ""
         yield f"  channel {number}: {_span(low, high, space.whole)}{near}"
     if len(channels) > _MOST_CHANNELS:
         yield f"  and {len(channels) - _MOST_CHANNELS} more channels"
 
 
 def _in_users_units(space: InputDomain) -> tuple[InputDomain, str]:
-    """As it was before it was standardised, and the words that say so."""
+    """Return a domain as it was before it was standardised, and the words that say so."""
     if (space.mean, space.std) == (0, 1):
         return space, ""
     mean, std = np.array(space.mean), np.array(space.std)
@@ -117,10 +118,10 @@ def _feature(feature: Feature, low: float, high: float) -> str:
         return "frozen"
     if feature.group:
         return f"one-hot in {feature.group}"
-    values = _span(low, high, feature.whole) + ", whole" * feature.whole
+    values = _span(low, high, feature.whole) + (", whole" if feature.whole else "")
     if feature.choices:
         values = listing(list(map(feature.text, feature.choices)), _MOST_CHOICES)
-    return values + ", or missing" * feature.missing
+    return values + (", or missing" if feature.missing else "")
 
 
 def _span(low: float, high: float, whole: bool) -> str:

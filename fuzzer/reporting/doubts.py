@@ -26,7 +26,7 @@ def doubts(record: Record, unmutated: int, unexplained: Sequence[str]) -> Iterat
         yield f"{how} before it had spent its budget."
     elif ended_by in ("time", "signal") and mutants < _FEWEST_MUTANTS:
         yield f"The time allowed only {counted(max(mutants, 0), 'input')} beyond the seeds."
-    if record.settings.objective != "coverage":
+    if not record.is_test_set:
         yield from map(uncompared_line, record.uncompared)
 
 

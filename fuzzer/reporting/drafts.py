@@ -10,7 +10,7 @@ from fuzzer.processes.scratch import Scratch
 
 @contextmanager
 def drafted(path: Path, remedy: str = "Choose another path.") -> Iterator[Path]:
-    """A name in a folder of its own. Whatever is written there becomes `path`, if all goes well."""
+    """Yield a scratch name, whose file becomes `path` if all goes well."""
     with (
         as_input_error(f"{path} cannot be written", remedy, OSError),
         Scratch(path.parent) as folder,
@@ -21,7 +21,7 @@ def drafted(path: Path, remedy: str = "Choose another path.") -> Iterator[Path]:
 
 
 def require_replaceable(path: Path, is_ours: Callable[[Path], bool], problem: str) -> None:
-    """Only an empty file is replaced, or one that the same kind of output left there."""
+    """Refuse to replace a file, unless it is empty or the same kind of output left it."""
     with as_input_error(f"{path} cannot be written", "Choose another path.", OSError):
         if path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path))):
             raise InputError(f"{path} exists, and {problem}")

@@ -35,7 +35,8 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
         verb = "has the gradient" if effect == "gradient" else "gives"
         yield f"{details['operation']} {verb} {details['result']}{operand}."
     if "message" in details:
-        yield f"It {'raises: ' * (effect == 'exception')}{details['message']}."
+        verb = "It raises:" if effect == "exception" else "It"
+        yield f"{verb} {details['message']}."
     elif effect == "output":
         yield f"Non-finite output: {', '.join(details['outputs'])}."
     elif effect == "swallowed":
@@ -69,10 +70,8 @@ def blame_lines(details: dict[str, Any]) -> Iterator[str]:
     if batch := details.get("batch"):
         yield f"This is as row {batch['place'] + 1} of a batch of {batch['rows']}, saved with it."
     if "float32_fails_too" in details:
-        kind, _, emulated = details["precision"].partition(", ")
-        how = " (emulated by rounding each result)" * bool(emulated)
         verdict = "fails too" if details["float32_fails_too"] else "does not fail"
-        yield f"This is in {kind}{how}; float32 {verdict}."
+        yield f"This is in {details['precision']}; float32 {verdict}."
 
 
 def answer_text(answer: dict[str, Any]) -> str:

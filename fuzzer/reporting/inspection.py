@@ -24,7 +24,11 @@ def inspection_text(result: Inspection) -> str:
     }
     lines = [f"{result.model} ({runtime_text(result.environment, result.batched)})"]
     for title, rows in sections.items():
-        rest = [f"and {len(rows) - _MOST_ROWS} more; --json lists all"] * (len(rows) > _MOST_ROWS)
+        rest = (
+            [f"and {len(rows) - _MOST_ROWS} more; --json lists all"]
+            if len(rows) > _MOST_ROWS
+            else []
+        )
         lines += ["", title, *(f"  {row}" for row in rows[:_MOST_ROWS] + rest)]
     return "\n".join(lines)
 
@@ -36,6 +40,6 @@ def _ports(ports: list[Port]) -> Iterator[str]:
         for name, categories in port.features.items():
             yield (
                 f"  {name}"
-                + f": {', '.join(map(str, categories[:12]))}" * bool(categories)
-                + ", ..." * (len(categories) > 12)
+                + (f": {', '.join(map(str, categories[:12]))}" if categories else "")
+                + (", ..." if len(categories) > 12 else "")
             )

@@ -14,7 +14,7 @@ from fuzzer.reporting.wording import counted, printable
 
 
 def write_junit(summary: Summary, path: Path) -> None:
-    """It fails when the campaign's exit code does: with a baseline, known causes pass."""
+    """Write a report that fails when the exit code does: with a baseline, known causes pass."""
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="modelfuzz", time=f"{summary.seconds:.3f}")
     causes, baseline = by_cause(summary.findings), summary.baseline

@@ -25,7 +25,7 @@ _LONGEST_SILENCE = 300.0
 class Silent:
     def say(self, text: str) -> None: ...
 
-    def started(self, parts: Components, directory: Path, budget: Budget) -> None: ...
+    def started(self, components: Components, directory: Path, budget: Budget) -> None: ...
 
     def found(self, finding: Finding) -> None: ...
 
@@ -49,23 +49,27 @@ class Terminal(Silent):
         tqdm.write(printable(text), sys.stdout)
         sys.stdout.flush()
 
-    def started(self, parts: Components, directory: Path, budget: Budget) -> None:
-        runtime = runtime_text(parts.model.target.environment, parts.model.batched)
-        self.say(f"Model:    {parts.model.name} ({runtime})")
-        lines = (line for space in parts.domain.inputs for line in domain_lines(space))
+    def started(self, components: Components, directory: Path, budget: Budget) -> None:
+        runtime = runtime_text(components.model.target.environment, components.model.batched)
+        self.say(f"Model:    {components.model.name} ({runtime})")
+        lines = (line for space in components.domain.inputs for line in domain_lines(space))
         self.say("Domain:   " + "\n          ".join(lines))
-        for other in parts.context.others:
+        for other in components.context.others:
             self.say(
                 f"Against:  {other.name} ({runtime_text(other.target.environment, other.batched)})"
             )
-        for title, note in parts.objective.notes if isinstance(parts.objective, HasNotes) else ():
+        for title, note in (
+            components.objective.notes if isinstance(components.objective, HasNotes) else ()
+        ):
             self.say(f"{title + ':':10}{note}")
-        for note in parts.harness.uncompared:
+        for note in components.harness.uncompared:
             self.say(f"Unread:   {note}")
-        for note in parts.randomness:
+        for note in components.randomness:
             self.say(f"Random:   {note}")
-        seeds = row_count(parts.context.seeds)
-        limits = "each run as it is" if parts.settings.objective_options.sweep else _limits(budget)
+        seeds = row_count(components.context.seeds)
+        limits = (
+            "each run as it is" if components.settings.objective_options.sweep else _limits(budget)
+        )
         self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {limits})\n")
         self._budget = budget
         if sys.stderr.isatty():

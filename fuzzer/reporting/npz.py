@@ -21,7 +21,7 @@ _MARK = b"Written by fuzz export --npz"
 
 
 def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
-    """One row per finding."""
+    """Write one row per finding."""
     domain = Domain.from_json(Record.of(store).domain)
     arrays = {
         "seed": np.array([finding.seed for finding in findings], np.int64),
@@ -36,7 +36,7 @@ def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
 
 
 def _batches(store: Store, findings: Sequence[Finding], domain: Domain) -> Batch:
-    """The whole batch of each finding that needs one, row by row, with that finding's id."""
+    """Gather the whole batch of each finding that needs one, with that finding's id per row."""
     rows = []
     for finding in (each for each in findings if "batch" in each.details):
         batch = finding.neighbours
@@ -54,7 +54,7 @@ def write_inputs(inputs: Batch, domain: Domain, beside: Batch, path: Path) -> No
 
 
 def write_corpus(store: Store, path: Path) -> None:
-    """The seeds, and then each input that raised the coverage, with its stage as its cause."""
+    """Write the seeds, then each input that raised the coverage, with its stage as its cause."""
     grown = [each for each in store.entries() if each.parents[0] != NO_ENTRY]
     inputs = joined_rows([store.seeds(), *(each.inputs for each in grown)])
     seeds = np.concatenate([store.seed_numbers(), *(each.seeds for each in grown)])
@@ -66,7 +66,7 @@ def write_corpus(store: Store, path: Path) -> None:
 
 
 def mark_export(path: Path) -> None:
-    """In the zip file's comment, which NumPy neither reads nor copies."""
+    """Mark a file as ours in its zip comment, which NumPy neither reads nor copies."""
     with zipfile.ZipFile(path, "a") as archive:
         archive.comment = _MARK
 
@@ -99,6 +99,6 @@ def _save(arrays: Batch, path: Path) -> None:
 
 
 def _plain(column: Any) -> np.ndarray:
-    """Without Python objects, which would need a pickle. A missing category is an empty string."""
+    """Convert Python objects, which would need a pickle. A missing category becomes empty."""
     values = column.to_numpy()
     return values if values.dtype != object else column.astype(object).fillna("").to_numpy(str)

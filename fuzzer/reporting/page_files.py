@@ -11,7 +11,7 @@ _MARK = b'<meta name="generator" content="modelfuzz">'
 
 
 def page_file(name: str | os.PathLike[str]) -> Path:
-    """Tried before the work, so that none is lost to a mistyped path."""
+    """Check that a page can be written, before any work can be lost to a mistyped path."""
     with _draft(path := Path(name), "--report"):
         return path
 

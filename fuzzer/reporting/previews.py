@@ -14,13 +14,13 @@ _SIDE = 192
 
 
 def pixels(space: InputDomain, row: np.ndarray) -> np.ndarray:
-    """As (height, width, RGB), from black to white over the valid range, or with none, its own."""
+    """Convert to (height, width, RGB), from black to white over the valid range or its own."""
     is_limited = max(map(abs, space.span)) < LIMITLESS
     return _colours(space, _shares(row, *(space.bounds if is_limited else (row.min(), row.max()))))
 
 
 def preview(space: InputDomain, seed: np.ndarray, found: np.ndarray) -> Image.Image:
-    """The seed, the finding and their difference, which is stretched to be seen."""
+    """Draw the seed, the finding and their difference, which is stretched to be seen."""
     before, after = _shares(seed, *space.bounds), _shares(found, *space.bounds)
     difference = 0.5 + (after - before) / (2 * abs(after - before).max() or 1)
     pictures = np.stack([_colours(space, each) for each in (before, after, difference)])

@@ -70,7 +70,10 @@ def regression_test(
     against: Sequence[Sequence[str]],
     trust: bool,
 ) -> str:
-    """`causes` is by finding. Each model is the places to look in; none if it is in the bundle."""
+    """Write a test's source.
+
+    `causes` is by finding. Each model is the places to look in; none if it is in the bundle.
+    """
     return _TEMPLATE.format(
         model=pformat(list(model)),
         against=pformat(list(map(list, against))),

@@ -32,6 +32,8 @@ class SeedCounts:
 class Summary:
     directory: Path
     objective: str
+    is_test_set: bool
+    """Whether the objective has no findings, and its result is the corpus."""
     executions: int
     seconds: float
     """Search time, without start-up."""
@@ -53,7 +55,7 @@ class Summary:
     sweep: dict[str, Any] | None
     """For each of the `steps`, the `failures` among the `seeds` of each of the `classes`."""
     coverage: dict[str, Any] | None
-    """If a `criterion` guides it: the cells `covered` of a `total`, and those `by_seeds`."""
+    """If a `criterion` guides it: the targets `covered` of a `total`, and those `by_seeds`."""
     unmutated_seeds: int
     unexplained: list[str]
     """What the model did to its process, where no single input was found that does it again."""
@@ -91,7 +93,8 @@ class Summary:
             {key: getattr(finding, key) for key in shown} | finding.details
             for finding in self.findings
         ]
-        return vars(self) | {
+        plain = {name: value for name, value in vars(self).items() if name != "is_test_set"}
+        return plain | {
             "verdict": self.verdict,
             "directory": str(self.directory),
             "seeds": {key: n for key, n in asdict(self.seeds).items() if n or key != "wrong"},

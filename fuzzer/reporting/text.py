@@ -27,13 +27,17 @@ _FINDINGS_SHOWN = 20
 def runtime_text(environment: dict[str, str], batched: bool) -> str:
     names = dict.fromkeys(environment[key] for key in ("runtime", "backend") if key in environment)
     facts = [" on ".join(names), environment["device"].upper(), environment.get("precision")]
-    return ", ".join(filter(None, [*facts, "one input at a time" * (not batched)]))
+    return ", ".join(filter(None, [*facts, None if batched else "one input at a time"]))
 
 
 def accuracy_line(accuracy: Accuracy) -> str:
     seeds = counted(accuracy.seeds, "labelled seed")
     if accuracy.correct is not None:
-        doubt = "; if that is too low, check --scale, --mean and --std" * (accuracy.correct < 0.5)
+        doubt = (
+            "; if that is too low, check --scale, --mean and --std"
+            if accuracy.correct < 0.5
+            else ""
+        )
         return f"Accuracy: {accuracy.correct:.1%} on {seeds}{doubt}"
     if accuracy.mean_error is not None:
         return f"Accuracy: a mean absolute error of {accuracy.mean_error:,.6g} on {seeds}"
@@ -54,18 +58,21 @@ def summary_text(summary: Summary) -> str:
         f"{counted(len(summary.findings), 'finding')}; "
         f"{summary.seeds.broken:,} of {counted(summary.seeds.total, 'seed')} broken.",
     ]
-    if summary.objective == "coverage" and not summary.findings:
+    if summary.is_test_set and not summary.findings:
         del lines[1]
-    if cells := summary.coverage:
+    if coverage := summary.coverage:
         lines.append(
-            f"{cells['criterion']} coverage: {cells['covered']:,} of {cells['total']:,} "
-            f"({cells['covered'] / max(cells['total'], 1):.1%}); "
-            f"the seeds alone cover {cells['by_seeds']:,}."
+            f"{coverage['criterion']} coverage: {coverage['covered']:,} of {coverage['total']:,} "
+            f"({coverage['covered'] / max(coverage['total'], 1):.1%}); "
+            f"the seeds alone cover {coverage['by_seeds']:,}."
         )
     if summary.proved or summary.unproved:
-        why = f" (not proved: {summary.unproved})" * bool(summary.unproved and summary.seeds.open)
+        why = (
+            f" (not proved: {summary.unproved})" if summary.unproved and summary.seeds.open else ""
+        )
         lines.append(f"{summary.seeds.proved:,} proved; {summary.seeds.open:,} open{why}.")
-        lines += [str(summary.covers)] * bool(summary.covers)
+        if summary.covers:
+            lines.append(str(summary.covers))
     if summary.seeds.wrong:
         lines.append(f"Left out: {counted(summary.seeds.wrong, 'seed')}, wrong before any change.")
     if counts := summary.unchanged_seeds:
@@ -91,7 +98,7 @@ def summary_text(summary: Summary) -> str:
     is_bundle = summary.directory.is_file()  # It cannot be resumed.
     if summary.findings:
         lines += ["Reproduce with:", f"  {reproduce_command(summary)}"]
-    elif summary.objective == "coverage":
+    elif summary.is_test_set:
         lines += [
             "Write the test set with:",
             f"  fuzz export {shlex.quote(str(summary.directory))} --npz tests.npz",
@@ -104,12 +111,14 @@ def summary_text(summary: Summary) -> str:
             f"  fuzz resume {_folder(summary)} --time 10m",
         ]
     if summary.baseline:
-        lines += [""] * bool(lines[-1]) + list(baseline_lines(summary, summary.baseline))
+        if lines[-1]:
+            lines.append("")
+        lines += baseline_lines(summary, summary.baseline)
     return "\n".join(lines)
 
 
 def baseline_lines(summary: Summary, found: Comparison) -> Iterator[str]:
-    """The verdict comes last, where a CI log is read first."""
+    """Describe the comparison. The verdict comes last, where a CI log is read first."""
     yield f"Baseline {found.directory} ({counted(found.baseline_executions, 'execution')}):"
     for each in sorted(found.differences, key=lambda each: each.failed):
         yield f"  {'WORSE' if each.failed else 'ok':7}{difference_line(each, found.seeds)}"
@@ -133,7 +142,7 @@ def difference_line(found: Difference, seeds: int) -> str:
     p = "" if found.p is None else f" (p = {found.p:.1g})" if found.p > 1e-9 else " (p < 1e-9)"
     after = f"after {counted(found.executions, 'execution')}"
     if found.kind == NEW_CAUSE:
-        luck = ", too few to tell from chance" * (not found.failed)
+        luck = ", too few to tell from chance" if not found.failed else ""
         late = "" if found.p is None else f" {after}"
         return f"New cause, {found.cause}: {counted(int(found.now), 'seed')}{late}{luck}{p}"
     if found.kind == MARGIN:
@@ -153,7 +162,7 @@ def reproduce_command(summary: Summary) -> str:
 
 
 def _folder(summary: Summary) -> str:
-    return shlex.quote(str(summary.directory)) + " --trust" * summary.needs_trust
+    return shlex.quote(str(summary.directory)) + (" --trust" if summary.needs_trust else "")
 
 
 def by_cause(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -165,7 +174,7 @@ def intricacy(finding: Finding) -> tuple[float, float]:
 
 
 def cause_lines(findings: list[Finding], summary: Summary) -> Iterator[str]:
-    """The first finding stands for the others: the worst, or else the simplest."""
+    """Describe a cause by its first finding: the worst, or else the simplest."""
     if not (ranked := summary.ranked):
         findings.sort(key=intricacy)
     first = findings[0]
@@ -193,9 +202,9 @@ def _sweep_lines(
 
 
 def worst_classes(seeds: list[int], failures: list[list[int]], most: int) -> list[int]:
-    """The places of those that fail most in a sweep; none if there is only one."""
+    """Return the places of the classes that fail most in a sweep; none if there is only one."""
     worst = sorted(range(len(seeds)), key=lambda n: -sum(row[n] for row in failures) / seeds[n])
-    return sorted(worst[:most]) * (len(seeds) > 1)
+    return sorted(worst[:most]) if len(seeds) > 1 else []
 
 
 def minimization_text(result: Minimization) -> str:
@@ -208,7 +217,7 @@ def minimization_text(result: Minimization) -> str:
                 "{:.3g} to {:.3g}".format(*each.change),
             ]
         )
-    lines = list(aligned(table)) * bool(result.findings)
+    lines = list(aligned(table)) if result.findings else []
     smaller = sum(
         each.change[0] != each.change[1] or len(set(each.features)) > 1 for each in result.findings
     )

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
+    """Escape control characters, so that names from users' files cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listing(items: Sequence[object], most: int) -> str:
-    """The first few, and how many more there are."""
-    rest = len(items) - most
-    return ", ".join(map(str, items[:most])) + f" and {rest:,} more" * (rest > 0)
+    """List the first few, and how many more there are."""
+    first, rest = ", ".join(map(str, items[:most])), len(items) - most
+    return f"{first} and {rest:,} more" if rest > 0 else first
 
 
 def norm_name(norm: str) -> str:
@@ -23,7 +23,7 @@ def norm_name(norm: str) -> str:
 
 
 def aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first column to the left, and the others to the right."""
+    """Align the first column to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for first, *rest in table:
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()

@@ -18,10 +18,10 @@ _WIDER = 1.25
 
 
 def shares(before: Standing, now: Standing, cut: int, seeds: int) -> Iterator[Difference]:
-    """The failing share at `cut` executions, and any other that is worse."""
+    """Compare the failing share at `cut` executions, and yield any other that is worse too."""
 
     def share(cause: str | None, at: int, level: float, odds: int = 1, lead: int = 1) -> Difference:
-        """McNemar's exact test, which counts only the seeds that fail in one of the two."""
+        """Apply McNemar's exact test, which counts only the seeds that fail in one of the two."""
         was, own = before.failing(at * lead, cause), now.failing(at, cause)
         p = _tail(len(own - was), len(own ^ was), odds / (1 + odds))
         failed = p < level or (at == 0 and _is_most(len(own) - len(was), seeds))
@@ -43,7 +43,7 @@ def shares(before: Standing, now: Standing, cut: int, seeds: int) -> Iterator[Di
 def new_causes(
     before: Standing, now: Standing, cut: int, seeds: int, faults: Collection[str]
 ) -> Iterator[Difference]:
-    """One finding of a cause among `faults` fails. Other causes come and go with luck."""
+    """Yield the new causes. One finding among `faults` fails; others come and go with luck."""
     causes = [cause for cause in now.firsts if cause not in before.firsts]
     for cause in causes:
         everyone, in_time = now.failing(math.inf, cause), now.failing(cut, cause)
@@ -56,7 +56,7 @@ def new_causes(
 
 
 def margins(before: Standing, now: Standing, cut: int) -> Iterator[Difference]:
-    """Over the seeds that have a margin in both."""
+    """Compare the margins of the seeds that have one in both campaigns."""
     causes = [cause for cause in now.margins if cause in before.margins]
     for cause in causes:
         earlier = dict(before.margins[cause])
@@ -68,12 +68,12 @@ def margins(before: Standing, now: Standing, cut: int) -> Iterator[Difference]:
 
 
 def _is_most(count: int, seeds: int) -> bool:
-    """With a handful of seeds, no count is significant."""
+    """Whether most seeds differ, for when they are too few for any count to be significant."""
     return count > max(seeds / 2, 1)
 
 
 def _tail(hits: int, tries: int, chance: float) -> float:
-    """The probability of `hits` or more. Importing SciPy would double the time of `status`."""
+    """Return the chance of `hits` or more, without SciPy, which would slow `status` twofold."""
 
     def log_term(k: int) -> float:
         ways = math.lgamma(tries + 1) - math.lgamma(k + 1) - math.lgamma(tries - k + 1)

@@ -56,13 +56,13 @@ class Standing:
         )
 
     def failing(self, executions: float, cause: str | None = None) -> set[int]:
-        """The seeds that had failed by then. Without a cause, also those that are wrong."""
+        """Return the seeds that had failed by then; without a cause, the wrong ones too."""
         lists = self.firsts.values() if cause is None else [self.firsts.get(cause, [])]
         seeds = {seed for pairs in lists for seed, first in pairs if first <= executions}
         return seeds.union(self.wrong) if cause is None else seeds
 
     def renumbered(self, rows: Mapping[int, int]) -> "Standing":
-        """Seeds without a new row are left out, but their causes stay known."""
+        """Give the seeds new rows. Those without one are left out, but their causes stay."""
         return replace(
             self,
             firsts={c: [(rows[s], n) for s, n in v if s in rows] for c, v in self.firsts.items()},

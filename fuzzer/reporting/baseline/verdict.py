@@ -77,8 +77,11 @@ def _judge(
 def _margins(
     before: Standing, now: Standing, cut: int, last: Comparison | None
 ) -> tuple[list[Difference], str | None]:
-    """Only a finding's last margin is stored, and margins grow as a search goes on. So a longer
-    campaign may pass on them but not fail, unless it was judged at the baseline's length."""
+    """Compare the margins, or say why they cannot be.
+
+    Only a finding's last margin is stored, and margins grow as a search goes on. So a longer
+    campaign may pass on them but not fail, unless it was judged at the baseline's length.
+    """
     found = list(rules.margins(before, now, cut))
     if now.executions <= _LIKE_EFFORT * before.executions:
         return found, None
@@ -91,13 +94,13 @@ def _margins(
 
 
 def _faults(reference: Reference, findings: Sequence[Finding]) -> set[str]:
-    """The causes that no model should have: all but answers that are merely other ones."""
+    """Return the causes that no model should have: all but answers that merely differ."""
     answers = (None, "difference", "text") if reference.finds_by_luck else ()
     return {each.cause for each in findings if each.details.get("effect") not in answers}
 
 
 def _moved(before: Standing, now: Standing) -> dict[str, str]:
-    """An exception is named by its line, which an edit elsewhere in the file moves."""
+    """Match causes that differ only in an exception's line, which any edit can move."""
 
     def site(cause: str) -> str:
         return re.sub(r":\d+\)$", ")", cause)

@@ -51,7 +51,7 @@ def value_text(answer: Answer) -> str:
 
 
 def final_values(trace: list[Step]) -> dict[str, float]:
-    """The variables that changed, then the clocks, then the rest."""
+    """List the variables that changed, then the clocks, then the rest."""
     values = {name: value for step in trace for name, value in step.variables.items()}
     changed = dict.fromkeys(name for step in trace[1:] for name in step.variables)
     clocks = {name: plain_number(value) for name, value in trace[-1].clocks.items()}
@@ -105,7 +105,7 @@ def _places(step: Step) -> list[str]:
 
 
 def _assignments(values: Mapping[str, float]) -> list[str]:
-    """No-break spaces keep each on one line."""
+    """Write assignments with no-break spaces, which keep each on one line."""
     return [f"{name}\xa0=\xa0{str(value).lower()}" for name, value in values.items()]
 
 

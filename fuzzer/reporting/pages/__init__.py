@@ -34,6 +34,6 @@ def _environment() -> Environment:
 
 
 def _visible(value: Any) -> Any:
-    """A control character in a user's text is shown, and cannot reorder the text around it."""
+    """Show the control characters in a user's text, so that they cannot reorder the page."""
     is_plain = isinstance(value, Markup) or not isinstance(value, str) or value.isprintable()
     return value if is_plain else printable(value)

@@ -87,7 +87,7 @@ def _verdict(summary: Summary, model: str) -> Verdict:
         return Verdict("bad", "Broken", f"{model} {failures}")
     if summary.unexplained:
         return Verdict("warn", "Unexplained", f"At times {model} {summary.unexplained[0]}")
-    if summary.objective == "coverage" and not summary.doubts:
+    if summary.is_test_set and not summary.doubts:
         tests = counted(max(summary.corpus_size, summary.seeds.total), "input")
         return Verdict("accent", "Test set", f"{model} has a test set of {tests}")
     if summary.doubts:

@@ -68,7 +68,7 @@ class Group:
 def cause_groups(
     summary: Summary, domain: Domain, seed_of: Callable[[int], Batch]
 ) -> tuple[list[Group], int]:
-    """The causes that break the most seeds, and how many causes there are in all."""
+    """Return the causes that break the most seeds, and how many causes there are in all."""
     causes = sorted(by_cause(summary.findings).items(), key=lambda each: -len(each[1]))
     shown, groups = causes[:_MOST_CAUSES], []
     size = sum(space.size for space in domain.inputs)

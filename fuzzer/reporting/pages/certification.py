@@ -53,7 +53,7 @@ def _radii(results: Sequence[Certificate]) -> Axis:
 
 
 def _accuracy(done: Sequence[Certificate], wrong: Sequence[Certificate], labelled: bool) -> Chart:
-    """A misclassified input counts against both lines from the start."""
+    """Chart certified accuracy. A misclassified input counts against both lines throughout."""
     x, total = _radii(done), len(done) + len(wrong)
     epsilons = np.linspace(0, x.high, _POINTS)
     radii = np.sort([each.radius for each in done])
@@ -64,5 +64,5 @@ def _accuracy(done: Sequence[Certificate], wrong: Sequence[Certificate], labelle
         unbroken = len(done) - np.searchsorted(uppers, epsilons, side="right")
         lines.insert(0, Line("No counterexample found", epsilons, unbroken / total, "bad", True))
     title = "Certified accuracy" if labelled else "Share of inputs that keep their class"
-    note = "The true share lies between the lines." * bool(uppers)
+    note = "The true share lies between the lines." if uppers else ""
     return Chart(f"{title} against epsilon", x, Axis.linear(0, 1, percent), lines, note)

@@ -32,7 +32,7 @@ class Axis:
         widened: bool = True,
         least_step: float = 0,
     ) -> "Axis":
-        """`widened`: whether it ends on round numbers."""
+        """Make a linear axis, which ends on round numbers if it is `widened`."""
         low, high = (min(max(float(end), -_FARTHEST), _FARTHEST) for end in (low, high))
         high = high if high > low + 1 / _FARTHEST else low + max(abs(low), 1)
         rough = high / _TICKS - low / _TICKS

@@ -76,7 +76,7 @@ def _timeline(answer: Answer) -> Timeline:
 
 
 def _stays(process: str, trace: Sequence[Step], places: Sequence[float]) -> list[Stay]:
-    """Of the locations that are entered too close together to be drawn, the last one stands."""
+    """Find the stays to draw. Of locations entered too close together, the last one stands."""
     visits = zip((step.locations[process] for step in trace), places, strict=True)
     entries = [next(same) for _, same in groupby(visits, lambda visit: visit[0])]
     entries = list({place // _NARROWEST: (name, place) for name, place in entries}.values())

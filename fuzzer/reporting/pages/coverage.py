@@ -39,7 +39,7 @@ class LayerMaps:
 def coverage_page(
     result: CoverageReport, activity: Sequence[np.ndarray], differences: Sequence[np.ndarray]
 ) -> str:
-    """By layer and neuron: the share of inputs that turn it on, and how another model differs."""
+    """Render the page from how often each neuron is on, and how another model differs in it."""
     most = max(_COLUMNS, min(_MOST_SQUARES, _MOST_SQUARES_IN_ALL // (len(result.layers) or 1)))
     largest = max((float(each.max()) for each in differences), default=0)
     maps = []

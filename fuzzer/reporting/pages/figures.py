@@ -3,12 +3,14 @@
 from numbers import Integral, Real
 from typing import Any
 
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+from fuzzer.options.parsing import SECONDS_IN
+
+_UNITS = [(name, SECONDS_IN[name]) for name in ("d", "h", "min", "s")]
 _PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3))
 
 
 def number(value: Any, digits: int = 4) -> str:
-    """Anything but a number stays as it is."""
+    """Format a number. Anything else stays as it is."""
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
     if isinstance(value, Integral) or 10 ** (digits - 1) <= abs(float(value)) < 1e12:
@@ -17,7 +19,7 @@ def number(value: Any, digits: int = 4) -> str:
 
 
 def short(value: float) -> str:
-    """For an axis."""
+    """Format a number for an axis."""
     for prefix, size in _PREFIXES:
         if size <= abs(value) < 1000 * size:
             return f"{value / size:.4g}{prefix}"
@@ -25,7 +27,7 @@ def short(value: float) -> str:
 
 
 def percent(part: float, whole: float = 1) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Format a share, so that only none is 0%, and only all is 100%."""
     share = part / whole if whole else 0
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
@@ -37,5 +39,5 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 
 def duration(seconds: float) -> str:
-    name, size = ("ms", 0.001) if 0 < seconds < 0.1 else time_unit(seconds)
+    name, size = ("ms", SECONDS_IN["ms"]) if 0 < seconds < 0.1 else time_unit(seconds)
     return f"{number(seconds / size, 3)} {name}"

@@ -40,7 +40,7 @@ Run = tuple[str, bool]
 
 
 @dataclass(frozen=True)
-class Cell:
+class Element:
     name: str
     values: list[str]
     differs: list[bool]
@@ -55,12 +55,12 @@ class InputView:
     note: str = ""
     pictures: list[Picture] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    cells: list[Cell] = field(default_factory=list)
+    elements: list[Element] = field(default_factory=list)
     texts: list[list[Run]] = field(default_factory=list)
 
 
 def input_views(domain: Domain, versions: Mapping[str, Batch]) -> list[InputView]:
-    """Of single rows, without a batch axis. The inputs that vary come first."""
+    """Show single rows, which have no batch axis. The inputs that vary come first."""
     spaces = [s for s in domain.inputs if s.size and not isinstance(s, DerivedDomain)]
     spaces.sort(key=lambda space: not space.varies)
     with np.errstate(all="ignore"):
@@ -96,43 +96,43 @@ def _view(space: InputDomain, versions: Versions) -> InputView:
     most = _MOST_CELLS
     if not is_table and space.size > _MOST_CELLS:
         view, most = _plotted(view, space, rows.astype(float), change), _MOST_PLOTTED_CELLS
-    cells = _cells(space, rows, differs, change, most)
-    if len(cells) < count:
-        note += f" The table has the {len(cells)} that moved furthest."
-    return replace(view, note=note, cells=cells)
+    elements = _elements(space, rows, differs, change, most)
+    if len(elements) < count:
+        note += f" The table has the {len(elements)} that moved furthest."
+    return replace(view, note=note, elements=elements)
 
 
 def _with_difference(pictures: list[Picture], change: np.ndarray) -> list[Picture]:
-    """A seed that did not change is shown once."""
+    """Picture the versions and their difference. A seed that did not change is shown once."""
     if not change.any():
         return pictures[1:]
     return [*pictures[:2], signed_map("Difference", change / abs(change).max()), *pictures[2:]]
 
 
-def _cells(
+def _elements(
     space: InputDomain, rows: np.ndarray, differs: np.ndarray, change: np.ndarray, most: int
-) -> list[Cell]:
-    """Those that moved furthest for their range, then unchanged ones of a table."""
+) -> list[Element]:
+    """Tabulate the elements that moved furthest for their range, then a table's other ones."""
     low, high = space.bounds
     moved = np.where(differs.any(axis=0), abs(change) / np.maximum(high - low, 1e-30), -1)
     features: Sequence[Feature] = getattr(space, "features", ())
-    cells = []
+    elements = []
     for column in np.argsort(-moved, kind="stable")[:most].tolist():
         if moved[column] < 0 and not features and space.size > most:
             break
         place = ", ".join(map(str, np.unravel_index(column, space.shape or (1,))))
         feature = features[column] if features else Feature(f"{space.name}[{place}]")
         is_step = change[column] and not (feature.choices or feature.labels)
-        step = "+" * bool(change[column] > 0) + number(change[column]) if is_step else ""
+        step = ("+" if change[column] > 0 else "") + number(change[column]) if is_step else ""
         values = [feature.text(value) for value in rows[:, column]]
-        cells.append(Cell(feature.name, values, [False, *differs[:, column].tolist()], step))
-    return cells
+        elements.append(Element(feature.name, values, [False, *differs[:, column].tolist()], step))
+    return elements
 
 
 def _plotted(
     view: InputView, space: InputDomain, rows: np.ndarray, change: np.ndarray
 ) -> InputView:
-    """A square heat map if it has two axes or more, and otherwise a signal."""
+    """Plot a square heat map if it has two axes or more, and otherwise a signal."""
     rows, side = np.nan_to_num(rows, posinf=0, neginf=0), math.isqrt(space.size)
     lengths = [length for length in space.shape if length > 1]
     if len(lengths) > 1 or (side in _FLAT_PICTURES and side**2 == space.size):
@@ -155,7 +155,7 @@ def _plotted(
 
 
 def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Few enough points to draw, with every peak kept."""
+    """Reduce a signal to few enough points to draw, with every peak kept."""
     if len(values) <= _MOST_POINTS:
         return np.arange(len(values)), values
     starts = np.arange(0, len(values), -(-2 * len(values) // _MOST_POINTS))
@@ -164,7 +164,7 @@ def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _texts(space: TokenDomain, rows: list[np.ndarray]) -> list[list[Run]]:
-    """The first version is marked against the second, and each other against the one before."""
+    """Mark the first version against the second, and each other against the one before."""
     if isinstance(space, TextDomain):
         words = [re.findall(r"\w+|\W", space.present(row[None])[0]) for row in rows]
     else:
@@ -180,7 +180,7 @@ def _marked(words: list[str], others: list[str]) -> list[Run]:
         for kind, start, stop, _, _ in matcher.get_opcodes()
         if stop > start
     ]
-    return runs[:_MOST_RUNS] + [(" [\u2026]", False)] * (len(runs) > _MOST_RUNS)
+    return runs[:_MOST_RUNS] + ([(" [\u2026]", False)] if len(runs) > _MOST_RUNS else [])
 
 
 def _shortened(text: str) -> str:

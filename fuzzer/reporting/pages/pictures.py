@@ -24,7 +24,7 @@ class Picture:
 
 
 def photo(title: str, pixels: np.ndarray) -> Picture:
-    """Of 8-bit (height, width, colour)."""
+    """Encode 8-bit (height, width, colour) as a picture."""
     image = Image.fromarray(pixels)
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BOX)
     if image.width * image.height > _LARGEST_EXACT:
@@ -33,7 +33,7 @@ def photo(title: str, pixels: np.ndarray) -> Picture:
 
 
 def signed_map(title: str, values: np.ndarray) -> Picture:
-    """Of (height, width) from -1 to 1: blue below 0 and red above, over any background.
+    """Draw (height, width) from -1 to 1: blue below 0 and red above, over any background.
 
     No value but 0 vanishes, however faint it is or however far the picture is reduced.
     """

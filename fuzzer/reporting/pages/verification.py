@@ -42,14 +42,17 @@ class Column:
         return "missing" if self.low > self.high else _span(self.low, self.high)
 
     def place(self, value: Any) -> float | None:
-        """In percent of its range; None where a place would mean nothing."""
+        """Place a value in percent of its range; None where that would mean nothing."""
         if self.feature.labels or not -LIMITLESS < self.low < self.high < LIMITLESS:
             return None
         return None if value != value else Axis(self.low, self.high, []).place(value)
 
     def within(self, violating: ViolatingRange) -> str | None:
-        """None if the range does not narrow it."""
-        values, gap = violating.box[self.name], " or missing" * (self.name in violating.missing)
+        """Describe how a violating range narrows it; None if it does not."""
+        values, gap = (
+            violating.box[self.name],
+            (" or missing" if self.name in violating.missing else ""),
+        )
         if self.feature.labels:
             return None if _listed(values) == self.valid else _listed(values) + gap
         if math.isnan(values[0]):
@@ -64,7 +67,7 @@ def verification_page(
     features: Sequence[Feature],
     region: Region,
 ) -> str:
-    """`question` has the texts that state it, by title."""
+    """Render the page. `question` has the texts that state it, by title."""
     ends = zip(features, region.low.tolist(), region.high.tolist(), strict=False)
     columns = [Column(*each) for each in ends]
     found, ranges = result.counterexample, result.ranges or []

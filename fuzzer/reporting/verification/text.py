@@ -16,14 +16,15 @@ def verification_text(result: Verification) -> str:
         list(_counterexample(result.counterexample)) if result.counterexample else [],
         list(_ranges(result)),
         list(_extremes(result)),
-        [str(result.covers)] * result.has_proof,
+        ([str(result.covers)] if result.has_proof else []),
         [f"Note: {note}" for note in result.notes],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def _headline(result: Verification) -> str:
-    took = f"({f'{result.oracle}, ' * bool(result.oracle)}{result.seconds:.3f} s)"
+    oracle = f"{result.oracle}, " if result.oracle else ""
+    took = f"({oracle}{result.seconds:.3f} s)"
     if result.vacuous:
         return f"Nothing to prove: {result.reason}. Correct the condition or the spec."
     return {
@@ -44,12 +45,12 @@ def _counterexample(found: Counterexample) -> Iterator[str]:
 def _table(
     first: Mapping[str, Any], second: Mapping[str, Any], text: Callable[[Any], str]
 ) -> Iterator[str]:
-    """What differs in the second row is always shown."""
+    """Tabulate a counterexample. What differs in its second row is always shown."""
     changed = {name for name in first if text(first[name]) != text(second[name])}
     shown = [name for n, name in enumerate(first) if n < _MOST_VALUES or name in changed]
     width = max(map(len, shown))
     for name in shown:
-        then = f"  ->  {text(second[name])} in the second row" * (name in changed)
+        then = f"  ->  {text(second[name])} in the second row" if name in changed else ""
         yield f"  {name:{width}} = {text(first[name])}{then}"
     if len(shown) < len(first):
         yield f"  and {len(first) - len(shown)} more; --json lists all"
@@ -97,6 +98,6 @@ def value_text(value: Any) -> str:
 
 
 def share_text(share: float | None) -> str:
-    if not share:
-        return "?" if share is None else "<0.1%"
+    if share is None:
+        return "?"
     return "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
