@@ -60,7 +60,8 @@ class Bench:
 
     def check(self, name, passed, details):
         row(name, "passed" if passed else "FAILED", details)
-        self.failed += [name] * (not passed)
+        if not passed:
+            self.failed.append(name)
 
     def target(self, met):
         return "not judged" if self.small else verdict(met)
@@ -158,7 +159,8 @@ class Bench:
         steps = [each for each in steps if each.is_mutation]
         passed = all(1 <= max(each.transfers, each.waits) <= each.allowed for each in steps)
         details = f"{np.mean([each.transfers for each in steps]):.2f} per batch, with kept rows"
-        details += f"; CUDA saw {np.mean([each.waits for each in steps]):.2f} waits" * asks_cuda
+        if asks_cuda:
+            details += f"; CUDA saw {np.mean([each.waits for each in steps]):.2f} waits"
         self.check("One transfer per batch", bool(steps) and passed, details)
 
     def out_of_memory(self):
@@ -218,7 +220,8 @@ class Bench:
             )
             radii = ([each.radius for each in found.results] for found in (cpu, gpu))
             agree, ratio = np.allclose(*radii, rtol=0.01), cpu.seconds / gpu.seconds
-            self.failed += [name] * (not agree)
+            if not agree:
+                self.failed.append(name)
             times = (f"{each.seconds:.2f}" for each in (cpu, gpu, again))
             met = f"10x: {self.target(ratio >= 10)}"
             row(name, *times, f"{ratio:.2f}x", met, "agree" if agree else "DIFFER")
@@ -250,9 +253,9 @@ def main():
     parser.add_argument("runtimes", nargs="*", metavar="torch|jax|tensorflow")
     parser.add_argument("--small", action="store_true")
     given = parser.parse_args()
-    runtimes = given.runtimes or ["torch", "jax", *["tensorflow"] * (not given.small)]
+    runtimes = given.runtimes or ["torch", "jax", *([] if given.small else ["tensorflow"])]
     if len(runtimes) > 1:  # Keras has one backend per process.
-        command = [sys.executable, __file__, *["--small"] * given.small]
+        command = [sys.executable, __file__, *(["--small"] if given.small else [])]
         return max(subprocess.run([*command, name]).returncode for name in runtimes)
     os.environ["KERAS_BACKEND"] = runtimes[0]
     bench = Bench(runtimes[0], given.small)

@@ -94,7 +94,7 @@ class Corpus:
         self.champions[:] = np.arange(self.seed_count)[:, None]
 
     def numbers(self, ids: np.ndarray) -> np.ndarray:
-        """Of those that are still here."""
+        """The row numbers of those ids that are still here."""
         numbers = np.minimum(self.ids[: self._size].searchsorted(ids), self._size - 1)
         return numbers[self.ids[numbers] == ids]
 

@@ -25,11 +25,11 @@ class History:
 
     @property
     def table(self) -> np.ndarray:
-        return np.stack(list(vars(self).values()))
+        return np.stack([getattr(self, each.name) for each in fields(self)])
 
     def extended(self, **point: float) -> "History":
-        """The latest point is always there. When it is full, the most crowded one makes room."""
-        table = np.column_stack([self.table, [point[name] for name in vars(self)]])
+        """Add a point. When the history is full, the most crowded one makes room."""
+        table = np.column_stack([self.table, [point[each.name] for each in fields(self)]])
         if table.shape[1] > _MOST_POINTS:
             spans = table[0, 2:] - table[0, :-2]
             table = np.delete(table, 1 + spans.argmin(), axis=1)

@@ -12,7 +12,7 @@ from corpus.schema import RowFormat
 
 
 class Union:
-    """Entries join in turn. One stays if it is new, or the closest to failing for its seed."""
+    """Joins entries in turn. One stays if it is new, or the closest to failing for its seed."""
 
     def __init__(self, seeds: Sequence[Entries], threshold: float) -> None:
         """`seeds` are the entries of all the union's seeds."""
@@ -27,8 +27,11 @@ class Union:
     def joined(
         self, batches: Iterable[Entries], places: np.ndarray, ids: dict[int, int]
     ) -> Iterator[Entries]:
-        """Of one corpus, whose seeds have these `places` here. `ids` is filled with the new id of
-        each entry that stays."""
+        """Join one corpus.
+
+        Of one corpus, whose seeds have these `places` here. `ids` is filled with the new id of each
+        entry that stays.
+        """
         ids.update(enumerate(places.tolist()))
         for batch in batches:
             if batch.parents[0] == NO_ENTRY:
@@ -47,7 +50,7 @@ class Union:
             yield batch
 
     def _is_unseen(self, batch: Entries) -> np.ndarray:
-        """The index is approximate, and would let a few exact copies through."""
+        """Mark the entries that are no exact copies, as the approximate index misses a few."""
         rows = RowFormat.of(batch.inputs).pack(batch.inputs)
         keys = zip(
             batch.seeds.tolist(), (hashlib.sha256(row).digest() for row in rows), strict=True

@@ -53,7 +53,7 @@ class FaissIndex:
             self._graph.add(vectors)
 
     def gaps(self, vectors: np.ndarray, threshold: float) -> np.ndarray:
-        # A greedy walk settles most queries; only the rest pay for a thorough search.
+        # Any entry within the threshold settles a query, and a greedy walk finds one for most.
         gaps = self._nearest(vectors, self._glance)
         far = gaps > threshold
         gaps[far] = self._nearest(vectors[far], self._search)
@@ -107,7 +107,7 @@ class ExactIndex:
         if len(self._rest) and self._padded_rest is None:
             self._padded_rest = self._put(np.resize(self._rest, (self._block, vectors.shape[1])))
         gaps = self._put(np.full(len(vectors), np.inf, np.float32))
-        for block in self._blocks + [self._padded_rest] * bool(len(self._rest)):
+        for block in [*self._blocks, self._padded_rest] if len(self._rest) else self._blocks:
             gaps = self._narrowed(gaps, vectors, block)
         return gaps
 

@@ -86,11 +86,11 @@ class Device:
         function(*arrays)
 
     def fetch_all(self, arrays: Sequence[Array]) -> list[np.ndarray]:
-        """In one transfer."""
+        """Copy arrays to the host in one transfer."""
         return list(map(np.asarray, arrays))
 
     def fetch_rows(self, arrays: Sequence[Array], rows: np.ndarray) -> list[np.ndarray]:
-        """In one transfer, or in none if there are no `rows`."""
+        """Copy some rows to the host in one transfer, or in none if there are no `rows`."""
         if not (len(rows) or self.is_host):
             return [np.empty((0, *each.shape[1:]), self._host_type(each)) for each in arrays]
         taken = self.compiled(_take_each)(arrays, self.put(self._padded(rows, arrays)))
@@ -135,7 +135,7 @@ class Device:
         return np.minimum(np.maximum(array, low, out=array), high, out=array)
 
     def row_min(self, rows: Array) -> Array:
-        """Infinity for a row with no elements, NaN for one that holds a NaN."""
+        """Each row's minimum: infinity if it has no elements, and NaN if it holds one."""
         if rows.shape[1] <= _SHORT_ROW:  # NumPy pays a call per row, unless rows are columns.
             return np.ascontiguousarray(rows.T).min(axis=0, initial=np.inf)
         return rows.min(axis=1)

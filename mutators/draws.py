@@ -28,18 +28,24 @@ class Draws:
         self._bulk = min(bulk, _LARGEST_BULK)
 
     def one_of(self, options: Sequence[T]) -> T:
-        """A choice that decides what is computed, and not just with which numbers."""
+        """Make a choice that decides what is computed, and not just with which numbers."""
         return options[int(self.generator.integers(len(options)))]
 
     def supplied(self, need: Callable[["Draws"], Any]) -> Any:
-        """All other randomness passes here, so that `Recorded` can make it an argument."""
+        """Supply a random array.
+
+        All other draws pass here, so `Recorded` can make them arguments.
+        """
         return need(self)
 
     def drawn(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Array:
         return self.device.put(self.supplied(lambda draws: draw(draws.generator)))
 
     def normal(self, *shape: int) -> Array:
-        """Read-only Gaussian noise. A window of a bank costs nothing; fresh noise is slow."""
+        """Read-only Gaussian noise, as a window of a bank.
+
+        Fresh noise costs more than a small model.
+        """
         return self._window(self.device.normal, max(prod(shape), self._bulk), shape)
 
     def uniform(self, *shape: int) -> Array:

@@ -1,4 +1,7 @@
-"""Compile a function that draws random numbers, which a compiler would take for constants."""
+"""Compile a function that draws random numbers, which a compiler would take for constants.
+
+Its draws are recorded and become arguments, so one mutator serves all three array libraries.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy, deepcopy
@@ -34,7 +37,7 @@ class Recorded:
         return program(arrays, [need(draws) for need in needs])
 
     def _record(self, arrays: list[Any], draws: Draws, known: _Choices) -> _Choices:
-        """It takes only choices from `draws`, so a first call draws as any later one would."""
+        """Record a call's draws. It takes only choices from `draws`, as any later call would."""
         choices, needs = list[Any](), list[Callable[[Draws], Any]]()
         spare = copy(draws)
         spare.generator = deepcopy(draws.generator)

@@ -24,6 +24,8 @@ def blocks(rows: Array, space: InputDomain, draws: Draws) -> tuple[Array, Array]
     """`rows` in groups, and a mask for each member of a group.
 
     A mask is a box: a patch, a stripe, a channel, a prefix or a suffix.
+
+    Groups share the masks, since building one per row costs more than applying it.
     """
     count = gcd(len(rows), _BLOCK_PATTERNS)
     masks = draws.device.put(np.ones((count, 1), bool))

@@ -31,7 +31,7 @@ class Sequences:
         return self.draws.scales(1, most + 1, *self.start.shape).astype(int)
 
     def random_tokens(self) -> np.ndarray:
-        """Half from the vocabulary, and half from the batch, which holds the likely ones."""
+        """Draw half from the vocabulary, and half from the batch, which holds the likely ones."""
         generator, shape = self.draws.generator, self.rows.shape
         count = min(len(self.rows), 64)
         fresh = self.space.random_tokens(generator, count, shape[1])

@@ -53,14 +53,14 @@ def blur(rows: Array, space: InputDomain, device: Device, strength: Array) -> Ar
 
 
 def rotation(y: Array, x: Array, degrees: Array, _: Array) -> tuple[Array, Array]:
-    """Anticlockwise."""
+    """Rotate anticlockwise."""
     xp = namespace(degrees)
     cos, sin = xp.cos(xp.deg2rad(degrees)), xp.sin(xp.deg2rad(degrees))
     return cos * y + sin * x, cos * x - sin * y
 
 
 def shifting(y: Array, x: Array, down: Array, across: Array) -> tuple[Array, Array]:
-    """By shares of the picture's sides."""
+    """Shift by shares of the picture's sides."""
     return y - down * len(y), x - across * len(x)
 
 
@@ -73,7 +73,7 @@ def shearing(y: Array, x: Array, down: Array, across: Array) -> tuple[Array, Arr
 
 
 def flipping(y: Array, x: Array, way: Array, _: Array) -> tuple[Array, Array]:
-    """Upside down if `way` is negative, or else left to right."""
+    """Flip upside down if `way` is negative, or else left to right."""
     xp = namespace(way)
     return xp.where(way < 0, -y, y), xp.where(way < 0, x, -x)
 
@@ -86,7 +86,10 @@ def warp(
     amounts: Array,
     smooth: bool,
 ) -> Array:
-    """`amounts` is (2, warps) in float32, which the rows take in turn. The edge is repeated.
+    """Warp pictures, with the edge repeated.
+
+    `amounts` is (2, warps) in float32, and the rows take the warps in turn, since building one per
+    row costs more than applying it.
 
     A `smooth` warp blends four pixels; the other takes the nearest, at a fifth of the cost.
     """

@@ -25,11 +25,10 @@ from fuzzer.processes.scratch import Scratch
 from fuzzer.processes.settings import default_environment
 from fuzzer.record.models import ModelEntry, ModelFile
 from fuzzer.record.settings import Settings
-from fuzzer.targets import PRECISIONS, Options, TakesObjects, Target
+from fuzzer.targets import PRECISIONS, Isolation, Options, TakesObjects, Target
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
 from fuzzer.targets.model import Model, adapted, share_a_device
-from fuzzer.targets.sandbox import Isolation
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
@@ -133,10 +132,11 @@ class ModelLoader:
         return self._hosted(self.source, partial(_tested, self.source, self._settings, options))
 
     def _hosted(self, source: Source, opener: Callable[[], Target]) -> Target:
-        target: Any = opener()
+        target = opener()
         if self.execution.isolate:
             file = _file_of(source, target, Path())
-            target.isolation = Isolation(partial(_unchanged, file, opener), self.execution.limits)
+            isolation = Isolation(partial(_unchanged, file, opener), self.execution.limits)
+            target.traits = replace(target.traits, isolation=isolation)
         return target
 
     def context(

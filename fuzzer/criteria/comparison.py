@@ -69,5 +69,5 @@ class Comparison:
 
 
 def _relative(squares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """0 for equal responses, and 1 if one is silent or they never coincide."""
+    """The relative difference: 0 for equal responses, 1 if one is silent or they never coincide."""
     return np.sqrt(squares / np.maximum(sizes, 1e-300))

@@ -30,7 +30,7 @@ class Profile:
 
 
 class Criterion:
-    """Each neuron has `depth` coverage targets, and target `n * depth + k` is neuron n's k-th."""
+    """A coverage map with `depth` targets per neuron. Target `n * depth + k` is neuron n's k-th."""
 
     depth = 1
     is_rivalry = False
@@ -138,7 +138,7 @@ class UpperCorners(Criterion):
 
 
 class Strongest(Criterion):
-    """A neuron that ties with one outside the top has not made it there."""
+    """Top-k neuron coverage. A neuron that ties with one outside the top has not made it there."""
 
     is_rivalry = True
 

@@ -9,8 +9,11 @@ _SPLIT_BY = 8  # Columns.
 
 
 class Groups:
-    """In `order`, each group is a range of rows, and so is each node of a k-d tree over it:
-    a range's children are its halves. Only a few numbers per row are held in memory."""
+    """Groups inputs by sign pattern.
+
+    In `order`, each group is a range of rows, and so is each node of a k-d tree over it: a range's
+    children are its halves. Only a few numbers per row are held in memory.
+    """
 
     def __init__(self, values: np.ndarray) -> None:
         """`values` are a layer's pre-activations, which may be on disk."""

@@ -86,8 +86,11 @@ class _Wiring:
         return layer.after in self._after_weights and layer.after in self._before_weights
 
     def _activations(self) -> Iterator[Layer]:
-        """An activation may be several operations, as GELU is. They are all the elementwise ones
-        that follow from one tensor."""
+        """Find the activations.
+
+        An activation may be several operations, as GELU is. They are all the elementwise ones that
+        follow from one tensor.
+        """
         roots: dict[str, str] = {}
         chains: dict[str, list[Op]] = defaultdict(list)
         for op in self._graph.active_ops:
@@ -113,7 +116,7 @@ class _Wiring:
             yield self.layer(tensors[first], tensors[min(p for p in cuts if p >= bends[-1])])
 
     def _bends(self, op: Op) -> bool:
-        """JAX writes a leaky ReLU as a choice by the sign."""
+        """Whether an operation is not linear. JAX writes a leaky ReLU as a choice by the sign."""
         return _is(_ACTIVATION, op) or (op.kind == "where" and op.inputs[0] in self._graph.varying)
 
     def _is_elementwise(self, op: Op, root: str) -> bool:
@@ -125,7 +128,7 @@ class _Wiring:
         )
 
     def _are_gates(self, name: str, layers: list[Layer]) -> bool:
-        """An unrolled loop has a product, and a tanh of one size, at every turn."""
+        """Whether these are an unrolled loop, with a product and a like tanh at every turn."""
         kinds = {op.kind for op in self._graph.active_ops if op.layer == name}
         is_uniform = len({layer.shape for layer in layers}) <= 2
         return len(layers) >= _UNROLLED_GATES and is_uniform and kinds >= {"tanh", "linear"}

@@ -3,6 +3,9 @@
 Every criterion asks that the lower layer flips one sign or none, so only the inputs of one sign
 pattern, or of two that differ in one sign, are compared. Two sets of inputs are compared by their
 bounds, and split only while these leave room for a neuron pair that is still open.
+
+Pairs are found by comparing the bounds of k-d tree nodes within one sign pattern. Hashing alone
+would leave all inputs in one group, for a layer whose signs never change.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,8 +38,11 @@ class Link:
 
 
 class Paired:
-    """`name[0]` is what the lower layer does: `s` for a sign change in one neuron, `v` for a value
-    change in one, and `d` for staying near. `name[1]` is what the upper neuron does: `s` or `v`."""
+    """A coverage map of pairs of neurons.
+
+    `name[0]` is what the lower layer does: `s` for a sign change in one neuron, `v` for a value
+    change in one, and `d` for staying near. `name[1]` is what the upper neuron does: `s` or `v`.
+    """
 
     def __init__(self, name: str, links: Sequence[Link], rules: CoverageOptions) -> None:
         self.name, self.links, self.rules = name, links, rules
@@ -48,7 +54,7 @@ class Paired:
         self.hit = np.zeros(self.starts[-1], bool)
 
     def add(self, values: np.ndarray, parents: np.ndarray | None = None) -> None:
-        """Inputs are paired within one call only. `values` may be on disk."""
+        """Cover what these inputs can. They are paired within one call only, and may be on disk."""
         rows = values if parents is None else np.concatenate([values, parents])
         for _ in self._witnesses(rows, self.hit, exact=False):
             pass
@@ -90,8 +96,7 @@ class _Search:
     def __init__(
         self, criterion: Paired, link: Link, values: np.ndarray, hit: np.ndarray, exact: bool
     ) -> None:
-        """`exact` finds a pair of rows for each target, even where bounds prove that there is
-        one."""
+        """`exact` finds a pair of rows for each target, even if bounds prove there is one."""
         self._lower, self._upper = values[:, link.lower], values[:, link.upper]
         self._name, self._rules, self._hit, self._exact = (
             criterion.name,
@@ -135,13 +140,14 @@ class _Search:
     def _cover(
         self, first: np.ndarray, second: np.ndarray, flipped: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Ranges of one row each, for which what is possible is so."""
+        """Mark what pairs of single rows cover."""
         conditions, decisions = self._possible(first, second, flipped)
         useful = np.flatnonzero(self._would_add(conditions, decisions))
         kept = []
         for pair in useful if self._exact else ():
             targets = np.outer(conditions[pair], decisions[pair])
-            kept += [pair] * bool((targets & ~self._hit).any())
+            if (targets & ~self._hit).any():
+                kept.append(pair)
             self._hit |= targets
         self._hit |= conditions[useful].T.astype("f") @ decisions[useful].astype("f") > 0
         return self._groups.order[first[kept, 0]], self._groups.order[second[kept, 0]]
@@ -186,7 +192,7 @@ class _Search:
         return np.concatenate(sides, axis=1)
 
     def _sizes(self, values: np.ndarray) -> np.ndarray:
-        """On a scale on which a value change is a difference."""
+        """Rescale values, so that a value change is a difference."""
         return values if self._rules.value_change else np.log(np.maximum(abs(values), 1e-30))
 
 

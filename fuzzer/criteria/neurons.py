@@ -13,8 +13,11 @@ from mutators.device import Array, Batch, flat
 
 
 class Neurons:
-    """`values` has the hidden layers' outputs. `inputs` has their pre-activations, and after
-    them those of the output layers."""
+    """Reads neurons from tensors.
+
+    `values` has the hidden layers' outputs. `inputs` has their pre-activations, and after them
+    those of the output layers.
+    """
 
     def __init__(self, model: Model, rules: CoverageOptions) -> None:
         self.rules, self._device = rules, model.device
@@ -53,7 +56,7 @@ class Neurons:
         return low, np.where(high > low, high - low, 1)
 
     def spread(self, cotangents: np.ndarray, tensors: Batch) -> Batch:
-        """From cotangents in the columns of `inputs`, those in the tensors."""
+        """Turn cotangents in the columns of `inputs` into those of the tensors."""
         found = {}
         for layer, columns in self._within(cotangents.shape[1]):
             own = cotangents[:, columns].astype(np.float32)
@@ -65,7 +68,7 @@ class Neurons:
         return found
 
     def layer_numbers(self) -> np.ndarray:
-        """Of each column."""
+        """The layer of each column."""
         return np.repeat(
             range(len(self.columns)), [each.stop - each.start for each in self.columns]
         )

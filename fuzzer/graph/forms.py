@@ -1,6 +1,8 @@
 """What an operation computes, with its attributes and weights, in terms that no runtime owns.
 
 Only a verifier needs this much, so a target works out an operation's form when asked for it.
+
+A target gives a form only when asked, so campaigns never pay for them and `Op` stays small.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -25,7 +27,7 @@ class Unsupported(Exception):
 
 
 class NoForm(Unsupported):
-    """It is none of the forms, though it is not known to be beyond a rule of its own."""
+    """An operation is none of the forms, though it may have a rule of its own."""
 
     def __str__(self) -> str:
         return "is not an operation that can be bounded"
@@ -38,7 +40,7 @@ class RuleMismatch(Unsupported):
 
 @dataclass(frozen=True)
 class Elementwise:
-    """Of all its operands, broadcast. `name` is a kind of operation, or a curve such as `atan`."""
+    """A function of all its operands, broadcast. `name` is a kind, or a curve such as `atan`."""
 
     name: str
 
@@ -102,7 +104,7 @@ class Window:
     def same(
         cls, lengths: Lengths, size: Lengths, strides: Lengths, dilations: Lengths
     ) -> "Window":
-        """Padded to keep ceil(length / stride) places, with more at the end if it is uneven."""
+        """A window padded to keep ceil(length / stride) places, with more at the end if uneven."""
         totals = (
             max((-(-length // stride) - 1) * stride + (each - 1) * dilation + 1 - length, 0)
             for length, each, stride, dilation in zip(
@@ -176,7 +178,7 @@ class Attributes:
         return self._given.get(name, default)
 
     def dismiss(self, *names: str) -> None:
-        """For those that cannot change what the rule says, or that the result's shape shows."""
+        """Mark attributes as read that cannot change the rule, or that the result's shape shows."""
         for name in names:
             self._unread.pop(name, None)
 
@@ -214,10 +216,13 @@ class HasForms(Protocol):
     """
 
     def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
-        """`values` holds every tensor of one run. Raises `Unsupported`."""
+        """Give an operation's form, or raise `Unsupported`.
+
+        `values` holds every tensor of one run.
+        """
 
     def native(self, op: Op) -> Native:
-        """Raises `Unsupported`."""
+        """Give an operation as its runtime has it, or raise `Unsupported`."""
 
 
 @dataclass(frozen=True)
@@ -240,16 +245,19 @@ class Optimises(Protocol):
     """A target whose runtime serves another graph than the one that is written."""
 
     def digest(self) -> bytes | None:
-        """The same only for the same weights, graph and kind of device. None if it cannot tell."""
+        """A hash of the weights, the graph and the kind of device; None if there is none."""
 
     def rewrites(
         self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]
     ) -> list[Rewrite]:
-        """Those that end in one of `ops`. `values` holds every tensor of one run of `graph`."""
+        """The rewrites that end in one of `ops`.
+
+        `values` holds every tensor of one run of `graph`.
+        """
 
 
 def plain_form(op: Op) -> Form:
-    """For the kinds that have no attributes, and so mean the same in every runtime."""
+    """The form of a kind that has no attributes, and so means the same in every runtime."""
     if op.kind not in _ELEMENTWISE_KINDS:
         raise NoForm
     return Elementwise(op.kind)
@@ -262,12 +270,13 @@ def gelu_form(approximation: str) -> Form:
 
 
 def matmul_equation(first: int, second: int, flips: Sequence[object] = (False, False)) -> str:
-    """For operands of those ranks, as NumPy multiplies them. Either may be transposed first."""
+    """The einsum of NumPy's matmul for those ranks. Either operand may be transposed first."""
     left, right = (
         f"...{axes[::-1] if flip else axes}" if rank > 1 else "k"
         for rank, axes, flip in zip((first, second), ("ik", "kj"), flips, strict=True)
     )
-    return f"{left},{right}->...{'i' * (first > 1)}{'j' * (second > 1)}"
+    rows, columns = "i" if first > 1 else "", "j" if second > 1 else ""
+    return f"{left},{right}->...{rows}{columns}"
 
 
 def explicit_axes(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:

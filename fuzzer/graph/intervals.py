@@ -13,7 +13,7 @@ ANYTHING = -inf, inf
 
 
 def monotone(function: Callable[..., Any]) -> Rule:
-    """For a function that is monotone in each argument, the extremes lie at the corners."""
+    """The rule for a function monotone in each argument, whose extremes lie at the corners."""
 
     def rule(*operands: Interval) -> Interval:
         corners = np.array([function(*map(np.float64, corner)) for corner in product(*operands)])
@@ -23,7 +23,7 @@ def monotone(function: Callable[..., Any]) -> Rule:
 
 
 def over(valid: Interval, function: Callable[..., Any]) -> Rule:
-    """For a monotone function that is defined only on `valid`."""
+    """The rule for a monotone function that is defined only on `valid`."""
     return lambda operand: monotone(function)(tuple(np.clip(operand, *valid)))
 
 

@@ -124,7 +124,8 @@ class Graph:
         for op in self.active_ops:
             seen[op.kind, op.layer] += 1
             number = seen[op.kind, op.layer] if totals[op.kind, op.layer] <= _MOST_NUMBERED else 1
-            labels[op] = f"{op.title}{f' #{number}' * (number > 1)} in {op.layer or 'the model'}"
+            title = f"{op.title} #{number}" if number > 1 else op.title
+            labels[op] = f"{title} in {op.layer or 'the model'}"
         return labels
 
     @cached_property
@@ -175,7 +176,7 @@ class Graph:
         return {op: place for place, op in enumerate(self.ops)}
 
     def pruned(self) -> "Graph":
-        """Without the operations that no output depends on."""
+        """Drop the operations that no output depends on."""
         needed, kept = set(self.outputs.values()), []
         for op in reversed(self.ops):
             if not needed.isdisjoint(op.outputs):

@@ -54,11 +54,14 @@ class Risks:
         return any(map(isinf, self.bounds.get(tensor, (0, 0))))
 
     def makes_mask(self, op: Op) -> bool:
-        """The log of a boolean is 0 or minus infinity on purpose."""
+        """Whether an operation is the log of a boolean, which is minus infinity on purpose."""
         return op.kind == "log" and self.info[source(self.graph, op.inputs[0])].dtype == bool
 
     def _carries_masks(self, op: Op) -> bool:
-        """An infinity that is summed, or picked by the input, is a result and no longer a mask."""
+        """Whether a mask stays one.
+
+        An infinity that is summed, or picked by the input, is a result.
+        """
         picks = op.kind == "gather" and not self.graph.varying.isdisjoint(op.inputs[1:])
         return not picks and op.kind not in _COMBINING
 
@@ -121,7 +124,7 @@ class Risks:
         return self._as_computed(op, rule(*known)) if rule and not too_many_corners else ANYTHING
 
     def _as_computed(self, op: Op, exact: Interval) -> Interval:
-        """With the errors that a proof allows for, so that no search skips more than it proves."""
+        """Add the errors that a proof allows for, so that no search skips more than it proves."""
         operand, result = self.info.get(op.inputs[0]), self.info.get(op.outputs[0])
         if not (operand and result and result.is_float):
             return exact

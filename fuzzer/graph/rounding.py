@@ -32,7 +32,7 @@ class Error(NamedTuple):
 
 
 def rounded_outward(low: Any, high: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """In float64. The ends then cover a runtime that rounds, and one that keeps more bits."""
+    """Round float64 ends outward, to cover a runtime that rounds and one that keeps more bits."""
 
     def down(values: Any) -> np.ndarray:
         nearest = np.asarray(values).astype(dtype)
@@ -53,7 +53,7 @@ def approximation(unit: float) -> float:
 
 
 def error_of(kind: str, unit: float, tiny: float) -> Error:
-    """For a kind of operation, in a dtype whose smallest normal number is `tiny`."""
+    """The error of a kind of operation, in a dtype whose smallest normal number is `tiny`."""
     error = approximation(unit)
     match kind:
         case "sigmoid" | "tanh" | "atan":

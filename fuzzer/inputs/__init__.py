@@ -63,7 +63,10 @@ class InputSpec:
 
 
 def is_label(spec: InputSpec, specs: Sequence[InputSpec]) -> bool:
-    """By its name. A float `y` that is shaped like another input is rather the second of a pair."""
+    """Whether its name marks it as a label.
+
+    A float `y` shaped like another input is half of a pair.
+    """
     others = [each for each in specs if each is not spec]
     is_paired = plain(spec.name) == "y" and any(
         (each.shape, each.dtype) == (spec.shape, spec.dtype) and "float" in spec.dtype
@@ -75,7 +78,7 @@ def is_label(spec: InputSpec, specs: Sequence[InputSpec]) -> bool:
 def parameter_names(
     function: Callable[..., Any], *, only_optional: bool = False
 ) -> tuple[str, ...]:
-    """Those that can be given by keyword, with `ANY_PARAMETER` if all others can too."""
+    """The parameters that can be given by keyword, with `ANY_PARAMETER` if all others can too."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Compiled code need not say.
@@ -98,7 +101,7 @@ def plain(name: Any) -> str:
 
 
 def category_key(value: Any) -> str:
-    """The same for the ways in which one category is written: 1, 1.0, True and TRUE."""
+    """A key that is the same however one category is written: 1, 1.0, True and TRUE."""
     key = plain(value).removesuffix(".0")
     return {"true": "1", "false": "0"}.get(key, key)
 

@@ -32,7 +32,7 @@ def is_idx(path: Path) -> bool:
 
 
 def read_idx(path: Path) -> np.ndarray:
-    """MNIST's format, gzipped or not."""
+    """Read MNIST's format, gzipped or not."""
     with as_input_error(f"{path} is cut short or is not an IDX file", "Copy it again."):
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read()

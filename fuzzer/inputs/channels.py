@@ -62,7 +62,7 @@ def axis_of_units(rows: np.ndarray) -> int | None:
 
 
 def _narrowest_share(rows: np.ndarray, axis: int, is_picture: bool) -> float:
-    """Of the whole span, in the narrowest channel; or 1 if the channels may share a unit."""
+    """The narrowest channel's share of the whole span; or 1 if the channels may share a unit."""
     lows, highs = channel_ends(rows, axis).astype(float)
     count, varies = len(lows), highs > lows
     if not varies.any():

@@ -86,7 +86,7 @@ def require_clear(column: "pd.Series[Any]", traits: Mapping[Any, Any], origin: s
 
 
 def _refuse_long_row(path: Path, separator: str, first: int, width: int) -> None:
-    """A comma in a number that is not quoted would shift all the cells after it."""
+    """Refuse a row with too many cells, as from an unquoted comma in a number."""
     with path.open(encoding=_ENCODING, newline="") as file:
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
         for row in islice(reader, first, None):

@@ -52,7 +52,7 @@ class Limits:
 
 
 def norm_key(norm: str | float) -> str:
-    """The same for the ways in which one norm is written: 2, 2.0 and L2."""
+    """A key that is the same however one norm is written: 2, 2.0 and L2."""
     return str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
 
 
@@ -154,7 +154,7 @@ def _as_given(epsilon: Radius) -> Any:
 
 
 def _in_model_units(space: InputDomain) -> InputDomain:
-    """Of a space whose epsilon is still the user's."""
+    """Convert a space's epsilon from the user's units to the model's."""
     if space.epsilon is None or (space.std == 1 and not isinstance(space.epsilon, tuple)):
         return space
     radii = np.divide(space.epsilon, np.abs(space.std))

@@ -55,7 +55,7 @@ def _with_length(spec: InputSpec) -> InputSpec:
 
 
 def _typed(spec: InputSpec) -> InputSpec:
-    """Drawn values say nothing about a feature's type."""
+    """Give a feature its type now, as drawn values say nothing about it."""
     features = (
         replace(each, type=each.type or "float") if not each.codes else each
         for each in spec.features

@@ -80,7 +80,7 @@ def read_images(path: Path, shape: Shape) -> tuple[np.ndarray, np.ndarray | None
 
 
 def channels_in(path: Path) -> int:
-    """1 if the first pictures are all grey, and else 3."""
+    """Count a folder's channels: 1 if the first pictures are all grey, and else 3."""
     from PIL import Image
 
     for file in _picture_files(path)[:_FILES_SAMPLED]:

@@ -60,7 +60,7 @@ def with_default_epsilon(space: InputDomain, seeds: np.ndarray, are_pictures: bo
 
 
 def with_categories_kept(space: InputDomain, named: Collection[str]) -> InputDomain:
-    """Another category, or a gap, can rightly change a row's label."""
+    """Keep each row's categories and gaps, as changing one can rightly change its label."""
     if not isinstance(space, TableDomain):
         return space
     features = (
@@ -71,6 +71,6 @@ def with_categories_kept(space: InputDomain, named: Collection[str]) -> InputDom
 
 
 def _tidy(radii: np.ndarray, space: InputDomain) -> np.ndarray:
-    """With two digits in the user's units."""
+    """Round to two digits in the user's units."""
     units = np.abs(space.std)
     return np.array([float(f"{each:.2g}") for each in np.ravel(radii * units)]) / units

@@ -55,7 +55,10 @@ def doubtful_numbers(
 def _doubts(
     columns: Mapping[int, "pd.Series[str]"], mark: str, is_decimal: bool
 ) -> dict[int, tuple[int, str]]:
-    """`is_decimal` is whether the rest of the file shows `mark` to be its decimal mark."""
+    """Find the numbers that can be read in two ways.
+
+    `is_decimal` is whether the rest of the file shows `mark` to be its decimal mark.
+    """
     unclear = [name for name, words in columns.items() if not _has_decimals(words, mark)]
     is_decimal |= len(unclear) < len(columns)
     doubts = {}

@@ -70,7 +70,7 @@ class Scaling:
         return {key: plain_numbers(each) for key, each in self.given.items() if key != "scale"}
 
     def by_input(self, specs: Sequence[InputSpec]) -> dict[str, "Scaling"]:
-        """For the inputs that are scaled: the floats of several axes, or else all the floats."""
+        """Assign the scaling to the floats of several axes, or else to all the floats."""
         floats = [s for s in specs if np.dtype(s.dtype).kind == "f" and not is_label(s, specs)]
         if self and not floats:
             raise InputError("The model takes only integers. Remove --scale, --mean and --std.")
@@ -81,7 +81,7 @@ class Scaling:
         return replace(self, **own)
 
     def axis(self, shape: tuple[int, ...]) -> int:
-        """Of a row, along which the numbers are given."""
+        """The axis of a row along which the numbers are given."""
         sizes = [(numbers.size, f"--{option}") for option, numbers in self.given.items()]
         return channel_axis(shape, *max(sizes, default=(1, "")))
 
@@ -144,7 +144,7 @@ class Scaling:
 
 
 def require_held(given: Range | None, capacity: tuple[float, float] | None, origin: str) -> None:
-    """A range that no file could reach is most likely written in the model's units."""
+    """Refuse a range that no file could reach, which is most likely in the model's units."""
     if given is None or capacity is None:
         return
     (low, high), slack = capacity, _SLACK * (capacity[1] - capacity[0])

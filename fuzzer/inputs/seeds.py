@@ -55,7 +55,7 @@ class Seeds:
 
 
 def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling) -> Seeds:
-    """`source` is a path, an array, a dict of arrays, a data frame or a list of strings."""
+    """Read seeds from a path, an array, a dict of arrays, a data frame or a list of strings."""
     origin = str(source) if isinstance(source, str | PathLike) else "seeds"
     content, found_labels, are_pictures = _read(source, wanted)
     content, own_labels = _without_labels(content, labels, wanted, origin)

@@ -20,7 +20,7 @@ _MOST_DISCRETE_VALUES = 1000
 
 
 def tensor_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: Any) -> InputDomain:
-    """`given` and the `epsilon` are in the user's units, and the domain is in the model's."""
+    """Make a tensor's domain, in the model's units. `given` and the `epsilon` are in the user's."""
     rows, entry = seeds.rows[spec.name], spec.entry or Entry(spec.name)
     shape, scaling = rows.shape[1:], seeds.scaling_of(spec.name)
     is_picture = images.looks_like_picture(shape) and (

@@ -131,7 +131,10 @@ def _tidied(value: Any) -> Any:
 
 
 def apply_spec(inputs: Sequence[InputSpec], source: SpecSource | None) -> list[InputSpec]:
-    """An entry describes the input of its name; the others are the features of the one left."""
+    """Lay a spec over the inputs.
+
+    An entry describes the input of its name; the others are the features of the one left.
+    """
     if source is None:
         return list(inputs)
     entries, origin = _read(source)
@@ -172,11 +175,14 @@ def _is_tensor(entry: Entry) -> bool:
 
 
 def _width_fits(spec: InputSpec, count: int) -> bool:
-    return [length for length in spec.shape if length != 1] in ([None], [count] * (count > 1))
+    return [length for length in spec.shape if length != 1] in (
+        [None],
+        [count] if count > 1 else [],
+    )
 
 
 def _inputs_of(entries: Sequence[Entry], origin: str) -> list[InputSpec]:
-    """For a model that declares none."""
+    """Make inputs from a spec, for a model that declares none."""
     dtypes = {"float": "float32", None: "float32", "bool": "bool", "text": "uint32"}
     inputs = []
     for entry in filter(_is_tensor, entries):
@@ -204,7 +210,10 @@ def _with_entry(spec: InputSpec, entry: Entry, origin: str) -> InputSpec:
 
 
 def _with_features(spec: InputSpec, entries: tuple[Entry, ...], origin: str) -> InputSpec:
-    """The model's own names and category codes come first; the spec narrows them."""
+    """Give an input its features.
+
+    The model's own names and codes come first; the spec narrows them.
+    """
     own = spec.features or tuple(Entry(entry.name) for entry in entries)
     by_name = {plain(entry.name): entry for entry in entries}
     if all(plain(feature.name) in by_name for feature in own):

@@ -15,7 +15,7 @@ from fuzzer.inputs.seeds import Seeds
 
 
 def with_found_structure(seeds: Seeds, named: Collection[str]) -> list[InputSpec]:
-    """The inputs that the user `named` in an option are left as they are."""
+    """Add the structure that the seeds show, except to inputs `named` in an option."""
     specs = {spec.name: _with_one_hot_groups(spec, seeds) for spec in seeds.inputs}
     for mask in [spec for spec in specs.values() if "mask" in spec.name.lower()]:
         if (
@@ -60,7 +60,7 @@ def _markers(tokens: np.ndarray, pad: int) -> tuple[int, ...]:
 
 
 def _with_one_hot_groups(spec: InputSpec, seeds: Seeds) -> InputSpec:
-    """Columns such as `city_Oslo` and `city_Rome`, of which exactly one is 1 in every seed."""
+    """Group columns such as `city_Oslo` and `city_Rome`, of which one is 1 in every seed."""
     candidates = defaultdict(list)
     for column, feature in enumerate(spec.features):
         if not (feature.one_hot or feature.codes or feature.values or feature.lower is not None):

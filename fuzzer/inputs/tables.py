@@ -32,7 +32,7 @@ def read_table(path: Path, specs: Sequence[InputSpec]) -> pd.DataFrame:
 def find_columns(
     frame: pd.DataFrame, names: Iterable[str], origin: str
 ) -> Iterator["pd.Series[Any] | None"]:
-    """Each by its exact name, or else by its plain one."""
+    """Find each column by its exact name, or else by its plain one."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for place, title in enumerate(frame.columns):
@@ -109,7 +109,7 @@ def _columns_for(
 
 
 def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> Entry:
-    """For a model that is given the values themselves, and so cannot get the wrong codes."""
+    """Type a feature as the seeds have it, for a model that is given values and not codes."""
     if feature.codes or feature.values or pd.api.types.is_numeric_dtype(column):
         return replace(feature, dtype=str(column.dtype))
     found = column.dropna().drop_duplicates()

@@ -10,7 +10,10 @@ from fuzzer.inputs.fitting import Arrays, match_arrays
 
 
 def inputs_from(arrays: Arrays, takes_objects: bool, is_scaled: bool) -> list[InputSpec]:
-    """A network takes float32, and its classes as int64; a function takes what is saved."""
+    """Declare inputs for arrays.
+
+    A network takes float32, and its classes as int64; a function takes what is saved.
+    """
     narrowed = {"uint8": "float32"} if is_scaled or not takes_objects else {}
     narrowed |= {} if takes_objects else {"float64": "float32"}
     saved = [InputSpec(name, rows.dtype.name, rows.shape[1:]) for name, rows in arrays.items()]
@@ -56,7 +59,7 @@ def completed_inputs(
     parameters: Sequence[str],
     origin: str,
 ) -> list[InputSpec]:
-    """Those that a spec describes, and the other `saved` arrays that the model takes."""
+    """The inputs that a spec describes, and the other `saved` arrays that the model takes."""
     by_name = {plain(spec.name): spec for spec in saved}
     specs = [each for spec in described for each in _as_arrays(spec, by_name)]
     stored = [spec for spec in specs if not (spec.entry and spec.entry.derived_from)]
@@ -78,7 +81,7 @@ def completed_inputs(
 
 
 def _as_arrays(spec: InputSpec, saved: dict[str, InputSpec]) -> list[InputSpec]:
-    """An entry with no shape looks like a table's feature, until an array has its name."""
+    """Read an entry with no shape as an input, and not a feature, if an array has its name."""
     own = [saved.get(plain(feature.name)) for feature in spec.features]
     is_one_column = len(saved) == 1 and all(each and set(each.shape) <= {1} for each in own)
     if own and all(own) and not is_one_column:

@@ -13,7 +13,7 @@ _LONGEST_PHRASE = 200
 
 
 def read_block_list(source: Any) -> list[str]:
-    """A file with a word or a phrase on each line, or the words themselves."""
+    """Read a file with a word or a phrase on each line, or take the words themselves."""
     lines = read_lines(Path(source)).tolist() if isinstance(source, str | PathLike) else source
     phrases = (" ".join(str(line).split()).strip("\"',;").strip().lower() for line in lines)
     words = [each for each in dict.fromkeys(phrases) if each and not each.startswith("# ")]

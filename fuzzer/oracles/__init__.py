@@ -61,7 +61,7 @@ class Minimiser(Protocol):
     def minimise(
         self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
     ) -> Minimum | None:
-        """None if it cannot express the question."""
+        """Find a term's least value; None if the oracle cannot express the question."""
 
 
 def ask(oracle: Oracle, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:

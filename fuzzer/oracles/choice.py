@@ -18,7 +18,7 @@ _DEFAULTS = ("branch", "smt")
 
 @dataclass(frozen=True)
 class InTurn:
-    """Each oracle gets what those before it could not decide, and the time that they left."""
+    """Asks oracles in turn, each about what is still undecided, in the time that is left."""
 
     oracles: Mapping[str, Oracle]
 
@@ -53,7 +53,7 @@ class InTurn:
 
 
 def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | None = None) -> InTurn:
-    """`choice` is a built-in name, `FILE.py:NAME` or an oracle; None for the default ones."""
+    """Make the oracles. `choice` is a built-in name, `FILE.py:NAME`, an oracle, or None."""
     if choice is None:
         return _built_in(_DEFAULTS, model, threads)
     name = choice if isinstance(choice, str) else part_name(choice)

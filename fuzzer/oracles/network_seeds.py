@@ -39,7 +39,7 @@ class _Seed:
 
 
 class SeedOracle:
-    """Raises `InputError` if the model cannot be lowered. It is checked around the samples."""
+    """Decides seeds on the lowered model, and raises `InputError` if it cannot be lowered."""
 
     def __init__(
         self,

@@ -44,7 +44,7 @@ class _NetworkOracle:
         self._encoders: dict[object, Encoder] = {}
 
     def prepare(self, model: Model, region: Region) -> None:
-        """With several outputs, only a claim can say which of them have to be lowered."""
+        """Lower the model now, unless it has several outputs: a claim says which are needed."""
         if len(output_sizes(model)) == 1:
             self._encoder(model, region, [Sum.of(Output(0))])
         load_kernels()
@@ -63,11 +63,11 @@ class _NetworkOracle:
     def _prove(
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
     ) -> None:
-        """Returns if the violation is impossible. Else it raises `Violated` or `Undecided`."""
+        """Prove that the violation is impossible, or raise `Violated` or `Undecided`."""
         raise NotImplementedError
 
     def _encoder(self, model: Model, region: Region, parts: list[Formula | Sum]) -> Encoder:
-        """Only the outputs that are read are lowered."""
+        """Lower the outputs that are read, and give their encoder."""
         sizes = output_sizes(model)
         owners = np.repeat(list(sizes), list(sizes.values()))
         read = [v.index for part in parts for v in variables(part) if isinstance(v, Output)]
@@ -92,7 +92,7 @@ class _NetworkOracle:
 
 
 class NetworkCert(_NetworkOracle):
-    """Linear bounds, and then tuned ones. It only ever proves."""
+    """Proves by CROWN, and then by alpha-CROWN. It never looks for a counterexample."""
 
     def _prove(
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
@@ -104,7 +104,10 @@ class NetworkCert(_NetworkOracle):
 
 class NetworkBranch(_NetworkOracle):
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
-        """Z3 may do better only in a ball, or on a claim that is of inputs alone or not linear."""
+        """Decide by branch and bound.
+
+        Z3 may do better only in a ball, or on a claim that is of inputs alone or not linear.
+        """
         answer = super().decide(model, region, claim, seconds)
         if answer.verdict != "unknown":
             return answer
@@ -140,7 +143,10 @@ class NetworkBranch(_NetworkOracle):
     def minimise(
         self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
     ) -> Minimum | None:
-        """With many inputs, or if it takes half of the time, a bisection does as well."""
+        """Minimise by input splitting.
+
+        With many inputs, or if it takes half of the time, a bisection does as well.
+        """
         least, best, bound, end = inf, None, inf, Deadline(seconds / 2)
 
         def record(point: np.ndarray) -> float:
@@ -180,7 +186,7 @@ NETWORK_ORACLES = {"cert": NetworkCert, "branch": NetworkBranch, "smt": NetworkS
 
 
 def outcome(step: Callable[[], object]) -> Answer:
-    """`HOLDS` stands for a step that ran to its end."""
+    """Run one step of a proof. `HOLDS` stands for one that ran to its end."""
     try:
         with np.errstate(all="ignore"):  # Bounds may be infinite.
             step()
@@ -192,7 +198,10 @@ def outcome(step: Callable[[], object]) -> Answer:
 
 
 def _samples(region: Region) -> np.ndarray:
-    """Where an input has no real limit, they stay small, so that nothing overflows."""
+    """Draw rows to check the lowering on.
+
+    Without a real limit they stay small, so none overflows.
+    """
     near = np.nan_to_num(np.clip(0, region.low, region.high), posinf=0, neginf=0)
     low = np.where(abs(region.low) < _NO_LIMIT, region.low, near - 1)
     high = np.where(abs(region.high) < _NO_LIMIT, region.high, near + 1)

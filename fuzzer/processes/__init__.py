@@ -12,7 +12,7 @@ _SLOW = {HANG: 2 * _FIRST_FAILURE, MEMORY: 2 * _FIRST_FAILURE + 1}
 
 @dataclass(frozen=True)
 class Limits:
-    """For each process that runs a model. None is the default, which `heartbeat.py` works out."""
+    """Limits on each process that runs a model. `heartbeat.py` works out those that are None."""
 
     seconds: float | None = None
     memory: int | None = None
@@ -33,7 +33,7 @@ class ProcessFailure(Exception):
 
     @classmethod
     def by_exit(cls, code: int) -> "ProcessFailure":
-        """A negative `code` is a signal."""
+        """Describe an exit code. A negative one is a signal."""
         if code >= 0:
             return cls(f"{CRASH} (exit code {code})", f"ends the process with exit code {code}")
         name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")

@@ -42,7 +42,7 @@ def packed(build: Callable[[], Any]) -> bytes:
 
 
 class Child:
-    """Any call can raise `ProcessFailure`, after which the child is closed."""
+    """Calls an object's methods in a child process. A `ProcessFailure` closes the child."""
 
     def __init__(
         self, build: bytes, limits: Limits, environment: Mapping[str, str] | None = None
@@ -101,7 +101,11 @@ class Child:
 
 
 def _start(context: Any, process: Any) -> None:
-    """With `__main__` hidden, or the child would run the user's script again."""
+    """Start a process with `__main__` hidden, or it would run the user's script again.
+
+    It comes from a fork server: TensorFlow, JAX and OpenMP do not survive a fork once their threads
+    run.
+    """
     with _STARTING:
         context.set_forkserver_preload([*_PRELOADED, *filter(sys.modules.get, _PRELOADED_IF_USED)])
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
@@ -115,7 +119,7 @@ def _start(context: Any, process: Any) -> None:
 
 @cache
 def _claim_once(folder: str) -> object:
-    """The fork server's folder, which multiprocessing removes only at an orderly exit."""
+    """Claim the fork server's folder, which multiprocessing removes only at an orderly exit."""
     return claim(Path(folder))
 
 
@@ -157,7 +161,7 @@ def _serve(
 
 
 def _portable(error: Exception) -> Exception:
-    """Not every library's errors survive pickling."""
+    """Replace an error that may not survive pickling with a plain one."""
     if type(error) in (InputError, ModelError, ProcessFailure, MemoryError):
         return error
     plain = RuntimeError(reason(error))

@@ -1,4 +1,4 @@
-"""A process says when it is inside a model and for how long that may be; another one checks."""
+"""Detects hangs: a process publishes a time limit for each call, and another one enforces it."""
 
 import math
 import time
@@ -21,7 +21,7 @@ _CALL_BYTES = 8 << 30
 
 
 class Heartbeat:
-    """Its shared are memory that a `Watchdog` shares. With no watchdog, it limits nothing."""
+    """Publishes the limits in memory that a `Watchdog` shares. Without one, nothing is limited."""
 
     def __init__(self, shared: Any = None, limits: Limits | None = None) -> None:
         self.shared = [0.0] * SHARED_NUMBERS if shared is None else shared
@@ -44,7 +44,9 @@ class Heartbeat:
 
     @contextmanager
     def call(self, key: Hashable, rows: int, seconds: float | None = None) -> Iterator[None]:
-        """Calls with one `key` take about equally long, after the first.
+        """Mark one call of the model.
+
+        Those with one `key` take about equally long, after the first.
 
         After `sys.exit` in the model, the process still counts as inside it.
         """
@@ -78,7 +80,7 @@ def is_in_model(shared: Any) -> bool:
 
 
 class Watchdog:
-    """It counts its own ticks and reads no clock, so a suspended job is not taken for a hang."""
+    """Enforces the limits. It counts its own ticks, so a suspended job is not taken for a hang."""
 
     def __init__(self, pid: int, shared: Any) -> None:
         self._pid, self._shared = pid, shared
@@ -87,7 +89,7 @@ class Watchdog:
         self._call, self._waited, self._before, self._held = 0.0, 0.0, 0, 0
 
     def tick(self) -> ProcessFailure | None:
-        """Call once per `TICK`. It says why the process must be killed, if it must."""
+        """Say why the process must be killed, if it must. Call it once per `TICK`."""
         call, seconds, _ = self._shared[:SHARED_NUMBERS]
         if call != self._call or not seconds:
             self._call, self._waited, self._before = call, 0.0, self._held
@@ -107,7 +109,7 @@ class Watchdog:
         return None
 
     def kill(self) -> None:
-        """With every process that it has started."""
+        """Kill the process and every process that it has started."""
         import psutil
 
         with suppress(psutil.NoSuchProcess):

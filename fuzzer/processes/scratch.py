@@ -67,7 +67,7 @@ def _is_ours(folder: Path) -> bool:
 
 
 def _remove(folder: Path, lock: sqlite3.Connection | None) -> None:
-    """The mark goes last, so that a removal that is cut short is finished later."""
+    """Remove a folder, with its mark last, so that one cut short is finished later."""
     shutil.rmtree(folder / _FILES, ignore_errors=True)
     if lock:
         lock.close()

@@ -1,6 +1,8 @@
 """The command's first process. It only waits, and starts the work again if a model kills it.
 
 So a model that behaves runs in the working process itself, at no cost.
+
+The Python API has no supervisor: a model in memory may have state that its caller relies on.
 """
 
 import mmap
@@ -47,8 +49,11 @@ SUPERVISOR = SupervisorState()
 
 
 def supervise() -> int | ProcessFailure | None:
-    """Returns twice, as `fork` does. A working process gets None; the supervisor gets its exit
-    code, or how it died if another start would not help. Call it before any thread exists."""
+    """Fork the working process, and watch it.
+
+    Returns twice, as `fork` does. A working process gets None; the supervisor gets its exit code,
+    or how it died if another start would not help. Call it before any thread exists.
+    """
     if not hasattr(os, "fork"):
         return None
     SUPERVISOR.is_supervised = True
@@ -81,7 +86,10 @@ def supervise() -> int | ProcessFailure | None:
 
 
 def _wait(pid: int, alive: int, shared: Any) -> tuple[int, ProcessFailure | None, bool]:
-    """The first stop signal is passed on, and the second one kills."""
+    """Wait for the working process.
+
+    The first stop signal is passed on, and the second one kills.
+    """
     stops: list[int] = []
 
     def pass_on(number: int, _: FrameType | None) -> None:
@@ -106,13 +114,13 @@ def _on_stop(handler: Callable[[int, FrameType | None], None] | signal.Handlers)
 
 
 def _interrupt_once(*_: Any) -> None:
-    """A terminal's Ctrl-C arrives twice: directly, and from the supervisor."""
+    """Act on the first Ctrl-C only. It arrives twice: directly, and from the supervisor."""
     _on_stop(signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
 def die_with_parent(pipe: int, *, with_group: bool = False) -> None:
-    """Linux signals the reader when the pipe closes, so this works even inside a hung model."""
+    """End this process when `pipe` closes. Linux signals it, even inside a hung model."""
     if sys.platform == "linux":
         import fcntl
 

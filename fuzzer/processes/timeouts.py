@@ -10,7 +10,7 @@ _COLD, _WARM = 3, 10
 
 
 class AdaptiveTimeout:
-    """A key is a kind of call. A process may need far longer for its first one of each."""
+    """Learns the usual time of each kind of call. A process's first one may take far longer."""
 
     def __init__(self) -> None:
         self._first: dict[Hashable, float] = {}
@@ -27,11 +27,11 @@ class AdaptiveTimeout:
         return max(self._least, self.to_warm_up(key), _WARM * usual)
 
     def forget_warm_up(self) -> None:
-        """A new process has started."""
+        """Allow for slow first calls again, as a new process has started."""
         self._warm.clear()
 
     def lengthen(self) -> None:
-        """A call was given up too soon."""
+        """Double the shortest timeout, as a call was given up too soon."""
         self._least *= 2
 
     @contextmanager

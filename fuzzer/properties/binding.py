@@ -1,4 +1,4 @@
-"""From one parsed line to a formula over positions."""
+"""Binds one parsed line to a formula over positions."""
 
 import math
 from collections.abc import Iterator
@@ -103,7 +103,9 @@ class Binder:
         found = self.find(node)
         if len(found) > 1:
             name = str(node.children[0])
-            remedy = f"Name one, as in {name}[0]" + ", or use `class`" * (type(found[0]) is Output)
+            remedy = f"Name one, as in {name}[0]"
+            if type(found[0]) is Output:
+                remedy += ", or use `class`"
             raise self.line.error(node, f"{name!r} stands for {len(found)} numbers. {remedy}.")
         variable = found[0]
         if isinstance(variable, Output):
@@ -113,7 +115,7 @@ class Binder:
         return variable
 
     def find(self, node: Node) -> list[Variable]:
-        """In the first row."""
+        """Find a name's variables in the first row."""
         if node.data not in ("name", "element"):
             raise self.line.error(node, "a feature's name is needed here.")
         name, *position = (str(each).strip("`") for each in node.children)
@@ -139,7 +141,10 @@ class Binder:
         return node.data == "name" and self.names.is_class(str(node.children[0]).strip("`"))
 
     def compared(self, left: Sum, relation: str, right: Sum) -> Formula:
-        """False where a side has no value, as with NaN; and so `!=` is then true."""
+        """Compare two sides.
+
+        It is false where one has no value, as with NaN, so `!=` is then true.
+        """
         if relation == "!=":
             return negated(self.compared(left, "==", right))
         return all_of([*self.guards(left), *self.guards(right), compare(left, relation, right)])
@@ -181,7 +186,7 @@ class Binder:
         return all_of([*self._present(left), *self._present(right), formula])
 
     def _present(self, side: Node) -> Iterator[Formula]:
-        """That no name in it is a gap, even one that drops out of the sum, as in `0 * x`."""
+        """Require that no name is a gap, even one that drops out of the sum, as in `0 * x`."""
         for part in side.find_pred(lambda node: node.data in ("name", "element")):
             yield from self.guards(self.term(part))
 

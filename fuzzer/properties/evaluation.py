@@ -34,13 +34,16 @@ class Truth(NamedTuple):
 
 
 def evaluate(formula: Formula, inputs: Array, outputs: Array | None = None) -> Truth:
-    """`inputs` and `outputs` are flat, a row each. NumPy's are compared in float64."""
+    """Evaluate a formula on flat `inputs` and `outputs`. NumPy's are compared in float64."""
     with np.errstate(all="ignore"):
         return _Rows(inputs, outputs).truth(formula)
 
 
 def evaluate_claim(claim: Claim, inputs: Array, outputs: Array) -> Truth:
-    """It fails where the condition is true and the formula is not, as on a NaN output."""
+    """Evaluate a claim.
+
+    It fails where the condition is true and the formula is not, as on a NaN.
+    """
     distance = evaluate(any_of([negated(claim.condition), claim.formula]), inputs, outputs).distance
     applies, holds = (evaluate(f, inputs, outputs).holds for f in (claim.condition, claim.formula))
     return Truth(holds | ~applies, distance)

@@ -112,7 +112,7 @@ TRUE, FALSE = AllOf(()), AnyOf(())
 
 
 def compare(left: Operand, relation: str, right: Operand) -> Formula:
-    """`relation` is one of <, <=, >, >=, == and !=."""
+    """Make a comparison. `relation` is one of <, <=, >, >=, == and !=."""
     if relation in (">", ">="):
         return compare(right, relation.replace(">", "<"), left)
     difference = Sum.of(left, Sum.of(right).times(-1))
@@ -183,7 +183,7 @@ def with_atoms(formula: Formula, replace: Callable[[Atom], Formula]) -> Formula:
 
 
 def variables(part: Formula | Sum) -> Iterator[Variable]:
-    """With repeats."""
+    """List the variables, with repeats."""
     if not isinstance(part, Sum):
         for atom in atoms(part):
             yield from [Input(atom.index)] if isinstance(atom, Missing) else variables(atom.sum)
@@ -202,7 +202,7 @@ def reads_outputs(part: Formula | Sum) -> bool:
 
 @dataclass(frozen=True)
 class Claim:
-    """That `formula` is true of every input of which `condition` is true.
+    """States that `formula` is true of every input of which `condition` is true.
 
     A two-copy claim is about a model of n inputs and m outputs that is run on two rows, which
     differ only in the `varied` inputs. `Input(n + j)` is the second row's `varied[j]`, and
@@ -215,5 +215,5 @@ class Claim:
 
     @property
     def violation(self) -> Formula:
-        """True of the counterexamples."""
+        """The formula that is true of the counterexamples."""
         return all_of([self.condition, negated(self.formula)])

@@ -49,7 +49,7 @@ def parse_claims(
                     plain.append(any_of([*escapes, Binder(line, names).formula(node)]))
         if not plain and not claims:
             raise InputError(f"{text.origin} holds no formula. Write one, such as y >= 0.")
-        return [Claim(all_of(plain), _formula(given, names))] * bool(plain) + claims
+        return [Claim(all_of(plain), _formula(given, names)), *claims] if plain else claims
 
 
 @contextmanager
@@ -73,7 +73,10 @@ def _is_two_copy(node: Node) -> bool:
 
 
 def _conclusions(node: Node) -> Iterator[tuple[list[Node], Node]]:
-    """`a => b && c` concludes b and c from a. It is taken apart only to reach a two-copy part."""
+    """Split an implication into premises and conclusions.
+
+    `a => b && c` concludes b and c from a. It is taken apart only to reach a two-copy part.
+    """
     parts: list[Any] = node.children
     if node.data not in ("all", "implies") or not any(node.find_pred(_is_two_copy)):
         yield [], node

@@ -29,8 +29,11 @@ class Decision:
 
 
 class Names:
-    """A table's features go by their names, and any input or output also by its flat position:
-    `x[3]`, `x3`, `x_3` or `f3`, and `y[1]`, `y1` or `y_1`."""
+    """Resolves names to variables.
+
+    A table's features go by their names, and any input or output also by its flat position: `x[3]`,
+    `x3`, `x_3` or `f3`, and `y[1]`, `y1` or `y_1`.
+    """
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class Names:
         self._plain = {plain(name): variable for name, variable in self._exact.items()}
         if len(classes) == len(ends) == 2:
             # As in XGBoost and LightGBM, which give only the second class's probability.
-            for name in ("y", *aliases[: len(aliases) == 1]):
+            for name in ("y", *(aliases if len(aliases) == 1 else ())):
                 self._plain.setdefault(plain(name), ends[1])
         self.outputs += [CLASS] * hidden
 
@@ -106,7 +109,7 @@ class Names:
         return plain(name) == CLASS and CLASS not in self._plain
 
     def predicts(self, position: int, first_output: int = 0) -> Formula:
-        """That the class is the one at this position."""
+        """The formula that the class is the one at this position."""
         decision = self.decision
         scores = [Output(first_output + column) for column in decision.columns]
         if decision.is_index:
@@ -131,7 +134,7 @@ class Names:
 
 
 def position_of(value: Any, options: Sequence[Any]) -> int | None:
-    """Of a category or a class: as it is written if there is one, else in any letter case."""
+    """Find a category or a class: as it is written if there is one, else in any letter case."""
     for key in (str, category_key):
         if key(value) in (keys := list(map(key, options))):
             return keys.index(key(value))

@@ -84,15 +84,16 @@ class Region:
         low, high, missing, balls = self.low.copy(), self.high.copy(), self.missing.copy(), []
         for space, start in _starts(self.domain):
             own = np.arange(start, start + space.size)
-            free = np.broadcast_to(getattr(space, "free", not space.frozen), space.size)
+            table = space if isinstance(space, TableDomain) else None
+            free = table.free if table else np.full(space.size, not space.frozen)
             fixed, gaps = own[~free], np.isnan(centre)
-            if getattr(space, "keeps_gaps", False):
+            if table and table.keeps_gaps:
                 fixed, missing[own] = own[~free | gaps[own]], False
             missing[fixed] = gaps[fixed]
             low[fixed] = np.where(gaps[fixed], np.inf, centre[fixed])
             high[fixed] = np.where(gaps[fixed], -np.inf, centre[fixed])
             if space.epsilon is not None:
-                near = own[free & ~gaps[own] & getattr(space, "is_number", True)]
+                near = own[free & ~gaps[own] & (table.is_number if table else True)]
                 radii = np.broadcast_to(space.radius, space.size)[near - start]
                 low[near] = np.maximum(low[near], centre[near] - radii)
                 high[near] = np.minimum(high[near], centre[near] + radii)
@@ -132,7 +133,10 @@ class Region:
         return region, FALSE if region.is_empty else all_of(rest)
 
     def doubled(self, varied: tuple[int, ...]) -> "Region":
-        """The region of a two-copy claim."""
+        """The region of a two-copy claim, with a second column for each varied feature.
+
+        The outputs are doubled too, so evaluation, Z3, ranges and replay need no second form.
+        """
         if not varied:
             return self
         size = len(self.low)
@@ -162,7 +166,9 @@ class Region:
         for column, values in self.choices.items():
             if not (self.whole[column] and (np.diff(values) == 1).all()):
                 options = [compare(Input(column), "==", each) for each in values.tolist()]
-                rules.append(any_of(options + [Missing(column)] * bool(self.missing[column])))
+                if self.missing[column]:
+                    options.append(Missing(column))
+                rules.append(any_of(options))
         return all_of(rules)
 
     def contains(self, rows: np.ndarray) -> np.ndarray:

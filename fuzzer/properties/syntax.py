@@ -74,7 +74,7 @@ class Text:
 
 
 def read_formula(source: FormulaSource | Text, option: str) -> Text:
-    """`source` is a formula, or the path of a file of them."""
+    """Read a formula, or the file of them that `source` names."""
     if isinstance(source, Text):
         return source
     looks_like_file = re.fullmatch(_PATH, str(source))

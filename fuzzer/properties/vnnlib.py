@@ -57,7 +57,7 @@ class _List(list["_List | str"]):
 
 
 def read_vnnlib(path: Path) -> VnnLib:
-    """The file may be gzipped."""
+    """Read a VNN-LIB file, which may be gzipped."""
     with as_input_error(f"{path} cannot be read", "Check the path, and that it is VNN-LIB text."):
         content = path.read_bytes()
         is_gzipped = content.startswith(b"\x1f\x8b")

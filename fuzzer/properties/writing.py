@@ -17,7 +17,7 @@ def number(value: float) -> int | float:
 
 
 def interval_text(name: str, low: float | None, high: float | None) -> str:
-    """None stands for no limit."""
+    """Write an interval as a condition. None stands for no limit."""
     name = name_text(name)
     if low is not None and high is not None:
         return (

@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.graph import Graph
 from fuzzer.inputs import ANY_PARAMETER, InputSpec
+from fuzzer.processes import Limits
 from mutators.device import Batch, Device
 from mutators.domain import Domain
 
@@ -22,6 +23,14 @@ RAISED = "(raised)"
 """Beside a batch's tensors, if a row failed to run: 0 for each that ran, else its kind of error."""
 FURTHER = "(further fields)"
 """An output that sums whatever a function's records hold beyond the fields of the first."""
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """How to run a target in a `Sandbox`."""
+
+    reopen: Callable[[], "Target"]
+    limits: Limits
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ class Traits:
     """False for a text pipeline, to which a table's only column is given as strings."""
     parameters: Sequence[str] = (ANY_PARAMETER,)
     """The names under which a model that declares no inputs takes arrays."""
+    isolation: Isolation | None = None
+    """Set by the target's owner, if the model is to run in a process of its own."""
 
 
 class Target(Protocol):
@@ -77,7 +88,7 @@ class Target(Protocol):
         """The model's operations on inputs shaped like `row`. It is called before `run`."""
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        """The named tensors; one that is no array of numbers may be left out.
+        """Compute the named tensors. One that is no array of numbers may be left out.
 
         Unless `as_written`, the runtime may rewrite the graph for speed, which can hide a NaN.
         """
@@ -191,7 +202,7 @@ def as_given(name: str) -> str:
 
 
 def gpu_facts(name: str, tf32: str) -> dict[str, str]:
-    """For the environment. `tf32` is where the runtime may round float32 to it, if anywhere."""
+    """Describe a GPU for the environment. `tf32` is where float32 may be rounded to it."""
     is_barred = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
     return {"gpu": name, "tf32": tf32 if tf32 and not is_barred else "off"}
 

@@ -1,4 +1,4 @@
-"""How well a model does on its seeds, where a wrong scaling shows at once."""
+"""Scores a model on its seeds, where a wrong scaling shows at once."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -86,8 +86,9 @@ def label_readings(labels: np.ndarray, classes: Any, width: int) -> list[np.ndar
     Folders called 0 to 11 have two readings, since training code sorts them as text.
     """
     if labels.dtype.kind in "fiub" and not classes:
-        sides = [(labels == labels.max()) * 1.0] * (width == 2 and are_two_sided(labels))
-        return sides or [labels.astype(float)]
+        if width == 2 and are_two_sided(labels):
+            return [(labels == labels.max()).astype(float)]
+        return [labels.astype(float)]
     names, places = np.unique(labels, return_inverse=True)
     keys = list(map(category_key, names))
     if classes:

@@ -35,6 +35,9 @@ def are_close_by_column(
 
 
 def _by_unit(sizes: np.ndarray) -> np.ndarray:
-    """Columns of one unit share their rounding. Among very many, a small one is so by chance."""
+    """Find the size against which each column's rounding is judged.
+
+    Columns of one unit share their rounding. Among very many, a small one is so by chance.
+    """
     top = sizes.max()
     return np.where((sizes > top / 100) | (len(sizes) > 1000), top, sizes)

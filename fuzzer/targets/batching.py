@@ -26,15 +26,14 @@ def batch_specs(whole: Sequence[InputSpec]) -> list[InputSpec]:
 
 
 def batched(target: Target, row: Batch) -> Any:
-    """`target` as one that takes rows. It may still refuse more than one."""
+    """Wrap `target` so that it takes rows. It may still refuse more than one."""
     bare = {s.name for s in target.inputs if s.batch == 0 or row[s.name].ndim - 1 > len(s.shape)}
     size = max((spec.batch or 1 for spec in target.inputs), default=1)
     return _NoBatch(target, bare) if bare else FixedBatch(target, size) if size > 1 else target
 
 
 def joined_rows(parts: Sequence[Batch]) -> Batch:
-    """One batch from several. Rows of unequal size repeat their elements, so no new value
-    appears."""
+    """Join batches. Rows of unequal size repeat their elements, so no new value appears."""
     joined = {}
     for name in parts[0]:
         arrays = [part[name] for part in parts]
@@ -113,7 +112,10 @@ class FixedBatch(_Wrapper):
         return batch if rows == self._size else take_rows(batch, np.arange(self._size) % rows)
 
     def _joined(self, results: list[Batch], names: list[str], rows: int) -> Batch:
-        """A tensor with its batch on another axis is left whole, and so is run row by row."""
+        """Join the results of several calls.
+
+        A tensor with its batch on another axis is left whole, and so is run row by row.
+        """
         return {
             name: namespace(results[0][name]).concat([result[name] for result in results])[:rows]
             for name in names

@@ -1,4 +1,4 @@
-"""Running out of memory, which each runtime reports in its own way."""
+"""Detects a lack of memory, which each runtime reports in its own way."""
 
 import gc
 import re
@@ -29,7 +29,10 @@ def shortage(error: BaseException) -> str | None:
 
 
 def within_memory(work: Callable[[], T], release: Callable[[], None]) -> T:
-    """Any runtime's lack of memory leaves as `MemoryError`, once the work's arrays are freed."""
+    """Do `work`.
+
+    Any runtime's lack of memory leaves as `MemoryError`, once its arrays are freed.
+    """
     try:
         return work()
     except Exception as error:

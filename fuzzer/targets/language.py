@@ -52,7 +52,7 @@ class Continuation(Opaque):
         self._domain = domain
         self._prompt = next(s for s in domain.inputs if not isinstance(s, DerivedDomain))
         if not self.gives_text:
-            self._pad = getattr(self._prompt, "pad", 0)
+            self._pad = self._prompt.pad if isinstance(self._prompt, TokenDomain) else 0
         if len(self._prompt.shape) != 1 or not (
             isinstance(self._prompt, TokenDomain) or self._prompt.whole
         ):
@@ -73,7 +73,8 @@ class Continuation(Opaque):
             raise InputError(f"{self._name} gives no scores for the next token. Export them too.")
         self._scores = floats[0]
         self._per_position = len(model.info[self._scores].shape) > 2
-        self._pads_left = not self._per_position or getattr(self._prompt, "pad_left", False)
+        is_padded_left = isinstance(self._prompt, TokenDomain) and self._prompt.pad_left
+        self._pads_left = not self._per_position or is_padded_left
         # The hidden state is what the last matrix product reads.
         products = [op for op in model.graph.active_ops if op.kind == "linear"]
         operands = products[-1].inputs if products else ()

@@ -56,8 +56,8 @@ class Model:
         self.errors: dict[int, ModelError] = {}
         """The last error of each kind that a row has raised, by its value in `RAISED`."""
         self._runner, self.sandbox = Runner(target, pairing), None
-        if hasattr(target, "isolation"):
-            self._runner = self.sandbox = Sandbox(target, pairing, domain, name)
+        if isolation := target.traits.isolation:
+            self._runner = self.sandbox = Sandbox(target, isolation, pairing, domain, name)
             self.device = HOST
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
@@ -83,7 +83,10 @@ class Model:
 
     @cached_property
     def has_gradients(self) -> bool:
-        """Some operations have none, even in a runtime that does."""
+        """Whether gradients can be taken.
+
+        Some operations have none, even in a runtime that does.
+        """
         if not isinstance(self.target, Differentiable):
             return False
         outputs = [
@@ -96,7 +99,7 @@ class Model:
         return True
 
     def forgo_gradients(self) -> None:
-        """Finding out whether there are any takes as long as loading the model."""
+        """Do without gradients, since probing for them takes as long as loading the model."""
         self.has_gradients = False
 
     def give_rows_the_same_noise(self) -> None:
@@ -135,7 +138,7 @@ class Model:
         return output not in (FURTHER, *traits.texts, *traits.decisions.values())
 
     def run(self, batch: Batch, names: Iterable[str], as_written: bool = False) -> Batch:
-        """Outputs, layers or tensors by name. Floats come back at least 32 bits wide."""
+        """Compute outputs, layers or tensors by name. Floats come back at least 32 bits wide."""
         found = self.attempt(batch, names, as_written)
         if errors := [n for n in np.unique(found.pop(RAISED, 0)).tolist() if n in self.errors]:
             raise InputError(self._failure(self.errors[errors[0]], row_count(batch)))
@@ -168,7 +171,7 @@ class Model:
         return self._guarded(work, batch, self.outputs, is_served=True, halves=False)
 
     def without_raising(self, batch: Batch) -> Batch:
-        """With a row that is known to run in place of each that does not run alone."""
+        """Put a row that is known to run in place of each that does not run alone."""
         marks = np.zeros(row_count(batch), bool)
         for row in np.flatnonzero(self.attempt(batch, self.outputs).get(RAISED, 0)).tolist():
             marks[row] = RAISED in self.attempt(take_rows(batch, [row]), self.outputs)
@@ -356,7 +359,7 @@ class Model:
 
 
 def adapted(target: Target, seeds: Batch, name: str, domain: Domain, on_host: bool = True) -> Model:
-    """A model that takes the batches of a domain which was made for another."""
+    """Make a model that takes the batches of a domain which was made for another."""
     declared = [] if isinstance(target, TakesObjects) else target.inputs
     # A PyTorch module declares nothing, and most likely wants its channels first.
     if not declared and target.traits.channels_first:
@@ -368,7 +371,7 @@ def adapted(target: Target, seeds: Batch, name: str, domain: Domain, on_host: bo
 
 
 def share_a_device(models: Sequence[Model]) -> None:
-    """Models that take the same batches take NumPy's, unless all have one library's."""
+    """Move models that take the same batches to NumPy, unless all use one library."""
     if len({type(model.device) for model in models}) > 1:
         for model in models:
             model.device = HOST

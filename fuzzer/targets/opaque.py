@@ -14,7 +14,7 @@ class Opaque:
     environment: dict[str, str]
 
     def predict(self, row: Batch) -> Batch:
-        """Takes any number of rows."""
+        """Give the outputs by name, for any number of rows."""
         raise NotImplementedError
 
     def describe(self, row: Batch) -> Graph:

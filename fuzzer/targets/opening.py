@@ -25,7 +25,7 @@ _EXTRAS = {
 
 
 def open_target(model: Path | Any, options: Options) -> Target:
-    """`model` is a file, a folder, or an object in memory."""
+    """Open a file, a folder or an object in memory with the adapter that suits it."""
     try:
         target = (_open_file if isinstance(model, Path) else _open_object)(model, options)
     except ModuleNotFoundError as error:
@@ -148,5 +148,5 @@ def _open_object(model: Any, options: Options) -> Target:
 
 
 def is_instance(model: Any, module: str, name: str) -> bool:
-    """If the library is not imported, nothing can be an instance of its class."""
+    """Test for a library's class, without importing the library."""
     return module in sys.modules and isinstance(model, getattr(sys.modules[module], name))

@@ -6,7 +6,7 @@ from fuzzer.targets.model import Model
 
 
 def output_sizes(model: Model, with_decisions: bool = False) -> dict[str, int]:
-    """By name, in the flat order in which formulas read them."""
+    """Each output's size by name, in the flat order in which formulas read them."""
     added = model.target.traits.decisions.values() if with_decisions else ()
     return {
         name: prod(model.info[model.graph.outputs[name]].shape)

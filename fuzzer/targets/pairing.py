@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Layout:
-    """From rows of one shape to another, by moving axes and then reshaping."""
+    """Converts rows from one shape to another, by moving axes and then reshaping."""
 
     before: Shape
     after: Shape
@@ -28,7 +28,7 @@ class Layout:
 
     @classmethod
     def between(cls, given: Shape, wanted: Sequence[int | None]) -> "Layout | None":
-        """Only what cannot be misread: axes of length 1, a flat row, and channels on one end."""
+        """Find a sure layout: axes of length 1, a flat row, or channels on one end."""
         long, size = tuple(length for length in given if length != 1), prod(given)
         orders = [(), *cls.channel_moves(len(long))]
         for axes in orders:
@@ -95,7 +95,7 @@ class _Link:
 
     @property
     def is_recoded(self) -> bool:
-        """A retrained model may order its features, or code its categories, in another way."""
+        """Whether the other model orders its features, or codes its categories, in another way."""
         if not _has_names(self.space, self.spec):
             return False
         own = [(plain(each.name), each.labels) for each in getattr(self.space, "features", ())]

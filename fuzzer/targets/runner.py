@@ -12,7 +12,7 @@ from mutators.device import Batch, row_count
 
 
 class Runner:
-    """It takes the domain's batches, and gives tensors in the shapes that the target has.
+    """Runs the domain's batches, and gives tensors in the shapes that the target has.
 
     Whatever the model raises leaves as a `ModelError`.
     """
@@ -25,7 +25,7 @@ class Runner:
         return True
 
     def describe(self, row: Batch) -> Graph:
-        """Call it before any of the methods below."""
+        """Give the model's graph. Call it before any of the methods below."""
         pairing = self._pairing
         native = batched(self._target, pairing.forward(row) if pairing else row)
         self.has_fixed_batch = isinstance(native, FixedBatch)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +10,10 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.graph import Graph
-from fuzzer.processes import HANG, MEMORY, SKIPPED, Limits, ProcessFailure
+from fuzzer.processes import HANG, MEMORY, SKIPPED, ProcessFailure
 from fuzzer.processes.heartbeat import Heartbeat
 from fuzzer.processes.timeouts import AdaptiveTimeout
-from fuzzer.targets import Target
+from fuzzer.targets import Isolation, Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.runner import Runner
@@ -30,23 +29,27 @@ _TRIES = 3
 Work = Callable[[Batch], Batch]
 
 
-@dataclass(frozen=True)
-class Isolation:
-    """A target that is given one as its `isolation` is run in a `Sandbox`."""
-
-    reopen: Callable[[], Target]
-    limits: Limits
-
-
 class Sandbox(Runner):
-    """The target in this process only describes the model, on a row that has survived there."""
+    """Runs the model in a child process, which is replaced whenever the model kills it.
 
-    def __init__(self, target: Any, pairing: Pairing | None, domain: Domain, name: str) -> None:
+    The target in this process only describes the model, on a row that has survived there. A model
+    is isolated only once it has killed a process, since this loads it twice, copies each batch and
+    takes the step off the GPU.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        isolation: Isolation,
+        pairing: Pairing | None,
+        domain: Domain,
+        name: str,
+    ) -> None:
         from fuzzer.processes.child import Child, packed
 
         super().__init__(target, pairing)
-        self._name, self._limits = name, target.isolation.limits
-        build = packed(partial(SandboxedModel, target.isolation.reopen, pairing, domain))
+        self._name, self._limits = name, isolation.limits
+        build = packed(partial(SandboxedModel, isolation.reopen, pairing, domain))
         self._new_child = partial(Child, build, self._limits)
         self._heartbeat, self._timeout = Heartbeat(limits=self._limits), AdaptiveTimeout()
         self._child: Child | None = None
@@ -87,7 +90,11 @@ class Sandbox(Runner):
             return {n: np.zeros_like(rows) for n, rows in batch.items() if rows.dtype.kind == "f"}
 
     def survive(self, work: Work, batch: Batch) -> Batch:
-        """After a failure the rows run one by one, and a safe row stands in for each that kills."""
+        """Do `work`.
+
+        If that kills the child, run the rows one by one, with a safe row standing in for each that
+        kills. That costs a process per fatal row; bisection costs one per halving.
+        """
         self.failures, rows, start = {}, row_count(batch), time.perf_counter()
         try:
             return work(batch)
@@ -112,7 +119,7 @@ class Sandbox(Runner):
         return joined_rows([results.get(row, stand_in) for row in range(rows)])
 
     def failure_of(self, work: Work, row: Batch) -> ProcessFailure | None:
-        """Of one input, which is given its whole time limit."""
+        """Run one input with its whole time limit, and say how it ends the process, if it does."""
         work(self._safe_row)  # What a new process must compile is not that input's fault.
         self._waits_in_full = True
         try:
@@ -122,7 +129,7 @@ class Sandbox(Runner):
         return self.failures.get(0)
 
     def _retry(self, work: Callable[[], Any]) -> Any:
-        """For a row that is known to be safe, which only a model that fails at random can kill."""
+        """Run a row that is known to be safe, again if a model that fails at random dies on it."""
         waited_in_full, self._waits_in_full = self._waits_in_full, True
         try:
             for _ in range(_TRIES):
@@ -137,7 +144,11 @@ class Sandbox(Runner):
     def _call(
         self, method: str, batch: Batch, *rest: Any, kind: Hashable = None, seconds: float = 0
     ) -> Any:
-        """A search does not wait long. A slow row that it gives up on is judged by its replay."""
+        """Call the child.
+
+        A search gives up on a slow row early, or a region that hangs would take all its time. Only
+        the row's replay waits for the whole limit.
+        """
         rows, heartbeat, timeout, was_used = (
             row_count(batch),
             self._heartbeat,

@@ -1,4 +1,4 @@
-"""The far side of a sandbox: a model that answers calls in NumPy."""
+"""The child process of a sandbox, where a model answers calls in NumPy."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +27,7 @@ class SandboxedModel:
         self._runner = Runner(target, pairing)
 
     def accepts(self, row: Batch) -> bool:
-        """If so, it is ready for any call. An error is left for the sandbox's own target to say."""
+        """Try a row, and ready the model for any call. The parent's own target reports an error."""
         try:
             self._runner.run(row, self._runner.describe(row).pruned().tensors, True)
         except Exception as error:

@@ -12,7 +12,7 @@ began with: a TFLite file's first, or a SavedModel's `SERVING` or else its first
 
 
 def chosen_signature(path: Path, names: Sequence[str], wanted: str | None) -> str | None:
-    """None if the file has no signatures."""
+    """Choose the signature to run; None if the file has none."""
     known = ", ".join(sorted(names)) or "none"
     if wanted and wanted not in names:
         raise InputError(
@@ -29,5 +29,5 @@ def chosen_signature(path: Path, names: Sequence[str], wanted: str | None) -> st
 
 
 def signature_facts(names: Sequence[str], chosen: str | None, wanted: str | None) -> dict[str, str]:
-    """For the environment, where there was a choice."""
+    """Record the signature in the environment, if there was a choice."""
     return {"signature": chosen} if chosen and len(names) > 1 and wanted != UNRECORDED else {}

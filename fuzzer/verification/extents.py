@@ -27,7 +27,7 @@ class Span:
 
 
 class Steps:
-    """Each column of a region in steps: intervals or categories, and lastly a gap if it has one."""
+    """Cuts each column of a region into intervals or categories, and lastly a gap if it has one."""
 
     def __init__(self, region: Region, features: Sequence[Feature], ratio: float) -> None:
         """No step is wider than 1 / `ratio` of its column."""
@@ -66,7 +66,7 @@ class Steps:
         return part
 
     def volume(self, extent: Extent) -> float:
-        """As a share of the whole, by steps."""
+        """A box's share of the whole region, counted in steps."""
         held = np.add.reduceat(extent, self.starts[:-1], dtype=int)
         return float((held / np.diff(self.starts)).prod())
 

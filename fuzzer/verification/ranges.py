@@ -110,7 +110,7 @@ class Encloser:
         widths, volume = last - first + 1, self.steps.volume(box.extent)
 
         def shares(rows: np.ndarray) -> np.ndarray:
-            """Of the box: the hull of the first row, of the first two, and so on."""
+            """The box's share in the hull of the first row, of the first two, and so on."""
             spans = np.maximum.accumulate(rows) - np.minimum.accumulate(rows) + 1
             # A few rows span less than the set that they were drawn from.
             spans = spans * (1 + 2 / np.arange(1, len(rows) + 1))[:, None]

@@ -22,7 +22,7 @@ from mutators.domain import Domain
 def names_of(
     model: Model, domain: Domain, aliases: Sequence[str] = (), threshold: float | None = None
 ) -> Names:
-    """`threshold` is the user's `--decision-threshold`."""
+    """The names that formulas can use. `threshold` is the user's `--decision-threshold`."""
     require_threshold(threshold)
     sizes = output_sizes(model)
     hidden = sum(output_sizes(model, with_decisions=True).values()) - sum(sizes.values())
@@ -31,7 +31,10 @@ def names_of(
 
 
 def flat_outputs(model: Model, region: Region, rows: np.ndarray) -> np.ndarray:
-    """In float64, with those of a second copy after the first's. A row that raises gives NaN."""
+    """Give the outputs in float64, with a second copy's after the first's.
+
+    A row that raises gives NaN.
+    """
     names, parts = output_sizes(model, with_decisions=True), []
     for copy in region.copies(rows):
         found = _replayed(model, region.batch(copy)) if len(rows) == 1 else {}

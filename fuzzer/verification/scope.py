@@ -40,8 +40,9 @@ class Scope:
     def __str__(self) -> str:
         shapes = " and ".join(f"{name} {shape}" for name, shape in self.shapes.items())
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        sizes = " and no other size" if self.free_axes else ""
+        runtime = f"in {versions} " if versions else ""
         return (
-            f"The proof covers one input at a time, of shape {shapes}"
-            f"{' and no other size' * bool(self.free_axes)}, "
-            f"{f'in {versions} ' * bool(versions)}on the {self.device.upper()}."
+            f"The proof covers one input at a time, of shape {shapes}{sizes}, "
+            f"{runtime}on the {self.device.upper()}."
         )

@@ -14,7 +14,7 @@ _NUDGES = 4
 
 
 def rewritten(trace: Trace, ops: Collection[Op]) -> Iterator[tuple[Op, str]]:
-    """Those of the operations for which it does not, each with a text that completes 'it ...'."""
+    """List the operations for which it does not, each with a text that completes 'it ...'."""
     if not isinstance(trace.target, Optimises):
         return
     try:
@@ -49,7 +49,7 @@ def _operands(trace: Trace, rewrite: Rewrite) -> Iterator[Values]:
 
 
 def _agrees(rewrite: Rewrite, operands: Values) -> bool:
-    """Where the written way is finite, and but for what a few roundings can do to it."""
+    """Whether the served way matches the written one where that is finite, but for rounding."""
     written, served = rewrite.written(operands, None), rewrite.served(operands)
     if served.shape != written.shape:
         return False

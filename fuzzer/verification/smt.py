@@ -28,12 +28,12 @@ _LARGEST_EXPANDED_POWER = 16
 
 
 def number(value: float | Fraction) -> Term:
-    """Exactly. Z3 would read a float by its shortest decimal."""
+    """Convert a number exactly. Z3 would read a float by its shortest decimal."""
     return z3.RealVal(str(Fraction(value)))
 
 
 class Solver:
-    """Starts with the region's limits, choices, groups and balls."""
+    """A Z3 solver that starts with the region's limits, choices, groups and balls."""
 
     def __init__(self, region: Region, deadline: Deadline, outputs: Sequence[Term] = ()) -> None:
         self.region, self.deadline, self.outputs = region, deadline, list(outputs)
@@ -66,7 +66,10 @@ class Solver:
         outputs: Sequence[Term] | None = None,
         implied: Callable[[Compare], Term] | None = None,
     ) -> Term:
-        """`implied` gives what else must be true for a comparison to be true."""
+        """Translate a formula.
+
+        `implied` gives what else must be true for a comparison to be true.
+        """
         if isinstance(formula, Missing):
             return self.gap(formula.index) == formula.expected
         if isinstance(formula, Compare):

@@ -23,7 +23,7 @@ _KEEPS_SIZES = re.compile(
 
 
 class Trace:
-    """Raises `Unsupported` for a model that no proof can read."""
+    """Two runs of a model. It raises `Unsupported` for one that no proof can read."""
 
     def __init__(self, model: Model, samples: Batch) -> None:
         if not isinstance(model.target, HasForms) or not model.graph.ops:

@@ -63,7 +63,11 @@ class Domain:
 
     @property
     def needs_host(self) -> bool:
-        """Tables, tokens and 64-bit numbers are mutated in NumPy, wherever the model runs."""
+        """Whether it is mutated in NumPy, wherever the model runs.
+
+        Tables and tokens need 64 bits and ragged edits, and their models are rarely fast enough for
+        that to matter.
+        """
         return any(space.needs_host for space in self.inputs)
 
     @property
@@ -95,7 +99,7 @@ class Domain:
         return self.with_derived(batch)
 
     def in_order(self, batch: Batch) -> Batch:
-        """A compiled function sorts the names."""
+        """Restore the order of the inputs, whose names a compiled function sorts."""
         return {space.name: batch[space.name] for space in self.inputs}
 
     def with_derived(self, batch: Batch) -> Batch:

@@ -4,7 +4,9 @@ import numpy as np
 
 
 def edit_distances(rows: np.ndarray, others: np.ndarray, pad: int, most: int) -> np.ndarray:
-    """Both have their padding last, and broadcast. A distance over `most` may be too large.
+    """Give the edit distances.
+
+    Both have their padding last, and broadcast. A distance over `most` may be too large.
 
     Only the diagonals within `most` of the main one are computed.
     """

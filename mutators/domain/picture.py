@@ -16,7 +16,10 @@ _SPECKS_PER_SIDE = 14
 
 @dataclass(frozen=True)
 class PictureDomain(InputDomain):
-    """No projection can make a change natural, so that constraint rests on its mutators."""
+    """Projects pictures onto one physical change.
+
+    `NATURAL` has no projection, and rests on its mutators.
+    """
 
     constraint: str = NATURAL
 

@@ -40,7 +40,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class TableDomain(InputDomain):
-    """The ball bounds only numbers: a category or a gap has no distance from another."""
+    """The valid rows of a table.
+
+    The ball bounds only numbers: a category or a gap has no distance.
+    """
 
     features: tuple[Feature, ...] = ()
     keeps_gaps: bool = False
@@ -139,7 +142,8 @@ class TableDomain(InputDomain):
         shown = ((self.features[n], row[n], seed[n]) for n in changed[:_MOST_CHANGES_SHOWN])
         changes = (f"{f.name} = {f.text(now)} (was {f.text(was)})" for f, now, was in shown)
         rest = len(changed) - _MOST_CHANGES_SHOWN
-        return ", ".join(changes) + f" and {rest} more" * (rest > 0) or None
+        text = ", ".join(changes)
+        return f"{text} and {rest} more" if rest > 0 else text or None
 
     def project(self, values: np.ndarray, seeds: np.ndarray, device: Device) -> np.ndarray:
         gaps, seed_gaps = np.isnan(values), np.isnan(seeds)
@@ -165,7 +169,7 @@ class TableDomain(InputDomain):
         return rows
 
     def _counted(self, values: np.ndarray, seeds: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Whole in the user's units. Rounding toward the seed stays in the range and the ball."""
+        """Make values whole in the user's units, toward the seed, to keep to the range and ball."""
         mean, std = (np.broadcast_to(each, self.size)[columns] for each in (self.mean, self.std))
         start, end = np.round(seeds * std + mean), values * std + mean
         steps = np.trunc(end - start + np.sign(end - start) * _SLACK)

@@ -82,8 +82,7 @@ class InputDomain:
 
     @cached_property
     def reaches(self) -> Any:
-        """Per element: the largest useful step; zero where steps are not allowed or mean
-        nothing."""
+        """Per element: the largest useful step; zero where steps are barred or mean nothing."""
         low, high = (np.asarray(end, np.float64) for end in self.bounds)
         reaches = np.minimum(high / 2 - low / 2, np.minimum(self.radius, _LONGEST_REACH / 2)) * 2
         return np.where(self.frozen | (self.whole & (self.radius < 1)), 0.0, reaches)
@@ -202,7 +201,7 @@ class InputDomain:
 
 
 def planes(rows: Array, space: InputDomain) -> Array:
-    """As (row, channel, height, width, channel), with one of the two channel axes of length 1."""
+    """View rows as (row, channel, height, width, channel), with one channel axis of length 1."""
     if space.image == FIRST:
         return rows.reshape(len(rows), -1, *space.shape[-2:], 1)
     return rows.reshape(len(rows), 1, *space.shape[:2], -1)

@@ -49,7 +49,7 @@ class TokenDomain(InputDomain):
         return np.setdiff1d(self._known, [*self.protected, self.pad])
 
     def reading_order(self, rows: np.ndarray) -> np.ndarray:
-        """With the padding last; its own inverse."""
+        """Put the padding last. It is its own inverse."""
         return rows[..., ::-1] if self.pad_left else rows
 
     def random_tokens(self, generator: np.random.Generator, *shape: int) -> np.ndarray:
@@ -92,7 +92,7 @@ class TokenDomain(InputDomain):
 
 @dataclass(frozen=True)
 class TextDomain(TokenDomain):
-    """A token is a character's code point."""
+    """Texts, in which a token is a character's code point."""
 
     def present(self, rows: np.ndarray) -> Any:
         return np.ascontiguousarray(rows, np.uint32).view(f"U{self.size}").ravel().tolist()
@@ -108,7 +108,7 @@ class TextDomain(TokenDomain):
 
 @dataclass(frozen=True)
 class DerivedDomain(InputDomain):
-    """Recomputed from the tokens in `source`: their `mask`, `positions` or `length`."""
+    """An input recomputed from the tokens in `source`: their `mask`, `positions` or `length`."""
 
     source: str = ""
     rule: str = "mask"

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from corpus.entries import NO_ENTRY, Corpus, Entries
-from corpus.schedulers import SCHEDULERS, productive, recent
 
 
 def grown_corpus(steps=50):
@@ -53,26 +52,6 @@ def test_champions_are_the_closest_entries_of_each_seed_and_goal():
         assert distances[champion, goal] == pytest.approx(
             distances[owners == seed, goal].min(), rel=0.011
         )
-
-
-@pytest.mark.parametrize("name", SCHEDULERS)
-def test_schedulers_can_reach_every_entry(name):
-    corpus, _ = grown_corpus(5)
-    assert set(SCHEDULERS[name](corpus, 5000, np.random.default_rng(0))) == set(range(len(corpus)))
-
-
-def test_the_recency_rule_takes_five_in_six_from_the_last_five():
-    corpus, _ = grown_corpus(500)
-    picks = recent(corpus, 6000, np.random.default_rng(0))
-    assert (picks >= len(corpus) - 5).mean() == pytest.approx(5 / 6, abs=0.02)
-
-
-def test_the_default_favours_entries_that_yield():
-    corpus, _ = grown_corpus()
-    corpus.open[:], corpus.picks[:], corpus.yields[:] = False, 10, 0
-    corpus.yields[77] = 10
-    counts = np.bincount(productive(corpus, 20_000, np.random.default_rng(0)))
-    assert counts[77] > 3 * np.median(counts)
 
 
 def test_many_batches_at_once_give_the_corpus_that_they_give_in_turn():

@@ -50,7 +50,7 @@ def booster_features(booster: Any) -> tuple[Entry, ...]:
 
 
 def _task(objective: str) -> str | None:
-    """Cross-entropy and custom objectives serve both."""
+    """Read the task from an objective's name. Cross-entropy and custom objectives serve both."""
     if re.match("binary|multi", objective):
         return CLASSIFICATION
     return None if re.match("reg:logistic|cross_entropy|custom|$", objective) else REGRESSION
@@ -146,7 +146,10 @@ def _lightgbm_features(booster: Any) -> tuple[Entry, ...]:
 
 
 def _category_columns(infos: Sequence[Any], lists: Sequence[list[Any]]) -> dict[int, list[Any]]:
-    """LightGBM keeps the lists of categories in order, but not which column each is for."""
+    """Find the columns that hold categories.
+
+    LightGBM keeps the lists of categories in order, but not which column each is for.
+    """
 
     def fits(column: int, categories: list[Any]) -> bool:
         ends = (infos[column]["min_value"], infos[column]["max_value"]) if infos[column] else ()

@@ -71,7 +71,7 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
 
 
 def leaky_form(op: Op, graph: Graph, constants: Mapping[str, np.ndarray]) -> Form | None:
-    """JAX writes a leaky ReLU as where(x >= 0, x, slope * x), given here with its `>=`."""
+    """Recognise a leaky ReLU, which JAX writes as where(x >= 0, x, slope * x)."""
     condition, x, scaled = op.inputs
     test, product = graph.producers[condition], graph.producers.get(scaled)
     if product is None or product.kind != "mul" or test.inputs[0] != x or x not in product.inputs:

@@ -26,8 +26,11 @@ _LOSSES = {
 
 
 def open_keras(keras: Any, load: Callable[[], Any], loss: Any, options: Options) -> Target:
-    """`load` runs once the backend has its threads and its device. `loss` is what the model was
-    compiled with, in any form that names it."""
+    """Open a Keras model on its backend.
+
+    `load` runs once the backend has its threads and its device. `loss` is what the model was
+    compiled with, in any form that names it.
+    """
     target = _on_backend(keras, load, options)
     tasks = [task for task, names in _LOSSES.items() if re.search(names, str(loss).lower())]
     task = tasks[0] if len(tasks) == 1 else None

@@ -74,7 +74,7 @@ def _header(path: Path) -> tuple[str, Any, dict[str, Any]]:
 
 
 def _code_in(config: Any, is_keras_2: bool) -> Iterator[str]:
-    """Keras 2 has no safe mode for .h5 files, so its references to code are checked here."""
+    """List a configuration's references to code, as Keras 2 has no safe mode for .h5 files."""
     if isinstance(config, dict):
         kind, module = config.get("class_name"), config.get("module")
         if kind in ("Lambda", "__lambda__"):

@@ -38,7 +38,7 @@ def rebuilt(keras: Any, model: Any, options: Options) -> Any:
 
 
 def _under(config: Any, policy: str) -> Any:
-    """Inputs keep their dtype, as does a cast that the model makes on purpose."""
+    """Set a configuration's dtype policy. Inputs and deliberate casts keep their dtype."""
     if isinstance(config, list | tuple):
         return type(config)(_under(each, policy) for each in config)
     if not isinstance(config, dict):

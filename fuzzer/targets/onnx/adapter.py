@@ -189,7 +189,7 @@ class OnnxTarget:
 
     def _open(self, model: bytes, as_written: bool, options: Any = None) -> Any:
         options = options or onnxruntime.SessionOptions()
-        if as_written:
+        if as_written:  # The optimiser hides NaN, but makes convolutional networks much faster.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = self._threads
         options.log_severity_level = 4

@@ -20,7 +20,7 @@ _OLDEST_OPSET = 7  # That ONNX Runtime has kernels for.
 
 
 def load_model(path: Path) -> Any:
-    """External weights stay on disk, where the runtime reads them, whatever their size."""
+    """Read the graph. External weights stay on disk, where the runtime reads them."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         model = onnx.load_model_from_string(file.read())
     _sort_nodes(model.graph)
@@ -39,7 +39,10 @@ def captured(node: Any) -> Iterator[str]:
 
 
 def _sort_nodes(graph: Any) -> None:
-    """ONNX Runtime takes nodes in any order, and its own float16 converter relies on that."""
+    """Sort the nodes topologically.
+
+    ONNX Runtime takes nodes in any order, and its own float16 converter relies on that.
+    """
     makers = {name: n for n, node in enumerate(graph.node) for name in node.output if name}
     needs = {
         n: [makers[name] for name in (*node.input, *captured(node)) if name in makers]
@@ -52,7 +55,10 @@ def _sort_nodes(graph: Any) -> None:
 
 
 def _upgraded(model: Any) -> Any:
-    """The converter needs fixed shapes, so open lengths are 1 while it works."""
+    """Convert the model to a newer opset.
+
+    The converter needs fixed shapes, so open lengths are 1 while it works.
+    """
     declared = copy.deepcopy([*model.graph.input, *model.graph.output])
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         for length in value.type.tensor_type.shape.dim:
@@ -101,7 +107,7 @@ def _locations(model: Any) -> Iterator[Any]:
 
 
 def _external_tensors(model: Any) -> Iterator[Any]:
-    """Of a model from `load_model`, in which functions are inlined."""
+    """The tensors with external data, in a model whose functions `load_model` has inlined."""
     return filter(onnx.external_data_helper.uses_external_data, _tensors(model.graph))
 
 

@@ -49,7 +49,10 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 def _shown_by_result(node: Any) -> tuple[str, ...]:
-    """A cast's other attributes concern only 8-bit floats."""
+    """Name the attributes that the result already shows.
+
+    A cast's other attributes concern only 8-bit floats.
+    """
     return ("to", "saturate", "round_mode") if node.op_type == "Cast" else ("keepdims",)
 
 

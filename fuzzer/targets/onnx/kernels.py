@@ -14,7 +14,7 @@ _IR_VERSION = 8
 
 
 class NodeKernel:
-    """Weights are fed like any operand, so all nodes with the same attributes share a session."""
+    """Runs one node. Weights are fed like any operand, so equal nodes share a session."""
 
     def __init__(self, node: Any, model: Any, providers: Sequence[str]) -> None:
         self._node, self._model, self._providers = node, model, tuple(providers)

@@ -33,7 +33,10 @@ _LAYER_NORMS = frozenset(
 def session_models(
     model: Any, folder: Path, open_session: Callable[[bytes, bool, Any], Any]
 ) -> list[Any]:
-    """Without the optimiser, and with it. `folder` holds the model's external weights."""
+    """Give the graphs that a session runs, without the optimiser and with it.
+
+    `folder` holds the model's external weights.
+    """
     serialised, found = model.SerializeToString(), []
     with Scratch() as scratch:
         for as_written in True, False:
@@ -80,7 +83,7 @@ class SessionGraph:
         return found[result] if result in found else self.value(result)
 
     def value(self, tensor: str) -> np.ndarray:
-        """In the run that was given."""
+        """A tensor's value in the run that was given."""
         if tensor not in self._values:
             for op in self.graph.leading_to([tensor], self._values, with_constants=True):
                 results = self._kernels[op]([self._values[name] for name in op.inputs])
@@ -95,7 +98,7 @@ def rewrites_between(
     ops: Container[Op],
     readable: Set[str],
 ) -> Iterator[Rewrite]:
-    """One for each `readable` result of the `ops` that both sessions have, but compute apart."""
+    """List a rewrite for each `readable` result of the `ops` that the sessions compute apart."""
     covered = _COVERED | (_LAYER_NORMS if has_stable_variance() else frozenset())
     shared = written.varying & plain.graph.varying & served.graph.varying & readable
     ends = {*shared, *written.outputs.values()} & written.varying

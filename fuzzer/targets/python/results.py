@@ -18,7 +18,10 @@ _ABSENT = object()
 
 
 class ResultReader:
-    """The first result settles the outputs. Where a number belongs, None and text become NaN."""
+    """Reads a function's results as named arrays.
+
+    The first result settles the outputs. Where a number belongs, None and text become NaN.
+    """
 
     def __init__(self, text_width: int) -> None:
         self._text_width = text_width

@@ -32,7 +32,7 @@ _PICKS_BEST_SCORE = re.compile(
 
 
 class EstimatorTarget(PythonCode):
-    """Its outputs are the scores and, where they may not tell it, what `predict` picks."""
+    """Runs an estimator for its scores and, where they may not tell it, what `predict` picks."""
 
     def __init__(self, estimator: Any, options: Options) -> None:
         options.wants_gpu(False, "scikit-learn")
@@ -129,7 +129,7 @@ def _dense(values: Any) -> np.ndarray:
 
 
 def _positions(picked: np.ndarray, classes: Any) -> np.ndarray:
-    """Of each picked class among the `classes`. Without any, a positive answer is the second."""
+    """Place each picked class among `classes`. Without any, a positive answer is the second."""
     if not len(classes):
         return (picked > 0).astype(int)
     return (picked.reshape(-1, 1) == np.asarray(classes)).argmax(axis=1)
@@ -177,7 +177,10 @@ def _features(estimator: Any, columns: list[str]) -> tuple[Entry, ...]:
 
 
 def _learnt_categories(step: Any, columns: Any = None) -> Iterator[tuple[str, list[Any]]]:
-    """From the encoders in a pipeline. An imputer before one drops the columns' names."""
+    """Read categories from a pipeline's encoders.
+
+    An imputer before one drops the columns' names.
+    """
     columns = getattr(step, "feature_names_in_", columns)
     if (
         hasattr(step, "categories_")

@@ -21,7 +21,10 @@ _FLIPS = {"MatMul": ("transpose_a", "transpose_b")} | dict.fromkeys(
 
 
 def operation_form(op: Op, native: Any, places: Sequence[int], operands: Operands) -> Form:
-    """`places` says which of the native operation's inputs the operands are."""
+    """Give an operation's form.
+
+    `places` says which of the native operation's inputs the operands are.
+    """
     run_alone = partial(_run_alone, native, places)
     if op.kind in forms.MOVING_KINDS or native.type in _MOVES:
         return forms.Move.of(op, operands, run_alone)
@@ -36,7 +39,10 @@ def operation_native(native: Any, places: Sequence[int]) -> Native:
 
 
 def _attributes(native: Any) -> Attributes:
-    """Every rule is written for the defaults, and the operands show their types and number."""
+    """Collect the attributes that a rule must read.
+
+    Every rule is written for the defaults, and the operands show their types and number.
+    """
     declared, stored = native.op_def.attr, native.node_def.attr
     given = Attributes({each.name: native.get_attr(each.name) for each in declared})
     for each in declared:

@@ -77,7 +77,10 @@ class _Signature:
         return dict(zip(self._fetches, outputs, strict=True))
 
     def layer_of(self, scopes: str) -> str:
-        """`saved/StatefulPartitionedCall/model/dense/MatMul` is in the layer `dense`."""
+        """Name the layer that an operation is in.
+
+        `saved/StatefulPartitionedCall/model/dense/MatMul` is in the layer `dense`.
+        """
         parts = [
             p
             for p in scopes.split("/")[1:-1]

@@ -169,7 +169,7 @@ class TfliteTarget:
 
 
 class SteeredTfliteTarget(TfliteTarget):
-    """With approximate gradients. TensorFlow is imported when they are first asked for."""
+    """A TFLite model with approximate gradients, for which it imports TensorFlow on demand."""
 
     def __init__(self, path: Path, options: Options) -> None:
         super().__init__(path, options)

@@ -1,4 +1,4 @@
-"""LiteRT has no gradients, so a file's common operations are run again in TensorFlow, in floats.
+"""Approximates a TFLite file's gradients, by running its common operations in TensorFlow.
 
 The copy only steers the search. Every answer still comes from LiteRT.
 """
@@ -68,7 +68,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 
 class FloatCopy:
-    """Its first call raises if it needs an operation that has no rule."""
+    """The model in floats. Its first call raises if it needs an operation that has no rule."""
 
     def __init__(
         self, model: Any, names: Sequence[str], details: Mapping[str, Any], options: Options
@@ -80,7 +80,7 @@ class FloatCopy:
         self._functions: dict[frozenset[str], Any] = {}
 
     def pullback(self, inputs: Batch, cotangents: Batch) -> Batch:
-        """Both are by tensor."""
+        """Give the gradients at the inputs. They and the cotangents are keyed by tensor."""
         if (key := frozenset(cotangents)) not in self._functions:
             specs = (
                 {n: tf.TensorSpec((None, *v.shape[1:])) for n, v in each.items()}

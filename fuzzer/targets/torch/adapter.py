@@ -154,7 +154,7 @@ class TorchTarget:
 
     @contextmanager
     def _same_noise(self) -> Iterator[None]:
-        """A model that samples draws the same numbers in every call, so that findings replay."""
+        """Make a random model draw the same numbers in every call, so that findings replay."""
         with torch.random.fork_rng(enabled=self._is_random):
             if self._is_random:
                 torch.manual_seed(0)
@@ -162,7 +162,7 @@ class TorchTarget:
 
     @contextmanager
     def _differentiable(self) -> Iterator[None]:
-        """cuDNN's recurrent layers have gradients only in training mode."""
+        """Turn cuDNN off for recurrent layers, where it has gradients only in training mode."""
         if not (self._is_recurrent and torch.is_grad_enabled()):
             yield
             return
@@ -187,11 +187,11 @@ class TorchTarget:
         }
 
     def _stand_in(self, name: str) -> Any:
-        """For a tensor of a Python branch that this batch did not take."""
+        """Make up a tensor of a Python branch that this batch did not take."""
         return torch.ones_like(self._shapes[gradient_source(name) or name], device=self._place)
 
     def _copies(self, batch: Batch) -> Batch:
-        """A model may change its input in place."""
+        """Copy a batch to the device, as a model may change its input in place."""
         return {name: self._tensors.put(values) for name, values in batch.items()}
 
     def _handed_over(self, tensors: Batch) -> Batch:

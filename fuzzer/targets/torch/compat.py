@@ -27,7 +27,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def storage_id(tensor: Any) -> int:
-    """Its identity. A tensor that has none, such as a sparse one, stands for itself."""
+    """Identify a tensor's storage. One that has none, such as a sparse one, stands for itself."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else id(tensor)

@@ -26,7 +26,7 @@ _TAKES_ONLY_A_SHAPE = re.compile(r"(zeros|ones|full|empty)_like|new_(zeros|ones|
 
 
 def first_escape(call: Callable[[Batch], Batch], copy_inputs: Callable[[], Batch]) -> str | None:
-    """It completes 'a model that ...'."""
+    """Describe the first use that is not seen, in words that complete 'a model that ...'."""
     taint = _Taint()
     for _ in range(2):  # What the first call leaves behind is news to the second.
         inputs = copy_inputs()
@@ -93,7 +93,7 @@ class _Functions(TorchFunctionMode):
 
 
 class _Operators(compat.OperatorMode):
-    """It sees ATen's operators, whoever calls them."""
+    """Follows the input through ATen's operators, whoever calls them."""
 
     def __init__(self, taint: _Taint) -> None:
         super().__init__()

@@ -113,7 +113,9 @@ def _attributes(op: Op, call: Call) -> Attributes:
         *_WITHOUT_EFFECT, *(n for n, v in arguments.items() if tensors_in(v) and n != "out")
     )
     if op.kind in _TAKING_NUMBERS:
-        given.dismiss(*names[:3], *_NUMBER_KEYWORDS, *["alpha"] * (arguments.get("alpha") == 1))
+        given.dismiss(*names[:3], *_NUMBER_KEYWORDS)
+        if arguments.get("alpha") == 1:
+            given.dismiss("alpha")
     if op.kind in ("identity", "cast", "to_float16") and native not in _DROPOUTS:
         given.dismiss_all()  # They name a dtype, a device or a layout in memory.
     dtype = arguments.get("dtype")

@@ -55,7 +55,7 @@ def _run(module: Any, sample: Batch) -> None:
 
 
 def _round_weight(weight: Any) -> None:
-    """In place, symmetrically, with a step for each output channel."""
+    """Round a weight in place, symmetrically, with a step for each output channel."""
     largest = weight.float().abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
     step = (largest / 127).clamp(min=_LEAST_STEP)
     weight.copy_((weight / step).round() * step)

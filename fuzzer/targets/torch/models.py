@@ -215,7 +215,7 @@ class _Exported:
         return scopes
 
     def _mark_layers(self) -> None:
-        """An export has no modules left to hook, so its code is made to say where it is."""
+        """Make an export's code say which layer it is in, as it has no modules left to hook."""
 
         def enter_layer(name: str) -> None:
             self._current.close()

@@ -1,4 +1,4 @@
-"""From a call of a torch function, method or ATen operator to a neutral kind and its operands."""
+"""Maps a call of a torch function, method or ATen operator to a neutral kind and its operands."""
 
 from functools import cache
 from typing import Any
@@ -70,7 +70,7 @@ def tensors_in(value: Any) -> list[Any]:
 
 
 def neutral_call(native: str, args: Any, kwargs: Any, result: Any) -> tuple[str, list[Any]]:
-    """The operands come in the kind's order, and Python numbers among them become tensors."""
+    """Give a call's kind, and its operands in that kind's order, with numbers as tensors."""
     tensors = tensors_in([*args, *(value for key, value in kwargs.items() if key != "out")])
     kind = _KINDS.get(_REVERSED.get(native) or _ALIASES.get(native, native), native)
     operands = [*args, *(kwargs[key] for key in _OPERAND_KEYWORDS if key in kwargs)]

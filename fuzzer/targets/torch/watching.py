@@ -88,7 +88,7 @@ class Describer(Watcher):
         return result
 
     def stale(self, names: Iterable[str]) -> list[str]:
-        """Those that the graph has wrong. With their writers, as a constant can come to vary."""
+        """List the tensors that the graph has wrong, and their writers, as constants can vary."""
         return [each for n in names if n in self._overwritten for each in (n, self._overwritten[n])]
 
     def _knows(self, tensor: Any) -> bool:

@@ -68,7 +68,7 @@ class FinitenessProver:
         return result if hit is None else Finiteness(frozenset(), "its bounds were false", hit)
 
     def bounds(self, region: Region) -> Known:
-        """Of each tensor that depends on the input; none, if the model cannot be read."""
+        """The bounds of each tensor that varies; none, if the model cannot be read."""
         if self._refusal:
             return {}
         known = Points(self._values)

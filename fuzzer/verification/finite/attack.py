@@ -20,7 +20,7 @@ _KEPT_SHARES = 0.0, 0.5, 0.9
 
 @dataclass(frozen=True)
 class Attack:
-    """Corners, and then mixtures of them with the row that comes closest to an invalid operand."""
+    """Tries corners, then mixtures of them with the row closest to an invalid operand."""
 
     model: Model
     risks: Sequence[Risk]

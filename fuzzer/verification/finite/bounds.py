@@ -15,7 +15,7 @@ _EXACT_INTEGERS = 2.0**53
 
 
 class Bounds(NamedTuple):
-    """In float64. An element that is not proved has NaN ends, which spread to all that read it.
+    """Intervals in float64. An unproved element has NaN ends, which spread to all that read it.
 
     The only infinite elements are masks: constants, with both ends the same.
     """
@@ -59,7 +59,7 @@ class Bounds(NamedTuple):
         return self.each(lambda end: np.where(condition, end, np.nan))
 
     def widened(self, relative: float, absolute: Numbers = 0.0) -> "Bounds":
-        """A relative error changes no sign."""
+        """Widen by a relative error, which changes no sign."""
         return Bounds.of(*rounding.Error(relative, absolute).around(*self))
 
     def limited(self, low: Numbers = -inf, high: Numbers = inf) -> "Bounds":
@@ -99,7 +99,7 @@ class Precision:
         return rounding.growth(roundings, self.unit)
 
     def exactly(self, values: np.ndarray) -> Bounds:
-        """A 16-bit number may stand for a wider one that the runtime holds in its place."""
+        """Bound exact values. A 16-bit number may stand for a wider one that the runtime holds."""
         point = Bounds.of(values, values)
         if self.is_float and self.dtype.itemsize < 4:
             point = point.widened(self.unit, self.tiny * self.unit * 2 * (point.low != 0))
@@ -113,7 +113,7 @@ class Precision:
         )
 
     def held(self, bounds: Bounds, masks: np.ndarray | bool = False) -> Bounds:
-        """Rounded outward, so that it covers a runtime that rounds and one that keeps more bits.
+        """Round outward, to cover a runtime that rounds and one that keeps more bits.
 
         An element that could overflow is not proved, unless it is one of the `masks`.
         """

@@ -35,14 +35,17 @@ def _corners(function: Callable[..., Any], *operands: Bounds) -> Bounds:
 
 
 def _rising(function: Any) -> Elementwise:
-    """For what IEEE arithmetic rounds correctly, and rises with each operand."""
+    """The rule for what IEEE arithmetic rounds correctly, and rises with each operand."""
     return lambda precision, *operands: Bounds.of(
         *(function(*ends) for ends in zip(*operands, strict=True))
     )
 
 
 def _approximate(function: Any, kind: str = "") -> Elementwise:
-    """For a monotone function. Outside its domain, an end is not finite and so is not proved."""
+    """The rule for a monotone function.
+
+    Outside its domain, an end is not finite and so unproved.
+    """
 
     def rule(precision: Precision, *operands: Bounds) -> Bounds:
         result = precision.approximated(kind, _corners(function, *operands))
@@ -61,7 +64,7 @@ def _add(precision: Precision, *terms: Bounds) -> Bounds:
 
 
 def _product(precision: Precision, exact: Bounds) -> Bounds:
-    """A fused multiply-add keeps bits of a float64 product that the proof's own product loses."""
+    """Bound a product. A fused multiply-add keeps bits that the proof's float64 product loses."""
     return exact.widened(precision.unit) if precision.dtype == np.float64 else exact
 
 
@@ -70,13 +73,13 @@ def square(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
 
 
 def _divide(precision: Precision, top: Bounds, bottom: Bounds) -> Bounds:
-    """It may be a product with an approximate reciprocal, which may itself be flushed."""
+    """Bound a quotient. It may use an approximate reciprocal, which may itself be flushed."""
     inverse = precision.flushed(precision.approximated("div", _corners(np.reciprocal, bottom)))
     return _corners(np.multiply, top, inverse).provided(bottom.magnitude.low > 0)
 
 
 def power(exponent: np.ndarray | None, precision: Precision, base: Bounds, by: Bounds) -> Bounds:
-    """`exponent` is given if it is a constant."""
+    """Bound a power. `exponent` is given if it is a constant."""
     if exponent is None:
         result = _corners(np.power, base, by).provided(base.low > 0)
     else:
@@ -92,7 +95,7 @@ def leaky(slope: Numbers, precision: Precision, x: Bounds) -> Bounds:
 
 
 def clip(precision: Precision, x: Bounds, low: Bounds, high: Bounds) -> Bounds:
-    """Runtimes differ on limits that cross."""
+    """Bound a clip. Runtimes differ on limits that cross."""
     return _rising(np.clip)(precision, x, low, high).provided(low.high <= high.low)
 
 
@@ -121,7 +124,7 @@ def _gated(precision: Precision, x: Bounds) -> Bounds:
 
 
 def _truth(precision: Precision, *operands: Bounds) -> Bounds:
-    """On integers, the same kinds work bit by bit."""
+    """Bound a logical operation. On integers, the same kinds work bit by bit."""
     return Bounds.of(0, 1).provided(precision.dtype == bool)
 
 
@@ -130,7 +133,7 @@ def _exponential_linear(scale: float, alpha: float) -> Elementwise:
 
 
 def _log_add_exp(precision: Precision, left: Bounds, right: Bounds) -> Bounds:
-    """It is the greater operand, plus a logarithm that is not negative."""
+    """Bound it as the greater operand, plus a logarithm that is not negative."""
     result = _approximate(np.logaddexp)(precision, left, right)
     fits = left.size + right.size < precision.largest
     return result.limited(np.maximum(left.low, right.low)).provided(fits)

@@ -1,5 +1,4 @@
-"""Rules for kernels that mix many elements and are not linear, such as a softmax or a layer
-norm."""
+"""Rules for non-linear kernels that mix many elements, such as a softmax or a layer norm."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -106,7 +105,10 @@ def _softmax(rows: Sequence[Lengths], in_logs: bool, precision: Precision, x: Bo
 
 
 def _one_hot(precision: Precision, *operands: Bounds) -> Bounds:
-    """After the positions and their number, a runtime may take the values to write."""
+    """Bound a one-hot encoding.
+
+    After the positions and their number, a runtime may take the values to write.
+    """
     ends = (end for each in operands[2:] for end in (each.low.min(), each.high.max()))
     return Bounds.hull(0, 1, *ends).provided(all((e.low == e.high).all() for e in operands[1:2]))
 
@@ -118,7 +120,7 @@ def _log_sum_exp(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
 
 
 def _attention(scale: float, precision: Precision, *operands: Bounds) -> Bounds:
-    """Without a mask, each result is a weighted mean of values."""
+    """Bound attention. Without a mask, each result is a weighted mean of values."""
     size = np.max([each.size.max() for each in operands])
     count = max(max(each.low.shape[-2:]) for each in operands)
     growth = precision.growth(4 * count + 16)
@@ -148,8 +150,10 @@ def _unit_length(epsilon: float, precision: Precision, x: Bounds) -> Bounds:
 def _layer_norm(
     count: int, epsilon: float, precision: Precision, x: Bounds, *weights: Bounds
 ) -> Bounds:
-    """No element lies more than sqrt(count) deviations from the mean, but for the mean's
-    rounding."""
+    """Bound a layer norm.
+
+    No element lies more than sqrt(count) deviations from the mean, but for the mean's rounding.
+    """
     growth, floor = precision.growth(count + 8), max(epsilon, precision.tiny)
     size = x.size.max()
     most = 2 * sqrt(count) * growth + 4 * (growth - 1) * size / sqrt(floor)

@@ -64,7 +64,7 @@ class LoweredOp:
         return [self._precision.held(each, is_move & np.isinf(each.low)) for each in results]
 
     def _has_headroom(self, size: float) -> bool:
-        """A normalisation's factors can overflow in one order, though their product is small."""
+        """Whether no order of a normalisation's factors overflows, small as the product may be."""
         form = self._form
         if not isinstance(form, forms.Normalise):
             return True
@@ -77,12 +77,12 @@ class LoweredOp:
         """How much larger a sum can be before the scale that its kernels include."""
         if isinstance(self._form, forms.Contract):
             return 1 / min(abs(self._form.scale) or self._precision.tiny, 1)
-        is_mean = getattr(self._form, "how", "") == "mean"
+        is_mean = isinstance(self._form, forms.Pool | forms.Reduce) and self._form.how == "mean"
         return 1 / layer.kernels.min(initial=1) if is_mean else 1
 
 
 def _affine(layer: Affine, elements: np.ndarray, precision: Precision, unscaling: float) -> Bounds:
-    """In any order of summation, each term is off by a factor that keeps its sign.
+    """Bound an affine layer. In any order of summation, each term's error keeps its sign.
 
     So the positive and the negative terms are added up apart, and a sum of squares stays at or
     above zero.
@@ -113,7 +113,7 @@ def _affine(layer: Affine, elements: np.ndarray, precision: Precision, unscaling
 
 
 def _move_by_digits(form: forms.Move, dtype: np.dtype, count: int, operands: Operands) -> Operands:
-    """A narrow dtype cannot hold an element's number, so its digits go through one at a time."""
+    """Trace a move one digit at a time, for a dtype too narrow to hold an element's number."""
     base = 2 if dtype == np.bool_ else 128
     totals: Any = None
     weight = 1

@@ -107,7 +107,7 @@ class Plan:
         return finished
 
     def _probe(self, op: Op, rule: Rule) -> None:
-        """The operation by itself, on operands that the seeds may never give it."""
+        """Check the operation by itself, on operands that the seeds may never give it."""
         trace, varying = self._trace, self._graph.varying
         operands = [name for name in dict.fromkeys(op.inputs) if name in varying]
         is_square = op.kind == "mul" and len(operands) == 2 and self._are_same(*operands)

@@ -32,8 +32,7 @@ class _Shift:
 
 
 class Shifts:
-    """Follows elements through copies, so that the axes of a maximum and a sum are really
-    matched."""
+    """Follows elements through copies, so that the axes of a maximum and a sum are matched."""
 
     def __init__(self, graph: Graph, values: Mapping[str, np.ndarray]) -> None:
         self._graph, self._values = graph, values
@@ -50,7 +49,10 @@ class Shifts:
         return self._origins.get(tensor) or (tensor, np.arange(like.size).reshape(like.shape))
 
     def has_one_value(self, tensor: str) -> bool:
-        """A product, or a 16-bit result, can be rounded for one reader and not for another."""
+        """Whether all readers see one value.
+
+        A product or a 16-bit result can be rounded for only some.
+        """
         producer = self._graph.producers.get(self.origin(tensor)[0])
         is_product = producer is not None and producer.kind in _PRODUCTS
         return not is_product and self._values[tensor].dtype.itemsize >= 4

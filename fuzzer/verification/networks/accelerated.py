@@ -1,8 +1,8 @@
-"""Untuned back-substitution in the array API, for a GPU.
+"""CROWN back-substitution without tuning, in the array API, for a GPU.
 
-It takes the planes that the host has made, and holds every row's coefficients densely, which a
-GPU prefers to the sparse sweeps of `substitution`. It works in float64, because a GPU may
-multiply float32 matrices with fewer bits than the allowance for rounding assumes.
+It takes the planes that the host has made, and holds every row's coefficients densely, which a GPU
+prefers to the sparse sweeps of `substitution`. It works in float64, because a GPU may multiply
+float32 matrices with fewer bits than the allowance for rounding assumes.
 """
 
 from contextlib import nullcontext
@@ -26,7 +26,7 @@ _TILE = 32  # Rows of one region.
 
 
 def bounding_device(options: Options) -> Device:
-    """A GPU only on request: dense rows are far more work, which has to be won back first."""
+    """Choose a GPU only on request, since its dense rows are far more work."""
     for name, kind in ("torch", TorchDevice), ("jax", JaxDevice):
         is_wanted = options.device == "gpu" and find_spec(name)
         if is_wanted and (gpu := import_module(f"fuzzer.targets.{name}.adapter").find_gpu()):
@@ -36,7 +36,7 @@ def bounding_device(options: Options) -> Device:
 
 
 class Accelerated:
-    """Rows go in tiles of one region each, so that all regions share a few large operations."""
+    """Bounds rows in tiles of one region each, so that all regions share a few large operations."""
 
     def __init__(self, network: Network, device: Device) -> None:
         self._network, self._device = network, device
@@ -80,11 +80,14 @@ class Accelerated:
         return np.where(np.isfinite(bounds), bounds, -inf)
 
     def _padded(self, count: int) -> int:
-        """Powers of four where each shape is compiled, since idle rows cost far less."""
+        """Round a length up to a power of four if each shape is compiled; idle rows cost less."""
         return padded_length(ceil(count**0.5)) ** 2 if self._device.compiles else count
 
     def _lines(self, known: Relaxation, regions: np.ndarray, end: int) -> np.ndarray:
-        """[region, below or above, left slope or right slope or intercept, neuron], with noise."""
+        """Give the planes around a layer's activations.
+
+        [region, below or above, left slope or right slope or intercept, neuron], with noise.
+        """
         packed, state = self._network.packed, known.state[regions, :end]
         lines = np.empty((len(regions), 2, 3, end))
         for part, values in enumerate((state == LEFT, state == RIGHT, packed.bias[None, :end])):
@@ -105,7 +108,10 @@ class Accelerated:
         plus: Array,
         minus: Array,
     ) -> Array:
-        """[tile, row], through the first `depth` layers. Coefficients are [neuron, tile, row]."""
+        """Bound the rows of each tile.
+
+        [tile, row], through the first `depth` layers. Coefficients are [neuron, tile, row].
+        """
         xp = self._device.xp
         lines, low, high, centre, radius = (each[owners] for each in facts)
 

@@ -19,7 +19,7 @@ _TINY = 1e-30
 
 
 class _Descent:
-    """One point per row. Arrays are [tile, input, lane], or [tile, 1, lane] for one number."""
+    """Frank-Wolfe from one point per row. Arrays are [tile, input, lane], or [tile, 1, lane]."""
 
     def __init__(self, network: Network, regions: Regions, rows: Rows) -> None:
         self._net, self._regions, self._rows = network.packed, regions, rows
@@ -63,7 +63,7 @@ def least_margins(
     generator: np.random.Generator,
     deadline: Deadline,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, from a random start: the point where it was least, and its value there."""
+    """Minimise each row from a random start, and give the best point and its value."""
     descent = _Descent(network, regions, rows)
     points = descent.points
     corners = descent.lowest(generator.random(points.shape, np.float32) - np.float32(0.5))
@@ -86,7 +86,7 @@ def least_margins(
 def nearest_crossings(
     network: Network, regions: Regions, rows: Rows, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row: the nearest point to the centre found below zero, and its distance or infinity.
+    """Find each row's nearest point to the centre below zero, and its distance or infinity.
 
     Only the regions' boxes limit it. Their radii are a first guess.
     """

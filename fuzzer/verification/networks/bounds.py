@@ -1,4 +1,4 @@
-"""Bounds on a network over a batch of regions, layer by layer."""
+"""Bounds a network over a batch of regions, layer by layer, with intervals and CROWN."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -36,7 +36,7 @@ _WORK_PER_THREAD = 2**20
 
 
 class Bounds(NamedTuple):
-    """Per row. See `Found`."""
+    """Each row's lower bound, and where it is reached. `Found` describes the fields."""
 
     best: np.ndarray
     last: np.ndarray
@@ -142,7 +142,7 @@ class Bounder:
     def _bound_affine(
         self, regions: Regions, known: Relaxation, number: int, layer: Affine, neurons: slice
     ) -> None:
-        """Intervals are exact for a first layer, over a box or over a ball that is not cut."""
+        """Bound a layer by intervals, exactly for a first layer over a box or an uncut ball."""
         bound = partial(bound_affine, self.network.packed, number, known)
         rounding = layer.constants, layer.roundings, layer.is_shifted, self.network.fan_out
         is_exact = number == 0 and layer.has_distinct_reads

@@ -52,7 +52,7 @@ class Builder:
         return np.asarray(tensor.index + self._starts[tensor.held])
 
     def linear(self, reads: np.ndarray, kernels: np.ndarray, roundings: int = 1) -> Tensor:
-        """Shaped [position, width]. See `Affine`."""
+        """Add an `Affine` layer, whose result is shaped [position, width]."""
         zeros = np.zeros((len(reads), kernels.shape[1]))
         layer = Affine(reads, kernels.astype(np.float64), zeros, zeros, roundings)
         return Tensor(np.arange(layer.size).reshape(zeros.shape), layer)
@@ -74,7 +74,7 @@ class Builder:
         return Tensor(np.arange(layer.size).reshape(bias.shape), layer)
 
     def weighted_sum(self, neurons: np.ndarray, weights: Numbers) -> Tensor:
-        """Along the last axis."""
+        """Sum along the last axis, with weights."""
         reads = neurons.reshape(-1, neurons.shape[-1])
         order, index = _by_locality(reads.max(axis=1), neurons.shape[:-1])
         kernels = np.broadcast_to(weights, neurons.shape).reshape(len(reads), 1, -1)[order]
@@ -127,7 +127,11 @@ class Builder:
         return self.rescale(flipped, -1.0, roundings=0)
 
     def largest(self, tensor: Tensor, is_for_relu: bool = False) -> Tensor:
-        """Along the last axis, by pairs. A monotone activation before it is moved after it."""
+        """Take the maximum along the last axis, as a tree of two-way maxima.
+
+        That is tighter than one bound per window, and can be split like a ReLU. A monotone
+        activation before it is moved after it.
+        """
         held = tensor.held
         is_held = held not in self._starts
         if (
@@ -149,8 +153,7 @@ class Builder:
         return Tensor(neurons[..., 0])
 
     def _folded(self, tensor: Tensor, parts: list[np.ndarray], roundings: int) -> Tensor | None:
-        """If each neuron of a held affine layer appears once, and its kernels can take the
-        scale."""
+        """Fold a scale into a held affine layer, if each neuron appears once and it can take it."""
         layer, order = tensor.held, np.argsort(tensor.index, axis=None)
         if not isinstance(layer, Affine) or layer in self._starts:
             return None

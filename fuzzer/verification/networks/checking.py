@@ -1,4 +1,4 @@
-"""Hold each operation's rule against its runtime, by itself and on operands of every kind."""
+"""Checks each operation's rule against its runtime, by itself and on operands of every kind."""
 
 from collections.abc import Mapping, Sequence
 
@@ -36,7 +36,7 @@ def check_rule(trace: Trace, op: Op, form: Form) -> None:
 
 
 def check_softmax(trace: Trace, op: Op) -> None:
-    """It must be over all of its operand. It may stand for several operations as written."""
+    """Check that a softmax is over all of its operand. It may stand for several operations."""
     logits = op.inputs[0]
     ops = trace.graph.leading_to(op.outputs, [logits])
     if ops == (op,):
@@ -54,14 +54,13 @@ def check_softmax(trace: Trace, op: Op) -> None:
 
 
 def _results(trace: Trace, ops: Sequence[Op], probes: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """Of the last operation, each with one row per probe."""
+    """Give the last operation's results, each with one row per probe."""
     runs = [trace.run(ops, each) for each in trace.each_probe(probes)]
     return [np.array([run[name] for run in runs]) for name in ops[-1].outputs if name in runs[0]]
 
 
 def _allowances(network: Network, values: np.ndarray) -> np.ndarray:
-    """How far two float32 evaluations of each neuron can lie apart. `values` has a row per
-    probe."""
+    """How far two float32 runs of each neuron can lie apart. `values` has a row per probe."""
     room, sizes = np.zeros(values.shape), np.abs(values, dtype=np.float64)
     for layer, neurons in network.spans():
         before, size = (each[:, : neurons.start].max(axis=1)[:, None] for each in (room, sizes))

@@ -37,7 +37,7 @@ class Classifier:
         head: Scores | None = None,
         units: np.ndarray | float = 1.0,
     ) -> "Classifier":
-        """`head` is the output that decides, by default the model's main one."""
+        """Lower a model. `head` is the output that decides, by default its main one."""
         head = head or main_scores(model)
         if head.shape[0] > 1:
             raise InputError(
@@ -67,7 +67,7 @@ class Classifier:
         return self.lowered.network
 
     def real_scores(self, row: np.ndarray) -> np.ndarray:
-        """From the real runtime, for one flat row alone."""
+        """The real runtime's scores for one flat row, run alone."""
         (found,) = self.lowered.predict(row).values()
         return found if self.cut is None else np.array([np.float32(self.cut), found[-1]])
 
@@ -97,7 +97,7 @@ class Classifier:
         return np.stack(np.broadcast_arrays(self.scores[label], rivals), axis=1)
 
     def rows(self, labels: np.ndarray, target: int | None) -> Rows:
-        """For a batch of regions, one per label."""
+        """The margins to bound for a batch of regions, one region per label."""
         pairs = np.stack([self.pairs(label, target) for label in labels])
         return Rows.of(np.arange(len(labels))[:, None], pairs[..., 0], pairs[..., 1])
 

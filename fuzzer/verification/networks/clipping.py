@@ -54,7 +54,10 @@ def clip_boxes(
 def _clip(
     parts: np.ndarray, low: np.ndarray, high: np.ndarray, whole: np.ndarray, mix: np.ndarray
 ) -> bool:
-    """Any weighted mean of the parts must be at most zero too. `mix` climbs to the highest."""
+    """Clip a box by a weighted mean of the parts, which must be at most zero too.
+
+    `mix` climbs to the highest.
+    """
     for axis in range(len(mix)):
         mix[axis] = parts[0, axis]
     for _ in range(_ROUNDS if len(parts) > 1 else 1):
@@ -70,7 +73,7 @@ def _clip(
 
 @inner
 def _blend(mix: np.ndarray, plane: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    """The best share of `plane` is 0, 1, or one at which a slope changes its sign."""
+    """Mix in the best share of `plane`: 0, 1, or one at which a slope changes its sign."""
     best, highest = 0.0, _lowest(mix, plane, 0.0, low, high)
     for axis in range(len(mix)):
         share = mix[axis] / (mix[axis] - plane[axis]) if axis < len(low) else 1.0

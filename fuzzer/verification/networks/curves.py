@@ -40,14 +40,14 @@ def _touching(kind: int, slope: float) -> float:
 
 @inner
 def intercept_below(kind: int, slope: float, low: float, high: float) -> float:
-    """Of the highest line with that slope that stays below the odd part."""
+    """The intercept of the highest line with that slope that stays below the odd part."""
     touch = min(max(_touching(kind, slope), low), high)
     return min(odd_part(kind, touch) - slope * touch, odd_part(kind, high) - slope * high)
 
 
 @inner
 def slope_below(kind: int, low: float, high: float, at: float) -> float:
-    """Of the line below the curve on [low, high] that is highest at `at`."""
+    """The slope of the line below the curve on [low, high] that is highest at `at`."""
     if high <= 0 or high - low < 1e-9:
         return derivative(kind, at)
     top, touch, slope = odd_part(kind, high), low, 0.0

@@ -1,4 +1,7 @@
-"""From a formula over a region to problems: one per box, with the formula as further layers."""
+"""Encodes a formula over a region as problems, one per box, with the formula as further layers.
+
+The alphas of its maxima are then the Lagrange multipliers of a conjunction.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -56,7 +59,7 @@ class Encoder:
         """Rows at which the proofs so far had the least room. Whoever uses them clears them."""
 
     def problems(self, region: Region, violation: Formula, confirm: Confirm) -> Iterator[Problem]:
-        """The violation is impossible if no problem has a solution."""
+        """List the problems. The violation is impossible if none has a solution."""
         for box, cases in _cases(region, violation):
             regions = covering(box)
             goals = self.relaxed(box, regions, cases)
@@ -70,7 +73,7 @@ class Encoder:
         self.tightest += [nearest_row(box, point.astype(np.float64)) for point in points]
 
     def with_objective(self, problem: Problem, term: Sum) -> Problem | None:
-        """With a neuron for the term as the last part of every goal, if the term can have one."""
+        """Add a neuron for the term as the last part of every goal, if the term can have one."""
         if not term.terms or not term.is_linear or self.softmaxes:
             return None
         build = Builder(problem.network)
@@ -140,7 +143,7 @@ class Encoder:
             neurons |= zip(linear, build.neurons(Tensor(np.arange(layer.size), layer)), strict=True)
 
         def neuron(formula: Formula) -> int:
-            """One that is at most zero where the formula is true."""
+            """Add a neuron that is at most zero where the formula is true."""
             if formula not in neurons:
                 assert isinstance(formula, AllOf | AnyOf)
                 parts = Tensor(np.array(list(map(neuron, formula.parts))))
@@ -154,7 +157,7 @@ class Encoder:
         return build.network(), pairs, frozenset(neurons[p] for p in parts if not reads_outputs(p))
 
     def _atom_layer(self, regions: Regions, sums: list[Sum]) -> Affine:
-        """Each sum is scaled to vary by about 1, so that they can be compared."""
+        """Add a layer of sums, each scaled to vary by about 1 so that they can be compared."""
         reads = np.full((len(sums), max(len(each.terms) for each in sums)), ZERO)
         weights, bias = np.zeros(reads.shape), np.array([[float(each.constant)] for each in sums])
         for row, each in enumerate(sums):

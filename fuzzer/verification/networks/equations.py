@@ -42,7 +42,7 @@ class Linear:
         return Linear(self.matrix, self.constant + constant, self.slack + slack)
 
     def shortened(self, sizes: np.ndarray) -> "Linear":
-        """With numbers of few digits, for exact arithmetic. `sizes` bound the variables."""
+        """Round to numbers of few digits, for exact arithmetic. `sizes` bound the variables."""
         matrix, constant = self.matrix.copy(), _short(self.constant)
         matrix.data = _short(matrix.data)
         error = abs(matrix - self.matrix) @ sizes + np.abs(constant - self.constant)
@@ -54,7 +54,7 @@ class Linear:
 
 
 class Equations:
-    """The variables are the inputs, and then the unstable neurons."""
+    """Linear equations whose variables are the inputs, and then the unstable neurons."""
 
     def __init__(self, network: Network, known: Relaxation) -> None:
         self._network, self._state, self._noise = network, known.state[0], known.noise[0]

@@ -17,7 +17,7 @@ class Frontier:
         return self._size
 
     def push(self, priorities: np.ndarray, *columns: np.ndarray) -> None:
-        """The lower a priority, the sooner its branch is taken."""
+        """Add branches. The lower a priority, the sooner its branch is taken."""
         end = self._size + len(priorities)
         for place, new in enumerate((priorities, *columns)):
             if end > len(old := self._columns[place]):

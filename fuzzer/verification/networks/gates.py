@@ -32,7 +32,7 @@ def value(kind: int, x: float) -> float:
 
 @inner
 def derivative(kind: int, x: float) -> float:
-    """It only chooses slopes, so one formula serves both kinds of GELU."""
+    """An approximate derivative. It only chooses slopes, so it serves both kinds of GELU."""
     gate = _gate(kind, x)
     density = gate * (1 - gate) if kind == SILU else math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
     return gate + x * density
@@ -40,7 +40,7 @@ def derivative(kind: int, x: float) -> float:
 
 @inner
 def intercepts(kind: int, slope: float, low: float, high: float) -> tuple[float, float]:
-    """Of lines with that slope below and above the curve on [low, high].
+    """The intercepts of lines with that slope below and above the curve on [low, high].
 
     Between two points of a grid, a curve strays from their chord only as far as it can bend.
     """

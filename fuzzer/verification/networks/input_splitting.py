@@ -43,7 +43,7 @@ class InputSplitting:
         self._kept = np.setdiff1d(operands[operands > network.inputs], network.activations)
 
     def rounds(self) -> Iterator[None]:
-        """They end once every goal is proved out of reach."""
+        """Split boxes a round at a time, until every goal is proved out of reach."""
         region, unknown = self._problem.region, np.full((1, len(self._kept)), np.inf)
         is_open = np.ones((1, len(self._problem.goals)), bool)
         frontier = Frontier(region.low, region.high, is_open, -unknown, unknown)
@@ -87,7 +87,7 @@ class InputSplitting:
     def _bound(
         self, boxes: Regions, is_open: np.ndarray, kept_low: np.ndarray, kept_high: np.ndarray
     ) -> tuple[Relaxation, np.ndarray, np.ndarray]:
-        """Also a plane below each part, and how much each input loosens it, per unit of width."""
+        """Bound each box. Also give a plane below each part, and how much each input loosens it."""
         network, inputs = self._problem.network, self._problem.network.inputs
         known = Relaxation.start(network, boxes)
         known.low[:, self._kept], known.high[:, self._kept] = kept_low, kept_high
@@ -137,7 +137,7 @@ class InputSplitting:
         return margins.reshape(2, -1).min(axis=0)
 
     def _margins(self, points: np.ndarray) -> np.ndarray:
-        """At most zero where a goal seems to be met."""
+        """Give margins that are at most zero where a goal seems to be met."""
         values = evaluate(self._problem.network, points, self._parts.ravel())
         parts = values[:, ::2] - values[:, 1::2] - self._limits
         parts[self._is_constraint & (parts < _ON_CONSTRAINT)] = -np.inf
@@ -147,7 +147,7 @@ class InputSplitting:
         self._problem.try_points(points, margins + self._problem.margin)
 
     def _check_provable(self, point: np.ndarray) -> None:
-        """If not even one point can be proved, no box around it can."""
+        """Give up if not even one point can be proved, since no box around it can."""
         alone = Regions.boxes(point, point)
         rows = Rows.of(0, *self._parts.T)
         best = self._bounder.bound(alone, self._bounder.relax(alone), rows, _SCHEDULE).best
@@ -155,7 +155,7 @@ class InputSplitting:
             self._concede()
 
     def _concede(self) -> bool:
-        """Some point cannot be proved. Gives whether it may be now."""
+        """Respond to a point that cannot be proved, and return whether it now may be."""
         self._give_up = min(self._give_up, self._rounds + _PATIENCE)
         return False
 

@@ -21,7 +21,7 @@ Lanes: TypeAlias = Any
 
 
 def lane_array(*shape: int) -> np.ndarray:
-    """Zeros, with each vector on one cache line."""
+    """Allocate zeros, with each vector on one cache line."""
     size = int(np.prod(shape)) * LANES
     space = np.zeros(size + ALIGNMENT, np.float32)
     start = -space.ctypes.data % ALIGNMENT // space.itemsize
@@ -129,7 +129,7 @@ def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
 
 @intrinsic
 def greater(typing: Any, left: Any, right: Any) -> Any:
-    """`right` wherever either is NaN."""
+    """The maximum, which is `right` wherever either is NaN."""
     emit = _lowering(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
     return _common((left, right))(left, right), emit
 

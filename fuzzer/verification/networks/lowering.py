@@ -1,4 +1,4 @@
-"""From a model's neutral graph to the one network, checked against the real runtime."""
+"""Lowers a model's neutral graph to a `Network`, and checks that against the real runtime."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -72,7 +72,7 @@ class Lowered:
 def lower(
     model: Model, samples: Batch, outputs: Sequence[str], units: np.ndarray | float = 1.0
 ) -> Lowered:
-    """The part of the model that computes those outputs. It is checked around the samples."""
+    """Lower the part of the model that computes those outputs, and check it around the samples."""
     example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
     with _refusing(model, "it"):
         trace = Trace(model, samples)
@@ -133,7 +133,7 @@ def _refusing(model: Model, what: str) -> Iterator[None]:
 
 
 def _check(trace: Trace, plan: Sequence[tuple[Op, Form]]) -> None:
-    """The network must stand for every call of the model, and not only for the runs it is from."""
+    """Check that the network stands for every call of the model, not only for the traced runs."""
     # A softmax may stand for several operations as they are written.
     parts = (trace.graph.leading_to(op.outputs, op.inputs) for op, _ in plan)
     ops = dict.fromkeys(op for part in parts for op in part)
@@ -206,7 +206,7 @@ def _check_operands(model: Model, op: Op, data: Sequence[int]) -> None:
 
 
 def _compare(lowered: Lowered, samples: Batch) -> None:
-    """The runtime's outputs must lie within the bounds that are proved for single points."""
+    """Check that the runtime's outputs lie within the bounds that are proved for single points."""
     given = np.nan_to_num(lowered.rows({n: v[:_ROWS_COMPARED] for n, v in samples.items()}))
     generator = np.random.default_rng(0)
     points = np.resize(given, (_ROWS_COMPARED, given.shape[1]))

@@ -16,8 +16,11 @@ _NEIGHBOURS = 512
 
 
 class BoxMinimising(InputSplitting):
-    """The last part of every goal is the neuron. Its limit stays far enough below the best row for
-    rounding not to block the proof."""
+    """Minimises a neuron by input splitting.
+
+    The last part of every goal is the neuron. Its limit stays far enough below the best row for
+    rounding not to block the proof.
+    """
 
     def __init__(
         self, problem: Problem, bounder: Bounder, record: Callable[[np.ndarray], float]
@@ -30,7 +33,7 @@ class BoxMinimising(InputSplitting):
         self._limits[self._ends[1:] - 1] = _NO_LIMIT
 
     def bound(self) -> float:
-        """No row gives less. It is infinite if no row meets the other parts."""
+        """A proved lower bound. It is infinite if no row meets the other parts."""
         list(self.rounds())
         proved = self._limits[-1]
         self._polish()
@@ -45,7 +48,7 @@ class BoxMinimising(InputSplitting):
             self._limits[self._ends[1:] - 1] = min(self._limits[-1], least - self._gap)
 
     def _concede(self) -> bool:
-        """Rounding may be wider elsewhere than at the best row."""
+        """Widen the gap, as rounding may be wider elsewhere than at the best row."""
         self._widenings += 1
         if not self._gap or self._widenings > _MOST_WIDENINGS:
             return super()._concede()
@@ -54,7 +57,7 @@ class BoxMinimising(InputSplitting):
         return True
 
     def _polish(self) -> None:
-        """The proof leaves the best row anywhere within the gap. Random steps close it."""
+        """Improve the best row by random steps, as the proof leaves it anywhere within the gap."""
         region, generator = self._problem.region, np.random.default_rng(0)
         shape = _NEIGHBOURS, self._problem.network.inputs
         low, high = (np.broadcast_to(end, shape) for end in (region.low, region.high))

@@ -124,7 +124,7 @@ class Network:
 
     @cached_property
     def kinds(self) -> np.ndarray:
-        """Per neuron. ZERO and the inputs count as affine."""
+        """Each neuron's kind. ZERO and the inputs count as affine."""
         kinds = [AFFINE, *(layer.kind for layer in self.layers)]
         return np.repeat(kinds, np.diff([0, *self.starts]))
 
@@ -179,7 +179,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, region: object, plus: object, minus: object) -> "Rows":
-        """From numbers or arrays that broadcast together."""
+        """Make rows from numbers or arrays that broadcast together."""
         columns = np.broadcast_arrays(*map(np.asarray, (region, plus, minus)))
         return cls(*(column.astype(np.int64).ravel() for column in columns))
 

@@ -62,7 +62,7 @@ class Problem:
         return Rows.of(0, *self.joined[1].T)
 
     def repaired(self, points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Whole where they must be, and moved within their boxes to meet the rules if they can.
+        """Make points whole where they must be, and move them within their boxes to meet the rules.
 
         The inputs of a rule share a grid on which float32 is exact, so that equations can hold.
         """

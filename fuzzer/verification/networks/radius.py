@@ -95,7 +95,8 @@ class RadiusSearch:
                 )
 
     def _attack_widely(self, bracket: Bracket, rows: Rows, size: float) -> None:
-        """Random starts in ever larger balls, for where the gradient is flat or misleads."""
+        """Attack from random starts in ever larger balls, for where the gradient is flat or
+        misleads."""
         rows, generator = rows.take(np.arange(LANES) % len(rows.plus)), np.random.default_rng(0)
         settings = 2 * _ATTACK_STEPS, generator, self._bounder.deadline
         for radius in size * 4.0 ** np.arange(-2, 4):
@@ -110,7 +111,7 @@ class RadiusSearch:
         return any(self._confirm(bracket, stop) is not None for stop in stops)
 
     def run(self, brackets: list[Bracket], method: str, seconds: float) -> None:
-        """Each method starts from where the one before it ends."""
+        """Narrow the brackets. Each method starts from where the one before it ends."""
         self._bound(brackets, "linear")
         if method == "linear":
             return
@@ -160,7 +161,7 @@ class RadiusSearch:
                 bracket.tightest = [point] if is_proved else bracket.tightest
 
     def _nudge(self, bracket: Bracket) -> None:
-        """A few splits pass what any slopes can prove, which wins back the rounding allowance."""
+        """Win back the rounding allowance with a few splits, which pass what alphas can prove."""
         radius = bracket.radius * _NUDGE
         if 0 < radius < min(bracket.upper, self._reaches([bracket])[0]):
             search = self._search(bracket, radius, inf)
@@ -209,7 +210,7 @@ class RadiusSearch:
         return Regions.balls(centres, radius, self._norm, low, high)
 
     def _leads(self, brackets: list[Bracket]) -> np.ndarray:
-        """[bracket, rival], at the centres."""
+        """The label's leads at the centres, as [bracket, rival]."""
         classifier, labels = self._classifier, np.array([each.label for each in brackets])
         centres = np.stack([each.centre for each in brackets])
         scores = evaluate(classifier.network, centres, classifier.scores)

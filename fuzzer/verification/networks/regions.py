@@ -110,7 +110,7 @@ def _least_in_l2(
     scratch: Scratch,
     neurons: np.ndarray,
 ) -> Lanes:
-    """Any multiplier on the ball gives a valid bound. A few passes find nearly the best."""
+    """Bound over an L2 ball by Lagrangian duality. A few passes find nearly the best multiplier."""
     stride = narrow(0)  # The multiplier's inverse: how far an input moves per unit of slope.
     for _ in range(_L2_PASSES):
         free = used = narrow(0)
@@ -144,7 +144,7 @@ def _least_in_l1(
     scratch: Scratch,
     neurons: np.ndarray,
 ) -> Lanes:
-    """The steepest inputs move first. Any threshold on the slope gives a valid bound."""
+    """Bound over an L1 ball, steepest inputs first. Any threshold on the slope is valid."""
     below = above = spent = narrow(0)
     for neuron in neurons:
         above = greater(magnitude(load(scratch.coefficients, neuron)), above)

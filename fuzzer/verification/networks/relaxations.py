@@ -71,7 +71,7 @@ def bound_affine(
     is_shifted: bool,
     fan_out: int,
 ) -> None:
-    """From intervals on the neurons that it reads, widened by `reach`: [region, kernel]."""
+    """Propagate intervals through an affine layer (IBP), widened by `reach`: [region, kernel]."""
     _, start, end, width, taps, groups, first_read, first_weight = net.layers[layer]
     middles, radii, sizes = np.empty(taps), np.empty(taps), np.empty(taps)
     for region in range(len(known.low)):
@@ -197,8 +197,10 @@ def _max_planes(
     gap_low: float,
     gap_high: float,
 ) -> None:
-    """Below: any mix of the operands. Above: any mix of two chords, one along the operands'
-    difference and one along the operand that reaches higher. For a ReLU the chords are the same.
+    """Relax a maximum.
+
+    Below: any mix of the operands. Above: any mix of two chords, one along the operands' difference
+    and one along the operand that reaches higher. For a ReLU the chords are the same.
     """
     share = gap_high / (gap_high - gap_low)
     _set(planes, BELOW, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, np.float64(share > 0.5))
@@ -215,8 +217,11 @@ def _max_planes(
 
 @inner
 def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
-    """The alpha moves from the line of least area to the one that is tightest near the end at
-    which a row's worst case is likely to lie."""
+    """Relax a sigmoid, tanh or arctan.
+
+    The alpha moves from the line of least area to the one that is tightest near the end at which a
+    row's worst case is likely to lie.
+    """
     middle = curves.middle(kind)
     for side in range(2):
         sign = 1.0 if side == BELOW else -1.0  # Above the curve is below its mirror image.
@@ -230,8 +235,11 @@ def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> Non
 
 @inner
 def _gate_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
-    """The alpha moves from the chord's slope to the tangent's in the middle. It starts at the one
-    that is closer there."""
+    """Relax a GELU or SiLU.
+
+    The alpha moves from the chord's slope to the tangent's in the middle. It starts at the one that
+    is closer there.
+    """
     middle = (low + high) / 2
     chord = tangent = gates.derivative(kind, middle)
     if high - low > 1e-6 * (1 + abs(middle)):

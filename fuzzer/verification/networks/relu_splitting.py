@@ -54,7 +54,7 @@ class ReluSplitting:
             self._heights = (-below * above / (above - below)).astype(np.float32)
 
     def rounds(self, goal: int) -> Iterator[None]:
-        """They end once the goal is proved out of reach."""
+        """Split neurons a round at a time, until the goal is proved out of reach."""
         self._goal, self._pair = goal, self._problem.joined[1][goal]
         root = np.zeros((1, len(self._neurons), FIELDS), np.float32)
         root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, -1].T
@@ -115,7 +115,7 @@ class ReluSplitting:
     def _children(
         self, alpha_beta: np.ndarray, pulls: np.ndarray, parents: np.ndarray, slots: np.ndarray
     ) -> np.ndarray:
-        """Those in which the left operand is the greater, then the others.
+        """Make the branches in which the left operand is the greater, and then the others.
 
         A split is scaled by the neuron's coefficient, so that one step size suits all multipliers.
         These start where the child's bound is its parent's, if there is such a place.

@@ -43,7 +43,7 @@ class Root:
         return sqrt(low * high) if low else high / 4
 
     def _estimate(self) -> float:
-        """The margin's fall is close to a power of the radius, through the two nearest trials."""
+        """Interpolate the root from two trials, as the margin falls like a power of the radius."""
         lead = self._points[0][1]
         falls = [(r, (lead - margin) / lead) for r, margin in self._points[1:] if margin < lead]
         logs = np.log([each for each in falls if isfinite(each[1])]).reshape(-1, 2)

@@ -1,4 +1,4 @@
-"""Between a claim's region, whose rows are float64, and what the network is really given."""
+"""Converts between a region's float64 rows and what the network is really given."""
 
 import numpy as np
 

@@ -51,7 +51,7 @@ def data_operands(form: Form, count: int) -> Sequence[int]:
 
 
 def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray) -> list[Tensor]:
-    """`like` is the first result, as one run gave it."""
+    """Lower one operation. `like` is its first result, as one run gave it."""
     if isinstance(form, forms.Move):
         return _move(build, form, operands, like.dtype)
     result = _RULES[type(form)](build, form, operands, like.shape)
@@ -77,7 +77,8 @@ def lower_alone(
 def _move(
     build: Builder, form: forms.Move, operands: list[Operand], dtype: np.dtype
 ) -> list[Tensor]:
-    """Send the neurons' numbers through the operation. What stays the same is a constant."""
+    """Run a shape operation on the neurons' numbers, so that each runtime defines its own padding,
+    slicing and layout. What stays the same is a constant."""
 
     def run(numbers: Callable[[Tensor], np.ndarray]) -> forms.Operands:
         return form.apply(
@@ -241,7 +242,7 @@ def _reduce(build: Builder, form: forms.Reduce, operands: list[Any], shape: Shap
 
 
 def _windows(neurons: np.ndarray, window: Window, places: Sequence[int]) -> np.ndarray:
-    """[*leading axes, *places, tap], for a window that slides over the last axes."""
+    """Gather a window that slides over the last axes, as [*leading axes, *places, tap]."""
     count = len(window.size)
     padded = np.pad(
         neurons, [(0, 0)] * (neurons.ndim - count) + [(0, 1)] * count, constant_values=-1

@@ -40,7 +40,7 @@ _LONGEST_MILP = 5.0
 
 
 class Search:
-    """Each method may raise `Violated` or `Undecided`."""
+    """The methods that decide one problem. Each may raise `Violated` or `Undecided`."""
 
     def __init__(
         self, problem: Problem, deadline: Deadline, threads: int | None, seed: int = 0
@@ -55,7 +55,7 @@ class Search:
 
     @property
     def open_goals(self) -> np.ndarray:
-        """The least promising first."""
+        """The goals that are not yet proved, with the least promising first."""
         order = np.argsort(self.bounds, kind="stable")
         return order[~(self.bounds[order] > self.problem.margin)]
 
@@ -64,7 +64,7 @@ class Search:
         return not len(self.open_goals)
 
     def bound(self, schedule: Schedule = UNTUNED) -> bool:
-        """With the inner neurons tuned to that schedule. Gives whether everything is proved."""
+        """Run alpha-CROWN to that schedule, and return whether everything is proved."""
         if self.is_proved or schedule in self._done:
             return self.is_proved
         region, goals = self.problem.region, self.open_goals
@@ -79,7 +79,7 @@ class Search:
         return self.is_proved
 
     def certify(self) -> None:
-        """Returns if bounds alone prove everything."""
+        """Prove everything by bounds alone, or raise."""
         if not any(map(self.bound, (UNTUNED, QUICK, THOROUGH))):
             raise Undecided("the bounds are too loose without branching")
 
@@ -92,7 +92,7 @@ class Search:
         return [point for point in points if point is not None]
 
     def glance(self) -> bool:
-        """The cheapest bounds and attack. Gives whether everything is proved."""
+        """Try the cheapest bounds and attack, and return whether everything is proved."""
         if UNTUNED not in self._done and not self.bound():
             self.attack()
         return self.is_proved
@@ -105,7 +105,7 @@ class Search:
         self.problem.try_points(*least_margins(network, self.problem.region, rows, *settings))
 
     def branch(self) -> None:
-        """Returns once everything is proved.
+        """Branch and bound until everything is proved.
 
         Boxes win with few inputs, and neurons with many. In between, they take turns. Longer
         attacks get a small share of the time.
@@ -133,7 +133,7 @@ class Search:
                 spent = dict.fromkeys(boxes, spent[way])  # Curves and whole numbers need them.
 
     def split_briefly(self, rounds: int) -> bool:
-        """Tuned bounds and that many rounds of splitting a goal. Gives whether that proves all."""
+        """Try tuned bounds and that many rounds of splitting, and return whether all is proved."""
         if self.bound(THOROUGH):
             return True
         splitting = ReluSplitting(self.problem, self._bounder, self.known, lambda *leaf: False)
@@ -184,7 +184,7 @@ class Search:
         return is_proved
 
     def _propose(self) -> None:
-        """Gradient steps seldom land on an equality between inputs. A MILP does."""
+        """Ask a MILP for a point, as gradient steps seldom land on an equality between inputs."""
         problem = self.problem
         if not problem.constraints or (self.known.state == UNSTABLE).sum() > _MOST_BINARIES:
             return

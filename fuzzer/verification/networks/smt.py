@@ -37,7 +37,7 @@ def solve(
     confirm: Callable[[np.ndarray], np.ndarray | None],
     deadline: Deadline,
 ) -> None:
-    """Returns if the violation is impossible. Else it raises `Violated` or `Undecided`."""
+    """Prove that the violation is impossible, or raise `Violated` or `Undecided`."""
     region, violation = region.narrowed(violation)
     if violation == FALSE:
         return

@@ -61,7 +61,7 @@ class Tuning(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Per tile and lane. All but `best` are of the last step."""
+    """The bounds, per tile and lane. All but `best` are of the last step."""
 
     best: np.ndarray
     last: np.ndarray

@@ -2,6 +2,8 @@
 
 A backward sweep marks the neurons that receive a coefficient, so the rows of a convolution visit
 their receptive field and nothing else. It leaves a trail, which a forward sweep follows back.
+
+This runs in Numba, and not in the array API, because rows touch few neurons and most are dead.
 """
 
 from typing import NamedTuple

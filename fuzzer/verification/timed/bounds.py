@@ -34,7 +34,7 @@ class Precision(NamedTuple):
         )
 
     def exact(self) -> "Precision":
-        """With equal bounds, extrapolation adds only valuations that behave alike."""
+        """Make the bounds equal, so that extrapolation adds only valuations that behave alike."""
         both = list(map(max, self.lower, self.upper))
         return Precision(both, both, self.diagonals)
 
@@ -46,7 +46,7 @@ class _Limits:
     diagonals: set[Diagonal] = field(default_factory=set)
 
     def admit(self, location: int, side: int, clock: int, constant: int) -> bool:
-        """Returns whether that was news."""
+        """Raise a clock's bound in one location, and return whether it was lower."""
         known = self.constants.setdefault(location, {})
         if raised := constant > known.get((side, clock), -1):
             known[side, clock] = constant
@@ -82,7 +82,7 @@ class Bounds:
         self._model_only = self._precision(deepcopy(self._own))
 
     def precision(self, goal: Term, stay: Term) -> Precision:
-        """For a search that tests `goal` in each state, and tracks `stay` as time passes."""
+        """The precision to test `goal` in each state, and to track `stay` over time."""
         if not (goal.timed or stay.timed):
             return self._model_only
         limits, everywhere = deepcopy(self._own), list(self._network.processes[0].locations)
@@ -112,7 +112,11 @@ class Bounds:
         return Precision(tables[_LOWER], tables[_UPPER], frozenset(limits.diagonals))
 
     def _add_goal(self, limits: _Limits, goal: Term, locations: list[int]) -> None:
-        """In `P.here and x > 5`, the constant matters in that location only."""
+        """Add a query's constants.
+
+        In `P.here and x > 5`, the 5 matters only there and on the way there, so an observer's clock
+        stays free elsewhere.
+        """
         if goal.op == "bound":
             self._add(limits, goal, locations, both_sides=False)
         elif goal.timed:
@@ -155,7 +159,7 @@ class Bounds:
             )
 
     def _spread(self, limits: _Limits) -> None:
-        """A constant matters wherever it can be reached from without a reset of its clock."""
+        """Spread each constant to wherever it can be reached from without a reset of its clock."""
         known = [
             (constant, side, clock, location)
             for location, constants in limits.constants.items()

@@ -54,7 +54,7 @@ class Assembler:
         return self._programs[term]
 
     def _emit(self, op: Op, argument: int = 0) -> int:
-        """Returns the position of the argument, for `_land`."""
+        """Append an instruction, and return the position of its argument for `_land`."""
         self.code += [op, argument]
         return len(self.code) - 1
 
@@ -149,7 +149,7 @@ class Assembler:
         self._otherwise([failed], const(0))
 
     def _invoke(self, body: Body) -> None:
-        """The function's code goes before its first call."""
+        """Emit a call. The function's code goes before its first one."""
         if body not in self._functions:
             past = self._emit(Op.JUMP)
             self._functions[body] = len(self.code)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def cache_file(name: str) -> Path | None:
-    """Beside the package's bytecode, else in the user's cache; None if neither can serve."""
+    """Place a file beside the bytecode, else in the user's cache; None if neither serves."""
     user = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "modelfuzz")
     for folder in (Path(__file__).with_name("__pycache__"), user):
         with suppress(OSError, RuntimeError):

@@ -105,7 +105,9 @@ class Checker:
         goal: Term,
         stay: Term,
     ) -> Run | None:
-        """LU extrapolation only adds valuations, so where it finds nothing there is nothing.
+        """Search with LU bounds, and with exact ones only if the trace does not replay.
+
+        LU extrapolation only adds valuations, so where it finds nothing there is nothing.
 
         A deadlock that it finds may be one that it added. That fails to replay, and the search is
         then repeated with exact bounds.
@@ -155,7 +157,10 @@ class Checker:
             answer.warnings = ["There is no value: no reachable state meets the condition."]
 
     def _measuring(self, goal: Term) -> Precision:
-        """A value has no trace to confirm it, so deadlock needs exact bounds from the start."""
+        """Choose the precision for a `sup` or `inf`.
+
+        A value has no trace to confirm it, so deadlock needs exact bounds from the start.
+        """
         precision = self._bounds.precision(goal, TRUE)
         exact = any(atom.op == "deadlock" for atom in timed_atoms(goal))
         return precision.exact() if exact else precision
@@ -176,7 +181,10 @@ class Checker:
         return None if found is None else found ^ flip
 
     def _clock_extreme(self, query: Query, measure: Measure) -> Extreme | None:
-        """Zones give a clock's bound exactly up to a ceiling, which is raised until it suffices."""
+        """Find a clock's extreme.
+
+        Zones give a clock's bound exactly up to a ceiling, which is raised until it suffices.
+        """
         clock, n = measure.term.data, self._machine.model.n
         plain = self._measuring(query.condition)
         ceilings = self._bounds.ceilings(plain)

@@ -135,7 +135,10 @@ class Exploration:
         return route
 
     def _retrace(self, node: int, outcome: Outcome, *, lasting: bool) -> Route:
-        """Nodes keep only which successor they were, so the path is computed again."""
+        """Compute a path again.
+
+        Nodes keep only which successor they were, so that zones can be freed.
+        """
         search, stay = self._search, self._search.stay
         steps: list[tuple[int, bool, bool]] = []
         loop_depth = None

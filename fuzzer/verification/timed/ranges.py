@@ -20,8 +20,10 @@ _DEEPEST = 12
 
 
 class Ranges:
-    """A variable holds its initial value or something that is assigned to it, wherever and
-    whenever."""
+    """Infers ranges.
+
+    A variable holds its initial value or something that is ever assigned to it.
+    """
 
     def __init__(self, memory: Memory, roots: list[Term]) -> None:
         self._memory, self._roots = memory, roots

@@ -40,7 +40,7 @@ class Replayer:
     budget: Budget
 
     def replay(self, route: Route, goal: Term, stay: Term = TRUE) -> Run | None:
-        """None if the route is not a real run that meets the goal and then keeps to `stay`."""
+        """Replay a route; None if it is no real run that meets the goal and keeps to `stay`."""
         clocks = len(self.simulator.network.memory.clocks)
         for last_zone in route.last_zones:
             self.budget.deadline.check()

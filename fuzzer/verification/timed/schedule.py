@@ -80,7 +80,7 @@ def _earliest(gaps: _Gaps) -> list[tuple[int, int]] | None:
 
 
 def _rounded(earliest: list[tuple[int, int]], gaps: _Gaps) -> list[Time]:
-    """With the largest of 1, 0.5, 0.1, 0.01 and so on that can serve as the infinitesimal."""
+    """Make times concrete, with the largest of 1, 0.5, 0.1, 0.01 and so on as the infinitesimal."""
 
     def fits(scale: int) -> bool:
         times = [whole * scale + small for whole, small in earliest]

@@ -20,7 +20,7 @@ Progress = Callable[[Answer, int], None]
 
 
 class Session:
-    """Reading is apart from answering, so that bad input is reported before any wait."""
+    """Reads all queries before it answers any, so that bad input is reported before any wait."""
 
     def __init__(
         self, document: Document, texts: list[str], memory: float, progress: Progress
@@ -44,7 +44,10 @@ class Session:
                 answer.verdict, answer.reason = "unsupported", _own_reason(answer) or str(refusal)
 
     def answer(self, timeout: float = inf) -> None:
-        """Each query gets an equal share of the time, and then the hard ones share what is left."""
+        """Answer the queries.
+
+        Each gets an equal share of the time, and the hard ones what is left.
+        """
         if not self.open:
             return
         deadline, pending = Deadline(timeout), self.open

@@ -85,7 +85,7 @@ class Simulator:
         return not any(self._actions(state, urgent_only=True))
 
     def take(self, state: State, action: Action) -> State | None:
-        """None if the action is not possible."""
+        """Take an action; None if it is not possible."""
         actions = dict(self._actions(state))
         if action not in actions:
             return None
@@ -119,7 +119,8 @@ class Simulator:
         while True:
             ordered = sorted(points)
             between = [Fraction(earlier + later, 2) for earlier, later in pairwise(ordered)]
-            untried = {*ordered, *between, *[ordered[-1] + 1] * (until is None)} - tried
+            beyond = [ordered[-1] + 1] if until is None else []
+            untried = {*ordered, *between, *beyond} - tried
             if not untried:
                 return True
             outer, self.turning_points = self.turning_points, set()
@@ -163,7 +164,7 @@ class Simulator:
     def _actions(
         self, state: State, *, urgent_only: bool = False
     ) -> Iterator[tuple[Action, tuple[int, int]]]:
-        """Those whose guards hold, with their priorities."""
+        """The actions whose guards hold, with their priorities."""
         network = self.network
         current = [network.locations[here] for here in self.locations(state.values)]
         committed = {process for process, location in enumerate(current) if location.committed}

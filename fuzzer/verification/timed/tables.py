@@ -13,8 +13,7 @@ from fuzzer.verification.timed.language.terms import TRUE, ZERO, Term, const
 
 
 class Machine:
-    """The model's programs and memory. All its queries must have been read, as they add
-    variables."""
+    """The model's programs and memory. Read all its queries first, as they add variables."""
 
     def __init__(self, network: Network) -> None:
         self.network = network

@@ -117,7 +117,7 @@ class Brancher:
         return None
 
     def _settle(self, box: Region, case: Case) -> np.ndarray | None:
-        """The needs admit a little too much, so look for a row that the library confirms."""
+        """Look for a row that the library confirms, as the needs admit a little too much."""
         formula, row = case.formula, self._candidate(box, case)
         if row is None or not reads_outputs(formula):
             return row
@@ -137,7 +137,7 @@ class Brancher:
         return find_row(box, about_inputs(case.formula), self.deadline)
 
     def _pieces(self, box: Region) -> Iterator[Region]:
-        """On each of them the outputs are constant."""
+        """Cut a box into pieces on which the outputs are constant."""
         every_tree = np.ones((2, len(self.grid.ensemble.base)))
         every_tree[1] = bool(box.varied)
         search = Search(self.grid, box, [Limit(every_tree, np.inf)])

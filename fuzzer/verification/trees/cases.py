@@ -1,4 +1,8 @@
-"""Take a formula apart into cases, each a region and the needs that all hold in it."""
+"""Take a formula apart into cases, each a region and the needs that all hold in it.
+
+A disjunction over inputs is split only when a candidate misses it. Expanding eight excluded boxes
+for two rows at once did not finish in 300 s.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -113,7 +117,7 @@ def alternatives(region: Region, formula: Formula, choice: AnyOf) -> Iterator[Fo
 
 
 def narrowed_by_choices(region: Region, formula: Formula) -> tuple[Region, Formula]:
-    """What is said of one category alone picks some of its values, and makes no cases."""
+    """Narrow the region by what is said of one category alone, which needs no cases."""
     region, formula = region.narrowed(formula)
     if not region.choices:
         return region, formula
@@ -131,7 +135,7 @@ def narrowed_by_choices(region: Region, formula: Formula) -> tuple[Region, Formu
 
 
 def _without_quotient(atom: Formula) -> Formula:
-    """`a / b < c` is linear on each side of `b == 0`."""
+    """Rewrite `a / b < c`, which is linear on each side of `b == 0`."""
     if not isinstance(atom, Compare) or len(atom.sum.terms) > 1:
         return atom
     quotient, weight = atom.sum.terms[0]

@@ -15,7 +15,10 @@ LEAF = -1
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """A row goes left if its float64 value is at most the threshold, or is among the categories."""
+    """Tree nodes.
+
+    A row goes left if its float64 value is at most the threshold, or among the categories.
+    """
 
     column: np.ndarray
     """`LEAF` for a leaf."""
@@ -38,7 +41,7 @@ class Nodes:
         return depends
 
     def with_gap_values(self, nodes: np.ndarray, low: float, high: float) -> "Nodes":
-        """At these nodes, a value from `low` to `high` counts as a gap.
+        """Make a value from `low` to `high` count as a gap at these nodes.
 
         The child on the wrong side gets two more tests before it, which share their subtrees.
         """
@@ -87,7 +90,10 @@ def joined(trees: Sequence[Nodes]) -> tuple[Nodes, np.ndarray]:
 
 
 def last_cast_to(values: np.ndarray) -> np.ndarray:
-    """The greatest float64 that is cast to each of these float32 values."""
+    """The greatest float64 that is cast to each of these float32 values.
+
+    Thresholds are moved there, so that `x <= 0.1` covers what the model gets for 0.1.
+    """
     with np.errstate(over="ignore"):
         middle = values.astype(np.float64) / 2 + np.nextafter(values, np.inf).astype(np.float64) / 2
         return np.where(middle.astype(np.float32) == values, middle, np.nextafter(middle, -np.inf))
@@ -121,7 +127,7 @@ class Ensemble:
         return weights[self.feeds[:, None] + np.arange(self.nodes.values.shape[1])]
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
-        """In float64, so they may be `error` away from the library's."""
+        """Sum the trees in float64, which may be `error` away from the library's sums."""
         nodes = self.nodes
         margins = np.tile(self.base, (len(rows), 1))
         splits = nodes.column, nodes.threshold, nodes.left, nodes.right, nodes.gap_goes_left
@@ -157,7 +163,7 @@ class Ensemble:
 
     @cached_property
     def _addends(self) -> np.ndarray:
-        """(least or greatest, tree, margin)"""
+        """Each tree's extreme leaves, as (least or greatest, tree, margin)."""
         nodes, width = self.nodes, self.nodes.values.shape[1]
         values = np.where((nodes.column == LEAF)[:, None], nodes.values, np.nan)
         addends = np.zeros((2, len(self.roots), len(self.base)))
@@ -168,7 +174,7 @@ class Ensemble:
 
     @cached_property
     def _partial_sums(self) -> np.ndarray:
-        """Rounding is monotone, so these enclose the library's own."""
+        """Enclose the library's partial sums, which works because rounding is monotone."""
         addends = np.concatenate([np.tile(self.base, (2, 1, 1)), self._addends], axis=1)
         return addends.astype(self.dtype).cumsum(axis=1).astype(np.float64)
 

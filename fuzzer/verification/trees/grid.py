@@ -1,4 +1,4 @@
-"""Cut each feature into the bins that no split of the ensemble divides."""
+"""Cuts each feature into bins: the intervals or categories that no split divides."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,8 +15,11 @@ _MOST_CATEGORIES = 20_000
 
 
 class Axes(NamedTuple):
-    """Bins are numbered through all columns. A column has its ordered bins, which are intervals,
-    and then its loose ones: a gap, or the values of a feature that the model splits by sets."""
+    """The numbering of the bins.
+
+    Bins are numbered through all columns. A column has its ordered bins, which are intervals, and
+    then its loose ones: a gap, or the values of a feature that the model splits by sets.
+    """
 
     first_bin: Any
     first_loose: Any
@@ -25,7 +28,7 @@ class Axes(NamedTuple):
 
 
 class Box(NamedTuple):
-    """Per column, an interval of ordered bins, which may be empty, and a set of loose ones."""
+    """Per column, a range of ordered bins, which may be empty, and a set of loose ones."""
 
     low: Any
     high: Any
@@ -97,7 +100,7 @@ class Grid:
         return has_value | (np.isnan(self.least) & region.missing[self.column])
 
     def box(self, bins: np.ndarray) -> Box:
-        """The least that holds these bins."""
+        """The least box that holds these bins."""
         numbers, starts = np.arange(len(bins)), self.axes.first_bin[:-1]
         ordered = bins & (self.bit < 0)
         high = np.maximum.reduceat(np.where(ordered, numbers, -1), starts)

@@ -139,7 +139,10 @@ def _set_slack(sums: Sums, stack: Stack, top: int) -> bool:
 def _add_regrets(
     leaves: Leaves, sums: Sums, axes: Axes, stack: Stack, top: int, regrets: Regrets, position: int
 ) -> tuple[int, int]:
-    """For the sum whose leaves start at `position`. Gives their end, and a count of columns."""
+    """Add the regrets of the sum whose leaves start at `position`.
+
+    Gives their end, and a count of columns.
+    """
     low, high, words, reached = stack.low[top], stack.high[top], stack.words[top], stack.reached
     tests, tests_at, steps, first_word = (
         leaves.tests,
@@ -251,6 +254,8 @@ def _trim(
 
 @register_jitable
 def _score(one: float, other: float) -> float:
+    """Score a split by the product of its two gains, which matched or beat two other scores on
+    each of five hard proofs."""
     return one * other + _ONE_SIDED * (one + other)
 
 

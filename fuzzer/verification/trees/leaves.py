@@ -19,14 +19,14 @@ _NO_ROOM = -1
 
 
 class Leaves(NamedTuple):
-    """Grouped by tree, and in each tree sorted by value."""
+    """Leaves, grouped by tree and in each tree sorted by value."""
 
     value: Any
     tree: Any
     tests_at: Any
     """Per leaf: the start and the end of its rows in `tests`, at most one for each column."""
     tests: Any
-    """Rows of a column, an interval of ordered bins, and where in `words` the loose ones are."""
+    """Rows of a column, a range of ordered bins, and where in `words` the loose ones are."""
     words: Any
 
 
@@ -73,7 +73,7 @@ def bin_leaves(grid: Grid, bins: np.ndarray, values: np.ndarray) -> Leaves:
 
 
 def together(parts: Sequence[Leaves]) -> tuple[Leaves, list[int]]:
-    """With the trees numbered anew, from 0; and how many each part has."""
+    """Join leaves, with the trees numbered anew from 0, and count each part's trees."""
     shifted, counts = [], []
     trees = tests = words = 0
     for part in parts:
@@ -105,6 +105,9 @@ def _walk(
     """Depth first through one tree, or through its two copies at once.
 
     A row of `path` holds each copy's node, the side to try next, and what the last step changed.
+
+    Two copies make one tree of differences. Rounding is monotone, so a model whose trees are each
+    monotone is proved at the root, with no allowance.
     """
     roots, weights, copy, values = jobs
     low, high, words = box

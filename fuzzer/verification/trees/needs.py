@@ -105,7 +105,7 @@ class Needs:
         return ANYTHING
 
     def of_change(self, atom: Compare) -> Options:
-        """For a comparison that is true of the first copy and false of the second."""
+        """The needs of a comparison that is true of the first copy and false of the second."""
         options = self.of(atom)
         limit = options[0][0] if len(options) == 1 == len(options[0]) else None
         if not isinstance(limit, Limit) or limit.inputs or not limit.margins.any():
@@ -114,7 +114,7 @@ class Needs:
         return [[self._drop(-limit.margins[0])]] if is_direct else ANYTHING
 
     def weights(self, outputs: Mapping[int, float]) -> np.ndarray:
-        """Of the margins behind these outputs."""
+        """The weights of the margins behind these outputs."""
         weights = np.zeros((2, self._width))
         for output, weight in outputs.items():
             margin, sign = self._link.source(output % self._outputs)
@@ -152,7 +152,7 @@ class Needs:
         return options
 
     def _order(self, lower: int, higher: int, is_strict: bool) -> Options:
-        """That one output is below another."""
+        """The need that one output is below another."""
         weights, link = self.weights({lower: 1, higher: -1}), self._link
         if abs(lower - higher) == self._outputs and is_strict:
             if link.is_curve:
@@ -213,7 +213,10 @@ class Needs:
         return [[Limit(weights, slack - constant, inputs)]]
 
     def _shares(self, outputs: dict[int, float], constant: float, is_strict: bool) -> Options:
-        """The probabilities add up to 1, so the constant is one more weight on each."""
+        """The needs on a softmax.
+
+        Its outputs add up to 1, so the constant is one more weight on each.
+        """
         weights = np.zeros(self._width)
         weights[list(outputs)] = list(outputs.values())
         if len(outputs) == 1 and not RELATIONS["<" if is_strict else "<="](
@@ -226,7 +229,7 @@ class Needs:
         return [[Shares(weights - blur * abs(weights) + constant - tiny)]]
 
     def _classes(self, atom: Compare, copies: Iterable[int]) -> Options:
-        """Where the only output is the number of the greatest margin."""
+        """The needs on a model whose only output is the number of the greatest margin."""
         copies, units = sorted(copies), np.eye(2 * self._width).reshape(2, self._width, 2, -1)
         classes = np.array(list(product(range(self._width), repeat=len(copies))))
         outputs = np.zeros((len(classes), 2))

@@ -44,7 +44,7 @@ class Poser:
         self._rising = rising if is_ordered and not region.missing[rising] else -1
 
     def pose(self, needs: Sequence[Need]) -> tuple[Leaves, Sums]:
-        """The first need is the first sum."""
+        """Turn needs into sums of trees. The first need is the first sum."""
         sums = [each for n, need in enumerate(needs) for each in self._sums(need, n + 1)]
         sums += map(self._ball, self._region.balls)
         if self._region.choices:
@@ -93,7 +93,7 @@ class Poser:
         return _Sum([bin_leaves(self._grid, bins, lengths)], ball.radius**ball.norm * (1 + 1e-9))
 
     def _choices(self) -> _Sum:
-        """A feature whose valid values skip some bins gets a tree with only the others."""
+        """Add a tree that holds only the valid bins, for each feature whose values skip some."""
         grid, box = self._grid, self.box
         held = np.add.reduceat(self._bins & (grid.bit < 0), grid.axes.first_bin[:-1], dtype=int)
         columns = np.flatnonzero(held < box.high - box.low + 1).tolist()

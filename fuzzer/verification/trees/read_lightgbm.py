@@ -20,7 +20,7 @@ _NO_GAPS, _ZERO_IS_GAP = 0, 1
 
 
 def read_lightgbm(booster: Any, probabilities: bool = False) -> Ensemble:
-    """`probabilities` asks for what the classifier's `predict_proba` gives."""
+    """Read a booster. `probabilities` asks for what the classifier's `predict_proba` gives."""
     # The text stops at the best iteration, as `predict` does.
     text = booster.model_to_string().partition("\nend of trees")[0]
     header, *records = (

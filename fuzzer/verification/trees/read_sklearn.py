@@ -70,7 +70,7 @@ def _are_trees(estimator: Any) -> bool:
 
 
 def _forest(estimators: Sequence[Any], features: Sequence[np.ndarray] = ()) -> Ensemble:
-    """`features` are the columns that each tree gets, if it does not get all."""
+    """Read a forest. `features` are the columns that each tree gets, if it does not get all."""
 
     def values(fitted: Any) -> np.ndarray:
         return np.hstack([fitted.value[:, n, :count] for n, count in enumerate(fitted.n_classes)])
@@ -82,7 +82,7 @@ def _forest(estimators: Sequence[Any], features: Sequence[np.ndarray] = ()) -> E
 
 
 def _votes(estimator: Any) -> Ensemble:
-    """Each tree gives its weight to one class, and takes as much from the others together."""
+    """Read a vote: each tree gives its weight to one class, and takes as much from the others."""
     count, weights, trees = estimator.n_classes_, estimator.estimator_weights_, []
     for each, weight in zip(estimator.estimators_, weights, strict=False):
         is_chosen = each.tree_.value[:, 0].argmax(axis=1)[:, None] == np.arange(count)

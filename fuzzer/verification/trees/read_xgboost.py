@@ -24,8 +24,11 @@ _LINKS = {
 def read_xgboost(
     booster: Any, rounds: int = 0, gap: float = np.nan, probabilities: bool = False
 ) -> Ensemble:
-    """`rounds` are those in use, or 0 for all. `gap` is a number that stands for a missing value.
-    `probabilities` asks for what the classifier's `predict_proba` gives."""
+    """Read a booster.
+
+    `rounds` are those in use, or 0 for all. `gap` is a number that stands for a missing value.
+    `probabilities` asks for what the classifier's `predict_proba` gives.
+    """
     document = json.loads(booster.save_raw("json"))
     learner = document["learner"]
     boosting = learner["gradient_booster"]

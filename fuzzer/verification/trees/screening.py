@@ -18,7 +18,7 @@ from fuzzer.verification.trees.needs import Limit, Need, Needs
 
 
 def screened(grid: Grid, region: Region, formula: Formula) -> Formula:
-    """Without the alternatives that the bound rules out, and with the likeliest one first."""
+    """Drop the alternatives that the bound rules out, and put the likeliest one first."""
     ensemble, parts = grid.ensemble, conjuncts(formula)
     has_choice = any(isinstance(part, AnyOf) and reads_outputs(part) for part in parts)
     if not has_choice or region.varied or ensemble.nodes.values.shape[1] > 1:

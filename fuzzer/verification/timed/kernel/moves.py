@@ -22,7 +22,7 @@ _MOST_ROWS = 1 << 24
 
 @typed
 def _gather_offers(mover: Mover, zone: Words, urgent_only: bool) -> bool:
-    """Returns whether some process is committed."""
+    """Lists the edges whose guards may hold, and returns whether some process is committed."""
     model, atoms = mover.model, mover.atoms
     mover.offers.count = atoms.count = committed = 0
     for process in range(model.processes):
@@ -103,7 +103,10 @@ def _narrow(mover: Mover, zone: Words, first_atom: int) -> bool:
 
 @typed
 def _join_option(mover: Mover, first: int, takes: int) -> None:
-    """A listener takes one of its offers, or else has a first atom that fails in each of them."""
+    """Adds one listener's option to a broadcast.
+
+    A listener takes one of its offers, or else has a first atom that fails in each of them.
+    """
     offers, atoms, option = mover.offers, mover.atoms, mover.offers[first].option
     refusal = option - takes
     for position in range(takes):
@@ -121,7 +124,7 @@ def _join_option(mover: Mover, first: int, takes: int) -> None:
 
 @typed
 def _join_listeners(mover: Mover, zone: Words, sender: Offer) -> bool:
-    """Each joins with the first option, from its current one on, that the zone still allows.
+    """Joins each listener with the first option, from its current one on, that the zone allows.
 
     Returns whether all could. The last listener that has a further option is left in `undecided`.
     """

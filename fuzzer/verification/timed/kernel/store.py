@@ -87,7 +87,7 @@ def pack(model: Model, store: Store, zone: Words) -> None:
 
 @typed
 def unpack_state(model: Model, store: Store, node: int) -> None:
-    """Into the memory."""
+    """Unpacks a node's discrete state into the memory."""
     slot = store.slots[store.nodes[node].slot]
     key, word, shift = store.states[slot.state].key, 0, 0
     for address in range(model.state_size):
@@ -126,7 +126,10 @@ def covers(store: Store, outer: Words, inner: Words) -> bool:
 
 @typed
 def is_covered(model: Model, store: Store, state: int, zone: Words) -> bool:
-    """By a zone that is, or will be, searched whole. That one moves to the front of its list."""
+    """Whether a zone that is searched whole covers this one.
+
+    It then moves to the front of its list.
+    """
     previous, slot = NONE, store.states[state].first_slot
     while slot != NONE:
         model.effort += 4

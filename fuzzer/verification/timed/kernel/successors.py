@@ -2,6 +2,9 @@
 
 While a condition must stay true, time may not carry a zone across a clock constraint in it. Such
 constraints are `planes`. A zone lies on one side of each, and crossing one is a step of its own.
+
+Zones are split on clock differences, and keep their side through extrapolation, which would
+otherwise be unsound for them.
 """
 
 from fuzzer.verification.timed.kernel.conditions import keep
@@ -32,6 +35,8 @@ from fuzzer.verification.timed.kernel.zones import (
 )
 
 _MOST_WASTE = 4
+"""Zones jump the queue once three quarters of all nodes are waste. Always jumping doubles the nodes
+on Fischer, and never jumping makes eight times as many on FDDI with 12 stations."""
 
 
 @typed
@@ -45,7 +50,7 @@ def restrict(search: Search) -> bool:
 
 @typed
 def _read_planes(search: Search) -> None:
-    """As pairs: x < c, then x <= c."""
+    """Reads the planes as pairs: x < c, then x <= c."""
     probe = search.probe
     probe.atoms.count = search.planes.count = 0
     for k in range(search.plane_programs.count):

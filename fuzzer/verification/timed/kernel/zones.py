@@ -25,7 +25,7 @@ def add_atom(atoms: Rows[Atom], i: int, j: int, bound: int) -> None:
 
 @typed
 def add_piece(pieces: Rows[Words], zone: Words) -> Words:
-    """The zone must not be one of the pieces."""
+    """Appends a zone, which must not be one of the pieces."""
     piece = append(pieces)
     copy(piece, zone, pieces.width - 1)
     piece[pieces.width - 1] = NONE
@@ -41,7 +41,7 @@ def duplicate(pieces: Rows[Words], index: int) -> Words:
 
 @typed
 def remove(pieces: Rows[Words], index: int) -> None:
-    """The last piece takes its place."""
+    """Removes a piece, and puts the last in its place."""
     pieces.count -= 1
     copy(pieces[index], pieces[pieces.count], pieces.width)
 
@@ -54,7 +54,7 @@ def _shorten(row: Words, n: int, first_leg: int, second_legs: Words) -> None:
 
 @typed
 def constrain(zone: Words, n: int, i: int, j: int, bound: int) -> bool:
-    """Whether anything is left."""
+    """Intersects a zone with one bound, and returns whether anything is left."""
     if bound >= zone[i * n + j]:
         return True
     if plus(zone[j * n + i], bound) < AT_MOST_ZERO:
@@ -108,7 +108,7 @@ def reset(zone: Words, n: int, clock: int, value: int) -> None:
 
 @typed
 def split(pieces: Rows[Words], index: int, n: int, atom: Atom) -> None:
-    """If the atom cuts the piece, the part outside it becomes a new piece."""
+    """Splits a piece by an atom. The part outside it, if any, becomes a new piece."""
     i, j, bound = atom.i, atom.j, atom.bound
     if bound < pieces[index][i * n + j] and 1 - bound < pieces[index][j * n + i]:
         constrain(duplicate(pieces, index), n, j, i, 1 - bound)

@@ -52,7 +52,7 @@ def add_process(
 
 
 def _routes(template: Template, route: list[Arrow]) -> Iterator[list[Arrow]]:
-    """A branchpoint is no state: the edges into it and out of it fire as one."""
+    """Join the edges into and out of each branchpoint, which is no state."""
     target = route[-1].target
     if "branchpoint" not in template.places[target].flags:
         yield route

@@ -51,7 +51,7 @@ _ON_DOUBLES = """
 
 
 def global_scope() -> Scope:
-    """Empty, inside a scope of the built-in names, which a model may thus declare again."""
+    """Make an empty scope inside that of the built-in names, which a model may declare again."""
     scope = Scope(Memory())
     scope.names |= {"true": Value(TRUE, BOOL), "false": Value(FALSE, BOOL)}
     scope.names |= {name: Foreign(f"{name}, on doubles,") for name in _ON_DOUBLES.split()}
@@ -62,7 +62,7 @@ def global_scope() -> Scope:
 
 
 def declare(scope: Scope, tree: Syntax) -> list[Term]:
-    """Returns what must run to initialise a function's locals."""
+    """Declare names, and return what must run to initialise a function's locals."""
     if tree.data == "function":
         _function(scope, *tree.children)
         return []
@@ -116,7 +116,7 @@ def create(scope: Scope, name: Syntax, alias: Alias, given: list[tuple[int, Type
 
 
 def parameters(scope: Scope, trees: list[Syntax]) -> Iterator[Parameter]:
-    """One at a time, since a parameter's type may use those before it."""
+    """Yield the parameters one at a time, since a type may use those before it."""
     for tree in trees:
         type_tree, reference, name, sizes = tree.children
         reader = Reader(scope)

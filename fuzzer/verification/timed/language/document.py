@@ -70,7 +70,10 @@ def read_document(path: Path) -> Document:
 
 
 def read_queries(path: Path) -> list[str]:
-    """A .q file has one query a line, which a backslash continues. An .xml model stores its own."""
+    """Read a file's queries.
+
+    A .q file has one query a line, which a backslash continues. An .xml model stores its own.
+    """
     if path.suffix.lower() == ".xml":
         return read_document(path).queries
     text = without_comments(_text(_read(path)))
@@ -88,7 +91,7 @@ def _read(path: Path) -> bytes:
 
 
 def _text(content: bytes) -> str:
-    """Only comments may hold more than ASCII, so their encoding does not matter."""
+    """Decode a file. Only comments may hold more than ASCII, so their encoding does not matter."""
     return TextIOWrapper(BytesIO(content), "utf-8-sig", "replace").read()
 
 

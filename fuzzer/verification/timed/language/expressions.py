@@ -38,12 +38,15 @@ _SETTLED_BY = {"&&": ZERO, "and": ZERO, "imply": ZERO, "||": ONE, "or": ONE}
 
 
 class _NoInstance(Mistake):
-    """As P(i + 1) for the last i, which a query may name where it is not evaluated."""
+    """A process that does not exist, as P(i + 1) for the last i, which a query may yet name."""
 
 
 @dataclass
 class Reader:
-    """Each public method that is named after a rule of the grammar reads that rule."""
+    """Lowers syntax to terms.
+
+    A public method that is named after a grammar rule reads that rule.
+    """
 
     scope: Scope
     effects: bool = False
@@ -213,7 +216,7 @@ class Reader:
         return Value(terms.joined("and" if word == "forall" else "or", cases), BOOL)
 
     def operation(self, *parts: Syntax) -> Value:
-        """Operands and operators alternate. All operators associate to the left."""
+        """Read operands that alternate with operators, which all associate to the left."""
         operators = [part.children[0] for part in parts[1::2]]
         loosest = min(_LEVELS[op] for op in operators)
         cuts = [2 * k + 1 for k, op in enumerate(operators) if _LEVELS[op] == loosest]
@@ -302,6 +305,6 @@ class Reader:
 
 
 def _total(parts: list[Term]) -> Term:
-    """As a balanced tree, so that a long sum stays shallow."""
+    """Sum terms as a balanced tree, so that a long sum stays shallow."""
     half = len(parts) // 2
     return binary("+", _total(parts[:half]), _total(parts[half:])) if half else parts[0]

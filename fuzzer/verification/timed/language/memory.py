@@ -68,7 +68,7 @@ def leaves(name: str, kind: Type) -> Iterator[tuple[str, Type]]:
 
 
 def shape(kind: Type) -> object:
-    """Equal for types whose values can stand for each other."""
+    """A key that is equal for types whose values can stand for each other."""
     if isinstance(kind, Array):
         return kind.length, shape(kind.element)
     if isinstance(kind, Struct):
@@ -84,7 +84,11 @@ class Variable(NamedTuple):
 
 @dataclass
 class Memory:
-    """The state's variables have addresses from 0 up. Constants and locals lie below 0."""
+    """Allocates variables: the state's from address 0 up, and constants and locals below 0.
+
+    `meta` variables are part of the state, since leaving them out is unsound if they are read
+    later.
+    """
 
     variables: dict[int, Variable] = field(default_factory=dict)
     state: list[int] = field(default_factory=list)

@@ -59,7 +59,7 @@ class Process:
 
 @dataclass
 class Network:
-    """Locations are numbered across processes."""
+    """A flat network of processes, with locations numbered across all of them."""
 
     file: str
     scope: Scope
@@ -74,7 +74,7 @@ class Network:
 
     @property
     def first_location_variable(self) -> int:
-        """The state ends with the location of each process."""
+        """The address of the processes' locations, with which the state ends."""
         return len(self.memory.state) - len(self.processes)
 
     @property

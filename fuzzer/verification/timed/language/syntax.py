@@ -84,7 +84,7 @@ def first_token(node: Syntax) -> Token | None:
 
 
 def without_comments(text: str) -> str:
-    """Every other character keeps its line and column."""
+    """Blank out comments, so that every other character keeps its line and column."""
     return _COMMENT.sub(lambda comment: blank(comment[0]), text)
 
 
@@ -98,7 +98,7 @@ def _surprise(error: UnexpectedInput, text: str) -> str:
     found = (
         "the text ends too soon" if error.token.type == "$END" else f"unexpected '{error.token}'"
     )
-    return found + "; a ';' may be missing" * ("SEMICOLON" in (error.accepts or ()))
+    return f"{found}; a ';' may be missing" if "SEMICOLON" in (error.accepts or ()) else found
 
 
 @cache

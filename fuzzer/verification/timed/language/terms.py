@@ -99,7 +99,7 @@ OPPOSITE = {"<": ">=", "<=": ">", "==": "!=", "!=": "==", ">=": "<", ">": "<="}
 
 
 def calculate(op: str, left: int, right: int) -> int:
-    """As on C's 32-bit integers."""
+    """Compute an operator as C does on 32-bit integers."""
     return (ARITHMETIC[op](left, right) - INT_MIN) % 2**32 + INT_MIN
 
 
@@ -141,7 +141,7 @@ def joined(op: str, terms: Iterable[Term]) -> Term:
 
 
 def negated(term: Term) -> Term:
-    """With the negation pushed down to the clock constraints."""
+    """Negate a condition, with the negation pushed down to the clock constraints."""
     match term.op:
         case "bound":
             first, second, limit = term.args
