@@ -76,7 +76,10 @@ def test_exit_codes_without_a_finding():
     elementwise("y = Relu(x)")
     np.save("seeds.npy", np.eye(4))
     fuzz("run model.onnx --seeds seeds.npy --executions 6", 3)
-    fuzz("run model.onnx --seeds seeds.npy --range x -1e3 1e3 --epsilon=.5 --time 0.1 --out a", 0)
+    fuzz(
+        "run model.onnx --seeds seeds.npy --range x -1e3 1e3 --epsilon=.5 --executions 500 --out a",
+        0,
+    )
     fuzz("export a --npz none.npz", 0)
     assert np.load("none.npz")["x"].shape == (0, 4)
 

@@ -92,7 +92,7 @@ def test_the_batch_is_fitted_to_the_memory(gpu, steps, monkeypatch):
     for memory in 1 << 20, 1 << 23, 80 << 30:
         monkeypatch.setattr(TorchDevice, "memory", memory)
         fuzz(classifier(), batch_size=None, executions=8)
-        sizes.append(steps[-1][0]._parts.batch_size)
+        sizes.append(steps[-1][0]._components.batch_size)
     assert sizes == [128, 1024, 65536]
 
 

@@ -76,7 +76,7 @@ def test_a_step_that_outgrows_the_gpu_is_tried_smaller(faulty, monkeypatch):
     step, sizes = Worker.step, []
 
     def cramped(self, task):
-        self._parts.model.target.environment["device"] = "gpu"
+        self._components.model.target.environment["device"] = "gpu"
         if task.goals is None and task.inputs > 500:
             sizes.append(task.inputs)
             raise MemoryError("CUDA out of memory")
