@@ -31,7 +31,7 @@ from fuzzer.reporting.coverage import (
 from fuzzer.reporting.drafts import drafted
 from fuzzer.reporting.npz import write_inputs
 from fuzzer.reporting.page_files import page_file, save_page
-from fuzzer.targets.model import adapted
+from fuzzer.targets.adapting import adapted
 from mutators.device import row_count, take_rows
 
 _MOST_CHANGES = 20

@@ -26,9 +26,11 @@ from fuzzer.processes.settings import default_environment
 from fuzzer.record.models import ModelEntry, ModelFile
 from fuzzer.record.settings import Settings
 from fuzzer.targets import PRECISIONS, Isolation, Options, TakesObjects, Target
+from fuzzer.targets.adapting import adapted, share_a_device
+from fuzzer.targets.fingerprint import fingerprint
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
-from fuzzer.targets.model import Model, adapted, share_a_device
+from fuzzer.targets.model import Model
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch, row_count, take_rows
 from mutators.domain import Domain
@@ -68,10 +70,12 @@ class Assembly:
         """Describe the model, and then those it is compared with, for a campaign in `directory`."""
         loader, context = self.loader, self.components.context
         file = _file_of(loader.source, loader.model.target, directory)
-        entries = [ModelEntry(file, loader.model.fingerprint, context.model.target.environment)]
+        entries = [ModelEntry(file, fingerprint(loader.model), context.model.target.environment)]
         for each, other in zip(loader.compared, context.others, strict=True):
             file = _file_of(each.source, other.target, directory)
-            entries.append(ModelEntry(file, other.fingerprint, other.target.environment, each.twin))
+            entries.append(
+                ModelEntry(file, fingerprint(other), other.target.environment, each.twin)
+            )
         return entries
 
 

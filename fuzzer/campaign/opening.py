@@ -20,8 +20,10 @@ from fuzzer.record import Record
 from fuzzer.record.migration import calibration_for
 from fuzzer.record.models import ModelEntry
 from fuzzer.targets import Options
+from fuzzer.targets.adapting import adapted
+from fuzzer.targets.fingerprint import fingerprint
 from fuzzer.targets.int8 import calibration_seeds
-from fuzzer.targets.model import Model, adapted
+from fuzzer.targets.model import Model
 from fuzzer.triage.replay import Replayer
 from mutators.domain import Domain
 
@@ -78,7 +80,7 @@ class StoredModel:
         """Compare its file with the recorded one or, without both, the loaded `model`."""
         if self._file_matches is not None:
             return not self._file_matches
-        return model is not None and model.fingerprint != self._fingerprint
+        return model is not None and fingerprint(model) != self._fingerprint
 
 
 class StoredCampaign:

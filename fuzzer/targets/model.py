@@ -1,12 +1,10 @@
 """A target whose tensors all have one row per input, whatever the model does with its batch."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -15,11 +13,12 @@ from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets import FURTHER, RAISED, AddsBatchAxis, Differentiable, TakesObjects, Target
-from fuzzer.targets.agreement import are_close, are_close_by_column, has_floats
+from fuzzer.targets.agreement import has_floats
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.opaque import PythonCode
-from fuzzer.targets.pairing import Pairing, channels_first
+from fuzzer.targets.pairing import Pairing
+from fuzzer.targets.probing import probe_batching, probe_rows, repeats
 from fuzzer.targets.raising import error_number, mark_errors
 from fuzzer.targets.rows import BatchAxes, NotBatched
 from fuzzer.targets.runner import Runner
@@ -27,10 +26,7 @@ from fuzzer.targets.sandbox import Sandbox
 from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
-_SEEDS_PROBED = 4
 _SEEDS_TRIED = 32
-_KERNELS = 0.02  # What another batch size can change, even in half precision.
-_THREADS = 1e-4  # What the order of a parallel sum can change, as a share of a tensor.
 
 
 class Model:
@@ -73,7 +69,13 @@ class Model:
         """Whether a user may give it any number of rows, for all that it declares."""
         self.batched = False
         """Whether it is searched in batches. If not, it is given one row at a time."""
-        self._probe()
+        self.takes_batches = True
+        """Whether users can serve it in batches, so that what fails in one is a finding."""
+        rows, self.usual_outputs = probe_rows(self)
+        self.repeats = repeats(self, rows, self.usual_outputs)
+        """Whether the same call gives the same answer."""
+        self.is_random = self.graph.is_random or target.traits.fixes_noise or not self.repeats
+        self._settle_batching(rows)
 
     def sibling(self, target: Target, name: str, seeds: Batch, domain: Domain) -> "Model":
         """The same model opened in another way, which takes the same batches."""
@@ -106,20 +108,6 @@ class Model:
         """Run a model that samples one row at a time, as each row of a batch draws its own."""
         if self.is_random and self.repeats:
             self.batched = self.takes_batches = False
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Tells whether a model that has no file is the same: by its graph, or else its answers."""
-        extras = {self.graph.outputs[n] for n in self.outputs if not self.is_number(n)}
-        facts: list[Any] = [op.kind for op in self.graph.ops]
-        facts += [(info.shape, info.span) for name, info in self.info.items() if name not in extras]
-        answers = {} if self.graph.ops else self.predict(self.row)
-        answers = {name: values.tolist() for name, values in answers.items() if name not in extras}
-        if isinstance(self.target, PythonCode):  # Stored campaigns hold hashes of this form.
-            facts += [((1,), None), *answers.values(), [0]]
-        else:
-            facts += answers.values()
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @cached_property
     def activations(self) -> int:
@@ -313,40 +301,18 @@ class Model:
             span = float(values.min()), float(values.max())
         return TensorInfo(values.dtype, values.shape, span)
 
-    def _probe(self) -> None:
-        """Learn from a few seeds whether the model is random, and what it does with a batch."""
-        count = row_count(self.samples)
-        rows = take_rows(self.samples, np.linspace(0, count - 1, _SEEDS_PROBED).astype(int))
-        alone = self.attempt(rows, self.outputs)
-        if RAISED in alone:
-            rows = self.without_raising(rows)
-            alone = self.attempt(rows, self.outputs)
-        self.usual_outputs = alone
-        self.repeats = are_close(alone, self.attempt(rows, self.outputs), _THREADS, self.device)
-        """Whether the same call gives the same answer."""
-        fixes_noise = self.target.traits.fixes_noise
-        self.is_random = self.graph.is_random or fixes_noise or not self.repeats
-
-        self.takes_batches = True
-        together = {RAISED: np.ones(1)}
-        with suppress(InputError):  # It may have memory for only one row.
-            together = self.serve(rows)
-        is_refused = RAISED in together
-        # A model that samples gives each row of a batch other noise.
-        is_same = not is_refused and (
-            self.is_random or are_close_by_column(alone, together, alone, _KERNELS, self.device)
-        )
-        if not (is_same or is_refused) and self._runner.has_fixed_batch:
+    def _settle_batching(self, rows: Batch) -> None:
+        is_refused, keeps_answers = probe_batching(self, rows, self.usual_outputs)
+        if not (keeps_answers or is_refused) and self._runner.has_fixed_batch:
             raise InputError(
                 f"{self.name} mixes the rows of its fixed batch, so the whole batch is one input. "
                 "Give seeds with one more axis: each seed a full batch."
             )
-        self.batched = is_same and self._has_rows_inside(rows)
+        self.batched = keeps_answers and self._has_rows_inside(rows)
         # A network may have a fixed batch built into a reshape. A function has to take any.
         is_excused = is_refused and not isinstance(self.target, PythonCode)
         self.takes_batches = self.allows_batches and not is_excused
-        """Whether users can serve it in batches, so that what fails in one is a finding."""
-        self.mixes_rows = self.takes_batches and not is_same
+        self.mixes_rows = self.takes_batches and not keeps_answers
 
     def _has_rows_inside(self, rows: Batch) -> bool:
         """Whether the outputs and their logits have a row for each input."""
@@ -356,22 +322,3 @@ class Model:
         except (NotBatched, ModelError, ProcessFailure):
             return False
         return True
-
-
-def adapted(target: Target, seeds: Batch, name: str, domain: Domain, on_host: bool = True) -> Model:
-    """Make a model that takes the batches of a domain which was made for another."""
-    declared = [] if isinstance(target, TakesObjects) else target.inputs
-    # A PyTorch module declares nothing, and most likely wants its channels first.
-    if not declared and target.traits.channels_first:
-        with suppress(InputError):
-            guess = Pairing(domain, list(map(channels_first, domain.inputs)), name)
-            return Model(target, seeds, name, domain, on_host=on_host, pairing=guess)
-    pairing = Pairing(domain, declared, name) if declared else None
-    return Model(target, seeds, name, domain, on_host=on_host, pairing=pairing)
-
-
-def share_a_device(models: Sequence[Model]) -> None:
-    """Move models that take the same batches to NumPy, unless all use one library."""
-    if len({type(model.device) for model in models}) > 1:
-        for model in models:
-            model.device = HOST

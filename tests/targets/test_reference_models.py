@@ -6,7 +6,7 @@ import pytest
 import fuzzer
 from fuzzer.graph.softmax import logits
 from fuzzer.targets import Options
-from fuzzer.targets.model import adapted
+from fuzzer.targets.adapting import adapted
 from fuzzer.targets.opening import open_target
 from mutators.domain import Domain, InputDomain
 

@@ -1,0 +1,52 @@
+"""Learns from a few seeds whether a model is random, and what it does with a batch."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.targets import RAISED
+from fuzzer.targets.agreement import are_close, are_close_by_column
+from mutators.device import Batch, row_count, take_rows
+
+if TYPE_CHECKING:
+    from fuzzer.targets.model import Model
+
+_SEEDS_PROBED = 4
+_KERNELS = 0.02  # What another batch size can change, even in half precision.
+_THREADS = 1e-4  # What the order of a parallel sum can change, as a share of a tensor.
+
+
+class Batching(NamedTuple):
+    is_refused: bool
+    """Whether a batch raises, or does not fit in memory."""
+    keeps_answers: bool
+    """Whether each row gets the answer in a batch that it gets alone."""
+
+
+def probe_rows(model: "Model") -> tuple[Batch, Batch]:
+    """Choose a few seeds that run, and give them with their outputs when each runs alone."""
+    count = row_count(model.samples)
+    rows = take_rows(model.samples, np.linspace(0, count - 1, _SEEDS_PROBED).astype(int))
+    alone = model.attempt(rows, model.outputs)
+    if RAISED in alone:
+        rows = model.without_raising(rows)
+        alone = model.attempt(rows, model.outputs)
+    return rows, alone
+
+
+def repeats(model: "Model", rows: Batch, alone: Batch) -> bool:
+    return are_close(alone, model.attempt(rows, model.outputs), _THREADS, model.device)
+
+
+def probe_batching(model: "Model", rows: Batch, alone: Batch) -> Batching:
+    """Serve the rows in one call, and compare the answers with those that they get alone."""
+    try:
+        together = model.serve(rows)
+    except InputError:  # It may have memory for only one row.
+        return Batching(is_refused=True, keeps_answers=False)
+    if RAISED in together:
+        return Batching(is_refused=True, keeps_answers=False)
+    # A model that samples gives each row of a batch other noise.
+    is_same = model.is_random or are_close_by_column(alone, together, alone, _KERNELS, model.device)
+    return Batching(is_refused=False, keeps_answers=is_same)
