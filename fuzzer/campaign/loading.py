@@ -172,6 +172,8 @@ class ModelLoader:
             for each in self.compared
         ]
         share_a_device([model, tested, *others])
+        for each in others:
+            each.expect_batches_like(tested)
         if _needs_the_same_noise(settings, self._traits, [tested, *others]):
             for each in (model, tested, *others):
                 each.give_rows_the_same_noise()

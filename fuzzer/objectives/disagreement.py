@@ -24,6 +24,7 @@ from fuzzer.objectives.comparison import (
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.divergence import Divergence
 from fuzzer.objectives.gross import GROSS, GROSS_FOR_TWINS, scores_as_numbers
+from fuzzer.objectives.mismatches import constant_outputs, extra_outputs, other_forms
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
@@ -59,14 +60,18 @@ class _Disagreement(Checklist):
                 pairs += filter(None, [_as_pair(one, other)])
                 lines += [describe(one.head, measures, context.model.device)][len(lines) > number :]
             lines += [f"{column[0].name}: no other model has it"][len(lines) > number :]
-        notes = [("Outputs", line) for line in (*lines, *self._extra_outputs(theirs))]
+        for name, reading, own in zip(self.names[1:], rest, theirs, strict=True):
+            lines += extra_outputs(name, reading, own)
+            lines += () if twins else other_forms(name, heads, own)
+        notes = [("Outputs", line) for line in lines]
         uncompared = [
             f"{head.name}, which {name} does not give"
             for name, own in zip(self.names[1:], theirs, strict=True)
             for head, match in zip(heads, own, strict=True)
             if not match and head.name != FURTHER
         ]
-        runs, uncompared = [each.run for each in readings], uncompared + self._rules.uncompared
+        uncompared += [*self._rules.uncompared, *constant_outputs(pairs, readings)]
+        runs = [each.run for each in readings]
         super().__init__(context.model, runs, clauses, notes, twins, pairs, uncompared)
         self._divergences = {
             run: Divergence(context, other)
@@ -123,7 +128,9 @@ class _Disagreement(Checklist):
 
     def _gross(self, key: str, first: Side, second: Side, where: str) -> Iterator[Clause]:
         samples = self._readings[first.run].sample, self._readings[second.run].sample
-        numbers = scores_as_numbers(first.head, second.head, samples, self._context.options)
+        numbers = scores_as_numbers(
+            first.head, second.head, samples, self._context.options, self._twins
+        )
         if first.run or not numbers:
             return
         share = GROSS_FOR_TWINS if self._twins else GROSS
@@ -135,12 +142,6 @@ class _Disagreement(Checklist):
 
     def _cause_name(self, what: str, first: Side, second: Side) -> str:
         return f"{what}: {second.name if self._twins else f'{first.name} and {second.name}'}"
-
-    def _extra_outputs(self, theirs: Sequence[Sequence[Head | None]]) -> Iterator[str]:
-        for name, reading, heads in zip(self.names[1:], self._readings[1:], theirs, strict=True):
-            read = {FURTHER, *(tensor for head in heads if head for tensor in head.tensors)}
-            for output in (each for each in reading.model.outputs if each not in read):
-                yield f"{output}: only {name} has it, so it is not compared"
 
     def failures(self, results: Results) -> dict[str, list[tuple[Clause, float]]]:
         """Scores that differ grossly are worth a cause only if nothing else is."""

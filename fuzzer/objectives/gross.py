@@ -18,9 +18,13 @@ _CLEARLY_CLOSER = 0.5
 
 
 def scores_as_numbers(
-    first: Head, second: Head, samples: tuple[Batch, Batch], options: ObjectiveOptions
+    first: Head,
+    second: Head,
+    samples: tuple[Batch, Batch],
+    options: ObjectiveOptions,
+    are_twins: bool,
 ) -> list[Head] | None:
-    """How to read both for that. None if the user has asked about classes alone, or if the two
+    """Give both as heads of numbers. None if the user has asked about classes alone, or if the two
     cannot be put on one scale."""
     if options.task or not (type(first) is Scores and type(second) is Scores):
         return None
@@ -30,7 +34,12 @@ def scores_as_numbers(
     if not (first.has_margins and second.has_margins and has_one_scale):
         return None
     is_guess = first.is_guess and not second.logits
-    if is_guess or (first.width == second.width and _mimics_probabilities(first, second, samples)):
+    # A conversion has to stand in for its original, so it may not drop a softmax or add one.
+    has_other_form = are_twins and first.are_probabilities != second.are_probabilities
+    if is_guess or (
+        first.width == second.width
+        and (has_other_form or _mimics_probabilities(first, second, samples))
+    ):
         return as_numbers([first, replace(second, are_probabilities=first.are_probabilities)])
     if options.min_margin:
         return None

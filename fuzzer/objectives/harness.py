@@ -41,6 +41,7 @@ class Harness:
             f"{name} of {Path(model.name).name}, which cannot be read"
             for model in dict.fromkeys(self.models)
             for name in unread_outputs(model)
+            if self.comparing or name not in model.target.traits.unread_labels
         ]
         return [*unread, *(self.comparing.uncompared if self.comparing else ())]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from textwrap import shorten
 
 import numpy as np
 
@@ -168,6 +169,12 @@ def _like(first: Head, head: Scores | Values, reader: Interpreter) -> Head:
         return head
     own, wanted = (list(map(category_key, each.classes)) for each in (head, first))
     is_reordered = own != wanted and sorted(own) == sorted(wanted) and len(own) == head.shape[1]
+    if own and wanted and set(own) != set(wanted) and not _are_encoded(own, wanted):
+        raise InputError(
+            f"{reader.model.name} has the classes {_listed(head.classes)}, and the model under "
+            f"test has {_listed(first.classes)}, so their answers differ. If they mean the same, "
+            "translate them in a function named as FILE.py:NAME."
+        )
     pick = head.pick
     namesake = first.pick and reader.outputs.get(first.pick.name)
     if not pick and namesake and not namesake.is_float and reader.threshold is None:
@@ -179,6 +186,17 @@ def _like(first: Head, head: Scores | Values, reader: Interpreter) -> Head:
         padding=None if isinstance(head, Picked) else first.padding,
         pick=pick,
     )
+
+
+def _are_encoded(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether one model has names for its classes, and the other only their positions."""
+    positions = list(map(str, range(len(first))))
+    names = second if first == positions else first if second == positions else ()
+    return any(not name.lstrip("-").isdigit() for name in names)
+
+
+def _listed(classes: Sequence[object]) -> str:
+    return shorten(", ".join(map(str, classes)), 60, placeholder=" ...")
 
 
 def _centred(head: Head, reading: Reading) -> np.ndarray:

@@ -67,7 +67,12 @@ class Rulebook:
             return kind(device, flattened(floor))
         if isinstance(head, Values) and head.are_whole:
             spared = int(prod(shape) * max(_TIED_SHARE, share / 4)) if self._has_floats else 0
-            return Differences(device, flattened(np.maximum(given or 0.5, floor)), spared=spared)
+            return Differences(
+                device,
+                flattened(np.maximum(given or 0.5, floor)),
+                spared=spared,
+                background=_commonest(values),
+            )
         if given is not None:
             return Differences(device, flattened(np.maximum(given, floor)))
         absolute, relative = self._stored(key, head, values, shape, share)
@@ -107,13 +112,22 @@ class Rulebook:
         calibration, key = self.context.calibration, f"tolerance {key}"
         absolute = _fitted(calibration.get(key), shape)
         if absolute is None:
-            found = _measured(head, values, shape, share)
+            found = self._measured(head, values, shape, share)
             calibration[key], calibration[f"{key}, relative"] = map(
                 _rounded, (found.absolute, found.relative)
             )
             absolute = _fitted(calibration[key], shape)
         assert absolute is not None
         return absolute, _fitted(calibration.get(f"{key}, relative"), shape)
+
+    def _measured(
+        self, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float
+    ) -> Tolerance:
+        if isinstance(head, Values) and not head.are_probabilities:
+            return default_tolerance(
+                values, shape, share, head.padding.axes if head.padding else ()
+            )
+        return probability_tolerance(values, share, between_models=bool(self.context.others))
 
     @cached_property
     def _draws(self) -> list[Batch]:
@@ -140,11 +154,9 @@ def _are_probabilities(head: Head) -> bool:
     return not isinstance(head, Values) or head.are_probabilities
 
 
-def _measured(head: Head, values: np.ndarray, shape: tuple[int, ...], share: float) -> Tolerance:
-    if _are_probabilities(head):
-        return probability_tolerance(values, share)
-    padding = getattr(head, "padding", None)
-    return default_tolerance(values, shape, share, padding.axes if padding else ())
+def _commonest(values: np.ndarray) -> float:
+    numbers, counts = np.unique(values, return_counts=True)
+    return float(numbers[counts.argmax()])
 
 
 def _rounded(numbers: np.ndarray) -> list[object]:

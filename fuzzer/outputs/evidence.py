@@ -7,6 +7,7 @@ import numpy as np
 
 from fuzzer.graph import Graph
 from fuzzer.graph.softmax import logits
+from fuzzer.outputs.heads import real_parts
 from fuzzer.targets import LOGITS
 from fuzzer.targets.model import Model
 from mutators.device import Batch, flat
@@ -28,6 +29,8 @@ class Evidence:
     is_raw: bool
     """Whether the model says, or its last operation shows, that these are no probabilities."""
     last_layer: str
+    is_complex: bool
+    """If so, each number is read as its real and its imaginary part."""
 
     @classmethod
     def of(cls, model: Model, name: str, sample: Batch) -> "Evidence":
@@ -38,14 +41,16 @@ class Evidence:
         while last and _PASSES_ON.fullmatch(last.kind):
             last = graph.producers.get(last.inputs[0])
         is_raw = bool(last and _IS_RAW.fullmatch(last.kind))
+        is_complex = np.iscomplexobj(sample[name])
         return cls(
             name,
-            model.row_shape(name),
-            flat(sample[name]),
+            (*model.row_shape(name), 2) if is_complex else model.row_shape(name),
+            flat(real_parts(sample[name], np)),
             tensor,
             flat(sample[tensor]).astype(float) if tensor else None,
             is_raw or model.target.traits.score_form == LOGITS,
             layer,
+            is_complex,
         )
 
     @property

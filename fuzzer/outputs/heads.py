@@ -221,18 +221,21 @@ class Values:
         return f"{what}, less those of the padding" if self.padding else what
 
     def read(self, tensors: Batch) -> Array:
-        if flat(tensors[self.name]).shape[1] != prod(self.shape):
+        values = real_parts(tensors[self.name], self.device.xp)
+        if flat(values).shape[1] != prod(self.shape):
             raise InputError(
                 f"The output {self.name} changes its size with the input, so its numbers cannot be "
                 "compared. If it holds detections, add --task detection."
             )
-        values = self.layout.forward(tensors[self.name]) if self.layout else tensors[self.name]
+        values = self.layout.forward(values) if self.layout else values
         values = self.device.cast(flat(values), "float64" if self.device.is_host else "float32")
         return self.padding.filled(values, tensors, np.nan) if self.padding else values
 
     def cotangents(self, slope: Array, tensors: Batch) -> Batch:
         slope = self.device.cast(self.layout.back(slope) if self.layout else slope, "float32")
-        return {} if self.are_whole else {self.name: slope.reshape(tensors[self.name].shape)}
+        if self.are_whole or _is_complex(tensors[self.name]):
+            return {}
+        return {self.name: slope.reshape(tensors[self.name].shape)}
 
 
 @dataclass(frozen=True)
@@ -269,6 +272,16 @@ class Probabilities:
         return self.scores.cotangents(
             slope - shares * xp.sum(slope, axis=-1, keepdims=True), tensors
         )
+
+
+def real_parts(values: Array, xp: Any) -> Array:
+    """Give complex numbers as pairs along a last axis, and any others as they are."""
+    return xp.stack([values.real, values.imag], axis=-1) if _is_complex(values) else values
+
+
+def _is_complex(values: Array) -> bool:
+    is_numpy = isinstance(values.dtype, np.dtype)
+    return values.dtype.kind == "c" if is_numpy else values.dtype.is_complex
 
 
 def softmax(logits: Array, xp: Any) -> Array:

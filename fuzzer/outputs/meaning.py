@@ -152,7 +152,7 @@ class Interpreter:
     def _kind(self, output: Evidence, classifies: bool) -> str:
         task, labels = self.task, self.labels
         is_vector = sum(length > 1 for length in output.shape) <= 1
-        if task == REGRESSION or not output.is_float or not is_vector:
+        if task == REGRESSION or not output.is_float or output.is_complex or not is_vector:
             return NUMBERS
         is_only = len(self.scored) == 1
         if MULTILABEL in (task, self.model.target.traits.task) and is_only:
@@ -205,7 +205,10 @@ def _label_kind(labels: np.ndarray, width: int) -> str | None:
 
 
 def _look_like_logits(values: np.ndarray) -> bool:
-    """An embedding is wide and has no clear winner. Measurements keep their order."""
+    """Guess from the values. An embedding has unit length, or is wide with no clear winner.
+    Measurements keep their order."""
+    if np.allclose(np.linalg.norm(values, axis=1), 1, atol=0.01):
+        return False
     if values.shape[1] > 32:
         return bool(np.median(values.max(axis=1) - np.median(values, axis=1)) > 4)
     keeps_order = len(values) >= 8 and len(np.unique(values.argmax(axis=1))) == 1

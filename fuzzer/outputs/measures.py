@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fuzzer.outputs.heads import CERTAIN, Scores, softmax
+from fuzzer.strict import json_number
 from fuzzer.targets.texts import LABEL_WIDTH, decode_text
 from mutators.device import Array, Device
 
@@ -15,6 +16,8 @@ TINY = 1e-30
 _NEAR_BOUNDARY = 30  # In units of the noise between two models.
 _CLEAR = 100  # In units of rounding.
 _HUGE = 1e15  # Its square stays finite in float32.
+_MASK = 1e4  # What converters write in place of an infinity, at the least.
+_SMALLEST_OBJECT = 4
 _SURE = 100.0  # In logits.
 _NOISE_RMS, _NOISE_PEAK = 3.0, 16.0
 """Noise may have an RMS of this many tolerances, and peaks of this many times its median."""
@@ -194,13 +197,15 @@ class Differences:
     """If rounding noise is excused: the length of the runs of numbers that share its level."""
     spared: int = 0
     """How many numbers of a row may differ."""
+    background: float = 0.0
+    """The commonest value of a map with `spared` numbers. The rest may not all be lost."""
 
     def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
         xp, (differences, shares) = self.device.xp, self._shares(first, second, restart_noise)
         worst = xp.max(shares, axis=1)
         if self.spared:
             is_few = xp.sum(self.device.cast(shares > 1, "int32"), axis=1) <= self.spared
-            worst = xp.where(is_few, 0.0, worst)
+            worst = xp.where(is_few & ~self._is_erased(first, shares > 1), 0.0, worst)
         margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
         return Gap(worst - 1, margin, 1 / (1 + xp.clip(worst, 0.0, None)))
 
@@ -217,12 +222,21 @@ class Differences:
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         shares = self._shares(self.device.put(first), self.device.put(second))[1]
         cell = int(self.device.fetch(shares).argmax())
-        tolerances = self.device.fetch(self._tolerances(self.device.put(first)))
+        tolerances = self.device.fetch(self._tolerances(self.device.put(first.clip(-_HUGE, _HUGE))))
         details = {
-            "answers": [{"value": float(each[0, cell])} for each in (first, second)],
+            "answers": [{"value": json_number(each[0, cell])} for each in (first, second)],
             "tolerance": float(f"{np.broadcast_to(tolerances, first.shape)[0, cell]:.6g}"),
         }
         return details | ({"cell": cell} if first.shape[1] > 1 else {})
+
+    def _is_erased(self, first: Array, differs: Array) -> Array:
+        """Mark the rows in which nearly all of a small object differs."""
+        is_object = first != self.background
+        size, lost = (
+            self.device.xp.sum(self.device.cast(each, "int32"), axis=1)
+            for each in (is_object, is_object & differs)
+        )
+        return (size > max(self.spared / 10, _SMALLEST_OBJECT)) & (lost > 0.9 * size)
 
     def _tolerances(self, first: Array) -> Array:
         if self.relative is None:
@@ -233,12 +247,18 @@ class Differences:
     def _shares(
         self, first: Array, second: Array, restart_noise: Array | None = None
     ) -> tuple[Array, Array]:
-        xp, errors = self.device.xp, second - first
-        is_compared = xp.isfinite(errors)  # A value that is not finite is a cause apart.
-        known, tolerances = first, self._tolerances(first) + TINY
+        xp, errors, known = self.device.xp, second - first, first
+        is_compared = xp.isfinite(errors)
         if not (self.device.is_host and is_compared.all()):
+            # A NaN is a cause apart. An infinity is a mask, which both sides must have.
+            is_masked = xp.isinf(first) | xp.isinf(second)
+            first, second = (
+                xp.where(is_masked, xp.clip(each, -_MASK, _MASK), each) for each in (first, second)
+            )
+            errors = second - first
+            is_compared = xp.isfinite(errors) & ~(is_masked & (errors == 0))
             errors, known = xp.where(is_compared, errors, 0.0), xp.where(is_compared, first, 0.0)
-        sizes = abs(errors)
+        sizes, tolerances = abs(errors), self._tolerances(known) + TINY
         if self.noise_width:
             errors, known = (
                 self.device.cast(xp.clip(each / tolerances, -_HUGE, _HUGE), "float32")
@@ -247,7 +267,7 @@ class Differences:
             shares = self._beyond_noise(errors, known, is_compared)
         else:
             shares = sizes / tolerances
-        if restart_noise is not None:  # A whim wants the second to be higher, or lower.
+        if restart_noise is not None:  # A restart wants the second to be higher, or lower.
             is_unwanted = (restart_noise[:, None] > 0) & (
                 (second > first) != (restart_noise[:, None] > 0.5)
             )

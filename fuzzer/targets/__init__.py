@@ -59,6 +59,8 @@ class Traits:
     """The outputs that are strings, which `fuzzer.targets.texts` turns into numbers."""
     unread: Sequence[str] = ()
     """The outputs that the adapter cannot read."""
+    unread_labels: Sequence[str] = ()
+    """Those among them that are strings or whole numbers, and so cannot be NaN."""
     fixes_noise: bool = False
     """Whether the model draws random numbers, and the adapter makes each call draw the same."""
     has_fast_path: bool = False

@@ -71,6 +71,7 @@ class Model:
         """Whether it is searched in batches. If not, it is given one row at a time."""
         self.takes_batches = True
         """Whether users can serve it in batches, so that what fails in one is a finding."""
+        self._owes_rows = False
         rows, self.usual_outputs = probe_rows(self)
         self.repeats = repeats(self, rows, self.usual_outputs)
         """Whether the same call gives the same answer."""
@@ -103,6 +104,13 @@ class Model:
     def forgo_gradients(self) -> None:
         """Do without gradients, since probing for them takes as long as loading the model."""
         self.has_gradients = False
+
+    def expect_batches_like(self, reference: "Model") -> None:
+        """Count it as a fault if this model fails on a batch that the `reference` takes."""
+        has_same_outputs = len(self.outputs) <= len(reference.outputs)
+        if reference.batched and self.allows_batches and has_same_outputs and not self.batched:
+            self.takes_batches = self._owes_rows = True
+            self.mixes_rows |= RAISED in self.serve(probe_rows(self)[0])
 
     def give_rows_the_same_noise(self) -> None:
         """Run a model that samples one row at a time, as each row of a batch draws its own."""
@@ -142,7 +150,11 @@ class Model:
         def work(batch: Batch, tensors: tuple[str, ...]) -> Batch:
             rows = (take_rows(batch, slice(row, row + 1)) for row in range(row_count(batch)))
             calls = (joined_rows([row, others]) if others else row for row in rows)
-            return joined_rows([take_rows(self._call(c, tensors, False), slice(1)) for c in calls])
+            try:
+                found = [take_rows(self._call(call, tensors, False), slice(1)) for call in calls]
+            except NotBatched:
+                raise _rows_lost() from None
+            return joined_rows(found)
 
         return self._guarded(work, batch, names, is_served=True)
 
@@ -154,6 +166,8 @@ class Model:
             if self.takes_batches:
                 with suppress(NotBatched):
                     return self._call(batch, tensors, False)
+                if self._owes_rows:
+                    raise _rows_lost()
             return self._run(batch, tensors, False)
 
         return self._guarded(work, batch, self.outputs, is_served=True, halves=False)
@@ -322,3 +336,7 @@ class Model:
         except (NotBatched, ModelError, ProcessFailure):
             return False
         return True
+
+
+def _rows_lost() -> ModelError:
+    return ModelError("rows are lost", "an output does not have one row for each input")

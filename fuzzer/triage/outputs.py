@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.objectives.protocols import Quoting
+from fuzzer.outputs.heads import real_parts
 from fuzzer.strict import json_number
 from fuzzer.targets.outputs import output_sizes
 from fuzzer.triage.replay import Replayer
@@ -27,7 +28,10 @@ def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, A
             both = [model.run(each, output_sizes(model)) for each in (seed, row)]
     except Exception:  # The user's model can raise anything, and that is a cause of its own.
         return {}
-    pairs = {name: [model.device.fetch(each[name])[0, ...] for each in both] for name in both[0]}
+    pairs = {
+        name: [real_parts(model.device.fetch(each[name]), np)[0, ...] for each in both]
+        for name in both[0]
+    }
     pairs = {name: [a, b] for name, (a, b) in pairs.items() if a.shape == b.shape}
     cells = {}
     for name in sorted(pairs, key=lambda name: np.isfinite(pairs[name][1]).all())[:_MOST_OUTPUTS]:

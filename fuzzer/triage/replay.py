@@ -127,7 +127,11 @@ class Replayer:
         if not company and (cause := Blame(self.model, objective, row).cause()):
             return [cause]
         lost = self._non_finite(row, [served])
-        return [served_cause(self.model, row, lost[0])] if lost and not company else lost
+        if not lost or company:
+            return lost
+        tensors = [self.model.graph.outputs[name] for name in lost[0].details["outputs"]]
+        is_constant = self.model.graph.ops and self.model.graph.varying.isdisjoint(tensors)
+        return lost if is_constant else [served_cause(self.model, row, lost[0])]
 
     def _errors(self, row: Batch, results: Results) -> list[Cause]:
         """The first run's that raised. A death has had its own replay, and did not come back."""

@@ -3,8 +3,11 @@
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
+from datetime import date, time, timedelta
+from enum import Enum
 from numbers import Number
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from fuzzer.targets.texts import encode_texts
 from mutators.device import Batch
 
 _OUTPUT = "output"
+_WRITTEN_OUT = date | time | timedelta | UUID | Enum
 _ABSENT = object()
 """In a column: this row's record has no such field, as when its list of entities is shorter."""
 
@@ -60,8 +64,10 @@ class ResultReader:
                     column[row] = None
             found[name] = self._numbers(name, _array(column))
         if self._is_open_ended:
-            further = [each for name, each in columns.items() if name not in self.unread]
-            found[FURTHER] = sum((_digest(each, rows) for each in further), np.zeros(rows))
+            further = (
+                _digest(n, each, rows) for n, each in columns.items() if n not in self.unread
+            )
+            found[FURTHER] = sum(further, np.zeros(rows))
         return found
 
     @property
@@ -103,8 +109,13 @@ class ResultReader:
         if type(value) in (float, int, str):
             yield name or _OUTPUT, value
             return
+        if isinstance(value, _WRITTEN_OUT) and not isinstance(value, Number):
+            yield name or _OUTPUT, str(value)
+            return
         is_sequence = isinstance(value, list | tuple)
-        self._is_open_ended |= is_sequence and not value
+        if is_sequence and not value:
+            self._is_open_ended = True
+            return
         if (is_sequence and _is_uniform(value)) or (parts := _parts(value, name)) is None:
             yield name or _OUTPUT, value
             return
@@ -170,8 +181,9 @@ def _kind(array: np.ndarray) -> type | None:
     return str if all(isinstance(each, str | bytes) for each in values) else object
 
 
-def _digest(column: Any, rows: int) -> np.ndarray:
-    """One number for each row, which changes with the row's value."""
+def _digest(name: str, column: Any, rows: int) -> np.ndarray:
+    """Give one number for each row, which changes with its value and with the field's name."""
+    weight = 1 + zlib.crc32(name.encode()) % 1000 / 1000
 
     def number(value: Any) -> float:
         if value is None or value is _ABSENT:
@@ -180,4 +192,5 @@ def _digest(column: Any, rows: int) -> np.ndarray:
             return float(array.sum())
         return zlib.crc32(ascii(value).encode()) % 1000 if _kind(array) is str else 0.0
 
-    return np.resize([number(each) for each in (column if np.iterable(column) else [column])], rows)
+    values = column if np.iterable(column) else [column]
+    return weight * np.resize([number(each) for each in values], rows)

@@ -81,6 +81,8 @@ class EstimatorTarget(PythonCode):
             scores, picked = self._scores(given), _dense(self.estimator.predict(given))
             if picked[0].size > 1 and len(scores) == 1:
                 self.traits = replace(self.traits, task=MULTILABEL, classes=())
+            elif self._classes is None and self._name == "predict_proba":  # A mixture's components.
+                self.traits = replace(self.traits, classes=range(scores[self._name].shape[1]))
             is_plain = _PICKS_BEST_SCORE.match(_last_step(self.estimator).predict.__module__)
             if self._name != "predict" and not is_plain:
                 decisions = {name: name.replace(self._name, "predict") for name in scores}
@@ -102,14 +104,19 @@ class EstimatorTarget(PythonCode):
         space: Any = self.domain.inputs[0]
         given = space.present(batch[space.name])
         if not hasattr(given, "columns"):
-            return given
+            return self._as_fitted(given)
         if self._takes_categoricals:
             labelled = (each for each in space.features if each.labels)
             given = given.astype({f.name: CategoricalDtype(f.labels) for f in labelled})
         # By name: a retrained model may order its columns in another way.
         own = {plain(name): name for name in self._columns}
         given = given.rename(columns=lambda name: own.get(plain(name), name))
-        return given[self._columns] if self._columns else given.to_numpy()
+        return given[self._columns] if self._columns else self._as_fitted(given.to_numpy())
+
+    def _as_fitted(self, values: Any) -> Any:
+        """Convert for k-means, which takes only the precision that it was fitted in."""
+        centres = getattr(self.estimator, "cluster_centers_", None)
+        return values if centres is None else np.asarray(values, centres.dtype)
 
     def _scores(self, given: Any) -> Batch:
         result = getattr(self.estimator, self._name)(given)

@@ -56,7 +56,13 @@ class ModuleTarget(TorchTarget):
 
     def describe(self, row: Batch) -> Graph:
         graph, module = super().describe(row), self._module
-        self.traits = replace(self.traits, unread=module.unread, has_fast_path=module.has_fast_path)
+        labels = [name for name, may_be_nan in module.unread.items() if not may_be_nan]
+        self.traits = replace(
+            self.traits,
+            unread=list(module.unread),
+            unread_labels=labels,
+            has_fast_path=module.has_fast_path,
+        )
         return graph
 
     def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
@@ -123,7 +129,8 @@ class _Module:
         self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
         self.layers = dict(self._module.named_modules())
         self.has_fast_path = any(map(_has_fast_path, self.layers.values()))
-        self.unread: list[str] = []
+        self.unread: dict[str, bool] = {}
+        """The outputs that are no tensors, and whether each could hold a NaN."""
         self.inputs: list[InputSpec] = []
         # A compiled module's own forward takes anything.
         self.parameters = parameter_names(compat.original_module(module).forward)
@@ -143,7 +150,8 @@ class _Module:
         inputs = self._precision.inputs(inputs, self._float)
         with self._evaluating(scope), self._precision.context():
             result = self._module(**inputs) if self._by_name else self._module(*inputs.values())
-        self.unread = [name for name, leaf in _leaves(result) if not torch.is_tensor(leaf)]
+        others = ((name, leaf) for name, leaf in _leaves(result) if not torch.is_tensor(leaf))
+        self.unread = {name: not isinstance(leaf, str | int) for name, leaf in others}
         return _tensor_outputs(result)
 
     def layer_of(self, scopes: str) -> str:
