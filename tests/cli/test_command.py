@@ -181,6 +181,8 @@ assert convolve([1, 2], [1, 1]).tolist() == [1, 3, 2]
 def test_only_the_runtime_that_is_needed_is_imported(faulty):
     script = """
 import sys, fuzzer.cli
+for verb in fuzzer.cli.VERBS:
+    fuzzer.cli.app([verb, "--help"], standalone_mode=False)
 assert "numpy" not in sys.modules
 fuzzer.run("faulty.onnx", seeds="seeds.npy", executions=100)
 assert not {"tensorflow", "keras", "jax", "torch"} & set(sys.modules)
