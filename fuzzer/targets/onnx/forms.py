@@ -105,6 +105,8 @@ def _with_attributes(node: Any, given: Attributes, x: np.ndarray) -> Form | None
         case "Clip":
             low = given.get("operand 1", given.get("min", -inf))
             return forms.Clip(low, given.get("operand 2", given.get("max", inf)))
+        case "Cast" if given["to"] == onnx.TensorProto.STRING:
+            raise Unsupported("gives text")
         case "Atan":
             return forms.Elementwise("atan")
         case "Gelu":
