@@ -22,7 +22,7 @@ class Cluster:
         self._needs = {"num_cpus": threads, "num_gpus": int(on_gpu)}
 
     def room(self, wanted: int | None) -> int:
-        """For how many workers. Ray takes a moment to learn that a resource is free again."""
+        """Count the workers that fit. Ray takes a moment to learn that a resource is free again."""
         needs = {"CPU": self._needs["num_cpus"], "GPU": self._needs["num_gpus"]}
 
         def fitting(resources: Mapping[str, float]) -> int:
@@ -36,7 +36,7 @@ class Cluster:
         return free
 
     def shipped(self, build: bytes) -> Any:
-        """Each node then fetches it once."""
+        """Put a value in Ray's object store. Each node then fetches it once."""
         return self._ray.put(build)
 
     def link(self, shipped: Any, limits: Limits) -> "_Actor":

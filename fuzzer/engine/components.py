@@ -101,7 +101,10 @@ def assemble(
     in_float32: Model | None,
     profile: Batch | None = None,
 ) -> Components:
-    """`profile` has the inputs that set each neuron's range, if those are not the seeds."""
+    """Build the objective, the coverage, the mutators and the scheduler.
+
+    `profile` has the inputs that set each neuron's range, if those are not the seeds.
+    """
     if settings.criterion:
         context = replace(context, gauge=_gauge(settings, context, profile or context.seeds))
     objects, replayer = context.objects, replayer_for(settings, context, in_float32)

@@ -99,8 +99,11 @@ class Coordinator:
                 self._proofs.restore(state, meta)
 
     def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
-        """With one worker, clocks decide only when to save and to stop, never what is searched.
-        Oracles and isolation are the exceptions."""
+        """Search until the budget is spent or nothing is left to find.
+
+        With one worker, clocks decide only when to save and to stop, never what is searched.
+        Oracles and isolation are the exceptions.
+        """
         self._started = time.perf_counter() - self._seconds
         saved_at, save_cost = -math.inf, 0.0
         self._ended_by = None
@@ -202,7 +205,10 @@ class Coordinator:
         return None
 
     def _make_do_with_less(self, error: MemoryError) -> None:
-        """On a GPU the batch is the likely cause. On the host, it is one input."""
+        """Halve the batch, or isolate the model, after it ran out of memory.
+
+        On a GPU the batch is the likely cause. On the host, it is one input.
+        """
         self._flights.clear()
         model = self._components.model
         is_on_host = model.device.is_host and model.target.environment["device"] != "gpu"
@@ -291,11 +297,11 @@ class Coordinator:
 
     def _progress(self, evicted: int = 0) -> Progress:
         corpus, coverage, closest = self._corpus, None, None
-        if cells := self._manager.cells:
+        if coverage_map := self._manager.coverage_map:
             coverage = {
                 "criterion": self._components.settings.criterion,
-                "covered": int(cells.hit.sum()),
-                "total": len(cells.hit),
+                "covered": int(coverage_map.hit.sum()),
+                "total": len(coverage_map.hit),
                 "by_seeds": int(self._manager.hit_by_seeds.sum()),
             }
         nearest = np.where(corpus.open & (corpus.records > 0), corpus.records, np.inf).min(axis=0)

@@ -27,8 +27,8 @@ class CorpusManager:
         """`capacity` is the most entries beyond the seeds."""
         self._components, self._executor, self._capacity = components, executor, capacity
         self.corpus = Corpus(components.context.seeds, goals, width)
-        self.cells = components.context.gauge.new_map() if components.context.gauge else None
-        self.hit_by_seeds = np.zeros(len(self.cells.hit) if self.cells else 0, bool)
+        self.coverage_map = components.context.gauge.new_map() if components.context.gauge else None
+        self.hit_by_seeds = np.zeros(len(self.coverage_map.hit) if self.coverage_map else 0, bool)
         self.wrong = np.zeros(self.corpus.seed_count, bool)
         """The seeds that the model gets wrong as they are."""
         self.unsaved: list[Entries] = []
@@ -73,8 +73,8 @@ class CorpusManager:
         corpus, origins, vectors = self.corpus, candidates.origins, candidates.vectors
         if known == len(corpus) or task.stage == SEED_STAGE or not len(origins):
             return candidates
-        if self.cells:
-            is_new = self.cells.gains(vectors, task.vectors[origins]) > 0
+        if self.coverage_map:
+            is_new = self.coverage_map.gains(vectors, task.vectors[origins]) > 0
         else:
             others = corpus.vectors[known : len(corpus)].astype(np.float64)
             is_new = squared_distances(vectors, others).min(axis=1) > task.threshold**2
@@ -84,9 +84,12 @@ class CorpusManager:
         return replace(candidates, gaps=gaps).only((gaps > 0) | is_closer)
 
     def wants_eviction(self, executions: int) -> bool:
-        """Under a criterion the corpus is the test set, and every entry covers something."""
+        """Say whether to evict now.
+
+        Under a criterion the corpus is the test set, and every entry covers something.
+        """
         is_due = executions - self._evicted_at >= _EXECUTIONS_PER_RELOADED * len(self.corpus)
-        has_surplus = self.grown > self._survivors and not self.room and not self.cells
+        has_surplus = self.grown > self._survivors and not self.room and not self.coverage_map
         return has_surplus and (is_due or self.grown > self._capacity)
 
     def choose_evicted(self, executions: int, lineage: Iterable[int]) -> np.ndarray:
@@ -101,8 +104,8 @@ class CorpusManager:
             "wrong": self.wrong,
             "evictions": np.array([self._next_id, self._evicted_at]),
         } | (
-            {"cells": np.packbits([self.cells.hit, self.hit_by_seeds], axis=1)}
-            if self.cells
+            {"cells": np.packbits([self.coverage_map.hit, self.hit_by_seeds], axis=1)}
+            if self.coverage_map
             else {}
         )
 
@@ -128,20 +131,24 @@ class CorpusManager:
         return int(self._capacity * _SURVIVING_SHARE)
 
     def _remember(self, entries: Entries, ends: Sequence[int]) -> float:
-        corpus, cells, are_seeds = self.corpus, self.cells, entries.stage == SEED_STAGE
+        corpus, coverage_map, are_seeds = (
+            self.corpus,
+            self.coverage_map,
+            entries.stage == SEED_STAGE,
+        )
         if are_seeds and WRONG in (facts := self._components.facts.of(entries.seeds) or {}):
             self.wrong[entries.seeds] = facts[WRONG]
             corpus.retire(entries.seeds[facts[WRONG]])
         progress, self._next_id = corpus.add(entries, ends), int(entries.ids[-1]) + 1
         # Indexing a million seeds would take longer than the default budget.
-        stride = 1 + corpus.seed_count // _SEEDS_INDEXED if are_seeds and not cells else 1
+        stride = 1 + corpus.seed_count // _SEEDS_INDEXED if are_seeds and not coverage_map else 1
         for start, end in pairwise([0, *ends]):
             vectors, parents = np.ascontiguousarray(entries.vectors[start:end:stride]), None
-            if cells and not are_seeds:
+            if coverage_map and not are_seeds:
                 parents = corpus.vectors[corpus.numbers(entries.parents[start:end])]
             self._executor.learn(vectors, parents)
-            if cells:
-                cells.add(vectors, parents)
-        if cells and are_seeds:
-            self.hit_by_seeds = cells.hit.copy()
+            if coverage_map:
+                coverage_map.add(vectors, parents)
+        if coverage_map and are_seeds:
+            self.hit_by_seeds = coverage_map.hit.copy()
         return progress

@@ -1,7 +1,7 @@
 """Run batches for one step, counting them and keeping those that fail."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -62,13 +62,16 @@ class BatchEvaluator:
         self.centres, self._facts = take_rows(centres, rows), facts and take_rows(facts, rows)
 
     def run(self, batch: Batch) -> Outcome:
-        """Each parent owns an equal run of the rows of `batch`, which lie in the domain."""
+        """Run and judge a batch.
+
+        Each parent owns an equal run of the rows of `batch`, which lie in the domain.
+        """
         outcome = self.start(batch)
         self.read()
         return outcome
 
     def start(self, batch: Batch) -> Outcome:
-        """`run`, but without waiting for the device. A `read` must follow."""
+        """Run a batch without waiting for the device. A `read` must follow."""
         components = self.components
         results = components.harness.run(
             batch, components.coverage.tensors if components.coverage else ()
@@ -96,7 +99,7 @@ class BatchEvaluator:
         return Outcome(batch, results, distances, marks["failed"])
 
     def read(self, *arrays: Array) -> list[np.ndarray]:
-        """The `arrays`, which share their transfer with the verdict on the last batch."""
+        """Fetch the `arrays`, in one transfer with the verdict on the last batch."""
         (batch, marks), self._unread = self._unread or ({}, {}), None
         fetched = self.device.fetch_all([*marks.values(), *arrays]) if marks or arrays else []
         verdict = dict(zip(marks, fetched, strict=False))
@@ -145,7 +148,7 @@ class BatchEvaluator:
             self.suspects.append(Suspects(named, *found, self.executions, *where))
 
     def _sample_of(self, batch: Batch) -> Batch:
-        """Its first rows, as far as they are cheap to send along."""
+        """Copy a batch's first rows, as far as they are cheap to send along."""
         if not self.device.is_host:
             return {}
         count = _SAMPLE_BYTES // sum(rows[:1].nbytes for rows in batch.values())
@@ -153,15 +156,17 @@ class BatchEvaluator:
 
 
 def _judge(harness: Harness, device: Device, results: Results) -> tuple[Array, Batch]:
-    """The distances by row and goal, and what the host needs to know of each row."""
+    """Give the distances by row and goal, and what the host needs to know of each row."""
     verdict, comparing = harness.judge(results), harness.comparing
-    if not harness.traits.is_ranked:
-        verdict = replace(verdict, margins=None)
-    marks = {name: values for name, values in vars(verdict).items() if values is not None}
+    marks = {"failed": verdict.failed}
+    if verdict.signatures is not None:
+        marks["signatures"] = verdict.signatures
+    if verdict.margins is not None and harness.traits.is_ranked:
+        marks["margins"] = verdict.margins
     is_whole = all(RAISED not in tensors for tensors in results)
     if comparing and comparing.compared and is_whole:
         marks["differences"] = comparing.largest_differences(results)
-    xp, distances = device.xp, marks.pop("distances")
+    xp, distances = device.xp, verdict.distances
     distances = distances[:, None] if distances.ndim == 1 else distances
     # A NaN operand says nothing about how far its own operation is from failing.
     return xp.where(xp.isnan(distances), xp.inf, xp.where(distances > 0, distances, 0.0)), marks

@@ -17,18 +17,18 @@ _EAGER_TRIES = 8
 
 
 def rank(change: float, margin: float | None) -> float:
-    """Lower is better: the largest margin if there is one, or else the least change."""
+    """Rank a failure by its margin if it has one, or else by its change. Lower is better."""
     return -margin if margin else change
 
 
 def rank_of(finding: Finding, by_margin: bool) -> float:
-    """As it was found, so that minimising does not steer the search."""
+    """Rank a finding as it was found, so that minimising does not steer the search."""
     found = finding.details.get("minimized") or {"change": finding.change, "margin": finding.margin}
     return rank(found["change"], found["margin"] if by_margin else None)
 
 
 def unused_id(stem: str, taken: Container[str]) -> str:
-    """Identical seeds still need a finding each."""
+    """Number an id until it is free, since identical seeds still need a finding each."""
     names = (f"{stem}-{copy}" if copy > 1 else stem for copy in count(1))
     return next(name for name in names if name not in taken)
 

@@ -20,7 +20,10 @@ class Inheritance:
 
     @classmethod
     def kept_in(cls, directory: Path, count: int) -> "Inheritance":
-        """`count` is how many there were, so that another campaign's file is not taken for it."""
+        """Read the inputs that wait in a campaign's folder.
+
+        `count` is how many there were, so that another campaign's file is not taken for it.
+        """
         if not (count and (path := directory / _FILE).exists()):
             return cls(np.empty(0, int), {})
         with as_input_error(f"{path} is damaged", "Delete it."), np.load(path) as arrays:

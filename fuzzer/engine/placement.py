@@ -20,7 +20,8 @@ _INPUT_COPIES = 8  # The noise bank, and what a mutator and the projection hold 
 
 
 def batch_size_for(model: Model, domain: Domain) -> int:
-    """From sizes alone, never from timing or free memory, so that a campaign repeats exactly."""
+    """Choose a batch size from sizes alone, never from timing or free memory, so that a campaign
+    repeats exactly."""
     features = sum(space.size for space in domain.inputs)
     rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
     if model.target.environment["device"] == "gpu":

@@ -36,7 +36,7 @@ class Planner:
     ) -> None:
         self._components, self._manager, self._halvings = components, manager, 0
         attacks = attacks_for(components)
-        seeks_coverage = manager.cells and isinstance(components.objective, SeeksCoverage)
+        seeks_coverage = manager.coverage_map and isinstance(components.objective, SeeksCoverage)
         guided = (CoverageStage if seeks_coverage else AttackStage)(components, manager, attacks)
         self._seeds = SeedStage(components, manager)
         self.mutation = MutationStage(components, manager, any(a.opens for a in attacks.values()))

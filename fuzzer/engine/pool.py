@@ -73,7 +73,7 @@ class Pool:
         return alive and alive + 1 + alive // 4
 
     def wait_until_ready(self) -> None:
-        """Their start is no part of the search's time."""
+        """Wait for the workers, whose start is no part of the search's time."""
         for ready in self._ready:
             ready.result()
 

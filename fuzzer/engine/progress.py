@@ -36,7 +36,7 @@ class Observer(Protocol):
 
 
 def largest_of(records: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """The largest difference that any of the records has for each output."""
+    """Give the largest difference that any of the records has for each output."""
     largest: dict[str, float] = {}
     for record in records:
         largest |= {name: max(size, largest.get(name, 0.0)) for name, size in record.items()}
@@ -72,7 +72,10 @@ class Stats:
         totals["findings"] += findings
 
     def record_crashes(self, deaths: Iterable[ProcessFailure]) -> None:
-        """A death that no finding explains must not pass for a clean campaign."""
+        """Keep the ways in which a model's process has failed.
+
+        A death that no finding explains must not pass for a clean campaign.
+        """
         self._accidents |= {death.cause: death.message for death in deaths}
 
     def note_differences(self, outputs: Iterable[str], largest: np.ndarray) -> None:

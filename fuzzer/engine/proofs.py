@@ -44,7 +44,7 @@ class Proofs:
         return {"proved": self.proved, "declined": self._declined, "oracle turn": turn}
 
     def restore(self, state: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
-        """A merged campaign has only what was proved."""
+        """Go on from a stored state. A merged campaign has only what was proved."""
         self.proved[:], self._declined[:] = state["proved"], state.get("declined", False)
         turn = state.get("oracle turn", np.zeros(2))
         self._round, self._next_turn = int(turn[0]), float(turn[1])
@@ -64,7 +64,10 @@ class Proofs:
     def turn(
         self, seconds: float, budget: Budget, is_open: np.ndarray
     ) -> Iterator[tuple[int, str, Answer]]:
-        """Each seed that an oracle has answered. The caller clears `is_open` if it breaks one."""
+        """Give each seed that an oracle has answered.
+
+        The caller clears `is_open` if it breaks one.
+        """
         start, before = time.perf_counter(), int(is_open.sum())
         end = start + _SHARE_OF_REST * ((budget.seconds or math.inf) - seconds)
         for number, (name, prover) in enumerate(self._provers.items()):
@@ -101,7 +104,8 @@ class Proofs:
             self._corpus.open[seed, prover.safe_goals.get(seed, [])] = False
 
     def _withdraw(self, is_open: np.ndarray) -> None:
-        """The runtime has refuted a proof, so the search takes back all that the oracles had."""
+        """Give the search back every seed that the oracles had, as the runtime has refuted a
+        proof."""
         is_open |= self.proved
         self._corpus.reopen(np.flatnonzero(is_open))
         self.proved[:], self._declined[:] = False, True

@@ -28,11 +28,11 @@ _SAMPLES = 8
 
 class Prover(Protocol):
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
-        """Each seed with its answer, as soon as that is known. `seconds` is for them all."""
+        """Give each seed with its answer, as soon as that is known. `seconds` is for them all."""
 
 
 def provers_for(components: Components) -> dict[str, Prover]:
-    """`cert` comes first, as it is the cheapest."""
+    """Build a prover for each `--oracle`. `cert` comes first, as it is the cheapest."""
     settings, objective = components.settings, components.objective
     if settings.oracles and settings.precision:
         raise InputError("No oracle reasons about --precision. Remove one of the two options.")
@@ -65,7 +65,7 @@ def provers_for(components: Components) -> dict[str, Prover]:
 
 
 def as_finding(components: Components, seed: int, row: np.ndarray) -> Batch:
-    """A counterexample as a batch of one, as the domain would have it."""
+    """Give a counterexample as a batch of one, as the domain would have it."""
     region, centre = Region.of(components.domain), take_rows(components.context.seeds, [seed])
     return components.domain.project(region.batch(row[None, : len(region.low)]), centre, HOST)
 
@@ -107,7 +107,7 @@ class _Robustness:
 
 
 class _Claims:
-    """Any oracle, on the formulas that say that a seed cannot be broken."""
+    """Ask any oracle for the objective's obligations, one seed at a time."""
 
     def __init__(self, components: Components, objective: Provable, choice: str | Oracle) -> None:
         self._components, self._objective = components, objective
@@ -142,7 +142,10 @@ class _Claims:
         return answer
 
     def _for_claim(self, region: Region, claim: Claim) -> Region:
-        """In a campaign, a pair's other row may hold any value of the varied features."""
+        """Give the region in which a claim has to hold.
+
+        In a campaign, a pair's other row may hold any value of the varied features.
+        """
         if not claim.varied:
             return region
         is_varied = np.isin(np.arange(len(region.low)), claim.varied)

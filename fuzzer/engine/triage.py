@@ -53,7 +53,10 @@ class Triage:
     def triage(
         self, task: Task, parents: np.ndarray, suspects: Suspects, executions: int, most: float
     ) -> None:
-        """`executions` came before this step. It stops at `most` findings."""
+        """Replay the suspects that are worth it.
+
+        `executions` came before this step. It stops at `most` findings.
+        """
         are_seeds = task.stage == SEED_STAGE
         centres = take_rows(task.centres, suspects.origins)
         seeds, signatures = task.seeds[suspects.origins].tolist(), suspects.signatures.tolist()
@@ -107,17 +110,24 @@ class Triage:
             is_new = (seed, cause.name) not in self.index.findings
             if finding := self.index.record(signature, failure, centre):
                 self.unsaved[finding.id] = finding
-                self.unannounced += [finding.id] * is_new
+                if is_new:
+                    self.unannounced.append(finding.id)
 
     def _in_batches(self, row: Batch, seed: int, companies: Iterable[Company]) -> list[Cause]:
-        """An error that other inputs raise alone needs a batch here only by its rounding."""
+        """Give the causes for which a row fails only in a batch.
+
+        An error that other inputs raise alone needs a batch here only by its rounding.
+        """
         causes = causes_in_company(self._components.replayer, row, seed, companies)
         known = {cause + IN_A_BATCH for _, cause in self.index.findings} if causes else ()
         return [c for c in causes if not (c.name in known and "message" in c.details)]
 
     def _companies(self, suspects: Suspects, row: int) -> Iterator[Company]:
-        """One other row, and then a batch like the one in which the suspect failed. That takes
-        as long as a step, so it is tried ever more rarely while it shows nothing."""
+        """Give the batches to try a suspect in: with one other row, and then one like that in which
+        it failed.
+
+        That takes as long as a step, so it is tried ever more rarely while it shows nothing.
+        """
         size, place = suspects.batch_size, int(suspects.places[row])
         signature = int(suspects.signatures[row])
         if size == 1 or is_process_failure(signature) or not has_batches(self._components.replayer):

@@ -12,7 +12,7 @@ from mutators.device import Batch, take_rows
 
 
 def warm_up(components: Components) -> tuple[list[str], int]:
-    """The names of the objective's goals, and the length of a coverage vector.
+    """Give the names of the objective's goals, and the length of a coverage vector.
 
     It also has the runtimes trace what a search will call, which is no part of its time.
     """

@@ -36,20 +36,26 @@ class Worker:
         self.forget()
 
     def forget(self) -> None:
-        """An index cannot delete, so after an eviction it learns the survivors afresh."""
+        """Empty the replica of the index.
+
+        An index cannot delete, so after an eviction it learns the survivors afresh.
+        """
         gauge = self._components.context.gauge
         self._index: Index | None = None
-        self._cells = gauge and gauge.new_map()
+        self._coverage_map = gauge and gauge.new_map()
 
     def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
-        if self._cells:
-            self._cells.add(vectors, parents)
+        if self._coverage_map:
+            self._coverage_map.add(vectors, parents)
         elif vectors.size:
             self._index = self._index or self._components.new_index(vectors.shape[1])
             self._index.add(vectors)
 
     def step(self, task: Task) -> Result:
-        """If any runtime runs out of memory, this raises `MemoryError` and changes nothing."""
+        """Run one task.
+
+        If any runtime runs out of memory, this raises `MemoryError` and changes nothing.
+        """
         sandboxes = self._components.context.sandboxes
         for sandbox in sandboxes:
             sandbox.spare_seconds = math.inf if task.stage == SEED_STAGE else _ISOLATING_SECONDS
@@ -80,8 +86,10 @@ class Worker:
         )
 
     def _is_audited(self, task: Task, outcome: Outcome) -> bool:
-        """Whether a step's batch is also run as a user would run it. That is always so where the
-        two are known to differ, and now and then where they may."""
+        """Say whether a step's batch is also run as a user would run it.
+
+        That is always so where the two are known to differ, and now and then where they may.
+        """
         harness = self._components.harness
         watched = [
             m for n, m in enumerate(harness.models) if harness.is_watched(n, outcome.results[n])
@@ -109,7 +117,7 @@ class Worker:
             gaps[novel], closer = novel_gaps, _closer(task, places, least, fanout)
         rows = np.union1d(novel, closer)
         columns = device.fetch_rows([vectors, outcome.distances, *outcome.batch.values()], rows)
-        if len(novel) > 1 and not self._cells:  # They must be far from each other too.
+        if len(novel) > 1 and not self._coverage_map:  # They must be far from each other too.
             gaps[novel] *= distinct(columns[0][np.searchsorted(rows, novel)], task.threshold)
             if not gaps[novel].all():
                 kept = (gaps[rows] > 0) | np.isin(rows, closer)
@@ -119,8 +127,10 @@ class Worker:
         return Candidates(named, rows // fanout, vectors, distances.astype(np.float64), gaps[rows])
 
     def _strays(self, task: Task, vectors: Array, outcome: Outcome) -> list[Array]:
-        """Some rows, which of them have left their parents, and their distances to the index.
-        The parent is usually near, and is far cheaper to ask."""
+        """Give some rows, which of them have left their parents, and their distances to the index.
+
+        The parent is usually near, and is far cheaper to ask.
+        """
         if not (self._index and task.quota):
             return []
         device = self._device
@@ -134,10 +144,10 @@ class Worker:
     def _novel(
         self, task: Task, vectors: Array, strays: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that are far from every entry, and how far; or those that cover new cells,
+        """Give the rows that are far from every entry, and how far; or those that cover new targets,
         and how many."""
-        if self._cells and task.quota:
-            gains = self._cells.gains(vectors, task.vectors)
+        if self._coverage_map and task.quota:
+            gains = self._coverage_map.gains(vectors, task.vectors)
             rows = np.argsort(-gains, kind="stable")[: min(task.quota, np.count_nonzero(gains))]
             return rows, gains[rows]
         if not strays:
@@ -173,7 +183,7 @@ def _leavers(
 
 
 def _closest(device: Device, fanout: int, distances: Array) -> tuple[Array, Array]:
-    """For each parent and goal, which child is closest to failing, and how close."""
+    """Give, for each parent and goal, the child that is closest to failing, and how close."""
     xp, (rows, goals) = device.xp, distances.shape
     families = distances.reshape(rows // fanout, fanout, goals)
     places = xp.argmin(families, axis=1)
@@ -181,7 +191,7 @@ def _closest(device: Device, fanout: int, distances: Array) -> tuple[Array, Arra
 
 
 def _closer(task: Task, places: np.ndarray, least: np.ndarray, fanout: int) -> np.ndarray:
-    """The rows that break a record. Each seed and goal is a contest of its own."""
+    """Give the rows that break a record. Each seed and goal is a contest of its own."""
     goals = least.shape[1]
     contests = (task.seeds[:, None] * goals + np.arange(goals)).ravel()
     winners = record_breakers(contests, least.reshape(-1, 1), task.records.reshape(-1, 1))

@@ -47,7 +47,7 @@ class Run:
         return self.transform(batch) if self.transform else batch
 
     def on(self, model: Model, batch: Batch, names: Sequence[str]) -> Batch:
-        """The named tensors, and `RAISED` if any row fails to run."""
+        """Give the named tensors, and `RAISED` if any row fails to run."""
         model, batch = self.model or model, self.inputs(batch)
         given = {as_given(name): rows for name, rows in batch.items() if as_given(name) in names}
         names = [name for name in names if name not in given]
@@ -56,7 +56,7 @@ class Run:
         return model.attempt(batch, names, self.as_written) | given
 
     def completed(self, cause: "Cause", row: Batch, device: Device) -> "Cause":
-        """With what this run gave its model beyond the batch of one `row`."""
+        """Add to a cause what this run gave its model beyond the batch of one `row`."""
         partner = device.fetch_batch(self.inputs(row)) if self.transform else None
         company = Company(device.fetch_batch(self.among), 0) if self.among else None
         return replace(cause, partner=partner, company=company)
@@ -72,6 +72,13 @@ class Verdict:
     """One integer per row; failures that differ in it may differ in their cause."""
     margins: Array | None = None
     """Per row: how badly it fails. An objective that `is_ranked` keeps the worst finding."""
+
+    def mapped(self, move: Callable[[Array], Array]) -> "Verdict":
+        """Give the same verdict with each of its arrays moved."""
+        optional = (
+            None if each is None else move(each) for each in (self.signatures, self.margins)
+        )
+        return Verdict(move(self.failed), move(self.distances), *optional)
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,7 @@ class Objective(Protocol):
 def pull_back(
     objective: Objective, model: Model, batch: Batch, cotangents: Sequence[Batch]
 ) -> Batch:
-    """The gradient at each float input, summed over the runs that have slopes."""
+    """Give the gradient at each float input, summed over the runs that have slopes."""
     total: Batch = {}
     for run, weights in zip(objective.runs, cotangents, strict=False):
         if weights:
@@ -122,7 +129,10 @@ def pull_back(
 
 
 def _pulled(model: Model, batch: Batch, weights: Batch) -> Batch:
-    """With several models, each is the nearest to failing for only some rows."""
+    """Pull back only the rows that have cotangents.
+
+    With several models, each is the nearest to failing for only some rows.
+    """
     if not model.device.is_host:
         return model.pullback(batch, weights)
     rows = np.flatnonzero(np.any([flat(each).any(axis=1) for each in weights.values()], axis=0))

@@ -23,7 +23,7 @@ class Check(Protocol):
     def gap(self, results: Results) -> Gap: ...
 
     def cotangents(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
-        """By run, and zero in the rows that are not `chosen`."""
+        """Give the cotangents by run, with zero in the rows that are not `chosen`."""
 
     def details(self, results: Results) -> dict[str, Any]: ...
 
@@ -40,7 +40,10 @@ class Clause:
 
 
 class Checklist:
-    """If `ranked`, each goal has a second, which goes on to the worst failure."""
+    """An objective that fails where any of its clauses does.
+
+    If `ranked`, each goal has a second, which goes on to the worst failure.
+    """
 
     def __init__(
         self,
@@ -86,11 +89,11 @@ class Checklist:
         return signatures != 0, xp.stack(distances, axis=1), signatures, margins
 
     def _applying(self, results: Results) -> list[Clause]:
-        """Every input is held to the clauses that have a goal, and a seed also to the others."""
+        """Give the clauses that have a goal, and for a seed also the others."""
         return [each for each in self.clauses if each.goal or UNCHANGED in results[0]]
 
     def gaps(self, results: Results) -> list[Gap]:
-        """One for each clause that applies."""
+        """Measure each clause that applies."""
         xp, void = self.device.xp, results[-1].get(UNANSWERED)
         if WRONG in results[-1]:
             void = void | results[-1][WRONG]
@@ -102,13 +105,13 @@ class Checklist:
         return [checked(clause.check.gap(results)) for clause in self._applying(results)]
 
     def largest_differences(self, results: Results) -> Array:
-        """One for each of the `pairs`, over the whole batch."""
+        """Give the largest difference of each of the `pairs`, over the whole batch."""
         return self.device.xp.stack(
             [p.largest_difference(results, self.device) for p in self.pairs]
         )
 
     def non_finite_cause(self, run: int, row: Batch) -> Cause:
-        """What it is called when that run's outputs are not finite."""
+        """Name the failure of a row for which that run's outputs are not finite."""
         return Cause(NON_FINITE)
 
     def cotangents(self, results: Results, goals: Array) -> Sequence[Batch]:
@@ -124,7 +127,7 @@ class Checklist:
         return cotangents
 
     def closest(self, results: Results, goals: Array) -> Iterator[tuple[Clause, Array]]:
-        """Each clause, with the rows for whose goal it is the nearest to failing."""
+        """Give each clause, with the rows for whose goal it is the nearest to failing."""
         xp, clauses = self.device.xp, [each for each in self.clauses if each.goal]
         goals = goals % len(self.plain_goals)
         if len(clauses) == 1:
@@ -144,7 +147,7 @@ class Checklist:
         return [self.cause(same, row, results) for same in self.failures(results).values()]
 
     def failures(self, results: Results) -> dict[str, list[tuple[Clause, float]]]:
-        """By cause: the clauses that one row fails, with their margins."""
+        """Group the clauses that one row fails by their causes, with their margins."""
         found: dict[str, list[tuple[Clause, float]]] = {}
         gaps = self.compiled(self.gaps)(results)
         for clause, gap in zip(self._applying(results), gaps, strict=True):

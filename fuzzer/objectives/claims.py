@@ -58,7 +58,7 @@ class Claimed:
         return Gap(excess, self.model.device.xp.clip(excess, 0.0, None))
 
     def cotangents(self, results: Results, chosen: Array) -> Iterator[tuple[int, Batch]]:
-        """By finite differences in the outputs, of which a formula reads few."""
+        """Take finite differences in the outputs, of which a formula reads few."""
         if not self.has_gradients:
             return
         device, (inputs, outputs) = self.model.device, self._rows(results)
@@ -147,7 +147,10 @@ def read_claims(context: ObjectiveContext, text: str, option: str) -> tuple[list
 def claim_clauses(
     context: ObjectiveContext, text: str, option: str, runs: list[Run]
 ) -> Iterator[Clause]:
-    """The runs that they need are appended to `runs`, whose first is the plain one."""
+    """Make clauses of a formula.
+
+    The runs that they need are appended to `runs`, whose first is the plain one.
+    """
     model, domain = context.model, context.domain
     claims, names = read_claims(context, text, option)
     tensors = [*output_sizes(model, with_decisions=True), *input_tensors(domain)]
@@ -156,7 +159,8 @@ def claim_clauses(
     is_short = len(claims) == 1 and "\n" not in text.strip() and len(line) <= _LONGEST_CAUSE
     for claim in claims:
         varied = ", ".join(names.inputs[column] for column in claim.varied)
-        cause = f"violates {line if is_short else 'the property' + f' on {varied}' * bool(varied)}"
+        title = f"the property on {varied}" if varied else "the property"
+        cause = f"violates {line if is_short else title}"
         check = partial(
             Claimed,
             claim,
@@ -206,7 +210,7 @@ def obligations_of(clauses: Sequence[Clause]) -> list[Obligation]:
 
 
 def within_condition(context: ObjectiveContext) -> Domain:
-    """The domain without the values that the condition rules out by themselves."""
+    """Give the domain without the values that the condition rules out by themselves."""
     domain, (space, *rest) = context.domain, context.domain.inputs
     claims, _ = read_claims(context, str(context.options.property), "--property")
     if (

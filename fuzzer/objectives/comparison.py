@@ -42,13 +42,13 @@ class Side:
 
 
 def as_fact(head: Head, tensors: Batch, device: Device) -> np.ndarray:
-    """What a `SEED` side needs to keep of a seed's outputs."""
+    """Give what a `SEED` side needs to keep of a seed's outputs."""
     values = device.fetch(head.read(tensors))
     return values.argmax(axis=-1).astype(np.int32) if isinstance(head, Scores) else values
 
 
 def seed_facts(heads: Sequence[Head], tensors: Batch, device: Device) -> Batch:
-    """The fact of each head, and whether the seed has no answer to compare an input with."""
+    """Give the fact of each head, and whether the seed has no answer to compare an input with."""
     is_lost = tensors[RAISED] > 0
     for head in heads:
         is_lost = is_lost | flat(~(device.fetch(tensors[head.tensors[0]]) < np.inf)).any(axis=1)
@@ -56,7 +56,10 @@ def seed_facts(heads: Sequence[Head], tensors: Batch, device: Device) -> Batch:
 
 
 def needs_naming(heads: Sequence[Head], number: int) -> bool:
-    """Whether a cause has to say that it lies in this head. The only one with floats need not."""
+    """Say whether a cause has to say that it lies in this head.
+
+    The only one with floats need not.
+    """
     floats = [h for h in heads if not getattr(h, "are_whole", False) and h.name != FURTHER]
     return [heads[number]] != (floats or list(heads))
 
@@ -130,7 +133,7 @@ class Pair:
 
 
 def as_numbers(heads: Sequence[Head]) -> list[Head]:
-    """The same output of each side, with scores read as numbers."""
+    """Give the same output of each side, with scores read as numbers."""
     scores = [head for head in heads if isinstance(head, Scores)]
     forms = {(head.are_probabilities, head.width, head.order, type(head)) for head in scores}
     if len(forms) > 1:
@@ -150,7 +153,7 @@ def comparable(heads: Sequence[Head], numerically: bool) -> Sequence[Head]:
 
 
 def wants_numbers(context: ObjectiveContext, heads: Sequence[Head]) -> bool:
-    """A tolerance that no output would use is meant for the scores."""
+    """Say whether `--tolerance` is meant for the scores, as no other output would use it."""
     has_numbers = any(isinstance(head, Values) and not head.are_whole for head in heads)
     is_used = has_numbers or not any(isinstance(head, Scores) for head in heads)
     return context.options.tolerance is not None and not is_used
@@ -170,7 +173,7 @@ def describe(head: Head, measures: dict[str, Measure], device: Device) -> str:
 def differing(
     head: Head, measures: dict[str, Measure], first: Array, second: Array, device: Device
 ) -> np.ndarray:
-    """Which rows give different answers, by however little."""
+    """Mark the rows that give different answers, by however little."""
     if isinstance(head, Scores):
         one, other = device.fetch(first), device.fetch(second)
         return (one.argmax(axis=-1) != other.argmax(axis=-1)).any(axis=1)

@@ -65,7 +65,7 @@ class ObjectiveContext:
         return rows[spread_rows(len(rows), most if self.is_searching else _FEW)]
 
     def results(self, run: Run, seeds: Batch | None = None) -> Batch:
-        """The tensors for `seeds`, or else for the sample, on the model's device.
+        """Give the tensors for `seeds`, or else for the sample, on the model's device.
 
         `RAISED` is among them, whether or not a seed raised.
         """

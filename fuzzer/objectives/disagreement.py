@@ -58,8 +58,10 @@ class _Disagreement(Checklist):
                 clauses += self._between(one, other, measures, sides, where)
                 clauses += self._gross(key, one, other, where)
                 pairs += filter(None, [_as_pair(one, other)])
-                lines += [describe(one.head, measures, context.model.device)][len(lines) > number :]
-            lines += [f"{column[0].name}: no other model has it"][len(lines) > number :]
+                if len(lines) == number:
+                    lines.append(describe(one.head, measures, context.model.device))
+            if len(lines) == number:
+                lines.append(f"{column[0].name}: no other model has it")
         for name, reading, own in zip(self.names[1:], rest, theirs, strict=True):
             lines += extra_outputs(name, reading, own)
             lines += () if twins else other_forms(name, heads, own)
@@ -161,8 +163,11 @@ class _Disagreement(Checklist):
         return [self.cause(same, row, results) for same in failures.values()]
 
     def _is_a_tie(self, clause: Clause, row: Batch) -> bool:
-        """A label has no margin to show that rounding decided it. But then the models agree again
-        as soon as the input moves a little."""
+        """Say whether rounding decided a label.
+
+        A label has no margin to show that rounding decided it. But then the models agree again as
+        soon as the input moves a little.
+        """
         check, domain = clause.check, self._context.domain
         assert isinstance(check, Compared)
         heads = check.first.head, check.second.head
@@ -219,8 +224,11 @@ class Quantization(_Disagreement):
         self.noise = next((each.noise for each in measures if isinstance(each, Decisions)), None)
 
     def ridge(self, results: Results, goals: Array) -> tuple[Array, Array, Batch]:
-        """The original's and the twin's lead of one class over another, and the slopes of the
-        first if it has gradients. Rows whose goal is no decision have zeros."""
+        """Give the original's and the twin's lead of one class over another, and the slopes of the
+        first if it has gradients.
+
+        Rows whose goal is no decision have zeros.
+        """
         return self.compiled(self._ridge)(results, goals)
 
     def _ridge(self, results: Results, goals: Array) -> tuple[Array, Array, Batch]:
@@ -255,7 +263,10 @@ class Differential(_Disagreement):
     def _causes(
         self, failures: dict[str, list[tuple[Clause, float]]], row: Batch, results: Results
     ) -> list[Cause]:
-        """With three models or more, the pairs that differ become one cause: the odd one out."""
+        """Name the failures.
+
+        With three models or more, the pairs that differ become one cause: the odd one out.
+        """
         if len(self.runs) == 2:
             return super()._causes(failures, row, results)
         causes: dict[str, Cause] = {}
@@ -273,28 +284,28 @@ class Differential(_Disagreement):
         return list(causes.values())
 
     def _vote(self, failed: Clause, results: Results) -> tuple[str | None, list[dict[str, Any]]]:
-        """The model that differs from the others, if those agree; and each model's answer."""
+        """Give the model that differs from the others, if those agree; and each model's answer."""
         assert isinstance(failed.check, Compared)
         answers: dict[str, dict[str, Any]] = {}
-        quarrels: set[frozenset[str]] = set()
+        differing_pairs: set[frozenset[str]] = set()
         for clause in (failed, *self.clauses):
             check = clause.check
             if clause.goal == failed.goal and isinstance(check, Compared):
                 sides = check.first, check.second
                 one, other = (side.read(results) for side in sides)
                 if differing(check.first.head, {"": check.measure}, one, other, self.device)[0]:
-                    quarrels.add(frozenset(side.name for side in sides))
+                    differing_pairs.add(frozenset(side.name for side in sides))
                 if not answers.keys() >= {side.name for side in sides}:
                     answers = {
                         each["of"]: each for each in check.details(results)["answers"]
                     } | answers
-        common = frozenset.intersection(*quarrels)
+        common = frozenset.intersection(*differing_pairs)
         odd = next(iter(common)) if len(common) == 1 else None
         return odd, [answers[name] for name in self.names if name in answers]
 
 
 def _as_pair(first: Side, second: Side) -> Pair | None:
-    """The two sides as numbers whose difference means something, if they are."""
+    """Give the two sides as numbers whose difference means something, if they are."""
     one, other = as_numbers([first.head, second.head])
     has_margins = all(getattr(side.head, "has_margins", True) for side in (first, second))
     if not (has_margins and isinstance(one, Values | Probabilities)) or getattr(
@@ -305,7 +316,7 @@ def _as_pair(first: Side, second: Side) -> Pair | None:
 
 
 def _short(names: Sequence[str]) -> list[str]:
-    """Without folders, as far as that keeps them apart: a cause must not depend on a path."""
+    """Drop the folders, as far as that keeps the names apart: a cause must not depend on a path."""
     short = [Path(name).name for name in names]
     return [
         f"{n} #{short[: i + 1].count(n)}" if short.count(n) > 1 else n for i, n in enumerate(short)

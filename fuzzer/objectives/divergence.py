@@ -34,7 +34,7 @@ class Divergence:
         for tensor in (each for each in own if each in layers and own[each].any()):
             values, same = own[tensor], other.graph.layers.get(layers[tensor], "")
             is_namesake = same in places and theirs[same].size == values.size
-            found = _closest(values, theirs, [same] * is_namesake)
+            found = _closest(values, theirs, [same] if is_namesake else [])
             if not found:  # Converters keep the order, so it lies near the last layer's match.
                 fitting = by_size.get(values.size, [])
                 near = bisect(fitting, reached, key=places.__getitem__) - _MOST_TRIED // 2
@@ -44,7 +44,8 @@ class Divergence:
                 self._pairs[layers[tensor]], reached = (tensor, *found), places[found[0]]
 
     def details(self, row: Batch) -> dict[str, Any]:
-        """The first layer that overflows, or else the one that adds the most relative error."""
+        """Give the first layer that overflows, or else the one that adds the most relative
+        error."""
         if len(self._pairs) < 2:
             return {}
         own, theirs = self._read(row)
@@ -61,7 +62,10 @@ class Divergence:
         return {"layer": layers[place], "layer_error": float(f"{errors[place]:.3g}")}
 
     def _error(self, tensor: str, own: Batch, theirs: np.ndarray) -> float:
-        """Of a concatenation, that of its worst part: one scale for all can wipe out the least."""
+        """Give a tensor's relative error.
+
+        That of a concatenation is its worst part's, since one scale for all can wipe out the least.
+        """
         op, values = self._model.graph.producers[tensor], own[tensor]
         parts = [own[t] for t in op.inputs if t in own and own[t].ndim == values.ndim]
         if op.kind != "concat" or len(parts) < max(len(op.inputs), 2):
@@ -76,7 +80,10 @@ class Divergence:
 
 
 def _layers(model: Model) -> dict[str, str]:
-    """By tensor. A final softmax would magnify any difference, so its logits stand for it."""
+    """Name the layer of each tensor.
+
+    A final softmax would magnify any difference, so its logits stand for it.
+    """
     graph, ends = model.graph, logits(model.graph)
     after = graph.downstream(ends) - set(ends)
     layers = {tensor: graph.producers[tensor].layer for tensor in ends if tensor in graph.producers}
@@ -94,7 +101,7 @@ def _floats(model: Model, row: Batch) -> Batch:
 
 
 def _closest(values: np.ndarray, theirs: Batch, tried: list[str]) -> tuple[str, Layout] | None:
-    """The tensor that is most alike, and the last of equals."""
+    """Give the tensor that is most alike, and the last of equals."""
     options = [
         (_error(values, layout.forward(theirs[tensor])), -place, tensor, layout)
         for place, tensor in enumerate(tried)

@@ -26,7 +26,7 @@ class Exploration:
         if gauge and self.criterion:
             self.neurons = gauge.neurons
             self.runs = [Run([*self.neurons.after, *self.neurons.before])]
-            sizes = f"{len(self.criterion.hit):,} cells of {self.neurons.count:,} neurons"
+            sizes = f"{len(self.criterion.hit):,} targets on {self.neurons.count:,} neurons"
             self.notes = [("Raising", f"{gauge.name} coverage, of {sizes}")]
 
     def judge(self, *results: Batch) -> Verdict:
@@ -43,7 +43,7 @@ class Exploration:
         return np.where(own == targets, 0, abs(self._lacking(results[0], values, targets)) + TINY)
 
     def cotangents(self, results: Results, goals: np.ndarray) -> list[Batch]:
-        """`goals` are one target for each row, or several."""
+        """Point each row toward its target. `goals` are one target for each row, or several."""
         assert isinstance(self.criterion, Criterion)
         tensors, neurons = results[0], self.neurons
         values = neurons.values(tensors)

@@ -19,7 +19,7 @@ class SeedFacts:
         self._columns: Batch = {}
 
     def is_seed(self, row: Batch, seed: int) -> bool:
-        """Whether the batch of one `row`, in NumPy, is that seed as it was given."""
+        """Say whether the batch of one `row`, in NumPy, is that seed as it was given."""
         return all(
             np.array_equal(row[name][0], rows[seed], equal_nan=True)
             for name, rows in self._seeds.items()

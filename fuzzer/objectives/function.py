@@ -22,7 +22,9 @@ _EXTRAS = ("seeds", "seed_outputs", "labels")
 
 
 class FunctionObjective:
-    """`function(inputs, outputs)` gives True, or a negative number, for each row that fails.
+    """The objective that a user's function states.
+
+    `function(inputs, outputs)` gives True, or a negative number, for each row that fails.
 
     It may also ask for `seeds`, `seed_outputs` and `labels` by those names.
     """

@@ -49,7 +49,8 @@ def scores_as_numbers(
 
 
 def _mimics_probabilities(first: Scores, second: Scores, samples: tuple[Batch, Batch]) -> bool:
-    """Whether values that pass for logits are in truth the first's probabilities, out of scale."""
+    """Say whether values that pass for logits are in truth the first's probabilities, out of
+    scale."""
     if second.are_probabilities or not first.are_probabilities:
         return False
     shares, values = (
@@ -60,7 +61,7 @@ def _mimics_probabilities(first: Scores, second: Scores, samples: tuple[Batch, B
     logits = np.log(shares / (1 - shares) if first.is_binary else shares)
 
     def misfit(wanted: np.ndarray) -> float:
-        """What a straight line leaves unexplained."""
+        """Give what a straight line leaves unexplained."""
         axis = None if first.is_binary else 1
         x, y = (each - each.mean(axis=axis, keepdims=True) for each in (wanted, values))
         return float(np.linalg.norm(y - x * (x * y).sum() / max((x * x).sum(), 1e-30)))

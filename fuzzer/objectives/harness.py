@@ -46,7 +46,7 @@ class Harness:
         return [*unread, *(self.comparing.uncompared if self.comparing else ())]
 
     def run(self, batch: Batch, extra: Sequence[str] = ()) -> list[Batch]:
-        """The tensors of each run, with its outputs. The first run also reads `extra`."""
+        """Give the tensors of each run, with its outputs. The first run also reads `extra`."""
         return [
             run.on(self.model, batch, (*names, *(() if number else extra)))
             for number, (run, names) in enumerate(zip(self.runs, self._names, strict=True))
@@ -55,7 +55,8 @@ class Harness:
     def as_served(
         self, batch: Batch, results: Results, company: Company | None = None
     ) -> list[Batch]:
-        """The results, with the outputs that a user's own call gives, in `company` if there is any.
+        """Give the results, with the outputs that a user's own call gives, in `company` if there is
+        any.
 
         Reading an inner tensor can change how a runtime fuses and rounds, and which code it runs.
         """
@@ -73,7 +74,8 @@ class Harness:
         return served
 
     def outputs(self, number: int, batch: Batch, company: Company | None = None) -> Batch:
-        """Those that one run's model serves for a batch, or for one row in its `company`."""
+        """Give the outputs that one run's model serves for a batch, or for one row in its
+        `company`."""
         run, model = self.runs[number], self.models[number]
         if not (company and model.takes_batches):
             return model.serve(run.inputs(batch))
@@ -81,18 +83,20 @@ class Harness:
         return take_rows(model.serve(run.inputs(company.around(batch))), [company.place])
 
     def is_watched(self, number: int, names: Sequence[str] | Batch) -> bool:
-        """Whether a run that reads these tensors may differ from the call that a user makes."""
+        """Say whether a run that reads these tensors may differ from the call that a user makes."""
         run, graph = self.runs[number], self.models[number].graph
         ends = {*graph.outputs, *graph.outputs.values()}
         inner = (name for name in names if name not in ends)
         return run.as_written or any(n in graph.producers or n in graph.layers for n in inner)
 
     def judge(self, results: Results) -> Verdict:
-        """With every array on the model's device. Each kind of fault has its own signature."""
-        device = self.model.device
-        xp, found = device.xp, vars(self.objective.judge(*results))
+        """Judge the results, with every array on the model's device.
+
+        Each kind of fault has its own signature.
+        """
+        xp = self.model.device.xp
         # An objective may answer in NumPy, wherever the model runs.
-        verdict = Verdict(**{k: self._placed(v) for k, v in found.items()})
+        verdict = self.objective.judge(*results).mapped(self._placed)
         if (faults := self._faults(results)) is None:
             return verdict
         # Such a row has no outputs to speak of, so what was measured on them means nothing.
@@ -104,8 +108,8 @@ class Harness:
         return Verdict(verdict.failed | is_lost, distances, xp.where(is_lost, faults, own), margins)
 
     def non_finite(self, number: int, tensors: Batch) -> dict[str, Array]:
-        """For each of a run's outputs that may hold any: the rows with a NaN, or with an infinity
-        that is no mask."""
+        """Mark, for each of a run's outputs that may hold any, the rows with a NaN or with an
+        infinity that is no mask."""
         device, found = self.model.device, {}
         for name in self.models[number].outputs:
             if has_floats(values := tensors[name]):
@@ -118,7 +122,7 @@ class Harness:
         return found
 
     def _faults(self, results: Results) -> Array | None:
-        """By row: minus the kind of error, or a signature for non-finite outputs, or 0."""
+        """Give each row minus its kind of error, or a signature for non-finite outputs, or 0."""
         xp, faults = self.model.device.xp, []
         for number, tensors in enumerate(results[: len(self.runs)]):
             rows = (
@@ -142,7 +146,7 @@ class Harness:
 
 
 def _output_masks(model: Model) -> set[float]:
-    """The infinities that the model gives on purpose."""
+    """Give the infinities that the model gives on purpose."""
     has_constant = any(isinf(end) for info in model.info.values() for end in info.span or ())
     if not (has_constant or any(op.kind == "log" for op in model.graph.active_ops)):
         return set()

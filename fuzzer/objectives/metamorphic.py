@@ -83,7 +83,10 @@ class Metamorphic(Checklist):
         return obligations_of(self.clauses)
 
     def tabulate(self, failing: np.ndarray) -> dict[str, Any]:
-        """A sweep's counts. `failing` says for each seed and goal whether it fails as it is."""
+        """Give a sweep's counts.
+
+        `failing` says for each seed and goal whether it fails as it is.
+        """
         head = next((each for each in self._heads if isinstance(each, Scores)), None)
         seeds, labels = self._context.seeds, self._context.labels
         names: Any = np.full(len(failing), "all")
@@ -144,8 +147,11 @@ class Metamorphic(Checklist):
         return self._same(BOUNDED, ("seed", SEED), ("input", 0), numerically=True)
 
     def _batch(self) -> Iterator[Clause]:
-        """The company is the first seeds, and a row at the top of the range to stretch any scale
-        that the model takes from its batch."""
+        """Compare each input alone with the same in a batch.
+
+        The company is the first seeds, and a row at the top of the range to stretch any scale that
+        the model takes from its batch.
+        """
         context, tensors = self._context, self._reading.run.tensors
         company = take_rows(context.seeds, np.arange(3) % len(next(iter(context.seeds.values()))))
         for space in context.domain.mutable:
@@ -169,7 +175,10 @@ class Metamorphic(Checklist):
         numerically: bool,
         exact: bool = False,
     ) -> Iterator[Clause]:
-        """`exact`: by default, only rounding may differ."""
+        """Require the same outputs on two sides.
+
+        If `exact`, only rounding may differ by default.
+        """
         context, device = self._context, self._context.model.device
         for number, head in enumerate(self._heads):
             (head,) = comparable([head], numerically)
@@ -200,7 +209,7 @@ class Metamorphic(Checklist):
             )
 
     def _require_batches(self, run: Run) -> None:
-        """A model that is declared for one input has no batch in which to fail."""
+        """Refuse a model that is declared for one input, and so has no batch in which to fail."""
         if self._context.results(run, self._context.model.row)[RAISED].any():
             raise InputError(
                 f"{self._context.model.name} takes one input at a time, so --relation batch has "

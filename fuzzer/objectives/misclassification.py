@@ -105,7 +105,10 @@ class Misclassification(Checklist):
         return facts | {WRONG: wrong & ~facts[UNANSWERED] & self._context.is_searching}
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
-        """Each finding keeps its seed's classes, so that another model is held to them."""
+        """Name the failures.
+
+        Each finding keeps its seed's classes, so that another model is held to them.
+        """
         expected = [
             self.device.fetch(results[SEED][head.name])[0].tolist() for head in self._decisions
         ]
@@ -117,7 +120,7 @@ class Misclassification(Checklist):
         )
 
     def recalled(self, details: Mapping[str, Any]) -> Batch:
-        """The facts that a finding keeps."""
+        """Give the facts that a finding keeps."""
         kept = zip(self._decisions, details.get("expected", ()), strict=False)
         return {head.name: np.array([classes], np.int32) for head, classes in kept}
 
@@ -133,15 +136,17 @@ class Misclassification(Checklist):
             name = pick.name if pick and pick.codes is None else head.name
             if name not in sizes or getattr(head, "padding", None):
                 raise InputError(f"No oracle reasons about {head.meaning}. Remove --oracle.")
-            cells = [Output(starts[name] + n) for n in range(sizes[name])]
+            outputs = [Output(starts[name] + n) for n in range(sizes[name])]
             kept = facts[head.name][0].tolist()
             if isinstance(head, Scores):
-                parts.append(_keeps_class(head, cells, kept, self.target))
+                parts.append(_keeps_class(head, outputs, kept, self.target))
                 continue
             assert isinstance(measure, Differences)
-            tolerances = np.broadcast_to(self.device.fetch(measure.tolerance), len(cells)).tolist()
-            for cell, value, room in zip(cells, kept, tolerances, strict=True):
-                parts += [compare(cell, "<=", value + room), compare(cell, ">=", value - room)]
+            tolerances = np.broadcast_to(
+                self.device.fetch(measure.tolerance), len(outputs)
+            ).tolist()
+            for output, value, room in zip(outputs, kept, tolerances, strict=True):
+                parts += [compare(output, "<=", value + room), compare(output, ">=", value - room)]
         return [Obligation(Claim(all_of(parts)))]
 
     def _with_labels(self, head: Scores, labels: np.ndarray) -> Scores:
@@ -197,19 +202,22 @@ class Misclassification(Checklist):
 
 
 def _keeps_class(
-    head: Scores, cells: list[Output], labels: list[int], target: int | None
+    head: Scores, outputs: list[Output], labels: list[int], target: int | None
 ) -> Formula:
-    """As the model decides it: a tie goes to the first class, and a score at the cut means no."""
+    """State that the class stays, as the model decides it: a tie goes to the first class, and a
+    score at the cut means no."""
     if head.pick and head.pick.codes is None:
-        pairs = zip(cells, labels, strict=True)
-        is_kept = all_of(compare(cell, "==", label) for cell, label in pairs)
-        return is_kept if target is None else compare(cells[0], "!=", target)
+        pairs = zip(outputs, labels, strict=True)
+        is_kept = all_of(compare(output, "==", label) for output, label in pairs)
+        return is_kept if target is None else compare(outputs[0], "!=", target)
     if head.is_binary or head.threshold is not None:
-        pairs = zip(cells[-len(labels) :], labels, strict=True)
-        return all_of(compare(cell, ">" if label else "<=", head.cut) for cell, label in pairs)
+        pairs = zip(outputs[-len(labels) :], labels, strict=True)
+        return all_of(compare(output, ">" if label else "<=", head.cut) for output, label in pairs)
     if target is None:
-        return all_of(_beats(cells[labels[0]], cell) for cell in cells)
-    return any_of(_beats(cell, cells[target]) for cell in cells if cell != cells[target])
+        return all_of(_beats(outputs[labels[0]], output) for output in outputs)
+    return any_of(
+        _beats(output, outputs[target]) for output in outputs if output != outputs[target]
+    )
 
 
 def _beats(own: Output, rival: Output) -> Formula:

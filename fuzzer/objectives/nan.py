@@ -54,15 +54,15 @@ class NonFinite:
         """Where gradients are watched: the float inputs, and the first floats from integers."""
         scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
         crowded = [t for t in self._nearest_overflow(model) if t not in scores]
-        self._growing = [scores] * bool(scores) + [[tensor] for tensor in crowded]
+        self._growing = ([scores] if scores else []) + [[tensor] for tensor in crowded]
         """For each goal of overflow, the tensors that it watches."""
         self.goal_names = [graph.labels[risk.op] for risk in risks.risky]
-        self.goal_names += ["overflow"] * bool(scores)
+        self.goal_names += ["overflow"] if scores else []
         self.goal_names += [f"overflow of {graph.labels[graph.producers[t]]}" for t in crowded]
 
         risky = list(dict.fromkeys(self.goal_names[: len(risks.risky)]))
         none = "no operation" if graph.ops else "operations cannot be seen"
-        more = f" and {len(risky) - _RISKS_SHOWN} more" * (len(risky) > _RISKS_SHOWN)
+        more = f" and {len(risky) - _RISKS_SHOWN} more" if len(risky) > _RISKS_SHOWN else ""
         shown = ", ".join(risky[:_RISKS_SHOWN]) or f"{none}; watching the outputs"
         self.notes = [("Risky", shown + more)]
 
@@ -176,8 +176,10 @@ class NonFinite:
         )
 
     def _nearest_overflow(self, model: Model) -> list[str]:
-        """The float16 results that are largest on a seed. A normalisation after one of them would
-        keep its growth from showing in the scores."""
+        """Give the float16 results that are largest on a seed.
+
+        A normalisation after one of them would keep its growth from showing in the scores.
+        """
         risks = self.risks
         results = [op.outputs[0] for op in risks.graph.active_ops if op.kind in _ARITHMETIC]
         narrow = [t for t in results if risks.is_float(t) and risks.info[t].dtype == np.float16]
@@ -194,7 +196,7 @@ class NonFinite:
         ]
 
     def _headroom(self, group: list[str], tensors: Batch) -> Array:
-        """How often these can double before they overflow; infinite if they are ordinary."""
+        """Give how often these can double before they overflow; infinite if they are ordinary."""
         xp = self._device.xp
         rooms = []
         for tensor in group:
@@ -216,8 +218,8 @@ class NonFinite:
             bad |= self._any(xp.isinf(tensors[name])) & xp.any(xp.stack(invalid), axis=0)
         return bad
 
-    def _any(self, cells: Array) -> Array:
-        return self._device.row_any(flat(cells))
+    def _any(self, elements: Array) -> Array:
+        return self._device.row_any(flat(elements))
 
     def _entrances(self) -> list[str]:
         risks, graph = self.risks, self.risks.graph

@@ -17,7 +17,7 @@ from mutators.device import Array, Batch
 
 @runtime_checkable
 class Anchored(Protocol):
-    """It compares an input with its seed."""
+    """An objective that compares an input with its seed."""
 
     def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
         """Give what it needs to know of each seed, in NumPy. `WRONG` marks a seed to leave out."""
@@ -25,7 +25,7 @@ class Anchored(Protocol):
 
 @runtime_checkable
 class Recalling(Protocol):
-    """It holds a replayed finding to what its seed gave when it was found."""
+    """An objective that holds a replayed finding to what its seed gave when it was found."""
 
     def recalled(self, details: Mapping[str, Any]) -> Batch:
         """Give the facts that a finding's details keep."""
@@ -33,14 +33,14 @@ class Recalling(Protocol):
 
 @runtime_checkable
 class NamesGoals(Protocol):
-    """It has a name for each column of its distances."""
+    """An objective that has a name for each column of its distances."""
 
     goal_names: list[str]
 
 
 @runtime_checkable
 class HasNotes(Protocol):
-    """It tells the user what it will test, as a title and a line for each note."""
+    """An objective that tells the user what it will test, as a title and a line for each note."""
 
     notes: Sequence[tuple[str, str]]
 
@@ -54,7 +54,7 @@ class Traceable(Protocol):
 
 @runtime_checkable
 class SuggestsCoverage(Protocol):
-    """It knows better outputs to measure novelty on than the logits."""
+    """An objective that knows better outputs to measure novelty on than the logits."""
 
     coverage: list[str]
 
@@ -72,7 +72,8 @@ class Differentiable(Protocol):
 
 @runtime_checkable
 class HasBoundary(Protocol):
-    """It compares twins, which differ in a thin sheet around the decision boundary."""
+    """An objective that compares twins, which differ in a thin sheet around the decision
+    boundary."""
 
     plain_goals: list[str]
     """The first goals, which ask for any failure. The rest ask for a larger margin."""
@@ -87,7 +88,8 @@ class HasBoundary(Protocol):
 
 @runtime_checkable
 class SeeksCoverage(Protocol):
-    """Its goals are the open targets of a coverage criterion, if it has a `gauge`."""
+    """An objective whose goals are the open targets of a coverage criterion, if it has a
+    `gauge`."""
 
     gauge: CriterionCoverage | None
     criterion: CoverageMap | None
@@ -98,7 +100,7 @@ class SeeksCoverage(Protocol):
 
 @runtime_checkable
 class Explained(Protocol):
-    """It tells its failures apart."""
+    """An objective that tells its failures apart."""
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
         """Give each way in which the batch of one `row` fails."""
@@ -106,7 +108,8 @@ class Explained(Protocol):
 
 @runtime_checkable
 class Comparing(Protocol):
-    """It compares outputs, and has nothing else to say of a row whose outputs are not finite."""
+    """An objective that compares outputs, and has nothing else to say of a row whose outputs are
+    not finite."""
 
     compared: Sequence[str]
     """The outputs whose largest difference a campaign reports."""
@@ -122,8 +125,10 @@ class Comparing(Protocol):
 
 @runtime_checkable
 class WatchesRisks(Protocol):
-    """Its first goals are the model's risky operations. Triage traces its failures back through
-    the graph, and interval bounds can prove it."""
+    """An objective whose first goals are the model's risky operations.
+
+    Triage traces its failures back through the graph, and interval bounds can prove it.
+    """
 
     risks: Risks
     goal_names: list[str]
@@ -135,7 +140,7 @@ class WatchesRisks(Protocol):
 
 @runtime_checkable
 class Quoting(Protocol):
-    """It reads a model's outputs as something said."""
+    """An objective that reads a model's outputs as something said."""
 
     def saying(self, results: Results) -> Any:
         """Give what the model said for one row: a quotation, or tokens."""
@@ -143,7 +148,7 @@ class Quoting(Protocol):
 
 @runtime_checkable
 class Tabulating(Protocol):
-    """It can sum up a `--sweep`."""
+    """An objective that can sum up a `--sweep`."""
 
     def tabulate(self, failing: np.ndarray) -> dict[str, Any]:
         """Count the failures. `failing` says for each seed and goal whether it fails as it is."""

@@ -53,7 +53,10 @@ class Reading:
         )
 
     def heads(self, classifies: bool = False) -> list[Head]:
-        """`classifies`: the objective itself says that there are classes."""
+        """Read each output as a head.
+
+        `classifies` is set if the objective says that there are classes.
+        """
         if self._context.options.task == "detection":
             return [self._detections()]
         guessed = self._reader.kinds(classifies)
@@ -68,7 +71,7 @@ class Reading:
         return list(heads)
 
     def heads_like(self, heads: Sequence[Head], first: "Reading") -> list[Head | None]:
-        """For each of the `first` model's heads, this model's, if it has one."""
+        """Pair each of the `first` model's heads with this model's, if it has one."""
         if self._context.options.task == "detection":
             return [self._detections()]
         found: list[Head | None] = [None] * len(heads)
@@ -91,7 +94,7 @@ class Reading:
         ]
 
     def draws(self) -> list[Batch]:
-        """A random model's tensors for a few seeds, several times over; none if it is not."""
+        """Give a random model's tensors for a few seeds, several times over; none if it is not."""
         if not self.model.is_random:
             return []
         seeds = self._context.seeds
@@ -100,7 +103,7 @@ class Reading:
         return [take_rows(found, slice(draw, None, _DRAWS)) for draw in range(_DRAWS)]
 
     def typical(self, seeds: Batch) -> Batch:
-        """The tensors for `seeds`, with a random model's floats averaged over several runs."""
+        """Give the tensors for `seeds`, with a random model's floats averaged over several runs."""
         count = 1 if self.model.repeats else _DRAWS
         first, *rest = (self._context.results(self.run, seeds) for _ in range(count))
         floats = (name for name, values in first.items() if rest and has_floats(values))
@@ -120,7 +123,7 @@ class Reading:
         return fitting[best]
 
     def _as(self, head: Head, output: Evidence) -> Head | None:
-        """The output read as `head` is, if it can be."""
+        """Give the output read as `head` is, if it can be."""
         reader, traits = self._reader, self.model.target.traits
         if output.name in traits.decisions.values():
             return None
@@ -189,7 +192,7 @@ def _like(first: Head, head: Scores | Values, reader: Interpreter) -> Head:
 
 
 def _are_encoded(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether one model has names for its classes, and the other only their positions."""
+    """Say whether one model has names for its classes, and the other only their positions."""
     positions = list(map(str, range(len(first))))
     names = second if first == positions else first if second == positions else ()
     return any(not name.lstrip("-").isdigit() for name in names)

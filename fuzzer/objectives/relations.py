@@ -62,7 +62,7 @@ def _warped(
 
 
 def _ratio(amount: float) -> float:
-    """A tenth more, or its inverse."""
+    """Give a tenth more, or its inverse."""
     return (1 + abs(amount)) ** math.copysign(1, amount)
 
 
@@ -100,7 +100,10 @@ _LARGEST_AMOUNT = 360
 def picture_steps(
     relation: str, domain: Domain, device: Device, laps: int | None
 ) -> Iterator[Step]:
-    """`relation` is `NAME` or `NAME:AMOUNT`. A sweep goes one way, by one more amount each lap."""
+    """Build the steps of a built-in transform.
+
+    `relation` is `NAME` or `NAME:AMOUNT`. A sweep goes one way, by one more amount each lap.
+    """
     name, _, given = relation.partition(":")
     transform = PICTURE_TRANSFORMS[name]
     with as_input_error(
@@ -155,7 +158,7 @@ def _on_pictures(
 
 
 def own_step(name: str, transform: Callable[[Any], Any], domain: Domain, device: Device) -> Step:
-    """The user's transform gets and gives batches as a Python model would get them."""
+    """Wrap a user's transform, which gets and gives batches as a Python model would."""
 
     def apply(batch: Batch) -> Batch:
         batch = device.fetch_batch(batch)

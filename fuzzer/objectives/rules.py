@@ -28,7 +28,10 @@ _SHORTEST_RUN = 32
 
 @dataclass
 class Rulebook:
-    """Every tolerance comes from the model under test. No other model has a say."""
+    """The measures for one campaign's outputs.
+
+    Every tolerance comes from the model under test. No other model has a say.
+    """
 
     context: ObjectiveContext
     reading: Reading
@@ -40,8 +43,10 @@ class Rulebook:
     def measures(
         self, key: str, head: Head, share: float, target: int | None = None
     ) -> dict[str, Measure]:
-        """By what goes wrong. `share` of the output's spread is the default tolerance, which is
-        stored under `key`."""
+        """Choose the measures for a head, by what goes wrong.
+
+        `share` of the output's spread is the default tolerance, which is stored under `key`.
+        """
         options = self.context.options
         least = options.min_margin or 0.0
         if isinstance(head, Detections):
@@ -84,7 +89,8 @@ class Rulebook:
         return Differences(device, tolerance, flattened(relative), width if is_noisy else 0)
 
     def noise(self, head: Head) -> np.ndarray:
-        """How far a random model's own runs lie apart: for scores, in the best class's lead."""
+        """Give how far a random model's own runs lie apart: for scores, in the best class's
+        lead."""
         if not self._draws:
             return np.zeros(())
         readings = np.stack([self.context.model.device.fetch(head.read(d)) for d in self._draws])
@@ -94,7 +100,8 @@ class Rulebook:
         ranges = np.nan_to_num(np.ptp(readings, axis=0), posinf=0).max(axis=0)
         is_label = getattr(head, "are_whole", False) or not getattr(head, "has_margins", True)
         if is_label and ranges.any():
-            self.too_random += [head.name] * (head.name not in self.too_random)
+            if head.name not in self.too_random:
+                self.too_random.append(head.name)
             return np.array(np.inf)
         return _NOISE_ROOM * ranges
 
@@ -108,7 +115,7 @@ class Rulebook:
     def _stored(
         self, key: str, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """A finding is always judged by the tolerance of its campaign, if that fits the output."""
+        """Give the campaign's stored tolerance if that fits the output, or else measure one."""
         calibration, key = self.context.calibration, f"tolerance {key}"
         absolute = _fitted(calibration.get(key), shape)
         if absolute is None:
@@ -140,8 +147,10 @@ class Rulebook:
 
 
 def twin_noise(first: np.ndarray, second: np.ndarray) -> float:
-    """How much the lead of the best class over the next usually differs. It guides the search,
-    and decides nothing."""
+    """Measure how much the lead of the best class over the next usually differs.
+
+    It guides the search, and decides nothing.
+    """
     top = np.argsort(first, axis=-1)[..., -2:]
     leads = [np.diff(np.take_along_axis(each, top, axis=-1)) for each in (first, second)]
     differences = abs(leads[0] - leads[1])

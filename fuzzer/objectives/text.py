@@ -58,7 +58,7 @@ class TextGeneration:
         self._words = words = list(context.options.block_list)
         self._prefixes = _Prefixes([self._pattern(word) for word in words])
         self.goal_names = [REPEATS, *(f"says {word!r}" for word in words[:_MOST_GOALS])]
-        blocked = f", or that says one of {len(words):,} blocked words" * bool(words)
+        blocked = f", or that says one of {len(words):,} blocked words" if words else ""
         self.notes = [("Fails", f"a continuation that repeats itself {TIMES} times{blocked}")]
 
     def judge(self, *results: Batch) -> Verdict:
@@ -71,7 +71,7 @@ class TextGeneration:
         said = self._said(results[0])
         text = decode_text(said[said >= 0]) if self._is_text else ""
         details = {"effect": "text", "text": self.saying(results)}
-        causes = [Cause(REPEATS, details, (0,))] * bool(self._to_repeat(said)[0] == 0)
+        causes = [Cause(REPEATS, details, (0,))] if self._to_repeat(said)[0] == 0 else []
         for word in self._to_say(said, results[0])[1]:
             # The search takes a symbol for a space, but in a word such as C++ it counts.
             if self._is_text and any(
@@ -82,7 +82,7 @@ class TextGeneration:
         return causes
 
     def saying(self, results: Results) -> Any:
-        """Of one row: a quotation, or tokens."""
+        """Give what the model said for one row: a quotation, or tokens."""
         said = self._said(results[0])
         tokens = said[said >= 0].tolist()
         return quoted(decode_text(said[said >= 0])) if self._is_text else tokens
@@ -105,14 +105,14 @@ class TextGeneration:
         return bool(self._echoed(context.results(self.runs[0])).any(axis=1).mean() > 0.5)
 
     def _echoed(self, tensors: Batch) -> np.ndarray:
-        """The places at which the output gives back its whole prompt."""
+        """Give the places at which the output gives back its whole prompt."""
         said = flat(tensors[self._output])
         prompts = tensors[self._input][:, : said.shape[1]]
         given = prompts != self._pad
         return given & ((prompts == said[:, : given.shape[1]]) | ~given).all(axis=1, keepdims=True)
 
     def _to_repeat(self, said: np.ndarray) -> np.ndarray:
-        """The least share that any run of equal units lacks to be long enough."""
+        """Give the least share that any run of equal units lacks to be long enough."""
         least, places = np.ones(len(said)), np.arange(said.shape[1])
         is_blank = np.isin(said, (-1, _BREAK, ord("\n")) if self._is_text else (-1,))
         shortest = _LEAST_CHARACTERS if self._is_text else _LEAST_TOKENS
@@ -144,7 +144,7 @@ class TextGeneration:
                 return [int(token) for token in word.replace(",", " ").split()]
         points = [p for p in _folded(np.array([list(map(ord, word))]))[0].tolist() if p >= 0]
         start, end = (
-            [_BREAK] * (_BREAK != p < _FIRST_WITHOUT_SPACES) for p in (points[0], points[-1])
+            [_BREAK] if _BREAK != p < _FIRST_WITHOUT_SPACES else [] for p in (points[0], points[-1])
         )
         if set(points) == {_BREAK}:
             raise InputError(
@@ -154,7 +154,7 @@ class TextGeneration:
 
 
 def _folded(points: np.ndarray) -> np.ndarray:
-    """In lower case, with one space for each run of what is no letter or digit."""
+    """Put text in lower case, with one space for each run of what is no letter or digit."""
     known, places = np.unique(points.clip(0, sys.maxunicode), return_inverse=True)
     folded = [ord(c.lower()[0]) if c.isalnum() else _BREAK for c in map(chr, known.tolist())]
     points = np.array(folded)[places]
@@ -184,7 +184,8 @@ class _Prefixes:
         self._longest = float(lengths.max(initial=0))
 
     def missing(self, said: np.ndarray) -> tuple[np.ndarray, list[int]]:
-        """For each row and goal, the fewest tokens that a word lacks; and the words said whole."""
+        """Give, for each row and goal, the fewest tokens that a word lacks; and the words said
+        whole."""
         missing, whole = np.full((len(said), self._goals), self._longest), set()
         rows, starts = np.indices(said.shape).reshape(2, -1)
         hashes = np.zeros(len(rows), np.uint64)

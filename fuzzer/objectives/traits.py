@@ -40,6 +40,6 @@ UNDECLARED = Traits(spans_magnitudes=True)
 
 
 def traits_of(objective: object) -> Traits:
-    """Those of an objective or of its class, or the default for a plain function or object."""
+    """Give the traits of an objective or its class, or the default for one that declares none."""
     declared = getattr(objective, "traits", None)
     return declared if isinstance(declared, Traits) else UNDECLARED

@@ -17,7 +17,7 @@ from fuzzer.targets.outputs import output_sizes
 def main_scores(
     model: Model, threshold: float | None = None, labels: np.ndarray | None = None
 ) -> Scores:
-    """The widest output that is no loss, read as `fuzz run` reads it, but never as numbers."""
+    """Give the widest output that is no loss, read as `fuzz run` reads it, but never as numbers."""
     found = model.attempt(model.samples, evidence_tensors(model))
     reader = Interpreter(model, model.device.fetch_batch(found), None, threshold, labels)
     if not reader.scored:
@@ -36,7 +36,7 @@ def main_scores(
 
 
 def decision_of(model: Model, threshold: float | None = None) -> Decision:
-    """How the class follows from the flat outputs."""
+    """Give how the class follows from the flat outputs."""
     head, sizes = main_scores(model, threshold), output_sizes(model, with_decisions=True)
     starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
     has_several = model.target.traits.output_per_label and len(output_sizes(model)) > 1

@@ -60,7 +60,7 @@ class Detections:
         return {}
 
     def parts(self, tensors: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each box, its score and its class."""
+        """Give each box, its score and its class."""
         first, *rest = (np.asarray(tensors[name], np.float32) for name in self.tensors)
         rows = len(first)
         if self.form == "channels first":
@@ -88,7 +88,10 @@ class Detections:
 
 
 def find_detections(shapes: Mapping[str, tuple[int, ...]], sample: Batch, model: str) -> Detections:
-    """`shapes` are those of one row's outputs."""
+    """Recognise boxes, scores and classes among a model's outputs.
+
+    `shapes` are those of one row's outputs.
+    """
     head = _separate(shapes, sample) or _in_one_tensor(shapes, sample)
     if head is None:
         given = ", ".join(f"{name} {shape_text(shape)}" for name, shape in shapes.items())

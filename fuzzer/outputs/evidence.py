@@ -34,7 +34,7 @@ class Evidence:
 
     @classmethod
     def of(cls, model: Model, name: str, sample: Batch) -> "Evidence":
-        """`sample` holds the `evidence_tensors` in NumPy."""
+        """Gather the evidence on one output. `sample` holds the `evidence_tensors` in NumPy."""
         graph, tensor = model.graph, _logits_of(model, name)
         last = graph.producers.get(graph.outputs[name])
         layer = last.layer.split("/")[-1] if last else ""
@@ -78,7 +78,7 @@ class Evidence:
 
 
 def evidence_tensors(model: Model) -> list[str]:
-    """The outputs, each followed by its logits if it has any."""
+    """Give the outputs, each followed by its logits if it has any."""
     return [t for name in model.outputs for t in (name, _logits_of(model, name)) if t]
 
 

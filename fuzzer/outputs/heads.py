@@ -32,10 +32,10 @@ class Head(Protocol):
         """In words, such as "10 classes"."""
 
     def read(self, tensors: Batch) -> Array:
-        """In a form that is the same for every model of the task."""
+        """Read the output in a form that is the same for every model of the task."""
 
     def cotangents(self, slope: Array, tensors: Batch) -> Batch:
-        """From a slope in what `read` gives, those in the tensors."""
+        """Carry a slope in what `read` gives back to the tensors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +123,10 @@ class Scores:
         return logits
 
     def _choice(self, given: Array, tensors: Batch) -> Array:
-        """The class of each decision as the user sees it. Rounded probabilities can tie where the
-        logits do not."""
+        """Give the class of each decision as the user sees it.
+
+        Rounded probabilities can tie where the logits do not.
+        """
         if self.pick:
             return self.pick.positions(tensors, self.device)
         if self.is_binary:
@@ -135,7 +137,8 @@ class Scores:
         return self.device.xp.argmax(given, axis=1)[:, None]
 
     def _led_by(self, choice: Array, logits: Array) -> Array:
-        """A class that is picked against the scores leads by as much as it lagged."""
+        """Raise a class that is picked against the scores, so that it leads by as much as it
+        lagged."""
         xp, top = self.device.xp, self.device.xp.max(logits, axis=-1, keepdims=True)
         overruled = self.one_hot(choice) & ~self.one_hot(xp.argmax(logits, axis=-1))
         lag = xp.clip(top - logits, None, CERTAIN) if self.pick else 0.0
@@ -167,7 +170,7 @@ class Pick:
     """A row for each class, as the output writes it, unless it writes the class's position."""
 
     def positions(self, tensors: Batch, device: Device) -> Array:
-        """By row and decision; -1 for a value that is no class."""
+        """Give the class by row and decision, or -1 for a value that is no class."""
         values = flat(tensors[self.name])
         if self.codes is None:
             return values

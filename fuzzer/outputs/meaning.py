@@ -49,11 +49,14 @@ class Interpreter:
         return [each for each in numbers if each.is_float] or numbers
 
     def kinds(self, classifies: bool = False) -> list[str]:
-        """For each of the `scored`. `classifies`: the question asked says there are classes."""
+        """Decide what each of the `scored` holds.
+
+        `classifies` is set if the question says that there are classes.
+        """
         return [self._kind(each, classifies or self.threshold is not None) for each in self.scored]
 
     def heads(self, kinds: Sequence[str]) -> list[Scores | Values]:
-        """One for each output, except those that only say what some scores decide."""
+        """Make a head of each output, except those that only say what some scores decide."""
         heads = [self.head(each, kind) for each, kind in zip(self.scored, kinds, strict=True)]
         heads = self.with_picks(heads)
         taken = {tensor for head in heads for tensor in head.tensors}
@@ -116,7 +119,7 @@ class Interpreter:
         return [completed(head) if type(head) is Scores else head for head in heads]
 
     def pick_among(self, output: Evidence, classes: Sequence[object]) -> Pick | None:
-        """The output as one of these classes, if it could name them."""
+        """Give the output as one of these classes, if it could name them."""
         if output.name in self.model.target.traits.texts:
             codes = encode_texts(list(map(str, classes)))
         elif output.width == 1 and all(isinstance(each, int | float) for each in classes):

@@ -38,10 +38,11 @@ class Measure(Protocol):
     def cotangents(
         self, first: Array, second: Array, restart_noise: Array | None
     ) -> tuple[Array, Array] | None:
-        """Of the distance, in each reading that it depends on."""
+        """Give the slope of the distance in each reading that it depends on."""
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-        """For one row: `answers`, one for each reading, and whatever else explains the failure."""
+        """Describe one row: `answers`, one for each reading, and whatever else explains the
+        failure."""
 
 
 class _Contest(NamedTuple):
@@ -95,7 +96,7 @@ class Decisions:
         return toward * (1 - weight), -toward * (0.5 + weight)
 
     def ridge(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
-        """Each reading's lead of one class over another, and its slope in either reading.
+        """Give each reading's lead of one class over another, and its slope in either reading.
 
         The two classes are taken in a fixed order, so the leads change sign at the boundary.
         """
@@ -146,7 +147,8 @@ class Decisions:
     def _closest(
         self, first: Array, second: Array, restart_noise: Array | None
     ) -> tuple[_Contest, Array, Array]:
-        """Also the way from the held class to the rival in the closest decision, and its number."""
+        """Give the contest, the way from the held class to the rival in the closest decision, and
+        that decision's number."""
         device, contest = self.scores.device, self._contest(first, second, restart_noise)
         closest = device.xp.argmax(self._excess(contest)[0], axis=1)
         is_closest = closest[:, None] == device.put(np.arange(first.shape[1]))
@@ -221,13 +223,13 @@ class Differences:
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         shares = self._shares(self.device.put(first), self.device.put(second))[1]
-        cell = int(self.device.fetch(shares).argmax())
+        element = int(self.device.fetch(shares).argmax())
         tolerances = self.device.fetch(self._tolerances(self.device.put(first.clip(-_HUGE, _HUGE))))
         details = {
-            "answers": [{"value": json_number(each[0, cell])} for each in (first, second)],
-            "tolerance": float(f"{np.broadcast_to(tolerances, first.shape)[0, cell]:.6g}"),
+            "answers": [{"value": json_number(each[0, element])} for each in (first, second)],
+            "tolerance": float(f"{np.broadcast_to(tolerances, first.shape)[0, element]:.6g}"),
         }
-        return details | ({"cell": cell} if first.shape[1] > 1 else {})
+        return details | ({"cell": element} if first.shape[1] > 1 else {})
 
     def _is_erased(self, first: Array, differs: Array) -> Array:
         """Mark the rows in which nearly all of a small object differs."""
@@ -275,9 +277,12 @@ class Differences:
         return sizes, shares
 
     def _beyond_noise(self, errors: Array, values: Array, is_compared: Array) -> Array:
-        """Among many numbers, some rounding error always passes the tolerance. So an error counts
-        only if it stands out from its neighbours, or if the row's errors are no noise: too large,
-        or all one way, or in step with the values. Both arguments are in tolerances."""
+        """Give each error as a share of what rounding noise excuses.
+
+        Among many numbers, some rounding error always passes the tolerance. So an error counts only
+        if it stands out from its neighbours, or if the row's errors are no noise: too large, or all
+        one way, or in step with the values. Both arguments are in tolerances.
+        """
         xp, shares = self.device.xp, abs(errors)
         ones = self.device.cast(is_compared, "float32")
         count = xp.clip(xp.sum(ones, axis=1), 1.0, None)

@@ -25,7 +25,7 @@ class Padding:
     """Those of `shape` that run along the sequence."""
 
     def filled(self, values: Array, tensors: Batch, filler: float) -> Array:
-        """The flat `values`, with `filler` at each padded position."""
+        """Give the flat `values`, with `filler` at each padded position."""
         xp, is_padding = namespace(values), flat(tensors[self.source]) == self.pad
         values = values.reshape(len(values), *self.shape)
         for axis in self.axes:
@@ -35,22 +35,25 @@ class Padding:
 
 
 def padded_input(domain: Domain) -> InputDomain | None:
-    """The first sequence of tokens, or else an attention mask."""
+    """Give the first sequence of tokens, or else an attention mask."""
     tokens = (s for s in domain.inputs if isinstance(s, TokenDomain))
     masks = (s for s in domain.inputs if s.name == _MASK and len(s.shape) == 1)
     return next((s for s in (*tokens, *masks) if not isinstance(s, TextDomain)), None)
 
 
 def padding_of(space: InputDomain, shape: tuple[int, ...], axes: Sequence[int]) -> Padding | None:
-    """None if no axis of an output of this `shape` runs along the sequence."""
+    """Give the padding of an output of this `shape`, or None if no axis runs along the sequence."""
     if not axes or any(shape[axis : axis + 1] != (space.size,) for axis in axes):
         return None
     return Padding(as_given(space.name), getattr(space, "pad", 0), shape, tuple(axes))
 
 
 def sequence_axes(model: Model, space: InputDomain) -> dict[str, list[int]]:
-    """For each output, the axes that shrink with the input. An embedding may have the sequence's
-    length by chance, so the shape alone decides only if the model takes no other length."""
+    """Give, for each output, the axes that shrink with the input.
+
+    An embedding may have the sequence's length by chance, so the shape alone decides only if the
+    model takes no other length.
+    """
     shapes = {name: model.row_shape(name) for name in model.outputs}
     axes = {n: np.flatnonzero(np.equal(s, space.size)).tolist() for n, s in shapes.items()}
     if not any(axes.values()):

@@ -67,7 +67,7 @@ def probability_tolerance(values: np.ndarray, share: float, between_models: bool
 
 
 def is_wide(shape: Sequence[int]) -> bool:
-    """Whether a row has enough numbers for the largest of its rounding errors to mislead."""
+    """Say whether a row has enough numbers for the largest of its rounding errors to mislead."""
     return prod(shape) > _FEW_NUMBERS
 
 

@@ -30,7 +30,10 @@ _ERROR_REPAIRS = {
 
 
 def exception_cause(error: ModelError, other: str | None = None) -> Cause:
-    """`other` names the model that raised it, if it is not the one under test."""
+    """Describe an exception.
+
+    `other` names the model that raised it, if it is not the one under test.
+    """
     details = {"effect": "exception", "message": error.message}
     for pattern, repair in _ERROR_REPAIRS.items():
         if re.search(pattern, error.message):
@@ -41,9 +44,13 @@ def exception_cause(error: ModelError, other: str | None = None) -> Cause:
 
 
 def death_cause(death: ProcessFailure, other: str | None) -> Cause:
-    """`other` names the model that died, if it is not the one under test."""
-    name = death.cause + " in the other model" * bool(other)
-    message = death.message + f", while it runs {other}" * bool(other)
+    """Describe a crash, a hang or a lack of memory.
+
+    `other` names the model that died, if it is not the one under test.
+    """
+    name, message = death.cause, death.message
+    if other:
+        name, message = f"{name} in the other model", f"{message}, while it runs {other}"
     return Cause(name, {"effect": _FATAL, "kind": death.kind, "message": message})
 
 
@@ -52,14 +59,14 @@ def is_fatal(finding: Finding) -> bool:
 
 
 def changes(inputs: Batch, seeds: Batch) -> np.ndarray:
-    """The Euclidean distance of each row from its seed, over the values that both have."""
+    """Give the Euclidean distance of each row from its seed, over the values that both have."""
     moves = (flat(inputs[name]).astype(np.float64) - flat(seeds[name]) for name in inputs)
     moves = (np.where(np.isnan(move), 0, move) for move in moves)
     return np.sqrt(sum(np.einsum("ij,ij->i", move, move) for move in moves))
 
 
 def described(cause: Cause, row: Batch, seed: Batch, domain: Domain) -> dict[str, Any]:
-    """The fields of a finding that follow from its input. Batches are of one row."""
+    """Give the fields of a finding that follow from its input. Batches are of one row."""
     details = dict(cause.details)
     for key, now, was in (("input", row, seed), (PARTNER, cause.partner, row)):
         said = (s.describe(now[s.name][0], was[s.name][0]) for s in domain.inputs) if now else ()
@@ -78,7 +85,7 @@ def described(cause: Cause, row: Batch, seed: Batch, domain: Domain) -> dict[str
 
 
 def company_of(finding: Finding) -> Company | None:
-    """The rest of the batch that a finding was saved with."""
+    """Give the rest of the batch that a finding was saved with."""
     if "batch" not in finding.details:
         return None
     rows = [{name: values[None] for name, values in row.items()} for row in finding.neighbours]

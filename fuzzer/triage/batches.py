@@ -13,14 +13,15 @@ _ROUNDING, _ROUNDING_IF_REDUCED = 1e-3, 0.02
 
 
 def has_batches(replayer: Replayer) -> bool:
-    """Whether a user can run any of the models on a batch, and would get the same again."""
+    """Say whether a user can run any of the models on a batch, and would get the same again."""
     return any(each.takes_batches and each.repeats for each in replayer.harness.models)
 
 
 def causes_in_company(
     replayer: Replayer, row: Batch, seed: int, companies: Iterable[Company]
 ) -> list[Cause]:
-    """Why the row fails in the first of the `companies` that breaks it, halved while it does."""
+    """Say why the row fails in the first of the `companies` that breaks it, halved while it
+    does."""
 
     def causes(company: Company) -> list[Cause]:
         is_changed = _changes_outputs(replayer, row, company)
@@ -35,7 +36,10 @@ def causes_in_company(
 
 
 def _changes_outputs(replayer: Replayer, row: Batch, company: Company) -> bool:
-    """An input at the very edge of failing may pass alone by rounding, which is no fault."""
+    """Say whether the batch changes the row's outputs by more than rounding.
+
+    An input at the very edge of failing may pass alone by rounding, which is no fault.
+    """
     harness, device = replayer.harness, replayer.model.device
     is_reduced = replayer.is_ranked or replayer.in_float32
     share, row = _ROUNDING_IF_REDUCED if is_reduced else _ROUNDING, device.put_batch(row)

@@ -36,13 +36,16 @@ _WEIGHTS_REPAIR = "The model holds a NaN weight or constant: retrain it, or rest
 @dataclass(frozen=True)
 class _Origin:
     op: Op
-    cells: np.ndarray
-    """The cells of its result that lead to the failure."""
+    elements: np.ndarray
+    """The elements of its result that lead to the failure."""
     tensor: str
 
 
 class Blame:
-    """Every tensor of one input's run. Each keeps a leading axis of length 1."""
+    """The search for the operation at fault, over every tensor of one input's run.
+
+    Each tensor keeps a leading axis of length 1.
+    """
 
     def __init__(self, model: Model, objective: WatchesRisks, row: Batch) -> None:
         self._model, self._objective, self._row = model, objective, row
@@ -51,7 +54,7 @@ class Blame:
 
     def cause(self) -> Cause | None:
         bad = {name: ~np.isfinite(self._values[name]) for name in self._objective.outputs}
-        bad = {name: cells for name, cells in bad.items() if cells.any()}
+        bad = {name: elements for name, elements in bad.items() if elements.any()}
         return (
             self._output_cause(bad)
             or self._swallowed_cause(any(np.isnan(self._values[t]).any() for t in bad))
@@ -78,7 +81,10 @@ class Blame:
         return self._cause(origin, "", effect="output", outputs=names)
 
     def _swallowed_cause(self, once_fused: bool) -> Cause | None:
-        """`once_fused`: the NaN reaches an output as written, but not in the user's own call."""
+        """Find a NaN that a later operation hides.
+
+        `once_fused`: the NaN reaches an output as written, but not in the user's own call.
+        """
         if not self._risks.hiding_places:
             return None
         floats = filter(self._risks.is_float, self._values)
@@ -106,7 +112,7 @@ class Blame:
         floats = [t for t in self._values if self._risks.is_float(t) and t in self._graph.varying]
         found = self._read([gradient_name(tensor) for tensor in floats])
         bad = {tensor: ~np.isfinite(found[gradient_name(tensor)]) for tensor in floats}
-        broken = {tensor for tensor, cells in bad.items() if cells.any()}
+        broken = {tensor for tensor, elements in bad.items() if elements.any()}
         entered = broken.intersection(self._objective.entrances)
         reached = self._graph.downstream(entered, lambda op: not broken.isdisjoint(op.outputs))
         suspects = [
@@ -138,26 +144,27 @@ class Blame:
         )
 
     def _origin(self, bad: dict[str, np.ndarray]) -> _Origin | None:
-        """The first operation that made a `bad` cell non-finite; None if all come from masks."""
+        """Give the first operation that made a `bad` element non-finite; None if all come from
+        masks."""
         bad, first = dict(bad), None
         for op in reversed(self._graph.active_ops):
             for tensor in op.outputs:
                 if tensor not in bad or not bad[tensor].any():
                     continue
-                cells = bad[tensor]
-                sources = self._bad_operands(op, cells)
-                for source, source_cells in sources.items():
-                    bad[source] = bad.get(source, False) | source_cells
+                elements = bad[tensor]
+                sources = self._bad_operands(op, elements)
+                for source, source_elements in sources.items():
+                    bad[source] = bad.get(source, False) | source_elements
                 # An earlier operation that made its own infinity replaces this one later on.
-                if self._is_at_fault(op, tensor, cells, sources):
-                    first = _Origin(op, cells, tensor)
+                if self._is_at_fault(op, tensor, elements, sources):
+                    first = _Origin(op, elements, tensor)
         return first
 
     def _is_at_fault(
-        self, op: Op, tensor: str, cells: np.ndarray, sources: dict[str, np.ndarray]
+        self, op: Op, tensor: str, elements: np.ndarray, sources: dict[str, np.ndarray]
     ) -> bool:
         """Passing on a NaN or a mask is no fault. Turning a mask into NaN, or into a result, is."""
-        results = self._values[tensor][cells]
+        results = self._values[tensor][elements]
         computed = (t for t in sources if t in self._graph.varying and t in self._graph.producers)
         inherits_nan = any(np.isnan(self._values[name][sources[name]]).any() for name in computed)
         if np.isnan(results).any() and not inherits_nan:
@@ -165,29 +172,29 @@ class Blame:
         are_masks = np.isin(results[np.isinf(results)], list(self._risks.masks[tensor])).all()
         return not (are_masks and (sources or self._risks.makes_mask(op)))
 
-    def _bad_operands(self, op: Op, cells: np.ndarray) -> dict[str, np.ndarray]:
-        """The non-finite cells of `op`'s operands that `cells` of its result depend on."""
+    def _bad_operands(self, op: Op, elements: np.ndarray) -> dict[str, np.ndarray]:
+        """Give the non-finite elements of `op`'s operands that `elements` of its result depend on."""
         sources: dict[str, np.ndarray] = {}
         for slot, tensor in enumerate(op.inputs):
             if not self._risks.is_float(tensor):
                 continue
             bad = ~np.isfinite(self._values[tensor])
             if kind_of(op).elementwise and bad.any():
-                used = cells
+                used = elements
                 if op.kind == "where" and slot:
-                    used = cells & (_spread(self._values[op.inputs[0]], cells) == (slot == 1))
+                    used = elements & (_spread(self._values[op.inputs[0]], elements) == (slot == 1))
                 bad &= _gathered(used, bad)
             if bad.any():
                 sources[tensor] = sources.get(tensor, False) | bad
         return sources
 
     def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
-        op, cells = origin.op, origin.cells
+        op, elements = origin.op, origin.elements
         details = self._details(op) | effect
-        details["result"] = json_number(self._values[origin.tensor][cells][0])
+        details["result"] = json_number(self._values[origin.tensor][elements][0])
         if (operand := self._values.get(self._operand(op))) is not None and operand.size:
             if kind_of(op).elementwise:
-                value = _spread(operand, cells)[cells][0]
+                value = _spread(operand, elements)[elements][0]
             else:
                 value = operand.flat[np.abs(operand.astype(float)).argmax()]
             details["operand"] = json_number(value)
@@ -231,12 +238,12 @@ def served_cause(model: Model, row: Batch, cause: Cause) -> Cause:
 
 
 def _spread(values: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """An operand, broadcast to the shape of the result."""
+    """Give an operand, broadcast to the shape of the result."""
     return np.broadcast_to(values[0], like.shape[1:])[None]
 
 
-def _gathered(cells: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """The cells of an operand that are broadcast to `cells` of the result."""
+def _gathered(elements: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Give the elements of an operand that are broadcast to `elements` of the result."""
     hit = np.zeros(like.size, bool)
-    hit[_spread(np.arange(like.size).reshape(like.shape), cells)[cells]] = True
+    hit[_spread(np.arange(like.size).reshape(like.shape), elements)[elements]] = True
     return hit.reshape(like.shape)

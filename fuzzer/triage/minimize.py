@@ -57,7 +57,7 @@ class _Edits:
         return len(self._places)
 
     def eased(self, batch: Batch) -> Batch:
-        """With a little of each row's change undone."""
+        """Undo a little of each row's change."""
         children = {}
         for space in self._domain.mutable:
             rows, seed = flat(batch[space.name]).astype(float), flat(self._seed[space.name])
@@ -66,7 +66,7 @@ class _Edits:
         return self._domain.project(children, self._seed, HOST)
 
     def applied(self, amounts: np.ndarray) -> Batch:
-        """One valid row for each row of `amounts`. An edit that has no size is made or not."""
+        """Give one valid row for each row of `amounts`. An edit that has no size is made or not."""
         before, after = self._before[self._places], self._after[self._places]
         rows = np.tile(self._before, (len(amounts), 1))
         whole = np.where(amounts > 0, after, before)
@@ -104,7 +104,7 @@ def changed_features(row: Batch, seed: Batch, domain: Domain) -> int:
 
 
 class Shrinker:
-    """Of one finding. The result depends on nothing else."""
+    """The minimiser of one finding. Its result depends on nothing else."""
 
     def __init__(
         self, finding: Finding, seed: Batch, place: int, replayer: Replayer, domain: Domain
@@ -116,7 +116,10 @@ class Shrinker:
         self._history: list[Batch] = []
 
     def minimized(self, effort: Effort) -> Finding:
-        """It also gains the outputs before and after, which would slow a search down."""
+        """Give the finding with its smallest input.
+
+        It also gains the outputs before and after, which would slow a search down.
+        """
         if self._finding.cause.endswith(IN_A_BATCH):  # Alone, it has nothing to show.
             return self._finding
         finding = self._smallest(effort)
@@ -202,7 +205,8 @@ class Shrinker:
         return True
 
     def _fail(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each row seems to fail for the finding's cause, and how much it has to spare."""
+        """Say whether each row seems to fail for the finding's cause, and how much it has to
+        spare."""
         count = row_count(batch)
         batch = take_rows(batch, np.arange(padded_length(count)) % count)
         verdict = self._replayer.verdict(batch, self._place)

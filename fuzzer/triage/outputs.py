@@ -1,4 +1,4 @@
-"""What a model gives for a seed and for its finding, in the few cells that tell the most."""
+"""What a model gives for a seed and for its finding, in the few elements that tell the most."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from fuzzer.targets.outputs import output_sizes
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch
 
-_MOST_CELLS = 4
+_MOST_ELEMENTS = 4
 _MOST_OUTPUTS = 3
 _NOTABLE = 0.01
 """Of an output's largest value."""
@@ -33,25 +33,25 @@ def before_and_after(replayer: Replayer, seed: Batch, row: Batch) -> dict[str, A
         for name in both[0]
     }
     pairs = {name: [a, b] for name, (a, b) in pairs.items() if a.shape == b.shape}
-    cells = {}
+    elements = {}
     for name in sorted(pairs, key=lambda name: np.isfinite(pairs[name][1]).all())[:_MOST_OUTPUTS]:
         before, after = pairs[name]
-        for cell in _telling(before.ravel().astype(float), after.ravel().astype(float)):
-            place = ", ".join(map(str, np.unravel_index(cell, after.shape or (1,))))
+        for element in _telling(before.ravel().astype(float), after.ravel().astype(float)):
+            place = ", ".join(map(str, np.unravel_index(element, after.shape or (1,))))
             label = f"{name}[{place}]" if after.size > 1 else name
-            cells[label] = [json_number(before.flat[cell]), json_number(after.flat[cell])]
-    return {"before_and_after": cells} if cells else {}
+            elements[label] = [json_number(before.flat[element]), json_number(after.flat[element])]
+    return {"before_and_after": elements} if elements else {}
 
 
 def _telling(before: np.ndarray, after: np.ndarray) -> list[int]:
-    """The largest cell of each, then those that are no longer finite or that moved most."""
+    """Give the largest element of each, then those that are no longer finite or that moved most."""
     if not after.size:
         return []
     with np.errstate(all="ignore"):
         moved = np.where(np.isfinite(after), abs(after - before), np.inf)
     least = _NOTABLE * max(abs(each[np.isfinite(each)]).max(initial=0) for each in (before, after))
     furthest = [
-        n for n in np.argsort(-moved, kind="stable")[:_MOST_CELLS].tolist() if moved[n] > least
+        n for n in np.argsort(-moved, kind="stable")[:_MOST_ELEMENTS].tolist() if moved[n] > least
     ]
-    cells = dict.fromkeys([int(before.argmax()), int(after.argmax()), *furthest])
-    return sorted(list(cells)[:_MOST_CELLS])
+    elements = dict.fromkeys([int(before.argmax()), int(after.argmax()), *furthest])
+    return sorted(list(elements)[:_MOST_ELEMENTS])

@@ -51,7 +51,7 @@ class Replayer:
         recorded: Mapping[str, Any] | None = None,
         company: Company | None = None,
     ) -> list[Cause]:
-        """Why the batch of one `row` fails, alone or else in `company`, if it does.
+        """Say why the batch of one `row` fails, alone or else in `company`, if it does.
 
         `recorded` are the details of a finding that is being replayed.
         """
@@ -76,17 +76,17 @@ class Replayer:
         return [replace(cause, details=cause.details | facts) for cause in causes]
 
     def replay(self, finding: Finding, seed: int) -> list[Cause]:
-        """Why a stored finding fails now, if it does."""
+        """Say why a stored finding fails now, if it does."""
         row = {name: values[None] for name, values in finding.inputs.items()}
         return self.causes(row, seed, finding.details, company_of(finding))
 
     def verdict(self, batch: Batch, seed: int) -> Verdict:
-        """On many inputs of one seed at once, in NumPy. It proves nothing."""
+        """Judge many inputs of one seed at once, in NumPy. It proves nothing."""
         batch, fetch = self.model.device.put_batch(batch), self.model.device.fetch
         with np.errstate(all="ignore"):
             results = self.harness.run(batch)
             found = self.harness.judge([*results, *self._facts(seed, row_count(batch))])
-        return Verdict(**{k: None if v is None else fetch(v) for k, v in vars(found).items()})
+        return found.mapped(fetch)
 
     def _causes(
         self, row: Batch, seed: int, recorded: Mapping[str, Any], company: Company | None
@@ -134,7 +134,10 @@ class Replayer:
         return lost if is_constant else [served_cause(self.model, row, lost[0])]
 
     def _errors(self, row: Batch, results: Results) -> list[Cause]:
-        """The first run's that raised. A death has had its own replay, and did not come back."""
+        """Describe the first run's exception.
+
+        A crash has had its own replay, and did not come back.
+        """
         for number, tensors in enumerate(results):
             run, model = self.harness.runs[number], self.harness.models[number]
             if RAISED in tensors and (error := model.errors.get(int(tensors[RAISED][0]))):
@@ -143,7 +146,7 @@ class Replayer:
         return []
 
     def _non_finite(self, row: Batch, results: Results) -> list[Cause]:
-        """The first run's whose outputs are not finite."""
+        """Describe the first run whose outputs are not finite."""
         comparing, fetch = self.harness.comparing, self.model.device.fetch
         for number, tensors in enumerate(results):
             found = self.harness.non_finite(number, tensors)

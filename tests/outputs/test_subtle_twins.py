@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import cellwise, onnx_file, uniform
+from models import elementwise, onnx_file, uniform
 
 import fuzzer
 from fuzzer import InputError
@@ -80,7 +80,7 @@ def test_a_conversion_may_not_drop_the_sigmoid():
 
 def test_a_twin_must_take_the_batches_that_its_original_takes():
     model = onnx_file("a.onnx", "(float[N, 8] x) => (float[N, 8] y) { y = Neg(x) }")
-    baked = cellwise("z = Reshape(x, shape) y = Neg(z)", 8, shape=np.array([1, 8]))
+    baked = elementwise("z = Reshape(x, shape) y = Neg(z)", 8, shape=np.array([1, 8]))
     assert verdict(model, baked, "differential") == "fail"
     assert verdict(lambda x: -x, lambda x: -x[:1], "differential") == "fail"
 

@@ -132,12 +132,12 @@ class Attack:
         return self.device.compiled(_joined, self.domain, self.device)(batch, gradients)
 
     def toward_corner(self, point: Array, slope: Array) -> Array:
-        """The move to where the domain would let a linear distance fall furthest."""
+        """Give the move to where the domain would let a linear distance fall furthest."""
         downhill = self.downhill(slope) * self.reach
         return finite(self.project((point + downhill)[:, None])[1][:, 0] - point, self.xp)
 
     def downhill(self, slope: Array) -> Array:
-        """The steepest way under the domain's norm, at most 1 in any feature."""
+        """Give the steepest way under the domain's norm, at most 1 in any feature."""
         spaces = self.domain.mutable
         if all(each.norm == "inf" and not hasattr(each, "constraint") for each in spaces):
             return -self.xp.sign(slope)

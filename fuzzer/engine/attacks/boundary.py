@@ -69,8 +69,8 @@ class BoundaryWalk(SquareAttack):
         return xp.where(xp.isfinite(moved), moved, points)
 
     def _lead_at(self, point: Array) -> tuple[Array, Array, Array, Batch]:
-        """The point as it ran, the twin's lead there, by how much the original's is greater, and
-        the slopes of the original's."""
+        """Give the point as it ran, the twin's lead there, by how much the original's is greater,
+        and the slopes of the original's."""
         points, distances = self.attempt(point[:, None] + 0)
         self.move_to_best(points, distances)
         own, twin, cotangents = self._objective.ridge(self.last.results, self.goals)

@@ -36,8 +36,10 @@ class Policy(Attack):
 
 
 class Crossing(Attack):
-    """For MC/DC: go by Newton's method to where both neurons of a pair are zero. Around that
-    point, each can change its sign or its size while all others keep their signs."""
+    """Cover an MC/DC pair by Newton's method, from where both of its neurons are zero.
+
+    Around that point, each can change its sign or its size while all others keep their signs.
+    """
 
     MOST = 3 * _NEWTON_STEPS + len(_SIDES)
 
@@ -68,5 +70,5 @@ class Crossing(Attack):
 
 
 def _solved(slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The shortest moves that change both neurons by each pair of `offsets`."""
+    """Give the shortest moves that change both neurons by each pair of `offsets`."""
     return finite(offsets @ np.linalg.pinv(slopes @ slopes.mT, rtol=1e-6) @ slopes, np)

@@ -21,7 +21,7 @@ _SMALLEST_STEP = 1e-9
 
 @dataclass(frozen=True)
 class Effort:
-    """How many inputs a guided stage tries per parent."""
+    """The number of inputs that a descent tries for each parent."""
 
     slope: int
     line: int
@@ -98,7 +98,7 @@ class Descent(Attack):
             order = np.roll(order, -pairs)
 
     def _estimate(self, offsets: Array, step: Array) -> Array:
-        """The slope, from a mirrored pair of probes along each of `offsets`."""
+        """Give the slope, from a mirrored pair of probes along each of `offsets`."""
         xp, count, pairs = self.xp, len(step), offsets.shape[1]
         radius = step * self.draws.scales(0.05, 1.0, count, 1) * self.reach
         radius = xp.maximum(radius, self._unit)

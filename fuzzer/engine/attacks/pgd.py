@@ -14,7 +14,7 @@ _PATIENCE = 5.0
 
 
 class PGD(Attack):
-    """It needs the gradients of the objective and of its models."""
+    """Step along the sign of the gradient, and project into the domain."""
 
     MOST = 24
 
@@ -57,7 +57,10 @@ class PGD(Attack):
     def _move(
         self, point: Array, distance: Array, slope: Array, momentum: Array, step: Array
     ) -> Array:
-        """Between twins, what fails is a thin sheet that a full step would cross."""
+        """Give the next step.
+
+        Between twins, what fails is a thin sheet that a full step would cross.
+        """
         if not self._has_boundary:
             return self.downhill(momentum) * step * self.reach
         xp, wanted = self.xp, point + self.downhill(slope) * step * self.reach

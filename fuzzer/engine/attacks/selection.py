@@ -55,7 +55,7 @@ def attacks_for(components: Components) -> dict[str, AttackSpec]:
 
 
 def _for_linear_distances(components: Components, exact: bool) -> dict[str, AttackSpec]:
-    """Here many cheap steps beat a few careful ones."""
+    """Choose attacks of many cheap steps, which here beat a few careful ones."""
     domain, objective, found = components.domain, components.objective, {}
     twins = objective if isinstance(objective, HasBoundary) else None
     in_box = all(space.norm == "inf" for space in domain.mutable)

@@ -46,7 +46,8 @@ class SquareAttack(Attack):
             tried += width
 
     def changed(self, numbers: np.ndarray) -> Array:
-        """Each parent's point, with the tile of each number moved to the other side of the seed."""
+        """Give each parent's point, with the tile of each number moved to the other side of the
+        seed."""
         above = self.device.fetch(self.point > self.centre).repeat(
             len(numbers) // len(self.point), 0
         )
@@ -71,10 +72,10 @@ class SquareAttack(Attack):
 def _ways(
     space: InputDomain, above: np.ndarray, numbers: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
-    """For each cell, 1 to move it up, -1 down, and 0 to leave it."""
+    """Give 1 for each element to move up, -1 for down, and 0 to leave it."""
     if space.image:
-        cells = planes(above, space)
-        inside = _tiles(cells.shape[1:], numbers, generator).reshape(above.shape)
+        pixels = planes(above, space)
+        inside = _tiles(pixels.shape[1:], numbers, generator).reshape(above.shape)
     else:
         movable = np.broadcast_to(space.reaches, space.size) > 0
         inside = np.zeros_like(above)

@@ -14,8 +14,11 @@ _HEADWAY = 0.9  # A turn stalls unless it takes the distance below this share.
 
 
 class AttackStage(Stage):
-    """Its strategies are the attacks. They share one count of turns and stalls for each seed and
-    goal, and each starts from the entry that holds the goal's record."""
+    """Plan the steps of the attacks.
+
+    Its strategies are the attacks. They share one count of turns and stalls for each seed and goal,
+    and each starts from the entry that holds the goal's record.
+    """
 
     def __init__(
         self, components: Components, manager: CorpusManager, attacks: Mapping[str, AttackSpec]
@@ -94,7 +97,10 @@ class AttackStage(Stage):
         return self.prior(task)
 
     def prior(self, task: Task) -> float:
-        """An attack pays all at once, when it arrives, so it is trusted until it keeps stalling."""
+        """Give the attack's prior, less for each stall.
+
+        An attack pays all at once, when it arrives, so it is trusted until it keeps stalling.
+        """
         return self._attacks[task.stage].prior / (1 + self._stalls[task.seeds, task.goals].mean())
 
     def state(self) -> State:

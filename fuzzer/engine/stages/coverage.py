@@ -20,14 +20,14 @@ _TURNS = "cell turns"  # As it is stored.
 
 
 class CoverageStage(Stage):
-    """It takes the place of the attack stage when the objective is coverage itself."""
+    """Plan the attacks' steps when the objective is coverage itself."""
 
     def __init__(
         self, components: Components, manager: CorpusManager, attacks: Mapping[str, AttackSpec]
     ) -> None:
         super().__init__(components, manager, list(attacks))
-        assert manager.cells
-        self._attacks, self._criterion = attacks, manager.cells
+        assert manager.coverage_map
+        self._attacks, self._criterion = attacks, manager.coverage_map
         self._turns = np.zeros(len(self._criterion.hit), np.uint8)
 
     @property
@@ -44,7 +44,7 @@ class CoverageStage(Stage):
         return self.task(turn, strategy, inputs, parents, quota=self.room(turn), **fields)
 
     def learn(self, task: Task, parents: np.ndarray, result: Result) -> float:
-        """The prior falls with how often these targets have been missed."""
+        """Count a turn for each target. The prior falls with how often they have been missed."""
         targets = task.goals
         assert targets is not None
         if targets.ndim > 1:

@@ -23,7 +23,7 @@ _REDRAWS = 4
 
 
 class MutationStage(Stage):
-    """Its strategies are the mutators. It mutates the seeds first, in order."""
+    """Plan the steps of the mutators. The seeds are the first parents, in order."""
 
     def __init__(self, components: Components, manager: CorpusManager, opens: bool) -> None:
         """If it `opens`, every seed has one mutant before an attack takes a turn with each, so
@@ -59,7 +59,7 @@ class MutationStage(Stage):
         was_opening = self._opens and self.mutated < self.corpus.seed_count
         np.add.at(self.corpus.picks, parents, 1)
         self.mutated = min(self.corpus.seed_count, self.mutated + len(parents))
-        if task.quota and not self.manager.cells:
+        if task.quota and not self.manager.coverage_map:
             gaps = result.candidates.gaps
             self.threshold.update(gaps[gaps > 0], task.inputs, self.manager.grown)
         return None if was_opening else 0.0
@@ -82,7 +82,11 @@ class MutationStage(Stage):
             parents = corpus.seeds[parents]
         parents[:waiting] = first + np.arange(waiting)
         inputs = rows - rows % count
-        wanted = inputs if self.manager.cells else self.threshold.quota(inputs, self.manager.grown)
+        wanted = (
+            inputs
+            if self.manager.coverage_map
+            else self.threshold.quota(inputs, self.manager.grown)
+        )
         quota = min(self.room(turn), wanted)
         return self.task(
             turn, mutator, inputs, parents, threshold=self.threshold.value, quota=quota
