@@ -101,6 +101,8 @@ def _skip_needless_imports(words: list[str]) -> None:
     """
     if not any(word == "--trust" or ".py" in word or "--import" in word for word in words):
         sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    if words[:1] == ["check"]:  # Numba would spend a quarter of the start-up on finding BLAS.
+        sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
 
 
 def main() -> None:
