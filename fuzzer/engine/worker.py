@@ -144,8 +144,10 @@ class Worker:
     def _novel(
         self, task: Task, vectors: Array, strays: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Give the rows that are far from every entry, and how far; or those that cover new targets,
-        and how many."""
+        """Give the rows that are far from every entry, and how far.
+
+        Under a criterion, give those that cover new targets, and how many.
+        """
         if self._coverage_map and task.quota:
             gains = self._coverage_map.gains(vectors, task.vectors)
             rows = np.argsort(-gains, kind="stable")[: min(task.quota, np.count_nonzero(gains))]
