@@ -1,4 +1,8 @@
-"""Run batches for one step, counting them and keeping those that fail."""
+"""Run batches for one step, counting them and keeping those that fail.
+
+`start` does not wait for the device and `read` fetches everything together, so that a batch costs
+one transfer. Under JAX the objective is compiled apart from the model, so no rewrite hides a NaN.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

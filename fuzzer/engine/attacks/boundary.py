@@ -58,7 +58,10 @@ class BoundaryWalk(SquareAttack):
         self.move_to_best(*self.attempt(self._unseen_by_twin(samples, wider[:, None])))
 
     def _unseen_by_twin(self, points: Array, way: Array) -> Array:
-        """Move each feature as far as a half-precision twin's rounding of its input hides."""
+        """Move each feature as far as a half-precision twin's rounding of its input hides.
+
+        The twin sees no change and the original does, which doubles the margin.
+        """
         if (dtype := self._objective.twin_dtype) is None:
             return points
         xp, cast, wide = self.xp, self.device.cast, self.domain.working_dtype

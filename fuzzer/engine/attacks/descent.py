@@ -1,4 +1,7 @@
-"""A careful descent, for distances that span many orders of magnitude."""
+"""A descent by line search, for distances that span many orders of magnitude.
+
+It follows the runtime's gradient, or else an estimate from mirrored probes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
