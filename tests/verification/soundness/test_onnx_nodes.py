@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from verification.soundness.judging import SWEEP, Subject, onnx_runtime
+from verification.soundness.judging import Subject, onnx_runtime
 
 from fuzzer import InputError
 
@@ -83,15 +83,11 @@ def subject_of(case):
     return subject
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_each_is_bounded_soundly_or_refused_by_name():
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    # An expanded case is another's function, written out in nodes that have cases of their own.
-    expanded = [case for case in cases if "_expanded" in case.name]
-    cases = [case for case in cases if "_expanded" not in case.name] + expanded[
-        :: max(24 // SWEEP, 1)
-    ]
     bounded, misread = defaultdict(set), []
     for case in cases:
         kinds = {node.op_type for node in case.model.graph.node}
