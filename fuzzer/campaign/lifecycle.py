@@ -101,7 +101,9 @@ def search(opening: AbstractContextManager[Campaign], verbose: bool) -> Summary:
             if execution.isolate:
                 raise RuntimeError(f"A worker {needed}, and not in the model.") from needed
             display_for(verbose).say(needed.death.notice)
-            isolated = replace(campaign.overrides, execution=replace(execution, death=needed.death))
+            isolated = replace(
+                campaign.overrides, execution=replace(execution, failure=needed.death)
+            )
     return search(Campaign.open(campaign.store.directory, isolated), verbose)
 
 

@@ -26,6 +26,7 @@ from fuzzer.errors import InputError, reason
 from fuzzer.objectives import executions_per_input
 from fuzzer.objectives.protocols import Tabulating
 from fuzzer.processes import MEMORY, ProcessFailure
+from fuzzer.record import Record
 from fuzzer.record.settings import Budget
 from fuzzer.verification.scope import Scope
 from mutators.domain import TableDomain
@@ -66,16 +67,16 @@ class Coordinator:
             executor,
             execution,
         )
-        meta = store.meta()
-        self._goals: list[str] = meta["goals"]
-        goals, width = len(self._goals), meta["coverage_width"]
+        record = Record.of(store)
+        self._goals = record.goals
+        goals, width = len(self._goals), record.coverage_width
         seed_bytes = sum(rows.nbytes for rows in components.context.seeds.values())
-        entry_bytes = seed_bytes // meta["seeds"] + 4 * width + 8 * goals + 64
+        entry_bytes = seed_bytes // record.seeds + 4 * width + 8 * goals + 64
         store.limit(execution.disk_for(seed_bytes))
         capacity = execution.entries_for(entry_bytes, seed_bytes, components.settings.max_corpus)
         self._manager = CorpusManager(components, executor, goals, width, capacity)
         self._corpus = corpus = self._manager.corpus
-        self._inheritance = Inheritance.kept_in(store.directory, meta.get("inherited", 0))
+        self._inheritance = Inheritance.kept_in(store.directory, record.inherited)
         self._planner = Planner(components, self._manager, self._inheritance)
         self._triage = Triage(components, corpus, store.findings(), self._clock)
         self._proofs = (
@@ -83,20 +84,20 @@ class Coordinator:
             if provers
             else None
         )
-        self._stats = Stats(store)
+        self._stats = Stats(store, record)
         self._stats.record_crashes(execution.accidents)
         self._flights: deque[_Flight] = deque()
         self._ended_by: str | None = None
-        self._step: int = meta["steps"]
-        self._executions: int = meta["executions"]
-        self._seconds: float = meta["seconds"]
+        self._step = record.steps
+        self._executions = record.executions
+        self._seconds = record.seconds
         if self._step:
             state = store.state()
             self._manager.load(store.blocks(), state)
-            self._planner.restore(state, meta)
+            self._planner.restore(state, record)
             self._triage.index.restore(state)
             if self._proofs:
-                self._proofs.restore(state, meta)
+                self._proofs.restore(state, record)
 
     def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
         """Search until the budget is spent or nothing is left to find.

@@ -26,7 +26,7 @@ class ExecutionOptions(Resources):
     """It is never stored, so that a campaign from elsewhere cannot send a model anywhere."""
     isolate: bool = False
     """Whether each model runs in a process of its own."""
-    death: ProcessFailure | None = None
+    failure: ProcessFailure | None = None
     """What the model did to be isolated."""
 
     @classmethod
@@ -57,9 +57,9 @@ class ExecutionOptions(Resources):
         kept = {name: value for name, value in stored.items() if getattr(self, name) is None}
         if kept.get("workers"):  # It may have come from a larger machine.
             kept["workers"] = None if self.ray else min(kept["workers"], cores())
-        death = self.death or SUPERVISOR.failure
-        isolate = bool(self.isolate or (record and record.fatal) or death)
-        return replace(self, isolate=isolate, death=death, **kept)
+        failure = self.failure or SUPERVISOR.failure
+        isolate = bool(self.isolate or (record and record.fatal) or failure)
+        return replace(self, isolate=isolate, failure=failure, **kept)
 
     @property
     def limits(self) -> Limits:
@@ -68,8 +68,8 @@ class ExecutionOptions(Resources):
     @property
     def accidents(self) -> list[ProcessFailure]:
         """The failure that led to isolation, unless a batch merely overran a given --timeout."""
-        death = self.death
-        return [death] if death and not (death.cause == HANG and self.timeout) else []
+        failure = self.failure
+        return [failure] if failure and not (failure.cause == HANG and self.timeout) else []
 
     @property
     def has_pool(self) -> bool:

@@ -1,6 +1,6 @@
 """Decide which stage has the next step, and pass each result back to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from fuzzer.engine.stages.replay import InheritedStage, SeedStage
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.objectives.protocols import SeeksCoverage
 from fuzzer.processes import is_process_failure
+from fuzzer.record import Record
 
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _CRASH_COST = 2000  # In executions: each one starts a process.
@@ -103,13 +104,13 @@ class Planner:
         state = {"bandit": self.bandit.state, "halvings": np.array(self._halvings)}
         return state | {key: v for stage in self._stages for key, v in stage.state().items()}
 
-    def restore(self, state: State, meta: Mapping[str, Any]) -> None:
-        self.bandit.restore(dict(zip(meta["stages"], state["bandit"].T, strict=True)))
+    def restore(self, state: State, record: Record) -> None:
+        self.bandit.restore(dict(zip(record.stages, state["bandit"].T, strict=True)))
         self._halvings = int(state.get("halvings", 0))
         for stage in self._stages:
             stage.restore(state)
         if self.mutation.threshold.calibrates:
-            self.mutation.threshold.value = meta["threshold"]
+            self.mutation.threshold.value = record.threshold
 
     @property
     def _batch_size(self) -> int:

@@ -11,6 +11,7 @@ from corpus.history import History
 from corpus.schema import Finding
 from corpus.store import Store
 from fuzzer.processes import ProcessFailure
+from fuzzer.record import Record
 
 _LATER, _LEAST_GAP = 1.15, 0.02  # Points are dense at first, when most happens.
 
@@ -44,15 +45,11 @@ def largest_of(records: Iterable[Mapping[str, float]]) -> dict[str, float]:
 
 
 class Stats:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, record: Record) -> None:
         self._history = History.of(store.array("history"))
-        meta = store.meta()
-        self._payoff: dict[str, dict[str, int]] = meta.get("payoff", {})
-        if "payoff" not in meta:
-            for stage, executions in meta["stages"].items():
-                self.credit(stage, executions, 0, 0)
-        self._accidents: dict[str, str] = meta.get("accidents", {})
-        self._largest: dict[str, float] = meta.get("largest_differences", {})
+        self._payoff = record.payoff
+        self._accidents = record.accidents
+        self._largest = record.largest_differences
         self._next = 0.0
 
     def meta(self) -> dict[str, Any]:

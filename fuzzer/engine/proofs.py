@@ -15,6 +15,7 @@ import numpy as np
 from corpus.entries import Corpus
 from fuzzer.engine.provers import Finiteness, Prover
 from fuzzer.oracles import TIMED_OUT, Answer
+from fuzzer.record import Record
 from fuzzer.record.settings import Budget
 from fuzzer.verification.scope import Scope
 
@@ -43,12 +44,12 @@ class Proofs:
         turn = np.array([self._round, self._next_turn])
         return {"proved": self.proved, "declined": self._declined, "oracle turn": turn}
 
-    def restore(self, state: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, np.ndarray], record: Record) -> None:
         """Go on from a stored state. A merged campaign has only what was proved."""
         self.proved[:], self._declined[:] = state["proved"], state.get("declined", False)
         turn = state.get("oracle turn", np.zeros(2))
         self._round, self._next_turn = int(turn[0]), float(turn[1])
-        self._reason, self._is_refuted = meta.get("unproved", ""), meta.get("false_proof", False)
+        self._reason, self._is_refuted = record.unproved, record.false_proof
         self._declined |= self._is_refuted
         self._corpus.retire(np.flatnonzero(self.proved))
 

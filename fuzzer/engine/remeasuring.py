@@ -10,6 +10,7 @@ from corpus.store import Store
 from fuzzer.engine.components import Components
 from fuzzer.engine.evaluator import BatchEvaluator
 from fuzzer.engine.tasks import SEED_STAGE
+from fuzzer.record import Record
 from mutators.device import take_rows
 
 
@@ -18,15 +19,16 @@ def remeasure(store: Store, components: Components, goals: Sequence[str], width:
 
     Every input and finding stays. A goal keeps what was known of it under its name.
     """
-    meta, state = store.meta(), store.state()
-    places = np.array([meta["goals"].index(g) if g in meta["goals"] else -1 for g in goals], int)
+    record, state = Record.of(store), store.state()
+    places = np.array([record.goals.index(g) if g in record.goals else -1 for g in goals], int)
     for key, unknown in (("open", True), ("descents", 0)):
         if key in state:
             added = np.full((*state[key].shape[:-1], 1), unknown, state[key].dtype)
             state[key] = np.concatenate([state[key], added], axis=-1)[..., places]
     entries = [new for old in store.entries() for new in _measured(old, components)]
-    changes = {"goals": list(goals), "coverage_width": width}
-    store.replace_entries(changes | {"calibration": components.context.calibration}, state, entries)
+    calibration = components.context.calibration
+    now = replace(record, goals=list(goals), coverage_width=width, calibration=calibration)
+    store.replace_entries(now.changes_from(record), state, entries)
 
 
 def _measured(entries: Entries, components: Components) -> Iterator[Entries]:

@@ -216,9 +216,9 @@ class Quantization(_Disagreement):
 
     def __init__(self, context: ObjectiveContext) -> None:
         super().__init__(context, twins=True)
-        precision = context.others[0].target.environment.get("precision", "").partition(",")[0]
+        twin = context.options.against[0]
         # The runtime that ran the twin has taught NumPy the name bfloat16.
-        self.twin_dtype = np.dtype(precision) if precision in ("float16", "bfloat16") else None
+        self.twin_dtype = np.dtype(twin) if twin in ("float16", "bfloat16") else None
         checks = (clause.check for clause in self.clauses)
         measures = (check.measure for check in checks if isinstance(check, Compared))
         self.noise = next((each.noise for each in measures if isinstance(each, Decisions)), None)

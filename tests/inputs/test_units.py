@@ -5,11 +5,12 @@ import pytest
 from models import onnx_file, uniform
 
 import fuzzer
-from fuzzer.cli.values import _joined, radii_by_name
+from fuzzer.cli.values import joined
 from fuzzer.inputs.channels import axis_of_units
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, load_seeds
+from fuzzer.options.parsing import radii_by_name
 from fuzzer.reporting.domain import domain_lines
 from mutators.device import HOST
 from mutators.domain import Domain, InputDomain
@@ -93,7 +94,7 @@ def test_a_ball_with_a_radius_per_channel_is_stretched_to_them(norm, device):
     ],
 )
 def test_the_command_takes_an_epsilon_per_channel(line, radii):
-    assert radii_by_name([next(_joined(line.split())).partition("=")[2]]) == radii
+    assert radii_by_name([next(joined(line.split())).partition("=")[2]]) == radii
 
 
 def test_an_epsilon_that_is_not_one_per_channel_is_refused():
