@@ -46,7 +46,9 @@ class Proofs:
 
     def restore(self, state: Mapping[str, np.ndarray], record: Record) -> None:
         """Go on from a stored state. A merged campaign has only what was proved."""
-        self.proved[:], self._declined[:] = state["proved"], state.get("declined", False)
+        # A proof that does not say what it covers was never attacked, so it is made again.
+        self.proved[:] = state["proved"] if record.covers else False
+        self._declined[:] = state.get("declined", False)
         turn = state.get("oracle turn", np.zeros(2))
         self._round, self._next_turn = int(turn[0]), float(turn[1])
         self._reason, self._is_refuted = record.unproved, record.false_proof

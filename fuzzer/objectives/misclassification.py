@@ -29,7 +29,7 @@ from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.detection import Detections
 from fuzzer.outputs.heads import Head, Scores
-from fuzzer.outputs.measures import Differences, Measure
+from fuzzer.outputs.measures import Decisions, Differences, Measure
 from fuzzer.outputs.tolerance import STEADY
 from fuzzer.properties.formula import Claim, Formula, Output, all_of, any_of, compare
 from fuzzer.properties.names import position_of
@@ -75,6 +75,8 @@ class Misclassification(Checklist):
             seed, own = Side("seed", SEED, head), Side("input", 0, head, model.has_gradients)
             where = f" in {head.name}" if needs_naming(heads, number) else ""
             for way, measure in measures.items():
+                if isinstance(measure, Decisions) and target is None:
+                    measure = replace(measure, exact_tie_fails=True)
                 cause = f"class {context.options.target}" if target is not None else way
                 clauses.append(
                     Clause(Compared(seed, own, measure, device), cause + where, cause + where)

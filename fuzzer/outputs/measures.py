@@ -73,6 +73,8 @@ class Decisions:
     """Whether the second fails by having no preference, where the first clearly has one."""
     is_strict: bool = False
     """Whether any other class fails, even between two ties."""
+    exact_tie_fails: bool = False
+    """Whether another class fails if it wins an exact tie, as among a forest's votes."""
 
     def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
         xp, contest = self.scores.device.xp, self._contest(first, second, restart_noise)
@@ -139,6 +141,9 @@ class Decisions:
                 is_clear = contest.first_lead > _CLEAR * contest.rounding
                 is_tie = contest.differ & (contest.second_lead <= contest.rounding)
                 margin = xp.where(is_clear & is_tie, contest.first_lead, margin)
+            if self.exact_tie_fails and not self.min_margin:
+                wins_tie = contest.differ & (contest.second_lead == 0)
+                return xp.where(wins_tie, ROUNDING, margin - needed), margin
             return margin - needed, margin
         apart = (contest.first_lead + abs(contest.second_lead)) / 2 + self.noise
         fails = contest.differ & (contest.first_lead > needed)

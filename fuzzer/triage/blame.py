@@ -173,7 +173,7 @@ class Blame:
         return not (are_masks and (sources or self._risks.makes_mask(op)))
 
     def _bad_operands(self, op: Op, elements: np.ndarray) -> dict[str, np.ndarray]:
-        """Mark the non-finite elements of `op`'s operands that its result's `elements` come from."""
+        """Mark the non-finite elements of `op`'s operands that lead to these `elements`."""
         sources: dict[str, np.ndarray] = {}
         for slot, tensor in enumerate(op.inputs):
             if not self._risks.is_float(tensor):

@@ -168,3 +168,13 @@ def test_labels_of_minus_one_and_one_are_two_classes():
         lambda x: x[:, 0], seeds=SEEDS, labels=labels, epsilon=0.6, **OPTIONS | {"executions": 2000}
     )
     assert (summary.seeds.broken, summary.accuracy["correct"]) == (12, 1)
+
+
+def test_a_class_that_changes_by_an_exact_tie_is_a_finding():
+    def votes(x):
+        second = np.where(x[:, 0] > 0.5, 0.5, 1.0)
+        return np.stack([1 - second, second], axis=1)
+
+    options = {"seeds": np.array([[0.4], [0.1]]), "range": (0, 1), "epsilon": 0.2}
+    summary = fuzzer.run(votes, objective="misclassification", executions=300, **options)
+    assert [finding.seed for finding in summary.findings] == [0]
