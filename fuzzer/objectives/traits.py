@@ -11,7 +11,7 @@ class Traits:
     """The class attribute `traits` of an objective that is built from an `ObjectiveContext`."""
 
     options: tuple[str, ...] = ()
-    """The fields of `ObjectiveOptions` that it reads. Any other is refused."""
+    """The names of those in `context.options` that it reads. Any other is refused."""
     required: Mapping[str, str] = field(default_factory=dict)
     """The options that it cannot do without, each with what to give for it."""
     compares_outputs: bool = False

@@ -80,7 +80,7 @@ class Target(Protocol):
     inputs: list[InputSpec]
     """Empty if the model does not declare them."""
     environment: dict[str, str]
-    """The runtime's versions and the options that can change a result."""
+    """The `runtime` by name, its versions, and the options that can change a result."""
     device: Device
     """Whose arrays `run` takes and gives. It always takes NumPy's too."""
     traits: Traits
