@@ -16,7 +16,7 @@ _DIGITS = rf"\d*[.,]?\d+(?:e[-+]?\d+)?|{_GROUPED}"
 _UNIT = r"[^\W\d_]{1,4}(?:/[^\W\d_]{1,4})?\.?"
 
 
-def numbers_in_dress(words: "pd.Series[str]") -> np.ndarray:
+def are_formatted_numbers(words: "pd.Series[str]") -> np.ndarray:
     """Which words are numbers, perhaps with a currency, a per cent sign or grouped digits.
 
     A unit in letters counts only if the column also has fractions or groups: `4K`, `2A` and

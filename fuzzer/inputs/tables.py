@@ -12,7 +12,7 @@ import pandas as pd
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec, are_numbered, category_key, numbered_features, plain
 from fuzzer.inputs.csv import read_csv, require_clear
-from fuzzer.inputs.notation import numbers_in_dress
+from fuzzer.inputs.notation import are_formatted_numbers
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 _MOST_TYPOS = 0.25  # A column of numbers with fewer words than this is refused, not a category.
@@ -133,7 +133,7 @@ def _are_numbers(distinct: "pd.Series[str]", feature: Entry) -> bool:
     numbers = _parse(distinct, False)
     if feature.type == "category":
         return not np.isnan(numbers).any()
-    words = (np.isnan(numbers) & ~numbers_in_dress(distinct)).mean()
+    words = (np.isnan(numbers) & ~are_formatted_numbers(distinct)).mean()
     # Small whole numbers are often categories beside a word or two: 2, 4 and "more".
     are_amounts = ((numbers % 1 > 0) | (abs(numbers) >= _LEAST_AMOUNT)).any()
     return bool(words < _MOST_TYPOS or (are_amounts and words < 2 * _MOST_TYPOS))

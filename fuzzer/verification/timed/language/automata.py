@@ -12,7 +12,7 @@ from fuzzer.verification.timed.language.expressions import Reader
 from fuzzer.verification.timed.language.memory import Channel, Integer
 from fuzzer.verification.timed.language.network import Edge, Location, Network, Process, Sync
 from fuzzer.verification.timed.language.scope import Scope, Value
-from fuzzer.verification.timed.language.syntax import Foreign, Label, Mistake
+from fuzzer.verification.timed.language.syntax import Label, LanguageError, UnsupportedFeature
 from fuzzer.verification.timed.language.terms import Term, binary, const, joined, sequence
 
 _MOST_CHOICES = 1_000_000
@@ -61,7 +61,7 @@ def _routes(template: Template, route: list[Arrow]) -> Iterator[list[Arrow]]:
         if arrow.source == target:
             with arrow.guard.reading():
                 if arrow.guard.tree or any(arrow is earlier for earlier in route):
-                    raise Foreign("a guard or a cycle after a branchpoint")
+                    raise UnsupportedFeature("a guard or a cycle after a branchpoint")
             yield from _routes(template, [*route, arrow])
 
 
@@ -79,16 +79,16 @@ def _add_edges(network: Network, scope: Scope, route: list[Arrow], numbers: dict
                 selects.append((str(name), kind))
                 choices *= count
                 if choices > _MOST_CHOICES:
-                    raise Mistake(f"this selects from over {_MOST_CHOICES:,} values", name)
+                    raise LanguageError(f"this selects from over {_MOST_CHOICES:,} values", name)
         if arrow is route[0]:
             with arrow.guard.reading():
                 guards = _convex_cases(_conjunction(scope, arrow.guard))
         with arrow.sync.reading():
             if sync and arrow.sync.tree:
-                raise Foreign("a synchronisation both before and after a branchpoint")
+                raise UnsupportedFeature("a synchronisation both before and after a branchpoint")
             sync = sync or _sync(scope, arrow.sync)
             if sync and sync.kind.urgent and any(guard.timed for guard in guards):
-                raise Mistake("an edge on an urgent channel cannot have a clock guard")
+                raise LanguageError("an edge on an urgent channel cannot have a clock guard")
         with arrow.update.reading():
             updates.append(effect(Reader(scope, effects=True), arrow.update.parts))
     source, target = numbers[route[0].source], numbers[route[-1].target]
@@ -113,7 +113,7 @@ def _sync(scope: Scope, label: Label) -> Sync | None:
     tree, direction = label.parts
     channel = Reader(scope).value(tree)
     if not isinstance(channel.kind, Channel):
-        raise Mistake(f"a channel is needed here, not {values.describe(channel.kind)}", tree)
+        raise LanguageError(f"a channel is needed here, not {values.describe(channel.kind)}", tree)
     return Sync(scope.memory.load(channel.term), channel.kind, direction == "!")
 
 
@@ -125,7 +125,9 @@ def _invariant(scope: Scope, label: Label) -> Term:
     with label.reading():
         invariant, *others = _convex_cases(_conjunction(scope, label))
         if others:
-            raise Mistake("an invariant cannot choose between clock constraints. Join them with &&")
+            raise LanguageError(
+                "an invariant cannot choose between clock constraints. Join them with &&"
+            )
         return invariant
 
 
@@ -139,5 +141,5 @@ def _convex_cases(term: Term) -> list[Term]:
         return [joined("or", [*plain, timed[0]]), *timed[1:]]
     options = [_convex_cases(part) for part in term.args]
     if prod(map(len, options)) > _MOST_CASES:
-        raise Foreign(f"a choice between over {_MOST_CASES:,} clock constraints")
+        raise UnsupportedFeature(f"a choice between over {_MOST_CASES:,} clock constraints")
     return [joined("and", parts) for parts in product(*options)]

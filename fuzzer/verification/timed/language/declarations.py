@@ -7,19 +7,24 @@ from fuzzer.verification.timed.language import terms, values
 from fuzzer.verification.timed.language.expressions import Reader
 from fuzzer.verification.timed.language.memory import (
     BOOL,
-    Alien,
     Array,
     Integer,
     Memory,
     Storage,
     Struct,
     Type,
+    UnsupportedType,
     leaves,
     shape,
     size,
 )
 from fuzzer.verification.timed.language.scope import Alias, Function, Parameter, Scope, Value
-from fuzzer.verification.timed.language.syntax import Foreign, Label, Mistake, Syntax
+from fuzzer.verification.timed.language.syntax import (
+    Label,
+    LanguageError,
+    Syntax,
+    UnsupportedFeature,
+)
 from fuzzer.verification.timed.language.terms import (
     FALSE,
     ONE,
@@ -54,8 +59,10 @@ def global_scope() -> Scope:
     """Make an empty scope inside that of the built-in names, which a model may declare again."""
     scope = Scope(Memory())
     scope.names |= {"true": Value(TRUE, BOOL), "false": Value(FALSE, BOOL)}
-    scope.names |= {name: Foreign(f"{name}, on doubles,") for name in _ON_DOUBLES.split()}
-    scope.names["string"] = Alias(Alien("a string"))
+    scope.names |= {
+        name: UnsupportedFeature(f"{name}, on doubles,") for name in _ON_DOUBLES.split()
+    }
+    scope.names["string"] = Alias(UnsupportedType("a string"))
     for tree in Label("the built-in declarations", "declarations", _PRELUDE).parts:
         declare(scope, tree)
     return scope.inner()
@@ -67,7 +74,9 @@ def declare(scope: Scope, tree: Syntax) -> list[Term]:
         _function(scope, *tree.children)
         return []
     if tree.data not in ("variables", "typedef"):
-        raise Mistake("this belongs in the global declarations or the system definition", tree)
+        raise LanguageError(
+            "this belongs in the global declarations or the system definition", tree
+        )
     reader = Reader(scope, effects=scope.function is not None)
     base = reader.type(tree.children[0])
     steps = []
@@ -78,7 +87,7 @@ def declare(scope: Scope, tree: Syntax) -> list[Term]:
             scope.define(name, Alias(kind, base.constant))
             continue
         if base.constant and initialiser is None:
-            raise Mistake(f"the constant {name} needs a value", name)
+            raise LanguageError(f"the constant {name} needs a value", name)
         given = list(_initial_values(reader, kind, initialiser, 0)) if initialiser else []
         known = all(value.term.op == "const" and not value.stored for _, _, value in given)
         if scope.function and not (base.constant and known):
@@ -96,10 +105,10 @@ def create(scope: Scope, name: Syntax, alias: Alias, given: list[tuple[int, Type
     for start, kind, value in given:
         if kind == "clock":
             if values.number(memory, value, name) != ZERO:
-                raise Foreign("a clock that does not start at 0", name)
+                raise UnsupportedFeature("a clock that does not start at 0", name)
             continue
         if not isinstance(kind, Integer) and shape(kind) != shape(value.kind):
-            raise Mistake(f"the value does not have the shape of {name}", name)
+            raise LanguageError(f"the value does not have the shape of {name}", name)
         for position, (_, leaf) in enumerate(leaves("", kind)):
             part = value
             if leaf is not kind:
@@ -110,7 +119,9 @@ def create(scope: Scope, name: Syntax, alias: Alias, given: list[tuple[int, Type
                 terms.truth(term) if boolean else term, name, initially=not alias.constant
             )
             if not low <= found <= high:
-                raise Mistake(f"{title} starts at {found}, out of range [{low}, {high}]", name)
+                raise LanguageError(
+                    f"{title} starts at {found}, out of range [{low}, {high}]", name
+                )
             memory.initialise(base + start + position, found)
     scope.define(name, Value(const(base), alias.kind, stored=True, assignable=not alias.constant))
 
@@ -129,14 +140,16 @@ def effect(reader: Reader, trees: list[Syntax]) -> Term:
     found = [reader.value(tree) for tree in trees]
     for tree, value in zip(trees, found, strict=True):
         if value.term.timed or (value.kind == "clock" and not value.stored):
-            raise Mistake("a clock constraint belongs in a guard. To set a clock, write =", tree)
+            raise LanguageError(
+                "a clock constraint belongs in a guard. To set a clock, write =", tree
+            )
     return sequence(*(value.term for value in found))
 
 
 def _initial_values(
     reader: Reader, kind: Type, tree: Syntax, start: int
 ) -> Iterator[tuple[int, Type, Value]]:
-    if isinstance(kind, Alien):
+    if isinstance(kind, UnsupportedType):
         return
     if tree.data != "braces":
         value = reader.value(tree)
@@ -145,10 +158,10 @@ def _initial_values(
         yield start, kind, value
         return
     if not isinstance(kind, Array | Struct):
-        raise Mistake("braces give the value of an array or a struct only", tree)
+        raise LanguageError("braces give the value of an array or a struct only", tree)
     wanted = kind.length if isinstance(kind, Array) else len(kind.fields)
     if len(tree.children) != wanted:
-        raise Mistake(f"{wanted} values are needed here, not {len(tree.children)}", tree)
+        raise LanguageError(f"{wanted} values are needed here, not {len(tree.children)}", tree)
     parts = [kind.element] * wanted if isinstance(kind, Array) else kind.fields.values()
     for part, child in zip(parts, tree.children, strict=True):
         yield from _initial_values(reader, part, child, start)
@@ -173,16 +186,18 @@ def _local(
 def _local_variables(scope: Scope, name: Syntax, kind: Type) -> Term:
     address = scope.memory.temporary(kind, scope.owner + name)
     for _, leaf in leaves("", kind):
-        if isinstance(leaf, Alien):
-            raise Foreign(leaf.feature, name)
+        if isinstance(leaf, UnsupportedType):
+            raise UnsupportedFeature(leaf.feature, name)
         if not isinstance(leaf, Integer):
-            raise Mistake(f"a function can hold {values.describe(leaf)} by reference only", name)
+            raise LanguageError(
+                f"a function can hold {values.describe(leaf)} by reference only", name
+            )
     return address
 
 
 def _function(scope: Scope, result: Syntax, name: Syntax, listed: Syntax, block: Syntax) -> None:
     if name.startswith("__ON_"):
-        raise Foreign(f"the event handler {name}", name)
+        raise UnsupportedFeature(f"the event handler {name}", name)
     inner = replace(scope.inner(), owner=f"{scope.owner}{name}().")
     try:
         kind = Reader(scope).type(result).kind
@@ -190,7 +205,7 @@ def _function(scope: Scope, result: Syntax, name: Syntax, listed: Syntax, block:
             ZERO if kind == "void" else _local_variables(inner, name.update(value="result"), kind)
         )
         function = inner.function = Function([], kind, returned, Body(str(name), ZERO))
-        inner.define(name, Foreign("recursion"))
+        inner.define(name, UnsupportedFeature("recursion"))
         inner = inner.inner()
         for parameter in parameters(inner, listed.children):
             if parameter.by_reference:
@@ -204,9 +219,9 @@ def _function(scope: Scope, result: Syntax, name: Syntax, listed: Syntax, block:
         ending = ZERO if kind == "void" else Term("fail", data=f"{name} ends with no return")
         function.body.term = sequence(_statement(inner, block), ending)
         scope.define(name, function)
-    except Foreign as feature:
+    except UnsupportedFeature as feature:
         # Models often keep functions that only their statistical queries call.
-        scope.define(name, Foreign(f"{feature} in {name}()"))
+        scope.define(name, UnsupportedFeature(f"{feature} in {name}()"))
 
 
 def _statement(scope: Scope, tree: Syntax) -> Term:
@@ -247,7 +262,7 @@ def _statement(scope: Scope, tree: Syntax) -> Term:
             failure = Term("fail", data=f"an assertion in {scope.owner[:-1]} fails")
             return terms.conditional(reader.integer(condition), ZERO, failure)
         case "jump", [word, _]:
-            raise Foreign(f"'{word}', which UPPAAL lacks too,", word)
+            raise UnsupportedFeature(f"'{word}', which UPPAAL lacks too,", word)
     return ZERO
 
 
@@ -257,7 +272,7 @@ def _return(reader: Reader, word: Syntax, tree: Syntax) -> Term:
     if function.kind == "void":
         return sequence(effect(reader, [tree] if tree else []), Term("return"))
     if tree is None:
-        raise Mistake(f"{function.body.name} must return a value", word)
+        raise LanguageError(f"{function.body.name} must return a value", word)
     value = reader.value(tree)
     given = values.assign(reader.scope.memory, function.result, function.kind, value, word)
     return sequence(given, Term("return"))

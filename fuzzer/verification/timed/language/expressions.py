@@ -9,12 +9,12 @@ from fuzzer.verification.timed.language.memory import (
     BOOL,
     INT,
     WIDE,
-    Alien,
     Array,
     Channel,
     Integer,
     Struct,
     Type,
+    UnsupportedType,
     size,
 )
 from fuzzer.verification.timed.language.scope import (
@@ -25,7 +25,12 @@ from fuzzer.verification.timed.language.scope import (
     Value,
     suggestion,
 )
-from fuzzer.verification.timed.language.syntax import Foreign, Mistake, Syntax, first_token
+from fuzzer.verification.timed.language.syntax import (
+    LanguageError,
+    Syntax,
+    UnsupportedFeature,
+    first_token,
+)
 from fuzzer.verification.timed.language.terms import ONE, ZERO, Dimension, Term, binary, const
 
 _LOOSEST_FIRST = (
@@ -37,7 +42,7 @@ _MOST_UNROLLED = 10_000
 _SETTLED_BY = {"&&": ZERO, "and": ZERO, "imply": ZERO, "||": ONE, "or": ONE}
 
 
-class _NoInstance(Mistake):
+class _NoInstance(LanguageError):
     """A process that does not exist, as P(i + 1) for the last i, which a query may yet name."""
 
 
@@ -71,16 +76,16 @@ class Reader:
         if isinstance(base, Token):
             alias = self.scope.look_up(base)
             if not isinstance(alias, Alias):
-                raise Mistake(f"{base} is not a type", base)
+                raise LanguageError(f"{base} is not a type", base)
             kind, constant = alias.kind, constant or alias.constant
         elif base.data == "basic":
             basic: dict[str, Type] = {
                 "int": WIDE if constant else INT,
                 "bool": BOOL,
-                "clock": Alien("a hybrid clock") if "hybrid" in words else "clock",
+                "clock": UnsupportedType("a hybrid clock") if "hybrid" in words else "clock",
                 "chan": Channel(urgent=False, broadcast=False),
                 "void": "void",
-                "double": Alien("a double"),
+                "double": UnsupportedType("a double"),
             }
             kind = basic[base.children[0]]
         elif base.data == "struct":
@@ -102,7 +107,7 @@ class Reader:
             alias = self.scope.find(tree.children[0]) if tree.data == "name" else None
             index = alias.kind if isinstance(alias, Alias) else self._range(tree)
             if not isinstance(index, Integer):
-                raise Mistake("an array's size must be a number or an integer type", tree)
+                raise LanguageError("an array's size must be a number or an integer type", tree)
             element = Array(element, index.low, index.high - index.low + 1)
         return element
 
@@ -110,7 +115,7 @@ class Reader:
         name, type_tree = tree.children
         kind = self.type(type_tree).kind
         if not isinstance(kind, Integer):
-            raise Mistake(f"{name} must range over bounded integers or a scalar set", name)
+            raise LanguageError(f"{name} must range over bounded integers or a scalar set", name)
         return name, kind
 
     def counting(self, name: Token, kind: Integer) -> tuple["Reader", Term]:
@@ -125,22 +130,24 @@ class Reader:
 
     def number(self, digits: Token) -> Value:
         if int(digits) > 2**31 - 1:
-            raise Mistake(f"{digits} does not fit in 32 bits. Use a larger unit", digits)
+            raise LanguageError(f"{digits} does not fit in 32 bits. Use a larger unit", digits)
         return Value(const(int(digits)))
 
     def real(self, text: Token) -> Value:
-        raise Foreign("a string" if text.type == "STRING" else f"the double {text}", text)
+        raise UnsupportedFeature(
+            "a string" if text.type == "STRING" else f"the double {text}", text
+        )
 
     def group(self, inner: Syntax) -> Value:
         return self.value(inner)
 
     def derivative(self, clock: Syntax) -> Value:
-        raise Foreign("a stopwatch or clock rate (x')", clock)
+        raise UnsupportedFeature("a stopwatch or clock rate (x')", clock)
 
     def element(self, base: Syntax, position: Syntax) -> Value:
         array, index = self.value(base), self.integer(position)
         if not isinstance(kind := array.kind, Array):
-            raise Mistake(f"{values.describe(kind)} cannot be indexed", position)
+            raise LanguageError(f"{values.describe(kind)} cannot be indexed", position)
         stride = size(kind.element)
         if index.op == "const" and 0 <= index.data - kind.low < kind.length:
             address = values.offset(array.term, (index.data - kind.low) * stride)
@@ -155,7 +162,9 @@ class Reader:
             return self._as_value(self._local(process, name), name)
         struct = self.value(base)
         if not isinstance(struct.kind, Struct) or name not in struct.kind.fields:
-            raise Mistake(f"this is {values.describe(struct.kind)} with no field {name}", name)
+            raise LanguageError(
+                f"this is {values.describe(struct.kind)} with no field {name}", name
+            )
         fields = struct.kind.fields
         before = sum(map(size, list(fields.values())[: list(fields).index(name)]))
         return struct._replace(term=values.offset(struct.term, before), kind=fields[name])
@@ -167,7 +176,7 @@ class Reader:
         elif callee.data == "member" and (process := self._process(callee.children[0])):
             function = self._local(process, name)
         if not isinstance(function, Function):
-            raise Mistake("this is not a function", callee)
+            raise LanguageError("this is not a function", callee)
         arguments = [self.value(tree) for tree in listed.children] if listed else []
         return values.call(self.scope.memory, function, arguments, callee)
 
@@ -208,7 +217,7 @@ class Reader:
             if not term.timed:
                 return self._looped(word, variable, kind, term)
         if kind.high - kind.low >= _MOST_UNROLLED:
-            raise Mistake(f"{name} has over {_MOST_UNROLLED:,} values. Narrow its type", name)
+            raise LanguageError(f"{name} has over {_MOST_UNROLLED:,} values. Narrow its type", name)
         readers = (self._with(name, Value(const(k))) for k in range(kind.low, kind.high + 1))
         if word == "sum":
             return Value(_total([reader.integer(body) for reader in readers]))
@@ -262,15 +271,15 @@ class Reader:
         else:
             low, high = 0, self.constant(tree.children[0] if tree.data == "scalar" else tree) - 1
         if low > high:
-            raise Mistake(f"the range [{low}, {high}] is empty", tree)
+            raise LanguageError(f"the range [{low}, {high}] is empty", tree)
         return Integer(low, high)
 
     def _target(self, tree: Syntax) -> Value:
         if not self.effects:
-            raise Mistake("only an update may assign. To compare, write ==", tree)
+            raise LanguageError("only an update may assign. To compare, write ==", tree)
         target = self.value(tree)
         if not target.assignable:
-            raise Mistake("this is not a variable, so it cannot be assigned", tree)
+            raise LanguageError("this is not a variable, so it cannot be assigned", tree)
         return target
 
     def _process(self, tree: Syntax) -> Scope | None:
@@ -287,20 +296,22 @@ class Reader:
             title = f"{name}({','.join(str(self.constant(part)) for part in listed.children)})"
         if title not in processes:
             names = [*list(processes)[:12], *["..."] * (len(processes) > 12)]
-            kind = _NoInstance if known and listed else Mistake
+            kind = _NoInstance if known and listed else LanguageError
             raise kind(f"there is no process {title}. Choose from: {', '.join(names)}", name)
         return processes[title]
 
     def _local(self, process: Scope, name: Token) -> Symbol:
         if name not in process.names:
             hint = suggestion(name, list(process.names)) or "Check the name"
-            raise Mistake(f"{process.owner[:-1]} has no location or variable {name}. {hint}", name)
+            raise LanguageError(
+                f"{process.owner[:-1]} has no location or variable {name}. {hint}", name
+            )
         return process.look_up(name)
 
     def _as_value(self, symbol: Symbol, name: Token) -> Value:
         if not isinstance(symbol, Value):
             what = "a type" if isinstance(symbol, Alias) else "a function"
-            raise Mistake(f"{name} is {what}, not a value", name)
+            raise LanguageError(f"{name} is {what}, not a value", name)
         return symbol
 
 

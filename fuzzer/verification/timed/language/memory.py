@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from fuzzer.verification.timed.language.syntax import Mistake
+from fuzzer.verification.timed.language.syntax import LanguageError
 from fuzzer.verification.timed.language.terms import INT_MAX, INT_MIN, Term, const
 
 _MOST_VARIABLES = 1_000_000
@@ -36,13 +36,13 @@ class Struct:
 
 
 @dataclass(frozen=True)
-class Alien:
+class UnsupportedType:
     """A type such as `double`, which may be declared but not used."""
 
     feature: str
 
 
-Type: TypeAlias = Integer | Channel | Array | Struct | Alien | Literal["clock", "void"]
+Type: TypeAlias = Integer | Channel | Array | Struct | UnsupportedType | Literal["clock", "void"]
 Storage: TypeAlias = Literal["state", "local", "fixed"]
 
 INT = Integer(-32768, 32767)
@@ -99,7 +99,7 @@ class Memory:
 
     def allocate(self, name: str, kind: Type, storage: Storage) -> int:
         if len(self.variables) + size(kind) > _MOST_VARIABLES:
-            raise Mistake(
+            raise LanguageError(
                 f"{name} takes the model past {_MOST_VARIABLES:,} values. Make it smaller"
             )
         parts = list(leaves(name, kind))
@@ -133,12 +133,12 @@ class Memory:
         return Term("load", (address,))
 
     def _number(self, name: str, kind: Type) -> int:
-        if isinstance(kind, Alien):
+        if isinstance(kind, UnsupportedType):
             return 0
         if kind == "void":
-            raise Mistake(f"{name} cannot be void. Give it a type")
+            raise LanguageError(f"{name} cannot be void. Give it a type")
         if kind == "clock" and len(self.clocks) > _MOST_CLOCKS:
-            raise Mistake(f"{name} takes the model past {_MOST_CLOCKS:,} clocks. Use fewer")
+            raise LanguageError(f"{name} takes the model past {_MOST_CLOCKS:,} clocks. Use fewer")
         names = self.clocks if kind == "clock" else self.channels
         names.append(name)
         return len(names) - 1

@@ -11,10 +11,10 @@ from fuzzer.verification.timed.language import values
 from fuzzer.verification.timed.language.expressions import Reader
 from fuzzer.verification.timed.language.network import Network
 from fuzzer.verification.timed.language.syntax import (
-    Foreign,
     Label,
     Syntax,
     Unsupported,
+    UnsupportedFeature,
     blank,
     without_comments,
 )
@@ -98,7 +98,9 @@ def _measure(reader: Reader, tree: Syntax) -> Measure:
     if value.kind != "clock":
         return Measure(values.number(memory, value, tree), is_clock=False)
     if not value.stored or value.term.op != "const":
-        raise Foreign("the bound of an expression over clocks, other than one named clock,", tree)
+        raise UnsupportedFeature(
+            "the bound of an expression over clocks, other than one named clock,", tree
+        )
     return Measure(memory.load(value.term), is_clock=True)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from fuzzer.verification.timed.language.evaluator import Evaluator
 from fuzzer.verification.timed.language.memory import WIDE, Memory, Type
-from fuzzer.verification.timed.language.syntax import Foreign, Mistake, Syntax
+from fuzzer.verification.timed.language.syntax import LanguageError, Syntax, UnsupportedFeature
 from fuzzer.verification.timed.language.terms import Body, Fault, Term
 
 _MOST_ROUNDS = 1_000_000
@@ -41,7 +41,7 @@ class Function:
     body: Body
 
 
-Symbol: TypeAlias = Value | Alias | Function | Foreign
+Symbol: TypeAlias = Value | Alias | Function | UnsupportedFeature
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Scope:
 
     def define(self, name: Syntax, symbol: Symbol) -> None:
         if name in self.names:
-            raise Mistake(f"{name} is declared twice. Rename one", name)
+            raise LanguageError(f"{name} is declared twice. Rename one", name)
         self.names[str(name)] = symbol
 
     def find(self, name: str) -> Symbol | None:
@@ -68,10 +68,10 @@ class Scope:
 
     def look_up(self, name: Syntax) -> Symbol:
         symbol = self.find(name)
-        if isinstance(symbol, Foreign):
-            raise Foreign(str(symbol), name)
+        if isinstance(symbol, UnsupportedFeature):
+            raise UnsupportedFeature(str(symbol), name)
         if symbol is None:
-            raise Mistake(f"{name} is not declared. {self._hint(name)}", name)
+            raise LanguageError(f"{name} is not declared. {self._hint(name)}", name)
         return symbol
 
     def evaluate(self, term: Term, node: Syntax, *, initially: bool = False) -> int:
@@ -80,7 +80,7 @@ class Scope:
         try:
             return int(Evaluator(self.memory, state, rounds_left=_MOST_ROUNDS)(term))
         except Fault as fault:
-            raise Mistake(f"a constant is needed here, but {fault}", node) from None
+            raise LanguageError(f"a constant is needed here, but {fault}", node) from None
 
     def _hint(self, name: str) -> str:
         processes = self.processes or {}

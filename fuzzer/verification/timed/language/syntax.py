@@ -19,7 +19,7 @@ _STARTS = ["declarations", "parameters", "selects", "sync", "expressions"]
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 
 
-class Mistake(Exception):
+class LanguageError(Exception):
     """Text that breaks the language's rules. `Label.reading` adds the place."""
 
     def __init__(self, message: str, node: Syntax = None) -> None:
@@ -27,7 +27,7 @@ class Mistake(Exception):
         self.node = node
 
 
-class Foreign(Mistake):
+class UnsupportedFeature(LanguageError):
     """A feature that lies outside symbolic checking. The message is its name."""
 
 
@@ -65,9 +65,9 @@ class Label:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except Foreign as error:
+        except UnsupportedFeature as error:
             raise Unsupported(f"{self._at(error.node)}: {error} cannot be checked.") from None
-        except Mistake as error:
+        except LanguageError as error:
             raise InputError(f"{self._at(error.node)}: {error}.") from None
         except RecursionError:
             raise InputError(f"{self.place}: this is nested too deeply. Split it up.") from None

@@ -20,7 +20,12 @@ from fuzzer.verification.timed.language.expressions import Reader
 from fuzzer.verification.timed.language.memory import BOOL, INT, Channel, Integer, leaves
 from fuzzer.verification.timed.language.network import INTERNAL, Network
 from fuzzer.verification.timed.language.scope import Alias, Parameter, Scope, Value, suggestion
-from fuzzer.verification.timed.language.syntax import Foreign, Label, Mistake, Syntax
+from fuzzer.verification.timed.language.syntax import (
+    Label,
+    LanguageError,
+    Syntax,
+    UnsupportedFeature,
+)
 from fuzzer.verification.timed.language.terms import binary, const
 
 _MOST_PROCESSES = 10_000
@@ -55,7 +60,9 @@ def build_network(document: Document) -> Network:
                     _channel_priorities(network, tree.children[1:-1])
                 elif tree.data == "foreign":
                     text = tree.children[0]
-                    raise Foreign(_FOREIGN.get(text[:6], "before_update or after_update"), text)
+                    raise UnsupportedFeature(
+                        _FOREIGN.get(text[:6], "before_update or after_update"), text
+                    )
                 elif tree.data != "template":
                     declare(network.scope, tree)
     if not network.processes:
@@ -66,19 +73,21 @@ def build_network(document: Document) -> Network:
 
 def _system(network: Network, known: dict[str, _Instance | Template], words: list[Token]) -> None:
     if network.processes:
-        raise Mistake("there is a system line already. Join the two", words[0])
+        raise LanguageError("there is a system line already. Join the two", words[0])
     priority = 0
     names = words[1::2]
     for position, (before, name) in enumerate(zip(words[::2], names, strict=False)):
         priority += before == "<"
         if name not in known:
             hint = suggestion(name, list(known)) or "Define it first"
-            raise Mistake(f"there is no template or instance {name}. {hint}", name)
+            raise LanguageError(f"there is no template or instance {name}. {hint}", name)
         if name in names[:position]:
-            raise Mistake(f"{name} is listed twice. Make two instances of it", name)
+            raise LanguageError(f"{name} is listed twice. Make two instances of it", name)
         ranges = _free_ranges(network.scope, known[name], name)
         if len(network.processes) + prod(map(len, ranges)) > _MOST_PROCESSES:
-            raise Mistake(f"{name} makes over {_MOST_PROCESSES:,} processes. Make fewer", name)
+            raise LanguageError(
+                f"{name} makes over {_MOST_PROCESSES:,} processes. Make fewer", name
+            )
         for numbers in product(*ranges):
             title = f"{name}({','.join(map(str, numbers))})" if numbers else str(name)
             arguments = [Value(const(number)) for number in numbers]
@@ -92,7 +101,7 @@ def _free_ranges(scope: Scope, source: _Instance | Template, name: Token) -> lis
     ranges = []
     for title, kind, by_reference, _ in free:
         if by_reference or not isinstance(kind, Integer) or kind.high - kind.low >= INT.high:
-            raise Mistake(
+            raise LanguageError(
                 f"the parameter {title} of {name} is not a bounded integer, so it needs an "
                 f"argument. Write {name}1 = {name}(...); and list {name}1 instead",
                 name,
@@ -108,7 +117,7 @@ def _instantiate(
     scope = replace(outer.inner(), owner=f"{title}.")
     trees = source.parameters.parts
     if len(trees) != len(arguments):
-        raise Mistake(f"{node} takes {len(trees)} arguments, not {len(arguments)}", node)
+        raise LanguageError(f"{node} takes {len(trees)} arguments, not {len(arguments)}", node)
     for tree, argument in zip(trees, arguments, strict=True):
         with source.parameters.reading():
             (parameter,) = parameters(scope, [tree])
@@ -116,14 +125,14 @@ def _instantiate(
             parameter = parameter._replace(constant=True)
         try:
             _bind(scope, parameter, argument)
-        except Mistake as mistake:
+        except LanguageError as mistake:
             mistake.node = node
             raise
     if isinstance(source, Template):
         return source, scope
     with source.label.reading():
         if source.base is None:
-            raise Mistake(f"there is no template {source.base_name}", source.base_name)
+            raise LanguageError(f"there is no template {source.base_name}", source.base_name)
         given = [Reader(scope).value(tree) for tree in source.arguments]
         return _instantiate(outer, title, source.base, given, source.base_name)
 
@@ -143,7 +152,7 @@ def _bind(scope: Scope, parameter: Parameter, argument: Value) -> None:
 
 def _channel_priorities(network: Network, words: list[Syntax]) -> None:
     if network.channel_priorities:
-        raise Mistake("channel priorities are declared already. Join the two", words[0])
+        raise LanguageError("channel priorities are declared already. Join the two", words[0])
     level = 1
     for before, item in zip(words[::2], words[1::2], strict=True):
         level += before == "<"
@@ -153,7 +162,7 @@ def _channel_priorities(network: Network, words: list[Syntax]) -> None:
         value = Reader(network.scope).value(item)
         for position, (_, leaf) in enumerate(leaves("", value.kind)):
             if not isinstance(leaf, Channel):
-                raise Mistake("only channels have priorities here", item)
+                raise LanguageError("only channels have priorities here", item)
             address = network.scope.evaluate(value.term, item) + position
             network.channel_priorities[network.memory.initial(address)] = level
 

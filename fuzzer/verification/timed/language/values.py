@@ -5,19 +5,19 @@ from typing import NamedTuple
 from fuzzer.verification.timed.language import terms
 from fuzzer.verification.timed.language.memory import (
     BOOL,
-    Alien,
     Array,
     Channel,
     Integer,
     Memory,
     Struct,
     Type,
+    UnsupportedType,
     leaves,
     shape,
     size,
 )
 from fuzzer.verification.timed.language.scope import Function, Parameter, Value
-from fuzzer.verification.timed.language.syntax import Foreign, Mistake, Syntax
+from fuzzer.verification.timed.language.syntax import LanguageError, Syntax, UnsupportedFeature
 from fuzzer.verification.timed.language.terms import OPPOSITE, ZERO, Term, binary, const, joined
 
 _CONNECTIVES = {"&&": "and", "and": "and", "||": "or", "or": "or"}
@@ -33,16 +33,20 @@ class _Difference(NamedTuple):
 
 def condition(memory: Memory, value: Value, node: Syntax) -> Term:
     """An integer, or a test of clocks."""
-    if isinstance(value.kind, Alien):
-        raise Foreign(value.kind.feature, node)
+    if isinstance(value.kind, UnsupportedType):
+        raise UnsupportedFeature(value.kind.feature, node)
     if not isinstance(value.kind, Integer):
-        raise Mistake(f"a number or a condition is needed here, not {describe(value.kind)}", node)
+        raise LanguageError(
+            f"a number or a condition is needed here, not {describe(value.kind)}", node
+        )
     return memory.load(value.term) if value.stored else value.term
 
 
 def number(memory: Memory, value: Value, node: Syntax) -> Term:
     if value.kind == "clock" or value.term.timed:
-        raise Foreign("a clock's value, other than in a guard, an invariant or a condition,", node)
+        raise UnsupportedFeature(
+            "a clock's value, other than in a guard, an invariant or a condition,", node
+        )
     return condition(memory, value, node)
 
 
@@ -50,7 +54,7 @@ def describe(kind: Type) -> str:
     if isinstance(kind, str):
         return "a clock" if kind == "clock" else "a call that returns nothing"
     names = {Integer: "an integer", Channel: "a channel", Array: "an array", Struct: "a struct"}
-    return kind.feature if isinstance(kind, Alien) else names[type(kind)]
+    return kind.feature if isinstance(kind, UnsupportedType) else names[type(kind)]
 
 
 def offset(address: Term, by: int) -> Term:
@@ -88,11 +92,11 @@ def _on_clocks(memory: Memory, op: str, left: Value, right: Value, node: Syntax)
 
     def only(first: Term, second: Term) -> Term:
         if ZERO not in (first, second):
-            raise Foreign("a sum of clocks", node)
+            raise UnsupportedFeature("a sum of clocks", node)
         return second if first == ZERO else first
 
     if op not in ("+", "-", *OPPOSITE):
-        raise Foreign(f"'{op}' on a clock", node)
+        raise UnsupportedFeature(f"'{op}' on a clock", node)
     first, second = difference(left), difference(right)
     if op != "+":
         second = _Difference(second.minus, second.plus, binary("-", ZERO, second.offset))
@@ -119,7 +123,7 @@ def choose(memory: Memory, parts: list[Value], node: Syntax) -> Value:
         chosen = terms.conditional(number(memory, test, node), then.term, otherwise.term)
         return Value(chosen, "void")
     if test.term.timed and not then.kind == otherwise.kind == BOOL:
-        raise Foreign("a number that depends on a clock", node)
+        raise UnsupportedFeature("a number that depends on a clock", node)
     return Value(terms.conditional(*(condition(memory, part, node) for part in parts)))
 
 
@@ -130,10 +134,12 @@ def assign(memory: Memory, address: Term, kind: Type, source: Value, node: Synta
     if kind == "clock":
         return Term("reset", (memory.load(address), number(memory, source, node)))
     for _, leaf in leaves("", kind):
-        if isinstance(leaf, Alien):
-            raise Foreign(leaf.feature, node)
+        if isinstance(leaf, UnsupportedType):
+            raise UnsupportedFeature(leaf.feature, node)
         if not isinstance(leaf, Integer):
-            raise Mistake(f"{describe(leaf)} cannot be copied. Pass it by reference, with &", node)
+            raise LanguageError(
+                f"{describe(leaf)} cannot be copied. Pass it by reference, with &", node
+            )
     _require_alike(kind, source.kind, node)
     return Term("copy", (address, source.term), size(kind))
 
@@ -150,16 +156,18 @@ def modify(memory: Memory, op: str, target: Value, change: Value, node: Syntax) 
 
 
 def check_reference(parameter: Parameter, argument: Value, node: Syntax) -> None:
-    if isinstance(argument.kind, Alien):
-        raise Foreign(argument.kind.feature, node)
+    if isinstance(argument.kind, UnsupportedType):
+        raise UnsupportedFeature(argument.kind.feature, node)
     _require_alike(parameter.kind, argument.kind, node)
     if not argument.stored or not (argument.assignable or parameter.constant):
-        raise Mistake(f"{parameter.name} is a reference, so its argument must be a variable", node)
+        raise LanguageError(
+            f"{parameter.name} is a reference, so its argument must be a variable", node
+        )
 
 
 def call(memory: Memory, function: Function, arguments: list[Value], node: Syntax) -> Value:
     if len(arguments) != len(function.parameters):
-        raise Mistake(
+        raise LanguageError(
             f"{function.body.name} takes {len(function.parameters)} arguments, "
             f"not {len(arguments)}",
             node,
@@ -197,4 +205,4 @@ def call(memory: Memory, function: Function, arguments: list[Value], node: Synta
 def _require_alike(wanted: Type, given: Type, node: Syntax) -> None:
     if shape(wanted) != shape(given):
         other = "one of another shape" if type(wanted) is type(given) else describe(given)
-        raise Mistake(f"{describe(wanted)} is needed here, not {other}", node)
+        raise LanguageError(f"{describe(wanted)} is needed here, not {other}", node)
