@@ -32,7 +32,7 @@ from fuzzer.outputs.heads import Head, Probabilities, Values
 from fuzzer.outputs.measures import Decisions, Measure
 from fuzzer.outputs.tolerance import CONVERTED, FAITHFUL
 from fuzzer.targets import FURTHER
-from mutators.device import HOST, Array, Batch, flat
+from mutators.device import HOST, Array, Batch, flat, row_count
 
 _NUDGE, _NUDGES = 1e-3, 4  # A share of a feature's reach, and how many tries.
 
@@ -72,14 +72,22 @@ class _Disagreement(Checklist):
             for head, match in zip(heads, own, strict=True)
             if not match and head.name != FURTHER
         ]
-        uncompared += [*self._rules.uncompared, *constant_outputs(pairs, readings)]
+        uncompared += self._rules.uncompared
         runs = [each.run for each in readings]
         super().__init__(context.model, runs, clauses, notes, twins, pairs, uncompared)
+        if (constant := list(constant_outputs(pairs, readings))) and not self._fails_on_seeds():
+            self.uncompared = [*uncompared, *constant]
         self._divergences = {
             run: Divergence(context, other)
             for run, other in enumerate(context.others, 1)
             if twins or len(rest) == 1
         }
+
+    def _fails_on_seeds(self) -> bool:
+        first, *rest = (dict(reading.sample) for reading in self._readings)
+        first[UNCHANGED] = self.device.put(np.ones(row_count(first), bool))
+        with np.errstate(all="ignore"):
+            return bool(self.device.fetch(self.judge(first, *rest).failed).any())
 
     def _sides(self, heads: Sequence[Head], column: Sequence[Head | None]) -> list[Side]:
         runs = (run for run, head in enumerate(column) if head)
