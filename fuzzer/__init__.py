@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from fuzzer.reporting.certification import Certification
     from fuzzer.reporting.check import Check
     from fuzzer.reporting.coverage import CoverageReport
-    from fuzzer.reporting.results import Inspection, Minimization, Replay, Reproduction, Summary
+    from fuzzer.reporting.inspection import Inspection
+    from fuzzer.reporting.results import Minimization, Replay, Reproduction, Summary
     from fuzzer.reporting.verification import Verification
     from fuzzer.verification.running import violates
 
@@ -94,7 +95,7 @@ _HOMES = {
     "Certification": "fuzzer.reporting.certification",
     "Check": "fuzzer.reporting.check",
     "CoverageReport": "fuzzer.reporting.coverage",
-    "Inspection": "fuzzer.reporting.results",
+    "Inspection": "fuzzer.reporting.inspection",
     "Minimization": "fuzzer.reporting.results",
     "Replay": "fuzzer.reporting.results",
     "Reproduction": "fuzzer.reporting.results",

@@ -20,7 +20,7 @@ from fuzzer.options.analysis import InspectOptions
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.properties.region import Region
 from fuzzer.reporting.drafts import drafted
-from fuzzer.reporting.results import Inspection, Port, RiskyOperation
+from fuzzer.reporting.inspection import Inspection, Port, RiskyOperation
 from fuzzer.targets import Target
 from fuzzer.targets.model import Model
 from fuzzer.targets.opaque import PythonCode

@@ -8,7 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import WRAPPER_ASSIGNMENTS, wraps
 from inspect import signature
-from typing import Annotated, Any, ForwardRef, ParamSpec, TypeVar, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    ParamSpec,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 Keywords = ParamSpec("Keywords")
 Options = TypeVar("Options")
@@ -31,6 +40,13 @@ class Option:
 
 class Argument(Option):
     """A field that is given by its position."""
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def option_group(cls: type[Options]) -> type[Options]:
+    """Declare options for records to inherit. `run --help` lists them under the class's `title`."""
+    # Generating methods that only the records need would slow each command's start.
+    return dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
 
 
 def flag_name(field: str) -> str:

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Annotated, ClassVar
 
 from fuzzer.errors import InputError, require_whole
-from fuzzer.options import Option
+from fuzzer.options import Option, option_group
 from fuzzer.options.types import Data
 
 SINGLE = ("neuron", "kmnc", "nbc", "snac", "tknc")
@@ -18,7 +18,7 @@ CLUSTERS = "ann"
 Profile = Annotated[Data | None, Option("PATH", "Inputs that set each neuron's usual range.")]
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class CriterionOptions:
     title: ClassVar = "Coverage"
 

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Annotated, ClassVar
 
 from fuzzer.errors import InputError, require_whole, unknown_name
-from fuzzer.options import Option
+from fuzzer.options import Option, option_group
 from fuzzer.options.shared import DecisionThreshold
 
 TASKS = ("classification", "multilabel", "regression", "detection")
@@ -16,7 +16,7 @@ DEFAULT_LENGTH = 32
 _MOST_LAPS = 360
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class PlainObjectiveOptions:
     """The objectives' options that are stored as they are given."""
 

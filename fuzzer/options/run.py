@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, ClassVar
 
-from fuzzer.options import Argument, Option
+from fuzzer.options import Argument, Option, option_group
 from fuzzer.options.criteria import CriterionOptions, Profile
 from fuzzer.options.objective import PlainObjectiveOptions
 from fuzzer.options.parsing import radii_by_name
@@ -36,7 +36,7 @@ from fuzzer.options.types import (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class DomainOptions:
     title: ClassVar = "Valid inputs"
 
@@ -63,7 +63,7 @@ class DomainOptions:
     ] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ObjectiveSources:
     """The objectives' options that name a model, code or a file, and so are stored otherwise."""
 
@@ -99,7 +99,7 @@ class ObjectiveSources:
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class FeedbackOptions:
     title: ClassVar = CriterionOptions.title
 
@@ -118,7 +118,7 @@ class FeedbackOptions:
     profile: Profile = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class StrategyOptions:
     title: ClassVar = SearchOptions.title
 

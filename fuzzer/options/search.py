@@ -1,14 +1,13 @@
 """The options of a search, which `run` starts and `resume` continues."""
 
-from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from fuzzer.options import Option
+from fuzzer.options import Option, option_group
 from fuzzer.options.shared import RuntimeOptions
 from fuzzer.options.types import Duration, Size
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class BudgetOptions:
     title: ClassVar = "Budget"
 
@@ -23,7 +22,7 @@ class BudgetOptions:
         return (self.time, self.executions, self.max_findings) != (None, None, None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class PrecisionOptions:
     title: ClassVar = RuntimeOptions.title
 
@@ -33,7 +32,7 @@ class PrecisionOptions:
     gradients: Annotated[bool, Option("", "Also look for non-finite gradients.")] = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class SearchOptions:
     """Options that a campaign's `Settings` hold as they are given."""
 
@@ -48,7 +47,7 @@ class SearchOptions:
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ResourceOptions:
     title: ClassVar = "Workers and limits"
 

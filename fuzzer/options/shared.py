@@ -1,10 +1,9 @@
 """The options that several verbs have."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
 
-from fuzzer.options import Argument, Option
+from fuzzer.options import Argument, Option, option_group
 from fuzzer.options.parsing import numbers, ranges_by_name
 from fuzzer.options.types import Data, Model, PathLike, Paths, PerChannel, Spec
 
@@ -32,7 +31,7 @@ def per_channel_option(name: str, metavar: str, help: str) -> Option:
     return Option(metavar, help, parse=partial(numbers, name))
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ScalingOptions:
     title: ClassVar = "Scaling the seeds"
 
@@ -47,7 +46,7 @@ class ScalingOptions:
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class RuntimeOptions:
     title: ClassVar = "Running the model"
 
@@ -56,7 +55,7 @@ class RuntimeOptions:
     device: Annotated[str, Option("auto|cpu|gpu", "Where the model runs.")] = "auto"
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class CodeOptions:
     title: ClassVar = RuntimeOptions.title
 

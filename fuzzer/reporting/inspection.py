@@ -1,12 +1,47 @@
 """A model's description as text."""
 
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from fuzzer.inputs import shape_text
-from fuzzer.reporting.results import Inspection, Port
 from fuzzer.reporting.text import runtime_text
 
 _MOST_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: list[int | None]
+    """Of one row. None is a length that the model leaves open."""
+    features: dict[str, list[Any]]
+    """A table's columns, each with its categories in the order of their codes."""
+
+
+@dataclass(frozen=True)
+class RiskyOperation:
+    operation: str
+    layer: str
+    repair: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    environment: dict[str, str]
+    inputs: list[Port]
+    outputs: list[Port]
+    layers: list[Port]
+    risky: list[RiskyOperation]
+    batched: bool
+    """False if the model must be run one input at a time."""
+    supports: dict[str, bool]
+    oracles: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 def inspection_text(result: Inspection) -> str:

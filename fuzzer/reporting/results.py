@@ -164,37 +164,3 @@ class Minimization:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
-
-
-@dataclass(frozen=True)
-class Port:
-    name: str
-    dtype: str
-    shape: list[int | None]
-    """Of one row. None is a length that the model leaves open."""
-    features: dict[str, list[Any]]
-    """A table's columns, each with its categories in the order of their codes."""
-
-
-@dataclass(frozen=True)
-class RiskyOperation:
-    operation: str
-    layer: str
-    repair: str
-
-
-@dataclass(frozen=True)
-class Inspection:
-    model: str
-    environment: dict[str, str]
-    inputs: list[Port]
-    outputs: list[Port]
-    layers: list[Port]
-    risky: list[RiskyOperation]
-    batched: bool
-    """False if the model must be run one input at a time."""
-    supports: dict[str, bool]
-    oracles: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
