@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from fuzzer.reporting.check import Check
     from fuzzer.reporting.coverage import CoverageReport
     from fuzzer.reporting.inspection import Inspection
-    from fuzzer.reporting.results import Minimization, Replay, Reproduction, Summary
+    from fuzzer.reporting.replays import Minimization, Replay, Reproduction
+    from fuzzer.reporting.results import Summary
     from fuzzer.reporting.verification import Verification
     from fuzzer.verification.running import violates
 
@@ -96,9 +97,9 @@ _HOMES = {
     "Check": "fuzzer.reporting.check",
     "CoverageReport": "fuzzer.reporting.coverage",
     "Inspection": "fuzzer.reporting.inspection",
-    "Minimization": "fuzzer.reporting.results",
-    "Replay": "fuzzer.reporting.results",
-    "Reproduction": "fuzzer.reporting.results",
+    "Minimization": "fuzzer.reporting.replays",
+    "Replay": "fuzzer.reporting.replays",
+    "Reproduction": "fuzzer.reporting.replays",
     "Summary": "fuzzer.reporting.results",
     "Verification": "fuzzer.reporting.verification",
     "violates": "fuzzer.verification.running",

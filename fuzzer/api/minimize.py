@@ -7,7 +7,7 @@ from fuzzer.campaign.opening import Overrides, StoredCampaign
 from fuzzer.campaign.stored import open_store, select
 from fuzzer.options import takes
 from fuzzer.options.stored import MinimizeOptions
-from fuzzer.reporting.results import Minimization, Shrunk
+from fuzzer.reporting.replays import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
 from mutators.device import take_rows
 

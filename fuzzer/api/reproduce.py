@@ -8,7 +8,7 @@ from fuzzer.campaign.summary import summarise
 from fuzzer.options import takes
 from fuzzer.options.stored import ReproduceOptions
 from fuzzer.reporting.doubts import uncompared_line
-from fuzzer.reporting.results import Replay, Reproduction
+from fuzzer.reporting.replays import Replay, Reproduction
 
 
 @takes(ReproduceOptions)

@@ -12,7 +12,7 @@ from fuzzer.options.stored import MinimizeOptions
 
 
 def minimize(options: MinimizeOptions, as_json: Json = False) -> None:
-    from fuzzer.reporting.text import minimization_text
+    from fuzzer.reporting.replays import minimization_text
 
     with working(as_json):
         result = fuzzer.minimize(**keywords(replace(options, verbose=True)))

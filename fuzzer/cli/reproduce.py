@@ -5,7 +5,7 @@ from fuzzer.options.stored import ReproduceOptions
 
 
 def reproduce(options: ReproduceOptions, as_json: Json = False) -> None:
-    from fuzzer.reporting.text import reproduction_text
+    from fuzzer.reporting.replays import reproduction_text
 
     with working(as_json):
         result = fuzzer.reproduce(**keywords(options))

@@ -4,13 +4,15 @@ Runtimes are configured through the environment and other global state, which be
 caller. Code that changes any of it registers the way back with `undo_on_return`.
 """
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # `fuzz status` logs nothing.
+    from logging import Logger
 
 # Without it, ONNX Runtime sends usage events to its maker, even if a user's file imports it.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
@@ -50,9 +52,9 @@ def default_environment(**variables: str) -> None:
             undo_on_return(os.environ.pop, name, None)
 
 
-def log_only_errors(logger: logging.Logger) -> None:
+def log_only_errors(logger: "Logger") -> None:
     undo_on_return(logger.setLevel, logger.level)
-    logger.setLevel(logging.ERROR)
+    logger.setLevel("ERROR")
 
 
 @contextmanager

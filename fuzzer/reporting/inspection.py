@@ -1,4 +1,4 @@
-"""A model's description as text."""
+"""What `inspect` returns, and its text."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""What the public functions return. `to_json` is what the command prints with --json."""
+"""A campaign's summary. `to_json` is what the command prints with --json."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -103,64 +103,3 @@ class Summary:
             "baseline": self.baseline and asdict(self.baseline),
             "report": self.report and str(self.report),
         }
-
-
-@dataclass(frozen=True)
-class Replay:
-    id: str
-    seed: int
-    cause: str
-    """As the campaign recorded it."""
-    cause_now: str | None
-    """None if the input no longer fails."""
-    details: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Reproduction:
-    replays: list[Replay]
-    model: str
-    same_model: bool
-    differences: list[str]
-    """How this runtime differs from the one on which the findings were made."""
-    doubts: list[str]
-    """The reasons for which no replay failing would be no answer."""
-
-    @property
-    def verdict(self) -> Outcome:
-        is_open = self.doubts or (self.same_model and self.replays)
-        return "fail" if self.reproduced else "undecided" if is_open else "pass"
-
-    @property
-    def total(self) -> int:
-        return len(self.replays)
-
-    @property
-    def reproduced(self) -> int:
-        return sum(replay.cause_now is not None for replay in self.replays)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "verdict": self.verdict,
-            "total": self.total,
-            "reproduced": self.reproduced,
-        } | asdict(self)
-
-
-@dataclass(frozen=True)
-class Shrunk:
-    id: str
-    cause: str
-    features: tuple[int, int]
-    """How many differ from the seed: as it was found, and now."""
-    change: tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Minimization:
-    findings: list[Shrunk]
-    not_reproduced: list[str]
-    """The ids of those that do not fail here, and so were left as they are."""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fuzzer.reporting.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
 from fuzzer.reporting.explanation import explanation
-from fuzzer.reporting.results import Minimization, Reproduction, Summary, fails_unchanged
+from fuzzer.reporting.results import Summary, fails_unchanged
 from fuzzer.reporting.wording import aligned, counted, listing
 
 if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
@@ -21,7 +21,6 @@ T = TypeVar("T")
 _IDS_SHOWN = 4
 _OUTPUTS_SHOWN = 8
 _CLASSES_SHOWN = 12
-_FINDINGS_SHOWN = 20
 
 
 def runtime_text(environment: dict[str, str], batched: bool) -> str:
@@ -166,7 +165,7 @@ def _folder(summary: Summary) -> str:
 
 
 def by_cause(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
-    return _grouped(findings, lambda finding: finding.cause)
+    return grouped(findings, lambda finding: finding.cause)
 
 
 def intricacy(finding: Finding) -> tuple[float, float]:
@@ -185,7 +184,7 @@ def cause_lines(findings: list[Finding], summary: Summary) -> Iterator[str]:
         yield f"  {ties:,} of these {'is a tie' if ties == 1 else 'are ties'} in the twin."
     if unchanged := sum(fails_unchanged(each, summary.seeds.total) for each in findings):
         yield f"  {counted(unchanged, 'seed')} failed before any mutation."
-    yield f"  Findings: {_ids([finding.id for finding in findings])}"
+    yield f"  Findings: {id_list([finding.id for finding in findings])}"
 
 
 def _sweep_lines(
@@ -207,56 +206,12 @@ def worst_classes(seeds: list[int], failures: list[list[int]], most: int) -> lis
     return sorted(worst[:most]) if len(seeds) > 1 else []
 
 
-def minimization_text(result: Minimization) -> str:
-    table = [["Finding", "Features changed", "Change (L2)"]]
-    for each in result.findings[:_FINDINGS_SHOWN]:
-        table.append(
-            [
-                each.id,
-                "{:,} to {:,}".format(*each.features),
-                "{:.3g} to {:.3g}".format(*each.change),
-            ]
-        )
-    lines = list(aligned(table)) if result.findings else []
-    smaller = sum(
-        each.change[0] != each.change[1] or len(set(each.features)) > 1 for each in result.findings
-    )
-    lines.append(
-        f"{smaller:,} of {counted(len(result.findings), 'finding')} made smaller; "
-        "the originals are kept."
-    )
-    if result.not_reproduced:
-        lines.append(f"These do not fail here, and were left: {_ids(result.not_reproduced)}.")
-    return "\n".join(lines)
-
-
-def reproduction_text(result: Reproduction) -> str:
-    lines = []
-    if not result.same_model:
-        lines += [
-            f"{result.model} is another model than the campaign searched, or has changed since.",
-            "",
-        ]
-    groups = _grouped(result.replays, lambda replay: (replay.cause, replay.cause_now))
-    for (cause, now), replays in groups.items():
-        outcome = {None: "no longer fails", cause: "still fails"}.get(now, f"now fails at {now}")
-        lines += [f"{cause}: {outcome}", *explanation(replays[0].details)]
-        lines += [f"  Findings: {_ids([replay.id for replay in replays])}", ""]
-    if result.differences:
-        lines += ["The environment differs:", *(f"  {line}" for line in result.differences), ""]
-    elif result.same_model and result.reproduced < result.total:
-        lines += ["The model and the environment are as recorded: the model may be random.", ""]
-    lines.append(f"{result.reproduced:,} of {counted(result.total, 'finding')} reproduced.")
-    lines += (f"No answer: {doubt}" for doubt in result.doubts if not result.reproduced)
-    return "\n".join(lines)
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return groups
 
 
-def _ids(ids: Sequence[str]) -> str:
+def id_list(ids: Sequence[str]) -> str:
     return listing(ids, _IDS_SHOWN)

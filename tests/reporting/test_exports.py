@@ -14,7 +14,8 @@ import fuzzer
 from corpus.store import Store
 from fuzzer.record.models import ModelFile
 from fuzzer.reporting import archives
-from fuzzer.reporting.text import reproduction_text, summary_text
+from fuzzer.reporting.replays import reproduction_text
+from fuzzer.reporting.text import summary_text
 from fuzzer.targets.model_files import own_file
 
 KINDS = ("npz", "pytest", "junit", "bundle")
