@@ -10,7 +10,7 @@ from fuzzer.campaign.stored import as_named
 from fuzzer.inputs.code import short_name
 from fuzzer.record import Record
 from fuzzer.record.models import ModelFile
-from fuzzer.reporting.baseline.verdict import comparison
+from fuzzer.reporting.baseline import Comparison
 from fuzzer.reporting.doubts import doubts
 from fuzzer.reporting.results import SeedCounts, Summary, fails_unchanged
 from fuzzer.verification.scope import FALSE_PROOF
@@ -73,9 +73,17 @@ def summarise(store: Store) -> Summary:
             *record.randomness,
             *([FALSE_PROOF] if record.false_proof else []),
         ],
-        baseline=comparison(store, record, findings),
+        baseline=_against_baseline(store, record, findings),
         report=report if report.is_file() else None,
     )
+
+
+def _against_baseline(store: Store, record: Record, findings: list[Finding]) -> Comparison | None:
+    if not record.baseline_reference:
+        return None
+    from fuzzer.reporting.baseline.verdict import comparison  # Late, so `status` is quick.
+
+    return comparison(store, record, findings)
 
 
 def _unchanged_seeds(record: Record, findings: list[Finding]) -> dict[str, int] | None:

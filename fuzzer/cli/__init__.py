@@ -15,7 +15,6 @@ from typer.core import TyperCommand, TyperGroup
 
 from fuzzer.cli.examples import epilog
 from fuzzer.cli.output import Exit
-from fuzzer.cli.survival import outlive_the_model
 
 VERBS = {
     "run": "Start a campaign: search for valid inputs that break a model.",
@@ -33,6 +32,7 @@ VERBS = {
     "check": "Model-check timed automata, such as the safety logic around a model.",
 }
 """Each is the function of that name, in the module of that name."""
+_SUPERVISED = ("run", "resume", "reproduce", "minimize")
 
 
 @cache
@@ -112,7 +112,10 @@ def main() -> None:
     _skip_needless_imports(sys.argv[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    outlive_the_model(sys.argv[1:])
+    if sys.argv[1:] and sys.argv[1] in _SUPERVISED:
+        from fuzzer.cli.survival import outlive_the_model
+
+        outlive_the_model(sys.argv[1:])
     try:
         app(prog_name="fuzz")
     except Exception:

@@ -15,13 +15,9 @@ if TYPE_CHECKING:
     from fuzzer.options.types import Paths
     from fuzzer.reporting.results import Summary
 
-_VERBS = ("run", "resume", "reproduce", "minimize")
-
 
 def outlive_the_model(arguments: Sequence[str]) -> None:
     """Put a verb that runs a model under a supervisor, and return in the working process."""
-    if not arguments or arguments[0] not in _VERBS:
-        return
     if (end := supervise()) is None:
         if SUPERVISOR.failure:
             print(f"\n{SUPERVISOR.failure.notice}", file=sys.stderr)
