@@ -19,7 +19,7 @@ def test_quantization_ranks_by_the_originals_confidence_and_goes_past_the_bounda
     assert (np.diff(margins) <= 1e-5).all() and margins.min() > 0
 
     samples = uniform(200_000, 6, seed=5)
-    own, theirs = layers(samples)[-1], mlp("twin.onnx", nudge=0.02)[1](samples)[-1]
+    own, theirs = layers(samples)[-1], mlp("logits.onnx", nudge=0.02)[1](samples)[-1]
     assert margins[0] > 0.8 * (own.max(axis=1) - own[np.arange(len(own)), theirs.argmax(1)]).max()
     differing = (predict(model, SEEDS).argmax(1) != predict(twin, SEEDS).argmax(1)).sum()
     assert summary.unchanged_seeds == {"seeds": 10, "differing": differing}
