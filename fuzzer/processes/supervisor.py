@@ -80,7 +80,9 @@ def supervise() -> int | ProcessFailure | None:
             return code
         failure = failure or ProcessFailure.by_exit(code)
         keeps_failing = SUPERVISOR.failure and time.monotonic() - start < _LONG_LIFE
-        if keeps_failing or was_stopped or (failure.cause == MEMORY and not is_in_model(shared)):
+        # Once the search has begun, a model's leak can pass the limit between two of its calls.
+        may_be_model = failure.cause != MEMORY or is_in_model(shared) or SUPERVISOR.campaign
+        if keeps_failing or was_stopped or not may_be_model:
             return failure
         SUPERVISOR.failure = failure
 
