@@ -123,7 +123,8 @@ class Pair:
     @property
     def name(self) -> str:
         head = self.first.head
-        return f"the probabilities of {head.name}" if isinstance(head, Probabilities) else head.name
+        is_converted = isinstance(head, Probabilities) and not head.scores.are_probabilities
+        return f"the probabilities of {head.name}" if is_converted else head.name
 
     def largest_difference(self, results: Results, device: Device) -> Array:
         differences = abs(self.first.read(results) - self.second.read(results))

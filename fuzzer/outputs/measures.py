@@ -1,6 +1,7 @@
 """How far two readings of one output are from differing in a way that matters."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -177,8 +178,11 @@ class Decisions:
             runner_up = xp.argmax(xp.where(one_hot(held), -np.inf, appeal), axis=-1)
             rival = xp.where(differ, choice, runner_up)
 
+        starts = np.arange(0, prod(first.shape), first.shape[-1]).reshape(held.shape)
+        starts = self.scores.device.put(starts)
+
         def at(logits: Array, classes: Array) -> Array:
-            return xp.take_along_axis(logits, classes[..., None], axis=-1)[..., 0]
+            return logits.reshape(-1)[starts + classes]  # Far quicker than `take_along_axis`.
 
         held_logit = at(second, held)
         first_lead = at(first, held) - at(first, rival)
@@ -213,7 +217,9 @@ class Differences:
         if self.spared:
             is_few = xp.sum(self.device.cast(shares > 1, "int32"), axis=1) <= self.spared
             worst = xp.where(is_few & ~self._is_erased(first, shares > 1), 0.0, worst)
-        margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
+        margin = xp.zeros_like(worst)
+        if not self.device.is_host or (worst > 1).any():
+            margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
         return Gap(worst - 1, margin, 1 / (1 + xp.clip(worst, 0.0, None)))
 
     def cotangents(
@@ -229,7 +235,8 @@ class Differences:
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         shares = self._shares(self.device.put(first), self.device.put(second))[1]
         element = int(self.device.fetch(shares).argmax())
-        tolerances = self.device.fetch(self._tolerances(self.device.put(first.clip(-_HUGE, _HUGE))))
+        known = np.nan_to_num(first, posinf=0, neginf=0)
+        tolerances = self.device.fetch(self._tolerances(self.device.put(known)))
         details = {
             "answers": [{"value": json_number(each[0, element])} for each in (first, second)],
             "tolerance": float(f"{np.broadcast_to(tolerances, first.shape)[0, element]:.6g}"),
@@ -248,8 +255,7 @@ class Differences:
     def _tolerances(self, first: Array) -> Array:
         if self.relative is None:
             return self.tolerance
-        grown = self.relative * abs(first)
-        return self.device.xp.where(grown > self.tolerance, grown, self.tolerance)
+        return self.device.xp.maximum(self.relative * abs(first), self.tolerance)
 
     def _shares(
         self, first: Array, second: Array, restart_noise: Array | None = None
@@ -268,7 +274,7 @@ class Differences:
         sizes, tolerances = abs(errors), self._tolerances(known) + TINY
         if self.noise_width:
             errors, known = (
-                self.device.cast(xp.clip(each / tolerances, -_HUGE, _HUGE), "float32")
+                xp.clip(self.device.cast(each / tolerances, "float32"), -_HUGE, _HUGE)
                 for each in (errors, known)
             )
             shares = self._beyond_noise(errors, known, is_compared)
