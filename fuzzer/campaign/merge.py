@@ -212,7 +212,7 @@ class _Merger:
             "bandit": bandit,
             "open": is_open,
             "mutated": np.array(is_mutated.argmin()),
-            "proved": self._any("proved") & (not self._has_false_proof),
+            "proved": self._proved(),
             "wrong": self._any("wrong"),
         }
         covered = [each for store in self._stores if (each := store.array("cells")) is not None]
@@ -222,10 +222,16 @@ class _Merger:
     def _has_false_proof(self) -> bool:
         return any(record.false_proof for record in self._records)
 
-    def _any(self, key: str) -> np.ndarray:
+    def _proved(self) -> np.ndarray:
+        """Mark the proved seeds. One part's `covers` must not vouch for proofs that have none."""
+        if self._has_false_proof:
+            return np.zeros(self._count, bool)
+        return self._any("proved", only_covered=any(each.covers for each in self._records))
+
+    def _any(self, key: str, only_covered: bool = False) -> np.ndarray:
         marks = np.zeros(self._count, bool)
-        for store, places in zip(self._stores, self._places, strict=True):
-            if (own := store.array(key)) is not None:
+        for store, record, places in zip(self._stores, self._records, self._places, strict=True):
+            if (own := store.array(key)) is not None and (record.covers or not only_covered):
                 marks[places] |= own
         return marks
 

@@ -11,6 +11,7 @@ from models import elementwise, onnx_file, outputs
 
 import fuzzer
 from corpus.store import Store
+from fuzzer.campaign.stored import open_store
 from fuzzer.engine.coordinator import Coordinator
 
 
@@ -191,3 +192,14 @@ def test_two_rules_of_one_name_are_not_merged(faulty):
         fuzzer.run(**faulty, objective=f"{folder}/own.py:rule", executions=50, out=f"{folder}/run")
     with pytest.raises(fuzzer.InputError, match="another --objective"):
         fuzzer.merge("both", "a/run", "b/run")
+
+
+def test_a_merge_does_not_vouch_for_proofs_that_were_never_attacked():
+    model, options = elementwise("y = Exp(x)"), {"range": (0, 1), "oracle": "cert"}
+    for seed, name in enumerate(("old", "new")):
+        seeds = np.full((1, 4), seed / 2, "f")
+        assert fuzzer.run(model, seeds=seeds, seed=seed, out=name, **options).proved == [0]
+    with open_store("old", write=True) as store:
+        store.commit({"covers": None})
+    assert fuzzer.merge("both", "old", "new").proved == [1]
+    assert fuzzer.resume("both", executions=1000).proved == [0, 1]
