@@ -9,6 +9,7 @@ import numpy as np
 
 from fuzzer.objectives import NON_FINITE, UNANSWERED, UNCHANGED, WRONG, Cause, Results, Run, Verdict
 from fuzzer.objectives.comparison import Pair
+from fuzzer.objectives.traits import traits_of
 from fuzzer.outputs.measures import TINY, Gap
 from fuzzer.targets.model import Model
 from mutators.device import Array, Batch
@@ -42,7 +43,7 @@ class Clause:
 class Checklist:
     """An objective that fails where any of its clauses does.
 
-    If `ranked`, each goal has a second, which goes on to the worst failure.
+    If it `is_ranked`, each goal has a second, which goes on to the worst failure.
     """
 
     def __init__(
@@ -51,14 +52,14 @@ class Checklist:
         runs: Sequence[Run],
         clauses: Sequence[Clause],
         notes: Sequence[tuple[str, str]] = (),
-        ranked: bool = False,
         pairs: Sequence[Pair] = (),
         uncompared: Sequence[str] = (),
     ) -> None:
         """`uncompared` says of each output that no clause covers why that is."""
         self.pairs, self.uncompared = pairs, uncompared
         self.compared = [pair.name for pair in pairs]
-        self.runs, self.clauses, self.notes, self.ranked = runs, clauses, notes, ranked
+        self.runs, self.clauses, self.notes = runs, clauses, notes
+        self._is_ranked = ranked = traits_of(self).is_ranked
         self.device = model.device
         self.plain_goals = list(dict.fromkeys(each.goal for each in clauses if each.goal))
         self.goal_names = self.plain_goals + [f"margin: {g}" for g in self.plain_goals if ranked]
@@ -83,7 +84,7 @@ class Checklist:
         # A distance of zero would say that the search has arrived.
         distances = [xp.where(e > 0, 0.0, xp.clip(-e, TINY, None)) for e in by_goal.values()]
         margins = reduce(xp.maximum, (gap.margin for gap in gaps))
-        if self.ranked:
+        if self._is_ranked:
             pushes = [xp.full_like(g.excess, np.inf) if g.push is None else g.push for g in gaps]
             distances += _combined(xp.minimum, goals, pushes).values()
         return signatures != 0, xp.stack(distances, axis=1), signatures, margins

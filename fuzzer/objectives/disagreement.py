@@ -74,7 +74,7 @@ class _Disagreement(Checklist):
         ]
         uncompared += self._rules.uncompared
         runs = [each.run for each in readings]
-        super().__init__(context.model, runs, clauses, notes, twins, pairs, uncompared)
+        super().__init__(context.model, runs, clauses, notes, pairs, uncompared)
         if (constant := list(constant_outputs(pairs, readings))) and not self._fails_on_seeds():
             self.uncompared = [*uncompared, *constant]
         self._divergences = {
@@ -137,11 +137,13 @@ class _Disagreement(Checklist):
                 yield Clause(strict, cause, None)
 
     def _gross(self, key: str, first: Side, second: Side, where: str) -> Iterator[Clause]:
-        samples = self._readings[first.run].sample, self._readings[second.run].sample
-        numbers = scores_as_numbers(
-            first.head, second.head, samples, self._context.options, self._twins
-        )
-        if first.run or not numbers:
+        if first.run:
+            return
+        samples = self._readings[0].sample, self._readings[second.run].sample
+        options = self._context.options
+        if not (
+            numbers := scores_as_numbers(first.head, second.head, samples, options, self._twins)
+        ):
             return
         share = GROSS_FOR_TWINS if self._twins else GROSS
         measure = self._rules.differences(f"of scores {key}", numbers[0], share)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import cast
 
 import numpy as np
 
@@ -130,11 +131,10 @@ class Rulebook:
     def _measured(
         self, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float
     ) -> Tolerance:
-        if isinstance(head, Values) and not head.are_probabilities:
-            return default_tolerance(
-                values, shape, share, head.padding.axes if head.padding else ()
-            )
-        return probability_tolerance(values, share, between_models=bool(self.context.others))
+        if _are_probabilities(head):
+            return probability_tolerance(values, share, between_models=bool(self.context.others))
+        padding = cast(Values, head).padding
+        return default_tolerance(values, shape, share, padding.axes if padding else ())
 
     @cached_property
     def _draws(self) -> list[Batch]:

@@ -82,11 +82,6 @@ class Summary:
         is_open = self.doubts or (self.baseline and self.baseline.verdict == "undecided")
         return "fail" if has_failed else "undecided" if is_open else "pass"
 
-    @property
-    def is_incomplete(self) -> bool:
-        """Whether finding nothing would be no answer."""
-        return bool(self.doubts)
-
     def to_json(self) -> dict[str, Any]:
         shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")
         findings = [
