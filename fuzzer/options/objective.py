@@ -11,7 +11,10 @@ from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.options import Option, option_group
 from fuzzer.options.shared import DecisionThreshold
 
-TASKS = ("classification", "multilabel", "regression", "detection")
+TASKS = (
+    *("classification", "multilabel", "regression", "detection"),
+    *("embedding", "tokens", "generation", "segmentation"),
+)
 DEFAULT_LENGTH = 32
 _MOST_LAPS = 360
 
@@ -24,9 +27,7 @@ class PlainObjectiveOptions:
 
     task: Annotated[
         str | None,
-        Option(
-            "NAME", "classification, multilabel, regression or detection. Default: by the outputs."
-        ),
+        Option("NAME", f"What the outputs mean: {', '.join(TASKS)}. Default: by the model."),
     ] = None
     tolerance: Annotated[
         float | None, Option("T", "How far numbers may differ. Default: by the seeds.")

@@ -16,6 +16,8 @@ from mutators.domain import Domain
 
 Scope = Callable[[str], AbstractContextManager[Any]]
 CLASSIFICATION, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
+EMBEDDING, SEGMENTATION, DETECTION = "embedding", "segmentation", "detection"
+TOKENS, GENERATION = "tokens", "generation"
 LOGITS, CLASS_INDEX, ONE_HOT = "logits", "class index", "one-hot"
 DEVICES = ("auto", "cpu", "gpu")
 PRECISIONS = ("float16", "bfloat16", "autocast")
@@ -23,6 +25,11 @@ RAISED = "(raised)"
 """Beside a batch's tensors, if a row failed to run: 0 for each that ran, else its kind of error."""
 FURTHER = "(further fields)"
 """An output that sums whatever a function's records hold beyond the fields of the first."""
+GIVEN_TOKENS = "(given tokens)"
+"""An output of a target that tokenises for itself: the token at each position, or -1 at padding."""
+GENERATED, LEADS = "generated", "(leads)"
+"""The outputs of a target that generates: each token that it wrote, or -1 after the end; and by how
+many logits that token led the next best, which is NaN if the scores were."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,9 @@ class Traits:
     classes: Sequence[Any] = ()
     """What the columns of a classifier's output stand for."""
     task: str | None = None
-    """`CLASSIFICATION`, `MULTILABEL` or `REGRESSION`, if the model says what it was trained for."""
+    """One of the names that `--task` takes, if the model says what it was trained for."""
+    decode: Callable[[Sequence[int]], str] | None = None
+    """Turns token ids into text, for a target that has a tokenizer."""
     score_form: str | None = None
     """`LOGITS`, `CLASS_INDEX` or `ONE_HOT`, if a classifier says that it gives no probabilities."""
     threshold: float | None = None
