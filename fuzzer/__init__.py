@@ -111,7 +111,9 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'fuzzer' has no attribute {name!r}")
     value = getattr(import_module(_HOMES.get(name, f"fuzzer.api.{name}")), name)
     if not isinstance(value, type):
-        value = restoring_settings()(value)
+        from fuzzer.reporting.narrator import narrated_if_asked
+
+        value = restoring_settings()(narrated_if_asked(value))
         value.__module__ = __name__  # Where pickle looks for it.
     return globals().setdefault(name, value)
 

@@ -3,7 +3,6 @@ from dataclasses import replace
 from math import inf
 
 import numpy as np
-from tqdm import tqdm
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.domain import Limits, norm_key
@@ -16,6 +15,7 @@ from fuzzer.options.proofs import CertifyOptions
 from fuzzer.outputs.decision import main_scores
 from fuzzer.outputs.heads import Scores
 from fuzzer.outputs.meaning import require_threshold
+from fuzzer.processes.phases import phase
 from fuzzer.properties.region import Region
 from fuzzer.reporting.certification import Certificate, Certification
 from fuzzer.reporting.page_files import page_file, save_page
@@ -71,16 +71,14 @@ def certify(options: CertifyOptions) -> Certification:
     brackets = [Bracket(*each) for each in zip(centres, wanted.tolist(), strict=True)]
     todo = [brackets[row] for row in np.flatnonzero((wanted == predicted) & (wanted != target))]
     at_once = 1 if method == "complete" else bounder.batch_size
-    with tqdm(
-        total=len(todo), unit="input", delay=2, leave=False, disable=not options.progress or None
-    ) as bar:
+    with phase("Certifying", len(todo)) as certifying:
         for start in np.arange(0, len(todo), at_once):
             batch = todo[start : start + at_once]
             if options.attack:
                 search.attack(batch)
             search.run(batch, method, timeout)
             search.audit(batch)
-            bar.update(len(batch))
+            certifying.advance(len(batch))
     if fault := any(each.is_refuted for each in brackets):
         brackets = [replace(each, radius=0.0, steps=[]) for each in brackets]
     results = [

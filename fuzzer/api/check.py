@@ -1,7 +1,6 @@
 """Model-check a network of timed automata."""
 
 import time
-from contextlib import closing
 from math import inf
 from pathlib import Path
 
@@ -9,9 +8,11 @@ from fuzzer.errors import InputError
 from fuzzer.options import takes
 from fuzzer.options.parsing import parse_seconds
 from fuzzer.options.proofs import CheckOptions
+from fuzzer.processes.phases import phase
 from fuzzer.reporting.check import Check
-from fuzzer.reporting.check.live import Live
 from fuzzer.reporting.page_files import page_file, save_page
+from fuzzer.reporting.wording import counted
+from fuzzer.verification.timed.answers import Answer
 from fuzzer.verification.timed.budget import default_memory
 from fuzzer.verification.timed.kernel.entry import prepare
 from fuzzer.verification.timed.language.document import read_document, read_queries
@@ -39,10 +40,12 @@ def check(options: CheckOptions) -> Check:
     else:
         beside = path.with_suffix(".q")
         texts = typed or document.queries or (read_queries(beside) if beside.is_file() else [])
-    with closing(Live(options.verbose)) as live:
-        session = Session(
-            document, texts, memory * 2**20 if memory else default_memory(), live.show
-        )
+    with phase("Checking") as checking:
+
+        def show(answer: Answer, states: int) -> None:
+            checking.note(f"{counted(states, 'state')}: {answer.query}")
+
+        session = Session(document, texts, memory * 2**20 if memory else default_memory(), show)
         if not texts:
             raise InputError(
                 f"{queries or path} holds no query. Give one, such as --query 'A[] not deadlock'."

@@ -1,12 +1,12 @@
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from fuzzer.campaign.opening import Overrides, StoredCampaign
 from fuzzer.campaign.stored import open_store, select
 from fuzzer.options import takes
 from fuzzer.options.stored import MinimizeOptions
+from fuzzer.processes.phases import each_in_phase
 from fuzzer.reporting.replays import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
 from mutators.device import take_rows
@@ -28,9 +28,7 @@ def minimize(options: MinimizeOptions) -> Minimization:
             return result
         (replayer, context), numbers = campaign.replayer(), store.seed_numbers()
         campaign.require_originals()
-        for finding in tqdm(
-            findings, unit="finding", leave=False, disable=None if options.verbose else True
-        ):
+        for finding in each_in_phase("Minimising", findings):
             place = int(np.searchsorted(numbers, finding.seed))
             seed = take_rows(context.seeds, [place])
             causes = replayer.replay(finding, place)

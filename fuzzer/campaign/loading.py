@@ -21,6 +21,7 @@ from fuzzer.objectives.traits import Traits
 from fuzzer.options.objective import DEFAULT_LENGTH
 from fuzzer.options.types import Paths, paths
 from fuzzer.processes.heartbeat import HEARTBEAT
+from fuzzer.processes.phases import phase
 from fuzzer.processes.scratch import Scratch
 from fuzzer.processes.settings import default_environment
 from fuzzer.record.models import ModelEntry, ModelFile
@@ -143,6 +144,7 @@ class ModelLoader:
             target.traits = replace(target.traits, isolation=isolation)
         return target
 
+    @phase("Preparing the models")
     def context(
         self,
         model: Model,
@@ -194,8 +196,10 @@ class ModelLoader:
         )
 
     def assemble(self, context: ObjectiveContext, profile: Batch | None = None) -> Assembly:
-        components = assemble(self._settings, context, self._in_float32, profile)
-        return Assembly(self, components, *warm_up(components))
+        with phase("Calibrating"):
+            components = assemble(self._settings, context, self._in_float32, profile)
+        with phase("Warming up"):
+            return Assembly(self, components, *warm_up(components))
 
     def replayer(self, context: ObjectiveContext) -> Replayer:
         return replayer_for(self._settings, context, self._in_float32)

@@ -6,11 +6,13 @@ from pathlib import Path
 from corpus.store import Store
 from fuzzer.campaign.summary import REPORT, summarise
 from fuzzer.errors import reason
+from fuzzer.processes.phases import phase
 from fuzzer.reporting.page_files import save_page
 from fuzzer.reporting.pages.campaign import campaign_page
 from fuzzer.reporting.results import Summary
 
 
+@phase("Writing the report")
 def write_report(store: Store, summary: Summary | None = None) -> Path | None:
     """Write the page. A campaign's result matters more than that, so a failure only warns."""
     try:

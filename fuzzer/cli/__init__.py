@@ -15,6 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from fuzzer.cli.examples import epilog
 from fuzzer.cli.output import Exit
+from fuzzer.reporting.narrator import narrate_from_a_process
 
 VERBS = {
     "run": "Start a campaign: search for valid inputs that break a model.",
@@ -116,6 +117,8 @@ def main() -> None:
         from fuzzer.cli.survival import outlive_the_model
 
         outlive_the_model(sys.argv[1:])
+    elif sys.argv[1:] and sys.argv[1] in VERBS:
+        narrate_from_a_process()
     try:
         app(prog_name="fuzz")
     except Exception:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from fuzzer.errors import InputError
+from fuzzer.processes.phases import phase
 
 if TYPE_CHECKING:
     from fuzzer.reporting.results import Summary
@@ -36,7 +37,8 @@ def working(as_json: bool) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            yield
+            with phase("Working"):
+                yield
     except InputError as error:
         refuse(as_json, str(error))
         raise typer.Exit(Exit.BAD_INPUT) from None

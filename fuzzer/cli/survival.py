@@ -10,6 +10,7 @@ import fuzzer
 from fuzzer.cli.output import Exit, refuse
 from fuzzer.processes import MEMORY, ProcessFailure
 from fuzzer.processes.supervisor import SUPERVISOR, supervise
+from fuzzer.reporting.narrator import Narrator
 
 if TYPE_CHECKING:
     from fuzzer.options.types import Paths
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 def outlive_the_model(arguments: Sequence[str]) -> None:
     """Put a verb that runs a model under a supervisor, and return in the working process."""
-    if (end := supervise()) is None:
+    if (end := supervise(Narrator().tick)) is None:
+        Narrator.is_active = SUPERVISOR.is_supervised
         if SUPERVISOR.failure:
             print(f"\n{SUPERVISOR.failure.notice}", file=sys.stderr)
             faulthandler.enable()  # If it was not the model, the next crash shows where.

@@ -11,6 +11,7 @@ from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
 from fuzzer.inputs.spec import SpecSource, apply_spec
 from fuzzer.loading.source import Source
+from fuzzer.processes.phases import phase
 from fuzzer.targets import TakesObjects, Target
 from fuzzer.targets.model import Model
 from mutators.device import Batch
@@ -24,6 +25,7 @@ class Prepared:
     domain: Domain
 
 
+@phase("Reading the seeds")
 def prepare(
     target: Target,
     name: str,
@@ -47,7 +49,8 @@ def prepare(
     domain = build_domain(loaded, limits)
     rows = domain.with_derived(loaded.rows)
     loaded = replace(loaded, rows={space.name: rows[space.name] for space in domain.inputs})
-    return Prepared(Model(target, loaded.rows, name, domain, on_host=on_host), loaded, domain)
+    with phase(f"Probing {name}"):
+        return Prepared(Model(target, loaded.rows, name, domain, on_host=on_host), loaded, domain)
 
 
 def spare_parameters(source: Source, others: Sequence[Source | None] = ()) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from fuzzer import demo
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import import_name, split_name
+from fuzzer.processes.phases import phase
 from fuzzer.targets import Options, Target
 from fuzzer.targets.opening import open_target
 
@@ -45,4 +46,5 @@ class Source:
         return self.path or self.model
 
     def open(self, options: Options) -> Target:
-        return open_target(self.load(), options)
+        with phase(f"Loading {self.name}"):
+            return open_target(self.load(), options)

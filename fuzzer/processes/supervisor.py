@@ -19,6 +19,7 @@ from typing import Any
 
 from fuzzer.processes import MEMORY, ProcessFailure
 from fuzzer.processes.heartbeat import HEARTBEAT, SHARED_NUMBERS, TICK, Watchdog, is_in_model
+from fuzzer.processes.phases import BOARD
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LONGEST_PATH = 1 << 15
@@ -48,8 +49,8 @@ class SupervisorState:
 SUPERVISOR = SupervisorState()
 
 
-def supervise() -> int | ProcessFailure | None:
-    """Fork the working process, and watch it.
+def supervise(on_tick: Callable[[], None]) -> int | ProcessFailure | None:
+    """Fork the working process, and watch it, calling `on_tick` all the while.
 
     Returns twice, as `fork` does. A working process gets None; the supervisor gets its exit code,
     or how it died if another start would not help. Call it before any thread exists.
@@ -70,7 +71,8 @@ def supervise() -> int | ProcessFailure | None:
             return None
         os.close(kept)
         start = time.monotonic()
-        code, failure, was_stopped = _wait(pid, child_alive, shared)
+        code, failure, was_stopped = _wait(pid, child_alive, shared, on_tick)
+        BOARD.erase()
         for descriptor in (parent_alive, held, child_alive):
             os.close(descriptor)
         if was_stopped and code < 0:
@@ -87,7 +89,9 @@ def supervise() -> int | ProcessFailure | None:
         SUPERVISOR.failure = failure
 
 
-def _wait(pid: int, alive: int, shared: Any) -> tuple[int, ProcessFailure | None, bool]:
+def _wait(
+    pid: int, alive: int, shared: Any, on_tick: Callable[[], None]
+) -> tuple[int, ProcessFailure | None, bool]:
     """Wait for the working process.
 
     The first stop signal is passed on, and the second one kills.
@@ -102,6 +106,7 @@ def _wait(pid: int, alive: int, shared: Any) -> tuple[int, ProcessFailure | None
     _on_stop(pass_on)
     watchdog, failure, is_ending = Watchdog(pid, shared), None, False
     while not (status := os.waitpid(pid, 0 if is_ending else os.WNOHANG))[0]:
+        on_tick()
         is_ending = bool(select.select([alive], [], [], TICK)[0])
         if not is_ending and (failure := watchdog.tick()):
             watchdog.kill()

@@ -1,16 +1,14 @@
 """What a running campaign prints."""
 
-import sys
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
-
-from tqdm import tqdm
 
 from corpus.schema import Finding
 from fuzzer.engine.components import Components
 from fuzzer.engine.progress import Progress
 from fuzzer.objectives.protocols import HasNotes
+from fuzzer.processes.phases import Phase, between_phases, phase
 from fuzzer.record.settings import Budget
 from fuzzer.reporting.domain import domain_lines
 from fuzzer.reporting.text import finding_line, runtime_text
@@ -18,8 +16,6 @@ from fuzzer.reporting.wording import counted, printable
 from mutators.device import row_count
 
 _ANNOUNCED_PER_CAUSE = 3
-_FIRST_PLAIN_LINE = 2.0
-_LONGEST_SILENCE = 300.0
 
 
 class Silent:
@@ -35,19 +31,18 @@ class Silent:
 
 
 class Terminal(Silent):
-    """Facts go to standard output; progress goes to standard error, as a bar on a terminal."""
+    """Facts go to standard output; progress goes to the narrator."""
 
     def __init__(self) -> None:
         self._causes: Counter[str] = Counter()
-        self._bar: Any = None
+        self._phases, self._phase = ExitStack(), Phase("")
         self._budget = Budget()
         self._last: Progress | None = None
         self._rate = 0.0
-        self._pause = self._next_line = _FIRST_PLAIN_LINE
 
     def say(self, text: str) -> None:
-        tqdm.write(printable(text), sys.stdout)
-        sys.stdout.flush()
+        with between_phases():
+            print(printable(text), flush=True)
 
     def started(self, components: Components, directory: Path, budget: Budget) -> None:
         runtime = runtime_text(components.model.target.environment, components.model.batched)
@@ -72,10 +67,7 @@ class Terminal(Silent):
         )
         self.say(f"Campaign: {directory} ({counted(seeds, 'seed')}, {limits})\n")
         self._budget = budget
-        if sys.stderr.isatty():
-            bounded = budget.seconds or budget.executions
-            layout = "{percentage:3.0f}%|{bar:10}| {desc}" if bounded else "{desc}"
-            self._bar = tqdm(total=1.0, bar_format=layout, leave=False, dynamic_ncols=True)
+        self._phase = self._phases.enter_context(phase("Searching"))
 
     def found(self, finding: Finding) -> None:
         self._causes[finding.cause] += 1
@@ -85,36 +77,28 @@ class Terminal(Silent):
     def advanced(self, progress: Progress) -> None:
         if self._last is None:
             self._last, self._rate = progress, progress.executions / max(progress.seconds, 1e-9)
-            self._next_line = progress.seconds + self._pause
         elif (elapsed := progress.seconds - self._last.seconds) > 0.5:
             self._last, self._rate = (
                 progress,
                 (progress.executions - self._last.executions) / elapsed,
             )
         line = (
-            f"{progress.seconds:,.0f} s, {self._rate:,.0f} exec/s, "
+            f"{self._rate:,.{int(self._rate < 10)}f} exec/s, "
             f"corpus {progress.corpus_size:,}, findings {progress.findings:,}"
         )
         if progress.coverage:
             line += ", covered {covered:,} of {total:,}".format(**progress.coverage)
         if progress.closest:
             line += printable(f", closest {progress.closest[1]:.2g} ({progress.closest[0]})")
-        if self._bar is not None:
-            spent = zip(
-                (progress.seconds, progress.executions),
-                (self._budget.seconds, self._budget.executions),
-                strict=True,
-            )
-            self._bar.n = min(1.0, max((used / limit for used, limit in spent if limit), default=0))
-            self._bar.set_description_str(line)
-        elif progress.seconds >= self._next_line:
-            print(line, file=sys.stderr, flush=True)
-            self._pause = min(2 * self._pause, _LONGEST_SILENCE)
-            self._next_line = progress.seconds + self._pause
+        spent = zip(
+            (progress.seconds, progress.executions),
+            (self._budget.seconds, self._budget.executions),
+            strict=True,
+        )
+        self._phase.note(line, max((used / limit for used, limit in spent if limit), default=-1))
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._phases.close()
         self.say("")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.processes.phases import phase
 from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import Quantizable
 from fuzzer.targets.model import Model
@@ -28,6 +29,7 @@ def to_int8(original: Any, model: Model, sample: Batch, folder: Path) -> Any:
             f"models on TensorFlow. {model.name} is none of these. {_REMEDY}"
         )
     with (
+        phase(f"Converting {model.name} to int8"),
         as_input_error(f"{model.name} cannot be converted to int8", _REMEDY),
         native_logs_silenced(),
         redirect_stdout(StringIO()),

@@ -1,8 +1,8 @@
 """Compiles the verifiers' kernels with Numba, and keeps them in Numba's cache."""
 
-import logging
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numba
 from numba.core import event
 
 from fuzzer.graph import rounding
+from fuzzer.processes.phases import phase
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 INNER_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True}
@@ -40,16 +41,17 @@ def _checksum(folder: Path) -> int:
 class _Notice(event.Listener):
     """Explains the first wait. Numba reports a compilation only when its cache has missed."""
 
-    is_due = True
+    def __init__(self) -> None:
+        self._phases: list[ExitStack] = []
 
     def on_start(self, started: Any) -> None:
-        if self.is_due and started.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self.is_due = False
-            logging.getLogger(__name__).warning(
-                "Compiling the verifier. This happens once, and takes 10 to 20 s."
-            )
+        self._phases.append(stack := ExitStack())
+        is_ours = started.data["dispatcher"].py_func.__module__.startswith(__package__)
+        if is_ours and len(self._phases) == 1:
+            stack.enter_context(phase("Compiling the verifier")).note("which happens only once")
 
-    def on_end(self, ended: Any) -> None: ...
+    def on_end(self, ended: Any) -> None:
+        self._phases.pop().close()
 
 
 event.register("numba:compile", _Notice())

@@ -115,7 +115,8 @@ def test_bad_input_gets_one_message_and_leaves_nothing(faulty, change, message):
     Path("empty.onnx").touch()
     np.save("wide.npy", np.zeros((2, 13)))
     before = set(Path().iterdir())
-    (line,) = fuzz(RUN.replace(*change.split(">")), 2).stderr.splitlines()
+    printed = fuzz(RUN.replace(*change.split(">")), 2).stderr.splitlines()
+    (line,) = (each for each in printed if not re.fullmatch(r".*: \d+ s", each))  # Not progress.
     assert message in line and set(Path().iterdir()) == before
 
 
