@@ -4,7 +4,7 @@ import inspect
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 ANY_PARAMETER = "**"
@@ -40,6 +40,19 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class FreeAxis:
+    """What a model says of a length that it leaves open."""
+
+    name: str = ""
+    """Axes that share one have the same length."""
+    low: int = 1
+    high: int | None = None
+    step: int = 1
+    is_shown: bool = True
+    """False for a name that the exporter made up."""
+
+
+@dataclass(frozen=True)
 class InputSpec:
     """One input as the model declares it, and then as the spec and the seeds complete it."""
 
@@ -53,6 +66,15 @@ class InputSpec:
     """The columns, if the input is a table."""
     takes_missing: bool = False
     entry: Entry | None = None
+    free: tuple[FreeAxis, ...] = field(default=(), repr=False, compare=False)
+    """One for each open length, if the model says more of them. The batch's may come first."""
+
+    @property
+    def free_axes(self) -> dict[int, FreeAxis]:
+        """The open lengths, by their place in `shape`."""
+        places = [place for place, length in enumerate(self.shape) if length is None]
+        said = dict(zip(reversed(places), reversed(self.free), strict=False))
+        return {place: said.get(place, FreeAxis()) for place in places}
 
     def __str__(self) -> str:
         return f"{self.name} {self.dtype}{shape_text(self.shape)}"

@@ -46,6 +46,29 @@ class Layout:
         last = rank - 1
         return [(last, *range(last)), (*range(1, rank), 0)] if rank > 1 else []
 
+    @property
+    def sources(self) -> dict[int, int]:
+        """For each axis of `after` that is one of `before`, its place there."""
+        if self.before == self.after and not self.axes:
+            return {axis: axis for axis in range(len(self.before))}
+        before, after = ([n for n, each in enumerate(s) if each != 1] for s in self._ends)
+        before = [before[axis] for axis in self.axes] or before
+        is_kept = [self.before[n] for n in before] == [self.after[n] for n in after]
+        return dict(zip(after, before, strict=True)) if is_kept else {}
+
+    def resized(self, before: Shape) -> "Layout":
+        """Give the same conversion for rows whose axes have other lengths."""
+        if before == self.before:
+            return self
+        sources = self.sources
+        after = tuple(before[sources[n]] if n in sources else m for n, m in enumerate(self.after))
+        order = [source for source in sources.values() if before[source] != 1]
+        return Layout(before, after, tuple(map(sorted(order).index, order)) if self.axes else ())
+
+    @property
+    def _ends(self) -> tuple[Shape, Shape]:
+        return self.before, self.after
+
     def forward(self, rows: Array) -> Array:
         if self.axes:
             rows = _permuted(rows.reshape(len(rows), *self._long), self.axes)
@@ -91,7 +114,10 @@ class _Link:
                 self.spec.name
             ]
         xp, dtype = namespace(rows), self.spec.dtype
-        return xp.astype(self.layout.forward(rows), getattr(xp, dtype, dtype), copy=False)
+        return xp.astype(self.layout_of(rows).forward(rows), getattr(xp, dtype, dtype), copy=False)
+
+    def layout_of(self, rows: Array) -> Layout:
+        return self.layout if self.is_recoded else self.layout.resized(tuple(rows.shape[1:]))
 
     @property
     def is_recoded(self) -> bool:
@@ -113,9 +139,18 @@ class Pairing:
     def forward(self, batch: Batch) -> Batch:
         return {k.spec.name: k.forward(batch[k.space.name]) for k in self._links}
 
-    def back(self, gradients: Batch) -> Batch:
+    def back(self, gradients: Batch, batch: Batch) -> Batch:
         links = (k for k in self._links if k.spec.name in gradients and not k.is_recoded)
-        return {k.space.name: k.layout.back(gradients[k.spec.name]) for k in links}
+        return {
+            k.space.name: k.layout_of(batch[k.space.name]).back(gradients[k.spec.name])
+            for k in links
+        }
+
+    def source_axes(self, name: str) -> dict[int, tuple[str, int]]:
+        """Give the domain's input and axis behind each axis of one of the model's inputs."""
+        link = next(each for each in self._links if each.spec.name == name)
+        sources, extra = link.layout.sources, len(link.layout.after) - len(link.spec.shape)
+        return {axis - extra: (link.space.name, source) for axis, source in sources.items()}
 
 
 _WRAP = "Call it from a function that takes the seeds as they are, and name that as FILE.py:NAME."
@@ -167,7 +202,7 @@ class Translated:
         return self._runner.predict(self._forward(row))
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
-        return self._back(self._runner.pullback(self._forward(batch), cotangents))
+        return self._back(self._runner.pullback(self._forward(batch), cotangents), batch)
 
 
 def channels_first(space: InputDomain) -> InputSpec:
