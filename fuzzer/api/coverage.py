@@ -1,4 +1,5 @@
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,9 @@ from fuzzer.reporting.coverage import (
 from fuzzer.reporting.drafts import drafted
 from fuzzer.reporting.npz import write_inputs
 from fuzzer.reporting.page_files import page_file, save_page
+from fuzzer.targets import Options
 from fuzzer.targets.adapting import adapted
+from fuzzer.targets.cpu_answers import require_cpu_answers
 from mutators.device import row_count, take_rows
 
 _MOST_CHANGES = 20
@@ -44,12 +47,16 @@ def coverage(options: MeasureOptions) -> CoverageReport:
 
     `out` is a new .npz file for the inputs that `select` picks, and `report` an HTML file.
     """
+    runtime = runtime_options(options, options.signature, options.device, options.threads)
+    return runtime.gpu.attempt(lambda: _measure(options, runtime))
+
+
+def _measure(options: MeasureOptions, runtime: Options) -> CoverageReport:
     settings = CoverageOptions(**keywords(options, CoverageOptions))
     radius, select, out = options.radius, options.select, options.out
     names = _criteria(listed(options.criterion), options.profile is not None)
     _check(names, radius, select, out)
     page = None if options.report is None else page_file(options.report)
-    runtime = runtime_options(options, options.signature, options.device, options.threads)
     source, scaling = Source.of(options.model), scaling_of(options)
     ready = prepare(
         source.open(runtime),
@@ -61,6 +68,8 @@ def coverage(options: MeasureOptions) -> CoverageReport:
         limits=Limits(must_vary=False),
         withheld=spare_parameters(source),
     )
+    if runtime.gpu.needs_checking:
+        require_cpu_answers(ready.model, partial(source.open, runtime.on_cpu), ready.domain)
     rows, models = ready.seeds.rows, [ready.model]
     known = None if options.profile is None else load_like(ready, options.profile, scaling)
     if options.compare is not None:
@@ -114,6 +123,7 @@ def coverage(options: MeasureOptions) -> CoverageReport:
         else None,
         selected=selected,
         seconds=time.perf_counter() - started,
+        warnings=runtime.gpu.notices,
     )
     if page:
         save_page(page, _page(result, first, times_on / result.inputs, comparison))

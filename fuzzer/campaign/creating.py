@@ -32,7 +32,7 @@ class NewCampaign:
         self._loader = ModelLoader(
             request.source, request.settings, request.objects, request.execution, options.trust
         )
-        self.assembly = self._assemble(self._prepare())
+        self.assembly = request.execution.gpu.attempt(lambda: self._assemble(self._prepare()))
 
     def save(self, display: Silent) -> Store:
         """Say what the seeds show, and create the store."""

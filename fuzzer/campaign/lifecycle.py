@@ -76,6 +76,8 @@ class Campaign:
         """Spend the budget, minimise the first findings, and write the report."""
         store, components, overrides = self.store, self.assembly.components, self.overrides
         SUPERVISOR.begin(store.directory)
+        for notice in overrides.execution.gpu.notices:
+            display.say(f"Device:   {notice}")
         with executor_for(components, store, overrides, display.say) as executor:
             coordinator = Coordinator(
                 components, store, executor, self.provers, overrides.execution
@@ -88,23 +90,29 @@ class Campaign:
                 summary = judged(store)
                 if not (report := write_report(store, summary)):
                     display.say("The report could not be written. `fuzz report` says why.")
-                return replace(summary, report=report)
+                warnings = [*summary.warnings, *overrides.execution.gpu.notices]
+                return replace(summary, report=report, warnings=warnings)
 
 
 def search(opening: AbstractContextManager[Campaign], verbose: bool) -> Summary:
-    """Search a campaign. If the model kills a worker, go on with the model in its own process."""
+    """Search a campaign, and open it again in a safer way if it cannot go on as it is.
+
+    A model that kills a worker gets a process of its own, and a GPU that fails is given less.
+    """
     with opening as campaign:
+        execution = campaign.overrides.execution
         try:
             return campaign.search(display_for(verbose))
         except NeedsIsolation as needed:
-            execution = campaign.overrides.execution
             if execution.isolate:
                 raise RuntimeError(f"A worker {needed}, and not in the model.") from needed
             display_for(verbose).say(needed.death.notice)
-            isolated = replace(
-                campaign.overrides, execution=replace(execution, failure=needed.death)
-            )
-    return search(Campaign.open(campaign.store.directory, isolated), verbose)
+            execution = replace(execution, failure=needed.death)
+        except Exception as error:
+            if not execution.gpu.retreat(error):
+                raise
+    safer = replace(campaign.overrides, execution=execution)
+    return search(Campaign.open(campaign.store.directory, safer), verbose)
 
 
 def _with_moved_models(record: Record, assembly: Assembly, directory: Path) -> Record:

@@ -28,6 +28,7 @@ from fuzzer.record.models import ModelEntry, ModelFile
 from fuzzer.record.settings import Settings
 from fuzzer.targets import PRECISIONS, Isolation, Options, TakesObjects, Target
 from fuzzer.targets.adapting import adapted, share_a_device
+from fuzzer.targets.cpu_answers import require_cpu_answers
 from fuzzer.targets.fingerprint import fingerprint
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
@@ -110,6 +111,7 @@ class ModelLoader:
             steers=settings.guidance and traits.compares_outputs,
             reads_text=traits.generates_text,
             signature=settings.signature,
+            gpu=execution.gpu,
         )
         HEARTBEAT.limit(execution.limits)
         if execution.isolate or execution.has_pool:
@@ -164,15 +166,19 @@ class ModelLoader:
             options = replace(options, steers=False)
         on_host = model.device.is_host
 
-        def hosted(source: Source) -> Target:
-            return self._hosted(source, partial(source.open, options))
+        def hosted(source: Source, twin: str | None) -> Target:
+            stays_on_cpu = twin == "int8" and settings.device != "gpu"  # Where int8 is served.
+            opener = partial(source.open, options.on_cpu if stays_on_cpu else options)
+            return self._hosted(source, opener)
 
         others = [
-            adapted(hosted(each.source), seeds, each.name, domain, on_host)
+            adapted(hosted(each.source, each.twin), seeds, each.name, domain, on_host)
             if each.source
             else model.sibling(self.open(each.twin), each.name, seeds, domain)
             for each in self.compared
         ]
+        if self._options.gpu.needs_checking:
+            self._check_the_gpu(others, domain)
         share_a_device([model, tested, *others])
         for each in others:
             each.expect_batches_like(tested)
@@ -194,6 +200,15 @@ class ModelLoader:
             others,
             objects=self._objects,
         )
+
+    def _check_the_gpu(self, others: Sequence[Model], domain: Domain) -> None:
+        """Compare each model with itself on the CPU, except for twins in a lower precision."""
+        options = self._options.on_cpu
+        tested = partial(_tested, self.source, self._settings, options)
+        require_cpu_answers(self.model, tested, domain)
+        for each, other in zip(self.compared, others, strict=True):
+            if each.source:
+                require_cpu_answers(other, partial(each.source.open, options), domain)
 
     def assemble(self, context: ObjectiveContext, profile: Batch | None = None) -> Assembly:
         with phase("Calibrating"):

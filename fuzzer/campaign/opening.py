@@ -129,15 +129,13 @@ class StoredCampaign:
         Only the store's writer `may_remeasure` a corpus whose goals or coverage have changed.
         """
         self.require_originals()
-        loader, context = self._load(to_search=True)
-        self.require_originals()
-        assembly, record = loader.assemble(context), self.record
+        assembly, record = self._overrides.execution.gpu.attempt(self._assemble), self.record
         goals, width = assembly.goals, assembly.coverage_width
         if (len(goals), width) == (len(record.goals), record.coverage_width):
             return assembly
         if not may_remeasure or self.settings.criterion:
             raise InputError(
-                f"{context.model.name} has other operations here than in the campaign's "
+                f"{self.model.source.name} has other operations here than in the campaign's "
                 f"environment ({record.model.environment}). Resume it there, or start a new "
                 "campaign."
             )
@@ -145,6 +143,14 @@ class StoredCampaign:
         return assembly
 
     def replayer(self) -> tuple[Replayer, ObjectiveContext]:
+        return self._overrides.execution.gpu.attempt(self._replayer)
+
+    def _assemble(self) -> Assembly:
+        loader, context = self._load(to_search=True)
+        self.require_originals()
+        return loader.assemble(context)
+
+    def _replayer(self) -> tuple[Replayer, ObjectiveContext]:
         loader, context = self._load(to_search=False)
         return loader.replayer(context), context
 

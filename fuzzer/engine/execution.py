@@ -1,7 +1,7 @@
 """Where a campaign runs and what it may use up. Unlike its settings, a resume can change these."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 
 from fuzzer.errors import InputError, require_whole
@@ -13,6 +13,7 @@ from fuzzer.processes.machine import cores
 from fuzzer.processes.supervisor import SUPERVISOR
 from fuzzer.record import Record
 from fuzzer.record.settings import Resources
+from fuzzer.targets.gpu_use import GpuUse
 
 MOST_WORKERS = 1024
 _DISK_BYTES = 16 << 30
@@ -28,6 +29,7 @@ class ExecutionOptions(Resources):
     """Whether each model runs in a process of its own."""
     failure: ProcessFailure | None = None
     """What the model did to be isolated."""
+    gpu: GpuUse = field(default_factory=GpuUse, compare=False)
 
     @classmethod
     def parse(cls, options: ResourceOptions) -> "ExecutionOptions":

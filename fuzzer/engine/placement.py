@@ -12,7 +12,7 @@ _MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
 _LOOPED_BATCH = 256
 _GPU_FACTOR = 16  # Where batches are made on the host.
 
-_DEVICE_ROWS = 1 << 16
+_DEVICE_ROWS = 1 << 15  # CUDA's attention kernels take at most 65,535.
 _DEVICE_INPUT_NUMBERS = 1 << 27
 _DEVICE_ACTIVATIONS = 1 << 32
 _MEMORY_SHARE = 0.25  # The rest is for weights, gradients, the index and the kernels' scratch.
@@ -25,7 +25,7 @@ def batch_size_for(model: Model, domain: Domain) -> int:
     features = sum(space.size for space in domain.inputs)
     rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
     if model.target.environment["device"] == "gpu":
-        rows *= _GPU_FACTOR
+        rows = min(rows * _GPU_FACTOR, _DEVICE_ROWS)
     if memory := model.target.device.memory:
         if not model.device.is_host:
             work = _DEVICE_INPUT_NUMBERS // features, _DEVICE_ACTIVATIONS // model.activations

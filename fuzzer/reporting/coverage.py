@@ -79,6 +79,7 @@ class CoverageReport:
     """Of the clusters that `ann` counts."""
     compare: Changes | None
     selected: Selection | None
+    warnings: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -95,7 +96,7 @@ def coverage_text(result: CoverageReport) -> str:
         indices = result.selected.indices
         first = listing(indices, _MOST_LISTED)
         lines += ["", f"Selected {counted(len(indices), 'input')}: {first}"]
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"Warning: {each}" for each in result.warnings)])
 
 
 def _criteria(result: CoverageReport) -> Iterator[str]:

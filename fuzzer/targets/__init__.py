@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,6 +11,7 @@ from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.graph import Graph
 from fuzzer.inputs import ANY_PARAMETER, InputSpec
 from fuzzer.processes import Limits
+from fuzzer.targets.gpu_use import GpuUse, Share
 from mutators.device import Batch, Device
 from mutators.domain import Domain
 
@@ -182,16 +183,26 @@ class Options:
     """Whether a function's strings are outputs too, as rows of code points."""
     signature: str | None = None
     """Which function of a TFLite file or a SavedModel to run, if not its default."""
+    gpu: GpuUse = field(default_factory=GpuUse, compare=False)
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
             raise unknown_name("device", self.device, DEVICES)
         require_whole("--threads", self.threads, 1, 1024)
 
+    @property
+    def on_cpu(self) -> "Options":
+        return replace(self, device="cpu")
+
     def wants_gpu(self, present: bool, runtime: str) -> bool:
         if self.device == "gpu" and not present:
             raise InputError(f"--device gpu: {runtime} has no GPU to use here. Use --device cpu.")
-        return present and self.device != "cpu"
+        self.gpu.is_required |= self.device == "gpu"
+        return present and self.device != "cpu" and self.gpu.take(Share.MODEL)
+
+    def wants_step_on_gpu(self, on_gpu: bool) -> bool:
+        """Whether a runtime that can keep its batches on the GPU should do so."""
+        return on_gpu and self.gpu.take(Share.STEP)
 
     def environment(self, on_gpu: bool, **versions: str) -> dict[str, str]:
         return versions | {

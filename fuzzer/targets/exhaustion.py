@@ -17,6 +17,8 @@ _MESSAGES = re.compile(
     r"|DefaultCPUAllocator: (can't allocate|not enough) memory"  # PyTorch on the host
     r"|Failed to allocate memory|is smaller than requested bytes"  # ONNX Runtime
     r"|std::bad_alloc|bad allocation"
+    # A CUDA kernel's grid or its 32-bit indices can run out before the memory does.
+    r"|invalid configuration argument|batch size exceeds|canUse32BitIndexMath"
 )
 
 

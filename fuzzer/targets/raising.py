@@ -14,6 +14,7 @@ from fuzzer.processes import ProcessFailure
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
+from fuzzer.targets.gpu_use import is_gpu_fault
 from mutators.device import Batch, row_count, take_rows
 
 # ONNX Runtime raises everything from one line of Python, and names the node in its message.
@@ -22,13 +23,13 @@ _FAILED_NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
 
 @contextmanager
 def as_model_error() -> Iterator[None]:
-    """Wrap a call into the model. A lack of memory passes, as the batch may be to blame for it."""
+    """Wrap a call into the model. A lack of memory or a GPU's fault is not the input's doing."""
     try:
         yield
     except (InputError, ModelError, ProcessFailure):
         raise
     except Exception as error:
-        if shortage(error):
+        if shortage(error) or is_gpu_fault(error):
             raise
         raise ModelError(_site(error), reason(error)) from error
 

@@ -1,4 +1,4 @@
-"""What a GPU changes, with PyTorch's CPU device standing in for one."""
+"""What a GPU changes, on fake CUDA tensors."""
 
 from dataclasses import replace
 
@@ -8,18 +8,19 @@ import pytest
 import fuzzer
 from fuzzer.engine.worker import Worker
 from fuzzer.targets.exhaustion import shortage
-from mutators.device import TorchDevice
+from fuzzer.targets.gpu_use import GpuUse
 
 torch = pytest.importorskip("torch")
-from strict import Elsewhere, StrictDevice  # noqa: E402
+from fake_cuda import CudaTensor, fake_gpu  # noqa: E402
 
 SEEDS = np.random.default_rng(0).random((4, 1, 6, 6), "f")
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("fuzzer.targets.torch.adapter.find_gpu", lambda: torch.device("cpu"))
-    monkeypatch.setattr("fuzzer.targets.torch.adapter.TorchDevice", StrictDevice)
+    monkeypatch.setattr(GpuUse, "retreat", lambda *_: False)  # A misplaced tensor must fail.
+    with fake_gpu(monkeypatch) as properties:
+        yield properties
 
 
 @pytest.fixture
@@ -28,8 +29,8 @@ def steps(monkeypatch):
     seen, step = [], Worker.step
 
     def watched(self, task):
-        before, result = Elsewhere.waits, step(self, task)
-        seen.append((self, task, result, Elsewhere.waits - before))
+        before, result = CudaTensor.waits, step(self, task)
+        seen.append((self, task, result, CudaTensor.waits - before))
         return result
 
     monkeypatch.setattr(Worker, "step", watched)
@@ -87,13 +88,13 @@ def test_the_rows_that_are_queried_are_those_furthest_from_their_parents(device)
     assert sorted(rows) == ([0, 2, 3, 4] if device.is_host else [0, 3, 4])
 
 
-def test_the_batch_is_fitted_to_the_memory(gpu, steps, monkeypatch):
+def test_the_batch_is_fitted_to_the_memory(gpu, steps):
     sizes = []
     for memory in 1 << 20, 1 << 23, 80 << 30:
-        monkeypatch.setattr(TorchDevice, "memory", memory)
+        gpu.total_memory = memory
         fuzz(classifier(), batch_size=None, executions=8)
         sizes.append(steps[-1][0]._components.batch_size)
-    assert sizes == [128, 1024, 65536]
+    assert sizes == [128, 1024, 32768]
 
 
 class Cramped(torch.nn.Module):

@@ -65,7 +65,7 @@ class JaxTarget:
         on_gpu = options.wants_gpu(gpu is not None, "JAX")
         self._place = gpu if on_gpu else jax.devices("cpu")[0]
         # On the CPU, NumPy mutates faster than JAX does.
-        self.device = JaxDevice(self._place) if on_gpu else HOST
+        self.device = JaxDevice(self._place) if options.wants_step_on_gpu(on_gpu) else HOST
         self._model = model
         self.inputs = [replace(spec, batch=None) for spec in model.inputs]
         self._steps: list[_Step] = []

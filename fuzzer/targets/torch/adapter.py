@@ -39,14 +39,16 @@ class TorchTarget:
     def __init__(
         self, load: Callable[[Any], Traceable], options: Options, channels_first: bool = True
     ) -> None:
-        gpu = None if options.device == "cpu" else find_gpu()  # Asking takes GPU memory.
+        may_use_gpu = options.device != "cpu" and options.gpu.allowed
+        gpu = find_gpu() if may_use_gpu else None  # Asking takes GPU memory.
         on_gpu = options.wants_gpu(gpu is not None, "PyTorch")
         if options.threads:
             undo_on_return(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(options.threads)
-        self._place = gpu if on_gpu else torch.device("cpu")
+        self._place = gpu if gpu and on_gpu else torch.device("cpu")
+        self._gpus = [self._place] if self._place.type == "cuda" else []
         self._tensors = TorchDevice(self._place)
-        self.device = self._tensors if on_gpu else HOST
+        self.device = self._tensors if options.wants_step_on_gpu(on_gpu) else HOST
         self._model = load(self._place)
         self._is_random, self._is_recurrent = True, False
         self.inputs = self._model.inputs
@@ -60,7 +62,7 @@ class TorchTarget:
     @torch.no_grad()
     def describe(self, row: Batch) -> Graph:
         self._model.build(self._copies(row))
-        seen = Describer(self._model)
+        seen = Describer(self._model, self._gpus)
         outputs = self._call(seen, self._copies(row))
         ends = [
             Op("identity", "", (seen.name_of(tensor),), (_output(name),))
@@ -155,9 +157,11 @@ class TorchTarget:
     @contextmanager
     def _same_noise(self) -> Iterator[None]:
         """Make a random model draw the same numbers in every call, so that findings replay."""
-        with torch.random.fork_rng(enabled=self._is_random):
+        with torch.random.fork_rng(self._gpus, enabled=self._is_random):
             if self._is_random:
-                torch.manual_seed(0)
+                torch.default_generator.manual_seed(0)
+                if self._gpus:
+                    torch.cuda.manual_seed(0)
             yield
 
     @contextmanager

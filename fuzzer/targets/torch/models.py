@@ -1,6 +1,5 @@
 """PyTorch modules and exported programs, as functions that `TorchTarget` can watch."""
 
-import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -19,6 +18,7 @@ from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.adapter import TorchTarget
 from fuzzer.targets.torch.int8 import with_int8_rounding
+from fuzzer.targets.torch.moving import is_quantized, module_on, program_on
 from fuzzer.targets.torch.ops import tensors_in
 from mutators.device import Batch
 
@@ -37,6 +37,8 @@ def open_module(model: Any, options: Options) -> Target:
         raise InputError(
             "A TorchScript module hides its layers. Pass the original, or `lambda x: module(x)`."
         )
+    if is_quantized(model):
+        options = options.on_cpu
     if isinstance(model, torch.nn.Module):
         return ModuleTarget(model, options)
     return TorchTarget(
@@ -122,10 +124,7 @@ class _Module:
 
     def __init__(self, module: Any, device: Any, precision: _Precision) -> None:
         weights = [*module.parameters(), *module.buffers()]
-        is_elsewhere = any(tensor.device != device for tensor in weights)
-        if is_elsewhere or precision.dtype:
-            module = copy.deepcopy(module).to(device, precision.dtype)
-        self._module, self._precision = module, precision
+        self._module, self._precision = module_on(module, device, precision.dtype), precision
         self._float = next((each.dtype for each in weights if each.is_floating_point()), None)
         self.layers = dict(self._module.named_modules())
         self.has_fast_path = any(map(_has_fast_path, self.layers.values()))
@@ -183,14 +182,10 @@ class _Exported:
     """Runs the graph without its shape guards, so that a batch of 1 is lifted where it can be."""
 
     def __init__(self, program: Any, device: Any, precision: _Precision) -> None:
-        from torch.export.passes import move_to_device_pass
-
-        if any(tensor.device != device for tensor in program.state_dict.values()):
-            program = copy.deepcopy(program)  # The pass moves the program that it is given.
-        self._module = move_to_device_pass(program, device).module(check_guards=False)
+        self._module = program_on(program, device).module(check_guards=False)
         self._precision = precision
         if precision.dtype:
-            self._module = copy.deepcopy(self._module).to(precision.dtype)
+            self._module = module_on(self._module, device, precision.dtype)
         if precision.is_reduced:
             compat.remove_dtype_checks(self._module.graph)
         self._nested = compat.result_builder(program)

@@ -65,8 +65,9 @@ class Watcher(TorchFunctionMode):
 
 
 class Describer(Watcher):
-    def __init__(self, model: Traceable) -> None:
+    def __init__(self, model: Traceable, gpus: list[Any]) -> None:
         super().__init__(model, ())
+        self._gpus = gpus
         self.ops: list[Op] = []
         self.constants: Batch = {}
         self.shapes: dict[str, Any] = {}
@@ -81,7 +82,7 @@ class Describer(Watcher):
         read = [each for each in tensors_in([*args, *(kwargs or {}).values()]) if self._knows(each)]
         names = list(map(self.name_of, read))
         stale = self.stale(names)  # Before this call writes.
-        self._state_before = _random_state()
+        self._state_before = _random_state(self._gpus)
         result = super().__torch_function__(func, types, args, kwargs)
         if tensors_in(result):
             self.escaped.update(stale)
@@ -96,7 +97,7 @@ class Describer(Watcher):
 
     def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
         kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
-        if not torch.equal(self._state_before, _random_state()):  # Whatever it is called.
+        if not torch.equal(self._state_before, _random_state(self._gpus)):  # Whatever it is called.
             kind = "random"
         inputs = tuple(map(self.name_of, operands))
         self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
@@ -123,6 +124,5 @@ class Describer(Watcher):
         return self._known[id(tensor)][0]
 
 
-def _random_state() -> Any:
-    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return torch.cat([torch.get_rng_state(), *on_gpus])
+def _random_state(gpus: list[Any]) -> Any:
+    return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)])
