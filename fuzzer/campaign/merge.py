@@ -192,6 +192,7 @@ class _Merger:
             ended_by=_joint_ending(records),
             sweep=None,
             largest_differences=largest_of(each.largest_differences for each in records),
+            seed_differences=first.seed_differences if self._count == first.seeds else {},
             uncompared=list(dict.fromkeys(name for each in records for name in each.uncompared)),
             accidents={k: v for each in records for k, v in each.accidents.items()},
             fatal=any(each.fatal for each in records),

@@ -11,6 +11,7 @@ from fuzzer.inputs.code import short_name
 from fuzzer.record import Record
 from fuzzer.record.models import ModelFile
 from fuzzer.reporting.baseline import Comparison
+from fuzzer.reporting.differences import quantiles
 from fuzzer.reporting.doubts import doubts
 from fuzzer.reporting.results import SeedCounts, Summary, fails_unchanged
 from fuzzer.verification.scope import FALSE_PROOF
@@ -57,6 +58,7 @@ def summarise(store: Store) -> Summary:
         ranked=ranked,
         unchanged_seeds=_unchanged_seeds(record, findings),
         largest_differences=record.largest_differences,
+        seed_differences={name: quantiles(each) for name, each in record.seed_differences.items()},
         sweep=record.sweep,
         coverage=record.coverage,
         objective=short_name(record.settings.objective),

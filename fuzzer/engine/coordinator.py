@@ -20,7 +20,7 @@ from fuzzer.engine.planner import Planner
 from fuzzer.engine.progress import Observer, Progress, Stats
 from fuzzer.engine.proofs import Proofs
 from fuzzer.engine.provers import Prover, as_finding
-from fuzzer.engine.tasks import Result, Task
+from fuzzer.engine.tasks import SEED_STAGE, Result, Task
 from fuzzer.engine.triage import Triage
 from fuzzer.errors import InputError, reason
 from fuzzer.objectives import executions_per_input
@@ -197,8 +197,9 @@ class Coordinator:
         result = replace(result, candidates=candidates)
         self._stats.record_crashes(result.accidents)
         comparing = self._components.harness.comparing
-        if comparing and result.largest_differences is not None:
-            self._stats.note_differences(comparing.compared, result.largest_differences)
+        if comparing and result.differences is not None:
+            are_seeds = task.stage == SEED_STAGE
+            self._stats.note_differences(comparing.compared, result.differences, are_seeds)
         self._planner.learn(task, parents, result, progress + found)
         self._stats.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         self._executions += result.executions

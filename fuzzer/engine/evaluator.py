@@ -18,7 +18,6 @@ from fuzzer.engine.components import Components
 from fuzzer.engine.tasks import Suspects
 from fuzzer.objectives import UNCHANGED, Results, executions_per_input
 from fuzzer.objectives.harness import Harness
-from fuzzer.targets import RAISED
 from mutators.device import Array, Batch, Device, flat, row_count, take_rows
 
 _SAMPLE_BYTES = 1 << 16
@@ -50,8 +49,8 @@ class BatchEvaluator:
         self.active = np.arange(row_count(centres))
         """The parents whose children are being run."""
         self.inputs = 0
-        self.largest_differences: np.ndarray | None = None
-        """So far, for each of the objective's pairs of sides."""
+        self.differences: np.ndarray | None = None
+        """A row for each quantity that is compared: of each seed, or else the largest so far."""
         self.suspects: list[Suspects] = []
         self._seen: dict[tuple[int, int], float] = {}
         self._unread: tuple[Batch, Batch] | None = None
@@ -107,9 +106,10 @@ class BatchEvaluator:
         (batch, marks), self._unread = self._unread or ({}, {}), None
         fetched = self.device.fetch_all([*marks.values(), *arrays]) if marks or arrays else []
         verdict = dict(zip(marks, fetched, strict=False))
-        if (largest := verdict.pop("differences", None)) is not None:
-            known = self.largest_differences
-            self.largest_differences = largest if known is None else np.maximum(known, largest)
+        if (sizes := verdict.pop("differences", None)) is not None:
+            sizes = sizes if self._are_seeds else np.fmax.reduce(sizes, axis=1, keepdims=True)
+            known = self.differences
+            self.differences = sizes if known is None else np.fmax(known, sizes)
         if marks and verdict["failed"].any():
             self._note_suspects(batch, **verdict)
         return fetched[len(marks) :]
@@ -161,15 +161,14 @@ class BatchEvaluator:
 
 def _judge(harness: Harness, device: Device, results: Results) -> tuple[Array, Batch]:
     """Give the distances by row and goal, and what the host needs to know of each row."""
-    verdict, comparing = harness.judge(results), harness.comparing
+    verdict = harness.judge(results)
     marks = {"failed": verdict.failed}
     if verdict.signatures is not None:
         marks["signatures"] = verdict.signatures
     if verdict.margins is not None and harness.traits.is_ranked:
         marks["margins"] = verdict.margins
-    is_whole = all(RAISED not in tensors for tensors in results)
-    if comparing and comparing.compared and is_whole:
-        marks["differences"] = comparing.largest_differences(results)
+    if verdict.differences is not None:
+        marks["differences"] = verdict.differences
     xp, distances = device.xp, verdict.distances
     distances = distances[:, None] if distances.ndim == 1 else distances
     # A NaN operand says nothing about how far its own operation is from failing.

@@ -1,6 +1,7 @@
 """What a campaign tells of itself: now, over time, and by stage."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -50,6 +51,7 @@ class Stats:
         self._payoff = record.payoff
         self._accidents = record.accidents
         self._largest = record.largest_differences
+        self._on_seeds = {name: Counter(each) for name, each in record.seed_differences.items()}
         self._next = 0.0
 
     def meta(self) -> dict[str, Any]:
@@ -57,6 +59,7 @@ class Stats:
             "payoff": self._payoff,
             "accidents": self._accidents,
             "largest_differences": self._largest,
+            "seed_differences": {name: dict(each) for name, each in self._on_seeds.items()},
         }
 
     def state(self) -> dict[str, np.ndarray]:
@@ -75,9 +78,13 @@ class Stats:
         """
         self._accidents |= {death.cause: death.message for death in deaths}
 
-    def note_differences(self, outputs: Iterable[str], largest: np.ndarray) -> None:
-        seen = ({name: size} for name, size in zip(outputs, largest.tolist(), strict=True))
-        self._largest = largest_of([self._largest, *seen])
+    def note_differences(self, names: Iterable[str], sizes: np.ndarray, are_seeds: bool) -> None:
+        """Take in a row of `sizes` for each named quantity."""
+        for name, row in zip(names, sizes.tolist(), strict=True):
+            if known := [size for size in row if 0 <= size < math.inf]:
+                self._largest = largest_of([self._largest, {name: max(known)}])
+            if known and are_seeds:
+                self._on_seeds.setdefault(name, Counter()).update(f"{size:.2g}" for size in known)
 
     def is_due(self, seconds: float) -> bool:
         return seconds >= self._next

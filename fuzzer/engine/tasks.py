@@ -87,4 +87,4 @@ class Result:
     suspects: list[Suspects]
     accidents: Sequence[ProcessFailure] = ()
     """The ways in which an isolated model has died."""
-    largest_differences: np.ndarray | None = None
+    differences: np.ndarray | None = None

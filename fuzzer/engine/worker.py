@@ -82,7 +82,7 @@ class Worker:
         if self._is_audited(task, outcome):
             evaluator.audit(outcome)
         return Result(
-            evaluator.executions, candidates, evaluator.suspects, (), evaluator.largest_differences
+            evaluator.executions, candidates, evaluator.suspects, (), evaluator.differences
         )
 
     def _is_audited(self, task: Task, outcome: Outcome) -> bool:

@@ -72,13 +72,14 @@ class Verdict:
     """One integer per row; failures that differ in it may differ in their cause."""
     margins: Array | None = None
     """Per row: how badly it fails. An objective that `is_ranked` keeps the worst finding."""
+    differences: Array | None = None
+    """For each of a `Comparing` objective's quantities, and each row. Negative where unknown."""
 
     def mapped(self, move: Callable[[Array], Array]) -> "Verdict":
         """Give the same verdict with each of its arrays moved."""
-        optional = (
-            None if each is None else move(each) for each in (self.signatures, self.margins)
-        )
-        return Verdict(move(self.failed), move(self.distances), *optional)
+        optional = self.signatures, self.margins, self.differences
+        moved = (None if each is None else move(each) for each in optional)
+        return Verdict(move(self.failed), move(self.distances), *moved)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Checklist:
     ) -> None:
         """`uncompared` says of each output that no clause covers why that is."""
         self.pairs, self.uncompared = pairs, uncompared
-        self.compared = [pair.name for pair in pairs]
+        self.compared = list(dict.fromkeys(filter(None, self._quantities(clauses))))
         self.runs, self.clauses, self.notes = runs, clauses, notes
         self._is_ranked = ranked = traits_of(self).is_ranked
         self.device = model.device
@@ -75,7 +75,7 @@ class Checklist:
     def compiled(self, method: Callable[..., T]) -> Callable[..., T]:
         return self.device.compiled(method) if self.is_pure else method
 
-    def _judge(self, results: Results) -> tuple[Array, Array, Array, Array]:
+    def _judge(self, results: Results) -> tuple[Array, ...]:
         xp, clauses, gaps = self.device.xp, self._applying(results), self.gaps(results)
         excesses, goals = [gap.excess for gap in gaps], [clause.goal for clause in clauses]
         by_cause = _combined(xp.maximum, [clause.cause for clause in clauses], excesses)
@@ -87,7 +87,19 @@ class Checklist:
         if self._is_ranked:
             pushes = [xp.full_like(g.excess, np.inf) if g.push is None else g.push for g in gaps]
             distances += _combined(xp.minimum, goals, pushes).values()
-        return signatures != 0, xp.stack(distances, axis=1), signatures, margins
+        sizes = [gap.size for gap in gaps]
+        sizes += [pair.largest_differences(results, self.device) for pair in self.pairs]
+        by_name = _combined(xp.maximum, self._quantities(clauses), sizes)
+        rows = [self.device.cast(by_name[name], "float32") for name in self.compared]
+        differences = xp.stack(rows) if rows else None
+        if rows and (void := _void(results)) is not None:
+            differences = xp.where(void, -1.0, differences)
+        return signatures != 0, xp.stack(distances, axis=1), signatures, margins, differences
+
+    def _quantities(self, clauses: Sequence[Clause]) -> list[str | None]:
+        """Name what each clause, and then each pair, measures for the report."""
+        own = (each.goal and getattr(each.check, "quantity", None) for each in clauses)
+        return [*own, *(pair.name for pair in self.pairs)]
 
     def _applying(self, results: Results) -> list[Clause]:
         """Give the clauses that have a goal, and for a seed also the others."""
@@ -95,21 +107,13 @@ class Checklist:
 
     def gaps(self, results: Results) -> list[Gap]:
         """Measure each clause that applies."""
-        xp, void = self.device.xp, results[-1].get(UNANSWERED)
-        if WRONG in results[-1]:
-            void = void | results[-1][WRONG]
+        xp, void = self.device.xp, _void(results)
 
         def checked(gap: Gap) -> Gap:
             is_void = xp.isnan(gap.excess) if void is None else xp.isnan(gap.excess) | void
             return gap._replace(excess=xp.where(is_void, -np.inf, gap.excess))
 
         return [checked(clause.check.gap(results)) for clause in self._applying(results)]
-
-    def largest_differences(self, results: Results) -> Array:
-        """Give the largest difference of each of the `pairs`, over the whole batch."""
-        return self.device.xp.stack(
-            [p.largest_difference(results, self.device) for p in self.pairs]
-        )
 
     def non_finite_cause(self, run: int, row: Batch) -> Cause:
         """Name the failure of a row for which that run's outputs are not finite."""
@@ -167,6 +171,12 @@ class Checklist:
         goals = tuple({self.plain_goals.index(goal) for goal in same if goal})
         cause, run = Cause(clause.cause, details, goals), clause.partner
         return cause if run is None else self.runs[run].completed(cause, row, self.device)
+
+
+def _void(results: Results) -> Array | None:
+    """Mark the rows whose seeds give nothing to compare with."""
+    void = results[-1].get(UNANSWERED)
+    return void | results[-1][WRONG] if WRONG in results[-1] else void
 
 
 def _combined(

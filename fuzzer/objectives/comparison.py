@@ -81,6 +81,14 @@ class Compared:
             return any(sloped) or bool(self.surrogate)
         return isinstance(self.measure, Differences) and all(sloped)
 
+    @property
+    def quantity(self) -> str | None:
+        """The name of the `size` of its gaps, if they have one."""
+        name = getattr(self.measure, "quantity", None)
+        if isinstance(self.measure, Decisions) and self.first.run == SEED:
+            name = name and "lead of another class"  # A seed's class is a label, and has no lead.
+        return name and f"{name} in {self.first.head.name}"
+
     def gap(self, results: Results) -> Gap:
         return self.measure.gap(
             self.first.read(results), self.second.read(results), results[0].get(RESTART_NOISE)
@@ -115,7 +123,7 @@ class Compared:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two sides whose largest difference a campaign reports."""
+    """Two sides whose numbers a campaign reports on, whether or not they are judged."""
 
     first: Side
     second: Side
@@ -126,11 +134,12 @@ class Pair:
         is_converted = isinstance(head, Probabilities) and not head.scores.are_probabilities
         return f"the probabilities of {head.name}" if is_converted else head.name
 
-    def largest_difference(self, results: Results, device: Device) -> Array:
-        differences = abs(self.first.read(results) - self.second.read(results))
-        if device.is_host and np.isfinite(largest := differences.max()):
-            return largest
-        return device.xp.max(device.xp.where(differences < np.inf, differences, 0.0))
+    def largest_differences(self, results: Results, device: Device) -> Array:
+        """Give each row's."""
+        negated = -abs(self.first.read(results) - self.second.read(results))
+        if device.is_host and np.isfinite(least := device.row_min(negated)).all():
+            return abs(least)
+        return abs(device.row_min(device.xp.where(negated > -np.inf, negated, 0.0)))
 
 
 def as_numbers(heads: Sequence[Head]) -> list[Head]:

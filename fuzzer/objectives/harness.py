@@ -105,7 +105,10 @@ class Harness:
             is_lost.reshape(-1, *[1] * (verdict.distances.ndim - 1)), xp.inf, verdict.distances
         )
         margins = None if verdict.margins is None else xp.where(is_lost, 0.0, verdict.margins)
-        return Verdict(verdict.failed | is_lost, distances, xp.where(is_lost, faults, own), margins)
+        sizes = verdict.differences
+        sizes = None if sizes is None else xp.where(is_lost, -1.0, sizes)
+        signatures = xp.where(is_lost, faults, own)
+        return Verdict(verdict.failed | is_lost, distances, signatures, margins, sizes)
 
     def non_finite(self, number: int, tensors: Batch) -> dict[str, Array]:
         """Mark, for each of a run's outputs that may hold any, the rows with a NaN or with an

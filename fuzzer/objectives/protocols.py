@@ -112,12 +112,9 @@ class Comparing(Protocol):
     not finite."""
 
     compared: Sequence[str]
-    """The outputs whose largest difference a campaign reports."""
+    """The names of the quantities in a verdict's `differences`, which a campaign reports."""
     uncompared: Sequence[str]
     """The outputs that no verdict covers, each with the reason."""
-
-    def largest_differences(self, results: Results) -> Array:
-        """Give one number for each of the `compared` outputs, over the whole batch."""
 
     def non_finite_cause(self, run: int, row: Batch) -> Cause:
         """Name the failure of a row for which that run's outputs are not finite."""

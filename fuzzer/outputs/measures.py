@@ -19,6 +19,7 @@ _CLEAR = 100  # In units of rounding.
 _HUGE = 1e15  # Its square stays finite in float32.
 _MASK = 1e4  # What converters write in place of an infinity, at the least.
 _SMALLEST_OBJECT = 4
+OVERTURNED_LEAD = "overturned lead"
 _SURE = 100.0  # In logits.
 _NOISE_RMS, _NOISE_PEAK = 3.0, 16.0
 """Noise may have an RMS of this many tolerances, and peaks of this many times its median."""
@@ -31,6 +32,8 @@ class Gap(NamedTuple):
     """How badly a row fails."""
     push: Array | None = None
     """A distance that goes on falling as the margin grows."""
+    size: Array | None = None
+    """How far a row differs, failing or not, in the measure's `quantity`."""
 
 
 class Measure(Protocol):
@@ -77,15 +80,20 @@ class Decisions:
     exact_tie_fails: bool = False
     """Whether another class fails if it wins an exact tie, as among a forest's votes."""
 
+    @property
+    def quantity(self) -> str | None:
+        return OVERTURNED_LEAD if self.scores.has_margins and not self.is_strict else None
+
     def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
         xp, contest = self.scores.device.xp, self._contest(first, second, restart_noise)
         excess, margin = self._excess(contest)
-        push = None
+        size, push = xp.max(xp.where(contest.differ, margin, 0.0), axis=1), None
         if self.noise:
             reach = contest.first_lead + 2 * xp.clip(contest.second_lead, None, 0.0)
             push = 2 * self.noise**2 / (xp.sqrt(reach**2 + 4 * self.noise**2) + reach)
             push = xp.min(xp.where(reach > -_NEAR_BOUNDARY * self.noise, push, np.inf), axis=1)
-        return Gap(xp.max(excess, axis=1), xp.max(xp.where(excess > 0, margin, 0.0), axis=1), push)
+        margin = xp.max(xp.where(excess > 0, margin, 0.0), axis=1)
+        return Gap(xp.max(excess, axis=1), margin, push, size)
 
     def cotangents(
         self, first: Array, second: Array, restart_noise: Array | None

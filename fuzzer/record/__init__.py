@@ -80,6 +80,8 @@ class Record:
     # What it has learnt, beside its findings.
     sweep: Json | None = None
     largest_differences: dict[str, float] = field(default_factory=dict)
+    seed_differences: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each quantity, how many of the unchanged seeds had each difference, to two digits."""
     uncompared: Sequence[str] = ()
     """The outputs that no verdict covers."""
     randomness: Sequence[str] = ()

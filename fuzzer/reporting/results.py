@@ -51,7 +51,9 @@ class Summary:
     unchanged_seeds: dict[str, int] | None
     """With another model: how many `seeds` were compared as they are, and how many `differing`."""
     largest_differences: dict[str, float]
-    """For each output that is compared as numbers, the largest difference that was seen."""
+    """For each output's numbers, and each other quantity that is compared, the largest seen."""
+    seed_differences: dict[str, dict[str, float]]
+    """The same over the unchanged `seeds`, to two digits: the `median`, `p90` and `worst`."""
     sweep: dict[str, Any] | None
     """For each of the `steps`, the `failures` among the `seeds` of each of the `classes`."""
     coverage: dict[str, Any] | None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fuzzer.reporting.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
+from fuzzer.reporting.differences import difference_table
 from fuzzer.reporting.explanation import explanation
 from fuzzer.reporting.results import Summary, fails_unchanged
 from fuzzer.reporting.wording import aligned, counted, listing
@@ -19,7 +20,6 @@ if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
 
 T = TypeVar("T")
 _IDS_SHOWN = 4
-_OUTPUTS_SHOWN = 8
 _CLASSES_SHOWN = 12
 
 
@@ -79,8 +79,8 @@ def summary_text(summary: Summary) -> str:
             f"On the unchanged seeds, the models differ in {counts['differing']:,} of "
             f"{counts['seeds']:,} ({counts['differing'] / counts['seeds']:.1%})."
         )
-    if summary.largest_differences:
-        lines.append(largest_line(summary.largest_differences))
+    if table := difference_table(summary.largest_differences, summary.seed_differences):
+        lines += ["", *aligned(table)]
     if summary.sweep:
         lines += ["", *_sweep_lines(**summary.sweep)]
     for cause, findings in by_cause(summary.findings).items():
@@ -149,11 +149,6 @@ def difference_line(found: Difference, seeds: int) -> str:
     what = f"Seeds failing {after if found.executions else 'as they are'}"
     why = f" for {found.cause}" if found.cause else ""
     return f"{what}{why}: {found.now:,} of {seeds:,}, was {found.before:,}{p}"
-
-
-def largest_line(differences: dict[str, float]) -> str:
-    sizes = [f"{size:.4g} in {name}" for name, size in differences.items()]
-    return f"The largest difference seen is {listing(sizes, _OUTPUTS_SHOWN)}."
 
 
 def reproduce_command(summary: Summary) -> str:

@@ -9,12 +9,13 @@ from corpus.history import History
 from corpus.store import Store
 from fuzzer.record import Record
 from fuzzer.record.models import HASH_IN_NAME, ModelFile
+from fuzzer.reporting.differences import difference_table
 from fuzzer.reporting.domain import domain_lines
 from fuzzer.reporting.pages import render
 from fuzzer.reporting.pages.causes import cause_groups
 from fuzzer.reporting.pages.progress import history_charts, stages
 from fuzzer.reporting.results import Summary
-from fuzzer.reporting.text import difference_line, largest_line, runtime_text, worst_classes
+from fuzzer.reporting.text import difference_line, runtime_text, worst_classes
 from fuzzer.reporting.wording import counted
 from mutators.domain import Domain
 
@@ -60,7 +61,7 @@ def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -
         folder=shlex.quote(str(summary.directory)),
         trust=" --trust" if summary.needs_trust else "",
         difference_line=difference_line,
-        largest=summary.largest_differences and largest_line(summary.largest_differences),
+        differences=difference_table(summary.largest_differences, summary.seed_differences),
         groups=groups,
         cause_count=cause_count,
         swept=sweep and worst_classes(sweep["seeds"], sweep["failures"], _MOST_SWEPT_CLASSES),
