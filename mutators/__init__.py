@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mutators import image, noise, special, splice, table, tokens
+from mutators import image, noise, special, splice, table, text, tokens
 from mutators.device import Array, Batch, flat
-from mutators.domain import Domain, InputDomain, PictureDomain, TableDomain, TokenDomain
+from mutators.domain import Domain, InputDomain, PictureDomain, TableDomain, TextDomain, TokenDomain
 from mutators.domain.picture import NATURAL
 from mutators.draws import Draws
 
@@ -35,6 +35,10 @@ _EDITS = (
     tokens.pad,
     tokens.rewrite,
 )
+_TOKEN_EDITS: dict[str, Change] = {
+    **{edit.__name__: tokens.on_sequences(edit) for edit in _EDITS},
+    "splice": splice.splice,
+}
 
 
 class Mutator(Protocol):
@@ -52,6 +56,8 @@ class EachInput:
     changes: list[tuple[InputDomain, Change]]
     from_seeds: bool = False
     """Whether its parents are always the seeds themselves, so that its changes never pile up."""
+    is_costly: bool = False
+    """Whether its children are so slow to run that there should be only a few."""
 
     def __call__(self, parents: Batch, draws: Draws) -> Batch:
         everything = range(len(self.changes))
@@ -70,7 +76,7 @@ def built_in_mutators(domain: Domain) -> dict[str, Mutator]:
         for name, view, change in _changes_for(space):
             changes[name].append((view, change))
     found: dict[str, Mutator] = {
-        name: EachInput(each, name in image.GEOMETRY or domain.is_natural)
+        name: EachInput(each, name in image.GEOMETRY or domain.is_natural, name == text.LENGTHEN)
         for name, each in changes.items()
     }
     if (copy_input := special.CopyInput(domain)).pairs and not domain.is_natural:
@@ -80,9 +86,14 @@ def built_in_mutators(domain: Domain) -> dict[str, Mutator]:
 
 def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]]:
     changes: dict[str, Change] = {}
-    if isinstance(space, TokenDomain):
-        changes = {edit.__name__: tokens.on_sequences(edit) for edit in _EDITS}
-        changes["splice"] = splice.splice
+    if isinstance(space, TextDomain):
+        changes = {name: text.on_texts(each) for name, each in text.rewrites_for(space).items()}
+        changes |= {} if space.keeps_meaning else _TOKEN_EDITS
+        changes = {
+            n: c if n == text.LENGTHEN else text.at_usual_length(c) for n, c in changes.items()
+        }
+    elif isinstance(space, TokenDomain):
+        changes = _TOKEN_EDITS
     elif isinstance(space, PictureDomain) and space.constraint == NATURAL:
         changes |= image.NATURAL
     elif isinstance(space, PictureDomain) and space.constraint == "lighting":

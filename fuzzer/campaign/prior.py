@@ -21,6 +21,7 @@ from fuzzer.inputs.domain import Limits, by_plain_name
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spec import SpecSource, spec_content
+from fuzzer.inputs.texts import fitted
 from fuzzer.loading.preparation import Prepared, prepare
 from fuzzer.options.run import RunOptions
 from fuzzer.record import Record
@@ -95,8 +96,11 @@ class PriorCampaign:
         # A key or a column was in the file that the seeds first came from.
         if labels is None or (isinstance(labels, str) and not Path(labels).exists()):
             labels = self._labels
-        is_near = not limits.stay_near or all(each.epsilon is not None for each in domain.mutable)
-        if is_near and options == self._options and labels is self._labels:
+        if (
+            all(map(limits.suit, domain.mutable))
+            and options == self._options
+            and labels is self._labels
+        ):
             inputs = [InputSpec(each.name, each.dtype, each.shape) for each in domain.inputs]
             model = Model(target, rows, name, domain, on_host=on_host)
             return Prepared(model, Seeds(rows, inputs, self._name, labels), domain)
@@ -113,14 +117,16 @@ class PriorCampaign:
             limits=replace(limits, **options),
             on_host=on_host,
         )
-        pairs = zip(rows.values(), ready.seeds.rows.values(), strict=False)
+        pairs = zip(
+            map(fitted, ready.domain.inputs, rows.values()), ready.seeds.rows.values(), strict=False
+        )
         if not all(np.array_equal(old, new, equal_nan=True) for old, new in pairs):
             raise InputError(
                 f"With these options, the seeds of {self._name} are no longer the same inputs. "
                 "Give no option that shapes the domain, or start from the seeds' own file."
             )
-        columns = zip(ready.seeds.rows, self.inheritance.inputs.values(), strict=False)
-        self.inheritance.inputs = dict(columns)
+        columns = map(fitted, ready.domain.inputs, self.inheritance.inputs.values())
+        self.inheritance.inputs = dict(zip(ready.seeds.rows, columns, strict=False))
         spaces = map(partial(_with_defaults, given=given), ready.domain.inputs, domain.inputs)
         return replace(ready, domain=Domain(list(spaces)))
 

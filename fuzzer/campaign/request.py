@@ -14,6 +14,7 @@ from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import objects_by_name, part_name
 from fuzzer.inputs.domain import Limits, norm_key
 from fuzzer.inputs.spec import output_names
+from fuzzer.inputs.texts import Wording
 from fuzzer.inputs.words import read_block_list, read_vocabulary
 from fuzzer.loading.source import Source
 from fuzzer.objectives.metamorphic import BOUNDED
@@ -137,7 +138,14 @@ def _limits(options: RunOptions, settings: Settings, traits: Traits) -> Limits:
         stay_near=traits.compares_outputs and not options.sweep,
         is_norm_given=options.norm is not None,
         keep_categories=traits.uses_labels or is_bounded,
+        wording=_wording(traits),
     )
+
+
+def _wording(traits: Traits) -> Wording:
+    if traits.judges_finiteness or "against" in traits.options:
+        return "extreme"
+    return "same meaning" if traits.compares_outputs else "free"
 
 
 def _names(parts: object) -> list[str]:

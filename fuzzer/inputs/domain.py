@@ -14,7 +14,8 @@ from fuzzer.inputs.scaling import Range
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spaces import table_space, tensor_space, token_space
 from fuzzer.inputs.structure import with_found_structure
-from mutators.domain import DerivedDomain, Domain, InputDomain, TokenDomain
+from fuzzer.inputs.texts import Wording, with_wording
+from mutators.domain import DerivedDomain, Domain, InputDomain, TextDomain, TokenDomain
 
 T = TypeVar("T")
 PerInput: TypeAlias = T | Mapping[str | None, T] | None
@@ -43,8 +44,21 @@ class Limits:
     stay_near: bool = False
     """Whether an input that is given no epsilon gets a small one."""
     keep_categories: bool = False
+    wording: Wording = "free"
     must_vary: bool = True
     is_norm_given: bool = False
+
+    def needs_epsilon(self, space: InputDomain) -> bool:
+        """Say whether an input gets a default one. Two models should agree on any text."""
+        return self.stay_near and not (isinstance(space, TextDomain) and self.wording == "extreme")
+
+    def suit(self, space: InputDomain) -> bool:
+        """Say whether a domain that was built for another objective serves this one as it is."""
+        if isinstance(space, TextDomain) and space.keeps_meaning != (
+            self.wording == "same meaning"
+        ):
+            return False
+        return space.epsilon is not None or not self.needs_epsilon(space)
 
     def range_of(self, *names: str) -> Range | None:
         ranges = by_plain_name(self.range)
@@ -110,8 +124,11 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
     for name, space in spaces.items():
         if limits.keep_categories:
             space = with_categories_kept(space, mutate)
-        if limits.stay_near and name in unbounded and space.varies:
+        if limits.needs_epsilon(space) and name in unbounded and space.varies:
             space = with_default_epsilon(space, seeds.rows[name], seeds.are_pictures)
+        if isinstance(space, TextDomain):
+            has_limit = any(s.name == name and s.entry and s.entry.max_length for s in specs)
+            space = with_wording(space, seeds.rows[name], limits.wording, has_limit)
         spaces[name] = _with_feature_radii(space, epsilons)
     domain = Domain([spaces.get(spec.name) or _derived_space(spec, spaces) for spec in specs])
     if limits.must_vary and not domain.mutable:

@@ -24,8 +24,10 @@ def _entries(space: InputDomain) -> Iterator[dict[str, Any]]:
     elif isinstance(space, DerivedDomain):
         yield head | {"derived_from": space.source, "rule": space.rule}
     elif isinstance(space, TextDomain):
-        alphabet = "".join(map(chr, space.vocabulary))
-        yield {"name": space.name, "type": "text", "vocabulary": alphabet, **_lengths(space)}
+        alphabet = (
+            {} if space.any_character else {"vocabulary": "".join(map(chr, space.vocabulary))}
+        )
+        yield {"name": space.name, "type": "text", **alphabet, **_lengths(space)}
     elif isinstance(space, TokenDomain):
         tokens = {"type": "tokens", "pad": space.pad, "protected": list(space.protected)}
         yield head | tokens | _limits(space) | _lengths(space)

@@ -3,6 +3,7 @@
 import math
 import string
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -267,7 +268,9 @@ def token_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: An
         raise InputError(
             f'{seeds.origin}: the padding {pad} is not all at one end. Set "pad" in the spec.'
         )
-    return (TextDomain if spec.is_text else TokenDomain)(
+    is_open = not isinstance(entry.vocabulary, str)
+    kind = partial(TextDomain, any_character=is_open) if spec.is_text else TokenDomain
+    return kind(
         spec.name,
         rows.shape[1:],
         rows.dtype.name,

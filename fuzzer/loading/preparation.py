@@ -10,6 +10,7 @@ from fuzzer.inputs.drawn import draw_seeds
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
 from fuzzer.inputs.spec import SpecSource, apply_spec
+from fuzzer.inputs.texts import fitted
 from fuzzer.loading.source import Source
 from fuzzer.processes.phases import phase
 from fuzzer.targets import TakesObjects, Target
@@ -48,7 +49,9 @@ def prepare(
         loaded = load_seeds(seeds, labels, wanted, scaling)
     domain = build_domain(loaded, limits)
     rows = domain.with_derived(loaded.rows)
-    loaded = replace(loaded, rows={space.name: rows[space.name] for space in domain.inputs})
+    loaded = replace(
+        loaded, rows={space.name: fitted(space, rows[space.name]) for space in domain.inputs}
+    )
     with phase(f"Probing {name}"):
         return Prepared(Model(target, loaded.rows, name, domain, on_host=on_host), loaded, domain)
 

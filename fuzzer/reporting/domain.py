@@ -44,7 +44,9 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
         yield f"{head}: frozen" + ("" if space.frozen else ", as it has no room to vary")
     elif isinstance(space, TextDomain):
         lengths = f"{space.min_length} to {space.max_length} characters"
-        yield f"{space.name}: text of {lengths}, from an alphabet of {len(space.vocabulary)}{ball}"
+        alphabet = "" if space.any_character else f", from an alphabet of {len(space.vocabulary)}"
+        kind = "typos that keep its meaning" if space.keeps_meaning else lengths + alphabet
+        yield f"{space.name}: text {'with' if space.keeps_meaning else 'of'} {kind}{ball}"
     elif isinstance(space, TokenDomain):
         kept = f", keeping {', '.join(map(str, space.protected))}" if space.protected else ""
         tokens = f"{space.min_length} to {space.max_length} tokens from {_span(*space.span, True)}"

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mutators.domain.tokens import quoted
+
 EXPLAINED = {
+    *("input_diff", "partner_diff"),
     *("input", "partner", "features", "minimized", "expected", "before_and_after", "seed_text"),
     *("effect", "operation", "operand", "result", "outputs", "swallowed_by", "text", "message"),
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
@@ -20,12 +23,19 @@ def explanation(details: dict[str, Any]) -> Iterator[str]:
 
 def _input(details: dict[str, Any]) -> Iterator[str]:
     if "input" in details:
-        yield f"Input: {details['input']}"
+        yield from _shown("Input", "input", details)
     if "partner" in details and len(details.get("answers", [{}])[0].get("outputs", "")) == 0:
-        yield f"Transformed: {details['partner']}"
+        yield from _shown("Transformed", "partner", details)
     before = details.get("minimized", {}).get("features", 0)
     if "input" not in details and details.get("features", 0) < before:
         yield f"Minimized to {details['features']:,} changed features, from {before:,}."
+
+
+def _shown(title: str, key: str, details: dict[str, Any]) -> Iterator[str]:
+    diff = details.get(f"{key}_diff")
+    yield f"{title}: {details[key] if diff is None else quoted(details[key])}"
+    if diff:
+        yield f"{'Diff:':{len(title) + 1}} {diff}"
 
 
 def effect_lines(details: dict[str, Any]) -> Iterator[str]:

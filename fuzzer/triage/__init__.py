@@ -10,8 +10,9 @@ from fuzzer.errors import ModelError
 from fuzzer.objectives import Cause, Company
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets.batching import joined_rows
+from fuzzer.triage.diffs import word_diff
 from mutators.device import Batch, flat, row_count, take_rows
-from mutators.domain import Domain
+from mutators.domain import Domain, TextDomain
 
 IN_A_BATCH = ", only in a batch"
 """It ends the cause of a finding that passes alone."""
@@ -69,8 +70,7 @@ def described(cause: Cause, row: Batch, seed: Batch, domain: Domain) -> dict[str
     """Give the fields of a finding that follow from its input. Batches are of one row."""
     details = dict(cause.details)
     for key, now, was in (("input", row, seed), (PARTNER, cause.partner, row)):
-        said = (s.describe(now[s.name][0], was[s.name][0]) for s in domain.inputs) if now else ()
-        details |= {key: text} if (text := "; ".join(filter(None, said))) else {}
+        details |= _in_words(key, now, was, domain) if now else {}
     related = {PARTNER: _unbatched(cause.partner)} if cause.partner else {}
     if company := cause.company:
         others = range(row_count(company.others))
@@ -82,6 +82,15 @@ def described(cause: Cause, row: Batch, seed: Batch, domain: Domain) -> dict[str
         "inputs": _unbatched(row),
         "related": related,
     }
+
+
+def _in_words(key: str, now: Batch, was: Batch, domain: Domain) -> dict[str, str]:
+    """Describe an input. If it is a single text, give that itself, and how it has changed."""
+    said = {s: text for s in domain.inputs if (text := s.describe(now[s.name][0], was[s.name][0]))}
+    if len(said) == 1 and isinstance(space := next(iter(said)), TextDomain):
+        before, after = (space.present(each[space.name])[0] for each in (was, now))
+        return {key: after, f"{key}_diff": word_diff(before, after)}
+    return {key: "; ".join(said.values())} if said else {}
 
 
 def company_of(finding: Finding) -> Company | None:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from mutators.device import Array, Batch, Device, flat
+from mutators.domain.lexicon import ENGLISH
 from mutators.domain.picture import NATURAL, PictureDomain
 from mutators.domain.table import Feature, TableDomain
 from mutators.domain.tensor import InputDomain
-from mutators.domain.tokens import DerivedDomain, TextDomain, TokenDomain
+from mutators.domain.text import TextDomain
+from mutators.domain.tokens import DerivedDomain, TokenDomain
 
 __all__ = [
     "DerivedDomain",
@@ -57,8 +59,9 @@ class Domain:
     def to_json(self) -> list[dict[str, Any]]:
         kinds = {kind: name for name, kind in _KINDS.items()}
         records = ({"kind": kinds[type(space)], **asdict(space)} for space in self.inputs)
-        # Without plain units, so that a domain equals the same one from before they were stored.
-        plain = ("mean", 0), ("std", 1), ("counts", ())
+        # Without these defaults, so that a domain equals the same one from before they were stored.
+        plain = [("mean", 0), ("std", 1), ("counts", ()), ("language", ENGLISH)]
+        plain += [("any_character", False), ("usual_length", 0), ("keeps_meaning", False)]
         return [dict(item for item in record.items() if item not in plain) for record in records]
 
     @property

@@ -1,4 +1,8 @@
-"""Levenshtein's distance between padded sequences, a batch at a time."""
+"""The edit distance between padded sequences.
+
+An edit inserts, deletes or replaces a token, or swaps two neighbours (Damerau's distance, in the
+form that edits no token twice).
+"""
 
 import numpy as np
 
@@ -15,11 +19,15 @@ def edit_distances(rows: np.ndarray, others: np.ndarray, pad: int, most: int) ->
     others = np.pad(others, [(0, 0)] * (others.ndim - 1) + [(most, most)])
     ends = (other_lengths - lengths)[..., None] == diagonals
     band = np.broadcast_to(np.where(diagonals < 0, far, diagonals), ends.shape)
-    last = band
+    last, earlier, differed = band, band, np.ones(ends.shape, bool)
     for place in range(lengths.max(initial=0)):
         differs = rows[..., place, None] != others[..., place : place + len(diagonals)]
         costs = band + differs
         costs[..., :-1] = np.minimum(costs[..., :-1], band[..., 1:] + 1)
+        # On the outermost diagonals, no edit is left for a swap.
+        swaps = np.where(differs[..., :-2] | differed[..., 2:], far, earlier[..., 1:-1] + 1)
+        costs[..., 1:-1] = np.minimum(costs[..., 1:-1], swaps)
+        earlier, differed = band, differs
         band = np.minimum.accumulate(costs - diagonals, axis=-1) + diagonals
         last = np.where((lengths > place)[..., None], band, last)
     return last.min(axis=-1, where=ends, initial=far)

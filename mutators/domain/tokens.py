@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ class TokenDomain(InputDomain):
     """Tokens from the range or from `vocabulary`, then padding.
 
     A row has its seed's protected tokens in their order, and those at its ends stay there.
-    Epsilon counts the tokens inserted, deleted or replaced.
+    Epsilon counts the tokens inserted, deleted or replaced, and the neighbours swapped.
     """
 
     pad: int = 0
@@ -61,25 +60,36 @@ class TokenDomain(InputDomain):
         return np.isin(rows, self.protected)
 
     def project(self, values: np.ndarray, seeds: np.ndarray, device: Device) -> np.ndarray:
-        rows = self.reading_order(np.round(np.nan_to_num(values, nan=self.pad)))
-        seeds = self.reading_order(seeds)
+        projected = np.full(values.shape, self.pad, self.dtype)
+        values, seeds = self.reading_order(values), self.reading_order(seeds)
+        width = max(self._used_width(values), self._used_width(seeds))
+        rows = self._known_tokens(np.round(np.nan_to_num(values[..., :width], nan=self.pad)))
+        rows, seeds = (
+            moved_to_front(rows.astype(self.dtype), rows != self.pad, self.pad),
+            seeds[..., :width],
+        )
+        valid = self._is_valid(rows, seeds)[..., None]
+        self.reading_order(projected)[..., :width] = np.where(valid, rows, seeds)
+        return projected
+
+    def _used_width(self, rows: np.ndarray) -> int:
+        used = (rows != self.pad).reshape(-1, rows.shape[-1]).any(axis=0)
+        return int(np.flatnonzero(used).max(initial=0)) + 1
+
+    def _known_tokens(self, rows: np.ndarray) -> np.ndarray:
         if self.vocabulary:
-            rows = self._known[np.searchsorted(self._known, rows).clip(max=len(self._known) - 1)]
-        else:
-            rows = np.where(
-                (rows == self.pad) | self.is_protected(rows), rows, rows.clip(*self.span)
-            )
-        rows = moved_to_front(rows.astype(self.dtype), rows != self.pad, self.pad)
+            return self._known[np.searchsorted(self._known, rows).clip(max=len(self._known) - 1)]
+        return np.where((rows == self.pad) | self.is_protected(rows), rows, rows.clip(*self.span))
+
+    def _is_valid(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         lengths = (rows != self.pad).sum(axis=-1)
         valid = (self.min_length <= lengths) & (lengths <= self.max_length)
         if self.epsilon is not None:
-            valid &= (
-                edit_distances(rows, seeds, self.pad, min(int(self.radius), self.size))
-                <= self.radius
-            )
+            most = min(int(self.radius), rows.shape[-1])
+            valid &= edit_distances(rows, seeds, self.pad, most) <= self.radius
         if self.protected:
             valid &= (self._skeleton(rows) == self._skeleton(seeds)).all(axis=-1)
-        return np.ascontiguousarray(self.reading_order(np.where(valid[..., None], rows, seeds)))
+        return valid
 
     def _skeleton(self, rows: np.ndarray) -> np.ndarray:
         """The protected tokens in order, then the first and last token if they are protected."""
@@ -88,22 +98,6 @@ class TokenDomain(InputDomain):
         last = ((rows != self.pad).sum(axis=-1, keepdims=True) - 1).clip(min=0)
         ends = kept[..., :1], np.take_along_axis(kept, last, axis=-1)
         return np.concatenate([moved_to_front(rows, protected, self.pad), *ends], axis=-1)
-
-
-@dataclass(frozen=True)
-class TextDomain(TokenDomain):
-    """Texts, in which a token is a character's code point."""
-
-    def present(self, rows: np.ndarray) -> Any:
-        return np.ascontiguousarray(rows, np.uint32).view(f"U{self.size}").ravel().tolist()
-
-    def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
-        texts = np.array(list(given), str)
-        rows = texts.astype(f"U{self.size}").view(np.uint32).reshape(instead.shape)
-        return np.where(np.strings.str_len(texts)[:, None] > self.size, instead, rows)
-
-    def describe(self, row: np.ndarray, seed: np.ndarray) -> str | None:
-        return quoted(*self.present(row[None]))
 
 
 @dataclass(frozen=True)

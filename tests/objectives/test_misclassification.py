@@ -99,14 +99,18 @@ def test_edit_distances_agree_with_the_plain_recurrence():
     def plain(a, b):
         if not (a and b):
             return len(a) + len(b)
-        return min(plain(a[1:], b) + 1, plain(a, b[1:]) + 1, plain(a[1:], b[1:]) + (a[0] != b[0]))
+        swapped = [plain(a[2:], b[2:]) + 1] if len(a) > 1 and a[1::-1] == b[:2] else []
+        replaced = plain(a[1:], b[1:]) + (a[0] != b[0])
+        return min(plain(a[1:], b) + 1, plain(a, b[1:]) + 1, replaced, *swapped)
 
     generator = np.random.default_rng(0)
     rows = generator.integers(1, 4, (2, 200, 5)) * (
         np.arange(5) < generator.integers(6, size=(2, 200, 1))
     )
     truth = [plain(*(list(r[r > 0]) for r in pair)) for pair in zip(*rows, strict=True)]
-    assert (np.minimum(edit_distances(*rows, 0, 2), 3) == np.minimum(truth, 3)).all()
+    for most in (1, 2, 3):
+        found = edit_distances(*rows, 0, most)
+        assert (np.minimum(found, most + 1) == np.minimum(truth, most + 1)).all()
 
 
 @pytest.mark.parametrize("constraint", ["lighting", "patch", "dirt", "natural"])

@@ -30,7 +30,7 @@ def test_a_next_character_model_is_made_to_loop_and_to_say_a_word(per_position):
     assert causes(summary) == {"repeats itself", "says 'abcdefgh'"}
     looping = next(f for f in summary.findings if f.cause == "repeats itself")
     assert re.fullmatch("'[ij]{18}'", looping.details["text"])
-    assert looping.details["input"][-2] in "ijl" and looping.details["features"] == 1
+    assert looping.details["input"][-1] in "ijl" and looping.details["features"] == 1
     assert fuzzer.reproduce(summary.directory).reproduced == 2
 
 

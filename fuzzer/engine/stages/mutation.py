@@ -20,6 +20,7 @@ FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget e
 _LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
 _MOST_PARENTS = 256  # In a GPU's batch, or choosing them would take as long as running it.
 _REDRAWS = 4
+_COSTLY_ROWS, _COSTLY_SHARE = 2, 0.002  # For a step, and of all executions.
 
 
 class MutationStage(Stage):
@@ -49,7 +50,11 @@ class MutationStage(Stage):
             return None
         return self._plan(self.strategies[0], min(padded_length(waiting), turn.rows), turn)
 
-    def plan(self, strategy: str, turn: Turn) -> Plan:
+    def plan(self, strategy: str, turn: Turn) -> Plan | None:
+        if getattr(self.components.mutators[strategy], "is_costly", False):
+            is_due = turn.spent[strategy] <= _COSTLY_ROWS + _COSTLY_SHARE * sum(turn.spent.values())
+            is_due |= len(self.strategies) == 1
+            return self._plan(strategy, min(turn.rows, _COSTLY_ROWS), turn) if is_due else None
         is_new = turn.spent[strategy] < 2 * self._first_batch
         return self._plan(
             strategy, min(turn.rows, self._first_batch) if is_new else turn.rows, turn

@@ -1,7 +1,6 @@
 """Versions of one input side by side, in the way that suits its kind."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
@@ -12,6 +11,7 @@ from fuzzer.reporting.pages.charts import Axis, Chart, Line
 from fuzzer.reporting.pages.figures import number
 from fuzzer.reporting.pages.pictures import Picture, photo, signed_map
 from fuzzer.reporting.previews import pixels
+from fuzzer.triage.diffs import text_pieces
 from mutators.device import Batch
 from mutators.domain import (
     DerivedDomain,
@@ -166,7 +166,7 @@ def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _texts(space: TokenDomain, rows: list[np.ndarray]) -> list[list[Run]]:
     """Mark the first version against the second, and each other against the one before."""
     if isinstance(space, TextDomain):
-        words = [re.findall(r"\w+|\W", space.present(row[None])[0]) for row in rows]
+        words = [text_pieces(space.present(row[None])[0]) for row in rows]
     else:
         words = [[f"{token:.0f} " for token in row[row != space.pad].tolist()] for row in rows]
     return [_marked(own, words[n - 1 if n else 1]) for n, own in enumerate(words)]
