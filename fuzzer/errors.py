@@ -18,11 +18,13 @@ class InputError(ValueError):
 class ModelError(Exception):
     """What a model raised, in a form that can pass from one process to another."""
 
-    def __init__(self, site: str, message: str) -> None:
-        super().__init__(site, message)
+    def __init__(self, site: str, message: str, source: dict[str, str] | None = None) -> None:
+        super().__init__(site, message, source)
         self.site = site
         """The kind of error and where it was raised, which is the same for every input."""
         self.message = message
+        self.source = source or {}
+        """What a finding says of the user's line that raised it."""
 
     def __str__(self) -> str:
         return self.message

@@ -11,6 +11,7 @@ EXPLAINED = {
     *("effect", "operation", "operand", "result", "outputs", "swallowed_by", "text", "message"),
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
     *("layer", "layer_error", "precision", "float32_fails_too", "repair", "batch", "served"),
+    *("source", "source_text"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
 
@@ -77,6 +78,12 @@ def blame_lines(details: dict[str, Any]) -> Iterator[str]:
         yield f"{where}Run one operation at a time, the model gives finite outputs."
     elif "layer" in details and "operation" not in details:
         yield f"It first overflows in {details['layer']}."
+    if source := details.get("source"):
+        yield (
+            f"At {source}: {details['source_text']}"
+            if "source_text" in details
+            else f"At {source}."
+        )
     if batch := details.get("batch"):
         yield f"This is as row {batch['place'] + 1} of a batch of {batch['rows']}, saved with it."
     if "float32_fails_too" in details:

@@ -87,7 +87,7 @@ class Summary:
     def to_json(self) -> dict[str, Any]:
         shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")
         findings = [
-            {key: getattr(finding, key) for key in shown} | finding.details
+            {key: getattr(finding, key) for key in shown} | {"source": None} | finding.details
             for finding in self.findings
         ]
         plain = {name: value for name, value in vars(self).items() if name != "is_test_set"}

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.errors import InputError, ModelError, reason
+from fuzzer.graph.source_lines import calling_line, source_details
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
@@ -31,7 +32,9 @@ def as_model_error() -> Iterator[None]:
     except Exception as error:
         if shortage(error) or is_gpu_fault(error):
             raise
-        raise ModelError(_site(error), reason(error)) from error
+        frames = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+        source = source_details(calling_line(reversed(frames)))
+        raise ModelError(_site(error), reason(error), source) from error
 
 
 def error_number(error: ModelError) -> int:

@@ -35,7 +35,7 @@ def exception_cause(error: ModelError, other: str | None = None) -> Cause:
 
     `other` names the model that raised it, if it is not the one under test.
     """
-    details = {"effect": "exception", "message": error.message}
+    details = {"effect": "exception", "message": error.message, **error.source}
     for pattern, repair in _ERROR_REPAIRS.items():
         if re.search(pattern, error.message):
             details["repair"] = repair
