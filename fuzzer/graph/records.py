@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from fuzzer.errors import unknown_name
+from fuzzer.graph.source_lines import SourceLine
 
 ADDED_LOSS = "added terms"
 """The output that sums what Keras layers pass to `add_loss`."""
@@ -31,6 +32,8 @@ class Op:
     layer: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    source: SourceLine | None = field(default=None, compare=False)
+    """The line of the user's code that it comes from, if the runtime tells."""
 
     @property
     def title(self) -> str:
@@ -49,6 +52,10 @@ class TensorInfo:
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
 
     @property
     def limits(self) -> np.finfo[np.floating]:
@@ -70,6 +77,27 @@ class Graph:
     inputs: Mapping[str, str]
     """The tensor behind each named input."""
     outputs: Mapping[str, str]
+    bodies: Mapping[str, tuple[Op, ...]] = field(default_factory=dict)
+    """What happens inside some operations, by their first results. See `bodies.py`."""
+
+    @cached_property
+    def opened(self) -> "Graph":
+        """The same graph, with each body's steps after its operation."""
+        if not self.bodies:
+            return self
+        steps = (step for op in self.ops for step in (op, *self.body_of(op)))
+        return Graph(tuple(steps), self.inputs, self.outputs)
+
+    def body_of(self, op: Op) -> tuple[Op, ...]:
+        return self.bodies.get(op.outputs[0], ()) if op.outputs else ()
+
+    def host_of(self, tensor: str) -> Op:
+        """The operation that computes a tensor, or in whose body it is computed."""
+        return self.producers.get(tensor) or self._hosts[tensor]
+
+    @cached_property
+    def _hosts(self) -> dict[str, Op]:
+        return {t: op for op in self.ops for step in self.body_of(op) for t in step.outputs}
 
     @cached_property
     def producers(self) -> dict[str, Op]:
@@ -86,6 +114,8 @@ class Graph:
     @cached_property
     def varying(self) -> set[str]:
         """The tensors whose values can differ from one input to the next."""
+        if self.bodies:
+            return self.opened.varying
         random = [tensor for op in self.ops if op.kind == "random" for tensor in op.outputs]
         sources = [*self.inputs.values(), *random, *(() if self.ops else self.outputs.values())]
         return self.downstream(sources, lambda op: op.kind != "shape")
@@ -97,6 +127,8 @@ class Graph:
     @cached_property
     def tensors(self) -> tuple[str, ...]:
         """Every varying tensor, and the constants that they are computed from."""
+        if self.bodies:
+            return self.opened.tensors
         inner = (tensor for op in self.active_ops for tensor in (*op.inputs, *op.outputs))
         names = dict.fromkeys([*self.inputs.values(), *inner, *self.outputs.values()])
         return tuple(filter(None, names))
@@ -180,6 +212,6 @@ class Graph:
         needed, kept = set(self.outputs.values()), []
         for op in reversed(self.ops):
             if not needed.isdisjoint(op.outputs):
-                needed.update(op.inputs)
+                needed.update(t for step in (op, *self.body_of(op)) for t in step.inputs)
                 kept.append(op)
-        return Graph(tuple(reversed(kept)), self.inputs, self.outputs)
+        return replace(self, ops=tuple(reversed(kept)))
