@@ -1,9 +1,15 @@
 """Additive changes, each child at its own scale."""
 
+from math import log10
+
 from mutators.device import Array
 from mutators.domain import InputDomain
 from mutators.draws import Draws
 from mutators.regions import blocks, elements
+
+_SMALLEST = 1e-37
+_NEAR_ORDERS = -5.0
+_PAST_RANGE = 10.0  # So that smaller features reach the ends of the range too.
 
 
 def _scales(rows: int, space: InputDomain, draws: Draws, least: float, most: float) -> Array:
@@ -26,6 +32,22 @@ def jitter(rows: Array, space: InputDomain, draws: Draws) -> Array:
     """Noise near the last digits, for faults that hang on a rounding error."""
     steps = draws.normal(*rows.shape) * _scales(len(rows), space, draws, 1e-7, 1e-3)
     rows += _in_own_units(steps, space, draws)
+    return rows
+
+
+def scale(rows: Array, space: InputDomain, draws: Draws) -> Array:
+    """Multiply each row by a factor, from one that nearly erases it to one that fills its range.
+
+    Half of the factors lie within a few orders of magnitude of 1, where float16 has its limits.
+    """
+    xp, count = draws.device.xp, len(rows)
+    largest = xp.max(xp.where(xp.isnan(rows), 0.0, xp.abs(rows)), axis=1, keepdims=True)
+    room = log10(_PAST_RANGE * max(*map(abs, space.span), _SMALLEST)) - xp.log10(
+        largest + _SMALLEST
+    )
+    least = xp.where(draws.uniform(count, 1) < 0.5, _NEAR_ORDERS, log10(_SMALLEST))
+    orders = draws.uniform(count, 1) * xp.where(draws.uniform(count, 1) < 0.5, least, room)
+    rows *= 10.0 ** xp.clip(orders, None, -log10(_SMALLEST))
     return rows
 
 
