@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.graph import Graph, gradient_source
+from fuzzer.graph.summaries import summarised
 from fuzzer.inputs import InputSpec
 from fuzzer.targets import Target
 from mutators.device import Batch, flat, namespace, row_count, take_rows
@@ -95,7 +96,8 @@ class FixedBatch(_Wrapper):
         results = [
             self._target.run(self._native(p), names, as_written) for p in self._pieces(batch)
         ]
-        varying = [n for n in results[0] if (gradient_source(n) or n) in self._graph.varying]
+        sources = {name: gradient_source(name) or summarised(name) for name in results[0]}
+        varying = [name for name, source in sources.items() if source in self._graph.varying]
         return results[0] | self._joined(results, varying, row_count(batch))
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:

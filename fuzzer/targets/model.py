@@ -11,6 +11,7 @@ import numpy as np
 from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
+from fuzzer.graph.summaries import Summary
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets import FURTHER, RAISED, AddsBatchAxis, Differentiable, TakesObjects, Target
 from fuzzer.targets.agreement import has_floats
@@ -21,12 +22,13 @@ from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.probing import probe_batching, probe_rows, repeats
 from fuzzer.targets.raising import error_number, mark_errors
 from fuzzer.targets.rows import BatchAxes, NotBatched
-from fuzzer.targets.runner import Runner
+from fuzzer.targets.runner import MapsWeights, Runner
 from fuzzer.targets.sandbox import Sandbox
 from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
 _SEEDS_TRIED = 32
+_BACKWARD_BYTES = 1 << 28  # Of the activations that one backward pass on the host may keep.
 
 
 class Model:
@@ -58,8 +60,7 @@ class Model:
         with as_input_error(
             f"{name} fails on the first seed", "Check the seeds' shape and values."
         ):
-            tensors = self._describe_first_that_runs(seeds)
-        self.info = {n: self._describe(n, target.device.fetch(v)) for n, v in tensors.items()}
+            self.info = self._describe_first_that_runs(seeds)
         self.graph: Graph = fuse_stable_softmax(self.graph, self.info)
         self._axes = BatchAxes(self.graph, self.info)
         self.outputs = [name for name, tensor in self.graph.outputs.items() if tensor in self.info]
@@ -77,6 +78,8 @@ class Model:
         """Whether the same call gives the same answer."""
         self.is_random = self.graph.is_random or target.traits.fixes_noise or not self.repeats
         self._settle_batching(rows)
+        if isinstance(target, MapsWeights):
+            target.release_weights()
 
     def sibling(self, target: Target, name: str, seeds: Batch, domain: Domain) -> "Model":
         """The same model opened in another way, which takes the same batches."""
@@ -123,6 +126,15 @@ class Model:
         return sum(
             prod(info.shape) for name, info in self.info.items() if name in self.graph.varying
         )
+
+    @cached_property
+    def activation_bytes(self) -> int:
+        return self.bytes_of(self.graph.varying)
+
+    def bytes_of(self, tensors: Iterable[str]) -> int:
+        """How much memory some tensors take for one input."""
+        known = (self.info[tensor] for tensor in set(tensors) if tensor in self.info)
+        return sum(prod(info.shape) * info.dtype.itemsize for info in known)
 
     def row_shape(self, name: str) -> tuple[int, ...]:
         shape = self.info[self.graph.resolve(name)].shape
@@ -203,11 +215,12 @@ class Model:
             return {name: self.device.xp.zeros_like(batch[name]) for name in floats}
 
     def _pullback(self, batch: Batch, cotangents: Batch) -> Batch:
-        rows = row_count(batch)
-        if rows > 1 and not self.batched:
-            singles = [slice(row, row + 1) for row in range(rows)]
+        rows, most = row_count(batch), max(1, _BACKWARD_BYTES // max(self.activation_bytes, 1))
+        most = 1 if not self.batched else most if self.target.device.is_host else rows
+        if rows > most:
+            parts = [slice(row, row + most) for row in range(0, rows, most)]
             return joined_rows(
-                [self.pullback(take_rows(batch, s), take_rows(cotangents, s)) for s in singles]
+                [self.pullback(take_rows(batch, s), take_rows(cotangents, s)) for s in parts]
             )
         native = {self.graph.resolve(name): cotangent for name, cotangent in cotangents.items()}
         native = {name: self._axes.as_native(name, cotangent) for name, cotangent in native.items()}
@@ -224,7 +237,9 @@ class Model:
         """Do `work(batch, tensors)`, and mark the rows that raise or kill the model."""
         names = tuple(names)
         if names not in self._resolved:
-            self._resolved[names] = tuple(map(self.graph.resolve, names))
+            self._resolved[names] = tuple(
+                n if Summary.named(n) else self.graph.resolve(n) for n in names
+            )
         tensors = tuple(dict.fromkeys(self._resolved[names]))
         blank = cache(lambda: self._run(self.row, tensors, False))
 
@@ -284,8 +299,8 @@ class Model:
             "If that input is not valid, narrow --range or use --freeze."
         )
 
-    def _describe_first_that_runs(self, seeds: Batch) -> Batch:
-        """Set `row` and the graphs, and give every tensor. If all seeds raise, the first does."""
+    def _describe_first_that_runs(self, seeds: Batch) -> dict[str, TensorInfo]:
+        """Set `row` and the graphs, and survey the tensors. If all seeds raise, the first does."""
         errors = []
         rows = (take_rows(seeds, [n]) for n in range(min(row_count(seeds), _SEEDS_TRIED)))
         for row in chain(filter(self._runner.accepts, rows), [take_rows(seeds, [0])]):
@@ -299,7 +314,7 @@ class Model:
                         f"{self.name} has no numeric output that depends on its input. "
                         "Export it again."
                     )
-                return self._runner.run(self.row, graph.tensors, True)
+                return self._runner.survey(self.row, graph)
             except ModelError as error:
                 errors.append(error)
         raise errors[0]
@@ -308,12 +323,6 @@ class Model:
         values = self.target.device.fetch(values) if self.device.is_host else values
         is_narrow = str(values.dtype).endswith("float16")
         return self.device.cast(values, "float32") if is_narrow else values
-
-    def _describe(self, name: str, values: np.ndarray) -> TensorInfo:
-        span = None
-        if name not in self.graph.varying and values.size and values.dtype.kind != "c":
-            span = float(values.min()), float(values.max())
-        return TensorInfo(values.dtype, values.shape, span)
 
     def _settle_batching(self, rows: Batch) -> None:
         is_refused, keeps_answers = probe_batching(self, rows, self.usual_outputs)
@@ -331,8 +340,12 @@ class Model:
     def _has_rows_inside(self, rows: Batch) -> bool:
         """Whether the outputs and their logits have a row for each input."""
         ends = dict.fromkeys([*self.graph.outputs.values(), *logits(self.graph)])
+        tensors = tuple(tensor for tensor in ends if tensor in self.info)
+        if self._axes.have_shown_rows(tensors):
+            return True
         try:
-            self._call(rows, tuple(tensor for tensor in ends if tensor in self.info), False)
+            # An optimised graph with taps would need a copy of the weights.
+            self._call(rows, tensors, as_written=isinstance(self.target, MapsWeights))
         except (NotBatched, ModelError, ProcessFailure):
             return False
         return True

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fuzzer.targets.model import Model
 
 _SEEDS_PROBED = 4
+_COSTLY = 1 << 25  # From this many bytes of activations for one input, half as many are probed.
 _KERNELS = 0.02  # What another batch size can change, even in half precision.
 _THREADS = 1e-4  # What the order of a parallel sum can change, as a share of a tensor.
 
@@ -27,7 +28,8 @@ class Batching(NamedTuple):
 def probe_rows(model: "Model") -> tuple[Batch, Batch]:
     """Choose a few seeds that run, and give them with their outputs when each runs alone."""
     count = row_count(model.samples)
-    rows = take_rows(model.samples, np.linspace(0, count - 1, _SEEDS_PROBED).astype(int))
+    probed = _SEEDS_PROBED // 2 if model.activation_bytes >= _COSTLY else _SEEDS_PROBED
+    rows = take_rows(model.samples, np.linspace(0, count - 1, probed).astype(int))
     alone = model.attempt(rows, model.outputs)
     if RAISED in alone:
         rows = model.without_raising(rows)
@@ -36,6 +38,8 @@ def probe_rows(model: "Model") -> tuple[Batch, Batch]:
 
 
 def repeats(model: "Model", rows: Batch, alone: Batch) -> bool:
+    if model.activation_bytes >= _COSTLY:  # Among so many numbers, any noise shows at once.
+        rows, alone = take_rows(rows, slice(1)), take_rows(alone, slice(1))
     return are_close(alone, model.attempt(rows, model.outputs), _THREADS, model.device)
 
 

@@ -1,8 +1,9 @@
 """Find the batch in a runtime's tensors, which may hold it on any axis, alone or merged."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fuzzer.graph import Graph, TensorInfo, gradient_source
+from fuzzer.graph.summaries import Summary, summarised
 from mutators.device import Array, namespace
 
 
@@ -21,8 +22,10 @@ class BatchAxes:
         xp = namespace(values)
         if rows == 1:
             return values if values.shape[:1] == (1,) else values[None]
-        tensor = gradient_source(name) or name
+        tensor = gradient_source(name) or summarised(name)
         alone = self._info[tensor].shape
+        if summary := Summary.named(name):
+            alone = summary.shape(alone)
         row_shape = alone[1:] if alone[:1] == (1,) else alone
         for axis, length in enumerate(alone):
             if values.shape == (*alone[:axis], rows * length, *alone[axis + 1 :]):
@@ -35,6 +38,10 @@ class BatchAxes:
         if values.shape != alone or tensor in self._graph.varying:
             raise NotBatched
         return xp.broadcast_to(values.reshape(row_shape), (rows, *row_shape))
+
+    def have_shown_rows(self, tensors: Iterable[str]) -> bool:
+        """Whether each of these has been seen to grow with a batch."""
+        return all(tensor in self._axes for tensor in tensors)
 
     def as_native(self, tensor: str, values: Array) -> Array:
         """The inverse of `as_rows`, for a tensor that has been run."""

@@ -29,7 +29,7 @@ class SandboxedModel:
     def accepts(self, row: Batch) -> bool:
         """Try a row, and ready the model for any call. The parent's own target reports an error."""
         try:
-            self._runner.run(row, self._runner.describe(row).pruned().tensors, True)
+            self._runner.survey(row, self._runner.describe(row).pruned())
         except Exception as error:
             _refuse_shortage(error)
             return False

@@ -1,9 +1,9 @@
 """ONNX files, run by ONNX Runtime."""
 
 import hashlib
-import weakref
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,11 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
 from fuzzer.graph.forms import Form, Native, Rewrite
 from fuzzer.graph.kinds import kinds_by_native_name
-from fuzzer.inputs import InputSpec
-from fuzzer.processes.scratch import Scratch
-from fuzzer.targets import Options, Target, Traits, gpu_facts
+from fuzzer.graph.summaries import OUTLINE, Summary
+from fuzzer.inputs import FreeAxis, InputSpec
+from fuzzer.targets import Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs, single_rows
-from fuzzer.targets.onnx.files import (
-    captured,
-    external_files,
-    lift_batch,
-    load_model,
-    load_weights,
-    locate_weights,
-)
+from fuzzer.targets.onnx.files import captured, lift_batch
 from fuzzer.targets.onnx.forms import node_form, node_native
 from fuzzer.targets.onnx.kernels import NodeKernel
 from fuzzer.targets.onnx.outputs import (
@@ -38,6 +31,9 @@ from fuzzer.targets.onnx.outputs import (
 )
 from fuzzer.targets.onnx.precision import with_rounding
 from fuzzer.targets.onnx.served import SessionGraph, rewrites_between, session_models
+from fuzzer.targets.onnx.sessions import Sessions
+from fuzzer.targets.onnx.summaries import Summariser, parts_of
+from fuzzer.targets.onnx.weights import NUMPY_TYPES, Weights, load_apart
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -56,72 +52,65 @@ _KINDS = kinds_by_native_name(
     shape="Shape Size",
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
-_NUMPY_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
+_REMEDY = "Export or copy it again."
 
 
-def open_onnx(path: Path, options: Options) -> Target:
-    return _open_rounded(path, options) if options.precision else OnnxTarget(path, options)
-
-
-def _open_rounded(path: Path, options: Options) -> Target:
-    """Open a copy of the file that emulates `options.precision` by rounding."""
-    scratch = Scratch()
-    rounded = scratch.path / "rounded.onnx"
+def open_onnx(path: Path, options: Options) -> "OnnxTarget":
+    """Open a file. A reduced precision is emulated by rounding."""
+    with as_input_error(f"{path} is not a readable ONNX model", _REMEDY):
+        weights = load_apart(path)
+    if not options.precision:
+        return OnnxTarget(weights, str(path), options)
     with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
-        model = with_rounding(load_model(path), str(options.precision))
-        companions = external_files(model, path)
-        load_weights(model, path)
-        onnx.save(model, rounded, "protobuf", save_as_external_data=True)
-    try:
-        target = OnnxTarget(rounded, options)
-    except InputError as error:
-        raise InputError(
-            str(error).replace(str(rounded), f"{path} in {options.precision}")
-        ) from error
-    target.traits = replace(target.traits, companions=companions)
+        weights = replace(weights, model=with_rounding(weights.model, options.precision))
+    target = OnnxTarget(weights, f"{path} in {options.precision}", options)
     target.environment["precision"] += ", emulated"
-    weakref.finalize(target, scratch.close)
     return target
 
 
 class OnnxTarget:
     device = HOST
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, weights: Weights, name: str, options: Options) -> None:
         cuda = "CUDAExecutionProvider"
         gpu = options.wants_gpu(cuda in onnxruntime.get_available_providers(), "ONNX Runtime")
+        if gpu:
+            onnxruntime.preload_dlls()  # It finds the CUDA libraries that pip has installed.
         self._providers = [cuda, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
-        self._threads, self._path = options.threads or 0, path.absolute()
-        self._sessions: dict[Any, Any] = {}
-        with as_input_error(f"{path} is not a readable ONNX model", "Export or copy it again."):
-            self._model = load_model(path)
-            companions, classes = external_files(self._model, path), declared_classes(self._model)
+        self._model, self._weights = weights.model, weights
+        self._sessions = Sessions(weights, self._providers, options.threads or 0)
+        with as_input_error(f"{name} is not a readable ONNX model", _REMEDY):
+            self._as_in_file = self._model.SerializeToString()
+            classes = declared_classes(self._model)
             unzip_maps(self._model)
-            self._folder = str(locate_weights(self._model, path))
-            self._plain = self._open(self._model.SerializeToString(), as_written=False)
+            self._plain = self._sessions.open(self._model.SerializeToString(), as_written=False)
             typed = onnx.shape_inference.infer_shapes(self._model).graph
         self._outputs = tuple(output.name for output in typed.output)
         self._unreadable = {
             value.name
             for value in (*typed.value_info, *typed.output)
-            if value.type.tensor_type.elem_type not in _NUMPY_TYPES
+            if value.type.tensor_type.elem_type not in NUMPY_TYPES
         } - {value.name for value in typed.output if is_composite(value) or holds_text(value)}
+        types = {v.name: v.type.tensor_type.elem_type for v in typed.value_info}
+        given = {value.name for value in (*typed.input, *typed.initializer, *typed.output)}
+        self._summariser = Summariser(
+            self._model, {n: t for n, t in types.items() if t in NUMPY_TYPES and n not in given}
+        )
         self.traits = Traits(
             layers_channels_first=True,
             has_precisions=True,
             classes=classes,
-            companions=companions,
+            companions=weights.companions,
             texts=frozenset(v.name for v in typed.output if holds_text(v)),
-            unread=[name for name in self._outputs if name in self._unreadable],
+            unread=[output for output in self._outputs if output in self._unreadable],
         )
         fed = {value.name for value in self._plain.get_inputs()}
         self.inputs = batch_specs(
-            [_declared(value, path) for value in typed.input if value.name in fed]
+            [_declared(value, name) for value in typed.input if value.name in fed]
         )
-        if all(spec.batch == 1 for spec in self.inputs):
+        self._is_lifted = all(spec.batch == 1 for spec in self.inputs)
+        if self._is_lifted:
             lift_batch(self._model, typed, fed)
-        else:
-            self._sessions[frozenset(), False] = self._plain
         on_gpu = options.wants_gpu(cuda in self._plain.get_providers(), "ONNX Runtime")
         self.environment = options.environment(
             on_gpu, runtime="onnxruntime", onnxruntime=onnxruntime.__version__
@@ -136,14 +125,33 @@ class OnnxTarget:
         return Graph(tuple(self._nodes), {spec.name: spec.name for spec in self.inputs}, outputs)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        taps = frozenset(names).difference(self._outputs, self._unreadable)
-        # A session is slow to open and holds all the weights, so the same taps share one.
-        if (key := (taps, as_written)) not in self._sessions:
-            outputs = self._model.graph.output
-            outputs.extend(onnx.ValueInfoProto(name=name) for name in sorted(taps))
-            self._sessions[key] = self._open(self._model.SerializeToString(), as_written)
-            del outputs[len(self._outputs) :]
-        return self._run(self._sessions[key], batch, names)
+        inner = frozenset(names).difference(self._outputs, self._unreadable)
+        if not (inner or as_written or self._is_lifted):
+            return self._run(self._plain, batch, names)
+        weights = {n: self._weights.named[n] for n in inner.intersection(self._weights.named)}
+        summaries = list(filter(None, map(Summary.named, inner)))
+        taps = inner.difference(weights, (each.name for each in summaries))
+        taps = taps.union(*map(parts_of, summaries))
+        model = partial(self._summariser.model_with, summaries)
+        if any(each.kind == OUTLINE for each in summaries):  # They are asked for only once.
+            session = self._sessions.tapped(model(), taps, as_written)
+        else:
+            session = self._sessions.kept(taps, as_written, model)
+        outputs = (name for name in names if name not in inner)
+        found = self._run(session, batch, (*outputs, *taps))
+        if weights:  # A look at the whole graph, which is rare.
+            self.release_weights()
+        found |= {each.name: self._summariser.assembled(each, found) for each in summaries}
+        found |= {
+            n: self._weights.array(t) for n, t in weights.items() if t.data_type in NUMPY_TYPES
+        }
+        return {name: found[name] for name in names if name in found}
+
+    def summarises(self, summary: Summary) -> bool:
+        return self._summariser.can_compute(summary)
+
+    def release_weights(self) -> None:
+        self._weights.release()
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
@@ -161,7 +169,7 @@ class OnnxTarget:
         return node_form(op, self._nodes[op], operands, self._kernel(op))
 
     def digest(self) -> bytes | None:
-        if self.traits.companions:
+        if self._weights.are_on_disk:
             return None
         facts = repr((self.inputs, self._providers)).encode()
         return hashlib.sha256(self._model.SerializeToString() + facts).digest()
@@ -169,9 +177,8 @@ class OnnxTarget:
     def rewrites(
         self, graph: Graph, values: Mapping[str, np.ndarray], ops: Container[Op]
     ) -> list[Rewrite]:
-        # The file again, as the optimiser goes by its declared shapes, which may have been lifted.
-        written = load_model(self._path)
-        models = session_models(written, locate_weights(written, self._path), self._open)
+        # The optimiser goes by the declared shapes, which may have been lifted since.
+        models = session_models(self._as_in_file, self._weights.folder, self._sessions.open)
         plain, served = (SessionGraph(each, self._providers, graph, values) for each in models)
         return list(rewrites_between(plain, served, graph, ops, values.keys()))
 
@@ -180,23 +187,12 @@ class OnnxTarget:
 
     def _run(self, session: Any, batch: Batch, names: tuple[str, ...]) -> Batch:
         names = tuple(name for name in names if name not in self._unreadable)
-        values = session.run(names, batch)
+        values = session.run(names, batch) if names else []
         return {
             name: as_array(value) if name in self._outputs else value
             for name, value in zip(names, values, strict=True)
             if name in self._outputs or (isinstance(value, np.ndarray) and value.dtype != object)
         }
-
-    def _open(self, model: bytes, as_written: bool, options: Any = None) -> Any:
-        options = options or onnxruntime.SessionOptions()
-        if as_written:  # The optimiser hides NaN, but makes convolutional networks much faster.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = self._threads
-        options.log_severity_level = 4
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", self._folder
-        )
-        return onnxruntime.InferenceSession(model, options, self._providers, enable_fallback=False)
 
     def _op(self, node: Any) -> Op:
         kind = node.op_type if node.domain else _KINDS.get(node.op_type, node.op_type)
@@ -212,13 +208,14 @@ class OnnxTarget:
         return Op(kind, layer, tuple(filter(None, inputs)), tuple(filter(None, node.output)))
 
 
-def _declared(value: Any, path: Path) -> InputSpec:
+def _declared(value: Any, model: str) -> InputSpec:
     tensor = value.type.tensor_type
-    if tensor.elem_type not in _NUMPY_TYPES or not tensor.HasField("shape"):
+    if tensor.elem_type not in NUMPY_TYPES or not tensor.HasField("shape"):
         raise InputError(
-            f"{path}: the input {value.name!r} is not an array of numbers with a declared shape. "
+            f"{model}: the input {value.name!r} is not an array of numbers with a declared shape. "
             "Call the model from a function, and name that as FILE.py:NAME."
         )
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
     shape = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
-    return InputSpec(value.name, dtype, shape)
+    free = tuple(FreeAxis(d.dim_param) for d in tensor.shape.dim if d.dim_value <= 0)
+    return InputSpec(value.name, dtype, shape, free=free)

@@ -22,7 +22,11 @@ _OLDEST_OPSET = 7  # That ONNX Runtime has kernels for.
 def load_model(path: Path) -> Any:
     """Read the graph. External weights stay on disk, where the runtime reads them."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        model = onnx.load_model_from_string(file.read())
+        return normalised(onnx.load_model_from_string(file.read()))
+
+
+def normalised(model: Any) -> Any:
+    """Give the model with its nodes in order, in an opset that runs, and with no functions."""
     _sort_nodes(model.graph)
     if any(not each.domain and each.version < _OLDEST_OPSET for each in model.opset_import):
         model = _upgraded(model)
@@ -95,18 +99,18 @@ def locate_weights(model: Any, path: Path) -> Path:
 def load_weights(model: Any, path: Path) -> None:
     """Bring the external weights into the model."""
     folder = str(locate_weights(model, path))
-    for tensor in _external_tensors(model):
+    for tensor in external_tensors(model):
         onnx.external_data_helper.load_external_data_for_tensor(tensor, folder)
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
 
 
 def _locations(model: Any) -> Iterator[Any]:
-    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
+    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     return (entry for entry in entries if entry.key == "location")
 
 
-def _external_tensors(model: Any) -> Iterator[Any]:
+def external_tensors(model: Any) -> Iterator[Any]:
     """The tensors with external data, in a model whose functions `load_model` has inlined."""
     return filter(onnx.external_data_helper.uses_external_data, _tensors(model.graph))
 

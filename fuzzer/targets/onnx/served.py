@@ -31,13 +31,13 @@ _LAYER_NORMS = frozenset(
 
 
 def session_models(
-    model: Any, folder: Path, open_session: Callable[[bytes, bool, Any], Any]
+    serialised: bytes, folder: Path, open_session: Callable[[bytes, bool, Any], Any]
 ) -> list[Any]:
     """Give the graphs that a session runs, without the optimiser and with it.
 
     `folder` holds the model's external weights.
     """
-    serialised, found = model.SerializeToString(), []
+    found = []
     with Scratch() as scratch:
         for as_written in True, False:
             options = onnxruntime.SessionOptions()
