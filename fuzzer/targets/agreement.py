@@ -35,9 +35,10 @@ def are_close_by_column(
 
 
 def _by_unit(sizes: np.ndarray) -> np.ndarray:
-    """Find the size against which each column's rounding is judged.
+    """Find the size against which each column's rounding is judged. One unit shares it."""
+    return np.where(is_in_a_smaller_unit(sizes), sizes, sizes.max())
 
-    Columns of one unit share their rounding. Among very many, a small one is so by chance.
-    """
-    top = sizes.max()
-    return np.where((sizes > top / 100) | (len(sizes) > 1000), top, sizes)
+
+def is_in_a_smaller_unit(sizes: np.ndarray) -> np.ndarray:
+    """Mark the columns far smaller than the largest. Among very many, one is so by chance."""
+    return (sizes <= sizes.max() / 100) & (len(sizes) <= 1000)

@@ -11,6 +11,7 @@ from fuzzer.errors import ModelError
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_elements
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
+from fuzzer.graph.source_lines import source_details
 from fuzzer.objectives import Cause
 from fuzzer.objectives.protocols import WatchesRisks
 from fuzzer.strict import json_number
@@ -211,7 +212,8 @@ class Blame:
         return Cause(self._graph.labels[op] + suffix, details, self._goals(op))
 
     def _details(self, op: Op) -> dict[str, Any]:
-        return {"operation": op.title, "layer": op.layer, "repair": kind_of(op).repair}
+        details = {"operation": op.title, "layer": op.layer, "repair": kind_of(op).repair}
+        return details | source_details(op.source)
 
     def _operand(self, op: Op) -> str:
         at_risk = (risk.operand for risk in self._risks.risky if risk.op is op)

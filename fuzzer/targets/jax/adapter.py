@@ -14,6 +14,7 @@ import numpy as np
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.graph.source_lines import SourceLine, calling_line, is_runtime
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.jax import compat
 from fuzzer.targets.jax.forms import equation_form, equation_native, leaky_form
@@ -44,6 +45,7 @@ class _Step:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     scopes: str
+    source: SourceLine | None
 
 
 def find_gpu() -> Any | None:
@@ -191,9 +193,13 @@ class JaxTarget:
                 store(name, value)
         return values
 
-    def _inline(self, closed: Any, arguments: Sequence[str], scopes: str) -> list[str]:
+    def _inline(
+        self, closed: Any, arguments: Sequence[str], scopes: str, caller: SourceLine | None = None
+    ) -> list[str]:
         """Append a jaxpr's equations, with those of the calls in it, and name its results."""
         jaxpr, constants = compat.opened(closed)
+        # JAX traces its own functions once, so their stacks are those of their first callers.
+        is_cached = caller and is_runtime(compat.file_of(closed))
         names = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, value in zip(jaxpr.constvars, constants, strict=True):
             names[variable] = next(self._names)
@@ -207,11 +213,12 @@ class JaxTarget:
         for equation in jaxpr.eqns:
             inputs = tuple(map(name_of, equation.invars))
             inside = f"{scopes}/{compat.scopes_of(equation)}"
+            source = caller if is_cached else calling_line(compat.stack_of(equation))
             if (body := compat.call_body(equation)) is not None:
-                outputs = self._inline(body, inputs, inside)
+                outputs = self._inline(body, inputs, inside, source)
             else:
                 outputs = [next(self._names) for _ in equation.outvars]
-                self._steps.append(_Step(equation, inputs, tuple(outputs), inside))
+                self._steps.append(_Step(equation, inputs, tuple(outputs), inside, source))
             names.update(zip(equation.outvars, outputs, strict=True))
         return list(map(name_of, jaxpr.outvars))
 
@@ -235,7 +242,7 @@ class JaxTarget:
             )
         elif kind == "cast" and params["new_dtype"] == np.float16:
             kind = "to_float16"
-        return Op(kind, self._model.layer_of(step.scopes), inputs, step.outputs)
+        return Op(kind, self._model.layer_of(step.scopes), inputs, step.outputs, step.source)
 
 
 def _run_alone(equation: Any, operands: Operands) -> Operands:

@@ -21,6 +21,17 @@ def scopes_of(equation: Any) -> str:
     return str(equation.source_info.name_stack)
 
 
+def stack_of(equation: Any) -> list[tuple[str, int]]:
+    """List the files and lines that led to an equation, from the innermost."""
+    traceback = equation.source_info.traceback
+    return [(each.file_name, each.line_num) for each in traceback.frames] if traceback else []
+
+
+def file_of(body: Any) -> str:
+    """Give the file of the function that a jaxpr was traced from."""
+    return opened(body)[0].debug_info.func_filename or ""
+
+
 def native_name(equation: Any) -> str:
     """Name an equation's primitive, or the function behind one that has its own gradient."""
     name = equation.primitive.name

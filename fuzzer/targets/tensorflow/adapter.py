@@ -14,6 +14,7 @@ import tensorflow as tf
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native
 from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.graph.source_lines import calling_line
 from fuzzer.processes.settings import log_only_errors
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.tensorflow import compat
@@ -151,8 +152,8 @@ class TensorFlowTarget:
             natives = dict.fromkeys(tensor.op for tensor in traced.values())
             self._natives = {self._op(native, names): native for native in natives}
             self._has_groups = any(map(_is_grouped_convolution, natives))
-            ends = ({key: names[t.name] for key, t in each.items()} for each in (inputs, outputs))
-            self._graph, self._traced = Graph(tuple(self._natives), *ends), traced
+            fed, ends = ({key: names[t.name] for key, t in e.items()} for e in (inputs, outputs))
+            self._graph, self._traced = Graph(tuple(self._natives), fed, ends), traced
 
         function = tf.function(note_graph, autograph=False).get_concrete_function(self._signature)
         self._forward, definition = function.graph, function.graph.as_graph_def()
@@ -169,7 +170,9 @@ class TensorFlowTarget:
             kind = "to_float16"
         operands = list(op.inputs)[_DATA_OPERANDS.get(op.type, slice(None))]
         inputs, outputs = (tuple(names[t.name] for t in each) for each in (operands, op.outputs))
-        return Op(kind, self.traceable.layer_of(op.name), inputs, outputs)
+        stack = reversed(op.traceback) if inputs and op.traceback else ()
+        source = calling_line((frame.filename, frame.lineno) for frame in stack)
+        return Op(kind, self.traceable.layer_of(op.name), inputs, outputs, source)
 
     def _trace(self, inputs: Batch) -> tuple[Batch, Batch]:
         """Every tensor, and the outputs.

@@ -1,6 +1,7 @@
 """PyTorch modules and exported programs, as functions that `TorchTarget` can watch."""
 
 import inspect
+import linecache
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -11,6 +12,7 @@ import torch
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph
+from fuzzer.graph.source_lines import Frame, SourceLine, recorded_line
 from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import Options, Scope, Target, named_leaves
@@ -192,6 +194,7 @@ class _Exported:
         self._arguments = self._module.graph.find_nodes(op="placeholder")
         self._current, self._scope = ExitStack(), cast(Scope, nullcontext)
         self._mark_layers()
+        self._traces = {node.name: node.stack_trace for node in self._module.graph.nodes}
         declared = []
         for node in self._arguments:
             if isinstance(value := node.meta.get("val"), torch.Tensor):
@@ -216,6 +219,12 @@ class _Exported:
 
     def layer_of(self, scopes: str) -> str:
         return scopes
+
+    def line_of(self, stack: list[Frame]) -> SourceLine | None:
+        """Each line of the generated code assigns to the name of its node."""
+        code = self._module.forward.__code__.co_filename
+        line = next((linecache.getline(*frame) for frame in stack if frame[0] == code), "")
+        return recorded_line(self._traces.get(line.partition("=")[0].strip()) or "")
 
     def _mark_layers(self) -> None:
         """Make an export's code say which layer it is in, as it has no modules left to hook."""

@@ -3,18 +3,28 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from inspect import currentframe
+from traceback import walk_stack
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from fuzzer.graph import Op
+from fuzzer.graph.source_lines import Frame, SourceLine, calling_line
 from fuzzer.targets import Traceable
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.forms import Call
 from fuzzer.targets.torch.ops import native_name, neutral_call, tensors_in
 from mutators.device import Batch
+
+
+@runtime_checkable
+class KeepsLines(Protocol):
+    """A model that runs generated code, and knows the lines that this was made from."""
+
+    def line_of(self, stack: list[Frame]) -> SourceLine | None: ...
 
 
 class Watcher(TorchFunctionMode):
@@ -68,6 +78,7 @@ class Describer(Watcher):
     def __init__(self, model: Traceable, gpus: list[Any]) -> None:
         super().__init__(model, ())
         self._gpus = gpus
+        self._line_of = model.line_of if isinstance(model, KeepsLines) else calling_line
         self.ops: list[Op] = []
         self.constants: Batch = {}
         self.shapes: dict[str, Any] = {}
@@ -92,6 +103,10 @@ class Describer(Watcher):
         """List the tensors that the graph has wrong, and their writers, as constants can vary."""
         return [each for n in names if n in self._overwritten for each in (n, self._overwritten[n])]
 
+    def _source_line(self) -> SourceLine | None:
+        stack = [(frame.f_code.co_filename, line) for frame, line in walk_stack(currentframe())]
+        return self._line_of(stack)
+
     def _knows(self, tensor: Any) -> bool:
         return id(tensor) in self._known
 
@@ -100,7 +115,7 @@ class Describer(Watcher):
         if not torch.equal(self._state_before, _random_state(self._gpus)):  # Whatever it is called.
             kind = "random"
         inputs = tuple(map(self.name_of, operands))
-        self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results)))
+        self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results), self._source_line()))
         self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
         for name, tensor in results.items():
             # In place. A tensor's own count of writes misses `.data` and inference mode.
