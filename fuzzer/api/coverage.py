@@ -14,6 +14,7 @@ from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.inputs.domain import Limits
 from fuzzer.loading.options import runtime_options, scaling_of
 from fuzzer.loading.preparation import load_like, prepare, spare_parameters
+from fuzzer.loading.processors import beside_another, with_processor
 from fuzzer.loading.source import Source
 from fuzzer.options import keywords, takes
 from fuzzer.options.analysis import MeasureOptions
@@ -57,7 +58,8 @@ def _measure(options: MeasureOptions, runtime: Options) -> CoverageReport:
     names = _criteria(listed(options.criterion), options.profile is not None)
     _check(names, radius, select, out)
     page = None if options.report is None else page_file(options.report)
-    source, scaling = Source.of(options.model), scaling_of(options)
+    scaling = scaling_of(options)
+    source = with_processor(Source.of(options.model), options.processor, options.inputs, scaling)
     ready = prepare(
         source.open(runtime),
         source.name,
@@ -73,7 +75,7 @@ def _measure(options: MeasureOptions, runtime: Options) -> CoverageReport:
     rows, models = ready.seeds.rows, [ready.model]
     known = None if options.profile is None else load_like(ready, options.profile, scaling)
     if options.compare is not None:
-        other = Source.of(options.compare)
+        other = beside_another(Source.of(options.compare), source)
         models.append(adapted(other.open(runtime), rows, other.name, ready.domain))
     size = min(
         batch_size_for(ready.model, ready.domain),

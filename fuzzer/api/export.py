@@ -9,6 +9,7 @@ from fuzzer.campaign.bundle import is_bundle, located, write_excerpt, write_extr
 from fuzzer.campaign.stored import open_store
 from fuzzer.campaign.summary import summarise
 from fuzzer.errors import InputError
+from fuzzer.inputs.hub import is_on_hub
 from fuzzer.options import takes
 from fuzzer.options.stored import ExportOptions
 from fuzzer.record import Record
@@ -92,7 +93,7 @@ def _write_pytest(store: Store, summary: Summary, draft: Path, path: Path) -> No
     record = Record.of(store)
 
     def places(entry: ModelEntry, option: str) -> list[str]:
-        if entry.twin or not (file := entry.file):
+        if entry.twin or not (file := entry.file) or is_on_hub(file.path):
             return []
         if file.is_kept(store, found := located(store, file, option)):
             return []

@@ -14,6 +14,7 @@ from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.draft import draft_spec
 from fuzzer.loading.options import runtime_options, scaling_of
 from fuzzer.loading.preparation import prepare, spare_parameters
+from fuzzer.loading.processors import with_processor
 from fuzzer.loading.source import Source
 from fuzzer.options import takes
 from fuzzer.options.analysis import InspectOptions
@@ -25,7 +26,7 @@ from fuzzer.targets import Target
 from fuzzer.targets.model import Model
 from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.outputs import output_sizes
-from mutators.domain import Domain, Feature, InputDomain, TableDomain
+from mutators.domain import Domain, Feature, InputDomain, TableDomain, TextDomain
 
 _MOST_LOWERED = 1 << 21
 _OPEN_LENGTH = 64  # Stands in for a length that the model leaves open.
@@ -41,7 +42,7 @@ def inspect(options: InspectOptions) -> Inspection:
         )
     if write_spec is not None and seeds is None:
         raise InputError("A spec's limits are drafted from real inputs. Give them with --seeds.")
-    source = Source.of(options.model)
+    source = with_processor(Source.of(options.model), options.processor, seeds, scaling_of(options))
     target = source.open(runtime_options(options, options.signature))
     if seeds is None and options.spec is None:
         (loaded, domain), inputs = _on_made_up_row(target, source.name), list(target.inputs)
@@ -95,7 +96,7 @@ def _on_made_up_row(target: Target, name: str) -> tuple[Model, Domain]:
     for spec in target.inputs:
         shape = tuple(length or _OPEN_LENGTH for length in spec.shape)
         features = tuple(Feature(each.name, labels=each.codes) for each in spec.features)
-        space = InputDomain(spec.name, shape, spec.dtype, 0, 1)
+        space = (TextDomain if spec.is_text else InputDomain)(spec.name, shape, spec.dtype, 0, 1)
         spaces.append(TableDomain(**vars(space), features=features) if features else space)
     row = {space.name: np.zeros((1, *space.shape), space.dtype) for space in spaces}
     for spec in target.inputs:

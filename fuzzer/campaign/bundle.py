@@ -15,6 +15,7 @@ from corpus.schema import Finding
 from corpus.store import Store
 from fuzzer.campaign.summary import file_warnings
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs.hub import is_on_hub
 from fuzzer.record import Record
 from fuzzer.record.models import ModelEntry, ModelFile, model_files
 from fuzzer.reporting.npz import write_npz
@@ -29,7 +30,7 @@ _FIRST_SEEDS = 3  # The batch relation runs an input among them.
 _MOST_PREVIEWS = 200
 # An environment also tells of the device and the like. These of its keys are packages.
 _PACKAGES = {
-    **{name: name for name in ("jax", "keras", "tensorflow", "torch")},
+    **{name: name for name in ("jax", "keras", "tensorflow", "torch", "transformers")},
     **{name: name for name in ("lightgbm", "onnxruntime", "xgboost")},
     "litert": "ai-edge-litert",
     "sklearn": "scikit-learn",
@@ -77,7 +78,10 @@ def _write_copy(
     files = _Copies(folder, record.modules)
 
     def packed(entry: ModelEntry, option: str) -> ModelEntry:
-        if not (file := entry.file):
+        if (processor := entry.processor) and not is_on_hub(processor.path):
+            copy = files.add_model(located(store, processor, option, True), processor.companions)
+            entry = replace(entry, processor=_moved(processor, copy))
+        if not (file := entry.file) or is_on_hub(file.path):
             return entry
         path = located(store, file, option, unchanged=with_models)
         if not with_models:
@@ -85,8 +89,7 @@ def _write_copy(
                 return entry
             path = located(store, file, option, unchanged=True)
         copy = files.add_code(path) if file.attribute else files.add_model(path, file.companions)
-        place = copy.as_posix()
-        return replace(entry, file=replace(file, path=place, relative_path=place))
+        return replace(entry, file=_moved(file, copy))
 
     excerpt = replace(
         record,
@@ -101,6 +104,10 @@ def _write_copy(
     seeds, numbers = take_rows(store.seeds(), rows), store.seed_numbers()[rows].tolist()
     with Store.create(folder, seeds, excerpt.to_json(), known, numbers) as copy:
         copy.commit({}, findings=findings)
+
+
+def _moved(file: ModelFile, copy: Path) -> ModelFile:
+    return replace(file, path=copy.as_posix(), relative_path=copy.as_posix())
 
 
 def write_extras(store: Store, findings: Sequence[Finding], folder: Path) -> None:
@@ -165,12 +172,13 @@ class _Copies:
         if not path.is_dir():
             beside = {*companions, *_weights_beside(path)}
             return self._add(path, {name: own_file(path, name) for name in beside})
-        if link := next((p for p in path.rglob("*") if p.is_symlink() and p.is_dir()), None):
+        inside = () if companions else path.rglob("*")
+        if link := next((p for p in inside if p.is_symlink() and p.is_dir()), None):
             raise InputError(
                 f"{link} is a link to a folder. If that is part of the model, put a copy in the "
                 "link's place, and run the campaign again."
             )
-        names = (each.relative_to(path).as_posix() for each in model_files(path))
+        names = (each.relative_to(path).as_posix() for each in model_files(path, companions))
         return self._add(path, {f"{path.name}/{name}": own_file(path, name) for name in names})
 
     def add_code(self, path: Path) -> Path:

@@ -15,6 +15,7 @@ from corpus.store import DATABASE
 from fuzzer import demo
 from fuzzer.campaign.loading import ModelLoader
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs.hub import is_on_hub
 from fuzzer.loading.source import Source
 from fuzzer.options.types import PathLike
 from fuzzer.processes.scratch import Scratch, sweep
@@ -50,7 +51,8 @@ def new_folder(out: PathLike | None, loader: ModelLoader) -> Iterator[Path]:
 
 
 def _new_directory(source: Source) -> Path:
-    name = re.sub(r"[^\w-]", "", source.path.stem if source.path else source.name)
+    name = source.path.stem if source.path else source.name
+    name = re.sub(r"[^\w-]", "", Path(source.name).name if is_on_hub(source.path) else name)
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     RUNS.mkdir(exist_ok=True)
     for number in count(1):
@@ -81,4 +83,4 @@ def _lasting(source: Source, directory: Path, is_temporary: bool = False) -> Sou
                 warnings.warn(f"The model cannot be saved with its campaign: {error}", stacklevel=2)
                 return source
         kept = directory / f"{draft.stem}-{file_hash(draft)[:HASH_IN_NAME]}{draft.suffix}"
-        return Source(draft.replace(kept))
+        return Source(draft.replace(kept), processor=source.processor)

@@ -30,6 +30,7 @@ from fuzzer.targets import PRECISIONS, Isolation, Options, TakesObjects, Target
 from fuzzer.targets.adapting import adapted, share_a_device
 from fuzzer.targets.cpu_answers import require_cpu_answers
 from fuzzer.targets.fingerprint import fingerprint
+from fuzzer.targets.huggingface.folder import CODE, SETTINGS, Folder
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
 from fuzzer.targets.model import Model
@@ -71,13 +72,9 @@ class Assembly:
     def model_entries(self, directory: Path) -> list[ModelEntry]:
         """Describe the model, and then those it is compared with, for a campaign in `directory`."""
         loader, context = self.loader, self.components.context
-        file = _file_of(loader.source, loader.model.target, directory)
-        entries = [ModelEntry(file, fingerprint(loader.model), context.model.target.environment)]
+        entries = [_entry(loader.source, loader.model, context.model, None, directory)]
         for each, other in zip(loader.compared, context.others, strict=True):
-            file = _file_of(each.source, other.target, directory)
-            entries.append(
-                ModelEntry(file, fingerprint(other), other.target.environment, each.twin)
-            )
+            entries.append(_entry(each.source, other, other, each.twin, directory))
         return entries
 
 
@@ -111,6 +108,8 @@ class ModelLoader:
             steers=settings.guidance and traits.compares_outputs,
             reads_text=traits.generates_text,
             signature=settings.signature,
+            task=settings.objective_options.task,
+            length=settings.objective_options.length,
             gpu=execution.gpu,
         )
         HEARTBEAT.limit(execution.limits)
@@ -229,7 +228,18 @@ class ModelLoader:
         self._scratch = self._scratch or Scratch()
         rows = calibration_seeds(row_count(seeds)) if self.calibration is None else self.calibration
         twin = to_int8(self.source.load(), model, take_rows(seeds, rows), self._scratch.path)
-        return replace(other, source=Source.of(twin))
+        return replace(other, source=replace(Source.of(twin), processor=self.source.processor))
+
+
+def _entry(
+    source: Source | None, model: Model, as_run: Model, twin: str | None, directory: Path
+) -> ModelEntry:
+    processor = None
+    if source and (place := source.processor) and isinstance(model.target, TakesObjects):
+        files = Folder(place, "").files((*SETTINGS, *CODE))
+        processor = ModelFile.of(place, None, files, directory)
+    file, environment = _file_of(source, model.target, directory), as_run.target.environment
+    return ModelEntry(file, fingerprint(model), environment, twin, processor)
 
 
 def _file_of(source: Source | None, target: Target, directory: Path) -> ModelFile | None:

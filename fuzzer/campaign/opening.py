@@ -11,6 +11,7 @@ from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.remeasuring import remeasure
 from fuzzer.errors import InputError
 from fuzzer.inputs.code import objects_by_name
+from fuzzer.loading.processors import own_processor
 from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.options import keywords
@@ -18,7 +19,7 @@ from fuzzer.options.stored import ReopenOptions
 from fuzzer.options.types import Paths, listed
 from fuzzer.record import Record
 from fuzzer.record.migration import calibration_for
-from fuzzer.record.models import ModelEntry
+from fuzzer.record.models import ModelEntry, ModelFile
 from fuzzer.targets import Options
 from fuzzer.targets.adapting import adapted
 from fuzzer.targets.fingerprint import fingerprint
@@ -60,8 +61,15 @@ class StoredModel:
     def __init__(
         self, directory: Path, entry: ModelEntry, given: object, trust: bool, option: str
     ) -> None:
-        self._fingerprint, file = entry.fingerprint, entry.file
+        self._fingerprint = entry.fingerprint
         self._file_matches: bool | None = None
+        self._find(directory, entry.file, given, trust, option)
+        if entry.processor:
+            self._find_processor(directory, entry.processor)
+
+    def _find(
+        self, directory: Path, file: ModelFile | None, given: object, trust: bool, option: str
+    ) -> None:
         if given is not None:
             self.source = Source.of(given)
             if file and self.source.path:
@@ -75,6 +83,17 @@ class StoredModel:
         if file.attribute:
             _require_trust(directory, path, trust)
         self.source = Source(path, file.attribute)
+
+    def _find_processor(self, directory: Path, file: ModelFile) -> None:
+        if self.source.processor and not self._file_matches:
+            return  # Another model, with a processor of its own.
+        place, is_same = file.locate(directory)
+        if not is_same and (own := own_processor(self.source)):
+            place, is_same = own, file.matches(own)
+        if not place:
+            raise InputError(f"The campaign's processor, {file.path}, is gone. Put it back.")
+        self.source = replace(self.source, processor=place)
+        self._file_matches = self._file_matches if is_same else False
 
     def has_changed(self, model: Model | None = None) -> bool:
         """Compare its file with the recorded one or, without both, the loaded `model`."""

@@ -23,6 +23,8 @@ from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spec import SpecSource, spec_content
 from fuzzer.inputs.texts import fitted
 from fuzzer.loading.preparation import Prepared, prepare
+from fuzzer.loading.processors import own_processor
+from fuzzer.loading.source import Source
 from fuzzer.options.run import RunOptions
 from fuzzer.record import Record
 from fuzzer.targets import Target
@@ -59,6 +61,15 @@ def default_objective(options: RunOptions) -> str:
                 "options, or give --objective nan to ask only that."
             )
     return DEFAULT_OBJECTIVE
+
+
+def with_earlier_processor(source: Source, campaign: str | PathLike[str]) -> Source:
+    """Give a model a processor, if the campaign whose seeds it takes had one."""
+    with open_store(campaign) as store:
+        if not (earlier := Record.of(store).model.processor):
+            return source
+    place = own_processor(source) or earlier.locate(Path(campaign))[0]
+    return replace(source, processor=place)
 
 
 class PriorCampaign:

@@ -9,6 +9,7 @@ from corpus.novelty import INDEXES
 from fuzzer.campaign.baseline import Baseline
 from fuzzer.campaign.folder import require_free
 from fuzzer.campaign.loading import ComparedModel
+from fuzzer.campaign.prior import is_campaign, with_earlier_processor
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import objects_by_name, part_name
@@ -16,6 +17,8 @@ from fuzzer.inputs.domain import Limits, norm_key
 from fuzzer.inputs.spec import output_names
 from fuzzer.inputs.texts import Wording
 from fuzzer.inputs.words import read_block_list, read_vocabulary
+from fuzzer.loading.options import scaling_of
+from fuzzer.loading.processors import beside_another, with_processor
 from fuzzer.loading.source import Source
 from fuzzer.objectives.metamorphic import BOUNDED
 from fuzzer.objectives.registry import Definition
@@ -63,11 +66,15 @@ class Request:
             require_free(Path(options.out))
         several = options.coverage, options.mutators, options.relation, options.oracle
         parts = [options.objective, options.scheduler, *(p for ps in several for p in listed(ps))]
+        source = _source(options)
         return cls(
             options=options,
             settings=settings,
-            source=Source.of(options.model),
-            compared=compared,
+            source=source,
+            compared=[
+                replace(each, source=each.source and beside_another(each.source, source))
+                for each in compared
+            ],
             objects=objects_by_name(parts),
             limits=_limits(options, settings, objective.traits),
             budget=budget,
@@ -81,6 +88,14 @@ class Request:
         sources = [self.source, *(each.source for each in self.compared if each.source)]
         names_code = any(each.attribute for each in sources) or bool(self.settings.code_files())
         return self.options.trust or names_code
+
+
+def _source(options: RunOptions) -> Source:
+    source, seeds = Source.of(options.model), options.seeds
+    if options.processor is None and is_campaign(seeds):
+        return with_earlier_processor(source, seeds)
+    seeds = seeds if options.vocabulary is None else None
+    return with_processor(source, options.processor, seeds, scaling_of(options))
 
 
 def _settings(options: RunOptions, traits: Traits, compared: Sequence[ComparedModel]) -> Settings:

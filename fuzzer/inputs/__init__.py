@@ -9,6 +9,8 @@ from typing import Any
 
 ANY_PARAMETER = "**"
 LABEL_NAMES = ("y", "labels", "label")
+TEXT, PICTURES, SOUND = "text", "pixels", "sound"
+"""What a processor can take, each by the name of its input."""
 
 
 @dataclass(frozen=True)

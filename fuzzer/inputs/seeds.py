@@ -12,11 +12,10 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import LABEL_NAMES, Entry, InputSpec, images, plain
 from fuzzer.inputs.arrays import code_points, is_idx, read_idx, read_lines, read_numpy
 from fuzzer.inputs.fitting import Arrays, fit_arrays, match_arrays
+from fuzzer.inputs.media import TABLES, TEXT_COLUMNS, TEXTS, is_frame, split_column, text_column
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.undeclared import completed_inputs, inputs_from, with_labels
 
-_TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
-_TEXTS = (".txt", ".text")
 _EXPORTED = {"seed", "id", "cause"}  # What `fuzz export` writes beside the inputs.
 _PREFIXES = ("feature", "original", "partner")
 
@@ -56,15 +55,19 @@ class Seeds:
 
 def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling) -> Seeds:
     """Read seeds from a path, an array, a dict of arrays, a data frame or a list of strings."""
+    source, column = split_column(source) if isinstance(source, str | PathLike) else (source, None)
     origin = str(source) if isinstance(source, str | PathLike) else "seeds"
     content, found_labels, are_pictures = _read(source, wanted)
     content, own_labels = _without_labels(content, labels, wanted, origin)
     if own_labels is not None or labels is not None:
         found_labels = _read_labels(labels, origin) if own_labels is None else own_labels
     specs = list(wanted.inputs)
-    if _is_frame(content) and not wanted.takes_frames and content.shape[1] == 1:
-        content = {"x": np.array(content.iloc[:, 0].dropna().tolist())}
-    is_table = _is_frame(content)
+    if is_frame(content) and (column or _takes_a_column(content, wanted)):
+        texts = text_column(content, column, origin)
+        content = {"x": np.array(texts.dropna().astype(str).tolist())}
+        if found_labels is not None and len(found_labels) == len(texts):
+            found_labels = found_labels[texts.notna().to_numpy()]
+    is_table = is_frame(content)
     if is_table:
         from fuzzer.inputs.tables import table_seeds
 
@@ -84,9 +87,17 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
     return Seeds(rows, specs, origin, found_labels, scalings, capacities, are_pictures)
 
 
+def _takes_a_column(frame: Any, wanted: Expectations) -> bool:
+    return not wanted.takes_frames and (frame.shape[1] == 1 or _takes_text(wanted))
+
+
+def _takes_text(wanted: Expectations) -> bool:
+    return [spec.is_text for spec in wanted.inputs] == [True]
+
+
 def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bool]:
     """A data frame or named arrays; the labels that come with them; whether they are pictures."""
-    if _is_frame(source):
+    if is_frame(source):
         return source, None, False
     if not isinstance(source, str | PathLike):
         given = source if isinstance(source, Mapping) else {"x": source}
@@ -104,11 +115,15 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
         return {"x": rows}, labels, True
     if suffix in (".npy", ".npz"):
         return read_numpy(path), None, False
-    if suffix in _TABLES or (suffix in _TEXTS and any(spec.features for spec in wanted.inputs)):
+    if suffix in TABLES or (suffix in TEXTS and any(spec.features for spec in wanted.inputs)):
         from fuzzer.inputs.tables import read_table
 
-        return read_table(path, wanted.inputs), None, False
-    if suffix in _TEXTS:
+        titles = [
+            InputSpec(name, "str", (), features=(Entry(name, codes=("",)),))
+            for name in TEXT_COLUMNS
+        ]
+        return read_table(path, titles if _takes_text(wanted) else wanted.inputs), None, False
+    if suffix in TEXTS:
         return {"x": read_lines(path)}, None, False
     if is_idx(path):
         rows = read_idx(path)
@@ -123,7 +138,7 @@ def _without_labels(
     content: Any, key: Any, wanted: Expectations, origin: str
 ) -> tuple[Any, np.ndarray | None]:
     """Take the labels out of a frame or of named arrays, unless the model has them as an input."""
-    if _is_frame(content):
+    if is_frame(content):
         from fuzzer.inputs.csv import require_clear
         from fuzzer.inputs.tables import find_columns
 
@@ -144,14 +159,10 @@ def _without_labels(
     labels = np.asarray(rest.pop(name))
     if plain(name) in (plain(spec.name) for spec in wanted.inputs):
         return content, labels
-    if wanted.parameters and not _is_frame(content):
+    if wanted.parameters and not is_frame(content):
         is_named = any(spec.features for spec in wanted.inputs)
         return with_labels(rest, name, labels, wanted.parameters, wanted.withheld, is_named), labels
     return rest, labels
-
-
-def _is_frame(value: Any) -> bool:
-    return type(value).__name__ == "DataFrame"
 
 
 def _is_derived(spec: InputSpec) -> bool:
@@ -166,12 +177,18 @@ def _with_text(
     arrays: Arrays, specs: list[InputSpec], wanted: Expectations, origin: str
 ) -> tuple[Arrays, list[InputSpec]]:
     texts = [name for name, rows in arrays.items() if rows.dtype.kind in "UT"]
+    if _takes_text(wanted) and not any(
+        rows.dtype.kind in "UTO" or rows.dtype == np.uint32 for rows in arrays.values()
+    ):
+        raise InputError(
+            f"{origin} holds numbers, but the model takes text. Give a .txt file or a table."
+        )
     if not texts or (specs and not any(spec.is_text for spec in specs)):
         return arrays, specs
     if not wanted.takes_objects:
         raise InputError(
-            f"{origin} holds text, but the model takes numbers. Put its tokenizer and the model in "
-            "one function, and name that as FILE.py:NAME."
+            f"{origin} holds text, but the model takes numbers. Name its tokenizer with "
+            "--processor, or put both in one function, and name that as FILE.py:NAME."
         )
     limit = max((spec.entry.max_length or 0 for spec in specs if spec.entry), default=0)
     arrays = arrays | {name: code_points(arrays[name], limit, origin) for name in texts}
@@ -190,15 +207,13 @@ def _read_labels(source: Any, origin: str) -> np.ndarray:
             f"--labels {source} is no file, and no array or column of {origin}. Check the name."
         )
     content = _read(path, Expectations([]))[0]
-    columns = (
-        {name: content[name].to_numpy() for name in content} if _is_frame(content) else content
-    )
+    columns = {name: content[name].to_numpy() for name in content} if is_frame(content) else content
     if len(columns) > 1 and "y" not in columns:
         raise InputError(
             f"{path} holds several arrays or columns. Keep only the labels, or call them y."
         )
     name = "y" if "y" in columns else next(iter(columns))
-    if _is_frame(content):
+    if is_frame(content):
         from fuzzer.inputs.csv import require_clear
 
         require_clear(content[name], content.attrs, str(path))

@@ -10,6 +10,7 @@ from fuzzer.options.shared import (
     CodeOptions,
     Labels,
     ModelArgument,
+    ProcessorOptions,
     ReportFile,
     RuntimeOptions,
     ScalingOptions,
@@ -25,7 +26,7 @@ from fuzzer.options.types import (
 
 
 @dataclass(frozen=True)
-class InspectOptions(ScalingOptions, CodeOptions):
+class InspectOptions(ScalingOptions, ProcessorOptions, CodeOptions):
     model: ModelArgument
     _: KW_ONLY
     seeds: Annotated[Data | None, Option("PATH", SEED_FORMATS)] = None
@@ -38,7 +39,9 @@ class InspectOptions(ScalingOptions, CodeOptions):
 
 
 @dataclass(frozen=True)
-class MeasureOptions(CoverageOptions, ScalingOptions, RuntimeOptions, CodeOptions):
+class MeasureOptions(
+    CoverageOptions, ScalingOptions, RuntimeOptions, ProcessorOptions, CodeOptions
+):
     """The options of the verb `coverage`."""
 
     model: ModelArgument

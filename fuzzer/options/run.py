@@ -13,6 +13,7 @@ from fuzzer.options.shared import (
     SEED_FORMATS,
     CodeOptions,
     Labels,
+    ProcessorOptions,
     RuntimeOptions,
     ScalingOptions,
     SpecFile,
@@ -146,6 +147,7 @@ class RunOptions(
     DomainOptions,
     ObjectiveSources,
     PlainObjectiveOptions,
+    ProcessorOptions,
     CodeOptions,
     RuntimeOptions,
     PrecisionOptions,
@@ -172,7 +174,7 @@ class RunOptions(
 
     model: Annotated[
         Model | None,
-        Argument("[MODEL]", "A model file or folder, or FILE.py:NAME. Omit it for an example."),
+        Argument("[MODEL]", "A file, a folder, hf:NAME or FILE.py:NAME. Omit it for an example."),
     ] = None
     _: KW_ONLY
     objective: Annotated[

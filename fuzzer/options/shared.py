@@ -7,9 +7,9 @@ from fuzzer.options import Argument, Option, option_group
 from fuzzer.options.parsing import numbers, ranges_by_name
 from fuzzer.options.types import Data, Model, PathLike, Paths, PerChannel, Spec
 
-SEED_FORMATS = "Real inputs: .npy, .npz, IDX, .csv, .tsv, .parquet, .txt or pictures."
+SEED_FORMATS = "Real inputs: .npy, .npz, IDX, .csv, .tsv, .parquet, .txt, pictures or sound."
 
-ModelArgument = Annotated[Model, Argument("MODEL", "A model file or folder, or FILE.py:NAME.")]
+ModelArgument = Annotated[Model, Argument("MODEL", "A file, a folder, hf:NAME or FILE.py:NAME.")]
 Directory = Annotated[PathLike, Argument("DIR", "The campaign's folder.")]
 Labels = Annotated[Data | None, Option("PATH|KEY", "A file, an array or a column.")]
 SpecFile = Annotated[Spec, Option("FILE", "The valid values of each feature or input.")]
@@ -56,6 +56,16 @@ class RuntimeOptions:
 
 
 @option_group
+class ProcessorOptions:
+    title: ClassVar = RuntimeOptions.title
+
+    processor: Annotated[
+        PathLike | None,
+        Option("hf:NAME|DIR", "A tokenizer or processor. Default: the one beside the model."),
+    ] = None
+
+
+@option_group
 class CodeOptions:
     title: ClassVar = RuntimeOptions.title
 
@@ -64,5 +74,5 @@ class CodeOptions:
         Option("FILE.py", "Defines custom layers or classes.", ("--import",), repeatable=True),
     ] = ()
     trust: Annotated[
-        bool, Option("", "Allow pickles, Lambda layers, and files that a campaign names.")
+        bool, Option("", "Allow pickles, a model's own code, and files that a campaign names.")
     ] = False

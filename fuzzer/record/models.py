@@ -10,19 +10,26 @@ from typing import Any
 
 from corpus.store import Store
 from fuzzer.errors import as_input_error
+from fuzzer.inputs.hub import is_on_hub
 
 HASH_IN_NAME = 12
 """How much of its hash names a model that is kept in a campaign's folder."""
 
 
-def model_files(path: Path) -> list[Path]:
+def model_files(path: Path, companions: Sequence[str] = ()) -> list[Path]:
+    """List a model's own files. Of a folder with `companions`, only those count."""
+    if path.is_dir() and companions:
+        return [path / name for name in companions if (path / name).is_file()]
     return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
 
 
 def file_hash(path: Path, companions: Sequence[str] = ()) -> str:
     """Return a file's SHA-256; for a model in several files, that of their hashes in turn."""
-    files = model_files(path)
-    files += filter(Path.is_file, (path.parent / name for name in companions))
+    if is_on_hub(path):  # Its name ends in a commit, which fixes its content.
+        return hashlib.sha256(path.as_posix().encode()).hexdigest()
+    files = model_files(path, companions)
+    if not path.is_dir():
+        files += filter(Path.is_file, (path.parent / name for name in companions))
     hashes = []
     for each in files:
         with (
@@ -35,7 +42,10 @@ def file_hash(path: Path, companions: Sequence[str] = ()) -> str:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model's file, by two paths, so that the campaign can move with it or without it."""
+    """A model's file, by two paths, so that the campaign can move with it or without it.
+
+    For a model on the Hub, both are its name at a commit.
+    """
 
     path: str
     relative_path: str
@@ -48,6 +58,8 @@ class ModelFile:
     def of(
         cls, path: Path, attribute: str | None, companions: Sequence[str], directory: Path
     ) -> "ModelFile":
+        if is_on_hub(path):
+            return cls(path.as_posix(), path.as_posix(), None, [], file_hash(path))
         # Not `resolve`: a link in a model cache leads to a file with no suffix.
         path = relative = path.parent.resolve() / path.name
         with suppress(ValueError):  # On another drive.
@@ -67,6 +79,8 @@ class ModelFile:
 
     def locate(self, directory: Path) -> tuple[Path | None, bool]:
         """Return the file if there is one, and whether it is unchanged."""
+        if is_on_hub(self.path):
+            return Path(self.path), True
         nearby = Path(os.path.normpath(directory.resolve() / self.relative_path))
         found = [path for path in dict.fromkeys([nearby, Path(self.path)]) if path.exists()]
         unchanged = next(filter(self.matches, found), None)
@@ -84,12 +98,15 @@ class ModelEntry:
     environment: dict[str, str]
     twin: str | None = None
     """How it is made from the model under test, if it is."""
+    processor: ModelFile | None = None
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "ModelEntry":
         file = entry["model"] and ModelFile(**entry["model"])
-        return cls(file, entry["fingerprint"], entry["environment"], entry.get("twin"))
+        processor = ModelFile(**entry["processor"]) if "processor" in entry else None
+        return cls(file, entry["fingerprint"], entry["environment"], entry.get("twin"), processor)
 
     def to_json(self) -> dict[str, Any]:
         file = self.file and asdict(self.file)
-        return {"model": file, "fingerprint": self.fingerprint, "environment": self.environment}
+        entry = {"model": file, "fingerprint": self.fingerprint, "environment": self.environment}
+        return entry | ({"processor": asdict(self.processor)} if self.processor else {})

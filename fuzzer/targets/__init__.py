@@ -183,6 +183,9 @@ class Options:
     """Whether a function's strings are outputs too, as rows of code points."""
     signature: str | None = None
     """Which function of a TFLite file or a SavedModel to run, if not its default."""
+    task: str | None = None
+    length: int | None = None
+    """`--task` and `--length`, which decide what a model with a processor computes."""
     gpu: GpuUse = field(default_factory=GpuUse, compare=False)
 
     def __post_init__(self) -> None:

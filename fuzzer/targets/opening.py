@@ -9,11 +9,12 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import import_file
 from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import Options, Target
+from fuzzer.targets.huggingface.folder import is_saved_model
 from fuzzer.targets.python.plugin import is_adapter, open_adapter
 
 FORMATS = (
     ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
-    "LightGBM's .txt, .pkl, .joblib or FILE.py:NAME"
+    "LightGBM's .txt, .pkl, .joblib, a transformers folder, hf:NAME or FILE.py:NAME"
 )
 _EXTRAS = {
     "torch": "torch",
@@ -21,18 +22,26 @@ _EXTRAS = {
     "lightgbm": "trees",
     "joblib": "sklearn",
     "jax": "jax",
+    "transformers": "transformers",
 }
 
 
-def open_target(model: Path | Any, options: Options) -> Target:
+def open_target(
+    model: Path | Any, options: Options, processor: Path | None = None, name: str = ""
+) -> Target:
     """Open a file, a folder or an object in memory with the adapter that suits it."""
     try:
+        if processor or (isinstance(model, Path) and is_saved_model(model)):
+            from fuzzer.targets.huggingface.opening import open_processed
+
+            return open_processed(model, processor or model, options, name)
         target = (_open_file if isinstance(model, Path) else _open_object)(model, options)
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise
         raise InputError(
-            f"{model} needs {error.name}. Install it, or modelfuzz's `{_EXTRAS[error.name]}` extra."
+            f"{name or model} needs {error.name}. "
+            f"Install it, or modelfuzz's `{_EXTRAS[error.name]}` extra."
         ) from error
     runtime = target.environment["runtime"]
     if options.precision and not target.traits.has_precisions:
@@ -49,11 +58,6 @@ def _open_file(path: Path, options: Options) -> Target:
         from fuzzer.targets.tensorflow.startup import start_tensorflow
 
         if not (path / "saved_model.pb").is_file():
-            if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
-                raise InputError(
-                    f"{path} holds a Hugging Face model's weights. Load it with from_pretrained "
-                    "in a Python file, and name it as FILE.py:NAME."
-                )
             raise InputError(
                 f"{path} is a folder with no saved_model.pb. Name the model's own file."
             )

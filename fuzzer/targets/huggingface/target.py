@@ -1,0 +1,148 @@
+"""A network between its processor and its finish, as one target."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuzzer.errors import InputError
+from fuzzer.graph import Graph, Op
+from fuzzer.targets import Differentiable, Quantizable, Target, TracesServedCall, Traits
+from fuzzer.targets.batching import batched
+from fuzzer.targets.huggingface.finish import Finish
+from fuzzer.targets.huggingface.processor import Processor
+from fuzzer.targets.huggingface.sizes import Shape, resized, shrunk
+from mutators.device import HOST, Batch
+from mutators.domain import Domain
+
+
+@dataclass
+class _Call:
+    """What a pullback needs of the run on the same rows, which usually comes just before it."""
+
+    rows: np.ndarray
+    feed: Batch
+    read: Batch = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+
+
+class Processed:
+    """Its graph is the network's, with an operation before it and the finish's after it."""
+
+    device = HOST
+
+    def __init__(
+        self, inner: Target, processor: Processor, finish: Finish, traits: Traits, network: Any
+    ) -> None:
+        """`network` is the `Network` that `inner` runs, if the model is one of transformers."""
+        self.inner, self.processor, self.network = inner, processor, network
+        self.inputs, self.environment, self.traits = [processor.spec], inner.environment, traits
+        self._finish, self._given = finish, f"given {processor.spec.name}"
+        self._sizes: dict[str, Shape] = {}
+        self._last: _Call | None = None
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.processor.tokenizer
+
+    def use_domain(self, domain: Domain) -> None:
+        if len(domain.inputs) > 1:
+            raise InputError(
+                f"A model with a processor takes {self.processor.spec.name}, and the seeds hold "
+                f"{', '.join(each.name for each in domain.inputs)}. Use the same kind for both."
+            )
+        self.processor.use_space(domain.inputs[0])
+
+    def describe(self, row: Batch) -> Graph:
+        ((name, self._row),) = row.items()
+        feed = self.processor.widest(self._row)
+        self._native = batched(self.inner, feed)
+        graph = self._native.describe(feed := self._finish.example(feed))
+        ops, outputs = self._finish.describe(graph.outputs, self._given, self._native.predict(feed))
+        self._own = {tensor for op in ops for tensor in op.outputs}
+        self._outputs = outputs
+        first = Op("process", "processor", (self._given,), tuple(graph.inputs.values()))
+        seen = self.inner.traits
+        self.traits = replace(
+            self.traits, fixes_noise=seen.fixes_noise, has_fast_path=seen.has_fast_path
+        )
+        return Graph((first, *graph.ops, *ops), {name: self._given}, outputs)
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        (rows,) = batch.values()
+        if unsized := [name for name in names if name not in self._sizes]:
+            found = self._run(self._row, names, as_written, is_widest=True)
+            self._sizes |= {name: found[name].shape if name in found else () for name in unsized}
+            if as_written and np.array_equal(rows, self._row):
+                return found
+        found = self._run(rows, names, as_written)
+        return {name: resized(each, self._sizes[name], len(rows)) for name, each in found.items()}
+
+    def predict(self, row: Batch) -> Batch:
+        found = self.run(row, tuple(self._outputs.values()), False)
+        return {name: found[tensor] for name, tensor in self._outputs.items()}
+
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        if not isinstance(self.inner, Differentiable):
+            raise NotImplementedError
+        ((name, rows),) = batch.items()
+        gradients = self._fetched(self._native.pullback(*self.lowered(batch, cotangents)))
+        found = self.processor.back(rows, gradients)
+        return {} if found is None else {name: found}
+
+    def lowered(self, batch: Batch, cotangents: Batch) -> tuple[Batch, Batch]:
+        """Give the network's inputs for a batch, and the cotangents on the network's tensors."""
+        (rows,), last = batch.values(), self._last
+        if not (last and np.array_equal(last.rows, rows) and last.shapes.keys() >= set(cotangents)):
+            self._run(rows, tuple(cotangents), False)
+        call = self._last
+        assert call
+        lowered = {
+            name: shrunk(cotangent, call.shapes[name], len(rows))
+            for name, cotangent in cotangents.items()
+            if name != self._given
+        }
+        if own := {name: lowered.pop(name) for name in self._own & lowered.keys()}:
+            for name, cotangent in self._finish.back(own, call.read, call.feed).items():
+                lowered[name] = lowered.get(name, 0) + cotangent
+        return call.feed, lowered
+
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+        if not isinstance(self.inner, Quantizable):
+            raise ValueError("its runtime has no converter")
+        (rows,) = sample.values()
+        feed = self._finish.prepared(self._native, self.processor.encode(rows), rows)
+        self._last = None
+        if self.network:
+            original = self.network.with_linear_layers()
+        return self.inner.to_int8(original, feed, folder)
+
+    def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
+        if not isinstance(self.inner, TracesServedCall):
+            return None
+        (rows,), self._last = row.values(), None
+        feed = self._finish.prepared(self._native, self.processor.encode(rows), rows)
+        return self.inner.first_non_finite_layer(feed)
+
+    def _run(
+        self, rows: np.ndarray, names: Collection[str], as_written: bool, is_widest: bool = False
+    ) -> Batch:
+        """Compute tensors at the sizes that these rows give them."""
+        own, finish = self._own.intersection(names), self._finish
+        inner = [name for name in names if name not in own and name != self._given]
+        is_watched = as_written or not set(inner) <= set(self._outputs.values())
+        feed = self.processor.widest(rows) if is_widest else self.processor.encode(rows, is_watched)
+        self._last = call = _Call(rows.copy(), finish.prepared(self._native, feed, rows))
+        wanted = tuple(dict.fromkeys([*inner, *(finish.reads if own else ())]))
+        found = self._fetched(self._native.run(call.feed, wanted, as_written)) if wanted else {}
+        if own:
+            call.read = {name: found[name] for name in finish.reads}
+            found |= finish.outputs(call.read, call.feed)
+        found[self._given] = rows
+        call.shapes = {name: values.shape for name, values in found.items()}
+        return {name: found[name] for name in names if name in found}
+
+    def _fetched(self, tensors: Batch) -> Batch:
+        return {name: self.inner.device.fetch(values) for name, values in tensors.items()}
