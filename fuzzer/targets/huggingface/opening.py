@@ -38,12 +38,13 @@ from fuzzer.targets.opening import is_instance, open_target
 
 def open_processed(model: Any, place: Path, options: Options, name: str) -> Target:
     """Open a model with the processor that is kept in `place`."""
-    version, home = transformers().__version__, Folder.of(place)
+    home = Folder.of(place)
     if not home.medium:
         raise InputError(
             f"{home.name} holds no tokenizer or processor. Name the model that it was trained "
             "from with --processor."
         )
+    version = transformers().__version__
     folder, network, files = home, None, None
     if isinstance(model, Path) and is_saved_model(model):
         from fuzzer.targets.huggingface.network import load_model
