@@ -8,6 +8,7 @@ from fuzzer.engine.attacks.covering import POLICY, Crossing, Policy
 from fuzzer.engine.attacks.descent import ESTIMATE, GRADIENT, Descent, Effort
 from fuzzer.engine.attacks.pgd import PGD
 from fuzzer.engine.attacks.square_attack import SquareAttack
+from fuzzer.engine.attacks.tokens.selection import sequence_attacks
 from fuzzer.engine.components import Components
 from fuzzer.objectives.protocols import Differentiable, HasBoundary, SeeksCoverage
 from mutators.domain import Domain
@@ -39,9 +40,25 @@ class AttackSpec:
 
 def attacks_for(components: Components) -> dict[str, AttackSpec]:
     """Give the attacks under the names that a campaign's statistics show."""
-    domain, objective = components.domain, components.objective
-    if not components.settings.guidance or not domain.reaches.any():
+    if not components.settings.guidance:
         return {}
+    for_numbers = _for_numbers(components) if components.domain.reaches.any() else {}
+    return for_numbers | _for_sequences(components, opens=not for_numbers)
+
+
+def _for_sequences(components: Components, opens: bool) -> dict[str, AttackSpec]:
+    if isinstance(components.objective, SeeksCoverage):
+        return {}
+    found: dict[str, AttackSpec] = {}
+    for name, attack in sequence_attacks(components).items():
+        most, is_first = max(attack.EFFORTS) + 1, opens and not found
+        prior = attack.PRIOR if is_first else _FULL_PRIOR
+        found[name] = AttackSpec(attack, components.batch_size, 8, most, prior, opens=is_first)
+    return found
+
+
+def _for_numbers(components: Components) -> dict[str, AttackSpec]:
+    domain, objective = components.domain, components.objective
     has_floats = any(space.reach and not space.is_integer for space in domain.mutable)
     exact = has_floats and isinstance(objective, Differentiable) and objective.has_gradients
     if isinstance(objective, SeeksCoverage):

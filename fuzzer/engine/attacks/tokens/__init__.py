@@ -1,0 +1,78 @@
+"""Attacks on texts and token ids. They edit one parent, as each round depends on the last."""
+
+from random import Random
+from typing import cast
+
+import numpy as np
+
+from fuzzer.engine.attacks import Attack
+from fuzzer.engine.evaluator import BatchEvaluator
+from fuzzer.engine.tasks import Task
+from mutators.device import Batch
+from mutators.domain import TextDomain, TokenDomain
+from mutators.draws import Draws
+
+
+class SequenceAttack(Attack):
+    """An attack on one input that is a sequence. Several such inputs take turns."""
+
+    KIND: type[TokenDomain] = TokenDomain
+    EFFORTS: tuple[int, ...]
+    """The inputs that a goal's first turn tries, its second, and so on. The last holds."""
+    PRIOR = 8.0
+    """A sequence has so many edits that blind ones seldom pay."""
+
+    def __init__(self, task: Task, evaluator: BatchEvaluator, draws: Draws) -> None:
+        super().__init__(task, evaluator, draws)
+        assert task.turns is not None and len(task.seeds) == 1
+        self.turn = int(task.turns[0])
+        spaces = [each for each in self.domain.mutable if isinstance(each, self.KIND)]
+        self.space = spaces[self.turn % len(spaces)]
+        self.seed = task.centres[self.space.name][0]
+        self.random = Random(int(draws.generator.integers(1 << 62)))
+        self._effort = min(self.EFFORTS[min(self.turn, len(self.EFFORTS) - 1)], task.inputs - 1)
+        self._known: dict[bytes, float] = {}
+
+    @property
+    def row(self) -> np.ndarray:
+        """The best sequence so far."""
+        return self.domain.split(self.point)[self.space.name][0].astype(self.space.dtype)
+
+    @property
+    def room(self) -> int:
+        """How many more inputs this turn may try."""
+        is_over = self.distance[0] == 0 or not self.can_afford(0)
+        return 0 if is_over else max(self._effort - self.evaluator.inputs, 0)
+
+    def rows_of(self, texts: list[str]) -> np.ndarray:
+        instead = np.broadcast_to(self.seed, (len(texts), self.space.size))
+        return cast(TextDomain, self.space).absorb(texts, instead)
+
+    def batch_of(self, rows: np.ndarray) -> Batch:
+        return self.project(self._points(rows))[0]
+
+    def untried(self, rows: np.ndarray) -> np.ndarray:
+        """Give the valid rows that have not run, each once and in their order."""
+        projected = self.batch_of(rows)[self.space.name]
+        fresh = {row.tobytes(): n for n, row in enumerate(projected) if (row != self.seed).any()}
+        return projected[[n for key, n in fresh.items() if key not in self._known]]
+
+    def measure(self, rows: np.ndarray) -> np.ndarray:
+        """Give each row's distance, and move to the best. Past the turn's end, it is infinite."""
+        rows = self.batch_of(rows)[self.space.name]
+        keys = [row.tobytes() for row in rows]
+        waiting = list({key: n for n, key in enumerate(keys) if key not in self._known}.values())
+        while waiting and (count := min(self.room, self.evaluator.components.batch_size)):
+            now, waiting = waiting[:count], waiting[count:]
+            distances = self.distances(points := self._points(rows[now]))
+            self.move_to_best(points, distances)
+            self._known |= zip((keys[n] for n in now), distances[0].tolist(), strict=True)
+        return np.array([self._known.get(key, np.inf) for key in keys])
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        return self.attempt(points)[1]
+
+    def _points(self, rows: np.ndarray) -> np.ndarray:
+        points = self.point.repeat(len(rows), axis=0)
+        self.domain.split(points)[self.space.name][:] = rows
+        return points[None]

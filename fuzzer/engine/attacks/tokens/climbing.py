@@ -1,0 +1,44 @@
+"""Hill climbing: the campaign's own mutators, again and again on the best sequence so far."""
+
+import numpy as np
+
+from fuzzer.engine.attacks.tokens import SequenceAttack
+from mutators.device import flat
+
+_OVERSAMPLING = 3  # Some children are not valid, or not new.
+_PATIENCE = 8
+_FADING = 0.8
+
+
+class HillClimb(SequenceAttack):
+    EFFORTS = 48, 96
+    WIDTH = 8
+
+    def search(self) -> None:
+        mutators = self.evaluator.components.mutators.items()
+        self._mutators = [each for _, each in mutators if not getattr(each, "is_costly", False)]
+        self._weights = np.ones(len(self._mutators))
+        self.measure(self.row[None])
+        idle = 0
+        while self.room and idle < _PATIENCE:
+            before = self.evaluator.inputs
+            self.climb()
+            idle = (idle + 1) * (self.evaluator.inputs == before)
+
+    def climb(self) -> None:
+        """Try children of a few mutators, and favour those whose children come closer."""
+        if not self._mutators:
+            return
+        drawn = self.random.choices(range(len(self._mutators)), self._weights.tolist(), k=4)
+        children = [self._children(number, self.WIDTH // len(drawn)) for number in drawn]
+        if len(rows := np.concatenate(children)):
+            before, makers = self.distance[0], np.repeat(drawn, list(map(len, children)))
+            helped = makers[self.measure(rows) < before]
+            self._weights[drawn] *= _FADING
+            np.add.at(self._weights, helped, 1)
+
+    def _children(self, mutator: int, count: int) -> np.ndarray:
+        parents = self.domain.split(self.point.repeat(count * _OVERSAMPLING, axis=0))
+        parents = {n: rows.reshape(-1, *self.domain[n].shape) for n, rows in parents.items()}
+        children = self._mutators[mutator](parents, self.draws)
+        return self.untried(flat(children[self.space.name]))[:count]
