@@ -85,7 +85,7 @@ class TypoSearch(SequenceAttack):
         return found
 
     def _promising(self, chosen: Choice, count: int) -> list[tuple[Span, Edit]]:
-        """Give the edits that have done best, and new ones of the words that move the model most."""
+        """Give the edits that have done best, and new ones of the words that matter most."""
         gains = {span: each for span, each in self._gains.items() if span not in chosen}
         best = {span: max(each, key=each.__getitem__) for span, each in gains.items()}
         order = sorted(gains, key=lambda span: -gains[span][best[span]])
@@ -93,7 +93,9 @@ class TypoSearch(SequenceAttack):
         # A word whose typo has helped the model matters too, and another typo may not.
         order.sort(key=lambda span: -max(max(g, -g / 2) for g in gains[span].values()))
         weights = 1 / np.arange(1, len(order) + 1) ** (1 if self.turn else 2)
-        for span in self.random.choices(order, weights.tolist(), k=count - len(found)) if order else ():
+        for span in (
+            self.random.choices(order, weights.tolist(), k=count - len(found)) if order else ()
+        ):
             found += [(span, edit)] if (edit := self._fresh(chosen, span)) else []
         return found
 
