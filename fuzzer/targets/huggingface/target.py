@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError
-from fuzzer.graph import Graph, Op
+from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.summaries import OUTLINE, Summary, summarised
 from fuzzer.targets import Differentiable, Quantizable, Target, TracesServedCall, Traits
 from fuzzer.targets.batching import batched
 from fuzzer.targets.huggingface.finish import Finish
 from fuzzer.targets.huggingface.processor import Processor
 from fuzzer.targets.huggingface.sizes import Shape, resized, shrunk
+from fuzzer.targets.runner import Summarising
 from mutators.device import HOST, Batch
 from mutators.domain import Domain
 
@@ -72,13 +74,21 @@ class Processed:
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         (rows,) = batch.values()
-        if unsized := [name for name in names if name not in self._sizes]:
-            found = self._run(self._row, names, as_written, is_widest=True)
-            self._sizes |= {name: found[name].shape if name in found else () for name in unsized}
-            if as_written and np.array_equal(rows, self._row):
+        if unsized := [name for name in names if _tensor(name) not in self._sizes]:
+            is_survey = as_written and np.array_equal(rows, self._row)
+            asked = names if is_survey else tuple(map(_tensor, unsized))
+            found = self._run(self._row, asked, as_written, is_widest=True)
+            self._sizes |= dict.fromkeys(map(_tensor, unsized), ())
+            for name, values in found.items():
+                if not (summary := Summary.named(name)) or summary.kind == OUTLINE:
+                    self._sizes[_tensor(name)] = values.shape[:-1] if summary else values.shape
+            if is_survey:
                 return found
-        found = self._run(rows, names, as_written)
-        return {name: resized(each, self._sizes[name], len(rows)) for name, each in found.items()}
+        return self._resized(self._run(rows, names, as_written), len(rows))
+
+    def summarises(self, summary: Summary) -> bool:
+        is_inner = summary.tensor not in self._own and summary.tensor != self._given
+        return is_inner and isinstance(self.inner, Summarising) and self.inner.summarises(summary)
 
     def predict(self, row: Batch) -> Batch:
         found = self.run(row, tuple(self._outputs.values()), False)
@@ -144,5 +154,16 @@ class Processed:
         call.shapes = {name: values.shape for name, values in found.items()}
         return {name: found[name] for name in names if name in found}
 
+    def _resized(self, tensors: Batch, rows: int) -> Batch:
+        def size(name: str) -> Shape:
+            whole, summary = self._sizes[_tensor(name)], Summary.named(name)
+            return summary.shape(whole) if summary else whole
+
+        return {name: resized(values, size(name), rows) for name, values in tensors.items()}
+
     def _fetched(self, tensors: Batch) -> Batch:
         return {name: self.inner.device.fetch(values) for name, values in tensors.items()}
+
+
+def _tensor(name: str) -> str:
+    return gradient_source(name) or summarised(name)
