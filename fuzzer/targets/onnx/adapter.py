@@ -15,6 +15,7 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
 from fuzzer.graph.forms import Form, Native, Rewrite
 from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.graph.source_lines import recorded_line
 from fuzzer.graph.summaries import OUTLINE, Summary
 from fuzzer.inputs import FreeAxis, InputSpec
 from fuzzer.targets import Options, Traits, gpu_facts
@@ -205,7 +206,11 @@ class OnnxTarget:
         if kind == "clip" and len(inputs) == 3 and not inputs[1]:
             kind = "min"
         layer = node.name or next(iter(node.output), "")
-        return Op(kind, layer, tuple(filter(None, inputs)), tuple(filter(None, node.output)))
+        traces = [each.value for each in node.metadata_props if each.key.endswith("stack_trace")]
+        source = recorded_line(traces[0] if traces else node.doc_string)
+        return Op(
+            kind, layer, tuple(filter(None, inputs)), tuple(filter(None, node.output)), source
+        )
 
 
 def _declared(value: Any, model: str) -> InputSpec:
