@@ -46,7 +46,7 @@ class Finding:
     details: dict[str, Any]
     environment: dict[str, str]
     inputs: dict[str, np.ndarray]
-    """The exact arrays that ran, without a batch axis."""
+    """The exact arrays that ran, without a batch axis. They need not have the seeds' shapes."""
     related: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     """More inputs, by role: the `PARTNER` of a pair, the `ORIGINAL` before minimising, and each
     `NEIGHBOUR` in its batch, numbered from 0."""
@@ -56,11 +56,21 @@ class Finding:
         return [row for role, row in self.related.items() if role.startswith(NEIGHBOUR)]
 
     @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {name: list(values.shape) for name, values in self.inputs.items()}
+
+    @property
+    def size(self) -> dict[str, int]:
+        """The lengths that are not its seed's, by the name of their axis."""
+        return self.details.get(SIZE, {})
+
+    @property
     def margin(self) -> float | None:
         return self.details.get("margin")
 
 
 PARTNER, ORIGINAL, NEIGHBOUR = "partner", "original", "neighbour"
+SIZE = "size"
 
 
 class RowFormat:
@@ -75,6 +85,16 @@ class RowFormat:
     @classmethod
     def of(cls, batch: Mapping[str, np.ndarray]) -> "RowFormat":
         return cls((name, rows.dtype.name, rows.shape[1:]) for name, rows in batch.items())
+
+    def reshaped(self, shapes: Mapping[str, Sequence[int]]) -> "RowFormat":
+        """Give the format of rows in which some arrays have other shapes."""
+        if not shapes:
+            return self
+        return RowFormat((n, dtype, shapes.get(n, shape)) for n, dtype, shape in self.fields)
+
+    def other_shapes(self, row: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+        """Give the shapes in one row, with no batch axis, that are not this format's."""
+        return {name: row[name].shape for name, _, shape in self.fields if row[name].shape != shape}
 
     def pack(self, batch: Mapping[str, np.ndarray]) -> Iterable[bytes]:
         columns = [

@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count, groupby
 from operator import itemgetter
@@ -19,7 +19,7 @@ from corpus.locking import try_lock
 from corpus.schema import Finding, RowFormat
 
 DATABASE = "campaign.sqlite"
-_ROLES = "related"
+_ROLES, _SHAPES = "related", "shapes"
 _LOCK = "writer.lock"
 _LOCK_SECONDS = 1.0  # A process that was just killed may take a moment to let go.
 _WRITING = (
@@ -184,12 +184,14 @@ class Store:
         )
         return entries, findings
 
-    def stack(self, findings: Iterable[Finding], role: str = "") -> dict[str, np.ndarray]:
-        """Stack the findings' inputs as one batch, which keeps its shape when there are none.
+    def stack(self, findings: Sequence[Finding], role: str = "") -> dict[str, np.ndarray]:
+        """Stack findings of one size as a batch, which has the seeds' shape when there are none.
 
         With a `role`, the related input of those that have it.
         """
-        return self._format.unpack(self._packed(f.related.get(role, f.inputs)) for f in findings)
+        shapes = self._format.other_shapes(findings[0].inputs) if findings else {}
+        rows = (self._packed(each.related.get(role, each.inputs)) for each in findings)
+        return self._format.reshaped(shapes).unpack(rows)
 
     def commit(
         self,
@@ -244,15 +246,16 @@ class Store:
         return row
 
     def _finding_row(self, finding: Finding) -> dict[str, Any]:
-        roles = {_ROLES: list(finding.related)} if finding.related else {}
+        layout = {_ROLES: list(finding.related), _SHAPES: self._format.other_shapes(finding.inputs)}
         return vars(finding) | {
-            "details": json.dumps(finding.details | roles),
+            "details": json.dumps(finding.details | {k: v for k, v in layout.items() if v}),
             "environment": json.dumps(finding.environment),
             "inputs": b"".join(map(self._packed, (finding.inputs, *finding.related.values()))),
         }
 
     def _finding(self, row: dict[str, Any]) -> Finding:
-        details, batch = json.loads(row["details"]), self._format.unpack([row["inputs"]])
+        details = json.loads(row["details"])
+        batch = self._format.reshaped(details.pop(_SHAPES, {})).unpack([row["inputs"]])
         roles = details.pop(_ROLES, [])
         inputs, *rest = ({k: v[n, ...] for k, v in batch.items()} for n in range(1 + len(roles)))
         row.update(details=details, environment=json.loads(row["environment"]), inputs=inputs)

@@ -5,7 +5,14 @@ from math import inf
 
 from fuzzer.options.parsing import name_and_numbers
 
-_MOST_NUMBERS = {"--range": 2, "--epsilon": inf, "--scale": inf, "--mean": inf, "--std": inf}
+_MOST_NUMBERS = {
+    "--range": 2,
+    "--size": 2,
+    "--epsilon": inf,
+    "--scale": inf,
+    "--mean": inf,
+    "--std": inf,
+}
 
 
 def joined(args: list[str]) -> Iterator[str]:

@@ -27,6 +27,11 @@ def rank_of(finding: Finding, by_margin: bool) -> float:
     return rank(found["change"], found["margin"] if by_margin else None)
 
 
+def precedence(finding: Finding, by_margin: bool) -> tuple[bool, float]:
+    """Order the findings of one seed and cause. One at the seeds' size says more than any other."""
+    return bool(finding.size), rank_of(finding, by_margin)
+
+
 def unused_id(stem: str, taken: Container[str]) -> str:
     """Number an id until it is free, since identical seeds still need a finding each."""
     names = (f"{stem}-{copy}" if copy > 1 else stem for copy in count(1))
@@ -78,7 +83,7 @@ class FindingIndex:
         known = self.findings.get((finding.seed, finding.cause))
         if known is None:
             finding = replace(finding, id=self._new_id(seed_row, finding.cause))
-        elif ranked < rank_of(known, self._by_margin):
+        elif precedence(finding, self._by_margin) < precedence(known, self._by_margin):
             finding = replace(
                 finding, id=known.id, executions=known.executions, seconds=known.seconds
             )

@@ -1,7 +1,7 @@
 """Build the domain from the seeds, the spec and the user's options."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -41,6 +41,10 @@ class Limits:
     mutate: Sequence[str] = ()
     freeze: Sequence[str] = ()
     constraint: str | None = None
+    size: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The least and the greatest length of some axes."""
+    fixed_size: bool = False
+    """Whether all other axes keep the seeds' lengths."""
     stay_near: bool = False
     """Whether an input that is given no epsilon gets a small one."""
     keep_categories: bool = False
@@ -68,6 +72,17 @@ class Limits:
 def norm_key(norm: str | float) -> str:
     """A key that is the same however one norm is written: 2, 2.0 and L2."""
     return str(norm).lower().removeprefix("l").removesuffix(".0").replace("infinity", "inf")
+
+
+def whole_sizes(given: Any) -> dict[str, list[int]]:
+    """Check what `--size` was given."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"size={given!r} is not valid. Write size={{AXIS: (LOW, HIGH)}}.")
+    for axis, ends in given.items():
+        is_pair = np.shape(ends) == (2,) and np.asarray(ends).dtype.kind in "iuf"
+        if not (is_pair and 1 <= ends[0] <= ends[1] < np.inf and not np.mod(ends, 1).any()):
+            raise InputError(f"--size {axis} needs two whole numbers from 1 up, low first.")
+    return {axis: list(map(int, ends)) for axis, ends in given.items()}
 
 
 def by_plain_name(option: PerInput[T]) -> dict[str | None, T]:

@@ -32,6 +32,8 @@ class Traits:
     """It takes `--gradients`."""
     generates_text: bool = False
     """A language model is run in a loop, to continue each input."""
+    varies_sizes: bool = False
+    """It judges an input by itself, so free axes vary by default. Any other needs `--size`."""
     has_findings: bool = True
     """False if nothing fails it, and its result is the corpus."""
 

@@ -39,6 +39,13 @@ def ranges_by_name(values: list[str]) -> dict[str | None, tuple[float, float]]:
     return {name: (low, high) for name, (low, high) in parsed.items()}
 
 
+def sizes_by_axis(values: list[str]) -> dict[str | None, tuple[float, ...]]:
+    parsed = dict(map(name_and_numbers, values))
+    if None in parsed or any(len(found) != 2 for found in parsed.values()):
+        raise InputError(f"--size {' '.join(values)} is not valid. Write --size AXIS LOW HIGH.")
+    return {name: tuple(found) for name, found in parsed.items()}
+
+
 def radii_by_name(values: list[str]) -> dict[str | None, float | list[float]]:
     # 0,05 may have a decimal comma, so two numbers need a space between them.
     lists = (

@@ -49,6 +49,8 @@ Model = PathLike | Callable[..., object] | Predictor | Transformer | Adapter
 """A path, `FILE.py:NAME`, or a model in memory."""
 Models = Model | Sequence[Model | None]
 Data = PathLike | Array | Mapping[str, Array | Sequence[object]] | Sequence[object]
+AxisRanges = Mapping[str, Sequence[int]]
+"""The least and the greatest length, by the name of an axis."""
 Tokens = PathLike | Sequence[str] | Mapping[str, int]
 
 PerChannel: TypeAlias = "Numbers"

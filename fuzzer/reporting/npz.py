@@ -12,7 +12,9 @@ import numpy as np
 from corpus.entries import NO_ENTRY
 from corpus.schema import ORIGINAL, PARTNER, Finding
 from corpus.store import Store
+from fuzzer.inputs.sizes import label
 from fuzzer.record import Record
+from fuzzer.reporting.text import grouped
 from fuzzer.targets.batching import joined_rows
 from mutators.device import Batch
 from mutators.domain import Domain, TableDomain, TextDomain
@@ -21,8 +23,20 @@ _MARK = b"Written by fuzz export --npz"
 
 
 def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
-    """Write one row per finding."""
-    domain = Domain.from_json(Record.of(store).domain)
+    """Write one row per finding.
+
+    Of several sizes, the seeds' or else the first has the plain names. Each other's begin with its
+    label.
+    """
+    domain, arrays = Domain.from_json(Record.of(store).domain), Batch()
+    by_size = grouped(sorted(findings, key=lambda f: bool(f.size)), lambda f: label(f.size))
+    for size, alike in (by_size or {"": []}).items():
+        prefix = f"{size}:" if arrays else ""
+        arrays |= {prefix + name: rows for name, rows in _arrays(store, alike, domain).items()}
+    _save(arrays, path)
+
+
+def _arrays(store: Store, findings: Sequence[Finding], domain: Domain) -> Batch:
     arrays = {
         "seed": np.array([finding.seed for finding in findings], np.int64),
         "id": np.array([finding.id for finding in findings], str),
@@ -32,7 +46,7 @@ def write_npz(store: Store, findings: Sequence[Finding], path: Path) -> None:
     for role in sorted({PARTNER, ORIGINAL} & {role for each in findings for role in each.related}):
         related = _inputs(store.stack(findings, role), domain, ())
         arrays |= {f"{role}:{name}": rows for name, rows in related.items()}
-    _save(arrays | _batches(store, findings, domain), path)
+    return arrays | _batches(store, findings, domain)
 
 
 def _batches(store: Store, findings: Sequence[Finding], domain: Domain) -> Batch:

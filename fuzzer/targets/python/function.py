@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,7 @@ class FunctionTarget(PythonCode):
         )
 
     def describe(self, row: Batch) -> Graph:
+        self._reader = copy(self._reader)
         self._reader.settle(self._call(row))
         self.traits = replace(self.traits, texts=self._reader.texts, unread=self._reader.unread)
         return super().describe(row)
