@@ -35,7 +35,9 @@ def merge_terms(record: Record) -> Terms:
         "domain": record.domain,
         "set of goals": record.goals,
         # The noise guides a search, and decides no verdict.
-        "calibration": {k: v for k, v in calibration.items() if not k.startswith("noise")},
+        "calibration": {
+            k: v for k, v in calibration.items() if not k.startswith(("noise", "sampled"))
+        },
     }
 
 

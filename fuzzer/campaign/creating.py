@@ -10,10 +10,12 @@ from fuzzer.campaign.loading import Assembly, ModelLoader
 from fuzzer.campaign.prior import PriorCampaign, domain_options, is_campaign
 from fuzzer.campaign.request import Request
 from fuzzer.engine.components import Components
+from fuzzer.engine.pace import seeds_to_sample
 from fuzzer.inputs.code import modules_beside
 from fuzzer.loading.options import scaling_of
 from fuzzer.loading.preparation import Prepared, load_like, prepare, spare_parameters
 from fuzzer.objectives.claims import within_condition
+from fuzzer.processes.phases import phase
 from fuzzer.record import Record
 from fuzzer.reporting.live import Silent
 from fuzzer.reporting.text import accuracy_line
@@ -116,6 +118,7 @@ class NewCampaign:
             context = replace(context, domain=within_condition(context))
         if request.baseline:
             context = request.baseline.applied_to(context)
+        context = context.sampling_at_most(seeds_to_sample(request.budget, context))
         profile = None
         if options.profile is not None:
             profile = load_like(ready, options.profile, scaling_of(options))
@@ -132,8 +135,11 @@ class NewCampaign:
         return found
 
 
+@phase("Scoring the seeds")
 def _accuracy(components: Components) -> Accuracy | None:
     context = components.context
     if context.labels is None:
         return None
-    return measure_accuracy(context.model, context.seeds, context.labels, context.batch_size)
+    return measure_accuracy(
+        context.model, context.seeds, context.labels, context.batch_size, context.most_sampled
+    )

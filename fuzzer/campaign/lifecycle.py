@@ -22,6 +22,7 @@ from fuzzer.engine.provers import Prover, provers_for
 from fuzzer.errors import InputError
 from fuzzer.options.search import BudgetOptions
 from fuzzer.options.types import PathLike
+from fuzzer.processes.phases import phase
 from fuzzer.processes.supervisor import SUPERVISOR
 from fuzzer.record import Record
 from fuzzer.record.settings import Budget
@@ -79,14 +80,15 @@ class Campaign:
         for notice in overrides.execution.gpu.notices:
             display.say(f"Device:   {notice}")
         with executor_for(components, store, overrides, display.say) as executor:
-            coordinator = Coordinator(
-                components, store, executor, self.provers, overrides.execution
-            )
+            with phase("Loading the corpus"):
+                coordinator = Coordinator(
+                    components, store, executor, self.provers, overrides.execution
+                )
             with stop_signals() as interrupted:
                 with closing(display):
                     display.started(components, store.directory, self.budget)
-                    coordinator.search(self.budget, display, interrupted)
-                minimize_first_findings(components, store, interrupted)
+                    pace = coordinator.search(self.budget, display, interrupted)
+                minimize_first_findings(components, store, pace, interrupted)
                 summary = judged(store)
                 if not (report := write_report(store, summary)):
                     display.say("The report could not be written. `fuzz report` says why.")

@@ -145,7 +145,7 @@ def replayer_for(
     exact = None
     if in_float32:
         exact = replayer_for(settings, replace(context, model=in_float32, is_searching=False), None)
-    facts = SeedFacts(objective, context.seeds, context.labels)
+    facts = SeedFacts(objective, context)
     return Replayer(Harness(objective, context.model), definition.name, facts, exact)
 
 

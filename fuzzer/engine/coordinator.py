@@ -1,7 +1,6 @@
 """The campaign's loop. It alone changes the corpus and the store."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -16,6 +15,7 @@ from fuzzer.engine.corpus_manager import CorpusManager
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.executors import Executor, NeedsIsolation
 from fuzzer.engine.inheritance import Inheritance
+from fuzzer.engine.pace import Pace
 from fuzzer.engine.planner import Planner
 from fuzzer.engine.progress import Observer, Progress, Stats
 from fuzzer.engine.proofs import Proofs
@@ -78,7 +78,7 @@ class Coordinator:
         self._corpus = corpus = self._manager.corpus
         self._inheritance = Inheritance.kept_in(store.directory, record.inherited)
         self._planner = Planner(components, self._manager, self._inheritance)
-        self._triage = Triage(components, corpus, store.findings(), self._clock)
+        self._triage = Triage(components, corpus, store.findings(), self._clock, self._may_replay)
         self._proofs = (
             Proofs(provers, corpus, Scope.of(components.model, components.domain))
             if provers
@@ -95,17 +95,18 @@ class Coordinator:
             state = store.state()
             self._manager.load(store.blocks(), state)
             self._planner.restore(state, record)
-            self._triage.index.restore(state)
+            self._triage.restore(state)
             if self._proofs:
                 self._proofs.restore(state, record)
 
-    def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
+    def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> Pace:
         """Search until the budget is spent or nothing is left to find.
 
-        With one worker, clocks decide only when to save and to stop, never what is searched.
-        Oracles and isolation are the exceptions.
+        With one worker and a count of executions, clocks decide only when to save and to stop,
+        never what is searched. Oracles and isolation are the exceptions. What is left of the time
+        is returned.
         """
-        self._started = time.perf_counter() - self._seconds
+        self._pace = Pace(budget, self._seconds, self._components.context)
         saved_at, save_cost = -math.inf, 0.0
         self._ended_by = None
         try:
@@ -125,6 +126,7 @@ class Coordinator:
             "signal" if interrupted() else "executions"
         )
         self._save(observer)
+        return self._pace
 
     def _limit_reached(self, budget: Budget) -> str | None:
         if self._is_done or self._has_enough_findings(budget):
@@ -135,13 +137,20 @@ class Coordinator:
         return "time" if self._clock() >= (budget.seconds or math.inf) else None
 
     def _clock(self) -> float:
-        return time.perf_counter() - self._started
+        return self._pace.clock()
+
+    def _may_replay(self) -> bool:
+        return self._pace.seconds_for_replay > 0
 
     def _work(
         self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]
     ) -> Iterator[None]:
         """Pauses after each step, and after each answer of an oracle."""
         flights, manager = self._flights, self._manager
+        for _ in self._triage.catch_up():
+            yield
+            if interrupted():
+                return
         while not (interrupted() or self._is_done or self._has_enough_findings(budget)):
             if not flights and manager.wants_eviction(self._executions):
                 self._evict(observer)
@@ -154,7 +163,7 @@ class Coordinator:
                 self._take_in(flights.popleft(), budget)
                 yield
                 yield from self._prove(budget, interrupted)
-            elif not (has_time or self._executor.width):
+            elif not (has_time or (self._executor.width and self._may_replay())):
                 return
             else:
                 running = [each.future for each in flights if not each.future.done()]
@@ -173,9 +182,12 @@ class Coordinator:
         left = (budget.executions or 2**62) - self._executions
         allowance = left // executions_per_input(self._components.objective)
         allowance -= sum(task.inputs for task in tasks)
-        planned = allowance > 0 and self._planner.plan(self._step + len(tasks), allowance, tasks)
-        if planned:
-            flights.append(_Flight(*planned, len(self._corpus), self._executor.submit(planned[0])))
+        pace, step = self._pace, self._step + len(tasks)
+        allowance = min(allowance, pace.allowance)
+        if planned := allowance > 0 and self._planner.plan(step, allowance, pace.rows, tasks):
+            task = replace(planned[0], seconds=pace.seconds_for_a_step)
+            future = self._executor.submit(task)
+            flights.append(_Flight(task, planned[1], len(self._corpus), future))
         return bool(planned)
 
     def _take_in(self, flight: _Flight, budget: Budget) -> None:
@@ -202,6 +214,8 @@ class Coordinator:
             self._stats.note_differences(comparing.compared, result.differences, are_seeds)
         self._planner.learn(task, parents, result, progress + found)
         self._stats.credit(task.stage, result.executions, len(self._corpus) - entries, found)
+        inputs = result.executions // executions_per_input(self._components.objective)
+        self._pace.learn(inputs, result.seconds)
         self._executions += result.executions
         self._step += 1
         return None
@@ -283,7 +297,7 @@ class Coordinator:
         objective, aim = self._components.objective, self._components.settings.objective_options
         if isinstance(objective, Tabulating) and aim.sweep and planner.is_done:
             meta["sweep"] = objective.tabulate(corpus.records == 0)
-        state = manager.state(evicted) | planner.state() | triage.index.state()
+        state = manager.state(evicted) | planner.state() | triage.state()
         state |= self._stats.state()
         if self._proofs:
             state |= self._proofs.state()

@@ -4,6 +4,8 @@
 one transfer. Under JAX the objective is compiled apart from the model, so no rewrite hides a NaN.
 """
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -40,8 +42,14 @@ class Outcome:
 
 class BatchEvaluator:
     def __init__(
-        self, components: Components, centres: Batch, facts: Batch | None, are_seeds: bool = False
+        self,
+        components: Components,
+        centres: Batch,
+        facts: Batch | None,
+        are_seeds: bool = False,
+        seconds: float = math.inf,
     ) -> None:
+        self._started, self._seconds = time.perf_counter(), seconds
         self._are_seeds = are_seeds
         self.components, self.device = components, components.model.device
         self._everyone = self.device.put_batch(centres), facts and self.device.put_batch(facts)
@@ -58,6 +66,13 @@ class BatchEvaluator:
     @property
     def executions(self) -> int:
         return self.inputs * executions_per_input(self.components.objective)
+
+    def has_time_for(self, inputs: int) -> bool:
+        """Say whether this many more inputs fit into the step's time, at its pace so far."""
+        if any(each.spare_seconds <= 0 for each in self.components.context.sandboxes):
+            return False
+        spent = time.perf_counter() - self._started
+        return spent * (1 + inputs / (self.inputs or math.inf)) <= self._seconds
 
     def focus(self, parents: np.ndarray) -> None:
         centres, facts = self._everyone

@@ -40,7 +40,7 @@ class Planner:
         seeks_coverage = manager.coverage_map and isinstance(components.objective, SeeksCoverage)
         guided = (CoverageStage if seeks_coverage else AttackStage)(components, manager, attacks)
         self._seeds = SeedStage(components, manager)
-        self.mutation = MutationStage(components, manager, any(a.opens for a in attacks.values()))
+        self.mutation = MutationStage(components, manager, attacks)
         inherited = InheritedStage(components, manager, inheritance)
         self._stages: list[Stage] = [self._seeds, inherited, self.mutation, guided]
         self._owners = {name: stage for stage in self._stages for name in stage.strategies}
@@ -53,13 +53,14 @@ class Planner:
     def is_done(self) -> bool:
         return self._manager.grown >= 0 and any(stage.is_done for stage in self._stages)
 
-    def plan(self, step: int, allowance: int, running: Sequence[Task] = ()) -> Plan | None:
-        """Plan a task that tries at most `allowance` inputs.
+    def plan(self, step: int, allowance: int, rows: int, running: Sequence[Task]) -> Plan | None:
+        """Plan a task that tries at most `allowance` inputs, about `rows` at a time.
 
         It leaves to the `running` tasks what they have taken on. None if it needs their results.
         """
         generator = np.random.default_rng([self._components.settings.seed, step, 1])
-        turn = Turn(step, allowance, self._batch_size, running, generator, self.bandit.spent)
+        rows = min(rows, self._batch_size)
+        turn = Turn(step, allowance, rows, running, generator, self.bandit.spent)
         if self._manager.grown < 0:
             return self._seeds.opening(turn)
         reserved = {stage: stage.reserved(running) for stage in self._stages}

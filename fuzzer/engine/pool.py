@@ -1,9 +1,10 @@
 """Workers in other processes, here or on a cluster. A thread tends each one."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from queue import PriorityQueue
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from fuzzer.engine.tasks import Result, Task
 from fuzzer.engine.worker import Worker
 from fuzzer.errors import InputError
 from fuzzer.processes import KILLED, ProcessFailure
+from fuzzer.processes.phases import each_in_phase
 
 LOST = "lost"
 """The cause of a death that is the cluster's fault."""
@@ -52,6 +54,7 @@ class _Job:
     task: Task | None = field(compare=False)
     future: "Future[Result]" = field(compare=False, default_factory=Future)
     blame: int = field(compare=False, default=0)
+    queued: float = field(compare=False, default_factory=time.monotonic)
 
 
 class Pool:
@@ -74,7 +77,7 @@ class Pool:
 
     def wait_until_ready(self) -> None:
         """Wait for the workers, whose start is no part of the search's time."""
-        for ready in self._ready:
+        for ready in each_in_phase("Starting the workers", self._ready):
             ready.result()
 
     def learn(self, vectors: np.ndarray, parents: np.ndarray | None) -> None:
@@ -122,8 +125,9 @@ class Pool:
             afresh = taught is not (lessons := self._lessons)
             news = lessons[0 if afresh else count :]
             taught, count = lessons, len(news) + (0 if afresh else count)
+            task = replace(job.task, seconds=job.task.seconds - (time.monotonic() - job.queued))
             try:
-                job.future.set_result(link.call("work", afresh, news, job.task))
+                job.future.set_result(link.call("work", afresh, news, task))
             except ProcessFailure as death:
                 return self._retry(job, death)
             except Exception as error:

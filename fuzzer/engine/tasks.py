@@ -1,5 +1,6 @@
 """The plain data that passes between the coordinator and a worker."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -42,6 +43,8 @@ class Task:
     """For an attack: how many descents each goal has had."""
     opening: int = 0
     """If it is the seeds' first turn: how many have had theirs after it."""
+    seconds: float = math.inf
+    """The time after which an attack must end its turn."""
 
 
 @dataclass(frozen=True)
@@ -88,3 +91,4 @@ class Result:
     accidents: Sequence[ProcessFailure] = ()
     """The ways in which an isolated model has died."""
     differences: np.ndarray | None = None
+    seconds: float = 0.0

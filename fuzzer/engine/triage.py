@@ -9,6 +9,7 @@ import numpy as np
 
 from corpus.entries import Corpus
 from corpus.schema import Finding
+from fuzzer.engine.backlog import Deferred, backlog_state, stored_backlog
 from fuzzer.engine.components import Components
 from fuzzer.engine.finding_index import FindingIndex, rank
 from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
@@ -29,8 +30,11 @@ class Triage:
         corpus: Corpus,
         known: Iterable[Finding],
         clock: Callable[[], float],
+        has_time: Callable[[], bool],
     ) -> None:
-        """`clock` gives the search time."""
+        """`clock` gives the search time, and `has_time` says whether any is left to replay in."""
+        self._has_time = has_time
+        self.backlog: list[Deferred] = []
         self._components, self._corpus, self._clock = components, corpus, clock
         self.index = FindingIndex(known, components.is_ranked)
         self.is_open = np.ones(corpus.seed_count, bool)
@@ -50,12 +54,28 @@ class Triage:
     def broken(self) -> int:
         return int(self._is_broken.sum())
 
+    def state(self) -> dict[str, np.ndarray]:
+        no_rows = take_rows(self._components.context.seeds, slice(0))
+        return self.index.state() | backlog_state(self.backlog, no_rows)
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.index.restore(state)
+        self.backlog = stored_backlog(state, list(self._components.context.seeds))
+
+    def catch_up(self) -> Iterator[None]:
+        """Replay what an earlier search had no time for, and pause after each suspect."""
+        while self.backlog and self._has_time():
+            first = self.backlog.pop(0)
+            self.enter(first.row, first.seed, first.signature, **first.origin)
+            yield
+
     def triage(
         self, task: Task, parents: np.ndarray, suspects: Suspects, executions: int, most: float
     ) -> None:
         """Replay the suspects that are worth it.
 
-        `executions` came before this step. It stops at `most` findings.
+        `executions` came before this step. It stops at `most` findings. Once the time is up
+        and a finding has settled the verdict, the rest go to the backlog.
         """
         are_seeds = task.stage == SEED_STAGE
         centres = take_rows(task.centres, suspects.origins)
@@ -69,18 +89,20 @@ class Triage:
                 continue
             if is_slow and not (are_seeds or self._can_wait_for(seed, signature)):
                 continue
-            if self.index.sight(seed, signature, rank(change, float(suspects.margins[row]))):
-                start, parent = time.perf_counter(), parents[suspects.origins[row]]
-                self.enter(
-                    take_rows(suspects.inputs, [row]),
-                    seed,
-                    signature,
-                    self._companies(suspects, row),
-                    parent=None if are_seeds else int(self._corpus.ids[parent]),
-                    stage=task.stage,
-                    executions=executions + suspects.executions,
-                )
-                self._waited += (time.perf_counter() - start) * is_slow
+            if not self.index.sight(seed, signature, rank(change, float(suspects.margins[row]))):
+                continue
+            inputs, parent = take_rows(suspects.inputs, [row]), parents[suspects.origins[row]]
+            origin: dict[str, Any] = {
+                "parent": None if are_seeds else int(self._corpus.ids[parent]),
+                "stage": task.stage,
+                "executions": executions + suspects.executions,
+            }
+            if len(self) and not self._has_time():
+                self.backlog.append(Deferred(inputs, seed, signature, origin))
+                continue
+            start = time.perf_counter()
+            self.enter(inputs, seed, signature, self._companies(suspects, row), **origin)
+            self._waited += (time.perf_counter() - start) * is_slow
 
     def enter(
         self,

@@ -1,6 +1,7 @@
 """One step of the search: TensorFuzz's loop, a batch at a time."""
 
 import math
+import time
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -56,20 +57,22 @@ class Worker:
 
         If any runtime runs out of memory, this raises `MemoryError` and changes nothing.
         """
-        sandboxes = self._components.context.sandboxes
+        sandboxes, start = self._components.context.sandboxes, time.perf_counter()
+        isolating = min(_ISOLATING_SECONDS, task.seconds)
         for sandbox in sandboxes:
-            sandbox.spare_seconds = math.inf if task.stage == SEED_STAGE else _ISOLATING_SECONDS
+            sandbox.spare_seconds = math.inf if task.stage == SEED_STAGE else isolating
         try:
             result = within_memory(partial(self._step, task), self._device.banks.clear)
         finally:
             for sandbox in sandboxes:
                 sandbox.spare_seconds = math.inf
-        return replace(result, accidents=[d for s in sandboxes for d in s.crashes.values()])
+        accidents = [death for each in sandboxes for death in each.crashes.values()]
+        return replace(result, accidents=accidents, seconds=time.perf_counter() - start)
 
     @np.errstate(all="ignore")
     def _step(self, task: Task) -> Result:
         evaluator = BatchEvaluator(
-            self._components, task.centres, task.facts, task.stage == SEED_STAGE
+            self._components, task.centres, task.facts, task.stage == SEED_STAGE, task.seconds
         )
         draws = Draws(self._components.settings.seed, task.step, self._device, self._bulk)
         if task.stage == SEED_STAGE:

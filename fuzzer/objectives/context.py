@@ -1,7 +1,7 @@
 """What an objective is built from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any, TypeVar
@@ -22,6 +22,7 @@ from mutators.domain import Domain
 T = TypeVar("T")
 _OUTPUT_NUMBERS = 1 << 25  # Of all the sampled seeds together.
 _FEW = 8
+_SAMPLED = "sampled seeds"
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,18 @@ class ObjectiveContext:
             self.calibration[key] = measure()
         return self.calibration[key]
 
+    @property
+    def most_sampled(self) -> int | None:
+        """How many seeds start-up may run, if the first budget was too small for more."""
+        return self.calibration.get(_SAMPLED)
+
+    def sampling_at_most(self, seeds: int | None) -> "ObjectiveContext":
+        return replace(self, calibration={_SAMPLED: seeds} | self.calibration) if seeds else self
+
     @cached_property
     def sample(self) -> np.ndarray:
         """The numbers of the seeds to calibrate on."""
-        rows = sampled_seeds(row_count(self.seeds), self.batch_size)
+        rows = sampled_seeds(row_count(self.seeds), self.batch_size, self.most_sampled)
         outputs = (self.model.info.get(tensor) for tensor in self.model.graph.outputs.values())
         most = max(_FEW, _OUTPUT_NUMBERS // (1 + sum(prod(info.shape) for info in outputs if info)))
         return rows[spread_rows(len(rows), most if self.is_searching else _FEW)]

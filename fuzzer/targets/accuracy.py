@@ -23,13 +23,15 @@ class Accuracy:
     """A regressor's mean absolute error. Both are None if no output matches the labels."""
 
 
-def sampled_seeds(count: int, batch_size: int) -> np.ndarray:
+def sampled_seeds(count: int, batch_size: int, most: int | None = None) -> np.ndarray:
     """The seeds that are run at start-up."""
-    return spread_rows(count, min(_MOST_SEEDS, 32 * batch_size))
+    return spread_rows(count, min(most or _MOST_SEEDS, 32 * batch_size))
 
 
-def measure_accuracy(model: Model, seeds: Batch, labels: np.ndarray, batch_size: int) -> Accuracy:
-    sample = sampled_seeds(len(labels), batch_size)
+def measure_accuracy(
+    model: Model, seeds: Batch, labels: np.ndarray, batch_size: int, most: int | None = None
+) -> Accuracy:
+    sample = sampled_seeds(len(labels), batch_size, most)
     count = len(sample)
     names = list(output_sizes(model, with_decisions=True))
     results = [

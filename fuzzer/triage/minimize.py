@@ -1,5 +1,7 @@
 """Shrink a finding toward its seed: first the fewest changed features, then the least change."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -33,6 +35,12 @@ class Effort:
 
 
 QUICK, THOROUGH = Effort(2, 8), Effort(40, 32)
+LIGHTER = Effort(1, 4), Effort(1, 2)
+"""For a budget that has no room for `QUICK`."""
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 class _Edits:
@@ -104,12 +112,19 @@ def changed_features(row: Batch, seed: Batch, domain: Domain) -> int:
 
 
 class Shrinker:
-    """The minimiser of one finding. Its result depends on nothing else."""
+    """The minimiser of one finding. Given time, its result depends on nothing else."""
 
     def __init__(
-        self, finding: Finding, seed: Batch, place: int, replayer: Replayer, domain: Domain
+        self,
+        finding: Finding,
+        seed: Batch,
+        place: int,
+        replayer: Replayer,
+        domain: Domain,
+        has_time: Callable[[int], bool] = lambda _: True,
     ) -> None:
-        """`place` is that of its seed, for the replayer."""
+        """`place` is that of its seed, for the replayer. `has_time` takes a count of inputs."""
+        self._has_time = has_time
         self._finding, self._seed, self._place = finding, seed, place
         self._replayer, self._domain = replayer, domain
         self._row = {name: values[None] for name, values in finding.inputs.items()}
@@ -138,7 +153,8 @@ class Shrinker:
         }
         self._least_margin = _MARGIN_KEPT * (found["margin"] or 0) * self._replayer.is_ranked
         if found["features"] and not domain.is_natural:
-            self._shrink(effort)
+            with suppress(_OutOfTime):
+                self._shrink(effort)
         start = self._size(self._row)
         smaller = [row for row in self._history if self._size(row) < start]
         for row in sorted(smaller, key=self._size)[:_MOST_REPLAYS]:
@@ -173,7 +189,7 @@ class Shrinker:
             tried = [groups[n] for n in generator.permutation(len(groups))[: effort.width]]
             if not self._drop(tried) and len(groups) == len(left) <= effort.width:
                 break
-            pieces *= 2 if lap % 2 or effort is QUICK else 1
+            pieces *= 2 if lap % 2 or effort is not THOROUGH else 1
         for low in (0.02, 0.7)[: 1 + (effort is THOROUGH)]:
             self._take_first(np.outer(np.geomspace(low, 0.98, effort.width), self._amounts))
         left = np.flatnonzero(self._amounts)
@@ -208,6 +224,8 @@ class Shrinker:
         """Say whether each row seems to fail for the finding's cause, and how much it has to
         spare."""
         count = row_count(batch)
+        if not self._has_time(padded_length(count)):
+            raise _OutOfTime
         batch = take_rows(batch, np.arange(padded_length(count)) % count)
         verdict = self._replayer.verdict(batch, self._place)
         fails, margins = verdict.failed.copy(), np.zeros(row_count(batch))

@@ -60,10 +60,8 @@ class Attack:
 
     def can_afford(self, per_parent: int) -> bool:
         needed = len(self.point) * per_parent + len(self.task.seeds)
-        has_time = all(
-            each.spare_seconds > 0 for each in self.evaluator.components.context.sandboxes
-        )
-        return has_time and self.evaluator.inputs + needed <= self.task.inputs
+        has_room = self.evaluator.inputs + needed <= self.task.inputs
+        return has_room and self.evaluator.has_time_for(needed)
 
     def drop(self, done: np.ndarray) -> Array | None:
         """Drop the parents that are done, and give the rows that stay, or None if all do.

@@ -25,7 +25,7 @@ class Turn:
 
     step: int
     allowance: int
-    """The most inputs that the step may try."""
+    """The inputs that the budget has left, and so the most that the step may try."""
     batch_size: int
     running: Sequence[Task]
     """The steps in flight, whose work must not be planned again."""

@@ -11,6 +11,7 @@ from fuzzer.engine.stages import Plan, Stage, State, Turn
 from fuzzer.engine.tasks import Result, Task
 
 _HEADWAY = 0.9  # A turn stalls unless it takes the distance below this share.
+_FIRST_TURNS = 0.5  # The share of a tight budget that is divided among the seeds' first turns.
 
 
 class AttackStage(Stage):
@@ -44,7 +45,9 @@ class AttackStage(Stage):
         if self._opener is None or first == corpus.seed_count:
             return None
         spec = self._attacks[self._opener]
-        if turn.allowance < spec.most * (corpus.seed_count - first):
+        waiting = corpus.seed_count - first
+        length = min(spec.most, max(spec.least, int(turn.allowance * _FIRST_TURNS) // waiting))
+        if turn.allowance < length * waiting:
             return None  # Too small a budget to reach them all in this way.
         last = min(corpus.seed_count, first + spec.parents_in(turn.batch_size))
         records = corpus.records[first:last, : spec.goals]
@@ -54,7 +57,7 @@ class AttackStage(Stage):
         return self.task(
             turn,
             self._opener,
-            len(seeds) * spec.most,
+            len(seeds) * length,
             seeds + first,
             goals=records[seeds].argmin(axis=1),
             stalled=np.zeros(len(seeds), bool),
@@ -67,7 +70,7 @@ class AttackStage(Stage):
         corpus, spec, records = self.corpus, self._attacks[strategy], self.corpus.records
         if not corpus.has_records:
             return None
-        pending = self._pending(strategy, turn)
+        pending, length = self._breadth_first(self._pending(strategy, turn), spec, turn)
         count = min(pending.sum(), spec.parents_in(turn.batch_size), turn.allowance // spec.least)
         if count < 1:
             return None
@@ -85,7 +88,7 @@ class AttackStage(Stage):
         afresh = stalled & (turn.generator.random(count) < 0.3)
         parents = np.where(afresh, seeds, corpus.champions[seeds, goals])
         stalled &= afresh | is_restart | (turn.generator.random(count) < 0.5)
-        inputs, turns = min(turn.allowance, count * spec.most), self._turns[seeds, goals]
+        inputs, turns = min(turn.allowance, count * length), self._turns[seeds, goals]
         return self.task(turn, strategy, inputs, parents, goals=goals, stalled=stalled, turns=turns)
 
     def learn(self, task: Task, parents: np.ndarray, result: Result) -> float:
@@ -108,6 +111,28 @@ class AttackStage(Stage):
 
     def restore(self, state: State) -> None:
         self._counts[:], self._opened = state.get("descents", 0), int(state.get("opened", 0))
+
+    def _breadth_first(
+        self, pending: np.ndarray, spec: AttackSpec, turn: Turn
+    ) -> tuple[np.ndarray, int]:
+        """Give the seeds and goals that may have a turn, and its length.
+
+        While the budget has no room for a long turn with each seed that has had none, only those
+        get one: a short one, toward the closest goal.
+        """
+        share = int(turn.allowance * _FIRST_TURNS)
+        if share >= spec.most * self.corpus.seed_count:
+            return pending, spec.most
+        is_waiting = pending.any(axis=1) & ~self._turns.any(axis=1)
+        for task in turn.running:
+            is_waiting[task.seeds] &= task.stage not in self.strategies
+        waiting = np.flatnonzero(is_waiting)
+        if share >= spec.most * len(waiting):
+            return pending, spec.most
+        closest = np.where(pending[waiting], self.corpus.records[waiting], np.inf).argmin(axis=1)
+        firsts = np.zeros_like(pending)
+        firsts[waiting, closest] = True
+        return firsts, max(spec.least, share // len(waiting))
 
     def _pending(self, strategy: str, turn: Turn) -> np.ndarray:
         """Mark the seeds and goals that this attack can still bring closer."""

@@ -1,11 +1,12 @@
 """The mutation stage: choose parents, mutate them, and keep what is new, as TensorFuzz does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from corpus.threshold import Threshold
+from fuzzer.engine.attacks.selection import AttackSpec
 from fuzzer.engine.components import Components
 from fuzzer.engine.corpus_manager import CorpusManager
 from fuzzer.engine.stages import Plan, Stage, State, Turn
@@ -26,11 +27,13 @@ _COSTLY_ROWS, _COSTLY_SHARE = 2, 0.002  # For a step, and of all executions.
 class MutationStage(Stage):
     """Plan the steps of the mutators. The seeds are the first parents, in order."""
 
-    def __init__(self, components: Components, manager: CorpusManager, opens: bool) -> None:
-        """If it `opens`, every seed has one mutant before an attack takes a turn with each, so
-        that a short campaign reaches them all."""
+    def __init__(
+        self, components: Components, manager: CorpusManager, attacks: Mapping[str, AttackSpec]
+    ) -> None:
+        """Every seed has one mutant before any of the `attacks` takes a turn, so that a short
+        campaign reaches them all."""
         super().__init__(components, manager, list(components.mutators))
-        self._opens = opens
+        self._opens, self._yields = bool(attacks), any(each.opens for each in attacks.values())
         self._first_batch = min(FIRST_BATCH, max(components.batch_size // 8, 8))
         fixed = components.settings.threshold
         self.threshold = Threshold(fixed or 0.0, calibrates=fixed is None)
@@ -43,7 +46,7 @@ class MutationStage(Stage):
         return waiting and max(0, waiting - self.in_flight(running))
 
     def delays(self) -> dict[str, tuple[int, float]]:
-        return dict.fromkeys(self.strategies, (self._first_batch, 0.0)) if self._opens else {}
+        return dict.fromkeys(self.strategies, (self._first_batch, 0.0)) if self._yields else {}
 
     def opening(self, turn: Turn) -> Plan | None:
         if not (waiting := self._opens and self.reserved(turn.running)):
