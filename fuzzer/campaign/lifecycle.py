@@ -87,8 +87,8 @@ class Campaign:
             with stop_signals() as interrupted:
                 with closing(display):
                     display.started(components, store.directory, self.budget)
-                    pace = coordinator.search(self.budget, display, interrupted)
-                minimize_first_findings(components, store, pace, interrupted)
+                    coordinator.search(self.budget, display, interrupted)
+                minimize_first_findings(components, store, coordinator.pace, interrupted)
                 summary = judged(store)
                 if not (report := write_report(store, summary)):
                     display.say("The report could not be written. `fuzz report` says why.")

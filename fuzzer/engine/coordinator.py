@@ -99,14 +99,13 @@ class Coordinator:
             if self._proofs:
                 self._proofs.restore(state, record)
 
-    def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> Pace:
+    def search(self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]) -> None:
         """Search until the budget is spent or nothing is left to find.
 
         With one worker and a count of executions, clocks decide only when to save and to stop,
-        never what is searched. Oracles and isolation are the exceptions. What is left of the time
-        is returned.
+        never what is searched. Oracles and isolation are the exceptions.
         """
-        self._pace = Pace(budget, self._seconds, self._components.context)
+        self.pace = Pace(budget, self._seconds, self._components.context)
         saved_at, save_cost = -math.inf, 0.0
         self._ended_by = None
         try:
@@ -126,7 +125,6 @@ class Coordinator:
             "signal" if interrupted() else "executions"
         )
         self._save(observer)
-        return self._pace
 
     def _limit_reached(self, budget: Budget) -> str | None:
         if self._is_done or self._has_enough_findings(budget):
@@ -137,10 +135,10 @@ class Coordinator:
         return "time" if self._clock() >= (budget.seconds or math.inf) else None
 
     def _clock(self) -> float:
-        return self._pace.clock()
+        return self.pace.clock()
 
     def _may_replay(self) -> bool:
-        return self._pace.seconds_for_replay > 0
+        return self.pace.seconds_for_replay > 0
 
     def _work(
         self, budget: Budget, observer: Observer, interrupted: Callable[[], bool]
@@ -182,7 +180,7 @@ class Coordinator:
         left = (budget.executions or 2**62) - self._executions
         allowance = left // executions_per_input(self._components.objective)
         allowance -= sum(task.inputs for task in tasks)
-        pace, step = self._pace, self._step + len(tasks)
+        pace, step = self.pace, self._step + len(tasks)
         allowance = min(allowance, pace.allowance)
         if planned := allowance > 0 and self._planner.plan(step, allowance, pace.rows, tasks):
             task = replace(planned[0], seconds=pace.seconds_for_a_step)
@@ -215,7 +213,7 @@ class Coordinator:
         self._planner.learn(task, parents, result, progress + found)
         self._stats.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         inputs = result.executions // executions_per_input(self._components.objective)
-        self._pace.learn(inputs, result.seconds)
+        self.pace.learn(inputs, result.seconds)
         self._executions += result.executions
         self._step += 1
         return None

@@ -82,7 +82,7 @@ def test_one_nan_in_a_new_place_fails_beside_a_known_one():
 def test_a_renamed_twin_passes_and_a_coarser_one_fails():
     options = NEARBY | {"objective": "quantization", "epsilon": 0.5}
     twin = mlp("twin.onnx", nudge=0.01)[0]
-    fuzzer.run(mlp()[0], against=twin, **options, executions=10_000, out="release")
+    fuzzer.run(mlp()[0], against=twin, **options, executions=24_000, out="release")
     options |= {"baseline": "release", "seed": 1}
     same = fuzzer.run(mlp("v2.onnx")[0], against=shutil.copy(twin, "v2-twin.onnx"), **options)
     assert same.baseline.verdict == "pass"
@@ -90,7 +90,7 @@ def test_a_renamed_twin_passes_and_a_coarser_one_fails():
     coarse = {"against": mlp("coarse.onnx", nudge=0.05)[0], **options}
     worse = ("margin", "another class: coarse.onnx")
     assert worse in failures(fuzzer.run("mlp.onnx", **coarse, out="coarse"))
-    assert worse in failures(fuzzer.resume("coarse", executions=20_000))
+    assert worse in failures(fuzzer.resume("coarse", executions=36_000))
 
 
 def test_a_new_version_is_held_to_the_tolerance_of_its_baseline():

@@ -161,7 +161,7 @@ def test_a_table_is_inherited_with_its_categories(options):
     def predict(frame):
         return np.where((frame["colour"] == "blue") & (frame["size"] > 2.9), np.nan, frame["size"])
 
-    old = fuzzer.run(predict, seeds=rows, executions=3000)
+    old = fuzzer.run(predict, seeds=rows, executions=6000)
     new = fuzzer.run(predict, seeds=old.directory, executions=9, **options)
     assert old.seeds.broken == 3 and new.seeds.broken == (1 if options else 3)
 

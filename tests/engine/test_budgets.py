@@ -91,7 +91,7 @@ def test_every_seed_has_a_short_turn_before_any_has_a_long_one(slow):
 
 def test_a_model_that_is_slow_by_the_call_gets_large_batches(slow):
     model = slow.model(sturdy, 0, per_call=0.5)
-    summary = fuzzer.run(model, seeds=seeds(8), range=(0, 1), time=40, guidance=False)
+    summary = fuzzer.run(model, seeds=seeds(8), range=(0, 1), time=40, batch_size=4096)
     assert summary.executions > 10_000 and slow.now - slow.began <= 44
 
 

@@ -46,7 +46,7 @@ class AttackStage(Stage):
             return None
         spec = self._attacks[self._opener]
         waiting = corpus.seed_count - first
-        length = min(spec.most, max(spec.least, int(turn.allowance * _FIRST_TURNS) // waiting))
+        length = _first_length(spec, turn, waiting)
         if turn.allowance < length * waiting:
             return None  # Too small a budget to reach them all in this way.
         last = min(corpus.seed_count, first + spec.parents_in(turn.batch_size))
@@ -120,19 +120,18 @@ class AttackStage(Stage):
         While the budget has no room for a long turn with each seed that has had none, only those
         get one: a short one, toward the closest goal.
         """
-        share = int(turn.allowance * _FIRST_TURNS)
-        if share >= spec.most * self.corpus.seed_count:
+        if turn.allowance >= spec.most * self.corpus.seed_count:
             return pending, spec.most
         is_waiting = pending.any(axis=1) & ~self._turns.any(axis=1)
         for task in turn.running:
             is_waiting[task.seeds] &= task.stage not in self.strategies
         waiting = np.flatnonzero(is_waiting)
-        if share >= spec.most * len(waiting):
+        if turn.allowance >= spec.most * len(waiting):
             return pending, spec.most
         closest = np.where(pending[waiting], self.corpus.records[waiting], np.inf).argmin(axis=1)
         firsts = np.zeros_like(pending)
         firsts[waiting, closest] = True
-        return firsts, max(spec.least, share // len(waiting))
+        return firsts, _first_length(spec, turn, len(waiting))
 
     def _pending(self, strategy: str, turn: Turn) -> np.ndarray:
         """Mark the seeds and goals that this attack can still bring closer."""
@@ -143,3 +142,10 @@ class AttackStage(Stage):
             if task.stage == strategy:
                 pending[task.seeds, task.goals] = False
         return pending
+
+
+def _first_length(spec: AttackSpec, turn: Turn, waiting: int) -> int:
+    """Give the inputs for each first turn, so that all the `waiting` seeds can have theirs."""
+    if turn.allowance >= spec.most * waiting:
+        return spec.most
+    return max(spec.least, int(turn.allowance * _FIRST_TURNS) // waiting)
