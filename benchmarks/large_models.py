@@ -6,6 +6,7 @@
 """
 
 import sys
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def __getattr__(name):
     return torch_model(name)
 
 
+@cache
 def torch_model(name):
     """The model with named inputs and one output: its logits, or else its last hidden state."""
     import torch

@@ -13,6 +13,7 @@ from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.warm_up import warm_up
 from fuzzer.errors import InputError
+from fuzzer.inputs.size_limits import require_holdable_batch
 from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.metamorphic import BATCH
@@ -187,6 +188,7 @@ class ModelLoader:
         if not (settings.guidance or settings.gradients):
             for each in (model, tested, *others):
                 each.forgo_gradients()
+        require_holdable_batch(settings.batch_size or 1, domain.size)
         size = settings.batch_size or min(batch_size_for(m, domain) for m in (tested, *others))
         return ObjectiveContext(
             tested,

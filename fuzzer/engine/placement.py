@@ -9,6 +9,7 @@ from mutators.domain import Domain
 _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
 _ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
 _MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
+_OUTPUT_BYTES = 1 << 25  # Per batch on the host: a comparison makes many arrays of that size.
 _LOOPED_BATCH = 256
 _GPU_FACTOR = 16  # Where batches are made on the host.
 
@@ -35,8 +36,10 @@ def batch_size_for(model: Model, domain: Domain) -> int:
     rows = min(rows, model.target.traits.largest_batch or rows)
     if not model.batched:
         rows = min(rows, _LOOPED_BATCH)
-    least = max(1, min(8, _MOST_ACTIVATIONS // model.activations))
-    return 1 << max(rows, least).bit_length() - 1
+    rows = max(rows, min(8, _MOST_ACTIVATIONS // model.activations))
+    if model.device.is_host:
+        rows = min(rows, _OUTPUT_BYTES // max(model.bytes_of(model.graph.outputs.values()), 1))
+    return 1 << max(rows, 1).bit_length() - 1
 
 
 def new_index(name: str, device: Device, width: int) -> Index:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from fuzzer.inputs.channels import by_channel, channel_axis
 from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Range, Scaling
 from fuzzer.inputs.seeds import Seeds
+from fuzzer.inputs.size_limits import require_holdable
 from fuzzer.inputs.spaces import category_numbers
 
-COUNT = 32
+_COUNT = 32
+_MOST_NUMBERS = 1 << 25  # Of all the seeds together.
 _TEXT_LENGTH = 64
 _REMEDY = "Give real inputs with --seeds, or what is missing with --range or --spec."
 
@@ -24,6 +27,9 @@ def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int, scaling: S
         raise InputError(f"The model does not declare its inputs. {_REMEDY}")
     generator = np.random.default_rng(seed)
     specs = list(map(_with_length, specs))
+    require_holdable(specs, "The spec")
+    size = sum(prod(length or 1 for length in spec.shape) for spec in specs)
+    count = min(max(_MOST_NUMBERS // size, 2), _COUNT)
     rows, scalings = {}, scaling.by_input(specs) if scaling.standardises else {}
     for spec in specs:
         entry = spec.entry or Entry(spec.name)
@@ -31,11 +37,11 @@ def draw_seeds(specs: Sequence[InputSpec], limits: Limits, seed: int, scaling: S
             continue
         if None in spec.shape:
             raise InputError(f"The input {spec} has no fixed shape. {_REMEDY}")
-        shape: Any = (COUNT, *spec.shape)
+        shape: Any = (count, *spec.shape)
         own = scalings.get(spec.name, Scaling())
         own.axis(shape[1:])  # It refuses numbers that are not one per channel.
         if spec.features:
-            values = _table(spec, limits, own, generator).reshape(shape)
+            values = _table(spec, count, limits, own, generator).reshape(shape)
         elif entry.type in ("tokens", "text"):
             values = _tokens(entry, shape, limits, generator)
         else:
@@ -90,20 +96,20 @@ def _uniform(
 
 
 def _table(
-    spec: InputSpec, limits: Limits, scaling: Scaling, generator: np.random.Generator
+    spec: InputSpec, count: int, limits: Limits, scaling: Scaling, generator: np.random.Generator
 ) -> np.ndarray:
     columns = []
     hot: dict[str, np.ndarray] = {}
     for column, feature in enumerate(spec.features):
         if feature.one_hot:
             members = [each.name for each in spec.features if each.one_hot == feature.one_hot]
-            hot.setdefault(feature.one_hot, generator.choice(members, COUNT))
+            hot.setdefault(feature.one_hot, generator.choice(members, count))
             columns.append(hot[feature.one_hot] == feature.name)
         elif choices := category_numbers(feature):
-            columns.append(generator.choice(choices, COUNT))
+            columns.append(generator.choice(choices, count))
         else:
             ends = _ends(feature, spec, limits, scaling.of_feature(column))
-            columns.append(_uniform(feature, spec, COUNT, ends, generator))
+            columns.append(_uniform(feature, spec, count, ends, generator))
     return np.stack(columns, axis=1)
 
 
@@ -124,7 +130,7 @@ def _tokens(entry: Entry, shape: Any, limits: Limits, generator: np.random.Gener
     )
     longest = min(entry.max_length or shape[-1], shape[-1])
     lengths = generator.integers(
-        min(entry.min_length or 1, longest), longest, (COUNT, 1), endpoint=True
+        min(entry.min_length or 1, longest), longest, (shape[0], 1), endpoint=True
     )
     return np.where(
         np.arange(shape[-1]) < lengths, generator.choice(options, shape), entry.pad or 0

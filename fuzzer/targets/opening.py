@@ -7,6 +7,7 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.code import import_file
+from fuzzer.inputs.size_limits import require_holdable
 from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import Options, Target
 from fuzzer.targets.huggingface.folder import is_saved_model
@@ -43,6 +44,7 @@ def open_target(
             f"{name or model} needs {error.name}. "
             f"Install it, or modelfuzz's `{_EXTRAS[error.name]}` extra."
         ) from error
+    require_holdable(target.inputs, name or str(model if isinstance(model, Path) else "The model"))
     runtime = target.environment["runtime"]
     if options.precision and not target.traits.has_precisions:
         raise InputError(
