@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,17 @@ import torch
 
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.forms import Form, Native, Unsupported, plain_form
+from fuzzer.graph.summaries import Summary
 from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.escapes import first_escape
-from fuzzer.targets.torch.forms import call_form, call_native
-from fuzzer.targets.torch.ops import native_name
+from fuzzer.targets.torch.forms import Call, call_form, call_native
 from fuzzer.targets.torch.watching import Describer, Watcher
 from mutators.device import HOST, Batch, TorchDevice
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_KEPT_BYTES = 1 << 24  # Of one input's activations, which spare a proof another run.
 
 
 def find_gpu() -> Any | None:
@@ -62,14 +64,14 @@ class TorchTarget:
     @torch.no_grad()
     def describe(self, row: Batch) -> Graph:
         self._model.build(self._copies(row))
-        seen = Describer(self._model, self._gpus)
+        seen = Describer(self._model, self._gpus, _KEPT_BYTES)
         outputs = self._call(seen, self._copies(row))
         ends = [
             Op("identity", "", (seen.name_of(tensor),), (_output(name),))
             for name, tensor in outputs.items()
         ]
         self._constants, self._shapes = seen.constants, seen.shapes
-        self._calls, self._row = seen.calls, row
+        self._kept_calls, self._row = seen.calls, row
         self._escaped = seen.escaped.union(seen.stale(op.inputs[0] for op in ends))
         self._graph = Graph(
             (*seen.ops, *ends),
@@ -81,9 +83,7 @@ class TorchTarget:
             self.traits,
             fixes_noise=self._is_random,
         )
-        self._is_recurrent = any(
-            native_name(call.function) in _RECURRENT for call in seen.calls.values()
-        )
+        self._is_recurrent = not seen.functions.isdisjoint(_RECURRENT)
         return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
@@ -104,6 +104,9 @@ class TorchTarget:
         return self._handed_over(
             {name: found[name] if name in found else self._stand_in(name) for name in names}
         )
+
+    def summarises(self, summary: Summary) -> bool:
+        return True
 
     def predict(self, row: Batch) -> Batch:
         return {name: self._tensors.fetch(tensor) for name, tensor in self._served(row).items()}
@@ -127,6 +130,18 @@ class TorchTarget:
         if op not in self._calls:
             return plain_form(op)
         return call_form(op, self._calls[op], [values[name] for name in op.inputs])
+
+    @property
+    def _calls(self) -> dict[Op, Call]:
+        """The call behind each operation. A large model is run again for them."""
+        if not self._kept_calls:
+            seen = Describer(self._model, self._gpus, inf)
+            with torch.no_grad():
+                self._call(seen, self._copies(self._row))
+            if tuple(seen.ops) != self._graph.ops[: -len(self._graph.outputs)]:
+                raise Unsupported("is part of a model that does not run the same operations twice")
+            self._kept_calls = seen.calls
+        return self._kept_calls
 
     @cached_property
     def _escape(self) -> str | None:
@@ -192,6 +207,8 @@ class TorchTarget:
 
     def _stand_in(self, name: str) -> Any:
         """Make up a tensor of a Python branch that this batch did not take."""
+        if summary := Summary.named(name):
+            return summary.of(self._stand_in(summary.tensor))
         return torch.ones_like(self._shapes[gradient_source(name) or name], device=self._place)
 
     def _copies(self, batch: Batch) -> Batch:

@@ -1,5 +1,6 @@
 """Records each call of a torch function as a model runs, through `TorchFunctionMode`."""
 
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from fuzzer.graph import Op
 from fuzzer.graph.source_lines import Frame, SourceLine, calling_line
+from fuzzer.graph.summaries import Summary, summarised
 from fuzzer.targets import Traceable
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.forms import Call
@@ -34,7 +36,11 @@ class Watcher(TorchFunctionMode):
         self, model: Traceable, wanted: Collection[str], graded: Collection[str] = ()
     ) -> None:
         super().__init__()
-        self._model, self._wanted, self._graded = model, wanted, graded
+        self._model, self._graded = model, graded
+        self._wanted: dict[str, list[str]] = {}
+        """For each tensor, the names under which it or a summary of it is wanted."""
+        for name in wanted:
+            self._wanted.setdefault(summarised(name), []).append(name)
         self._scopes = [""]
         self._calls: Counter[str] = Counter()
         self.taps: Batch = {}
@@ -70,22 +76,27 @@ class Watcher(TorchFunctionMode):
                     torch.zeros((), dtype=tensor.dtype, device=tensor.device, requires_grad=True)
                 )
             self.edges[name] = get_gradient_edge(tensor)
-        if name in self._wanted:
-            self.taps[name] = tensor.clone()
+        for tap in self._wanted.get(name, ()):
+            is_dense = not (tensor.is_quantized or tensor.is_sparse)
+            summary = is_dense and tap != name and Summary.named(tap)
+            self.taps[tap] = summary.of(tensor.detach()) if summary else tensor.clone()
 
 
 class Describer(Watcher):
-    def __init__(self, model: Traceable, gpus: list[Any]) -> None:
+    def __init__(self, model: Traceable, gpus: list[Any], kept_bytes: float) -> None:
+        """`calls` hold their operands, so they are dropped once results pass `kept_bytes`."""
         super().__init__(model, ())
-        self._gpus = gpus
+        self._gpus, self._bytes_left = gpus, kept_bytes
         self._line_of = model.line_of if isinstance(model, KeepsLines) else calling_line
         self.ops: list[Op] = []
         self.constants: Batch = {}
         self.shapes: dict[str, Any] = {}
         self.calls: dict[Op, Call] = {}
+        self.functions: set[str] = set()
         self.escaped: set[str] = set()
         """Tensors that were read after they had changed through another view."""
-        self._known: dict[int, tuple[str, Any]] = {}  # Holding a tensor keeps its id unique.
+        self._known: dict[int, tuple[str, Any]] = {}
+        """By its id, each tensor's name and a weak reference, as an id may be used again."""
         self._overwritten: dict[str, str] = {}
         """For each tensor that changed through another view, the result that changed it."""
 
@@ -108,7 +119,7 @@ class Describer(Watcher):
         return self._line_of(stack)
 
     def _knows(self, tensor: Any) -> bool:
-        return id(tensor) in self._known
+        return id(tensor) in self._known and self._known[id(tensor)][1]() is tensor
 
     def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
         kind, operands = neutral_call(native, args, kwargs, next(iter(results.values())))
@@ -116,16 +127,21 @@ class Describer(Watcher):
             kind = "random"
         inputs = tuple(map(self.name_of, operands))
         self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results), self._source_line()))
+        self.functions.add(native)
         self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
+        self._bytes_left -= sum(each.numel() * each.element_size() for each in results.values())
+        if self._bytes_left < 0:
+            self.calls.clear()
         for name, tensor in results.items():
             # In place. A tensor's own count of writes misses `.data` and inference mode.
             if self._knows(tensor) and kind not in ("identity", "cast", "reshape"):
-                views = (n for n, t in self._known.values() if compat.share_storage(t, tensor))
+                alive = ((n, t) for n, ref in self._known.values() if (t := ref()) is not None)
+                views = (n for n, t in alive if compat.share_storage(t, tensor))
                 self._overwritten |= dict.fromkeys(views, name)
         super().called(native, args, kwargs, results)
 
     def note(self, name: str, tensor: Any) -> None:
-        self._known[id(tensor)] = name, tensor
+        self._known[id(tensor)] = name, weakref.ref(tensor)
         self.shapes[name] = torch.empty(
             tensor.shape,
             dtype=torch.float32 if tensor.is_quantized else tensor.dtype,
@@ -133,7 +149,7 @@ class Describer(Watcher):
         )
 
     def name_of(self, tensor: Any) -> str:
-        if id(tensor) not in self._known:
+        if not self._knows(tensor):
             self.constants[name := f"constant {len(self.constants)}"] = tensor
             self.note(name, tensor)
         return self._known[id(tensor)][0]
