@@ -14,5 +14,6 @@ def strict(value: Any) -> Any:
 
 
 def json_number(value: Any) -> float | str:
-    """A NumPy scalar, with the digits of its own dtype."""
+    """A NumPy scalar, with the digits of its own dtype. A complex one gives its magnitude."""
+    value = abs(value) if value.dtype.kind == "c" else value
     return strict(float(str(value) if value.dtype.kind == "f" else value))

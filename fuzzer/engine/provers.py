@@ -204,7 +204,9 @@ class Finiteness:
                 yield seed, Answer("violated" if is_near else "unknown", row, is_fault=True)
                 continue
             self.safe_goals = {
-                seed: [n for n, risk in enumerate(self._risks.risky) if risk.op in result.safe]
+                seed: [
+                    n for n, turns in enumerate(self._risks.pursued) if turns[0].op in result.safe
+                ]
             }
             yield seed, HOLDS if result.is_finite else Answer("unknown", reason=result.reason)
 

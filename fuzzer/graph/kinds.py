@@ -9,11 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from fuzzer.graph import intervals
+from fuzzer.graph.matrices import Degenerate, Indefinite, Singular
 from fuzzer.graph.records import Op, TensorInfo
 from fuzzer.graph.regions import FullyMasked, Region, Tails, Zero
 
 Invalid = Callable[[Sequence[TensorInfo], bool], list[tuple[int, Region]]]
 """From the operands, and whether gradients count: the invalid region of each operand at risk."""
+RESULT = -1
+"""In place of an operand's number, where only the result shows how near the operands are."""
 
 OVERFLOW_REPAIR = "Rescale or clip the values that reach it, or compute it in a wider type."
 MASK_REPAIR = "Mask with a large finite number instead of infinity, or handle a fully masked row."
@@ -84,10 +87,23 @@ def _invalid_power(operands: Sequence[TensorInfo], gradients: bool) -> list[tupl
     return []
 
 
-def _zero_for_gradients(
-    operands: Sequence[TensorInfo], gradients: bool
-) -> list[tuple[int, Region]]:
-    return [(0, Zero())] if gradients else []
+def _for_gradients(region: Region, operand: int = 0) -> Invalid:
+    return lambda operands, gradients: [(operand, region)] if gradients else []
+
+
+def _required(side: str) -> Invalid:
+    """A check that the first operand lies beyond the second, which raises if it does not."""
+
+    def invalid(operands: Sequence[TensorInfo], gradients: bool) -> list[tuple[int, Region]]:
+        bound = operands[1].scalar
+        return [] if bound is None else [(0, Tails(**{side: bound}))]
+
+    return invalid
+
+
+def integer_range(dtype: np.dtype) -> Tails:
+    """The floats that a cast to this integer type cannot hold."""
+    return Tails(np.iinfo(dtype).min - 1.0, np.iinfo(dtype).max + 1.0)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -102,6 +118,9 @@ _SAFE_DIVISOR = "Keep the divisor away from zero: add a small epsilon, or take m
 _SAFE_ROOT = "Take maximum(x, epsilon) first; compute a variance as mean((x - mean)**2)."
 _INSIDE_ONE = "Clip the operand to [-1 + 1e-7, 1 - 1e-7]: rounding can carry it past 1."
 _UNMASK = "Mask with a large finite number instead of -inf, or keep one position of each row open."
+_JITTER = "Add a small multiple of the identity to the matrix, in proportion to its diagonal"
+_IN_RANGE = "Keep that parameter inside its range. A scale needs a floor: `softplus(z) + 1e-6`."
+_OFF_ORIGIN = "Its gradient divides by the squared magnitude: add an epsilon to the real part."
 
 _exponential = _elementwise(invalid=_overflows(both_ways=True), repair="Clip the operand.")
 _logic = Kind(elementwise=True, interval=intervals.fixed(0, 1))
@@ -150,13 +169,49 @@ KINDS: dict[str, Kind] = {
     "atanh": _elementwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
     "logit": _elementwise(invalid=_always(Tails(0, 1)), repair="Pass eps, or keep the logits."),
     "acosh": _elementwise(invalid=_outside(1), repair="Clip the operand to at least 1 + 1e-7."),
-    "atan2": _elementwise(invalid=_zero_for_gradients, repair="Add an epsilon to one operand."),
+    "atan2": _elementwise(invalid=_for_gradients(Zero()), repair="Add an epsilon to one operand."),
+    "hypot": _elementwise(
+        interval=intervals.fixed(0, inf),
+        invalid=_for_gradients(Zero()),
+        repair="Write it as sqrt(x * x + y * y + epsilon).",
+    ),
+    "angle": _elementwise(invalid=_for_gradients(Zero()), repair=_OFF_ORIGIN),
+    "erfinv": _elementwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
+    "required_above": Kind(invalid=_required("low"), repair=_IN_RANGE),
+    "required_below": Kind(invalid=_required("high"), repair=_IN_RANGE),
     "gamma": _elementwise(invalid=_always(Zero()), repair="Keep the operand positive."),
     "to_float16": _elementwise(np.positive, invalid=_always(Tails(-65520, 65520))),
     "softmax": Kind(interval=intervals.fixed(0, 1), invalid=_always(FullyMasked()), repair=_UNMASK),
     "log_softmax": Kind(
         interval=intervals.fixed(-inf, 0), invalid=_always(FullyMasked()), repair=_UNMASK
     ),
+    "logsumexp": Kind(invalid=_always(FullyMasked()), repair=_UNMASK),
+    # Linear algebra.
+    "cholesky": Kind(invalid=_always(Indefinite()), repair=f"{_JITTER}, or work in float64."),
+    "inverse": Kind(invalid=_always(Singular()), repair=f"{_JITTER}, or use the pseudo-inverse."),
+    "solve": Kind(invalid=_always(Singular()), repair=f"{_JITTER}, or use least squares."),
+    "det": Kind(
+        invalid=_for_gradients(Singular()),
+        repair=f"{_JITTER}. A determinant leaves the range of floats quickly: keep its logarithm.",
+    ),
+    "slogdet": Kind(invalid=_always(Singular()), repair=f"{_JITTER}."),
+    "logdet": Kind(
+        invalid=_always(Singular(is_signed=True)),
+        repair=f"{_JITTER}. If the determinant may be negative, use slogdet.",
+    ),
+    "svd": Kind(
+        invalid=_for_gradients(Degenerate()),
+        repair="The gradient of singular vectors divides by the gaps between singular values, so "
+        "it fails when two are equal. Use only the values (svdvals), or add a small diagonal "
+        "whose entries differ.",
+    ),
+    "eigh": Kind(
+        invalid=_for_gradients(Degenerate(is_symmetric=True)),
+        repair="The gradient of eigenvectors divides by the gaps between eigenvalues, so it fails "
+        "when two are equal. Use only the values (eigvalsh), or add a small diagonal whose "
+        "entries differ.",
+    ),
+    "qr": Kind(invalid=_for_gradients(Singular()), repair=f"{_JITTER}: it must have full rank."),
     # Arithmetic.
     "add": _elementwise(lambda *terms: reduce(np.add, terms)),
     "sub": _elementwise(np.subtract),
@@ -168,7 +223,14 @@ KINDS: dict[str, Kind] = {
     "linear": Kind(nan="keeps"),
     "sum": Kind(nan="keeps", interval=intervals.total),
     "mean": Kind(nan="keeps", interval=intervals.same),
-    "norm": Kind(nan="keeps", interval=intervals.fixed(0, inf)),
+    "norm": Kind(
+        nan="keeps", interval=intervals.fixed(0, inf), invalid=_for_gradients(Zero(), RESULT)
+    ),
+    "product": Kind(
+        nan="keeps",
+        repair="A long product overflows or vanishes: sum logarithms instead, and keep each "
+        "factor away from zero.",
+    ),
     "replace": Kind(elementwise=True, nan="selects"),
     # Operations that can hide a NaN.
     "relu": _saturating(lambda x: np.maximum(x, 0)),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from math import inf
 
 from fuzzer.graph.intervals import Interval
-from mutators.device import Array, namespace
+from fuzzer.graph.matrices import Spectral
+from mutators.device import Array, flat, namespace
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,8 @@ class Tails:
             return self.high - values
         return namespace(values).minimum(values - self.low, self.high - values)
 
-    def slopes(self, values: Array) -> Array:
-        xp = namespace(values)
-        ones = xp.ones_like(values)
-        return xp.where(values - self.low < self.high - values, ones, -ones)
+    def slopes(self, values: Array, chosen: Array) -> Array:
+        return namespace(values).where(values - self.low < self.high - values, chosen, -chosen)
 
     def touches(self, interval: Interval) -> bool:
         return -inf < self.low >= interval[0] or inf > self.high <= interval[1]
@@ -39,8 +38,8 @@ class Zero:
     def margins(self, values: Array) -> Array:
         return abs(values - self.at if self.at else values)
 
-    def slopes(self, values: Array) -> Array:
-        return namespace(values).sign(values - self.at)
+    def slopes(self, values: Array, chosen: Array) -> Array:
+        return namespace(values).sign(values - self.at) * chosen
 
     def touches(self, interval: Interval) -> bool:
         return interval[0] <= self.at <= interval[1]
@@ -52,15 +51,15 @@ class FullyMasked:
 
     def margins(self, values: Array) -> Array:
         xp = namespace(values)
-        return xp.sum(xp.astype(values != -inf, values.dtype), axis=1, keepdims=True)
+        return xp.sum(xp.astype(flat(values) != -inf, values.dtype), axis=1, keepdims=True)
 
-    def slopes(self, values: Array) -> Array:
-        xp = namespace(values)
-        return xp.astype(values != -inf, values.dtype)
+    def slopes(self, values: Array, chosen: Array) -> Array:
+        return ((flat(values) != -inf) * chosen).reshape(values.shape)
 
     def touches(self, interval: Interval) -> bool:
         return interval[0] == -inf
 
 
-Region = Tails | Zero | FullyMasked
-"""`margins` takes flat rows, and is positive where an element is valid."""
+Region = Tails | Zero | FullyMasked | Spectral
+"""`margins` takes one row for each input, and is positive where an element, or a matrix, is valid.
+`slopes` pulls a weight for each margin back to the values."""

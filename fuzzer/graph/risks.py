@@ -8,17 +8,19 @@ from math import inf, isinf, isnan, prod
 import numpy as np
 
 from fuzzer.graph import intervals, rounding
+from fuzzer.graph.bodies import can_fail
 from fuzzer.graph.forms import HasForms
 from fuzzer.graph.guards import find_guards, tests_its_own_branch
 from fuzzer.graph.intervals import ANYTHING, Interval
-from fuzzer.graph.kinds import kind_of
+from fuzzer.graph.kinds import RESULT, integer_range, kind_of
 from fuzzer.graph.records import Graph, Op, TensorInfo
-from fuzzer.graph.regions import FullyMasked, Region, Tails, Zero
+from fuzzer.graph.regions import Region, Tails, Zero
 from fuzzer.graph.softmax import source
 
 _PROBES = np.linspace(-800, 800, 32001)  # Past where float64's exp overflows and underflows.
 _NEAR_FLAT = np.linspace(0.8, 1.2, 2**20)
 _COMBINING = {"sum", "mean", "norm", "log_sum", "linear", "reduce_max", "reduce_min", "max_pool"}
+_FEW_CASTS = 4
 _OVERSHOOT = 1.1  # A runtime's own exp or sigmoid may saturate a little later than NumPy's.
 
 
@@ -32,6 +34,15 @@ class Risk:
     pre_activation: str
     """The tensor to push: the operand, or an earlier one if the operand saturates."""
     pre_activation_region: Region
+    step: Op
+    """The step in the body of `op` that reads the operand, or else `op` itself."""
+    partners: tuple[str, ...] = ()
+    """Other operands that must be in the region at the same place."""
+
+    @property
+    def wraps(self) -> bool:
+        """Whether it is a cast to an integer, which fails with a wrong number and not a NaN."""
+        return self.step.kind == "cast"
 
 
 class Risks:
@@ -41,13 +52,28 @@ class Risks:
         """With the model's `target`, the errors of its own kernels can be aimed at."""
         self._target = target
         self.graph, self.info, self.gradients = graph, info, gradients
+        self._steps = graph.opened
         self.guards = find_guards(graph)
         with np.errstate(all="ignore"):
             self.bounds = self._propagate_bounds()
             self.risky = list(self._find_risks())
 
     def is_float(self, tensor: str) -> bool:
-        return tensor in self.info and self.info[tensor].is_float
+        """Whether a tensor can hold a NaN, as a complex one can too."""
+        return tensor in self.info and (self.info[tensor].is_float or self.info[tensor].is_complex)
+
+    @cached_property
+    def pursued(self) -> list[list[Risk]]:
+        """The risks that have a goal, with the turns of a loop together.
+
+        A model that casts every result to float16 has goals of overflow for those instead.
+        """
+        groups: dict[object, list[Risk]] = {}
+        has_many_casts = sum(risk.step.kind == "to_float16" for risk in self.risky) > _FEW_CASTS
+        for risk in self.risky:
+            if not (has_many_casts and risk.step.kind == "to_float16"):
+                groups.setdefault((risk.op, risk.step.layer), []).append(risk)
+        return list(groups.values())
 
     def is_masked(self, tensor: str) -> bool:
         """Whether a deliberate infinity can reach `tensor`."""
@@ -55,7 +81,7 @@ class Risks:
 
     def makes_mask(self, op: Op) -> bool:
         """Whether an operation is the log of a boolean, which is minus infinity on purpose."""
-        return op.kind == "log" and self.info[source(self.graph, op.inputs[0])].dtype == bool
+        return op.kind == "log" and self.info[source(self._steps, op.inputs[0])].dtype == bool
 
     def _carries_masks(self, op: Op) -> bool:
         """Whether a mask stays one.
@@ -85,7 +111,7 @@ class Risks:
     @cached_property
     def hiding_places(self) -> list[tuple[Op, str]]:
         """After each risky operation, the first that could swallow its NaN, and by what operand."""
-        exposed = {tensor for risk in self.risky for tensor in risk.op.outputs}
+        exposed = {tensor for risk in self.risky for tensor in risk.op.outputs if not risk.wraps}
         exposed |= {name for name, info in self.info.items() if info.span and isnan(info.span[0])}
         places = []
         for op in self.graph.active_ops:
@@ -102,7 +128,7 @@ class Risks:
         for name, info in self.info.items():
             if info.span and not isnan(info.span[0]):
                 bounds[name] = info.span
-        for op in self.graph.active_ops:
+        for op in self._steps.active_ops:
             operands = [bounds.get(tensor) for tensor in op.inputs]
             masked = any(
                 isinf(end) for known in operands if known for end in known
@@ -143,6 +169,8 @@ class Risks:
         """The ends as the tensor's dtype holds them, so that a lost epsilon is lost here too."""
         if tensor in self.info and self.info[tensor].dtype == bool:
             return 0.0, 1.0
+        if tensor in self.info and self.info[tensor].is_complex:
+            return -(largest := float(self.info[tensor].limits.max)), largest
         if not self.is_float(tensor):
             low, high = np.clip(interval, -(2.0**64), 2.0**64)
             return float(np.floor(low)), float(np.ceil(high))
@@ -155,18 +183,49 @@ class Risks:
 
     def _find_risks(self) -> Iterator[Risk]:
         for op in self.graph.active_ops:
-            invalid = kind_of(op).invalid
-            if not invalid or self.makes_mask(op) or not self.is_float(op.outputs[0]):
-                continue
-            for slot, region in invalid([self.info[name] for name in op.inputs], self.gradients):
-                operand = op.inputs[slot]
-                if operand in self.graph.varying and region.touches(self.bounds[operand]):
-                    yield Risk(op, operand, region, *self._pre_activation(operand, region))
+            for step in (op, *filter(can_fail, self.graph.body_of(op))):
+                for slot, region in self._invalid(step):
+                    operand = step.outputs[0] if slot == RESULT else step.inputs[slot]
+                    if operand not in self.graph.varying or not region.touches(
+                        self.bounds[operand]
+                    ):
+                        continue
+                    if partners := self._partners(step):
+                        if all(region.touches(self.bounds[each]) for each in partners):
+                            yield Risk(op, operand, region, operand, region, step, partners)
+                    else:
+                        yield Risk(
+                            op, operand, region, *self._pre_activation(operand, region), step
+                        )
+
+    def _invalid(self, op: Op) -> list[tuple[int, Region]]:
+        if not (op.inputs and all(name in self.info for name in (*op.inputs, op.outputs[0]))):
+            return []
+        operands, result = [self.info[name] for name in op.inputs], self.info[op.outputs[0]]
+        if op.kind == "cast" and operands[0].is_float and result.dtype.kind in "iu":
+            return [(0, integer_range(result.dtype))]
+        if op.kind == "abs" and operands[0].is_complex and self.gradients:
+            return [(0, Zero())]
+        invalid, is_check = kind_of(op).invalid, op.kind.startswith("required")
+        if not invalid or self.makes_mask(op) or not (is_check or self.is_float(op.outputs[0])):
+            return []
+        found = invalid(operands, self.gradients)
+        if not any(each.is_complex for each in operands):
+            return found
+        # A complex number has a logarithm and a root everywhere but at zero.
+        poles = ((slot, Zero() if region == Tails(low=0) else region) for slot, region in found)
+        return [(slot, region) for slot, region in poles if not isinstance(region, Tails)]
+
+    def _partners(self, op: Op) -> tuple[str, ...]:
+        """A phase or a magnitude fails only where both of its operands are zero."""
+        if op.kind not in ("atan2", "hypot") or op.inputs[1] not in self.graph.varying:
+            return ()
+        return op.inputs[1:] if len({self.info[name].shape for name in op.inputs}) == 1 else ()
 
     def _pre_activation(self, operand: str, region: Region) -> tuple[str, Region]:
         """Look behind a sigmoid or the like, where the distance to failing is not flat."""
         chain = self._saturating_chain(operand)
-        if not chain or isinstance(region, FullyMasked):
+        if not chain or not isinstance(region, Tails | Zero):
             return operand, region
         pre_activation = next(tensor for tensor in chain[0].inputs if tensor in self.graph.varying)
         values = _PROBES
@@ -218,9 +277,13 @@ class Risks:
         """The monotone functions of one tensor that lead to this, from the first to saturate."""
         chain: list[Op] = []
         start = 0
-        while (op := self.graph.producers.get(tensor)) and kind_of(op).apply:
+        while (op := self._steps.producers.get(tensor)) and kind_of(op).apply:
             free = [name for name in op.inputs if self.info[name].scalar is None]
-            if len(free) != 1 or free[0] not in self.graph.varying or not self.is_float(free[0]):
+            if (
+                len(free) != 1
+                or free[0] not in self.graph.varying
+                or not self.info[free[0]].is_float
+            ):
                 break
             chain.append(op)
             start = len(chain) if kind_of(op).saturates else start

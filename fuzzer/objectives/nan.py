@@ -1,28 +1,23 @@
 """The NaN objective: drive each risky operation's operand toward its invalid region."""
 
-from collections.abc import Iterable
 from functools import cache
-from math import inf
 
 import numpy as np
 
 from fuzzer.errors import InputError
-from fuzzer.graph import Op, gradient_name
-from fuzzer.graph.guards import Guard, kept_elements
-from fuzzer.graph.regions import Region
-from fuzzer.graph.risks import Risk, Risks
+from fuzzer.graph import gradient_name
+from fuzzer.graph.guards import kept_elements
+from fuzzer.graph.risks import Risks
 from fuzzer.graph.softmax import logits
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.goals import Goal, InvalidOperand, Overflow, unmasked
+from fuzzer.objectives.overflow import Overflows
 from fuzzer.objectives.traits import Traits
 from fuzzer.targets import as_given
-from fuzzer.targets.model import Model
 from mutators.device import Array, Batch, flat, row_count
 
 _RISKS_SHOWN = 4
-_ARITHMETIC = ("linear", "add", "sub", "mul", "square", "squared_difference", "pow", "sum")
-_MOST_CROWDED = 4
-_ORDINARY = 1 / 4  # Of the exponent's range: up to 4e9 in float32.
 
 
 @cache
@@ -52,28 +47,31 @@ class NonFinite:
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
         """Where gradients are watched: the float inputs, and the first floats from integers."""
-        scores = [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]
-        crowded = [t for t in self._nearest_overflow(model) if t not in scores]
-        self._growing = ([scores] if scores else []) + [[tensor] for tensor in crowded]
-        """For each goal of overflow, the tensors that it watches."""
-        self.goal_names = [graph.labels[risk.op] for risk in risks.risky]
-        self.goal_names += ["overflow"] if scores else []
-        self.goal_names += [f"overflow of {graph.labels[graph.producers[t]]}" for t in crowded]
+        self._operands = [
+            InvalidOperand(graph.labels[turns[0].op], turns, risks, model.device)
+            for turns in risks.pursued
+        ]
+        self._goals: list[Goal] = [*self._operands]
+        if scores := [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]:
+            self._goals.append(Overflow("overflow", scores, risks, model.device))
+        overflows = Overflows(context, risks)
+        self._goals += overflows.goals()
+        self._silent = overflows.silent
+        self.goal_names = [goal.name for goal in self._goals]
 
-        risky = list(dict.fromkeys(self.goal_names[: len(risks.risky)]))
+        risky = list(dict.fromkeys(graph.labels[risk.op] for risk in risks.risky))
         none = "no operation" if graph.ops else "operations cannot be seen"
         more = f" and {len(risky) - _RISKS_SHOWN} more" if len(risky) > _RISKS_SHOWN else ""
         shown = ", ".join(risky[:_RISKS_SHOWN]) or f"{none}; watching the outputs"
         self.notes = [("Risky", shown + more)]
 
-        watched = [*(risk.op for risk in risks.risky), *(op for op, _ in risks.hiding_places)]
+        hiding = [op for op, _ in risks.hiding_places]
         names = [
             *self.outputs,
-            *scores,
-            *crowded,
-            *(tensor for risk in risks.risky for tensor in (risk.operand, risk.pre_activation)),
+            *(tensor for goal in self._goals for tensor in goal.tensors),
+            *self._silent,
             *(operand for _, operand in risks.hiding_places),
-            *(guard.condition for op in watched for guard in self._guards(op)),
+            *(guard.condition for op in hiding for guard in sorted(risks.guards[op])),
             *map(gradient_name, self.entrances),
         ]
         if not names and graph.ops:
@@ -81,7 +79,8 @@ class NonFinite:
                 f"{model.name} has no float result that could be NaN. Export its scores too."
             )
         names = names or list(map(as_given, model.row))
-        self.runs = [Run(tuple(dict.fromkeys(names)), as_written=bool(watched or gradients))]
+        as_written = bool(risks.risky or hiding or self._silent or gradients)
+        self.runs = [Run(tuple(dict.fromkeys(names)), as_written=as_written)]
 
     def judge(self, *results: Batch) -> Verdict:
         return Verdict(*self._device.compiled(self._judge)(*results))
@@ -91,16 +90,10 @@ class NonFinite:
 
     def _judge(self, tensors: Batch) -> tuple[Array, Array, Array]:
         xp = self._device.xp
-        distances, invalid = [], []
-        for risk in self.risks.risky:
-            distance = self._distance(
-                risk.op, risk.pre_activation, risk.pre_activation_region, tensors
-            )
-            distances.append(distance)
-            if risk.pre_activation != risk.operand:
-                distance = self._distance(risk.op, risk.operand, risk.region, tensors)
-            invalid.append(distance <= 0)
-        distances += [self._headroom(group, tensors) for group in self._growing]
+        distances = [goal.distance(tensors) for goal in self._goals]
+        invalid = [
+            g.is_reached(tensors, d) for g, d in zip(self._operands, distances, strict=False)
+        ]
 
         symptoms = [self._bad_output(name, tensors, invalid) for name in self.outputs]
         symptoms += [
@@ -111,6 +104,11 @@ class NonFinite:
                 tensors[operand], self.risks.guards[op], tensors, 0.0, surely=True
             )
             symptoms.append(self._any(xp.isnan(values)))
+        pairs = zip(self._operands, invalid, strict=True)
+        symptoms += [is_reached for goal, is_reached in pairs if goal.turns[0].wraps]
+        if self._silent:
+            overflows = [self._any(xp.isinf(tensors[name])) for name in self._silent]
+            symptoms.append(xp.any(xp.stack(overflows), axis=0))
         symptoms = symptoms or [np.zeros(row_count(tensors), bool)]
         signs = xp.stack([*symptoms, *invalid])
         failed = xp.any(signs[: len(symptoms)], axis=0)
@@ -123,97 +121,18 @@ class NonFinite:
         return failed, table, signatures
 
     def _cotangents(self, tensors: Batch, goals: Array) -> Batch:
-        xp = self._device.xp
         cotangents: Batch = {}
-
-        def add(tensor: str, slope: Array, goal: int) -> None:
-            slope = xp.where((goals == goal)[:, None], slope, 0.0).reshape(tensors[tensor].shape)
-            cotangents[tensor] = cotangents.get(tensor, 0.0) + slope
-
-        for goal, risk in enumerate(self.risks.risky):
-            if self.risks.is_float(risk.pre_activation):
-                add(risk.pre_activation, self._risk_slope(risk, tensors), goal)
-        for goal, group in enumerate(self._growing, len(self.risks.risky)):
-            for tensor in group:
-                values = self._unmasked(tensor, tensors)
-                largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
-                add(tensor, -xp.sign(values) * largest, goal)
-        return cotangents
-
-    def _guards(self, op: Op) -> Iterable[Guard]:
-        return sorted(self.risks.guards[op])
-
-    def _floats(self, name: str, tensors: Batch) -> Array:
-        """PyTorch takes the log of an integer, and divides by one."""
-        values = tensors[name]
-        return values if self.risks.is_float(name) else self._device.cast(values, "float32")
-
-    def _margins(self, op: Op, tensor: str, region: Region, tensors: Batch) -> Array:
-        values = self._floats(tensor, tensors)
-        margins = region.margins(flat(values))
-        # A `where` discards a value but not its gradient.
-        if self.risks.guards[op] and not self.entrances and margins.shape == flat(values).shape:
-            margins = flat(
-                kept_elements(
-                    margins.reshape(values.shape), self._guards(op), tensors, inf, surely=False
+        for number, goal in enumerate(self._goals):
+            for tensor, slope in goal.slopes(tensors):
+                own = self._device.xp.where((goals == number)[:, None], flat(slope), 0.0)
+                cotangents[tensor] = cotangents.get(tensor, 0.0) + own.reshape(
+                    tensors[tensor].shape
                 )
-            )
-        return margins
-
-    def _distance(self, op: Op, tensor: str, region: Region, tensors: Batch) -> Array:
-        return self._device.row_min(self._margins(op, tensor, region, tensors))
-
-    def _risk_slope(self, risk: Risk, tensors: Batch) -> Array:
-        xp = self._device.xp
-        margins = self._margins(risk.op, risk.pre_activation, risk.pre_activation_region, tensors)
-        least = xp.min(margins, axis=1, keepdims=True)
-        # Near a margin of 1e-30, a slope of 1 underflows on the way back, and 1e30 overflows.
-        size = xp.clip(least, 1e-36, 1.0) ** -0.5
-        return (
-            risk.pre_activation_region.slopes(flat(tensors[risk.pre_activation]))
-            * (margins == least)
-            * size
-        )
-
-    def _nearest_overflow(self, model: Model) -> list[str]:
-        """Give the float16 results that are largest on a seed.
-
-        A normalisation after one of them would keep its growth from showing in the scores.
-        """
-        risks = self.risks
-        results = [op.outputs[0] for op in risks.graph.active_ops if op.kind in _ARITHMETIC]
-        narrow = [t for t in results if risks.is_float(t) and risks.info[t].dtype == np.float16]
-        found = model.run(model.row, narrow) if narrow else {}
-        sizes = {abs(model.device.fetch(values)).max(initial=0): t for t, values in found.items()}
-        # What is nearer than this on a seed is a mask, or has been clipped.
-        least, most = (
-            2 ** (np.finfo(np.float16).maxexp * _ORDINARY),
-            np.finfo(np.float16).max * 0.95,
-        )
-        return [
-            sizes[size]
-            for size in sorted(s for s in sizes if least < s < most)[::-1][:_MOST_CROWDED]
-        ]
-
-    def _headroom(self, group: list[str], tensors: Batch) -> Array:
-        """Give how often these can double before they overflow; infinite if they are ordinary."""
-        xp = self._device.xp
-        rooms = []
-        for tensor in group:
-            largest = -self._device.row_min(-xp.abs(self._unmasked(tensor, tensors)))
-            doublings, most = xp.log2(largest + 1), self.risks.info[tensor].limits.maxexp
-            rooms.append(xp.where(doublings > most * _ORDINARY, most - doublings, inf))
-        return xp.min(xp.stack(rooms), axis=0)
-
-    def _unmasked(self, name: str, tensors: Batch) -> Array:
-        values = flat(tensors[name])
-        for mask in sorted(self.risks.masks[name]):
-            values = self._device.xp.where(values == mask, 0.0, values)
-        return values
+        return cotangents
 
     def _bad_output(self, name: str, tensors: Batch, invalid: list[Array]) -> Array:
         xp = self._device.xp
-        bad = self._any(~xp.isfinite(self._unmasked(name, tensors)))
+        bad = self._any(~xp.isfinite(unmasked(self.risks, name, tensors, self._device)))
         if self.risks.masks[name] and invalid:  # A real infinity can look like a mask.
             bad |= self._any(xp.isinf(tensors[name])) & xp.any(xp.stack(invalid), axis=0)
         return bad

@@ -10,16 +10,18 @@ import numpy as np
 from fuzzer.errors import ModelError
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_elements
-from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
+from fuzzer.graph.kinds import kind_of
 from fuzzer.graph.source_lines import source_details
-from fuzzer.objectives import Cause
+from fuzzer.objectives import Cause, Company
 from fuzzer.objectives.protocols import WatchesRisks
 from fuzzer.strict import json_number
 from fuzzer.targets import TracesServedCall
 from fuzzer.targets.model import Model
 from fuzzer.targets.raising import as_model_error
 from fuzzer.triage import exception_cause
-from mutators.device import Batch
+from fuzzer.triage.repairs import Diagnosis
+from fuzzer.triage.silent import Silent, harm
+from mutators.device import Batch, take_rows
 
 _GRADIENT_REPAIR = "A `where` after it does not protect its gradient: guard the operand itself."
 _SERVED_REPAIR = (
@@ -30,8 +32,9 @@ _FAST_PATH_REPAIR = (
     "On PyTorch's inference fast path, a fully masked row of the attention gives NaN. Keep one "
     "position unmasked, or call torch.backends.mha.set_fastpath_enabled(False)."
 )
-_LARGE = 1e4
-_WEIGHTS_REPAIR = "The model holds a NaN weight or constant: retrain it, or restore a checkpoint."
+_WAYS = ("overflow", "mask")
+_WRAPPED_REPAIR = "Clip the operand to the integer type's range first, or cast to a wider type."
+_SILENT_REPAIR = "Compute this part in float32, or scale down the values that reach it."
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,21 @@ class Blame:
     Each tensor keeps a leading axis of length 1.
     """
 
-    def __init__(self, model: Model, objective: WatchesRisks, row: Batch) -> None:
-        self._model, self._objective, self._row = model, objective, row
+    def __init__(
+        self,
+        model: Model,
+        objective: WatchesRisks,
+        row: Batch,
+        exact: Model | None = None,
+        company: Company | None = None,
+    ) -> None:
+        """`exact` is the model in float32, if it is run in less."""
+        self._company = company
+        self._model, self._objective, self._row, self._exact = model, objective, row, exact
         self._graph, self._risks = model.graph, objective.risks
         self._values = self._read([t for t in model.graph.tensors if t in model.info])
+        self._diagnosis = Diagnosis(model, self._risks, self._values, exact)
+        self._silent = Silent(self._risks, self._values)
 
     def cause(self) -> Cause | None:
         bad = {name: ~np.isfinite(self._values[name]) for name in self._objective.outputs}
@@ -60,11 +74,23 @@ class Blame:
             self._output_cause(bad)
             or self._swallowed_cause(any(np.isnan(self._values[t]).any() for t in bad))
             or self._gradient_cause()
+            or self._wrapped_cause()
+            or self._overflow_cause()
         )
 
+    def cause_of(self, names: list[str]) -> Cause | None:
+        """Blame an operation for outputs that the user's own call has shown not to be finite."""
+        tensors = (self._graph.outputs[name] for name in names)
+        origin = self._origin({tensor: ~np.isfinite(self._values[tensor]) for tensor in tensors})
+        return self._cause(origin, "", effect="output", outputs=names) if origin else None
+
     def _read(self, names: list[str]) -> dict[str, np.ndarray]:
-        found = self._model.run(self._row, names, as_written=True)
-        return self._model.device.fetch_batch(found)
+        device, company = self._model.device, self._company
+        if company is None:
+            return device.fetch_batch(self._model.run(self._row, names, as_written=True))
+        batch = device.put_batch(company.around(device.fetch_batch(self._row)))
+        found = device.fetch_batch(self._model.run(batch, names, as_written=True))
+        return take_rows(found, [company.place])
 
     def _output_cause(self, bad: dict[str, np.ndarray]) -> Cause | None:
         if not bad:
@@ -77,9 +103,7 @@ class Blame:
         names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
         if names and not self._graph.ops:
             return Cause(f"non-finite {names[0]}", {"effect": "output", "outputs": names})
-        if not (origin := self._origin({outputs[name]: bad[outputs[name]] for name in names})):
-            return None
-        return self._cause(origin, "", effect="output", outputs=names)
+        return self.cause_of(names)
 
     def _swallowed_cause(self, once_fused: bool) -> Cause | None:
         """Find a NaN that a later operation hides.
@@ -107,10 +131,35 @@ class Blame:
                 )
         return None
 
+    def _wrapped_cause(self) -> Cause | None:
+        for op, elements in self._silent.wrapped():
+            details = self._details(op) | self._sample(_Origin(op, elements, op.outputs[0]))
+            details |= {"effect": "wrapped", "repair": _WRAPPED_REPAIR}
+            return Cause(f"{self._graph.labels[op]}, out of range", details, self._goals(op))
+        return None
+
+    def _overflow_cause(self) -> Cause | None:
+        """Find an overflow that leaves the outputs finite, and far from those of float32."""
+        if not (self._exact and (overflows := self._silent.overflows())):
+            return None
+        if not (errors := harm(self._model, self._exact, self._row)):
+            return None
+        op, (step, elements) = next(iter(overflows.items()))
+        details = self._details(op) | self._sample(_Origin(step, elements, step.outputs[0]))
+        details |= {"inner": step.title} if step is not op else {}
+        details |= self._all_overflows() | {"repair": _SILENT_REPAIR, "effect": "overflow"}
+        details |= {"outputs": list(errors), "error": max(errors.values())}
+        return Cause(f"{self._graph.labels[op]}, silent overflow", details, self._goals(op))
+
+    def _all_overflows(self) -> dict[str, Any]:
+        labels = list(dict.fromkeys(self._graph.labels[op] for op in self._silent.overflows()))
+        return {"overflows": labels} if len(labels) > 1 else {}
+
     def _gradient_cause(self) -> Cause | None:
         if not self._objective.entrances:
             return None
-        floats = [t for t in self._values if self._risks.is_float(t) and t in self._graph.varying]
+        written = (*self._graph.inputs.values(), *self._graph.producers)
+        floats = [t for t in written if self._risks.is_float(t) and t in self._graph.varying]
         found = self._read([gradient_name(tensor) for tensor in floats])
         bad = {tensor: ~np.isfinite(found[gradient_name(tensor)]) for tensor in floats}
         broken = {tensor for tensor, elements in bad.items() if elements.any()}
@@ -126,7 +175,7 @@ class Blame:
         if not suspects:
             return None
         # An operand that several operations share got its gradient from the one that is singular.
-        op = max(reversed(suspects), key=self._is_singular)
+        op = max(reversed(suspects), key=lambda op: bool(self._diagnosis.reached(op)))
         operand = self._operand(op)
         operand = operand if operand in broken else next(t for t in op.inputs if t in broken)
         details = self._details(op) | {
@@ -134,15 +183,10 @@ class Blame:
             "operand": json_number(self._values[operand][bad[operand]][0]),
             "result": json_number(found[gradient_name(operand)][bad[operand]][0]),
         }
+        details = _without_blanks(details | self._diagnosis.of_gradient(op))
         if self._risks.guards[op]:
             details["repair"] = f"{_GRADIENT_REPAIR} {details['repair']}"
         return Cause(f"gradient of {self._graph.labels[op]}", details, self._goals(op))
-
-    def _is_singular(self, op: Op) -> bool:
-        risks = (risk for risk in self._risks.risky if risk.op is op)
-        return any(
-            (r.region.margins(self._values[r.operand].reshape(1, -1)) <= 0).any() for r in risks
-        )
 
     def _origin(self, bad: dict[str, np.ndarray]) -> _Origin | None:
         """Give the first operation that made a `bad` element non-finite; None if all come from
@@ -190,40 +234,40 @@ class Blame:
         return sources
 
     def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
+        op, sample = origin.op, self._sample(origin)
+        found = self._diagnosis.of_value(
+            op, float(sample["result"]), float(sample.get("operand", 0))
+        )
+        details = self._details(op) | effect | sample | found | self._all_overflows()
+        return Cause(self._graph.labels[op] + suffix, _without_blanks(details), self._goals(op))
+
+    def _sample(self, origin: _Origin) -> dict[str, Any]:
+        """Give one element that fails, and its operand."""
         op, elements = origin.op, origin.elements
-        details = self._details(op) | effect
-        details["result"] = json_number(self._values[origin.tensor][elements][0])
+        sample = {"result": json_number(self._values[origin.tensor][elements][0])}
         if (operand := self._values.get(self._operand(op))) is not None and operand.size:
             if kind_of(op).elementwise:
                 value = _spread(operand, elements)[elements][0]
             else:
-                value = operand.flat[np.abs(operand.astype(float)).argmax()]
-            details["operand"] = json_number(value)
-        if any(
-            np.isnan(info.span[0])
-            for t in op.inputs
-            if (info := self._model.info.get(t)) and info.span
-        ):
-            details["repair"] = _WEIGHTS_REPAIR
-        elif not kind_of(op).invalid and any(map(self._risks.is_masked, op.inputs)):
-            details["repair"] = MASK_REPAIR
-        elif op.kind not in KINDS and not abs(float(details.get("operand", 0))) > _LARGE:
-            details["repair"] = HIDDEN_REPAIR
-        return Cause(self._graph.labels[op] + suffix, details, self._goals(op))
+                value = operand.flat[np.abs(operand * 1.0).argmax()]
+            sample["operand"] = json_number(value)
+        return sample
 
     def _details(self, op: Op) -> dict[str, Any]:
         details = {"operation": op.title, "layer": op.layer, "repair": kind_of(op).repair}
         return details | source_details(op.source)
 
     def _operand(self, op: Op) -> str:
-        at_risk = (risk.operand for risk in self._risks.risky if risk.op is op)
+        at_risk = (risk.operand for risk in self._risks.risky if risk.step is op)
+        at_risk = (tensor for tensor in at_risk if tensor in op.inputs)
         return next(at_risk, None) or max(
             op.inputs, key=lambda t: (self._risks.is_float(t), t in self._graph.varying)
         )
 
     def _goals(self, op: Op) -> tuple[int, ...]:
         names = self._objective.goal_names
-        return tuple(goal for goal, name in enumerate(names) if name == self._graph.labels[op])
+        own = self._graph.labels[op], *(f"{how} of {self._graph.labels[op]}" for how in _WAYS)
+        return tuple(goal for goal, name in enumerate(names) if name in own)
 
 
 def served_cause(model: Model, row: Batch, cause: Cause) -> Cause:
@@ -237,6 +281,10 @@ def served_cause(model: Model, row: Batch, cause: Cause) -> Cause:
             if re.search("Attention|Transformer", kind):
                 details["repair"] = _FAST_PATH_REPAIR
     return Cause(f"{name}, only as served", details | {"served": True})
+
+
+def _without_blanks(details: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in details.items() if value is not None}
 
 
 def _spread(values: np.ndarray, like: np.ndarray) -> np.ndarray:

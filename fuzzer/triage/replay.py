@@ -124,9 +124,13 @@ class Replayer:
         served = self.harness.outputs(0, row, company)
         if RAISED in served:
             return self._errors(row, [served])
-        if not company and (cause := Blame(self.model, objective, row).cause()):
+        exact = self.in_float32.model if self.in_float32 else None
+        if not company and (cause := Blame(self.model, objective, row, exact).cause()):
             return [cause]
         lost = self._non_finite(row, [served])
+        if lost and company and self.model.batched:  # A batch's kernels may round another way.
+            blame = Blame(self.model, objective, row, exact, company)
+            return [blame.cause_of(lost[0].details["outputs"]) or lost[0]]
         if not lost or company:
             return lost
         tensors = [self.model.graph.outputs[name] for name in lost[0].details["outputs"]]

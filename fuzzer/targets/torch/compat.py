@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,6 +17,18 @@ class OperatorMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or the compiler is imported, which takes seconds.
+
+
+def decomposition(operator: Any) -> Callable[..., Any] | None:
+    return decomposition_table.get(operator)
+
+
+def is_primitive(operator: Any) -> bool:
+    return operator.namespace == "prims"
+
+
+def writes(operator: Any) -> bool:
+    return operator._schema.is_mutable
 
 
 def leaves(tree: Any) -> list[Any]:

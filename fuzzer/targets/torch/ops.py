@@ -9,23 +9,29 @@ from fuzzer.graph.kinds import kinds_by_native_name
 
 _KINDS = kinds_by_native_name(
     exp="exp", expm1="expm1", sinh="sinh", cosh="cosh", log="log", log_base="log2 log10",
-    log1p="log1p", xlogy="xlogy", div="div divide true_divide truediv",
-    reciprocal="reciprocal",
+    log1p="log1p", xlogy="xlogy", hypot="hypot", angle="angle", erfinv="erfinv",
+    div="div divide true_divide truediv", reciprocal="reciprocal",
     floor_div="floor_divide floordiv", mod="remainder fmod mod", sqrt="sqrt", rsqrt="rsqrt",
     pow="pow float_power", acos="acos arccos", asin="asin arcsin", atanh="atanh arctanh",
     acosh="acosh arccosh", atan2="atan2 arctan2", gamma="lgamma digamma",
     logit="logit special_logit", softmax="softmax", log_softmax="log_softmax", add="add",
     sub="sub subtract", mul="mul multiply", neg="neg negative", abs="abs absolute", square="square",
+    logsumexp="logsumexp", product="prod cumprod", cholesky="linalg_cholesky_ex cholesky",
+    inverse="linalg_inv_ex", solve="linalg_solve_ex linalg_solve_triangular", det="linalg_det det",
+    slogdet="linalg_slogdet slogdet", logdet="logdet", svd="linalg_svd svd",
+    eigh="linalg_eigh", qr="linalg_qr qr",
     linear="linear matmul mm bmm addmm einsum conv1d conv2d conv3d convolution", sum="sum cumsum",
     mean="mean adaptive_avg_pool1d adaptive_avg_pool2d",
-    norm="norm linalg_norm linalg_vector_norm frobenius_norm std var", relu="relu",
+    norm="norm linalg_norm linalg_vector_norm frobenius_norm std var var_mean std_mean",
+    relu="relu",
     sigmoid="sigmoid", tanh="tanh", max="maximum clamp_min",
     min="minimum clamp_max", clip="clamp clip", reduce_max="amax", reduce_min="amin",
     max_pool="max_pool1d max_pool2d max_pool3d", compare="eq ne lt le gt ge greater less",
     identity="clone contiguous detach dropout alias data lift_fresh_copy",
     cast="to float double half bfloat16 long int bool type type_as to_copy as_tensor",
     reshape="view reshape flatten unflatten squeeze unsqueeze transpose permute t T mT expand "
-    "expand_as view_as reshape_as repeat tile movedim moveaxis swapaxes broadcast_to flip",
+    "unsafe_view expand_as view_as reshape_as repeat tile movedim moveaxis swapaxes broadcast_to "
+    "flip",
     concat="cat concat concatenate stack",
     slice="slice select narrow split split_with_sizes chunk unbind",
     gather="getitem index gather index_select embedding masked_select", where="where masked_fill",
@@ -63,6 +69,10 @@ def native_name(func: Any) -> str:
     return name.split(".")[0].strip("_")
 
 
+def kind_named(native: str) -> str:
+    return _KINDS.get(_REVERSED.get(native) or _ALIASES.get(native, native), native)
+
+
 def tensors_in(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [tensor for each in value for tensor in tensors_in(each)]
@@ -72,7 +82,7 @@ def tensors_in(value: Any) -> list[Any]:
 def neutral_call(native: str, args: Any, kwargs: Any, result: Any) -> tuple[str, list[Any]]:
     """Give a call's kind, and its operands in that kind's order, with numbers as tensors."""
     tensors = tensors_in([*args, *(value for key, value in kwargs.items() if key != "out")])
-    kind = _KINDS.get(_REVERSED.get(native) or _ALIASES.get(native, native), native)
+    kind = kind_named(native)
     operands = [*args, *(kwargs[key] for key in _OPERAND_KEYWORDS if key in kwargs)]
     if native in ("max", "min"):
         kind = native if len(tensors) == 2 else f"reduce_{native}"

@@ -1,0 +1,160 @@
+"""The goals of the NaN objective: each is one way to fail, with a distance and its slope."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import inf
+from typing import Protocol
+
+from fuzzer.graph import Op
+from fuzzer.graph.guards import kept_elements
+from fuzzer.graph.narrow import OVERFLOWS_AT
+from fuzzer.graph.regions import Region
+from fuzzer.graph.risks import Risk, Risks
+from mutators.device import Array, Batch, Device, flat
+
+ORDINARY = 1 / 4
+"""The share of an exponent's range that is no sign of overflow: up to 4e9 in float32."""
+
+
+class Goal(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def tensors(self) -> Sequence[str]: ...
+
+    def distance(self, tensors: Batch) -> Array: ...
+
+    def slopes(self, tensors: Batch) -> Iterator[tuple[str, Array]]:
+        """Give the distance's slope in each tensor, to a positive factor."""
+
+
+@dataclass(frozen=True, eq=False)
+class InvalidOperand:
+    """Drive an operand into its invalid region, in any turn of a loop."""
+
+    name: str
+    turns: Sequence[Risk]
+    risks: Risks
+    device: Device
+
+    @property
+    def tensors(self) -> list[str]:
+        operands = (t for r in self.turns for t in (r.operand, r.pre_activation, *r.partners))
+        return [*operands, *(g.condition for g in sorted(self.risks.guards[self.turns[0].op]))]
+
+    def distance(self, tensors: Batch) -> Array:
+        return self._least([self._pushed(risk, tensors) for risk in self.turns])
+
+    def is_reached(self, tensors: Batch, distance: Array) -> Array:
+        """Whether the operand itself is invalid, which its pre-activation shows only roughly."""
+        if any(risk.pre_activation != risk.operand for risk in self.turns):
+            distance = self._least(
+                [self._margins(r, r.operand, r.region, tensors) for r in self.turns]
+            )
+        return distance <= 0
+
+    def slopes(self, tensors: Batch) -> Iterator[tuple[str, Array]]:
+        margins = [self._pushed(risk, tensors) for risk in self.turns]
+        least = self._least(margins)
+        # Near a margin of 1e-30, a slope of 1 underflows on the way back, and 1e30 overflows.
+        size = self.device.xp.clip(least, 1e-36, 1.0) ** -0.5
+        for risk, own in zip(self.turns, margins, strict=True):
+            chosen = (own == _along(least, own)) * _along(size, own)
+            for tensor in filter(self.risks.is_float, (risk.pre_activation, *risk.partners)):
+                yield tensor, risk.pre_activation_region.slopes(tensors[tensor], chosen)
+
+    def _pushed(self, risk: Risk, tensors: Batch) -> Array:
+        return self._margins(risk, risk.pre_activation, risk.pre_activation_region, tensors)
+
+    def _margins(self, risk: Risk, tensor: str, region: Region, tensors: Batch) -> Array:
+        values = tensors[tensor]
+        if not self.risks.is_float(tensor):  # PyTorch takes the log of an integer.
+            values = self.device.cast(values, "float32")
+        margins = sum((region.margins(tensors[t]) for t in risk.partners), region.margins(values))
+        guards = sorted(self.risks.guards[risk.op])
+        # A `where` discards a value but not its gradient.
+        if guards and not self.risks.gradients and margins.shape == values.shape:
+            margins = kept_elements(margins, guards, tensors, inf, surely=False)
+        return margins
+
+    def _least(self, margins: list[Array]) -> Array:
+        xp, (first, *later) = self.device.xp, (self.device.row_min(flat(m)) for m in margins)
+        # The turns after a failure are NaN.
+        return reduce(lambda a, b: xp.where((b < a) | xp.isnan(a), b, a), later, first)
+
+
+@dataclass(frozen=True, eq=False)
+class Overflow:
+    """Grow whichever of some tensors is nearest to overflow, for the input at hand."""
+
+    name: str
+    tensors: Sequence[str]
+    risks: Risks
+    device: Device
+    ordinary: float = ORDINARY
+
+    def distance(self, tensors: Batch) -> Array:
+        """Give how often they can double before they overflow; infinite if they are ordinary."""
+        return self.device.xp.min(self._headrooms(tensors), axis=0)
+
+    def slopes(self, tensors: Batch) -> Iterator[tuple[str, Array]]:
+        xp, rooms = self.device.xp, self._headrooms(tensors)
+        nearest = rooms == xp.min(rooms, axis=0)
+        for place, tensor in enumerate(self.tensors):
+            values = unmasked(self.risks, tensor, tensors, self.device)
+            largest = xp.abs(values) == xp.max(xp.abs(values), axis=1, keepdims=True)
+            yield tensor, -xp.sign(values) * (largest & nearest[place][:, None])
+
+    def _headrooms(self, tensors: Batch) -> Array:
+        xp, rooms = self.device.xp, []
+        for tensor in self.tensors:
+            values = unmasked(self.risks, tensor, tensors, self.device)
+            largest = -self.device.row_min(-xp.abs(values))
+            doublings, most = xp.log2(largest + 1), self.risks.info[tensor].limits.maxexp
+            rooms.append(xp.where(doublings > most * self.ordinary, most - doublings, inf))
+        return xp.stack(rooms)
+
+
+@dataclass(frozen=True, eq=False)
+class MaskOverflow:
+    """Lower a masked row of scores until each of its sums with the mask is -inf in float16."""
+
+    name: str
+    op: Op
+    risks: Risks
+    device: Device
+
+    @property
+    def tensors(self) -> Sequence[str]:
+        return self.op.inputs
+
+    def distance(self, tensors: Batch) -> Array:
+        return self.device.row_min(flat(self.device.xp.sum(self._room(tensors), axis=-1)))
+
+    def slopes(self, tensors: Batch) -> Iterator[tuple[str, Array]]:
+        xp, room = self.device.xp, self._room(tensors)
+        rows = xp.sum(room, axis=-1, keepdims=True)
+        chosen = (rows == _along(self.device.row_min(flat(rows)), rows)) & (room > 0)
+        for tensor in self.risks.graph.varying.intersection(self.tensors):
+            if tensors[tensor].shape == room.shape:
+                yield tensor, xp.astype(chosen, room.dtype)
+
+    def _room(self, tensors: Batch) -> Array:
+        terms = [tensors[name] for name in self.tensors]
+        rank = max(term.ndim for term in terms)
+        aligned = (t.reshape(len(t), *[1] * (rank - t.ndim), *t.shape[1:]) for t in terms)
+        return self.device.xp.clip(sum(aligned, OVERFLOWS_AT), 0.0, None)
+
+
+def unmasked(risks: Risks, name: str, tensors: Batch, device: Device) -> Array:
+    """Give a tensor's flat rows, with zero for the infinities that it holds on purpose."""
+    values = flat(tensors[name])
+    for mask in sorted(risks.masks.get(name, ())):
+        values = device.xp.where(values == mask, 0.0, values)
+    return values
+
+
+def _along(per_row: Array, like: Array) -> Array:
+    return per_row.reshape(-1, *[1] * (like.ndim - 1))
