@@ -91,8 +91,8 @@ def _for_gradients(region: Region, operand: int = 0) -> Invalid:
     return lambda operands, gradients: [(operand, region)] if gradients else []
 
 
-def _required(side: str) -> Invalid:
-    """A check that the first operand lies beyond the second, which raises if it does not."""
+def _crossing(side: str) -> Invalid:
+    """A condition on the first operand, past which the model raises or takes another branch."""
 
     def invalid(operands: Sequence[TensorInfo], gradients: bool) -> list[tuple[int, Region]]:
         bound = operands[1].scalar
@@ -119,7 +119,6 @@ _SAFE_ROOT = "Take maximum(x, epsilon) first; compute a variance as mean((x - me
 _INSIDE_ONE = "Clip the operand to [-1 + 1e-7, 1 - 1e-7]: rounding can carry it past 1."
 _UNMASK = "Mask with a large finite number instead of -inf, or keep one position of each row open."
 _JITTER = "Add a small multiple of the identity to the matrix, in proportion to its diagonal"
-_IN_RANGE = "Keep that parameter inside its range. A scale needs a floor: `softplus(z) + 1e-6`."
 _OFF_ORIGIN = "Its gradient divides by the squared magnitude: add an epsilon to the real part."
 
 _exponential = _elementwise(invalid=_overflows(both_ways=True), repair="Clip the operand.")
@@ -177,8 +176,8 @@ KINDS: dict[str, Kind] = {
     ),
     "angle": _elementwise(invalid=_for_gradients(Zero()), repair=_OFF_ORIGIN),
     "erfinv": _elementwise(invalid=_always(Tails(-1, 1)), repair=_INSIDE_ONE),
-    "required_above": Kind(invalid=_required("low"), repair=_IN_RANGE),
-    "required_below": Kind(invalid=_required("high"), repair=_IN_RANGE),
+    "stays_above": Kind(invalid=_crossing("low")),
+    "stays_below": Kind(invalid=_crossing("high")),
     "gamma": _elementwise(invalid=_always(Zero()), repair="Keep the operand positive."),
     "to_float16": _elementwise(np.positive, invalid=_always(Tails(-65520, 65520))),
     "softmax": Kind(interval=intervals.fixed(0, 1), invalid=_always(FullyMasked()), repair=_UNMASK),

@@ -36,6 +36,11 @@ class Op:
     """The line of the user's code that it comes from, if the runtime tells."""
 
     @property
+    def is_condition(self) -> bool:
+        """Whether it is the step of a body that stands for a branch in the model's code."""
+        return self.kind in ("stays_above", "stays_below")
+
+    @property
     def title(self) -> str:
         return "".join(word[:1].upper() + word[1:] for word in self.kind.split("_"))
 
@@ -208,10 +213,11 @@ class Graph:
         return {op: place for place, op in enumerate(self.ops)}
 
     def pruned(self) -> "Graph":
-        """Drop the operations that no output depends on."""
+        """Drop the operations that neither an output nor a branch depends on."""
         needed, kept = set(self.outputs.values()), []
         for op in reversed(self.ops):
-            if not needed.isdisjoint(op.outputs):
+            is_tested = any(step.is_condition for step in self.body_of(op))
+            if is_tested or not needed.isdisjoint(op.outputs):
                 needed.update(t for step in (op, *self.body_of(op)) for t in step.inputs)
                 kept.append(op)
         return replace(self, ops=tuple(reversed(kept)))

@@ -56,7 +56,9 @@ class Risks:
         self.guards = find_guards(graph)
         with np.errstate(all="ignore"):
             self.bounds = self._propagate_bounds()
-            self.risky = list(self._find_risks())
+            found = list(self._find_risks())
+        self.risky = [risk for risk in found if not risk.step.is_condition]
+        self._conditions = [risk for risk in found if risk.step.is_condition]
 
     def is_float(self, tensor: str) -> bool:
         """Whether a tensor can hold a NaN, as a complex one can too."""
@@ -64,13 +66,13 @@ class Risks:
 
     @cached_property
     def pursued(self) -> list[list[Risk]]:
-        """The risks that have a goal, with the turns of a loop together.
+        """The risks and conditions that have a goal, with the turns of a loop together.
 
         A model that casts every result to float16 has goals of overflow for those instead.
         """
         groups: dict[object, list[Risk]] = {}
         has_many_casts = sum(risk.step.kind == "to_float16" for risk in self.risky) > _FEW_CASTS
-        for risk in self.risky:
+        for risk in (*self.risky, *self._conditions):
             if not (has_many_casts and risk.step.kind == "to_float16"):
                 groups.setdefault((risk.op, risk.step.layer), []).append(risk)
         return list(groups.values())
@@ -206,8 +208,8 @@ class Risks:
             return [(0, integer_range(result.dtype))]
         if op.kind == "abs" and operands[0].is_complex and self.gradients:
             return [(0, Zero())]
-        invalid, is_check = kind_of(op).invalid, op.kind.startswith("required")
-        if not invalid or self.makes_mask(op) or not (is_check or self.is_float(op.outputs[0])):
+        invalid, is_float = kind_of(op).invalid, self.is_float(op.outputs[0])
+        if not invalid or self.makes_mask(op) or not (is_float or op.is_condition):
             return []
         found = invalid(operands, self.gradients)
         if not any(each.is_complex for each in operands):

@@ -34,10 +34,14 @@ class Goal(Protocol):
 class InvalidOperand:
     """Drive an operand into its invalid region, in any turn of a loop."""
 
-    name: str
     turns: Sequence[Risk]
     risks: Risks
     device: Device
+
+    @property
+    def name(self) -> str:
+        label = self.risks.graph.labels[self.turns[0].op]
+        return f"branch on {label}" if self.turns[0].step.is_condition else label
 
     @property
     def tensors(self) -> list[str]:

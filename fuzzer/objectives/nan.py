@@ -47,10 +47,7 @@ class NonFinite:
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
         """Where gradients are watched: the float inputs, and the first floats from integers."""
-        self._operands = [
-            InvalidOperand(graph.labels[turns[0].op], turns, risks, model.device)
-            for turns in risks.pursued
-        ]
+        self._operands = [InvalidOperand(turns, risks, model.device) for turns in risks.pursued]
         self._goals: list[Goal] = [*self._operands]
         if scores := [t for t in logits(graph) if risks.is_float(t) and t in graph.varying]:
             self._goals.append(Overflow("overflow", scores, risks, model.device))

@@ -16,6 +16,7 @@ from fuzzer.objectives import Cause, Company
 from fuzzer.objectives.protocols import WatchesRisks
 from fuzzer.strict import json_number
 from fuzzer.targets import TracesServedCall
+from fuzzer.targets.branches import Branches
 from fuzzer.targets.model import Model
 from fuzzer.targets.raising import as_model_error
 from fuzzer.triage import exception_cause
@@ -103,7 +104,18 @@ class Blame:
         names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
         if names and not self._graph.ops:
             return Cause(f"non-finite {names[0]}", {"effect": "output", "outputs": names})
-        return self.cause_of(names)
+        return self._branch_cause(names) or self.cause_of(names)
+
+    def _branch_cause(self, names: list[str]) -> Cause | None:
+        """Blame an operation that the graph lacks, as the first seed took another branch."""
+        target = self._model.target
+        if not (isinstance(target, Branches) and (found := target.fault_off_the_graph(self._row))):
+            return None
+        op, result = found
+        details = self._details(op) | {"effect": "output", "outputs": names}
+        return Cause(
+            f"{op.title} in {op.layer or 'the model'}", details | {"result": json_number(result)}
+        )
 
     def _swallowed_cause(self, once_fused: bool) -> Cause | None:
         """Find a NaN that a later operation hides.

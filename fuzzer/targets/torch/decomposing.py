@@ -26,7 +26,8 @@ INSIDE = " > "
 # Their decompositions are long, and show no way to fail that the kernel has.
 _LEFT_WHOLE = ("lstm", "gru", "rnn_", "conv", "pool", "interpolate", "upsample", "fft", "pad")
 _ALSO_WHOLE = ("safe_softmax", "setitem", "stft", "istft", "grid_sample", "log_sigmoid_forward")
-_REQUIRED = {"gt": "above", "ge": "above", "lt": "below", "le": "below"}
+_MEANS_ABOVE = {"gt": True, "ge": True, "greater": True, "lt": False, "le": False, "less": False}
+_COMBINING = ("logical_and", "logical_or", "all", "any", "is_all_true", "reshape")
 
 
 def is_library_call(function: Any) -> bool:
@@ -166,11 +167,16 @@ class Bodies:
     def __init__(self) -> None:
         self._recorded: dict[Hashable, Body] = {}
         self._steps: dict[Op, list[Op]] = {}
+        self._means_above: dict[Op, bool] = {}
+        self.conditions: dict[str, bool] = {}
+        """The tensors that Python code has branched on, and what they were."""
         self.constants: Batch = {}
         self.shapes: Batch = {}
 
     def note(self, op: Op, call: Call, name_of: Callable[[Any], str]) -> None:
         """Look into a call as the model is described."""
+        if (native := native_name(call.function)) in _MEANS_ABOVE:
+            self._means_above[op] = _MEANS_ABOVE[native]
         if op.kind in KINDS or not is_library_call(call.function):
             return
         body = self._body(op.outputs[0], call)
@@ -180,9 +186,19 @@ class Bodies:
             self.constants |= body.constants
             self.shapes |= body.shapes
 
-    def added_to(self, graph: Graph, calls: Mapping[Op, Call]) -> Graph:
-        for host, check in _requirements(graph, calls):
-            self._steps.setdefault(host, []).append(check)
+    def note_condition(self, native: str, tensor: str, value: bool) -> None:
+        self.conditions |= {tensor: value} if native in ("bool", "item") else {}
+
+    def added_to(self, graph: Graph) -> Graph:
+        """Each comparison with a constant that Python branched on joins the body of the operation
+        that it tests. That is how a distribution checks its parameters, too."""
+        for tensor, held in self.conditions.items():
+            for test in filter(self._means_above.__contains__, _comparisons(graph, [tensor])):
+                host = graph.producers.get(test.inputs[0])
+                if host and graph.varying.isdisjoint(test.inputs[1:]):
+                    kind = "stays_above" if held == self._means_above[test] else "stays_below"
+                    step = replace(test, kind=kind, layer=test.outputs[0])
+                    self._steps.setdefault(host, []).append(step)
         return with_bodies(graph, self._steps)
 
     def taps(self, result: str, call: Call, wanted: Collection[str]) -> Batch:
@@ -205,21 +221,11 @@ def by_host(names: Iterable[str]) -> dict[str, list[str]]:
     return groups
 
 
-def _requirements(graph: Graph, calls: Mapping[Op, Call]) -> Iterator[tuple[Op, Op]]:
-    """Give the checks by which a distribution raises, each with the operation that it checks."""
-    checks = (op.inputs[0] for op in graph.ops if op.kind == "is_all_true")
-    for test in _comparisons(graph, list(checks)):
-        side = _REQUIRED.get(native_name(calls[test].function))
-        host = graph.producers.get(test.inputs[0])
-        if side and host and test.inputs[1] not in graph.varying:
-            yield host, replace(test, kind=f"required_{side}", layer=test.outputs[0])
-
-
 def _comparisons(graph: Graph, conditions: Sequence[str]) -> Iterator[Op]:
     for op in filter(None, map(graph.producers.get, conditions)):
         if op.kind == "compare":
             yield op
-        elif op.kind in ("logical_and", "all", "reshape"):
+        elif op.kind in _COMBINING:
             yield from _comparisons(graph, op.inputs)
 
 

@@ -8,6 +8,7 @@ from inspect import currentframe
 from traceback import walk_stack
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
@@ -17,6 +18,7 @@ from fuzzer.graph.source_lines import Frame, SourceLine, calling_line
 from fuzzer.graph.summaries import Summary, summarised
 from fuzzer.targets import Traceable
 from fuzzer.targets.torch import compat
+from fuzzer.targets.torch.decomposing import Bodies, by_host
 from fuzzer.targets.torch.forms import Call
 from fuzzer.targets.torch.ops import native_name, neutral_call, tensors_in
 from mutators.device import Batch
@@ -33,7 +35,11 @@ class Watcher(TorchFunctionMode):
     """Names each result by its layer, its function and how often that has been called there."""
 
     def __init__(
-        self, model: Traceable, wanted: Collection[str], graded: Collection[str] = ()
+        self,
+        model: Traceable,
+        wanted: Collection[str],
+        graded: Collection[str] = (),
+        bodies: Bodies | None = None,
     ) -> None:
         super().__init__()
         self._model, self._graded = model, graded
@@ -41,6 +47,7 @@ class Watcher(TorchFunctionMode):
         """For each tensor, the names under which it or a summary of it is wanted."""
         for name in wanted:
             self._wanted.setdefault(summarised(name), []).append(name)
+        self._bodies, self._wanted_inside = bodies, by_host(self._wanted)
         self._scopes = [""]
         self._calls: Counter[str] = Counter()
         self.taps: Batch = {}
@@ -68,9 +75,13 @@ class Watcher(TorchFunctionMode):
     def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
         for name, tensor in results.items():
             self.note(name, tensor)
+            if self._bodies and (wanted := self._wanted_inside.get(name)):
+                call = Call(self.function, args, kwargs, [])
+                for inner, values in self._bodies.taps(name, call, wanted).items():
+                    self.note(inner, values)
 
     def note(self, name: str, tensor: Any) -> None:
-        if name in self._graded and tensor.is_floating_point():
+        if name in self._graded and (tensor.is_floating_point() or tensor.is_complex()):
             if not tensor.requires_grad:  # A leaf could not be changed in place later.
                 tensor.add_(
                     torch.zeros((), dtype=tensor.dtype, device=tensor.device, requires_grad=True)
@@ -83,9 +94,11 @@ class Watcher(TorchFunctionMode):
 
 
 class Describer(Watcher):
-    def __init__(self, model: Traceable, gpus: list[Any], kept_bytes: float) -> None:
+    def __init__(
+        self, model: Traceable, gpus: list[Any], kept_bytes: float, bodies: Bodies | None = None
+    ) -> None:
         """`calls` hold their operands, so they are dropped once results pass `kept_bytes`."""
-        super().__init__(model, ())
+        super().__init__(model, (), bodies=bodies)
         self._gpus, self._bytes_left = gpus, kept_bytes
         self._line_of = model.line_of if isinstance(model, KeepsLines) else calling_line
         self.ops: list[Op] = []
@@ -108,6 +121,8 @@ class Describer(Watcher):
         result = super().__torch_function__(func, types, args, kwargs)
         if tensors_in(result):
             self.escaped.update(stale)
+        elif self._bodies and names and isinstance(result, bool):
+            self._bodies.note_condition(native_name(func), names[0], result)
         return result
 
     def stale(self, names: Iterable[str]) -> list[str]:
@@ -129,6 +144,8 @@ class Describer(Watcher):
         self.ops.append(Op(kind, self._scopes[-1], inputs, tuple(results), self._source_line()))
         self.functions.add(native)
         self.calls[self.ops[-1]] = Call(self.function, args, kwargs, operands)
+        if self._bodies:
+            self._bodies.note(self.ops[-1], self.calls[self.ops[-1]], self.name_of)
         self._bytes_left -= sum(each.numel() * each.element_size() for each in results.values())
         if self._bytes_left < 0:
             self.calls.clear()
@@ -153,6 +170,25 @@ class Describer(Watcher):
             self.constants[name := f"constant {len(self.constants)}"] = tensor
             self.note(name, tensor)
         return self._known[id(tensor)][0]
+
+
+class FaultFinder(Describer):
+    """Finds the first operation that makes a NaN, or an infinity from finite operands."""
+
+    fault: tuple[Op, np.floating] | None = None
+    """The operation, and one such value."""
+
+    def called(self, native: str, args: Any, kwargs: Any, results: Batch) -> None:
+        super().called(native, args, kwargs, results)
+        first = next(iter(results.values()))
+        if self.fault or not first.is_floating_point() or first.isfinite().all():
+            return
+        operands = [t for t in neutral_call(native, args, kwargs, first)[1] if t is not first]
+        if first.isnan().any():
+            is_own, value = not any(each.isnan().any() for each in operands), np.nan
+        else:
+            is_own, value = all(each.isfinite().all() for each in operands), first[first.isinf()][0]
+        self.fault = (self.ops[-1], np.float32(float(value))) if is_own and operands else None
 
 
 def _random_state(gpus: list[Any]) -> Any:
