@@ -47,9 +47,16 @@ class Risk:
 
 class Risks:
     def __init__(
-        self, graph: Graph, info: Mapping[str, TensorInfo], gradients: bool, target: object = None
+        self,
+        graph: Graph,
+        info: Mapping[str, TensorInfo],
+        gradients: bool,
+        target: object = None,
+        spans: Mapping[str, Interval] | None = None,
     ) -> None:
-        """With the model's `target`, the errors of its own kernels can be aimed at."""
+        """With the model's `target`, the errors of its own kernels can be aimed at. The
+        `spans` of the inputs, by name, show whether float16 can hold them."""
+        self._spans = {t: (spans or {}).get(name, ANYTHING) for name, t in graph.inputs.items()}
         self._target = target
         self.graph, self.info, self.gradients = graph, info, gradients
         self._steps = graph.opened
@@ -212,6 +219,8 @@ class Risks:
         if not invalid or self.makes_mask(op) or not (is_float or op.is_condition):
             return []
         found = invalid(operands, self.gradients)
+        if op.kind == "to_float16" and op.inputs[0] in self._spans:
+            return [each for each in found if each[1].touches(self._spans[op.inputs[0]])]
         if not any(each.is_complex for each in operands):
             return found
         # A complex number has a logarithm and a root everywhere but at zero.

@@ -43,7 +43,8 @@ class NonFinite:
             )
         graph, self._device = model.graph, model.device
         self.has_gradients = model.has_gradients
-        self.risks = risks = Risks(graph, model.info, gradients, model.target)
+        spans = {space.name: space.span for space in context.domain.inputs}
+        self.risks = risks = Risks(graph, model.info, gradients, model.target, spans)
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
         self.entrances = self._entrances() if gradients else []
         """Where gradients are watched: the float inputs, and the first floats from integers."""

@@ -139,8 +139,8 @@ class Diagnosis:
 
     def _epsilon_repair(self, risk: Risk) -> str | None:
         for guard, slot in self._constants_before(risk.operand):
-            held, precision = self.model.info[guard.inputs[slot]].scalar, self._precision(guard)
-            if held not in (0, 1, -1) or not precision:
+            held, precision = self._held(guard, slot), self._precision(guard)
+            if held is None or held not in (0, 1, -1) or not precision:
                 continue
             written = self._written(guard, slot)
             if written is None and held == 0 and (guard.kind == "add" or risk.step is not risk.op):
@@ -163,6 +163,11 @@ class Diagnosis:
             fixed = [n for n, name in enumerate(op.inputs) if name not in graph.varying]
             yield from ((op, slot) for slot in fixed if op.kind in _GUARDING)
             tensor = next((name for name in op.inputs if name in graph.varying), "")
+
+    def _held(self, op: Op, slot: int) -> float | None:
+        """Give a constant operand as the operation's result would hold it."""
+        scalar, result = self.model.info[op.inputs[slot]].scalar, self.model.info[op.outputs[0]]
+        return None if scalar is None else float(np.array(scalar).astype(result.dtype))
 
     def _written(self, op: Op, slot: int) -> float | None:
         if self.exact is None:
