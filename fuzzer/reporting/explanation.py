@@ -11,6 +11,7 @@ EXPLAINED = {
     *("effect", "operation", "operand", "result", "outputs", "swallowed_by", "text", "message"),
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
     *("layer", "layer_error", "precision", "float32_fails_too", "repair", "batch", "served"),
+    *("quantity", "position", "after", "pixels"),
     *("source", "source_text"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
@@ -57,7 +58,15 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
     elif effect == "difference":
         where = f"{details['output']}[{details['cell']}]: " if "cell" in details else ""
         yield where + "; ".join(f"{each['of']}: {answer_text(each)}" for each in details["answers"])
-        if "tolerance" in details:
+        if "position" in details:
+            after = f", after {details['after']}" if "after" in details else ""
+            yield f"That is at position {details['position']:,}{after}."
+        if "pixels" in details:
+            yield f"That is the commonest change among {details['pixels']:,} confident pixels."
+        if "quantity" in details:
+            size = f"The {details['quantity']} is {details['margin']:.3g}"
+            yield f"{size}; the most that passes is {details['tolerance']:g}."
+        elif "tolerance" in details:
             apart = f"They differ by {details['margin']:.4g}"
             yield f"{apart}; the tolerance is {details['tolerance']:g}."
         elif (
@@ -96,9 +105,14 @@ def answer_text(answer: dict[str, Any]) -> str:
         return ", ".join(f"{name} = {_number(value)}" for name, value in answer["outputs"].items())
     if "value" in answer:
         return _number(answer["value"])
+    if "length" in answer:
+        return f"a vector of length {answer['length']:g}"
+    sure = f" ({answer['probability']:.1%})" if "probability" in answer else ""
+    sure += f" (ahead by {answer['lead']:.3g})" if "lead" in answer else ""
+    if "token" in answer:
+        return f"token {answer['token']}{sure}"
     if "class" not in answer:
         return "nothing there"
-    sure = f" ({answer['probability']:.1%})" if "probability" in answer else ""
     box = f" at {', '.join(map(_number, answer['box']))}" if "box" in answer else ""
     return f"class {answer['class']}{sure}{box}"
 
