@@ -8,13 +8,19 @@ import numpy as np
 
 from fuzzer.objectives import READING, RESTART_NOISE, UNANSWERED, Results
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.outputs.choices import widened
+from fuzzer.outputs.embedding import Cosine
+from fuzzer.outputs.generation import Generated
 from fuzzer.outputs.heads import CERTAIN, Head, Picked, Probabilities, Scores, Values
+from fuzzer.outputs.limits import Limited
 from fuzzer.outputs.measures import Decisions, Differences, Gap, Measure
+from fuzzer.outputs.tokens import BestTokens, Diverged, Scored, TokenOdds
 from fuzzer.targets import FURTHER, RAISED
-from mutators.device import Array, Batch, Device, flat
+from mutators.device import HOST, Array, Batch, Device, flat
 
 SEED = -1
 """In place of a run's number: the facts of the row's seed."""
+_KEPT_POSITIONS = 1024
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class Side:
         if self.run != SEED:
             # Several checks read each output, so the reading joins the run's tensors.
             tensors, key = results[self.run], f"{READING}{self._label}"
+            if isinstance(self.head, TokenOdds):  # It is a view of them.
+                return self.head.read(tensors)
             if key not in tensors:
                 tensors[key] = self.head.read(tensors)
             return tensors[key]
@@ -44,6 +52,8 @@ class Side:
 def as_fact(head: Head, tensors: Batch, device: Device) -> np.ndarray:
     """Give what a `SEED` side needs to keep of a seed's outputs."""
     values = device.fetch(head.read(tensors))
+    if isinstance(head, BestTokens | Generated):  # Each seed may have another length.
+        return widened(values, _KEPT_POSITIONS, HOST)
     return values.argmax(axis=-1).astype(np.int32) if isinstance(head, Scores) else values
 
 
@@ -60,8 +70,8 @@ def needs_naming(heads: Sequence[Head], number: int) -> bool:
 
     The only one with floats need not.
     """
-    floats = [h for h in heads if not getattr(h, "are_whole", False) and h.name != FURTHER]
-    return [heads[number]] != (floats or list(heads))
+    floats = {h.name for h in heads if not getattr(h, "are_whole", False) and h.name != FURTHER}
+    return {heads[number].name} != (floats or {head.name for head in heads})
 
 
 @dataclass(frozen=True)
@@ -77,9 +87,9 @@ class Compared:
     @property
     def has_gradients(self) -> bool:
         sloped = [side.has_gradients for side in (self.first, self.second) if side.run != SEED]
-        if isinstance(self.measure, Decisions):
+        if isinstance(self.measure, Decisions) or getattr(self.measure, "takes_stand_in", False):
             return any(sloped) or bool(self.surrogate)
-        return isinstance(self.measure, Differences) and all(sloped)
+        return isinstance(self.measure, Differences | Cosine | Diverged) and all(sloped)
 
     @property
     def quantity(self) -> str | None:
@@ -112,13 +122,17 @@ class Compared:
 
     def details(self, results: Results) -> dict[str, Any]:
         sides = (self.first, self.second)
-        details = self.measure.details(*(self.device.fetch(side.read(results)) for side in sides))
+        details = self.measure.details(*(self._fetched(side.read(results)) for side in sides))
         answers = [{"of": s.name} | a for s, a in zip(sides, details["answers"], strict=True)]
         return (
             {"effect": "difference", "output": self.first.head.name}
             | details
             | {"answers": answers}
         )
+
+    def _fetched(self, reading: Array) -> Array:
+        fetch = self.device.fetch
+        return Scored(*map(fetch, reading)) if isinstance(reading, Scored) else fetch(reading)
 
 
 @dataclass(frozen=True)
@@ -173,6 +187,7 @@ def describe(head: Head, measures: dict[str, Measure], device: Device) -> str:
     text = f"{head.name}: {head.meaning}"
     if isinstance(head, Scores) and head.is_guess and not head.are_probabilities:
         text += " (if they are not, give --task regression)"
+    text += "".join(f", {each.rule}" for each in measures.values() if isinstance(each, Limited))
     if type(measure := next(iter(measures.values()))) is Differences:
         ends = dict.fromkeys(f"{end(device.fetch(measure.tolerance)):.3g}" for end in (min, max))
         text += f", within a tolerance of {' to '.join(ends)}"

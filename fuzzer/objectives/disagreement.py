@@ -23,13 +23,20 @@ from fuzzer.objectives.comparison import (
 )
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.divergence import Divergence
-from fuzzer.objectives.gross import GROSS, GROSS_FOR_TWINS, scores_as_numbers
+from fuzzer.objectives.gross import (
+    ANOTHER_LENGTH,
+    GROSS,
+    GROSS_FOR_TWINS,
+    magnitudes,
+    scores_as_numbers,
+)
 from fuzzer.objectives.mismatches import constant_outputs, extra_outputs, other_forms
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
+from fuzzer.outputs.embedding import Embedding
 from fuzzer.outputs.heads import Head, Probabilities, Values
-from fuzzer.outputs.measures import Decisions, Measure
+from fuzzer.outputs.measures import Decisions, Differences, Measure
 from fuzzer.outputs.tolerance import CONVERTED, FAITHFUL
 from fuzzer.targets import FURTHER
 from mutators.device import HOST, Array, Batch, flat, row_count
@@ -47,6 +54,7 @@ class _Disagreement(Checklist):
         heads = first.heads()
         theirs = [each.heads_like(heads, first) for each in rest]
         clauses, lines, pairs = list[Clause](), list[str](), list[Pair]()
+        vectors = list[Pair]()
         for number, column in enumerate(zip(heads, *theirs, strict=True)):
             sides = self._sides(
                 comparable(list(filter(None, column)), wants_numbers(context, heads)), column
@@ -58,6 +66,7 @@ class _Disagreement(Checklist):
                 clauses += self._between(one, other, measures, sides, where)
                 clauses += self._gross(key, one, other, where)
                 pairs += filter(None, [_as_pair(one, other)])
+                vectors += [Pair(one, other)] if isinstance(one.head, Embedding) else []
                 if len(lines) == number:
                     lines.append(describe(one.head, measures, context.model.device))
             if len(lines) == number:
@@ -75,7 +84,9 @@ class _Disagreement(Checklist):
         uncompared += self._rules.uncompared
         runs = [each.run for each in readings]
         super().__init__(context.model, runs, clauses, notes, pairs, uncompared)
-        if (constant := list(constant_outputs(pairs, readings))) and not self._fails_on_seeds():
+        if (
+            constant := list(constant_outputs([*pairs, *vectors], readings))
+        ) and not self._fails_on_seeds():
             self.uncompared = [*uncompared, *constant]
         self._divergences = {
             run: Divergence(context, other)
@@ -140,17 +151,23 @@ class _Disagreement(Checklist):
         if first.run:
             return
         samples = self._readings[0].sample, self._readings[second.run].sample
-        options = self._context.options
-        if not (
-            numbers := scores_as_numbers(first.head, second.head, samples, options, self._twins)
-        ):
-            return
+        options, device = self._context.options, self._context.model.device
         share = GROSS_FOR_TWINS if self._twins else GROSS
-        measure = self._rules.differences(f"of scores {key}", numbers[0], share)
+        if numbers := scores_as_numbers(first.head, second.head, samples, options, self._twins):
+            way, measure = (
+                ANOTHER_VALUE,
+                self._rules.differences(f"of scores {key}", numbers[0], share),
+            )
+        elif numbers := magnitudes(first.head, second.head, options, self._twins):
+            way, measure = (
+                ANOTHER_LENGTH,
+                Differences(device, *map(device.put, np.float32([[0], [share]]))),
+            )
+        else:
+            return
         one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))
-        cause = self._cause_name(ANOTHER_VALUE + where, first, second)
-        check = Compared(one, other, measure, self._context.model.device)
-        yield Clause(check, cause, None)
+        cause = self._cause_name(way + where, first, second)
+        yield Clause(Compared(one, other, measure, device), cause, None)
 
     def _cause_name(self, what: str, first: Side, second: Side) -> str:
         return f"{what}: {second.name if self._twins else f'{first.name} and {second.name}'}"

@@ -3,15 +3,18 @@
 So on the unchanged seeds, two models' scores are also compared as numbers, with a wide tolerance.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fuzzer.objectives.comparison import as_numbers
 from fuzzer.options.objective import ObjectiveOptions
+from fuzzer.outputs.embedding import Embedding
 from fuzzer.outputs.heads import Head, Probabilities, Scores
-from mutators.device import Batch, flat
+from fuzzer.outputs.segmentation import LABELS, Segments
+from mutators.device import Array, Batch, flat
 
+ANOTHER_LENGTH = "another length"
 GROSS, GROSS_FOR_TWINS = 0.1, 0.45
 """Shares of the scores' spread."""
 _CLEARLY_CLOSER = 0.5
@@ -46,6 +49,47 @@ def scores_as_numbers(
     if are_both_probabilities:
         return as_numbers([first, second])
     return [Probabilities(first), Probabilities(second)]
+
+
+@dataclass(frozen=True)
+class Magnitude:
+    """The length of an embedding or of a map of scores, which the task's own measure ignores."""
+
+    head: Embedding | Segments
+
+    meaning = "its length"
+
+    @property
+    def name(self) -> str:
+        return self.head.name
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        return self.head.tensors
+
+    def read(self, tensors: Batch) -> Array:
+        head, xp = self.head, self.head.device.xp
+        values = head.read(tensors) if isinstance(head, Embedding) else flat(tensors[head.name])
+        return xp.sqrt(xp.einsum("rn,rn->r", values, values))[:, None]
+
+    def cotangents(self, slope: Array, tensors: Batch) -> Batch:
+        return {}
+
+
+def magnitudes(
+    first: Head, second: Head, options: ObjectiveOptions, are_twins: bool
+) -> list[Head] | None:
+    """Give both as their lengths. None if the user has named the task, or they need not agree."""
+    if options.task:
+        return None
+    if isinstance(first, Embedding) and isinstance(second, Embedding):
+        return [Magnitude(first), Magnitude(second)]
+    if not (isinstance(first, Segments) and isinstance(second, Segments)):
+        return None
+    has_one_form = are_twins or first.are_probabilities == second.are_probabilities
+    if not has_one_form or first.width != second.width or LABELS in (first.layout, second.layout):
+        return None
+    return [Magnitude(first), Magnitude(second)]
 
 
 def _mimics_probabilities(first: Scores, second: Scores, samples: tuple[Batch, Batch]) -> bool:

@@ -20,7 +20,6 @@ from fuzzer.objectives.comparison import (
     comparable,
     describe,
     needs_naming,
-    seed_facts,
     wants_numbers,
 )
 from fuzzer.objectives.context import ObjectiveContext
@@ -31,7 +30,10 @@ from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, pict
 from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.heads import Head, Scores
+from fuzzer.outputs.limits import TaskHead
 from fuzzer.outputs.measures import Decisions, Differences
+from fuzzer.outputs.segmentation import Segments
+from fuzzer.outputs.tokens import TokenOdds
 from fuzzer.outputs.tolerance import STEADY
 from fuzzer.targets import RAISED
 from mutators.device import Batch, flat, take_rows
@@ -77,7 +79,7 @@ class Metamorphic(Checklist):
     def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
         if not self._kept:
             return {}
-        return seed_facts(self._kept, self._reading.typical(seeds), self.device)
+        return self._reading.facts(self._kept, seeds)
 
     def obligations(self, facts: Batch | None) -> list[Obligation]:
         return obligations_of(self.clauses)
@@ -143,7 +145,8 @@ class Metamorphic(Checklist):
                 yield replace(clause, goal=clause.goal and goal, partner=run)
 
     def _bounded(self) -> Iterator[Clause]:
-        self._kept = [comparable([head], numerically=True)[0] for head in self._heads]
+        kept = (head for head in self._heads if not isinstance(head, TokenOdds))
+        self._kept = [comparable([head], numerically=True)[0] for head in kept]
         return self._same(BOUNDED, ("seed", SEED), ("input", 0), numerically=True)
 
     def _batch(self) -> Iterator[Clause]:
@@ -181,6 +184,8 @@ class Metamorphic(Checklist):
         """
         context, device = self._context, self._context.model.device
         for number, head in enumerate(self._heads):
+            if first[1] == SEED and isinstance(head, TokenOdds):
+                continue  # They are too many to keep for each seed.
             (head,) = comparable([head], numerically)
             measures = self._rules.measures(f"{name} {number}", head, 0 if exact else STEADY)
             self._lines[describe(head, measures, device)] = None
@@ -201,6 +206,7 @@ class Metamorphic(Checklist):
             for head in self._heads
             if sum(n > 4 for n in getattr(head, "shape", (5, 5))) > 1
             and not getattr(head, "is_text", False)
+            and (isinstance(head, Segments) or not isinstance(head, TaskHead))
         )
         if PICTURE_TRANSFORMS[name].is_geometric and (head := next(moves, None)):
             raise InputError(

@@ -19,7 +19,6 @@ from fuzzer.objectives.comparison import (
     describe,
     differing,
     needs_naming,
-    seed_facts,
     wants_numbers,
 )
 from fuzzer.objectives.context import ObjectiveContext
@@ -27,9 +26,10 @@ from fuzzer.objectives.protocols import Obligation
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
-from fuzzer.outputs.detection import Detections
-from fuzzer.outputs.heads import Head, Scores
+from fuzzer.outputs.heads import Head, Probabilities, Scores, Values
+from fuzzer.outputs.limits import TaskHead
 from fuzzer.outputs.measures import Decisions, Differences, Measure
+from fuzzer.outputs.tokens import TokenOdds
 from fuzzer.outputs.tolerance import STEADY
 from fuzzer.properties.formula import Claim, Formula, Output, all_of, any_of, compare
 from fuzzer.properties.names import position_of
@@ -52,6 +52,7 @@ class Misclassification(Checklist):
         self._context, self._reading = context, Reading(context)
         model, device = context.model, context.model.device
         heads = self._reading.heads(classifies=True)
+        heads = [head for head in heads if not isinstance(head, TokenOdds)]  # Too many to keep.
         self._heads = [comparable([head], wants_numbers(context, heads))[0] for head in heads]
         self._labelled: tuple[Head, dict[str, Measure]] | None = None
         self._codes: dict[str, int] = {}
@@ -93,7 +94,7 @@ class Misclassification(Checklist):
     def anchor(self, seeds: Batch, labels: np.ndarray | None) -> Batch:
         assert self._labelled
         main, measures = self._labelled
-        facts = seed_facts(self._heads, self._reading.typical(seeds), self.device)
+        facts = self._reading.facts(self._heads, seeds)
         own = facts[main.name]
         wrong = np.zeros(len(own), bool)
         if isinstance(main, Scores):
@@ -101,7 +102,11 @@ class Misclassification(Checklist):
             if labels is not None:
                 facts[main.name] = self._classes(main, labels)
                 wrong |= (own != facts[main.name]).any(axis=1)
-        elif labels is not None and not isinstance(main, Detections) and labels.size == own.size:
+        elif (
+            labels is not None
+            and isinstance(main, Values | Probabilities)
+            and labels.size == own.size
+        ):
             truth = self.device.put(labels.reshape(own.shape).astype(own.dtype))
             wrong |= differing(main, measures, truth, self.device.put(own), self.device)
         return facts | {WRONG: wrong & ~facts[UNANSWERED] & self._context.is_searching}
@@ -136,7 +141,7 @@ class Misclassification(Checklist):
             head, measure = check.first.head, check.measure
             pick = head.pick if isinstance(head, Scores) else None
             name = pick.name if pick and pick.codes is None else head.name
-            if name not in sizes or getattr(head, "padding", None):
+            if name not in sizes or getattr(head, "padding", None) or isinstance(head, TaskHead):
                 raise InputError(f"No oracle reasons about {head.meaning}. Remove --oracle.")
             outputs = [Output(starts[name] + n) for n in range(sizes[name])]
             kept = facts[head.name][0].tolist()

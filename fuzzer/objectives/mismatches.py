@@ -7,14 +7,14 @@ import numpy as np
 from fuzzer.objectives.comparison import Pair
 from fuzzer.objectives.reading import Reading
 from fuzzer.outputs.heads import Head, Scores
-from fuzzer.targets import FURTHER
+from fuzzer.targets import FURTHER, GIVEN_TOKENS
 
 _DISTINCT_ANSWERS, _DIGITS = 8, 4
 
 
 def extra_outputs(name: str, reading: Reading, heads: Sequence[Head | None]) -> Iterator[str]:
     """Name the outputs of another model that none of its paired `heads` reads."""
-    read = {FURTHER, *(tensor for head in heads if head for tensor in head.tensors)}
+    read = {FURTHER, GIVEN_TOKENS, *(tensor for head in heads if head for tensor in head.tensors)}
     for output in (each for each in reading.model.outputs if each not in read):
         yield f"{output}: only {name} has it, so it is not compared"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from textwrap import shorten
 
 import numpy as np
@@ -9,19 +10,24 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.inputs import category_key, plain
 from fuzzer.objectives import Run
+from fuzzer.objectives.comparison import seed_facts
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.outputs.detection import find_detections
 from fuzzer.outputs.evidence import Evidence, evidence_tensors
 from fuzzer.outputs.heads import Head, Picked, Scores, Values
-from fuzzer.outputs.meaning import BINARY, CLASSES, Interpreter, require_use_of_threshold
+from fuzzer.outputs.limits import TaskHead
+from fuzzer.outputs.meaning import BINARY, CLASSES, NUMBERS, Interpreter, require_use_of_threshold
 from fuzzer.outputs.padding import padded_input, padding_of, sequence_axes
-from fuzzer.targets import FURTHER, as_given
+from fuzzer.outputs.tasks import NEEDS, TaskReader
+from fuzzer.targets import DETECTION, FURTHER, GIVEN_TOKENS, as_given
 from fuzzer.targets.agreement import has_floats
+from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
 from mutators.device import HOST, Batch, row_count, spread_rows, take_rows
 
 _CLEARLY_CLOSER = 0.5
+_SAMPLE_NUMBERS = 1 << 24
 _DRAWS = 16  # Of a random model, for each of as many seeds.
 
 
@@ -33,8 +39,13 @@ class Reading:
         self.model = model = other or context.model
         if not model.outputs:
             raise InputError(f"{model.name} gives nothing to compare. Make it return its answers.")
-        tensors, paddings = evidence_tensors(model), {}
-        if space := padded_input(context.domain):
+        space, options = padded_input(context.domain), context.options
+        tasks = TaskReader(model, model.device.fetch_batch(model.usual_outputs), space)
+        self.task = options.task or _task_of(context, None if other else tasks)
+        self._task_heads = tasks.heads(self.task) if self.task in NEEDS else []
+        tensors = list(model.outputs) if self._task_heads else evidence_tensors(model)
+        paddings = {}
+        if space:
             tensors.append(as_given(space.name))
         if space and not other:
             axes = context.settled("sequence axes", lambda: sequence_axes(model, space))
@@ -43,11 +54,10 @@ class Reading:
                 for name in model.outputs
             }
         self.run = Run(tensors, model=other)
-        self.sample = context.results(self.run)
+        self.sample = context.results(self.run, _few_seeds(context) if self._task_heads else None)
         self._on_host = model.device.fetch_batch(self.sample)
         self.left_out: list[str] = []
         """The outputs that no head reads."""
-        options = context.options
         self._reader = Interpreter(
             model, self._on_host, options.task, options.decision_threshold, context.labels, paddings
         )
@@ -57,8 +67,11 @@ class Reading:
 
         `classifies` is set if the objective says that there are classes.
         """
-        if self._context.options.task == "detection":
+        if self.task == DETECTION:
             return [self._detections()]
+        if self._task_heads:
+            require_use_of_threshold(self._reader.threshold, self._task_heads, self.model.name)
+            return [*self._task_heads, *(self._reader.head(o, NUMBERS) for o in self._others)]
         guessed = self._reader.kinds(classifies)
         kinds = self._context.settled("kinds", lambda: guessed)
         # Stored kinds keep a replay from guessing anew. They overrule no certain reading.
@@ -72,14 +85,17 @@ class Reading:
 
     def heads_like(self, heads: Sequence[Head], first: "Reading") -> list[Head | None]:
         """Pair each of the `first` model's heads with this model's, if it has one."""
-        if self._context.options.task == "detection":
+        if self.task == DETECTION:
             return [self._detections()]
         found: list[Head | None] = [None] * len(heads)
         # Namesakes go first, so that no other output takes their place.
         for is_by_name in (True, False):
             for place, head in enumerate(heads):
+                if isinstance(head, TaskHead):
+                    found[place] = found[place] or self._task_head_like(head, found, is_by_name)
+                    continue
                 taken = {each.name for each in found if each}
-                free = [each for name, each in self._reader.outputs.items() if name not in taken]
+                free = [each for each in self._others if each.name not in taken]
                 named = [each for each in free if plain(each.name) == plain(head.name)]
                 found[place] = found[place] or self._best(
                     head, named if is_by_name else free, first
@@ -89,7 +105,7 @@ class Reading:
         own = [each for each in found if isinstance(each, Scores | Values)]
         completed = dict(zip(map(id, own), self._reader.with_picks(own), strict=True))
         return [
-            _like(head, completed[id(each)], self._reader) if each else None
+            _like(head, completed[id(each)], self._reader) if id(each) in completed else each
             for head, each in zip(heads, found, strict=True)
         ]
 
@@ -102,12 +118,31 @@ class Reading:
         found = self._context.results(self.run, take_rows(seeds, np.repeat(rows, _DRAWS)))
         return [take_rows(found, slice(draw, None, _DRAWS)) for draw in range(_DRAWS)]
 
-    def typical(self, seeds: Batch) -> Batch:
+    def _typical(self, seeds: Batch) -> Batch:
         """Give the tensors for `seeds`, with a random model's floats averaged over several runs."""
         count = 1 if self.model.repeats else _DRAWS
         first, *rest = (self._context.results(self.run, seeds) for _ in range(count))
         floats = (name for name, values in first.items() if rest and has_floats(values))
         return first | {n: sum((each[n] for each in rest), first[n]) / count for n in floats}
+
+    def facts(self, heads: Sequence[Head], seeds: Batch) -> Batch:
+        """Give what is kept of each seed, a batch at a time, since its outputs may be huge."""
+        size = self._context.batch_size
+        parts = (take_rows(seeds, slice(n, n + size)) for n in range(0, row_count(seeds), size))
+        return joined_rows([seed_facts(heads, self._typical(p), self.model.device) for p in parts])
+
+    @property
+    def _others(self) -> list[Evidence]:
+        """The outputs that no head of a task reads."""
+        taken = {tensor for head in self._task_heads for tensor in (*head.tensors, GIVEN_TOKENS)}
+        return [each for name, each in self._reader.outputs.items() if name not in taken]
+
+    def _task_head_like(
+        self, head: TaskHead, taken: Sequence[Head | None], is_by_name: bool
+    ) -> TaskHead | None:
+        alike = (h for h in self._task_heads if (type(h), h.form) == (type(head), head.form))
+        free = (each for each in alike if each not in taken)
+        return next((h for h in free if not is_by_name or plain(h.name) == plain(head.name)), None)
 
     def _best(self, head: Head, outputs: Sequence[Evidence], first: "Reading") -> Head | None:
         fitting = list(filter(None, (self._as(head, each) for each in outputs)))
@@ -164,6 +199,28 @@ class Reading:
         others = (name for name in self.model.outputs if name not in (*head.tensors, FURTHER))
         self.left_out = [name for name in others if "num" not in name.lower()]
         return head
+
+
+def _task_of(context: ObjectiveContext, tasks: TaskReader | None) -> str | None:
+    """Give the task that a model declares, or that the graph of the one under test shows.
+
+    It is stored, and a campaign that has read its outputs in another way keeps to that.
+    """
+    calibration = context.calibration
+    if tasks and not calibration.keys() & {"task", "kinds"}:
+        declared = (each.target.traits.task for each in (context.model, *context.others))
+        task = next((each for each in declared if each in (*NEEDS, DETECTION)), None)
+        # A tolerance beside no task is one for numbers.
+        if task := task or (context.options.tolerance is None and tasks.evident_task()) or None:
+            calibration["task"] = task
+    return calibration.get("task")
+
+
+def _few_seeds(context: ObjectiveContext) -> Batch:
+    """Give fewer of the sampled seeds if their outputs are huge, as each has many positions."""
+    size = sum(prod(context.model.row_shape(name)) for name in context.model.outputs)
+    rows = spread_rows(len(context.sample), max(1, _SAMPLE_NUMBERS // size))
+    return take_rows(context.seeds, context.sample[rows])
 
 
 def _like(first: Head, head: Scores | Values, reader: Interpreter) -> Head:

@@ -1,19 +1,33 @@
 """Choose the measures by which an output is judged, and calibrate them on the reference model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import cast
 
 import numpy as np
 
+from fuzzer.errors import InputError
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.reading import Reading
+from fuzzer.outputs.choices import MOST_LEAD
 from fuzzer.outputs.detection import APPEARS, CHANGES, VANISHES, Detections, Matches
+from fuzzer.outputs.generation import Generated
 from fuzzer.outputs.heads import Head, Scores, Values
+from fuzzer.outputs.limits import (
+    FOR_EXPORTS,
+    FOR_NEARBY_INPUTS,
+    FOR_TWINS,
+    Limited,
+    Limits,
+    TaskHead,
+)
 from fuzzer.outputs.measures import ROUNDING, Decisions, Differences, Measure, TextDifferences
+from fuzzer.outputs.tasks import NEEDS
+from fuzzer.outputs.tokens import TokenOdds
 from fuzzer.outputs.tolerance import (
     CONVERTED,
+    STEADY,
     Tolerance,
     default_tolerance,
     is_wide,
@@ -25,6 +39,7 @@ ANOTHER_CLASS, ANOTHER_VALUE = "another class", "another value"
 _NOISE_ROOM = 1.5  # Times the widest range that a few draws showed.
 _TIED_SHARE = 0.01  # Of a map of whole numbers, which ties among its scores may decide.
 _SHORTEST_RUN = 32
+_SURE_FROM = 0.75  # The quantile of the seeds' leads that counts as sure at the latest.
 
 
 @dataclass
@@ -52,8 +67,13 @@ class Rulebook:
         least = options.min_margin or 0.0
         if isinstance(head, Detections):
             return {way: Matches(way, least) for way in (VANISHES, APPEARS, CHANGES)}
+        if isinstance(head, TaskHead):
+            found = head.measures(self._limits(head, share), is_one_input=share != STEADY)
+            return {way: self._above_noise(head, measure) for way, measure in found.items()}
         if isinstance(head, Scores):
             return {ANOTHER_CLASS: Decisions(head, max(least, self.noise(head).max()), target)}
+        if self.reading.task in NEEDS:  # The options are in the units of the task.
+            return {ANOTHER_VALUE: self.differences(key, head, share)}
         return {ANOTHER_VALUE: self.differences(key, head, share, options.tolerance, least)}
 
     def differences(
@@ -112,6 +132,48 @@ class Rulebook:
             *(f"{name}, which changes from one run to the next" for name in self.too_random),
             *(f"{name}, which is no part of the detections" for name in self.reading.left_out),
         ]
+
+    def _limits(self, head: TaskHead, share: float) -> Limits:
+        """Give the task's defaults for this kind of comparison, or what the user has asked for."""
+        options, leads = self.context.options, head.leads(self.reading.sample)
+        limits = {CONVERTED: FOR_TWINS, STEADY: FOR_NEARBY_INPUTS}.get(share, FOR_EXPORTS)
+        if options.tolerance is not None:
+            if isinstance(head, Generated) and leads is not None:
+                raise InputError(
+                    f"--tolerance does not apply to {head.name}, whose text is judged by how sure "
+                    "the model was. Give --min-margin."
+                )
+            limits = limits.with_tolerance(options.tolerance)
+        if options.min_margin is not None:
+            if leads is None and not isinstance(head, TokenOdds):
+                raise InputError(
+                    f"--min-margin needs scores, and {head.name} is {head.meaning}. "
+                    "Give --tolerance."
+                )
+            return replace(limits, sure=options.min_margin)
+        if leads is None or limits is FOR_EXPORTS:
+            return limits
+
+        def usual_lead() -> float:
+            # Otherwise nothing could ever fail a model whose scores lie close together.
+            own = self.context.model.device.fetch(leads)
+            usual = np.quantile(own[own >= 0], _SURE_FROM) if (own >= 0).any() else limits.sure
+            return float(f"{np.clip(usual, FOR_EXPORTS.sure, limits.sure):.2g}")
+
+        return replace(limits, sure=self.context.settled(f"tolerance of {head.name}", usual_lead))
+
+    def _above_noise(self, head: TaskHead, measure: Limited) -> Limited:
+        """Raise a limit above what a random model's own runs differ by."""
+        if not self._draws:
+            return measure
+        first, *rest = map(head.read, self._draws)
+        sizes = (measure.gap(first, each, None).size for each in rest)
+        noise = max(float(np.nan_to_num(measure.device.fetch(size)).max()) for size in sizes)
+        if noise and isinstance(head, Generated) and head.name not in self.too_random:
+            self.too_random.append(head.name)
+        if head.name in self.too_random:
+            return replace(measure, limit=MOST_LEAD)
+        return replace(measure, limit=max(measure.limit, _NOISE_ROOM * noise))
 
     def _stored(
         self, key: str, head: Head, values: np.ndarray, shape: tuple[int, ...], share: float

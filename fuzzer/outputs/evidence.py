@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from mutators.device import Batch, flat
 
 _PASSES_ON = re.compile("identity|reshape|cast|to_float16|(De)?[Qq]uantize(Linear)?")
 _IS_RAW = re.compile(r"linear|add|relu|Fully_Connected(\+Relu)?|Add")
+_LARGE_MAP = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Evidence:
     """The tensor before a final softmax or sigmoid."""
     before: np.ndarray | None
     """The values of `logits`."""
+    is_squashed: bool
+    """Whether it ends in a softmax or a sigmoid, even if its `logits` are too many to read."""
     is_raw: bool
     """Whether the model says, or its last operation shows, that these are no probabilities."""
     last_layer: str
@@ -35,7 +39,8 @@ class Evidence:
     @classmethod
     def of(cls, model: Model, name: str, sample: Batch) -> "Evidence":
         """Gather the evidence on one output. `sample` holds the `evidence_tensors` in NumPy."""
-        graph, tensor = model.graph, _logits_of(model, name)
+        graph, tensor = model.graph, logits_of(model, name)
+        is_squashed, tensor = bool(tensor), tensor if tensor in sample else None
         last = graph.producers.get(graph.outputs[name])
         layer = last.layer.split("/")[-1] if last else ""
         while last and _PASSES_ON.fullmatch(last.kind):
@@ -47,7 +52,8 @@ class Evidence:
             (*model.row_shape(name), 2) if is_complex else model.row_shape(name),
             flat(real_parts(sample[name], np)),
             tensor,
-            flat(sample[tensor]).astype(float) if tensor else None,
+            flat(sample[tensor]) if tensor else None,
+            is_squashed,
             is_raw or model.target.traits.score_form == LOGITS,
             layer,
             is_complex,
@@ -63,7 +69,9 @@ class Evidence:
 
     @property
     def are_shares(self) -> bool:
-        return self.is_float and not (self.is_raw or (abs(self.values - 0.5) > 0.5001).any())
+        if self.is_raw or not self.is_float:
+            return False
+        return not ((self.values < -1e-4).any() or (self.values > 1.0001).any())
 
     @property
     def is_sigmoid(self) -> bool:
@@ -78,11 +86,17 @@ class Evidence:
 
 
 def evidence_tensors(model: Model) -> list[str]:
-    """Give the outputs, each followed by its logits if it has any."""
-    return [t for name in model.outputs for t in (name, _logits_of(model, name)) if t]
+    """Give the outputs, each followed by its logits if it has any and is no large map."""
+
+    def inner(name: str) -> str | None:
+        shape = model.row_shape(name)
+        is_large_map = prod(shape) > max((_LARGE_MAP, *shape))
+        return None if is_large_map else logits_of(model, name)
+
+    return [tensor for name in model.outputs for tensor in (name, inner(name)) if tensor]
 
 
-def _logits_of(model: Model, name: str) -> str | None:
+def logits_of(model: Model, name: str) -> str | None:
     graph = model.graph
     tensor = logits(Graph(graph.ops, graph.inputs, {name: graph.outputs[name]}))[0]
     own, output = (model.info.get(each) for each in (tensor, graph.outputs[name]))

@@ -77,7 +77,7 @@ class Interpreter:
                 are_whole=not output.is_float,
                 is_text=name in traits.texts,
                 padding=padding,
-                are_probabilities=bool(output.logits and output.are_shares) or output.sums_to_one,
+                are_probabilities=(output.is_squashed and output.are_shares) or output.sums_to_one,
             )
         has_labels = MULTILABEL in (self.task, traits.task) or not output.sums_to_one
         is_binary = output.width == 1 or (kind == BINARY and (output.is_sigmoid or has_labels))

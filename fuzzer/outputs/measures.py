@@ -49,6 +49,12 @@ class Measure(Protocol):
         failure."""
 
 
+def soft_inverse(reach: Array, softness: float, xp: Any) -> Array:
+    """Give a distance that is about `-reach` far below 0, and falls as its inverse above."""
+    root = (xp.sqrt(reach**2 + 4 * softness**2) + abs(reach)) / 2
+    return xp.where(reach > 0, softness**2 / root, root)
+
+
 class _Contest(NamedTuple):
     """Per row and decision: the first reading's class against its rival."""
 
@@ -90,7 +96,7 @@ class Decisions:
         size, push = xp.max(xp.where(contest.differ, margin, 0.0), axis=1), None
         if self.noise:
             reach = contest.first_lead + 2 * xp.clip(contest.second_lead, None, 0.0)
-            push = 2 * self.noise**2 / (xp.sqrt(reach**2 + 4 * self.noise**2) + reach)
+            push = soft_inverse(reach, self.noise, xp)
             push = xp.min(xp.where(reach > -_NEAR_BOUNDARY * self.noise, push, np.inf), axis=1)
         margin = xp.max(xp.where(excess > 0, margin, 0.0), axis=1)
         return Gap(xp.max(excess, axis=1), margin, push, size)

@@ -24,6 +24,11 @@ class Padding:
     axes: tuple[int, ...]
     """Those of `shape` that run along the sequence."""
 
+    def tokens(self, tensors: Batch) -> Array:
+        """Give the token at each position, or -1 at padding."""
+        xp, given = namespace(tensors[self.source]), flat(tensors[self.source])
+        return xp.where(given == self.pad, -1, xp.astype(given, xp.int32))
+
     def filled(self, values: Array, tensors: Batch, filler: float) -> Array:
         """Give the flat `values`, with `filler` at each padded position."""
         xp, is_padding = namespace(values), flat(tensors[self.source]) == self.pad
