@@ -154,15 +154,11 @@ class _Disagreement(Checklist):
         options, device = self._context.options, self._context.model.device
         share = GROSS_FOR_TWINS if self._twins else GROSS
         if numbers := scores_as_numbers(first.head, second.head, samples, options, self._twins):
-            way, measure = (
-                ANOTHER_VALUE,
-                self._rules.differences(f"of scores {key}", numbers[0], share),
-            )
+            way = ANOTHER_VALUE
+            measure = self._rules.differences(f"of scores {key}", numbers[0], share)
         elif numbers := magnitudes(first.head, second.head, options, self._twins):
-            way, measure = (
-                ANOTHER_LENGTH,
-                Differences(device, *map(device.put, np.float32([[0], [share]]))),
-            )
+            way = ANOTHER_LENGTH
+            measure = Differences(device, *(device.put(np.full(1, n, "f")) for n in (0, share)))
         else:
             return
         one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))

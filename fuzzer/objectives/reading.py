@@ -19,7 +19,7 @@ from fuzzer.outputs.limits import TaskHead
 from fuzzer.outputs.meaning import BINARY, CLASSES, NUMBERS, Interpreter, require_use_of_threshold
 from fuzzer.outputs.padding import padded_input, padding_of, sequence_axes
 from fuzzer.outputs.tasks import NEEDS, TaskReader
-from fuzzer.targets import DETECTION, FURTHER, GIVEN_TOKENS, as_given
+from fuzzer.targets import DETECTION, FURTHER, GENERATION, GIVEN_TOKENS, as_given
 from fuzzer.targets.agreement import has_floats
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
@@ -42,6 +42,8 @@ class Reading:
         space, options = padded_input(context.domain), context.options
         tasks = TaskReader(model, model.device.fetch_batch(model.usual_outputs), space)
         self.task = options.task or _task_of(context, None if other else tasks)
+        if options.length and self.task != GENERATION:
+            raise InputError("--length is for generated text. Add --task generation, or remove it.")
         self._task_heads = tasks.heads(self.task) if self.task in NEEDS else []
         tensors = list(model.outputs) if self._task_heads else evidence_tensors(model)
         paddings = {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-COMPARING_OPTIONS = ("task", "tolerance", "min_margin", "decision_threshold")
+COMPARING_OPTIONS = ("task", "tolerance", "min_margin", "decision_threshold", "length")
 
 
 @dataclass(frozen=True)

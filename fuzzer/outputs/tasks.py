@@ -1,6 +1,6 @@
 """Find the outputs that hold a model's embeddings, tokens, generated text or segmentation map."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import isclose, prod
 
@@ -94,7 +94,7 @@ class TaskReader:
             return None
         if GIVEN_TOKENS in self.sample and self.model.row_shape(GIVEN_TOKENS) == shape[:1]:
             return Padding(GIVEN_TOKENS, -1, shape, (0,))
-        return self.padded and padding_of(self.padded, shape, (0,))
+        return padding_of(self.padded, shape, (0,)) if self.padded else None
 
     def _embeddings(self) -> Iterator[TaskHead]:
         for name, shape in self._floats.items():
@@ -128,7 +128,7 @@ class TaskReader:
                 return
         texts = [name for name in names if name in traits.texts]
         for name in texts or written:
-            wording = Wording(decode_text if texts else traits.decode)
+            wording = Wording(_characters if texts else traits.decode)
             yield Generated(name, model.device, wording, bool(texts))
 
     def _segments(self) -> Iterator[Segments]:
@@ -176,6 +176,10 @@ class TaskReader:
                 if len(scales) and isclose(min(scales), max(scales), rel_tol=0.1):
                     return True
         return False
+
+
+def _characters(codes: Sequence[int]) -> str:
+    return decode_text(np.array(codes))
 
 
 def _have_one_sum(values: np.ndarray, axis: int, total: float | None = None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fuzzer.graph import Graph
 from fuzzer.inputs import parameter_names
-from fuzzer.targets import Options, Traits
+from fuzzer.targets import GENERATION, Options, Traits
 from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.python.results import ResultReader
 from fuzzer.targets.texts import LABEL_WIDTH
@@ -22,7 +22,8 @@ class FunctionTarget(PythonCode):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         options.wants_gpu(False, "a function chooses its own device, so modelfuzz")
         self._function = function
-        self._reader = ResultReader(LONGEST_OUTPUT if options.reads_text else LABEL_WIDTH)
+        is_writer = options.reads_text or options.task == GENERATION
+        self._reader = ResultReader(LONGEST_OUTPUT if is_writer else LABEL_WIDTH)
         # Nothing shows what a call costs in time or memory.
         self.traits = Traits(largest_batch=64, parameters=parameter_names(function))
         self.inputs = []
