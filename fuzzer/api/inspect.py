@@ -80,7 +80,7 @@ def inspect(options: InspectOptions) -> Inspection:
         batched=loaded.batched,
         supports={
             "run --objective nan": can_fail or bool(risky),
-            "run --gradients": loaded.has_gradients,
+            "run --gradients": not target.traits.derives_gradients and loaded.has_gradients,
             "run --coverage LAYER": bool(graph.layers),
             "run --precision": target.traits.has_precisions,
             "coverage": bool(find_layers(loaded)[0]),

@@ -106,7 +106,6 @@ class ModelLoader:
             trust=trust,
             imports=paths(imports or settings.imports),
             gradients=settings.gradients,
-            steers=settings.guidance and traits.compares_outputs,
             reads_text=traits.generates_text,
             signature=settings.signature,
             task=settings.objective_options.task,
@@ -162,8 +161,6 @@ class ModelLoader:
             tested = model.sibling(self.open(settings.precision), model.name, seeds, domain)
         self.compared = [self._converted(each, model, seeds) for each in compared]
         options = replace(self._options, device=self._options.device.replace("gpu", "auto"))
-        if options.steers and (tested.has_gradients or self._traits.compares_twins):
-            options = replace(options, steers=False)
         on_host = model.device.is_host
 
         def hosted(source: Source, twin: str | None) -> Target:
@@ -188,6 +185,8 @@ class ModelLoader:
         if not (settings.guidance or settings.gradients):
             for each in (model, tested, *others):
                 each.forgo_gradients()
+        if settings.gradients and tested.target.traits.derives_gradients:
+            tested.forgo_gradients()  # A NaN in those would say nothing of the runtime.
         require_holdable_batch(settings.batch_size or 1, domain.size)
         size = settings.batch_size or min(batch_size_for(m, domain) for m in (tested, *others))
         return ObjectiveContext(

@@ -5,19 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.errors import ModelError, reason
+from fuzzer.errors import reason
+from fuzzer.gradients import NoGradient
 from fuzzer.gradients.tape import Traced, Value, gradients, times
 from fuzzer.graph.forms import Unsupported
 
 Arrays = Mapping[str, np.ndarray]
-
-
-class NoGradient(ModelError):
-    """The gradient cannot be derived. The message names the operation that is in the way."""
-
-    @classmethod
-    def because(cls, message: str) -> "NoGradient":
-        return cls(cls.__name__, message)
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,9 @@ class Program:
                 raise NoGradient.because("no output changes smoothly with the input")
             found = gradients(seeds, [each.node for each in results[len(ends) :]])
         return {
-            name: np.zeros(source.shape, source.dtype) if gradient is None else gradient.copy()
+            name: np.zeros_like(source)
+            if gradient is None
+            else np.array(gradient, source.dtype, order="C")
             for name, source, gradient in zip(sources, results[len(ends) :], found, strict=True)
         }
 

@@ -63,7 +63,7 @@ class Traced(NDArrayOperatorsMixin):
             return function(*map(plain, args), **kwargs)
         if function in _FUNCTIONS:
             return _FUNCTIONS[function](*args, **kwargs)
-        return getattr(self, function.__name__)(*args[1:], **kwargs)
+        return getattr(args[0], function.__name__)(*args[1:], **kwargs)
 
     def __len__(self) -> int:
         return self.shape[0]

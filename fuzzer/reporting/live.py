@@ -59,6 +59,9 @@ class Terminal(Silent):
             self.say(f"{title + ':':10}{note}")
         for note in components.harness.uncompared:
             self.say(f"Unread:   {note}")
+        for model in dict.fromkeys(components.harness.models):
+            if why := model.gradient_obstacle:
+                self.say(f"Gradient: estimated for {Path(model.name).name}, as {why}")
         for note in components.randomness:
             self.say(f"Random:   {note}")
         seeds = row_count(components.context.seeds)

@@ -73,6 +73,8 @@ class Traits:
     """Those among them that are strings or whole numbers, and so cannot be NaN."""
     fixes_noise: bool = False
     """Whether the model draws random numbers, and the adapter makes each call draw the same."""
+    derives_gradients: bool = False
+    """Whether its gradients are not its runtime's own, and so only serve to steer."""
     has_fast_path: bool = False
     """Whether it is known to run other code when it is served than when it is watched."""
     companions: Sequence[str] = ()
@@ -111,10 +113,21 @@ class Target(Protocol):
 
 @runtime_checkable
 class Differentiable(Protocol):
-    """A target that has gradients. Its `run` also knows each tensor's `gradient_name`."""
+    """A target that has gradients.
+
+    Unless it `derives_gradients`, its `run` also knows each tensor's `gradient_name`.
+    """
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         """The gradient, at each float input, of the named tensors weighted by `cotangents`."""
+
+
+@runtime_checkable
+class DifferentiableInside(Protocol):
+    """A target that has gradients at its inner tensors too, such as the vectors of its tokens."""
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        """Like `pullback`, but give the gradient at each of the `tensors`."""
 
 
 @runtime_checkable
@@ -177,8 +190,6 @@ class Options:
     gradients: bool = False
     """Whether the loss matters, and with it the terms that layers add."""
     precision: str | None = None
-    steers: bool = False
-    """Whether a rough gradient would help, where the runtime has none."""
     reads_text: bool = False
     """Whether a function's strings are outputs too, as rows of code points."""
     signature: str | None = None

@@ -1,7 +1,8 @@
 """Models whose batch axis is fixed at several rows, or absent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ class _NoBatch(_Wrapper):
         gradients = self._target.pullback(self._native(batch), cotangents)
         return {name: values.reshape(batch[name].shape) for name, values in gradients.items()}
 
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self._target.pullback_to(self._native(batch), cotangents, tensors)
+
     def _native(self, batch: Batch) -> Batch:
         return {
             n: rows.reshape(rows.shape[1:]) if n in self._bare else rows
@@ -101,8 +105,14 @@ class FixedBatch(_Wrapper):
         return results[0] | self._joined(results, varying, row_count(batch))
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        return self._pulled(self._target.pullback, batch, cotangents)
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self._pulled(partial(self._target.pullback_to, tensors=tensors), batch, cotangents)
+
+    def _pulled(self, pull: Callable[..., Batch], batch: Batch, cotangents: Batch) -> Batch:
         pieces = zip(self._pieces(batch), self._pieces(cotangents), strict=True)
-        results = [self._target.pullback(*map(self._native, piece)) for piece in pieces]
+        results = [pull(*map(self._native, piece)) for piece in pieces]
         return self._joined(results, list(results[0]), row_count(batch))
 
     def _pieces(self, batch: Batch) -> list[Batch]:

@@ -9,11 +9,20 @@ from math import prod
 import numpy as np
 
 from fuzzer.errors import InputError, ModelError, as_input_error, reason
+from fuzzer.gradients import NoGradient
 from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.graph.summaries import Summary
 from fuzzer.processes import ProcessFailure
-from fuzzer.targets import FURTHER, RAISED, AddsBatchAxis, Differentiable, TakesObjects, Target
+from fuzzer.targets import (
+    FURTHER,
+    RAISED,
+    AddsBatchAxis,
+    Differentiable,
+    DifferentiableInside,
+    TakesObjects,
+    Target,
+)
 from fuzzer.targets.agreement import has_floats
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
@@ -73,6 +82,8 @@ class Model:
         self.takes_batches = True
         """Whether users can serve it in batches, so that what fails in one is a finding."""
         self._owes_rows = False
+        self.gradient_obstacle = ""
+        """Why gradients could not be derived, once they have been asked for."""
         rows, self.usual_outputs = probe_rows(self)
         self.repeats = repeats(self, rows, self.usual_outputs)
         """Whether the same call gives the same answer."""
@@ -93,13 +104,19 @@ class Model:
 
         Some operations have none, even in a runtime that does.
         """
-        if not isinstance(self.target, Differentiable):
-            return False
-        outputs = [
-            t for t in self.graph.outputs.values() if t in self.info and self.info[t].is_float
-        ]
+        return isinstance(self.target, Differentiable) and self._can_pull_back(())
+
+    def has_gradients_at(self, tensors: Iterable[str]) -> bool:
+        """Whether `pullback_to` works for these. Each call tries it."""
+        return isinstance(self.target, DifferentiableInside) and self._can_pull_back(tuple(tensors))
+
+    def _can_pull_back(self, tensors: tuple[str, ...]) -> bool:
+        ends = [t for t in self.graph.outputs.values() if t in self.info and self.info[t].is_float]
         try:
-            self._pullback(self.row, self.run(self.row, outputs))
+            self._pullback(self.row, self.run(self.row, ends), tensors)
+        except NoGradient as error:
+            self.gradient_obstacle = str(error)
+            return False
         except Exception:
             return False
         return True
@@ -208,23 +225,34 @@ class Model:
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         """The gradient at each float input. It is zero for a batch that raises."""
-        try:
-            return self._pullback(batch, cotangents)
-        except ModelError:
-            floats = (n for n, rows in batch.items() if has_floats(rows))
-            return {name: self.device.xp.zeros_like(batch[name]) for name in floats}
+        return self.pullback_to(batch, cotangents, ())
 
-    def _pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: Iterable[str]) -> Batch:
+        """`pullback` to inner tensors, or with none to the inputs."""
+        xp, tensors = self.device.xp, tuple(tensors)
+        try:
+            return self._pullback(batch, cotangents, tensors)
+        except (ModelError, ProcessFailure):
+            if tensors:
+                shapes = {name: (row_count(batch), *self.row_shape(name)) for name in tensors}
+                return self.device.put_batch({n: np.zeros(s, "f") for n, s in shapes.items()})
+            return {name: xp.zeros_like(rows) for name, rows in batch.items() if has_floats(rows)}
+
+    def _pullback(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
         rows, most = row_count(batch), max(1, _BACKWARD_BYTES // max(self.activation_bytes, 1))
         most = 1 if not self.batched else most if self.target.device.is_host else rows
         if rows > most:
             parts = [slice(row, row + most) for row in range(0, rows, most)]
-            return joined_rows(
-                [self.pullback(take_rows(batch, s), take_rows(cotangents, s)) for s in parts]
-            )
+            pieces = ((take_rows(batch, s), take_rows(cotangents, s)) for s in parts)
+            return joined_rows([self.pullback_to(*piece, tensors) for piece in pieces])
         native = {self.graph.resolve(name): cotangent for name, cotangent in cotangents.items()}
         native = {name: self._axes.as_native(name, cotangent) for name, cotangent in native.items()}
-        return {name: self._settled(g) for name, g in self._runner.pullback(batch, native).items()}
+        if not tensors:
+            return {n: self._settled(g) for n, g in self._runner.pullback(batch, native).items()}
+        found = self._runner.pullback_to(batch, native, tensors)
+        return {
+            name: self._axes.as_rows(name, self._settled(found[name]), rows) for name in tensors
+        }
 
     def _guarded(
         self,

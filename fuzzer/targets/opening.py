@@ -76,9 +76,9 @@ def _open_file(path: Path, options: Options) -> Target:
 
         return open_onnx(path, options)
     if suffix in (".tflite", ".lite"):
-        from fuzzer.targets.tflite.adapter import SteeredTfliteTarget, TfliteTarget
+        from fuzzer.targets.tflite.adapter import TfliteTarget
 
-        return (SteeredTfliteTarget if options.steers else TfliteTarget)(path, options)
+        return TfliteTarget(path, options)
     if suffix == ".pt2":
         options.require_trust(path, "holds pickles")
         from fuzzer.targets.torch.models import open_export

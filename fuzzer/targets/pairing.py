@@ -204,6 +204,9 @@ class Translated:
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         return self._back(self._runner.pullback(self._forward(batch), cotangents), batch)
 
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self._runner.pullback_to(self._forward(batch), cotangents, tensors)
+
 
 def channels_first(space: InputDomain) -> InputSpec:
     shape = space.shape

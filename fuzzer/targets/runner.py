@@ -85,3 +85,7 @@ class Runner:
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         with HEARTBEAT.call(("pullback", *cotangents), row_count(batch)), as_model_error():
             return self._native.pullback(batch, cotangents)
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        with HEARTBEAT.call(("pullback", *cotangents), row_count(batch)), as_model_error():
+            return self._native.pullback_to(batch, cotangents, tensors)

@@ -89,6 +89,9 @@ class Sandbox(Runner):
         except ProcessFailure:
             return {n: np.zeros_like(rows) for n, rows in batch.items() if rows.dtype.kind == "f"}
 
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self._call("pullback_to", batch, cotangents, tensors, kind=("pullback", *cotangents))
+
     def survive(self, work: Work, batch: Batch) -> Batch:
         """Do `work`.
 

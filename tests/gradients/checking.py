@@ -1,5 +1,7 @@
 """Hold a program to its real runtime: its values, and the finite differences of those."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 
@@ -12,11 +14,7 @@ _DIRECTIONS = 5
 
 def opened(model, name="model.onnx"):
     onnx.save(model, name)
-    target = open_target(__import__("pathlib").Path(name), Options(threads=1))
-    from fuzzer.targets.onnx.gradients import onnx_program  # TEMP
-    target.program = onnx_program(target._model, onnx.numpy_helper.to_array, target._op)  # TEMP
-    target.pullback = target.program.pullback  # TEMP
-    return target
+    return open_target(Path(name), Options(threads=1))
 
 
 def float_results(target, batch):
@@ -45,7 +43,7 @@ def check_slopes(target, batch, step=2e-3, tolerance=0.03):
     assert gradients.keys() == {name for name, v in batch.items() if v.dtype.kind == "f"}
 
     def loss(name, move):
-        found = float_results(target, batch | {name: (batch[name] + move).astype(move.dtype)})
+        found = float_results(target, batch | {name: np.asarray(batch[name] + move)})
         return sum((found[each] * weights[each]).sum() for each in weights)
 
     for name, gradient in gradients.items():

@@ -11,13 +11,13 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from verification.soundness.test_onnx_nodes import IR, newest_opset
 
-from fuzzer.gradients.program import NoGradient
+from fuzzer.gradients import NoGradient
 from fuzzer.targets.onnx.gradients import standard
 
 ROUNDING = re.compile("uantize|round|cast|_floor$|_ceil$|_sign|hardmax|attention.*expanded")
 """Finite differences do not show a slope that passes straight through. The last take too long."""
-UNTESTED = """ArrayFeatureExtractor Cast CastLike Imputer LinearClassifier LinearRegressor Normalizer
-    Round Scaler SimplifiedLayerNormalization Upsample""".split()  # noqa: SIM905
+UNTESTED = """ArrayFeatureExtractor Cast CastLike Imputer LinearClassifier LinearRegressor
+    Normalizer Round Scaler SimplifiedLayerNormalization Upsample""".split()  # noqa: SIM905
 
 
 def subject_of(case):
@@ -60,7 +60,6 @@ def test_each_has_the_runtimes_slopes_or_is_refused_by_name():
             check_slopes(*subject)
             passed |= {node.op_type for node in case.model.graph.node}
         except NoGradient as error:
-            print("REFUSED", case.name, error)
             if "does not fit" in str(error):
                 wrong[case.name] = str(error)
         except AssertionError as error:

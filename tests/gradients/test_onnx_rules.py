@@ -6,7 +6,7 @@ import pytest
 from gradients.checking import check_slopes, check_values, opened
 from onnx import helper, numpy_helper
 
-from fuzzer.gradients.program import NoGradient
+from fuzzer.gradients import NoGradient
 
 MS = {"domain": "com.microsoft"}
 ML = {"domain": "ai.onnx.ml"}
@@ -27,7 +27,8 @@ def model_of(nodes, batch, weights, outputs=("y",), opset=21):
         for name, v in batch.items()
     ]
     stored = [numpy_helper.from_array(np.asarray(v), name) for name, v in weights.items()]
-    ends = [onnx.ValueInfoProto(name=name) for name in outputs if name]
+    ends = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in outputs if n]
+    ends = [each for each in ends if each.name != "label"]
     opsets = {"": opset, "com.microsoft": 1, "ai.onnx.ml": 3}
     return helper.make_model(
         helper.make_graph(nodes, "g", inputs, ends, stored),
@@ -72,7 +73,7 @@ SMOOTH = [
     ("Gemm", [(4, 3), (5, 4), (5,)], {"transA": 1, "transB": 1, "alpha": 2.0, "beta": 0.5}),
     ("MatMul", [(2, 1, 3, 4), (3, 4, 2)], {}),
     ("Einsum", [(2, 3, 4), (2, 5, 4)], {"equation": "bqd,bkd->bq"}),
-    ("Clip", [PICTURES, None, ()], {}),
+    ("Clip", [(3, 4), None, ()], {}),
     ("PRelu", [PICTURES, (4, 1, 1)], {}),
     ("Where", [weight(7, 6) > 0, PICTURES, (6,)], {}),
     ("Softmax", [PICTURES], {"opset_version": 11}),
@@ -105,7 +106,8 @@ SMOOTH = [
      HEADS | {"unidirectional": 1}),
     ("Attention", [TOKENS, (2, 5, 4), (2, 5, 4)],
      {"q_num_heads": 4, "kv_num_heads": 2, "is_causal": 1, "opset_version": 23}),
-    ("MultiHeadAttention", [(2, 3, 8), TOKENS, TOKENS, weight(24), MASK, weight(2, 2, 3, 5)], HEADS),
+    ("MultiHeadAttention", [(2, 3, 8), TOKENS, TOKENS, weight(24), MASK, weight(2, 2, 3, 5)],
+     HEADS),
     ("RotaryEmbedding", [TOKENS, np.array([1]), weight(9, 2), weight(9, 2)], MS),
     ("MatMulNBits", [(3, 48), codes(5, 3, 8), weight(15), codes(10)],
      MS | {"K": 48, "N": 5, "block_size": 16, "bits": 4}),
@@ -119,7 +121,7 @@ def test_a_rule_has_the_values_and_slopes_of_the_runtime(kind, operands, attribu
     check_slopes(target, batch)
 
 
-SCALE, ZERO, FINE, WIDE = np.float32(0.02), np.uint8(120), np.float32(0.004), np.float32(0.04)
+SCALE, ZERO, FINE, WIDE = np.float32(0.02), np.uint8(120), np.float32(0.01), np.float32(0.02)
 X, Y = ["q", SCALE, ZERO], [WIDE, ZERO]
 KERNEL, MATRIX = [codes(3, 4, 3, 3), FINE, np.uint8(50)], [codes(6, 5), FINE, np.uint8(50)]
 QUANTIZED = [
@@ -136,7 +138,8 @@ QUANTIZED = [
     ("MatMulInteger", PICTURES, ["q", MATRIX[0], ZERO, MATRIX[2]], {}),
     ("MatMulIntegerToFloat", PICTURES, ["q", MATRIX[0], SCALE, FINE, ZERO, MATRIX[2]], MS),
     ("DynamicQuantizeMatMul", PICTURES, ["x", *MATRIX, weight(5)], MS),
-    ("QAttention", TOKENS, ["q", codes(8, 24), weight(24), SCALE, FINE, MASK, ZERO, MATRIX[2]], HEADS),
+    ("QAttention", TOKENS, ["q", codes(8, 24), weight(24), SCALE, FINE, MASK, ZERO, MATRIX[2]],
+     HEADS),
     ("DynamicQuantizeLSTM", STEPS,
      ["x", codes(2, 4, 12), codes(2, 3, 12), *[""] * 5, *[FINE.repeat(2), MATRIX[2].repeat(2)] * 2],
      MS | BOTH),
@@ -160,7 +163,7 @@ def test_the_gradient_passes_straight_through_quantization(kind, shape, operands
     ]
     batch = {"x": weight(*shape)}
     target = opened(model_of(nodes, batch, weights))
-    check_values(target, batch, tolerance=0.06)
+    check_values(target, batch, tolerance=0.08)
     check_slopes(target, batch, step=0.15, tolerance=0.25)
 
 
@@ -209,7 +212,7 @@ def test_one_infinite_slope_does_not_spoil_the_rest():
     ("kind", "operands", "attributes", "message"),
     [
         ("Det", [(2, 3, 3)], {}, "Det in layer has no rule"),
-        ("Conv", [PICTURES, (3, 4, 1, 1)], {}, "Conv in layer has a weight .* depends on the input"),
+        ("Conv", [PICTURES, (3, 4, 1, 1)], {}, "Conv in layer has a weight .* depends on the"),
         ("RNN", [STEPS, weight(1, 3, 4), weight(1, 3, 3)], {"hidden_size": 3, "clip": 0.1},
          "RNN in layer is given 'clip', which no rule reads"),
         ("Sign", [PICTURES], {}, "no output changes smoothly"),

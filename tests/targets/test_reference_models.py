@@ -81,7 +81,7 @@ def test_a_tflite_files_gradient_foretells_what_litert_computes(data, name):
     if name.startswith("kws"):
         rows, step = rows.ravel()[:490].reshape(1, 49, 10, 1) / 50, 0.05
     domain = Domain([InputDomain("x", rows.shape[1:], "float32", 0, 255)])
-    target = open_target(folder / f"{name}.tflite", Options(steers=True))
+    target = open_target(folder / f"{name}.tflite", Options())
     model = adapted(target, {"x": rows}, name, domain)
     ((tensor, before),) = model.run({"x": rows}, logits(model.graph)).items()
     slope = np.eye(before.shape[1], dtype="f")[[3]]

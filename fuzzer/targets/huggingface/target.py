@@ -16,7 +16,7 @@ from fuzzer.targets.huggingface.finish import Finish
 from fuzzer.targets.huggingface.processor import Processor
 from fuzzer.targets.huggingface.sizes import Shape, resized, shrunk
 from fuzzer.targets.runner import Summarising
-from mutators.device import HOST, Batch
+from mutators.device import HOST, Batch, row_count
 from mutators.domain import Domain
 
 
@@ -68,7 +68,10 @@ class Processed:
         first = Op("process", "processor", (self._given,), tuple(graph.inputs.values()))
         seen = self.inner.traits
         self.traits = replace(
-            self.traits, fixes_noise=seen.fixes_noise, has_fast_path=seen.has_fast_path
+            self.traits,
+            fixes_noise=seen.fixes_noise,
+            has_fast_path=seen.has_fast_path,
+            derives_gradients=seen.derives_gradients,
         )
         return Graph((first, *graph.ops, *ops), {name: self._given}, outputs)
 
@@ -101,6 +104,13 @@ class Processed:
         gradients = self._fetched(self._native.pullback(*self.lowered(batch, cotangents)))
         found = self.processor.back(rows, gradients)
         return {} if found is None else {name: found}
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        found = self._fetched(self._native.pullback_to(*self.lowered(batch, cotangents), tensors))
+        if unsized := tuple(name for name in tensors if name not in self._sizes):
+            self.run(dict.fromkeys(batch, self._row), unsized, False)
+        rows = row_count(batch)
+        return {name: resized(each, self._sizes[name], rows) for name, each in found.items()}
 
     def lowered(self, batch: Batch, cotangents: Batch) -> tuple[Batch, Batch]:
         """Give the network's inputs for a batch, and the cotangents on the network's tensors."""

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +100,7 @@ class OnnxTarget:
         self.traits = Traits(
             layers_channels_first=True,
             has_precisions=True,
+            derives_gradients=True,
             classes=classes,
             companions=weights.companions,
             texts=frozenset(v.name for v in typed.output if holds_text(v)),
@@ -156,6 +157,18 @@ class OnnxTarget:
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
+
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        return self.program.pullback(batch, cotangents)
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self.program.pullback(batch, cotangents, tensors)
+
+    @cached_property
+    def program(self) -> Any:
+        from fuzzer.targets.onnx.gradients import onnx_program  # Many verbs need no gradient.
+
+        return onnx_program(self._model, self._weights.array, self._op)
 
     def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
         from fuzzer.targets.onnx.int8 import quantize  # The quantizer is slow to import.

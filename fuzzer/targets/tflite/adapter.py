@@ -19,7 +19,6 @@ from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.signatures import UNRECORDED, chosen_signature, signature_facts
-from fuzzer.targets.tensorflow.startup import start_tensorflow
 from fuzzer.targets.tflite import compat
 from mutators.device import HOST, Batch
 
@@ -45,7 +44,7 @@ _ACTIVATIONS = {
 
 class TfliteTarget:
     device = HOST
-    traits = Traits()
+    traits = Traits(derives_gradients=True)
 
     def __init__(self, path: Path, options: Options) -> None:
         options.wants_gpu(False, "LiteRT")
@@ -99,6 +98,23 @@ class TfliteTarget:
         return {
             name: tensors[tensor] for name, tensor in self._outputs.items() if tensor in tensors
         }
+
+    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        found = self.program.pullback(self._by_tensor(batch), cotangents)
+        return {name: found[tensor] for name, tensor in self._inputs.items() if tensor in found}
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self.program.pullback(self._by_tensor(batch), cotangents, tensors)
+
+    @cached_property
+    def program(self) -> Any:
+        from fuzzer.targets.tflite.gradients import tflite_program  # Many verbs need no gradient.
+
+        operators = list(map(_operator, self._model.operatorCodes))
+        return tflite_program(self._model, self._content, operators)
+
+    def _by_tensor(self, batch: Batch) -> Batch:
+        return {tensor: batch[name] for name, tensor in self._inputs.items()}
 
     def _prepare(self, taps: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> Any:
         outputs = list(dict.fromkeys(map(int, (*self._outputs.values(), *taps))))
@@ -166,28 +182,6 @@ class TfliteTarget:
         kind = _KINDS.get(native) if not (is_fused or is_integer) else None
         fused = f"+{_ACTIVATIONS[activation].title()}" if activation else ""
         return Op(kind or native.title() + fused, result["name"].split(";")[0], inputs, outputs)
-
-
-class SteeredTfliteTarget(TfliteTarget):
-    """A TFLite model with approximate gradients, for which it imports TensorFlow on demand."""
-
-    def __init__(self, path: Path, options: Options) -> None:
-        super().__init__(path, options)
-        self._options = options
-
-    def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
-        found = self._copy.pullback(
-            {t: batch[name] for name, t in self._inputs.items()}, cotangents
-        )
-        return {name: found[tensor] for name, tensor in self._inputs.items()}
-
-    @cached_property
-    def _copy(self) -> Any:
-        start_tensorflow()
-        from fuzzer.targets.tflite.gradients import FloatCopy
-
-        names = list(map(_operator, self._model.operatorCodes))
-        return FloatCopy(self._model, names, self._details, self._options)
 
 
 def _signature(model: Any, path: Path, wanted: str | None) -> tuple[Any, dict[str, str]]:

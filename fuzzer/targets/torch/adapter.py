@@ -119,6 +119,12 @@ class TorchTarget:
         gradients = self._gradients(watcher, self._copies(cotangents))
         return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
 
+    @torch.enable_grad()
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        watcher = Watcher(self._model, {*cotangents, *tensors}, tensors)
+        self._call(watcher, self._copies(batch))
+        return self._handed_over(self._gradients(watcher, self._copies(cotangents)))
+
     def native(self, op: Op) -> Native:
         return call_native(op, self._calls[op]) if op in self._calls else Native.of(op.kind)
 

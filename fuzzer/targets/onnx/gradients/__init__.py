@@ -5,7 +5,7 @@ others alone, so arithmetic on shapes, masks and tokens needs no rules.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ _ALWAYS_BY_RULE = {*control.RULES, *standard.ON_WEIGHTS, "DequantizeLinear"}
 def onnx_program(
     model: Any, weight: Callable[[Any], np.ndarray], describe: Callable[[Any], Op]
 ) -> Program:
-    """`weight` reads one of the model's tensors, and `describe` gives a node's record."""
+    """`weight` gives a view of one of the model's tensors, and `describe` gives a node's record."""
     return _program(Source(model, weight, describe, _program), model.graph)
 
 
@@ -41,7 +41,7 @@ def _program(source: Source, graph: Any) -> Program:
         for node in graph.node
     ]
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    return Program(steps, lambda name: source.weight(weights[name]))
+    return Program(steps, cache(lambda name: source.weight(weights[name])))
 
 
 def _apply(site: Site, *operands: Value) -> Any:

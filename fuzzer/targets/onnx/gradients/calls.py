@@ -115,3 +115,8 @@ _ATTRIBUTES = {
 
 def without_attributes(function: Callable[..., Value]) -> Rule:
     return lambda call, *operands: function(*operands)
+
+
+def first(count: int, operands: Sequence[Value]) -> list[Value]:
+    """Give that many operands, with None for those that a node leaves out at its end."""
+    return [*operands, *[None] * count][:count]

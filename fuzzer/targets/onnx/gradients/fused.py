@@ -9,7 +9,7 @@ from fuzzer.gradients.layers import mask_bias, merge_heads, plus, split_heads
 from fuzzer.gradients.moves import split
 from fuzzer.gradients.tape import Value
 from fuzzer.graph.forms import Unsupported
-from fuzzer.targets.onnx.gradients.calls import Call, Rule, without_attributes
+from fuzzer.targets.onnx.gradients.calls import Call, Rule, first, without_attributes
 
 _ACTIVATIONS: dict[str, Any] = {
     "": lambda x, *_: x,
@@ -40,8 +40,8 @@ def _matmul(call: Call, *operands: Value) -> Value:
         x = np.moveaxis(x, 0, -2) if call.get(f"transBatch{letter}") else x
         return x.swapaxes(-1, -2) if call.get(f"trans{letter}") and x.ndim > 1 else x
 
-    first, second = map(arranged, operands, "AB")
-    return first @ second * call.get("alpha", 1.0)
+    left, right = map(arranged, operands, "AB")
+    return left @ right * call.get("alpha", 1.0)
 
 
 def _skip_norm(call: Call, total: Value, scale: Value, offset: Value, centres: bool) -> Any:
@@ -68,9 +68,9 @@ def _with_past(key: Value, value: Value, past: Any) -> tuple[Value, Value]:
 def _attention(call: Call, *operands: Value) -> tuple[Value, ...]:
     if call.site.node.domain == "com.microsoft":
         return packed_attention(call, *operands)
-    query, key, value, mask, *past = [*operands, None, None, None][: max(6, len(operands))]
+    query, key, value, mask, *past = first(7, operands)
     call.dismiss("softmax_precision", "qk_matmul_output_mode", "q_num_heads", "kv_num_heads")
-    if call.get("softcap") or any(each is not None for each in past[2:]):
+    if call.get("softcap") or past[2] is not None:
         raise Unsupported("caps its scores or has a cache of its own, which no rule knows")
     if is_merged := query.ndim == 3:
         query = split_heads(query, call["q_num_heads"])
@@ -78,7 +78,7 @@ def _attention(call: Call, *operands: Value) -> tuple[Value, ...]:
     new = key.shape[2]
     key, value = _with_past(key, value, past)
     mask = mask_bias(mask) if mask is not None and mask.dtype == bool else mask
-    order = np.tri(query.shape[2], key.shape[2], key.shape[2] - new, bool)
+    order = np.tri(query.shape[2], key.shape[2], key.shape[2] - new, np.bool)
     causal = mask_bias(order) if call.get("is_causal") else None
     result = layers.attention(query, key, value, call.get("scale"), mask, causal)
     return merge_heads(result) if is_merged else result, key, value
@@ -105,7 +105,7 @@ def packed_attention(
 
 
 def _multi_head_attention(call: Call, *operands: Value) -> tuple[Value, ...]:
-    *parts, bias, mask, added, past_key, past_value = [*operands, *[None] * 7][:8]
+    *parts, bias, mask, added, past_key, past_value = first(8, operands)
     if any(each is None for each in parts) or any(each is not None for each in operands[8:]):
         raise Unsupported("has packed inputs or shares its cache, which no rule knows")
     size = parts[0].shape[2]
@@ -137,11 +137,10 @@ def _masked_attention(
 def _rotary(call: Call, x: Value, *operands: np.ndarray) -> Value:
     if call.site.node.domain == "com.microsoft":
         operands = (*operands[1:], operands[0])
-    cosines, sines, places = [*operands, None][:3]
+    cosines, sines, places = first(3, operands)
     call.dismiss("rotary_embedding_dim")  # The tables' width shows it.
     if call.get("scale", 1.0) != 1 or call.get("is_packed_batching"):
         raise Unsupported("is scaled or packed, which no rule knows")
-    assert cosines is not None and sines is not None
     half = cosines.shape[-1]
     count = call.get("num_heads") or x.shape[-1] // (2 * half)
     heads = x if x.ndim == 4 else split_heads(x, count)
@@ -171,7 +170,7 @@ RULES: dict[str, Rule] = {
     "FusedMatMul": _matmul,
     "Gelu": _gelu,
     "BiasGelu": without_attributes(lambda x, bias: layers.gelu(x + bias)),
-    "FastGelu": without_attributes(lambda x, bias=None: layers.tanh_gelu(plus(x, bias))),
+    "FastGelu": lambda call, *operands: layers.tanh_gelu(plus(*operands)),
     "QuickGelu": lambda call, x: x * layers.sigmoid(call.get("alpha", 1.702) * x),
     "SkipLayerNormalization": _skip_layer_norm,
     "SkipSimplifiedLayerNormalization": _skip_rms_norm,

@@ -10,7 +10,7 @@ from fuzzer.gradients.moves import resampled
 from fuzzer.gradients.tape import Value, plain
 from fuzzer.gradients.windows import deconvolved
 from fuzzer.graph.forms import Unsupported, Window
-from fuzzer.targets.onnx.gradients.calls import Call
+from fuzzer.targets.onnx.gradients.calls import Call, first
 
 _RESAMPLING = (
     "mode", "nearest_mode", "coordinate_transformation_mode", "cubic_coeff_a", "exclude_outside",
@@ -35,7 +35,7 @@ def transposed_convolution(call: Call, x: Value, kernel: Value, bias: Value = No
 def resize(call: Call, x: Value, *operands: np.ndarray | None) -> Value:
     """Resize one axis after another, by the weights that ONNX Runtime gives an identity matrix."""
     has_region = call.site.opset >= 11
-    scales, sizes, *_ = *operands[has_region:], None, None
+    scales, sizes = first(2, operands[has_region:])
     scales = np.asarray(call.get("scales", scales))
     if call.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Unsupported("keeps the aspect ratio, which no rule knows")
@@ -43,12 +43,12 @@ def resize(call: Call, x: Value, *operands: np.ndarray | None) -> Value:
         raise Unsupported("crops, which no rule knows")
     call.dismiss(*_RESAMPLING)
     is_sized = sizes is not None and sizes.size > 0
-    targets = sizes if sizes is not None and is_sized else scales.astype(np.float32)
+    targets = sizes if is_sized else scales.astype(np.float32)
 
     def weights(length: int, target: np.generic) -> np.ndarray:
         wanted = np.array([1, 1, length, target] if is_sized else [1, 1, 1, target], target.dtype)
         empty = [np.zeros(0, np.float32)] * (has_region + is_sized)
-        given = [np.eye(length, dtype=np.float32)[None, None], *empty, wanted]
+        given: list[Value] = [np.eye(length, dtype=np.float32)[None, None], *empty, wanted]
         if call.site.opset >= 13:
             given[1:-1] = [None] * len(empty)
         if call.site.opset < 9:
@@ -71,7 +71,8 @@ def grid_sample(call: Call, x: Value, grid: Value) -> Value:
     places = (grid * span + lengths - 1) / 2
     places = places.clip(0, lengths - 1) if padding == "border" else places
     low, pixels = np.floor(plain(places)), np.moveaxis(x, 1, -1)
-    rows, result = np.arange(len(x)).reshape(-1, *[1] * len(lengths)), None
+    rows = np.arange(len(x)).reshape(-1, *[1] * len(lengths))
+    result: Value = None
     for offset in product((0, 1), repeat=len(lengths)):
         corner = low + np.array(offset, x.dtype)
         inside = corner.clip(0, lengths - 1)

@@ -14,7 +14,7 @@ from fuzzer.gradients.layers import dequantized, per_channel, plus
 from fuzzer.gradients.tape import Value, plain
 from fuzzer.graph.forms import Unsupported
 from fuzzer.targets.onnx.gradients import standard
-from fuzzer.targets.onnx.gradients.calls import Call, Rule, without_attributes
+from fuzzer.targets.onnx.gradients.calls import Call, Rule, first, without_attributes
 from fuzzer.targets.onnx.gradients.fused import packed_attention
 
 
@@ -84,14 +84,14 @@ def _integer_convolution(
 
 
 def _convolution(call: Call, *operands: Value) -> Value:
-    x, x_scale, x_zero, kernel, scale, zero, *result, bias = [*operands, None][:9]
+    x, x_scale, x_zero, kernel, scale, zero, *result, bias = first(9, operands)
     sums = _integer_convolution(call, x, kernel, x_zero, zero)
     sums = sums if bias is None else sums + per_channel(bias.astype(np.float32), x.ndim)
     return _codes(sums * per_channel(x_scale * scale, x.ndim), *result)
 
 
 def _gemm(call: Call, *operands: Value) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = [*operands, *[None] * 3][:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = first(9, operands)
     a, b = (x.swapaxes(0, 1) if call.get(f"trans{n}") else x for x, n in ((a, "A"), (b, "B")))
     sums = _integer_matmul(a, b, a_zero, b_zero)
     sums = sums if bias is None else sums + bias.astype(np.float32)
@@ -104,7 +104,7 @@ def _linear(rule: Rule, count: int = 1) -> Rule:
 
     def wrapped(call: Call, *operands: Value) -> Value:
         reals = (dequantized(*operands[3 * n : 3 * n + 3]) for n in range(count))
-        return _codes(rule(call, *reals), *[*operands[3 * count :], None][:2])
+        return _codes(rule(call, *reals), *first(2, operands[3 * count :]))
 
     return wrapped
 
@@ -127,14 +127,14 @@ def _pooling(pool: Callable[[Call, Value], Value]) -> Rule:
 
 
 def _attention(call: Call, x: Value, weights: Value, bias: Value, *operands: Value) -> Any:
-    x_scale, scale, mask, x_zero, zero, past = [*operands, *[None] * 4][:6]
+    x_scale, scale, mask, x_zero, zero, past = first(6, operands)
     x, weights = dequantized(x, x_scale, x_zero), dequantized(weights, scale, zero)
     return packed_attention(call, x, weights, bias, mask, past)
 
 
 def _blocked_matmul(call: Call, x: Value, packed: np.ndarray, scales: Value, *rest: Value) -> Value:
     """Weights of a few bits, packed by column, with a scale and a zero point for each block."""
-    zeros, groups, bias = [*rest, None, None, None][:3]
+    zeros, groups, bias = first(3, rest)
     call.dismiss("accuracy_level")
     if groups is not None or call.get("weight_prepacked"):
         raise Unsupported("has reordered weights, which no rule knows")

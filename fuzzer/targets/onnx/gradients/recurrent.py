@@ -9,7 +9,7 @@ from fuzzer.gradients import layers, recurrent
 from fuzzer.gradients.recurrent import Activation
 from fuzzer.gradients.tape import Value
 from fuzzer.graph.forms import Unsupported
-from fuzzer.targets.onnx.gradients.calls import Call, Rule
+from fuzzer.targets.onnx.gradients.calls import Call, Rule, first
 
 _ACTIVATIONS: dict[str, Activation] = {
     "sigmoid": layers.sigmoid,
@@ -24,7 +24,7 @@ _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh
 
 def _layer(kind: str) -> Rule:
     def rule(call: Call, x: Value, weights: Value, *operands: Value) -> tuple[Value, ...]:
-        looped, biases, lengths, hidden, memory, peepholes, *_ = *operands, *[None] * 5
+        looped, biases, lengths, hidden, memory, peepholes = first(6, operands)
         if call.get("input_forget") or call.get("layout"):
             raise Unsupported("couples its gates or has its batch first, which no rule knows")
         call.dismiss("hidden_size")

@@ -1,7 +1,7 @@
 """The rules for ONNX's standard operations."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -14,7 +14,7 @@ from fuzzer.gradients.program import is_narrow_float, widened
 from fuzzer.gradients.tape import Value, plain
 from fuzzer.graph.forms import Unsupported
 from fuzzer.targets.onnx.gradients import pictures
-from fuzzer.targets.onnx.gradients.calls import Call, Rule, without_attributes
+from fuzzer.targets.onnx.gradients.calls import Call, Rule, first, without_attributes
 
 FORMS = frozenset(
     """Conv Gemm BatchNormalization MaxPool AveragePool GlobalMaxPool GlobalAveragePool ReduceMax
@@ -36,10 +36,9 @@ def _cast(call: Call, x: Value, like: Value = None) -> Value:
 
 def _constant(call: Call) -> np.ndarray:
     (name,) = call.site.attributes
-    if name == "value":
-        return widened(call.site.source.weight(call[name]))
-    call.dismiss(name)
-    return call.site.run()[0]
+    site, value = call.site, call[name]
+    read = partial(site.source.weight, value) if name == "value" else lambda: site.run()[0]
+    return widened(site.once(name, read))
 
 
 def _reshape(call: Call, x: Value, shape: np.ndarray) -> Value:
@@ -53,7 +52,7 @@ def _flatten(x: Value, axis: int) -> Value:
 
 def _slice(call: Call, x: Value, *operands: np.ndarray | None) -> Value:
     names = ("starts", "ends", "axes", "steps")
-    starts, ends, axes, steps = map(call.listed, names, [*operands, *[None] * 4])
+    starts, ends, axes, steps = map(call.listed, names, first(4, operands))
     assert starts is not None and ends is not None
     key = [slice(None)] * x.ndim
     for place, axis in enumerate(axes or range(len(starts))):

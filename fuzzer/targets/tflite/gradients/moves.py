@@ -134,7 +134,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "BATCH_TO_SPACE_ND": _batch_to_space,
     "ZEROS_LIKE": np.zeros_like,
     "RANK": lambda x: np.array(x.ndim),
-    "RANGE": lambda start, stop, step: np.arange(start, stop, step, start.dtype),
+    "RANGE": lambda start, stop, step: np.arange(start, stop, step, dtype=start.dtype),
 }
 RULES: dict[str, Rule] = {name: rule_of(function) for name, function in _PLAIN.items()} | {
     "SHAPE": rule_of(lambda x: np.array(x.shape, int), "outType"),
