@@ -12,7 +12,11 @@ from fuzzer.gradients.windows import convolved, pooled
 from fuzzer.graph import forms
 from fuzzer.graph.forms import Form, Lengths, Unsupported
 
-_CURVES = {"gelu": layers.gelu, "tanh gelu": layers.tanh_gelu, "atan": np.arctan}
+_CURVES: dict[str, Callable[..., Value]] = {
+    "gelu": layers.gelu,
+    "tanh gelu": layers.tanh_gelu,
+    "atan": np.arctan,
+}
 
 
 def computed(form: Form, operands: Sequence[Value], lengths: Callable[[], Lengths]) -> Value:

@@ -55,9 +55,7 @@ def softmax(x: Value, axis: int = -1) -> Value:
     result /= result.sum(axis, keepdims=True)
     if np.isnan(result.sum()):  # A row that is all masked, which the model will discard.
         result = np.nan_to_num(result)
-    return record(
-        result, (x, lambda g: result * (g - np.vecdot(g, result, axis=axis, keepdims=True)))
-    )
+    return record(result, (x, lambda g: result * (g - (g * result).sum(axis, keepdims=True))))
 
 
 def log_sum_exp(x: Value, axis: Any, keepdims: bool = True) -> Value:

@@ -242,7 +242,7 @@ def _moveaxis(x: Traced, source: Any, place: Any) -> Value:
 
 
 def _take_along_axis(x: Traced, places: np.ndarray, axis: int) -> Value:
-    key = list(np.indices(places.shape, sparse=True))
+    key: list[Any] = list(np.indices(places.shape, sparse=True))
     key[axis] = places
     return x[tuple(key)]
 

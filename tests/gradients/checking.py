@@ -35,7 +35,7 @@ def check_values(target, batch, tolerance=2e-4):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=room)
 
 
-def check_slopes(target, batch, step=2e-3, tolerance=0.03):
+def check_slopes(target, batch, step=5e-4, tolerance=0.03):
     """In most directions, the gradient foretells the runtime's change. The rest may meet a kink."""
     generator = np.random.default_rng(0)
     weights = {n: generator.normal(size=v.shape) for n, v in float_results(target, batch).items()}

@@ -13,8 +13,14 @@ ML = {"domain": "ai.onnx.ml"}
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_inputs_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 def weight(*shape):
-    return RANDOM.normal(0, 0.5, shape).astype("f")
+    values = RANDOM.normal(0, 0.5, shape)
+    return np.asarray(values + 0.01 * np.sign(values), "f")  # Clear of the kinks at 0.
 
 
 def codes(*shape, dtype="u1"):
