@@ -5,9 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mutators import image, noise, special, splice, table, text, tokens
+from mutators import image, noise, sound, special, splice, table, text, tokens
 from mutators.device import Array, Batch, flat
-from mutators.domain import Domain, InputDomain, PictureDomain, TableDomain, TextDomain, TokenDomain
+from mutators.domain import (
+    Domain,
+    InputDomain,
+    PictureDomain,
+    SoundDomain,
+    TableDomain,
+    TextDomain,
+    TokenDomain,
+)
 from mutators.domain.picture import NATURAL
 from mutators.draws import Draws
 
@@ -98,6 +106,8 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
         changes |= image.NATURAL
     elif isinstance(space, PictureDomain) and space.constraint == "lighting":
         changes["brightness"] = image.brightness
+    elif isinstance(space, SoundDomain):
+        changes = {**({} if space.constraint else _ANY_TENSOR), **sound.CHANGES}
     elif isinstance(space, TableDomain):
         if space.reach:
             changes |= {"step": table.step, "boundary": table.boundary}

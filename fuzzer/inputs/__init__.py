@@ -35,6 +35,7 @@ class Entry:
     max_length: int | None = None
     derived_from: str | None = None
     rule: str = "mask"
+    rate: int | None = None
     dtype: str | None = None
     """Its pandas dtype in the seeds, for a model that is given data frames."""
     codes: tuple[Any, ...] = ()
@@ -70,6 +71,8 @@ class InputSpec:
     entry: Entry | None = None
     free: tuple[FreeAxis, ...] = field(default=(), repr=False, compare=False)
     """One for each open length, if the model says more of them. The batch's may come first."""
+    sizing: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
+    """If it takes pictures in 8-bit levels: how its processor resizes and crops one."""
 
     @property
     def free_axes(self) -> dict[int, FreeAxis]:

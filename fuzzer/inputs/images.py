@@ -1,5 +1,6 @@
 """Pictures: which inputs are ones, and reading a folder of them."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import shape_text
 from fuzzer.inputs.arrays import require_room
+from fuzzer.inputs.folders import files_in, folder_labels
 from mutators.domain.tensor import FIRST, LAST
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
@@ -33,10 +35,12 @@ def looks_like_picture(shape: tuple[int, ...]) -> bool:
     return bool(layout(shape)) and is_plausible and min(sides) >= _SMALLEST_SIDE
 
 
-def read_images(path: Path, shape: Shape) -> tuple[np.ndarray, np.ndarray | None]:
+def read_images(
+    path: Path, shape: Shape, sizing: Callable[[np.ndarray], np.ndarray] | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The pictures as 8-bit rows of `shape`, and each one's sub-folder if all have one.
 
-    An open length is taken from the first picture.
+    An open length is taken from the first picture. A processor's `sizing` comes first.
     """
     from PIL import Image, ImageOps
 
@@ -61,6 +65,7 @@ def read_images(path: Path, shape: Shape) -> tuple[np.ndarray, np.ndarray | None
             if picture.mode.startswith(("I", "F")):
                 raise ValueError("it has more than 8 bits per channel")
             picture = picture.convert(_MODES[channels or 3])
+            picture = Image.fromarray(sizing(np.asarray(picture))) if sizing else picture
             size = width or picture.width, height or picture.height
             return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BILINEAR)))
 
@@ -74,9 +79,7 @@ def read_images(path: Path, shape: Shape) -> tuple[np.ndarray, np.ndarray | None
 
     with ThreadPoolExecutor(1 if height * width < 10_000 else None) as pool:
         list(pool.map(fill, np.array_split(np.arange(len(files)), 64)))
-    folders = [file.relative_to(path).parts[:-1] for file in files]
-    labels = np.array([parts[0] for parts in folders]) if all(folders) else None
-    return np.moveaxis(rows, 3, 1) if is_first else rows, labels
+    return np.moveaxis(rows, 3, 1) if is_first else rows, folder_labels(path, files)
 
 
 def channels_in(path: Path) -> int:
@@ -96,12 +99,6 @@ def channels_in(path: Path) -> int:
 def _picture_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
-    files = sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in SUFFIXES
-        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
-    )
-    if not files:
+    if not (files := files_in(path, SUFFIXES)):
         raise InputError(f"{path} holds no pictures. Name a folder of them, or a file of seeds.")
     return files

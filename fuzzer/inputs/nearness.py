@@ -9,8 +9,9 @@ import numpy as np
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs import plain
 from fuzzer.inputs.channels import axis_of_units, channel_ends, plain_numbers
-from mutators.domain import InputDomain, PictureDomain, TableDomain, TokenDomain
-from mutators.domain.picture import CONSTRAINTS
+from mutators.domain import InputDomain, PictureDomain, SoundDomain, TableDomain, TokenDomain
+from mutators.domain.picture import CONSTRAINTS, NATURAL
+from mutators.domain.sound import loudness
 
 _SHARE = 0.03  # Of the range: 8 levels of an 8-bit picture.
 _LIGHTING_SHARE = 0.2
@@ -20,13 +21,16 @@ def constrained(spaces: list[InputDomain], constraint: str) -> list[InputDomain]
     if constraint not in CONSTRAINTS:
         raise unknown_name("constraint", constraint, CONSTRAINTS)
     varying = [space for space in spaces if space.varies]
-    if other := next((space for space in varying if not space.image), None):
+    sounds = [s for s in varying if isinstance(s, SoundDomain) and constraint == NATURAL]
+    if other := next((s for s in varying if not (s.image or s in sounds)), None):
         raise InputError(
             f"--constraint is for pictures, and {other.name!r} is none. "
             "Remove the option, or --freeze that input."
         )
 
     def picture(space: InputDomain) -> InputDomain:
+        if isinstance(space, SoundDomain):
+            return replace(space, constraint=constraint)
         kept = {each.name: getattr(space, each.name) for each in fields(space)}
         return PictureDomain(**kept, constraint=constraint)
 
@@ -44,6 +48,12 @@ def with_default_epsilon(space: InputDomain, seeds: np.ndarray, are_pictures: bo
         near = replace(space, epsilon=tuple(_tidy(_SHARE * widths, space).tolist()))
         return near if near.reach else replace(space, epsilon=plain_numbers(1 / np.abs(space.std)))
     widths = np.subtract(space.high, space.low, dtype=float)
+    if isinstance(space, SoundDomain):
+        if space.constraint:
+            return space
+        # A share of the full range would drown a quiet recording.
+        levels = loudness(seeds.reshape(len(seeds), -1))
+        widths = np.median(levels[levels > 0]) if levels.any() else widths
     if isinstance(space, PictureDomain):
         if space.constraint != "lighting":  # The others bound a change by themselves.
             return space

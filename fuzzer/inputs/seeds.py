@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,8 +12,20 @@ from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import LABEL_NAMES, Entry, InputSpec, images, plain
 from fuzzer.inputs.arrays import code_points, is_idx, read_idx, read_lines, read_numpy
 from fuzzer.inputs.fitting import Arrays, fit_arrays, match_arrays
-from fuzzer.inputs.media import TABLES, TEXT_COLUMNS, TEXTS, is_frame, split_column, text_column
+from fuzzer.inputs.folders import files_in
+from fuzzer.inputs.media import (
+    LEVELS,
+    TABLES,
+    TEXT_COLUMNS,
+    TEXTS,
+    as_levels,
+    is_frame,
+    recordings,
+    split_column,
+    text_column,
+)
 from fuzzer.inputs.scaling import Scaling
+from fuzzer.inputs.sounds import holds_sound
 from fuzzer.inputs.undeclared import completed_inputs, inputs_from, with_labels
 
 _EXPORTED = {"seed", "id", "cause"}  # What `fuzz export` writes beside the inputs.
@@ -57,7 +69,12 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
     """Read seeds from a path, an array, a dict of arrays, a data frame or a list of strings."""
     source, column = split_column(source) if isinstance(source, str | PathLike) else (source, None)
     origin = str(source) if isinstance(source, str | PathLike) else "seeds"
-    content, found_labels, are_pictures = _read(source, wanted)
+    if isinstance(source, Path) and source.exists() and _is_sound(source, wanted):
+        sound, found_labels, spec = recordings(source, wanted.inputs)
+        content, are_pictures = cast(Any, {"x": sound}), False
+        wanted = replace(wanted, inputs=[spec], parameters=None)
+    else:
+        content, found_labels, are_pictures = _read(source, wanted)
     content, own_labels = _without_labels(content, labels, wanted, origin)
     if own_labels is not None or labels is not None:
         found_labels = _read_labels(labels, origin) if own_labels is None else own_labels
@@ -74,6 +91,11 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
         content, specs = table_seeds(content, _stored(specs), wanted.takes_objects, origin)
         specs += [spec for spec in wanted.inputs if _is_derived(spec)]
     arrays, specs = _with_text(content, specs, wanted, origin)
+    if specs and specs[0].sizing:
+        if scaling and not scaling.is_applied:
+            raise InputError("The processor scales the pictures. Remove --scale, --mean and --std.")
+        arrays = {name: as_levels(rows, specs[0], origin) for name, rows in arrays.items()}
+        scaling = LEVELS
     if not specs:
         specs = inputs_from(arrays, wanted.takes_objects, bool(scaling))
     elif wanted.parameters is not None and not is_table:
@@ -85,6 +107,11 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
     scalings, saved = scaling.by_input(_stored(specs)), match_arrays(given, _stored(specs), origin)
     capacities = {name: scaling.capacity(saved[name]) for name in scalings if scaling.standardises}
     return Seeds(rows, specs, origin, found_labels, scalings, capacities, are_pictures)
+
+
+def _is_sound(path: Path, wanted: Expectations) -> bool:
+    takes_pictures = any(spec.sizing or len(spec.shape) == 3 for spec in wanted.inputs)
+    return holds_sound(path) and not (takes_pictures and files_in(path, images.SUFFIXES))
 
 
 def _takes_a_column(frame: Any, wanted: Expectations) -> bool:
@@ -107,11 +134,18 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
     if not path.exists():
         raise InputError(f"{path}: no such seeds file or folder. Check the path.")
     if path.is_dir() or suffix in images.SUFFIXES:
+        if spec := next(
+            (s for s in wanted.inputs if s.is_text or (s.entry and s.entry.rate)), None
+        ):
+            form = "text. Give a .txt file or a table" if spec.is_text else "sound. Give recordings"
+            raise InputError(f"{path} holds nothing for a model that takes {form}.")
         shape = max((spec.shape for spec in wanted.inputs), key=len, default=None)
         if shape is None:
             channels = images.channels_in(path)
             shape = (channels, None, None) if wanted.channels_first else (None, None, channels)
-        rows, labels = images.read_images(path, shape)
+        rows, labels = images.read_images(
+            path, shape, next((s.sizing for s in wanted.inputs), None)
+        )
         return {"x": rows}, labels, True
     if suffix in (".npy", ".npz"):
         return read_numpy(path), None, False
@@ -130,7 +164,7 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
         return {"x": rows}, None, rows.dtype == np.uint8
     raise InputError(
         f"{path} is not a kind of seeds that can be read. Use .npy, .npz, IDX, .csv, .tsv, "
-        ".parquet, .txt or a folder of pictures."
+        ".parquet, .txt, .wav, .flac, or a folder of pictures or recordings."
     )
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.inputs import Entry, InputSpec, images, plain
 from fuzzer.inputs.channels import axis_of_units, channel_axis, channel_ends
+from fuzzer.inputs.media import full_scale
 from fuzzer.inputs.scaling import UNITS, Range, Scaling, require_held
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.structure import pads_one_end
-from mutators.domain import Feature, InputDomain, TableDomain, TextDomain, TokenDomain
+from mutators.domain import Feature, InputDomain, SoundDomain, TableDomain, TextDomain, TokenDomain
 
 _EXACT_IN_FLOAT64 = 2**53
 _MOST_DISCRETE_VALUES = 1000
@@ -34,9 +35,12 @@ def tensor_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: A
     axis, count = _channels(shape, lists)
     require_held(given, seeds.capacities.get(spec.name), seeds.origin)
     limits = scaling.model_range(given, spec.dtype) or limits
-    if seeds.are_pictures and math.prod(shape) > 1:
-        # A picture may be black or white anywhere, whatever these few show.
-        whole_range = scaling.applied_to_range((0, 255), spec.dtype)
+    if entry.rate or (seeds.are_pictures and math.prod(shape) > 1):
+        # A picture may be black or white anywhere, and a sound loud, whatever these few show.
+        loudest = entry.rate and full_scale(spec.dtype)
+        whole_range = (-loudest, loudest) if loudest else (0, 255)
+        if not spec.sizing:
+            whole_range = scaling.applied_to_range(whole_range, spec.dtype)
         limits = [
             each if end is None else end for end, each in zip(limits, whole_range, strict=True)
         ]
@@ -64,7 +68,7 @@ def tensor_space(spec: InputSpec, seeds: Seeds, given: Range | None, **common: A
             f"{spec.name!r} has integers beyond 2**53. Narrow --range, or --freeze it."
         )
     whole = entry.type in ("int", "bool")
-    return InputDomain(
+    return (partial(SoundDomain, rate=entry.rate) if entry.rate else InputDomain)(
         spec.name,
         shape,
         rows.dtype.name,

@@ -60,6 +60,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "protected": (_list_of(_is_count), "a list of token ids"),
     "min_length": _COUNT,
     "max_length": _COUNT,
+    "rate": ((lambda v: _is_count(v) and 0 < v <= 1_000_000), "the samples in a second"),
     "derived_from": _TEXT,
     "rule": (RULES.__contains__, f"one of {', '.join(RULES)}"),
 }
@@ -171,7 +172,8 @@ def apply_spec(inputs: Sequence[InputSpec], source: SpecSource | None) -> list[I
 
 
 def _is_tensor(entry: Entry) -> bool:
-    return bool(entry.shape is not None or entry.derived_from or entry.type in ("tokens", "text"))
+    is_sequence = entry.rate or entry.type in ("tokens", "text")
+    return bool(entry.shape is not None or entry.derived_from or is_sequence)
 
 
 def _width_fits(spec: InputSpec, count: int) -> bool:
@@ -206,6 +208,8 @@ def _with_entry(spec: InputSpec, entry: Entry, origin: str) -> InputSpec:
             f"{origin} gives {entry.name!r} the shape {shape_text(shape)}, but the model takes "
             f"{shape_text(spec.shape)}. Correct the spec."
         )
+    if own := spec.entry:  # A processor decides what kind of input it takes.
+        entry = replace(entry, type=own.type or entry.type, rate=own.rate or entry.rate)
     return replace(spec, shape=shape, entry=entry)
 
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from fuzzer.inputs import shape_text
 from fuzzer.inputs.channels import plain_numbers
+from fuzzer.inputs.media import LEVELS
 from fuzzer.reporting.wording import counted, listing, norm_name
 from mutators.domain import (
     DerivedDomain,
     Feature,
     InputDomain,
     PictureDomain,
+    SoundDomain,
     TableDomain,
     TextDomain,
     TokenDomain,
@@ -62,6 +64,12 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
             yield f"  {feature.name}: {_feature(feature, low, high)}{near}"
         if space.size > _MOST_FEATURES:
             yield f"  and {space.size - _MOST_FEATURES} more features"
+    elif isinstance(space, SoundDomain):
+        if space.constraint:
+            near = f", {ball}" if space.epsilon is not None else ""
+            ball = f"changed only as another recording could{near}"
+        length = f"{space.size / space.rate:.3g} s at {space.rate:,} Hz"
+        yield f"{space.name}: {length}, {_span(*space.span, space.whole)}, {ball}{units}"
     else:
         if isinstance(space, PictureDomain):
             ball = _constraint(space) + (f", {ball}" if space.epsilon is not None else "")
@@ -102,6 +110,8 @@ def _in_users_units(space: InputDomain) -> tuple[InputDomain, str]:
             space, low=tuple(low), high=tuple(high), dtype="float64", features=features, counts=()
         )
     epsilon = None if radii is None else plain_numbers(radii)
+    if space.std == LEVELS.std:
+        return replace(shown, epsilon=epsilon, rounded=False), ", in 8-bit levels"
     return replace(shown, epsilon=epsilon), ", before --mean and --std"
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from mutators.device import Array, Batch, Device, flat
 from mutators.domain.lexicon import ENGLISH
 from mutators.domain.picture import NATURAL, PictureDomain
+from mutators.domain.sound import SoundDomain
 from mutators.domain.table import Feature, TableDomain
 from mutators.domain.tensor import InputDomain
 from mutators.domain.text import TextDomain
@@ -20,6 +21,7 @@ __all__ = [
     "Feature",
     "InputDomain",
     "PictureDomain",
+    "SoundDomain",
     "TableDomain",
     "TextDomain",
     "TokenDomain",
@@ -28,6 +30,7 @@ __all__ = [
 _KINDS: dict[str, type[InputDomain]] = {
     "tensor": InputDomain,
     "picture": PictureDomain,
+    "sound": SoundDomain,
     "table": TableDomain,
     "tokens": TokenDomain,
     "text": TextDomain,

@@ -10,6 +10,7 @@ import numpy as np
 from fuzzer.reporting.pages.charts import Axis, Chart, Line
 from fuzzer.reporting.pages.figures import number
 from fuzzer.reporting.pages.pictures import Picture, photo, signed_map
+from fuzzer.reporting.pages.sounds import Sound, playable
 from fuzzer.reporting.previews import pixels
 from fuzzer.triage.diffs import text_pieces
 from mutators.device import Batch
@@ -18,6 +19,7 @@ from mutators.domain import (
     Domain,
     Feature,
     InputDomain,
+    SoundDomain,
     TableDomain,
     TextDomain,
     TokenDomain,
@@ -54,6 +56,7 @@ class InputView:
     titles: list[str]
     note: str = ""
     pictures: list[Picture] = field(default_factory=list)
+    sounds: list[Sound] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     elements: list[Element] = field(default_factory=list)
     texts: list[list[Run]] = field(default_factory=list)
@@ -93,6 +96,10 @@ def _view(space: InputDomain, versions: Versions) -> InputView:
         low, high = by_channel.min(axis=(0, 3)), by_channel.max(axis=(0, 3))
         pictures = _with_difference(pictures, np.where(high >= -low, high, low))
         return replace(view, note=note, pictures=pictures)
+    if isinstance(space, SoundDomain):
+        sounds = [playable(title, space, row) for title, row in versions.items()][not count :]
+        view = _signal(view, rows.astype(float), change, space.rate)
+        return replace(view, note=note, sounds=sounds)
     most = _MOST_CELLS
     if not is_table and space.size > _MOST_CELLS:
         view, most = _plotted(view, space, rows.astype(float), change), _MOST_PLOTTED_CELLS
@@ -141,26 +148,31 @@ def _plotted(
         pictures = [photo(*each) for each in zip(view.titles, grays, strict=True)]
         pictures = _with_difference(pictures, change.reshape(grids.shape[1:]))
         return replace(view, pictures=[replace(each, width=each.height) for each in pictures])
-    x = Axis.linear(0, space.size - 1, widened=False, least_step=1)
+    return _signal(view, rows, change)
+
+
+def _signal(view: InputView, rows: np.ndarray, change: np.ndarray, rate: int = 1) -> InputView:
+    """Plot the rows against their places, or against seconds if they have a `rate`."""
+    x = Axis.linear(0, (len(change) - 1) / rate, widened=False, least_step=1 / rate)
     tones = ("muted", "bad", "accent")
     # The seed is drawn last, so that the others show only where they differ.
     groups = {"Values": list(zip(view.titles, rows, tones, strict=False))[::-1]}
     groups |= {"Difference": [("Difference", change, "bad")]} if change.any() else {}
     charts = []
     for title, group in groups.items():
-        lines = [Line(label, *_envelope(values), tone) for label, values, tone in group]
+        lines = [Line(label, *_envelope(values, rate), tone) for label, values, tone in group]
         ends = min(each.y.min() for each in lines), max(each.y.max() for each in lines)
         charts.append(Chart(title, x, Axis.linear(*ends), lines))
     return replace(view, charts=charts)
 
 
-def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _envelope(values: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
     """Reduce a signal to few enough points to draw, with every peak kept."""
     if len(values) <= _MOST_POINTS:
-        return np.arange(len(values)), values
+        return np.arange(len(values)) / rate, values
     starts = np.arange(0, len(values), -(-2 * len(values) // _MOST_POINTS))
     ends = [pool.reduceat(values, starts) for pool in (np.minimum, np.maximum)]
-    return starts.repeat(2), np.column_stack(ends).ravel()
+    return starts.repeat(2) / rate, np.column_stack(ends).ravel()
 
 
 def _texts(space: TokenDomain, rows: list[np.ndarray]) -> list[list[Run]]:

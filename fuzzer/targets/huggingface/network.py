@@ -9,6 +9,7 @@ import torch
 
 from fuzzer.errors import InputError
 from fuzzer.targets import EMBEDDING, GENERATED, LEADS, Options
+from fuzzer.targets.huggingface.backbones import without_timm
 from fuzzer.targets.huggingface.decoding import NEW_TOKENS, PROMPT, RIVALS
 from fuzzer.targets.huggingface.folder import PICKLED_WEIGHTS, SAFE_WEIGHTS, Folder
 from fuzzer.targets.huggingface.library import loading, transformers
@@ -36,6 +37,7 @@ def load_model(folder: Folder, options: Options) -> Any:
             use_safetensors=is_safe,
             output_loading_info=True,
             **keywords,
+            **without_timm(library, folder),
         )
     missing = sorted(report["missing_keys"])
     if any(name.startswith("pooler.") for name in missing):

@@ -29,8 +29,10 @@ from fuzzer.targets.huggingface.folder import (
     is_saved_model,
 )
 from fuzzer.targets.huggingface.library import load_part, transformers
+from fuzzer.targets.huggingface.pictures import PictureProcessor
 from fuzzer.targets.huggingface.pooling import Pooling
 from fuzzer.targets.huggingface.processor import Processor
+from fuzzer.targets.huggingface.sound import SoundProcessor
 from fuzzer.targets.huggingface.target import Processed
 from fuzzer.targets.huggingface.text import TextProcessor
 from fuzzer.targets.opening import is_instance, open_target
@@ -93,9 +95,20 @@ def _task(folder: Folder, asked: str | None) -> str | None:
 def _processor(
     home: Folder, folder: Folder, inner: Target, options: Options, name: str
 ) -> Processor:
-    assert home.medium == TEXT
-    tokenizer = load_part("AutoTokenizer", home, "tokenizer", options)
-    return TextProcessor(tokenizer, folder, inner.inputs, name)
+    tokenizer = None
+    if home.medium == TEXT or folder.task == GENERATION:
+        tokenizer = load_part("AutoTokenizer", home, "tokenizer", options)
+    if home.medium == TEXT:
+        return TextProcessor(tokenizer, folder, inner.inputs, name)
+    processor: Processor
+    if home.medium == PICTURES:
+        native = load_part("AutoImageProcessor", home, "processor", options)
+        processor = PictureProcessor(native, inner.inputs, name)
+    else:
+        native = load_part("AutoFeatureExtractor", home, "processor", options)
+        processor = SoundProcessor(native, inner.inputs, name)
+    processor.tokenizer = tokenizer
+    return processor
 
 
 def _finish(

@@ -36,7 +36,7 @@ class Processor:
         return self.encode(row, is_watched=True)
 
     def back(self, rows: np.ndarray, gradients: Batch) -> np.ndarray | None:
-        """Carry gradients from the network's inputs to the rows. None if they cannot be."""
+        """Carry gradients from the network's inputs to the rows, if those are numbers."""
         return None
 
     def _as_declared(self, arrays: Batch) -> Batch:
