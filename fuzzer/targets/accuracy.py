@@ -95,6 +95,8 @@ def label_readings(labels: np.ndarray, classes: Any, width: int) -> list[np.ndar
     keys = list(map(category_key, names))
     if classes:
         known = {category_key(name): number for number, name in enumerate(classes)}
+        if not (known.keys() & keys or any(map(str.isdecimal, known))):  # By number, not by name.
+            known = {str(number): number for number in range(len(classes))}
         return (
             [np.array([known.get(key, -1) for key in keys])[places]] if known.keys() & keys else []
         )
