@@ -9,7 +9,6 @@ from fuzzer.options.stored import MinimizeOptions
 from fuzzer.processes.phases import each_in_phase
 from fuzzer.reporting.replays import Minimization, Shrunk
 from fuzzer.triage.minimize import THOROUGH, Shrinker, changed_features
-from mutators.device import take_rows
 
 
 @takes(MinimizeOptions)
@@ -26,22 +25,21 @@ def minimize(options: MinimizeOptions) -> Minimization:
         campaign.require_originals()
         if not findings:
             return result
-        (replayer, context), numbers = campaign.replayer(), store.seed_numbers()
+        sizes, numbers = campaign.to_replay(), store.seed_numbers()
         campaign.require_originals()
         for finding in each_in_phase("Minimising", findings):
-            place = int(np.searchsorted(numbers, finding.seed))
-            seed = take_rows(context.seeds, [place])
-            causes = replayer.replay(finding, place)
+            site = sizes.site(finding.size, int(np.searchsorted(numbers, finding.seed)))
+            causes = site.replayer.replay(finding, site.place)
             if finding.cause not in (cause.name for cause in causes):
                 result.not_reproduced.append(finding.id)
                 continue
-            shrunk = Shrinker(finding, seed, place, replayer, context.domain).minimized(THOROUGH)
+            shrunk = Shrinker(finding, *site).minimized(THOROUGH)
             store.commit({}, findings=[shrunk])
             now: dict[str, Any] = {
-                "features": changed_features(store.stack([shrunk]), seed, context.domain),
+                "features": changed_features(store.stack([shrunk]), site.seed, site.domain),
                 "change": shrunk.change,
             }
             found = shrunk.details.get("minimized", now)
-            sizes = {key: (found[key], now[key]) for key in now}
-            result.findings.append(Shrunk(finding.id, finding.cause, **sizes))
+            both = {key: (found[key], now[key]) for key in now}
+            result.findings.append(Shrunk(finding.id, finding.cause, **both))
     return result

@@ -7,7 +7,7 @@ from fuzzer.campaign.stored import as_named, open_store, select
 from fuzzer.campaign.summary import summarise
 from fuzzer.options import takes
 from fuzzer.options.stored import ReproduceOptions
-from fuzzer.reporting.doubts import uncompared_line
+from fuzzer.reporting.doubts import uncompared_line, unjudged_line
 from fuzzer.reporting.replays import Replay, Reproduction
 
 
@@ -23,15 +23,17 @@ def reproduce(options: ReproduceOptions) -> Reproduction:
         campaign = StoredCampaign(store, replace(Overrides.of(options), device=options.device))
         replays, environment, doubts = [], {}, [] if findings else summarise(store).doubts
         if findings:
-            replayer = campaign.replayer()[0]
+            sizes = campaign.to_replay()
+            replayer = sizes.replayer
             doubts = list(map(uncompared_line, replayer.harness.uncompared))
             environment, numbers = replayer.model.target.environment, store.seed_numbers()
         for finding in findings:
-            place = int(np.searchsorted(numbers, finding.seed))
-            causes = replayer.replay(finding, place)
+            site = sizes.site(finding.size, int(np.searchsorted(numbers, finding.seed)))
+            causes = site.replayer.replay(finding, site.place)
             cause = min(causes, key=lambda each: each.name != finding.cause, default=None)
             now, details = (cause.name, cause.details) if cause else (None, {})
             replays.append(Replay(finding.id, finding.seed, finding.cause, now, details))
+        doubts += map(unjudged_line, sizes.unjudged.items()) if findings else ()
         changed = campaign.changed
     differences = {
         f"{key}: was {then}, is {environment.get(key, 'absent')}"

@@ -58,6 +58,7 @@ class Baseline:
                 f"The baseline {directory} ended before it mutated every seed. Continue it with: "
                 f"fuzz resume {shlex.quote(self._directory)} --time 1m"
             )
+        self.varies_sizes = bool(record.sizes.axes)
         reference = record.baseline_reference
         self.drawn_with: int = reference["drawn_with"] if reference else record.settings.seed
 

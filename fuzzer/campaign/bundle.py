@@ -16,6 +16,7 @@ from corpus.store import Store
 from fuzzer.campaign.summary import file_warnings
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.hub import is_on_hub
+from fuzzer.inputs.resizing import Resizer
 from fuzzer.record import Record
 from fuzzer.record.models import ModelEntry, ModelFile, model_files
 from fuzzer.reporting.npz import write_npz
@@ -125,14 +126,13 @@ def write_extras(store: Store, findings: Sequence[Finding], folder: Path) -> Non
     trust = " --trust" if record.needs_trust else ""
     (folder / "README.txt").write_text(_README.format(trust=trust))
     write_npz(store, findings, folder / "findings.npz")
-    space = next((each for each in Domain.from_json(record.domain).mutable if each.image), None)
-    if space and findings:
-        (folder / "previews").mkdir()
-        seeds, numbers = store.seeds()[space.name], store.seed_numbers()
-        for number, finding in enumerate(findings[:_MOST_PREVIEWS]):
-            picture = preview(
-                space, seeds[np.searchsorted(numbers, finding.seed)], finding.inputs[space.name]
-            )
+    domain = Domain.from_json(record.domain)
+    for number, finding in enumerate(findings[:_MOST_PREVIEWS]):
+        resize = Resizer(domain, record.sizes.axes, finding.size)
+        if space := next((each for each in resize.domain.mutable if each.image), None):
+            (folder / "previews").mkdir(exist_ok=True)
+            seed = resize.one(store.seed(finding.seed))
+            picture = preview(space, seed[space.name], finding.inputs[space.name])
             picture.save(folder / "previews" / f"{number:03}-seed-{finding.seed:d}.png")
 
 

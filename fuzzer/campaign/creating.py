@@ -13,8 +13,10 @@ from fuzzer.engine.components import Components
 from fuzzer.engine.pace import seeds_to_sample
 from fuzzer.inputs.code import modules_beside
 from fuzzer.loading.options import scaling_of
-from fuzzer.loading.preparation import Prepared, load_like, prepare, spare_parameters
+from fuzzer.loading.preparation import Prepared, load_like, prepare, resized, spare_parameters
+from fuzzer.loading.sizes import SizePlanner, SizeRequest
 from fuzzer.objectives.claims import within_condition
+from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.processes.phases import phase
 from fuzzer.record import Record
 from fuzzer.reporting.live import Silent
@@ -31,6 +33,9 @@ class NewCampaign:
         self._request, options = request, request.options
         self._prior = PriorCampaign(options.seeds) if is_campaign(options.seeds) else None
         self._domain_options = domain_options(request.limits, options.spec)
+        self._all_domain_options = (
+            self._prior.overlaid(self._domain_options) if self._prior else self._domain_options
+        )
         self._loader = ModelLoader(
             request.source, request.settings, request.objects, request.execution, options.trust
         )
@@ -66,9 +71,8 @@ class NewCampaign:
                 budget=request.budget,
                 resources=request.execution.resources,
                 domain=context.domain.to_json(),
-                domain_options=prior.overlaid(self._domain_options)
-                if prior
-                else self._domain_options,
+                domain_options=self._all_domain_options,
+                sizes=context.sizes,
                 modules=self._modules(),
                 needs_trust=request.needs_trust,
                 inherited=inherited,
@@ -114,6 +118,10 @@ class NewCampaign:
         context = self._loader.context(
             ready.model, ready.domain, seeds.rows, seeds.labels, request.compared
         )
+        planner = self._size_planner(context, ready)
+        if resize := planner.for_the_seeds():
+            return self._assemble(resized(ready, resize, self._loader.needs_host))
+        context = replace(context, sizes=planner.plan())
         if request.settings.objective_options.property:
             context = replace(context, domain=within_condition(context))
         if request.baseline:
@@ -123,6 +131,20 @@ class NewCampaign:
         if options.profile is not None:
             profile = load_like(ready, options.profile, scaling_of(options))
         return self._loader.assemble(context, profile)
+
+    def _size_planner(self, context: ObjectiveContext, ready: Prepared) -> SizePlanner:
+        request, given = self._request, self._all_domain_options
+        by_default = request.traits.varies_sizes and not given.get("fixed_size")
+        # A baseline that kept the seeds' shapes has nothing to compare other sizes with.
+        by_default = by_default and (not request.baseline or request.baseline.varies_sizes)
+        twins = zip(self._loader.compared, context.others, strict=True)
+        asked = SizeRequest(
+            given.get("size", {}),
+            by_default,
+            ready.seeds.inputs,
+            [model for each, model in twins if each.twin],
+        )
+        return SizePlanner([context.model, *context.others], context.domain, context.seeds, asked)
 
     def _modules(self) -> dict[str, list[str]]:
         """List, for each Python file in use, the modules that it may need from beside it."""

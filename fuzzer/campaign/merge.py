@@ -21,10 +21,11 @@ from fuzzer.campaign.page import write_report
 from fuzzer.campaign.search_totals import joint_totals, searches_in
 from fuzzer.campaign.stored import open_store
 from fuzzer.campaign.summary import summarise
-from fuzzer.engine.finding_index import rank_of, unused_id
+from fuzzer.engine.finding_index import precedence, unused_id
 from fuzzer.engine.progress import largest_of
 from fuzzer.engine.tasks import SEED_STAGE
 from fuzzer.errors import InputError, as_input_error, reason
+from fuzzer.inputs.sizes import Sizes
 from fuzzer.options.types import PathLike
 from fuzzer.processes.scratch import Scratch
 from fuzzer.record import Ending, Record
@@ -179,6 +180,7 @@ class _Merger:
             budget=Budget(None, totals["executions"]),
             resources=_strictest([each.resources for each in records]),
             needs_trust=any(each.needs_trust for each in records),
+            sizes=Sizes.joined([each.sizes for each in records]),
             inherited=0,
             head_start=True,
             baseline_reference=None,
@@ -289,7 +291,7 @@ def _best(findings: Sequence[Finding], by_margin: bool) -> list[Finding]:
         groups.setdefault((finding.seed, finding.cause), []).append(finding)
     kept: dict[str, Finding] = {}
     for group in groups.values():
-        best = min(group, key=lambda each: rank_of(each, by_margin))
+        best = min(group, key=lambda each: precedence(each, by_margin))
         first = min(group, key=lambda each: each.executions)
         name = unused_id(group[0].id.partition("-")[0], kept)
         kept[name] = replace(best, id=name, executions=first.executions, seconds=first.seconds)

@@ -16,7 +16,6 @@ from fuzzer.record import Record
 from fuzzer.reporting.text import by_cause
 from fuzzer.triage import is_fatal
 from fuzzer.triage.minimize import LIGHTER, QUICK, Shrinker
-from mutators.device import take_rows
 
 _SHARE_OF_WORK = 0.1
 _MOST_OF_BUDGET = 0.5  # So that a small count of executions is not spent twice.
@@ -46,10 +45,8 @@ def minimize_first_findings(
         if interrupted() or not has_time(0):
             break
         if "minimized" not in finding.details:
-            seed = take_rows(components.context.seeds, [finding.seed])
-            shrinker = Shrinker(
-                finding, seed, finding.seed, components.replayer, components.domain, has_time
-            )
+            site = components.sizes.site(finding.size, finding.seed)
+            shrinker = Shrinker(finding, *site, has_time)
             with suppress(InputError):  # The model fails nearby, and the finding stands as it is.
                 shrunk.append(shrinker.minimized(effort))
     store.commit({}, findings=shrunk)

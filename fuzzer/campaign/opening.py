@@ -7,6 +7,7 @@ from pathlib import Path
 from corpus.store import Store
 from fuzzer.campaign.loading import Assembly, ComparedModel, ModelLoader
 from fuzzer.campaign.summary import file_warnings
+from fuzzer.engine.components import other_sizes
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.remeasuring import remeasure
 from fuzzer.errors import InputError
@@ -25,7 +26,7 @@ from fuzzer.targets.adapting import adapted
 from fuzzer.targets.fingerprint import fingerprint
 from fuzzer.targets.int8 import calibration_seeds
 from fuzzer.targets.model import Model
-from fuzzer.triage.replay import Replayer
+from fuzzer.triage.sizes import OtherSizes
 from mutators.domain import Domain
 
 
@@ -161,17 +162,18 @@ class StoredCampaign:
         remeasure(self._store, assembly.components, goals, width)
         return assembly
 
-    def replayer(self) -> tuple[Replayer, ObjectiveContext]:
-        return self._overrides.execution.gpu.attempt(self._replayer)
+    def to_replay(self) -> OtherSizes:
+        """Load what judges the findings, whatever their sizes."""
+        return self._overrides.execution.gpu.attempt(self._to_replay)
 
     def _assemble(self) -> Assembly:
         loader, context = self._load(to_search=True)
         self.require_originals()
         return loader.assemble(context)
 
-    def _replayer(self) -> tuple[Replayer, ObjectiveContext]:
+    def _to_replay(self) -> OtherSizes:
         loader, context = self._load(to_search=False)
-        return loader.replayer(context), context
+        return other_sizes(self.settings, context, loader.replayer(context))
 
     def _load(self, *, to_search: bool) -> tuple[ModelLoader, ObjectiveContext]:
         store, record, loader = self._store, self.record, self._loader(to_search)
@@ -189,7 +191,8 @@ class StoredCampaign:
         context = loader.context(model, domain, seeds, store.array("labels"), compared)
         self._loaded = [model, *context.others]
         calibration = calibration_for(record.calibration, not self.model.has_changed(model))
-        return loader, replace(context, calibration=calibration, is_searching=to_search)
+        context = replace(context, calibration=calibration, sizes=record.sizes)
+        return loader, replace(context, is_searching=to_search)
 
     def _loader(self, to_search: bool) -> ModelLoader:
         overrides, settings = self._overrides, self.settings

@@ -20,7 +20,7 @@ from fuzzer.inputs.code import short_name
 from fuzzer.inputs.domain import Limits, by_plain_name
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Seeds
-from fuzzer.inputs.spec import SpecSource, spec_content
+from fuzzer.inputs.spec import SpecSource, apply_spec, spec_content
 from fuzzer.inputs.texts import fitted
 from fuzzer.loading.preparation import Prepared, prepare
 from fuzzer.loading.processors import own_processor
@@ -79,7 +79,7 @@ class PriorCampaign:
             record = Record.of(store)
             self._domain, self._options = Domain.from_json(record.domain), record.domain_options
             self._rows, self._labels = store.seeds(), store.array("labels")
-            findings = store.findings()
+            findings = [each for each in store.findings() if not each.size]
             grown = [each for each in store.entries() if each.parents[0] != NO_ENTRY][::-1]
             owners = [np.array([each.seed for each in findings], int), *(e.seeds for e in grown)]
             self.inheritance = Inheritance(
@@ -112,7 +112,12 @@ class PriorCampaign:
             and options == self._options
             and labels is self._labels
         ):
-            inputs = [InputSpec(each.name, each.dtype, each.shape) for each in domain.inputs]
+            said = {
+                each.name: each.entry for each in apply_spec(target.inputs, options.get("spec"))
+            }
+            inputs = [
+                InputSpec(s.name, s.dtype, s.shape, entry=said.get(s.name)) for s in domain.inputs
+            ]
             model = Model(target, rows, name, domain, on_host=on_host)
             return Prepared(model, Seeds(rows, inputs, self._name, labels), domain)
         stored = [each.name for each in domain.inputs if not isinstance(each, DerivedDomain)]
@@ -169,6 +174,8 @@ def domain_options(limits: Limits, spec: SpecSource | None) -> dict[str, Any]:
         "mutate": limits.mutate,
         "freeze": limits.freeze,
         "constraint": limits.constraint,
+        "size": limits.size,
+        "fixed_size": limits.fixed_size,
         "spec": spec and spec_content(spec),
     }
     given = {key: value for key, value in options.items() if value}

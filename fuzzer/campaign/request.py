@@ -13,7 +13,7 @@ from fuzzer.campaign.prior import is_campaign, with_earlier_processor
 from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.inputs.code import objects_by_name, part_name
-from fuzzer.inputs.domain import Limits, norm_key
+from fuzzer.inputs.domain import Limits, norm_key, whole_sizes
 from fuzzer.inputs.spec import output_names
 from fuzzer.inputs.texts import Wording
 from fuzzer.inputs.words import read_block_list, read_vocabulary
@@ -41,6 +41,7 @@ class Request:
 
     options: RunOptions
     settings: Settings
+    traits: Traits
     source: Source
     compared: Sequence[ComparedModel]
     objects: Mapping[str, Any]
@@ -70,6 +71,7 @@ class Request:
         return cls(
             options=options,
             settings=settings,
+            traits=objective.traits,
             source=source,
             compared=[
                 replace(each, source=each.source and beside_another(each.source, source))
@@ -143,6 +145,13 @@ def _objective_options(options: RunOptions, compared: Sequence[ComparedModel]) -
 
 def _limits(options: RunOptions, settings: Settings, traits: Traits) -> Limits:
     is_bounded = BOUNDED in map(str.lower, settings.objective_options.relation)
+    if options.size and (
+        options.sweep or options.property or traits.generates_text or not traits.has_findings
+    ):
+        raise InputError(
+            "--size is not for a sweep, a property, generated text or a test set, which are about "
+            "the seeds' shapes. Remove it, or give seeds of the size that you want."
+        )
     return Limits(
         range=options.range,
         epsilon=options.epsilon,
@@ -150,6 +159,8 @@ def _limits(options: RunOptions, settings: Settings, traits: Traits) -> Limits:
         mutate=listed(options.mutate),
         freeze=listed(options.freeze),
         constraint=options.constraint,
+        size=whole_sizes(options.size or {}),
+        fixed_size=options.fixed_size,
         stay_near=traits.compares_outputs and not options.sweep,
         is_norm_given=options.norm is not None,
         keep_categories=traits.uses_labels or is_bounded,

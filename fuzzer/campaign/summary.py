@@ -14,6 +14,7 @@ from fuzzer.reporting.baseline import Comparison
 from fuzzer.reporting.differences import quantiles
 from fuzzer.reporting.doubts import doubts
 from fuzzer.reporting.results import SeedCounts, Summary, fails_unchanged
+from fuzzer.reporting.sizes import size_totals
 from fuzzer.verification.scope import FALSE_PROOF
 
 REPORT = "report.html"
@@ -59,6 +60,7 @@ def summarise(store: Store) -> Summary:
         unchanged_seeds=_unchanged_seeds(record, findings),
         largest_differences=record.largest_differences,
         seed_differences={name: quantiles(each) for name, each in record.seed_differences.items()},
+        sizes=size_totals(record.sizes),
         sweep=record.sweep,
         coverage=record.coverage,
         objective=short_name(record.settings.objective),

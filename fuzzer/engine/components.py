@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from fuzzer.options.criteria import CLUSTERS, PROFILED
 from fuzzer.record.settings import Settings
 from fuzzer.targets.model import Model
 from fuzzer.triage.replay import Replayer
+from fuzzer.triage.sizes import OtherSizes
 from mutators import Mutator, built_in_mutators
 from mutators.device import Batch
 from mutators.domain import Domain
@@ -42,6 +44,7 @@ class Components:
     coverage: Coverage | None
     mutators: Mapping[str, Mutator]
     scheduler: Scheduler
+    sizes: OtherSizes
 
     @property
     def model(self) -> Model:
@@ -121,7 +124,12 @@ def assemble(
     }
     scheduler = own_part(settings.scheduler, objects, "__call__")
     scheduler = scheduler or _built_in("scheduler", settings.scheduler, SCHEDULERS)
-    return Components(settings, context, replayer, coverage, mutators, scheduler)
+    sizes = other_sizes(settings, context, replayer)
+    return Components(settings, context, replayer, coverage, mutators, scheduler, sizes)
+
+
+def other_sizes(settings: Settings, context: ObjectiveContext, replayer: Replayer) -> OtherSizes:
+    return OtherSizes(context, replayer, partial(replayer_for, settings))
 
 
 def _gauge(settings: Settings, context: ObjectiveContext, known: Batch) -> CriterionCoverage:

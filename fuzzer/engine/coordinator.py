@@ -213,7 +213,8 @@ class Coordinator:
         self._planner.learn(task, parents, result, progress + found)
         self._stats.credit(task.stage, result.executions, len(self._corpus) - entries, found)
         inputs = result.executions // executions_per_input(self._components.objective)
-        self.pace.learn(inputs, result.seconds)
+        if not task.size:  # Its inputs have another cost.
+            self.pace.learn(inputs, result.seconds)
         self._executions += result.executions
         self._step += 1
         return None
@@ -257,6 +258,7 @@ class Coordinator:
         if self._planner.is_done:
             return True
         is_proving = self._proofs and self._manager.grown >= 0
+        is_proving = is_proving and not self._planner.sizes.has_untried
         return bool(is_proving and not (self._triage.is_open & ~self._corpus.retired).any())
 
     def _has_enough_findings(self, budget: Budget) -> bool:

@@ -16,6 +16,7 @@ from fuzzer.engine.stages.attack import AttackStage
 from fuzzer.engine.stages.coverage import CoverageStage
 from fuzzer.engine.stages.mutation import FANOUT, FIRST_BATCH, MutationStage
 from fuzzer.engine.stages.replay import InheritedStage, SeedStage
+from fuzzer.engine.stages.sizes import SizeStage
 from fuzzer.engine.tasks import Result, Task
 from fuzzer.objectives.protocols import SeeksCoverage
 from fuzzer.processes import is_process_failure
@@ -42,7 +43,8 @@ class Planner:
         self._seeds = SeedStage(components, manager)
         self.mutation = MutationStage(components, manager, attacks)
         inherited = InheritedStage(components, manager, inheritance)
-        self._stages: list[Stage] = [self._seeds, inherited, self.mutation, guided]
+        self.sizes = SizeStage(components, manager)
+        self._stages: list[Stage] = [self._seeds, inherited, self.sizes, self.mutation, guided]
         self._owners = {name: stage for stage in self._stages for name in stage.strategies}
         self.bandit = Bandit([*guided.strategies, *self.mutation.strategies])
         for stage in self._stages:
@@ -51,6 +53,10 @@ class Planner:
 
     @property
     def is_done(self) -> bool:
+        return self._is_done_at_usual_size and not self.sizes.has_untried
+
+    @property
+    def _is_done_at_usual_size(self) -> bool:
         return self._manager.grown >= 0 and any(stage.is_done for stage in self._stages)
 
     def plan(self, step: int, allowance: int, rows: int, running: Sequence[Task]) -> Plan | None:
@@ -63,6 +69,8 @@ class Planner:
         turn = Turn(step, allowance, rows, running, generator, self.bandit.spent)
         if self._manager.grown < 0:
             return self._seeds.opening(turn)
+        if self._is_done_at_usual_size and self.sizes.has_untried:
+            return self.sizes.untried(turn)
         reserved = {stage: stage.reserved(running) for stage in self._stages}
 
         def turn_of(stage: Stage) -> Turn:
@@ -83,6 +91,7 @@ class Planner:
     def learn(self, task: Task, parents: np.ndarray, result: Result, gain: float) -> None:
         """Take in a result, after its entries have joined the corpus."""
         prior = self._owners[task.stage].learn(task, parents, result)
+        self.sizes.note_time(task, result)
         if task.stage not in self.bandit.strategies:
             return
         self._avoid_crashes(task, parents, result)
@@ -99,7 +108,11 @@ class Planner:
         return can
 
     def meta(self) -> dict[str, Any]:
-        return {"threshold": self.mutation.threshold.value, "stages": self.bandit.spent}
+        return {
+            "threshold": self.mutation.threshold.value,
+            "stages": self.bandit.spent,
+            "sizes": self._components.context.sizes.to_json(),
+        }
 
     def state(self) -> dict[str, np.ndarray]:
         state = {"bandit": self.bandit.state, "halvings": np.array(self._halvings)}

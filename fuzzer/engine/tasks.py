@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fuzzer.inputs.sizes import Size
 from fuzzer.processes import ProcessFailure
 from mutators.device import Batch, take_rows
 
@@ -45,6 +46,8 @@ class Task:
     """If it is the seeds' first turn: how many have had theirs after it."""
     seconds: float = math.inf
     """The time after which an attack must end its turn."""
+    size: Size | None = None
+    """To which the parents are resized, if it is a step of the size stage."""
 
 
 @dataclass(frozen=True)
@@ -92,3 +95,5 @@ class Result:
     """The ways in which an isolated model has died."""
     differences: np.ndarray | None = None
     seconds: float = 0.0
+    outcome: str = ""
+    """What became of the task's size."""

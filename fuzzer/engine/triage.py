@@ -13,6 +13,7 @@ from fuzzer.engine.backlog import Deferred, backlog_state, stored_backlog
 from fuzzer.engine.components import Components
 from fuzzer.engine.finding_index import FindingIndex, rank
 from fuzzer.engine.tasks import SEED_STAGE, Suspects, Task
+from fuzzer.inputs.sizes import Size
 from fuzzer.objectives import Cause, Company
 from fuzzer.processes import SKIPPED, is_process_failure, is_slow_failure
 from fuzzer.triage import IN_A_BATCH, changes, described, is_fatal
@@ -21,6 +22,7 @@ from mutators.device import Batch, row_count, take_rows
 
 _WAITING_SHARE = 0.5
 _ANY_SEED = -1
+_SIZE_STRIDE = 1 << 40  # Each size has signatures of its own.
 
 
 class Triage:
@@ -79,6 +81,8 @@ class Triage:
         """
         are_seeds = task.stage == SEED_STAGE
         centres = take_rows(task.centres, suspects.origins)
+        if task.size:
+            centres = self._components.sizes.resizer(task.size)(centres)
         seeds, signatures = task.seeds[suspects.origins].tolist(), suspects.signatures.tolist()
         for row, change in enumerate(changes(suspects.inputs, centres).tolist()):
             if len(self) >= most and not are_seeds:
@@ -89,6 +93,7 @@ class Triage:
                 continue
             if is_slow and not (are_seeds or self._can_wait_for(seed, signature)):
                 continue
+            signature += _SIZE_STRIDE * self._components.context.sizes.number(task.size)
             if not self.index.sight(seed, signature, rank(change, float(suspects.margins[row]))):
                 continue
             inputs, parent = take_rows(suspects.inputs, [row]), parents[suspects.origins[row]]
@@ -98,10 +103,12 @@ class Triage:
                 "executions": executions + suspects.executions,
             }
             if len(self) and not self._has_time():
-                self.backlog.append(Deferred(inputs, seed, signature, origin))
+                if not task.size:  # The backlog has the seeds' shapes.
+                    self.backlog.append(Deferred(inputs, seed, signature, origin))
                 continue
             start = time.perf_counter()
-            self.enter(inputs, seed, signature, self._companies(suspects, row), **origin)
+            companies = () if task.size else self._companies(suspects, row)
+            self.enter(inputs, seed, signature, companies, task.size, **origin)
             self._waited += (time.perf_counter() - start) * is_slow
 
     def enter(
@@ -110,14 +117,13 @@ class Triage:
         seed: int,
         signature: int | None,
         companies: Iterable[Company] = (),
+        size: Size | None = None,
         **origin: Any,
     ) -> None:
         """Replay a suspect, alone or else in the `companies`, and keep whatever it fails for."""
         components = self._components
-        centre = take_rows(components.context.seeds, [seed])
-        for cause in components.replayer.causes(row, seed) or self._in_batches(
-            row, seed, companies
-        ):
+        centre, place, replayer, domain = components.sizes.site(size, seed)
+        for cause in replayer.causes(row, place) or self._in_batches(row, seed, companies):
             self._corpus.open[seed, list(cause.goals)] = False
             failure = Finding(
                 id="",
@@ -126,11 +132,12 @@ class Triage:
                 seconds=self._clock(),
                 environment=components.model.target.environment,
                 **origin,
-                **described(cause, row, centre, components.domain),
+                **described(cause, row, centre, domain),
             )
             self._close(failure)
             is_new = (seed, cause.name) not in self.index.findings
-            if finding := self.index.record(signature, failure, centre):
+            as_given = take_rows(components.context.seeds, [seed])
+            if finding := self.index.record(signature, failure, as_given):
                 self.unsaved[finding.id] = finding
                 if is_new:
                     self.unannounced.append(finding.id)
@@ -167,7 +174,8 @@ class Triage:
         return has_time and not self.index.has_replayed(seed, signature)
 
     def _close(self, finding: Finding) -> None:
-        self.is_open[finding.seed], self._is_broken[finding.seed] = False, True
+        self._is_broken[finding.seed] = True
+        self.is_open[finding.seed] &= bool(finding.size)  # A proof is about the seeds' size.
         if is_fatal(finding):
             self.has_fatal = True
             if finding.parent is None:  # It has no answer of its own to compare a mutant with.

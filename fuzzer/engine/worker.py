@@ -15,6 +15,7 @@ from fuzzer.engine.components import Components
 from fuzzer.engine.evaluator import BatchEvaluator, Outcome
 from fuzzer.engine.memory import HeapReserve
 from fuzzer.engine.stages.mutation import BatchMutator
+from fuzzer.engine.stages.sizes import SizedSearch
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.targets.exhaustion import within_memory
 from mutators.device import Array, Device, row_count
@@ -71,6 +72,8 @@ class Worker:
 
     @np.errstate(all="ignore")
     def _step(self, task: Task) -> Result:
+        if task.size:
+            return SizedSearch(self._components, task).run()
         evaluator = BatchEvaluator(
             self._components, task.centres, task.facts, task.stage == SEED_STAGE, task.seconds
         )

@@ -54,6 +54,11 @@ class Resizer:
                     batch[name] = np.minimum(batch[name], length)
         return self.domain.with_derived(batch)
 
+    def one(self, row: Batch) -> Batch:
+        """Resize an input that has no batch axis."""
+        resized = self({name: values[None] for name, values in row.items()})
+        return {name: rows[0, ...] for name, rows in resized.items()}
+
 
 def _positions(space: InputDomain, axis: Axis, length: int) -> np.ndarray:
     """Give the seed's position that each new one is copied from.

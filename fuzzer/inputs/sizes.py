@@ -72,6 +72,10 @@ class Sizes:
     def unjudged(self) -> dict[str, str]:
         return {k: v for k, v in self.outcomes.items() if v not in (SEARCHED, REFUSED, FAULTY)}
 
+    def number(self, size: Size | None) -> int:
+        """Number the sizes from 1. The seeds' own is 0."""
+        return self.planned.index(size) + 1 if size else 0
+
     def growth(self, size: Size) -> float:
         """Give how many times larger than a seed an input of this size is."""
         return prod(size.get(axis.name, axis.usual) / axis.usual for axis in self.axes)

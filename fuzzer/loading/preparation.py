@@ -7,6 +7,7 @@ from typing import Any
 from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
+from fuzzer.inputs.resizing import Resizer
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
 from fuzzer.inputs.spec import SpecSource, apply_spec
@@ -54,6 +55,13 @@ def prepare(
     )
     with phase(f"Probing {name}"):
         return Prepared(Model(target, loaded.rows, name, domain, on_host=on_host), loaded, domain)
+
+
+def resized(ready: Prepared, resize: Resizer, on_host: bool) -> Prepared:
+    """Prepare the same model for seeds of another size."""
+    model, seeds = ready.model, replace(ready.seeds, rows=resize(ready.seeds.rows))
+    model = Model(model.target, seeds.rows, model.name, resize.domain, on_host=on_host)
+    return Prepared(model, seeds, resize.domain)
 
 
 def spare_parameters(source: Source, others: Sequence[Source | None] = ()) -> set[str]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fuzzer.criteria.coverage import CriterionCoverage
+from fuzzer.inputs.sizes import Sizes
 from fuzzer.objectives import Run
 from fuzzer.options.objective import ObjectiveOptions
 from fuzzer.targets import RAISED
@@ -46,6 +47,10 @@ class ObjectiveContext:
     """What the seeds showed. It is stored, so that a finding is always judged by the same rule."""
     is_searching: bool = True
     """False when findings are replayed, perhaps on another model."""
+    sizes: Sizes = field(default_factory=Sizes)
+    """Those that are tried beside the seeds' own."""
+    usual_calibration: Mapping[str, Any] = field(default_factory=dict)
+    """At such a size: the calibration at the seeds' own."""
 
     @cached_property
     def sandboxes(self) -> list[Sandbox]:

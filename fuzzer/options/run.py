@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from fuzzer.options import Argument, Option, option_group
 from fuzzer.options.criteria import CriterionOptions, Profile
 from fuzzer.options.objective import PlainObjectiveOptions
-from fuzzer.options.parsing import radii_by_name
+from fuzzer.options.parsing import radii_by_name, sizes_by_axis
 from fuzzer.options.search import BudgetOptions, PrecisionOptions, ResourceOptions, SearchOptions
 from fuzzer.options.shared import (
     SEED_FORMATS,
@@ -20,6 +20,7 @@ from fuzzer.options.shared import (
     range_option,
 )
 from fuzzer.options.types import (
+    AxisRanges,
     CoverageParts,
     Data,
     Model,
@@ -58,6 +59,16 @@ class DomainOptions:
     constraint: Annotated[
         str | None, Option("NAME", "For pictures: natural, lighting, patch or dirt.")
     ] = None
+    size: Annotated[
+        AxisRanges | None,
+        Option(
+            "AXIS LOW HIGH",
+            "The lengths of an axis, by its name or as INPUT:POSITION (repeatable).",
+            repeatable=True,
+            parse=sizes_by_axis,
+        ),
+    ] = None
+    fixed_size: Annotated[bool, Option("", "Keep the seeds' shapes, though axes are free.")] = False
     mutate: Annotated[Names, Option("NAME", "Vary this integer input too.", repeatable=True)] = ()
     freeze: Annotated[
         Names, Option("NAME", "Keep this input or feature as it is.", repeatable=True)

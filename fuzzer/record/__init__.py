@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from corpus.store import Store
+from fuzzer.inputs.sizes import Sizes
 from fuzzer.record.migration import migrated
 from fuzzer.record.models import ModelEntry
 from fuzzer.record.settings import Budget, Resources, Settings
@@ -33,6 +34,8 @@ class Record:
     """As `Domain.to_json` gives it."""
     domain_options: Json = field(default_factory=dict)
     """The options that shaped the domain, as they were given."""
+    sizes: Sizes = field(default_factory=Sizes)
+    """The axes that vary, and what became of each size."""
     modules: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each of the user's Python files, by name, the modules that it imports from beside it."""
     needs_trust: bool
@@ -106,6 +109,7 @@ class Record:
             "against": list(map(ModelEntry.from_json, meta.get("against", ()))),
             "settings": Settings.from_json(meta["settings"]),
             "budget": Budget(**meta["budget"]),
+            "sizes": Sizes.from_json(meta.get("sizes", {})),
             "resources": Resources(**meta.get("hosting", {})),
             "covers": meta.get("covers") and Scope(**meta["covers"]),
         }
@@ -120,6 +124,7 @@ class Record:
             "against": [each.to_json() | {"twin": each.twin} for each in self.against],
             "settings": self.settings.to_json(),
             "budget": asdict(self.budget),
+            "sizes": self.sizes.to_json(),
             "hosting": asdict(self.resources),
             "covers": self.covers and asdict(self.covers),
         }

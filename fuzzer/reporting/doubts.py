@@ -26,6 +26,7 @@ def doubts(record: Record, unmutated: int, unexplained: Sequence[str]) -> Iterat
         yield f"{how} before it had spent its budget."
     elif ended_by in ("time", "signal") and mutants < _FEWEST_MUTANTS:
         yield f"The time allowed only {counted(max(mutants, 0), 'input')} beyond the seeds."
+    yield from map(unjudged_line, record.sizes.unjudged.items())
     if not record.is_test_set:
         yield from map(uncompared_line, record.uncompared)
 
@@ -37,3 +38,7 @@ def is_cut_short(record: Record) -> bool:
 
 def uncompared_line(output: str) -> str:
     return f"No verdict covers the output {output}."
+
+
+def unjudged_line(size_and_reason: tuple[str, str]) -> str:
+    return "No verdict covers the size {}: {}. Leave it out with --size.".format(*size_and_reason)

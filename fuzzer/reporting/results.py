@@ -54,6 +54,8 @@ class Summary:
     """For each output's numbers, and each other quantity that is compared, the largest seen."""
     seed_differences: dict[str, dict[str, float]]
     """The same over the unchanged `seeds`, to two digits: the `median`, `p90` and `worst`."""
+    sizes: dict[str, Any] | None
+    """If any vary: the `axes`, and the other sizes that were `tried`, `refused` and `untried`."""
     sweep: dict[str, Any] | None
     """For each of the `steps`, the `failures` among the `seeds` of each of the `classes`."""
     coverage: dict[str, Any] | None
@@ -85,7 +87,7 @@ class Summary:
         return "fail" if has_failed else "undecided" if is_open else "pass"
 
     def to_json(self) -> dict[str, Any]:
-        shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change")
+        shown = ("id", "seed", "cause", "executions", "seconds", "stage", "change", "shapes")
         findings = [
             {key: getattr(finding, key) for key in shown} | {"source": None} | finding.details
             for finding in self.findings

@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fuzzer.inputs.sizes import label
 from fuzzer.reporting.baseline import MARGIN, NEW_CAUSE, SHARE, Comparison, Difference
 from fuzzer.reporting.differences import difference_table
 from fuzzer.reporting.explanation import explanation
 from fuzzer.reporting.results import Summary, fails_unchanged
+from fuzzer.reporting.sizes import size_list, size_text, total_lines
 from fuzzer.reporting.wording import aligned, counted, listing
 
 if TYPE_CHECKING:  # The commands that need no NumPy print with this too.
@@ -46,7 +48,8 @@ def accuracy_line(accuracy: Accuracy) -> str:
 def finding_line(finding: Finding) -> str:
     when = f"after {counted(finding.executions, 'execution')}"
     how = "fails as it is" if finding.parent is None else when
-    return f"Found {finding.id}: {finding.cause} (seed {finding.seed} {how})"
+    size = f", with {size_text(finding.size)}" if finding.size else ""
+    return f"Found {finding.id}: {finding.cause} (seed {finding.seed} {how}{size})"
 
 
 def summary_text(summary: Summary) -> str:
@@ -81,6 +84,7 @@ def summary_text(summary: Summary) -> str:
         )
     if table := difference_table(summary.largest_differences, summary.seed_differences):
         lines += ["", *aligned(table)]
+    lines += total_lines(summary.sizes)
     if summary.sweep:
         lines += ["", *_sweep_lines(**summary.sweep)]
     for cause, findings in by_cause(summary.findings).items():
@@ -103,7 +107,10 @@ def summary_text(summary: Summary) -> str:
             f"  fuzz export {shlex.quote(str(summary.directory))} --npz tests.npz",
         ]
     elif summary.proved and not (summary.seeds.open or summary.doubts):
-        lines.append("Proved: no input that the campaign could reach fails.")
+        if summary.sizes:
+            lines.append("Proved at the seeds' shapes. The other sizes were only tried.")
+        else:
+            lines.append("Proved: no input that the campaign could reach fails.")
     elif summary.seeds.open and not (summary.sweep or summary.baseline or is_bundle):
         lines += [
             "Finding nothing is no proof. Search on with:",
@@ -175,6 +182,8 @@ def cause_lines(findings: list[Finding], summary: Summary) -> Iterator[str]:
     if "answers" in first.details or "text" in first.details:
         yield f"  {'Worst' if ranked else 'Example'}: seed {first.seed}, finding {first.id}"
     yield from explanation(first.details)
+    if len(sizes := {label(each.size): each.size for each in findings if each.size}) > 1:
+        yield f"  Other sizes that fail: {size_list(list(sizes.values()))}."
     if ties := sum(finding.details.get("tie", False) for finding in findings):
         yield f"  {ties:,} of these {'is a tie' if ties == 1 else 'are ties'} in the twin."
     if unchanged := sum(fails_unchanged(each, summary.seeds.total) for each in findings):

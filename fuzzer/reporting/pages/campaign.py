@@ -15,6 +15,7 @@ from fuzzer.reporting.pages import render
 from fuzzer.reporting.pages.causes import cause_groups
 from fuzzer.reporting.pages.progress import history_charts, stages
 from fuzzer.reporting.results import Summary
+from fuzzer.reporting.sizes import axis_lines, total_lines
 from fuzzer.reporting.text import difference_line, runtime_text, worst_classes
 from fuzzer.reporting.wording import counted
 from mutators.domain import Domain
@@ -48,7 +49,7 @@ def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -
     """Render a campaign's page, whose commands name `summary.directory`."""
     record = Record.of(store)
     domain, model = Domain.from_json(record.domain), _model_name(record.model.file)
-    groups, cause_count = cause_groups(summary, domain, store.seed)
+    groups, cause_count = cause_groups(summary, domain, record.sizes.axes, store.seed)
     sweep = summary.sweep
     return render(
         "campaign",
@@ -117,6 +118,8 @@ def _setup(record: Record, summary: Summary, domain: Domain) -> Iterator[tuple[s
     }
     yield from ((title, str(value)) for title, value in options.items() if value is not None)
     yield "Domain", "\n".join(line for space in domain.inputs for line in domain_lines(space))
+    if lines := [*axis_lines(record.sizes), *total_lines(summary.sizes)]:
+        yield "Sizes", "\n".join(lines)
     if (accuracy := summary.accuracy) and accuracy["correct"] is not None:
         yield "Accuracy", f"{accuracy['correct']:.1%} on {counted(accuracy['seeds'], 'seed')}"
     yield "Random seed", str(settings.seed)

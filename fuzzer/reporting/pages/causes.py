@@ -1,12 +1,14 @@
 """A campaign's findings by cause: a few in full, more in a list, and a count of the rest."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from corpus.schema import PARTNER, Finding
+from fuzzer.inputs.resizing import Resizer
+from fuzzer.inputs.sizes import Axis
 from fuzzer.reporting.explanation import EXPLAINED, answer_text, blame_lines, effect_lines
 from fuzzer.reporting.pages.inputs import InputView, input_views
 from fuzzer.reporting.pages.pictures import Picture
@@ -66,7 +68,7 @@ class Group:
 
 
 def cause_groups(
-    summary: Summary, domain: Domain, seed_of: Callable[[int], Batch]
+    summary: Summary, domain: Domain, axes: Sequence[Axis], seed_of: Callable[[int], Batch]
 ) -> tuple[list[Group], int]:
     """Return the causes that break the most seeds, and how many causes there are in all."""
     causes = sorted(by_cause(summary.findings).items(), key=lambda each: -len(each[1]))
@@ -77,14 +79,16 @@ def cause_groups(
         if not summary.ranked:
             findings.sort(key=intricacy)
         full = min(_EXAMPLES_PER_CAUSE, room // len(shown) + (place < room % len(shown)))
-        examples = [_example(each, domain, seed_of(each.seed)) for each in findings[:full]]
+        examples = [_example(each, domain, axes, seed_of(each.seed)) for each in findings[:full]]
         listed = findings[full:][: min(_LISTED_PER_CAUSE, _MOST_LISTED // len(shown))]
         unchanged = sum(fails_unchanged(each, summary.seeds.total) for each in findings)
         groups.append(Group(cause, findings, examples, listed, unchanged))
     return groups, len(causes)
 
 
-def _example(finding: Finding, domain: Domain, seed: Batch) -> Example:
+def _example(finding: Finding, domain: Domain, axes: Sequence[Axis], seed: Batch) -> Example:
+    resize = Resizer(domain, axes, finding.size)
+    domain, seed = resize.domain, resize.one(seed)
     details, versions = finding.details, {"Seed": seed, "Finding": finding.inputs}
     if PARTNER in finding.related:
         versions["Its partner"] = finding.related[PARTNER]

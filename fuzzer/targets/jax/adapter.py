@@ -70,11 +70,6 @@ class JaxTarget:
         self.device = JaxDevice(self._place) if options.wants_step_on_gpu(on_gpu) else HOST
         self._model = model
         self.inputs = [replace(spec, batch=None) for spec in model.inputs]
-        self._steps: list[_Step] = []
-        self._weights: dict[str, Any] = {}
-        self._literals: dict[str, Any] = {}
-        self._names = (f"v{number}" for number in count())
-        self._functions: dict[Any, Any] = {}
         versions = {**model.environment, "backend": "jax", "jax": jax.__version__}
         if gpu and on_gpu:
             precision = str(jax.config.jax_default_matmul_precision).lower()
@@ -84,6 +79,11 @@ class JaxTarget:
 
     def describe(self, row: Batch) -> Graph:
         self._model.build(row)
+        self._steps: list[_Step] = []
+        self._weights: dict[str, Any] = {}
+        self._literals: dict[str, Any] = {}
+        self._names = (f"v{number}" for number in count())
+        self._functions: dict[Any, Any] = {}
         trace = jax.make_jaxpr(
             lambda inputs: self._model(inputs, jax.named_scope), return_shape=True
         )

@@ -77,10 +77,9 @@ class KerasModel:
         self._place = place
         self._keras, self._original, self._with_losses = keras, model, options.gradients
         self.model = model = rebuilt(keras, model, options) if options.precision else model
-        self._is_short = False
         self._is_keras_3 = compat.is_keras_3(keras)
         self.environment = {"runtime": "keras", "keras": keras.__version__}
-        self._parts = list(self._named_parts(model, ""))
+        self.parts = list(self._named_parts(model, ""))
         self._structure, self.inputs = self._declared_inputs()
         if not self._is_keras_3:  # Keras 2 has no stateless call.
             for state in self._states():
@@ -88,14 +87,13 @@ class KerasModel:
 
     def build(self, row: Batch) -> None:
         """Make the weights and layers, which a subclassed model does only on its first call."""
-        self._is_short = all(rows.shape[1:2] <= (_LONGEST_UNROLLED,) for rows in row.values())
         with self._place():
             self._make_weights(row)
 
     def _make_weights(self, row: Batch) -> None:
         if not self.inputs:
             self.model(self._packed(row), training=False)
-            self._parts = list(self._named_parts(self.model, ""))
+            self.parts = list(self._named_parts(self.model, ""))
         if self.model is not self._original:
             self._original(self._packed(row), training=False)
             self.model.set_weights(self._original.get_weights())
@@ -106,7 +104,7 @@ class KerasModel:
             return self._outputs(inputs, scope)
 
     def _outputs(self, inputs: Batch, scope: Scope) -> Batch:
-        with self._scoped(scope), self._unrolled(), self._without_memory() as state:
+        with self._scoped(scope), self._unrolled(inputs), self._without_memory() as state:
             result = self.model(self._packed(inputs), training=False)
         outputs = dict(named_leaves(result))
         names = getattr(self.model, "output_names", None) or []
@@ -118,7 +116,7 @@ class KerasModel:
 
     def layer_of(self, scopes: str) -> str:
         marks = re.findall(r"part(\d+)\.", scopes)
-        return self._parts[int(marks[-1])][0] if marks else ""
+        return self.parts[int(marks[-1])][0] if marks else ""
 
     def _packed(self, inputs: Batch) -> Any:
         """The inputs in the list or dict that the model was built with."""
@@ -134,7 +132,7 @@ class KerasModel:
         return like(self._structure if self.inputs else inputs if len(inputs) > 1 else None)
 
     def _states(self) -> list[Any]:
-        layers = (part for _, part in self._parts if getattr(part, "stateful", False))
+        layers = (part for _, part in self.parts if getattr(part, "stateful", False))
         return [leaf for each in layers for _, leaf in named_leaves(getattr(each, "states", None))]
 
     def _without_memory(self) -> Any:
@@ -148,10 +146,11 @@ class KerasModel:
         return nullcontext()
 
     @contextmanager
-    def _unrolled(self) -> Iterator[None]:
+    def _unrolled(self, inputs: Batch) -> Iterator[None]:
         """Unroll custom RNN cells, as a loop hides operations. Keras's own have no risky ones."""
+        is_short = all(tuple(each.shape)[1:2] <= (_LONGEST_UNROLLED,) for each in inputs.values())
         with ExitStack() as undo:
-            for _, part in self._parts if self._is_short else ():
+            for _, part in self.parts if is_short else ():
                 cell = getattr(part, "cell", None)
                 if hasattr(part, "unroll") and not is_keras_own(type(cell)):
                     undo.enter_context(compat.patched(part, "unroll", True))
@@ -194,7 +193,7 @@ class KerasModel:
             return scoped_call
 
         with ExitStack() as undo:
-            for number, (_, part) in reversed(list(enumerate(self._parts))):
+            for number, (_, part) in reversed(list(enumerate(self.parts))):
                 scoped_call = in_scope(part.call, f"part{number}.")
                 undo.enter_context(compat.patched(part, "call", scoped_call))
             yield

@@ -62,7 +62,6 @@ class TensorFlowTarget:
         with tf.device(self._place):
             self.traceable = load()
         self.inputs = self.traceable.inputs
-        self._functions: dict[Any, Any] = {}
         self._signature: dict[str, Any] = {}
         self._inline = True
         self._as_written = compat.unoptimised_call_options()
@@ -80,6 +79,7 @@ class TensorFlowTarget:
 
     def describe(self, row: Batch) -> Graph:
         self.traceable.build(row)
+        self._functions: dict[Any, Any] = {}
         fixed = {spec.name for spec in self.inputs if spec.batch is not None}
         liftable = all(spec.batch == 1 for spec in self.inputs)
         # Prefer any batch size to a fixed one. A nested tf.function that relies on AutoGraph for
