@@ -28,6 +28,7 @@ from fuzzer.objectives.protocols import Obligation
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
 from fuzzer.objectives.rules import Rulebook
+from fuzzer.objectives.sound_relations import SOUND_TRANSFORMS, sound_steps, sounds_in
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.limits import TaskHead
@@ -115,8 +116,14 @@ class Metamorphic(Checklist):
             step = own_step(name, getattr(own, "transform", own), domain, device)
             steps = [_repeated(step, lap + 1) for lap in range(laps)] if laps else [step]
             yield from self._stepped(name, steps, getattr(own, "holds", None))
+        elif name in SOUND_TRANSFORMS and (sounds_in(domain) or name not in PICTURE_TRANSFORMS):
+            steps = list(sound_steps(relation.strip().lower(), domain, laps))
+            if SOUND_TRANSFORMS[name].is_geometric:
+                self._require_fixed_outputs(name, "gain, noise, clipping or offset")
+            yield from self._stepped(name, steps, None)
         elif name in PICTURE_TRANSFORMS:
-            self._require_fixed_outputs(name)
+            if PICTURE_TRANSFORMS[name].is_geometric:
+                self._require_fixed_outputs(name, "brightness, contrast, gamma or blur")
             steps = list(picture_steps(relation.strip().lower(), domain, device, laps))
             yield from self._stepped(name, steps, None)
         elif laps:
@@ -128,7 +135,8 @@ class Metamorphic(Checklist):
         elif "(" in relation:
             yield from claim_clauses(context, relation, "--relation", self._runs)
         else:
-            known = [*PICTURE_TRANSFORMS, BOUNDED, BATCH, *_FORMULAS, "FILE.py:NAME"]
+            transforms = SOUND_TRANSFORMS if sounds_in(domain) else PICTURE_TRANSFORMS
+            known = [*transforms, BOUNDED, BATCH, *_FORMULAS, "FILE.py:NAME"]
             raise unknown_name("relation", relation, known)
 
     def _stepped(self, name: str, steps: Sequence[Step], holds: Any) -> Iterator[Clause]:
@@ -200,7 +208,7 @@ class Metamorphic(Checklist):
                 elif type(measure) is Differences:
                     self._pairs.append(Pair(one, other))
 
-    def _require_fixed_outputs(self, name: str) -> None:
+    def _require_fixed_outputs(self, name: str, others: str) -> None:
         moves = (
             head
             for head in self._heads
@@ -208,10 +216,10 @@ class Metamorphic(Checklist):
             and not getattr(head, "is_text", False)
             and (isinstance(head, Segments) or not isinstance(head, TaskHead))
         )
-        if PICTURE_TRANSFORMS[name].is_geometric and (head := next(moves, None)):
+        if head := next(moves, None):
             raise InputError(
                 f"{head.name} ({head.meaning}) would rightly move with --relation {name}. "
-                "Say how in a relation of your own, or use brightness, contrast, gamma or blur."
+                f"Say how in a relation of your own, or use {others}."
             )
 
     def _require_batches(self, run: Run) -> None:
