@@ -43,7 +43,7 @@ def inspect(options: InspectOptions) -> Inspection:
     if write_spec is not None and seeds is None:
         raise InputError("A spec's limits are drafted from real inputs. Give them with --seeds.")
     source = with_processor(Source.of(options.model), options.processor, seeds, scaling_of(options))
-    target = source.open(runtime_options(options, options.signature))
+    target = source.open(replace(runtime_options(options, options.signature), opens_bodies=True))
     if seeds is None and options.spec is None:
         (loaded, domain), inputs = _on_made_up_row(target, source.name), list(target.inputs)
     else:
@@ -64,7 +64,7 @@ def inspect(options: InspectOptions) -> Inspection:
                 draft.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
     graph, info = loaded.graph, loaded.info
-    risky = Risks(graph, info, gradients=False).risky
+    risky = {risk.op: risk for risk in Risks(graph, info, gradients=False).risky}
     can_fail = isinstance(target, PythonCode) or any(
         port.dtype.count("float") for port in _outputs(loaded)
     )
@@ -76,7 +76,9 @@ def inspect(options: InspectOptions) -> Inspection:
         layers=[
             _port(loaded, name, tensor) for name, tensor in graph.layers.items() if tensor in info
         ],
-        risky=[RiskyOperation(r.op.title, r.op.layer, kind_of(r.op).repair) for r in risky],
+        risky=[
+            RiskyOperation(op.title, op.layer, kind_of(r.step).repair) for op, r in risky.items()
+        ],
         batched=loaded.batched,
         supports={
             "run --objective nan": can_fail or bool(risky),

@@ -106,6 +106,7 @@ class ModelLoader:
             trust=trust,
             imports=paths(imports or settings.imports),
             gradients=settings.gradients,
+            opens_bodies=traits.judges_finiteness,
             reads_text=traits.generates_text,
             signature=settings.signature,
             task=settings.objective_options.task,

@@ -190,6 +190,8 @@ class Options:
     gradients: bool = False
     """Whether the loss matters, and with it the terms that layers add."""
     precision: str | None = None
+    opens_bodies: bool = False
+    """Whether the graph is to show what happens inside library operations and loops."""
     reads_text: bool = False
     """Whether a function's strings are outputs too, as rows of code points."""
     signature: str | None = None

@@ -16,9 +16,10 @@ from fuzzer.graph.summaries import Summary
 from fuzzer.processes.settings import undo_on_return
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.torch import compat
+from fuzzer.targets.torch.decomposing import Bodies
 from fuzzer.targets.torch.escapes import first_escape
 from fuzzer.targets.torch.forms import Call, call_form, call_native
-from fuzzer.targets.torch.watching import Describer, Watcher
+from fuzzer.targets.torch.watching import Describer, FaultFinder, Watcher
 from mutators.device import HOST, Batch, TorchDevice
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -53,6 +54,7 @@ class TorchTarget:
         self.device = self._tensors if options.wants_step_on_gpu(on_gpu) else HOST
         self._model = load(self._place)
         self._is_random, self._is_recurrent = True, False
+        self._opens_bodies = options.opens_bodies
         self.inputs = self._model.inputs
         self.traits = Traits(
             channels_first, layers_channels_first=channels_first, has_precisions=True, parameters=()
@@ -64,7 +66,8 @@ class TorchTarget:
     @torch.no_grad()
     def describe(self, row: Batch) -> Graph:
         self._model.build(self._copies(row))
-        seen = Describer(self._model, self._gpus, _KEPT_BYTES)
+        self._bodies = Bodies() if self._opens_bodies else None
+        seen = Describer(self._model, self._gpus, _KEPT_BYTES, self._bodies)
         outputs = self._call(seen, self._copies(row))
         ends = [
             Op("identity", "", (seen.name_of(tensor),), (_output(name),))
@@ -78,6 +81,10 @@ class TorchTarget:
             {name: _input(name) for name in row},
             {name: _output(name) for name in outputs},
         )
+        if self._bodies:
+            self._graph = self._bodies.added_to(self._graph)
+            self._constants |= self._bodies.constants
+            self._shapes |= self._bodies.shapes
         self._is_random = self._graph.is_random
         self.traits = replace(
             self.traits,
@@ -94,7 +101,9 @@ class TorchTarget:
             )
         sources = {name: source for name in names if (source := gradient_source(name))}
         losses = self._graph.loss_terms if sources else []
-        watcher = Watcher(self._model, {*names, *sources.values(), *losses}, set(sources.values()))
+        watcher = Watcher(
+            self._model, {*names, *sources.values(), *losses}, set(sources.values()), self._bodies
+        )
         with torch.set_grad_enabled(bool(sources)):
             self._call(watcher, self._copies(batch))
             found = self._constants | watcher.taps
@@ -114,7 +123,7 @@ class TorchTarget:
     @torch.enable_grad()
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         inputs = set(map(_input, batch))
-        watcher = Watcher(self._model, {*cotangents, *inputs}, inputs)
+        watcher = Watcher(self._model, {*cotangents, *inputs}, inputs, self._bodies)
         self._call(watcher, self._copies(batch))
         gradients = self._gradients(watcher, self._copies(cotangents))
         return self._handed_over({n: gradients[_input(n)] for n in batch if _input(n) in gradients})
@@ -124,6 +133,15 @@ class TorchTarget:
         watcher = Watcher(self._model, {*cotangents, *tensors}, tensors)
         self._call(watcher, self._copies(batch))
         return self._handed_over(self._gradients(watcher, self._copies(cotangents)))
+
+    @torch.no_grad()
+    def fault_off_the_graph(self, row: Batch) -> tuple[Op, np.floating] | None:
+        if not (self._bodies and self._graph.varying.intersection(self._bodies.conditions)):
+            return None
+        seen = FaultFinder(self._model, self._gpus, 0)
+        self._call(seen, self._copies(row))
+        is_described = tuple(seen.ops) == self._graph.ops[: -len(self._graph.outputs)]
+        return None if is_described else seen.fault
 
     def native(self, op: Op) -> Native:
         return call_native(op, self._calls[op]) if op in self._calls else Native.of(op.kind)
@@ -200,7 +218,9 @@ class TorchTarget:
     def _gradients(self, watcher: Watcher, weights: Batch) -> Batch:
         taps = watcher.taps
         terms = [
-            (taps[n] * w).sum() for n, w in weights.items() if n in taps and taps[n].requires_grad
+            (taps[n] * _conjugate(w)).sum().real
+            for n, w in weights.items()
+            if n in taps and taps[n].requires_grad
         ]
         edges = watcher.edges
         found: Any = [None] * len(edges)
@@ -228,6 +248,10 @@ class TorchTarget:
             if self.device.is_host
             else usable
         )
+
+
+def _conjugate(weight: Any) -> Any:
+    return weight.conj() if torch.is_tensor(weight) else weight
 
 
 def _input(name: str) -> str:
