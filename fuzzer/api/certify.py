@@ -55,7 +55,8 @@ def certify(options: CertifyOptions) -> Certification:
         withheld=spare_parameters(source),
     )
     head = _deciding_output(ready, options.decision_threshold)
-    classifier = Classifier.of(ready.model, ready.seeds.rows, head, _units(ready))
+    with phase("Reading the network"):
+        classifier = Classifier.of(ready.model, ready.seeds.rows, head, _units(ready))
     centres, classes = classifier.lowered.rows(ready.seeds.rows), len(classifier.scores)
     if target is not None and not 0 <= target < classes:
         raise InputError(f"--target {target} is no class of {source.name}. Use 0 to {classes - 1}.")
@@ -74,9 +75,7 @@ def certify(options: CertifyOptions) -> Certification:
     with phase("Certifying", len(todo)) as certifying:
         for start in np.arange(0, len(todo), at_once):
             batch = todo[start : start + at_once]
-            if options.attack:
-                search.attack(batch)
-            search.run(batch, method, timeout)
+            search.run(batch, method, options.attack, timeout if method == "complete" else inf)
             search.audit(batch)
             certifying.advance(len(batch))
     if fault := any(each.is_refuted for each in brackets):

@@ -9,6 +9,7 @@ from corpus.novelty import FaissIndex, squared_distances
 from fuzzer.criteria.criteria import NONE, Criterion, Profile
 from fuzzer.criteria.groups import slabs
 from fuzzer.criteria.neurons import Neurons
+from fuzzer.processes.phases import phase
 from fuzzer.targets.model import Model
 from mutators.device import Batch, row_count, take_rows
 
@@ -19,8 +20,10 @@ _RIVALS = 256
 
 def stream(model: Model, inputs: Batch, names: Iterable[str], size: int) -> Iterator[Batch]:
     names = tuple(dict.fromkeys(names))
-    for start in range(0, row_count(inputs), size):
-        yield model.run(take_rows(inputs, slice(start, start + size)), names)
+    with phase("Measuring", count := row_count(inputs)) as measuring:
+        for start in range(0, count, size):
+            yield model.run(take_rows(inputs, slice(start, start + size)), names)
+            measuring.advance(min(size, count - start))
 
 
 def profile_of(model: Model, neurons: Neurons, inputs: Batch, size: int) -> Profile:

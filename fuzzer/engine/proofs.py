@@ -15,6 +15,7 @@ import numpy as np
 from corpus.entries import Corpus
 from fuzzer.engine.provers import Finiteness, Prover
 from fuzzer.oracles import TIMED_OUT, Answer
+from fuzzer.processes.phases import phase
 from fuzzer.record import Record
 from fuzzer.record.settings import Budget
 from fuzzer.verification.scope import Scope
@@ -81,11 +82,13 @@ class Proofs:
                 if left <= 0:
                     break
                 limit = min(left, len(seeds) * _FIRST_SECONDS * _GROWTH ** min(self._round, 10))
-                for seed, answer in prover.decide(seeds, limit):
-                    self._learn(number, prover, seed, answer, is_open)
-                    yield seed, name, answer
-                    if self._is_refuted:
-                        return
+                with phase(f"Proving with {name}", len(seeds)) as proving:
+                    for seed, answer in prover.decide(seeds, limit):
+                        self._learn(number, prover, seed, answer, is_open)
+                        proving.advance()
+                        yield seed, name, answer
+                        if self._is_refuted:
+                            return
         spent = time.perf_counter() - start
         self._round += 1
         self._next_turn = (

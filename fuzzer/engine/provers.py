@@ -14,6 +14,7 @@ from fuzzer.objectives.protocols import KeepsClass, Obligation, Provable, Watche
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
 from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import choose_oracles
+from fuzzer.processes.phases import phase
 from fuzzer.properties.formula import Claim
 from fuzzer.properties.language import parse_claims
 from fuzzer.properties.region import Region
@@ -31,6 +32,7 @@ class Prover(Protocol):
         """Give each seed with its answer, as soon as that is known. `seconds` is for them all."""
 
 
+@phase("Preparing the oracles")
 def provers_for(components: Components) -> dict[str, Prover]:
     """Build a prover for each `--oracle`. `cert` comes first, as it is the cheapest."""
     settings, objective = components.settings, components.objective
@@ -120,6 +122,9 @@ class _Claims:
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
         deadline, asked, answer = Deadline(seconds), None, TIMED_OUT
         for done, seed in enumerate(seeds.tolist()):
+            if not deadline.left:
+                yield seed, TIMED_OUT
+                continue
             region = self._region.around(take_rows(self._components.context.seeds, [seed]))
             box = region.low.tobytes() + region.high.tobytes() + region.missing.tobytes()
             obligations = self._obligations(seed)

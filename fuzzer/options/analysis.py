@@ -70,3 +70,4 @@ class MeasureOptions(
     labels: Labels = None
     spec: SpecFile = None
     report: ReportFile = None
+    verbose: bool = False

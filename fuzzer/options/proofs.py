@@ -89,6 +89,7 @@ class VerifyOptions(CodeOptions):
     signature: Signature = None
     threads: Threads = None
     report: ReportFile = None
+    verbose: bool = False
 
 
 @dataclass(frozen=True)

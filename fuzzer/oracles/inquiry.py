@@ -1,5 +1,6 @@
 """What `verify` asks of the oracles, for any kind of model."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,8 @@ from fuzzer.verification.points import find_row, random_rows
 from fuzzer.verification.running import flat_outputs
 
 _MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 400_000
+_FIRST_SAMPLES, _GROWTH = 16, 64
+_SAMPLING_SHARE, _LEAST_SAMPLING = 0.1, 0.05  # The latter in seconds.
 _RESOLUTION = 1e-6
 """Of a bisection, as a share of the output's size."""
 _ROUNDING, _LARGEST = 1e-4, 1e39
@@ -31,6 +34,8 @@ class Inquiry:
     region: Region
     oracles: InTurn
     generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    deadline: Deadline = field(default_factory=lambda: Deadline(np.inf))
+    """Of all the work, of which sampling takes only a part."""
 
     def decide(self, claims: Sequence[Claim], deadline: Deadline) -> tuple[Claim, str, Answer]:
         """The first claim that is violated, or else undecided, with its oracle and the answer."""
@@ -102,9 +107,21 @@ class Inquiry:
         rows = random_rows(region.narrowed(condition)[0], condition, count, self.generator)
         if not len(rows):
             return rows, rows
-        outputs = flat_outputs(self.model, region, rows)
+        outputs = self._outputs_in_time(region, rows)
+        rows = rows[: len(outputs)]
         applies = evaluate(condition, rows, outputs).holds
         return rows[applies], outputs[applies]
+
+    def _outputs_in_time(self, region: Region, rows: np.ndarray) -> np.ndarray:
+        """Run the first rows in growing batches, as far as a share of the time left allows."""
+        end = time.monotonic() + max(self.deadline.left * _SAMPLING_SHARE, _LEAST_SAMPLING)
+        parts, done, size = [], 0, _FIRST_SAMPLES
+        while size > 0 and done < len(rows):
+            start = time.monotonic()
+            parts.append(flat_outputs(self.model, region, rows[done : done + size]))
+            done, now = done + size, time.monotonic()
+            size = int(size * min(_GROWTH, (end - now) / max(now - start, 1e-9)))
+        return np.concatenate(parts)
 
     def _bisected(
         self, condition: Formula, term: Sum, known: Minimum | None, deadline: Deadline

@@ -97,7 +97,7 @@ class NetworkCert(_NetworkOracle):
     def _prove(
         self, encoder: Encoder, region: Region, violation: Formula, confirm: Confirm, end: Deadline
     ) -> None:
-        for problem in encoder.problems(region, violation, confirm):
+        for problem in encoder.problems(region, violation, confirm, end):
             (search := Search(problem, end, self._threads)).certify()
             encoder.note_tightest(region, search.tightest())
 
@@ -124,7 +124,7 @@ class NetworkBranch(_NetworkOracle):
     ) -> None:
         # An easy counterexample in one box must not wait for a hard proof in another.
         hard, failure = [], None
-        for problem in encoder.problems(region, violation, confirm):
+        for problem in encoder.problems(region, violation, confirm, end):
             if (search := Search(problem, end, self._threads)).glance():
                 encoder.note_tightest(region, search.tightest())
             else:
@@ -161,7 +161,7 @@ class NetworkBranch(_NetworkOracle):
         encoder = self._encoder(model, region, [condition, term])
         region, valid = region.narrowed(condition)[0], all_of([condition, region.rules])
         try:
-            for plain in encoder.problems(region, valid, lambda box, point: None):
+            for plain in encoder.problems(region, valid, lambda box, point: None, end):
                 problem = encoder.with_objective(plain, term)
                 if problem is None or free_inputs(problem.region) >= MANY_INPUTS:
                     return None

@@ -9,7 +9,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -87,7 +87,8 @@ def phase(title: str, total: int | None = None) -> Iterator[Phase]:
     try:
         yield entered
     finally:
-        BOARD.phases.remove(entered)
+        with suppress(ValueError):  # With it go those that an abandoned generator has left open.
+            del BOARD.phases[BOARD.phases.index(entered) :]
         BOARD.post()
         if not BOARD.phases:
             BOARD.erase()

@@ -9,6 +9,7 @@ import numpy as np
 
 from fuzzer.loading.region import is_unbounded
 from fuzzer.oracles.inquiry import Inquiry
+from fuzzer.processes.phases import each_in_phase, phase
 from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum, all_of, compare
 from fuzzer.properties.language import parse_condition
 from fuzzer.properties.names import Names
@@ -32,8 +33,10 @@ class Work:
     may_be_vacuous: bool = False
 
     def result(self, seconds: float, ranges: bool, extremes: bool) -> Verification:
-        self.inquiry.oracles.prepare(self.inquiry.model, self.inquiry.region)
+        with phase("Reading the model"):
+            self.inquiry.oracles.prepare(self.inquiry.model, self.inquiry.region)
         start, deadline = time.perf_counter(), Deadline(seconds)
+        self.inquiry.deadline = deadline
         result = self._verdict(deadline)
         if result.fault:  # Extremes and ranges would rest on the same oracle.
             extremes = ranges = False
@@ -51,6 +54,7 @@ class Work:
         covers = Scope.of(self.inquiry.model, self.inquiry.region.domain)
         return replace(result, seconds=time.perf_counter() - start, notes=notes, covers=covers)
 
+    @phase("Proving")
     def _verdict(self, deadline: Deadline) -> Verification:
         notes, claims = [], self.claims or [Claim(TRUE, self.condition)]
         try:
@@ -89,8 +93,12 @@ class Work:
     def _extremes(self, deadline: Deadline) -> dict[str, Extremes] | None:
         """Bound each output. None if the runtime passes a bound."""
         ends: list[Extreme] = []
-        for output, sign in np.ndindex(len(self.names.outputs), 2):
+        wanted = list(np.ndindex(len(self.names.outputs), 2))
+        for output, sign in each_in_phase("Finding the extremes", wanted):
             side, share = 1 - 2 * sign, 1 / (2 * len(self.names.outputs) - len(ends))
+            if not deadline.left:
+                ends.append(Extreme(None, -side * math.inf, False, None))
+                continue
             term = Sum.of(Output(output)).times(side)
             found = self.inquiry.minimum(self.condition, term, Deadline(deadline.left * share))
             if math.isfinite(found.bound):
@@ -102,6 +110,7 @@ class Work:
             ends.append(Extreme(value, side * float(found.bound) + 0.0, bool(found.exact), row))
         return dict(zip(self.names.outputs, map(Extremes, ends[::2], ends[1::2]), strict=True))
 
+    @phase("Finding the violating ranges")
     def _with_ranges(self, result: Verification, witness: Row, deadline: Deadline) -> Verification:
         finder = RangeFinder(
             self.inquiry, self.names, self.claims, self.condition, self.config.ratio

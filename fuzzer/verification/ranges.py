@@ -67,6 +67,8 @@ class Encloser:
         found = [witnesses, self._sampled(extent)[0]]
         needed = steps.hull(np.concatenate(found))
         for column in range(len(steps.is_named)):
+            if not (self.deadline.left or self.is_resolved):
+                break
             for doubtful in self._doubtful(extent, needed, column):
                 while len(doubtful := doubtful[extent[doubtful] & ~needed[doubtful]]):
                     # The outer half: a proof takes it away, and a violation keeps the inner too.

@@ -44,6 +44,7 @@ class Solver:
         ]
         self.gaps = {int(n): z3.Bool(f"gap{n}") for n in np.flatnonzero(region.missing)}
         for n, (x, low, high) in enumerate(zip(self.inputs, region.low, region.high, strict=True)):
+            deadline.check()
             self.add(z3.And(x >= number(low), x <= number(high)) if low <= high else self.gap(n))
         self.add(self.formula(region.rules))
         for ball in region.balls:

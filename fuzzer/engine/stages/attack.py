@@ -122,7 +122,7 @@ class AttackStage(Stage):
         """
         if turn.allowance >= spec.most * self.corpus.seed_count:
             return pending, spec.most
-        is_waiting = pending.any(axis=1) & ~self._turns.any(axis=1)
+        is_waiting = np.asarray(pending.any(axis=1) & ~self._turns.any(axis=1))
         for task in turn.running:
             is_waiting[task.seeds] &= task.stage not in self.strategies
         waiting = np.flatnonzero(is_waiting)

@@ -1,5 +1,6 @@
 """Bounds a network over a batch of regions, layer by layer, with intervals and CROWN."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import inf
@@ -62,6 +63,7 @@ class Bounder:
         self.batch_size = max(1, _NEURONS_PER_BATCH // network.size)
         """How many regions to give at once."""
         self._spaces: list[tuple[Scratch, np.ndarray, np.ndarray]] = []
+        self._seconds_per_pass = 0.0
         self._pool = ThreadPoolExecutor(self.threads)
 
     def relax(
@@ -204,13 +206,22 @@ class Bounder:
         def run(thread: int) -> None:
             scratch, alpha_beta, moments = self._spaces[thread]
             start = warm or (network.packed.slots, alpha_beta)
-            tuning = Tuning(*schedule, warm is not None, *start, moments)
             own, at_once = np.arange(thread, count, threads), max(1, _WORK_PER_CALL // work)
             for first in range(0, len(own), at_once):
                 self.deadline.check()
-                chosen = own[first : first + at_once]
+                chosen, began = own[first : first + at_once], time.monotonic()
+                fitting = self._within_time(schedule, len(chosen))
+                tuning = Tuning(*fitting, warm is not None, *start, moments)
                 substitute(
                     network.packed, regions, known, rows, tiles, chosen, tuning, scratch, found
                 )
+                passes = len(chosen) * (1 + 2 * fitting.steps)
+                self._seconds_per_pass = (time.monotonic() - began) / passes
 
         list((self._pool.map if threads > 1 else map)(run, range(threads)))
+
+    def _within_time(self, schedule: Schedule, tiles: int) -> Schedule:
+        """Leave out the steps that would pass the deadline, since a kernel cannot be stopped."""
+        step, left = 2 * tiles * self._seconds_per_pass, self.deadline.left
+        is_late = step * schedule.steps > left
+        return schedule._replace(steps=int(left / step)) if is_late else schedule

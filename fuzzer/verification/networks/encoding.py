@@ -34,6 +34,7 @@ from fuzzer.properties.formula import (
     with_atoms,
 )
 from fuzzer.properties.region import Region
+from fuzzer.verification.deadline import Deadline
 from fuzzer.verification.networks.bounds import Bounder
 from fuzzer.verification.networks.builder import Builder, Tensor
 from fuzzer.verification.networks.evaluation import evaluate
@@ -58,11 +59,14 @@ class Encoder:
         self.tightest: list[np.ndarray] = []
         """Rows at which the proofs so far had the least room. Whoever uses them clears them."""
 
-    def problems(self, region: Region, violation: Formula, confirm: Confirm) -> Iterator[Problem]:
+    def problems(
+        self, region: Region, violation: Formula, confirm: Confirm, deadline: Deadline
+    ) -> Iterator[Problem]:
         """List the problems. The violation is impossible if none has a solution."""
         for box, cases in _cases(region, violation):
+            deadline.check()
             regions = covering(box)
-            goals = self.relaxed(box, regions, cases)
+            goals = self.relaxed(box, regions, cases, deadline)
             if goals:
                 network, neurons, constraints = self._encode(regions, goals)
                 rules = _shared_rules(goals, len(box.low))
@@ -88,16 +92,23 @@ class Encoder:
         return 1 + variable.index if isinstance(variable, Input) else self._outputs[variable.index]
 
     def relaxed(
-        self, box: Region, regions: Regions, cases: list[Formula], is_linear: bool = True
+        self,
+        box: Region,
+        regions: Regions,
+        cases: list[Formula],
+        deadline: Deadline,
+        is_linear: bool = True,
     ) -> list[Formula]:
         """Cases that are true wherever those are, with only `<` and `<=` over neurons."""
-
+        self._bounder.deadline = deadline
         known = cache(partial(self._bounder.relax, regions))
 
         @cache
         def output_limits() -> dict[int, tuple[float, float]]:
-            low, high = self._bounder.enclose(regions, np.array([*self._outputs.values()]), known())
-            return dict(zip(self._outputs, zip(low[0], high[0], strict=True), strict=True))
+            outputs = self._outputs_behind(cases)
+            neurons = np.array([self._outputs[index] for index in outputs])
+            low, high = self._bounder.enclose(regions, neurons, known())
+            return dict(zip(outputs, zip(low[0], high[0], strict=True), strict=True))
 
         def limits(variable: object) -> tuple[float, float]:
             if isinstance(variable, Input):
@@ -130,6 +141,12 @@ class Encoder:
             # An overflow gives NaN, which breaks even what is true of every number.
             return [] if np.isfinite([*output_limits().values()]).all() else [TRUE]
         return goals
+
+    def _outputs_behind(self, cases: list[Formula]) -> list[int]:
+        """List the outputs that the cases read, with all those of each softmax that they read."""
+        read = {v.index for case in cases for v in variables(case) if isinstance(v, Output)}
+        softmaxes = [each for each in self.softmaxes if not read.isdisjoint(each.positions)]
+        return sorted(read.union(*(each.positions for each in softmaxes)))
 
     def _encode(
         self, regions: Regions, goals: list[Formula]

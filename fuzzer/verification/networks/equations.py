@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fuzzer.verification.deadline import Deadline
 from fuzzer.verification.networks.network import MAX, Affine, Network
 from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.sweeps import LEFT, RIGHT, UNSTABLE
@@ -56,7 +57,8 @@ class Linear:
 class Equations:
     """Linear equations whose variables are the inputs, and then the unstable neurons."""
 
-    def __init__(self, network: Network, known: Relaxation) -> None:
+    def __init__(self, network: Network, known: Relaxation, deadline: Deadline) -> None:
+        self._deadline = deadline
         self._network, self._state, self._noise = network, known.state[0], known.noise[0]
         self.inputs, net = network.inputs, network.packed
         self.neurons = np.flatnonzero(self._state == UNSTABLE)
@@ -78,6 +80,7 @@ class Equations:
             (np.ones(count), (np.arange(count), neurons)), (count, network.size)
         )
         for layer, span in reversed(list(network.spans())):
+            self._deadline.check()
             if isinstance(layer, Affine):
                 (positions, taps), (groups, width, _) = layer.reads.shape, layer.kernels.shape
                 weights = np.tile(layer.kernels, (positions // groups, 1, 1)).ravel()

@@ -7,13 +7,14 @@ here, and a MILP only proposes counterexamples.
 import numpy as np
 from scipy import optimize, sparse
 
+from fuzzer.verification.deadline import Deadline
 from fuzzer.verification.networks.equations import Equations, Linear
 
 _PAD = 1e-12
 
 
 def settle_leaf(
-    equations: Equations, goal: Linear, signs: np.ndarray, seconds: float
+    equations: Equations, goal: Linear, signs: np.ndarray, deadline: Deadline
 ) -> tuple[bool, np.ndarray | None]:
     """Whether no point with those splits has `goal` at most zero; and the nearest point, if any."""
     split = np.flatnonzero(signs)
@@ -31,7 +32,7 @@ def settle_leaf(
             sparse.hstack([matrix, sparse.csr_array(-1.0 * relaxed[:, None])]),
             limits,
             bounds=[*ends, (None, None)],
-            options={"time_limit": seconds},
+            options={"time_limit": deadline.left},
         )
         if found.success:
             multipliers = np.maximum(-found.ineqlin.marginals, 0)

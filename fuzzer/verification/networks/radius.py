@@ -8,7 +8,7 @@ from math import inf, isfinite
 
 import numpy as np
 
-from fuzzer.verification.deadline import Deadline, Undecided
+from fuzzer.verification.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verification.networks.attack import least_margins, nearest_crossings
 from fuzzer.verification.networks.bounds import UNTUNED, Bounder
 from fuzzer.verification.networks.classifier import Classifier
@@ -110,16 +110,23 @@ class RadiusSearch:
         stops = (bracket.centre + (point - bracket.centre) * share for share in shares)
         return any(self._confirm(bracket, stop) is not None for stop in stops)
 
-    def run(self, brackets: list[Bracket], method: str, seconds: float) -> None:
-        """Narrow the brackets. Each method starts from where the one before it ends."""
-        self._bound(brackets, "linear")
-        if method == "linear":
-            return
-        self._bound(brackets, "optimized")
-        for bracket in brackets:
-            self._nudge(bracket)
-            if method == "complete":
-                self._branch(bracket, seconds)
+    def run(self, brackets: list[Bracket], method: str, attacks: bool, seconds: float) -> None:
+        """Narrow the brackets. Each method starts from where the one before it ends.
+
+        After `seconds`, they keep what has been proved and found so far.
+        """
+        self._bounder.deadline = Deadline(seconds)
+        with suppress(OutOfTime):
+            if attacks:
+                self.attack(brackets)
+            self._bound(brackets, "linear")
+            if method == "linear":
+                return
+            self._bound(brackets, "optimized")
+            for bracket in brackets:
+                self._nudge(bracket)
+                if method == "complete":
+                    self._branch(bracket, self._bounder.deadline.left)
 
     def audit(self, brackets: list[Bracket]) -> None:
         """Try each proof's tightest points, and some corners of its ball, on the runtime."""
@@ -164,7 +171,7 @@ class RadiusSearch:
         """Win back the rounding allowance with a few splits, which pass what alphas can prove."""
         radius = bracket.radius * _NUDGE
         if 0 < radius < min(bracket.upper, self._reaches([bracket])[0]):
-            search = self._search(bracket, radius, inf)
+            search = self._search(bracket, radius, self._bounder.deadline.left)
             with suppress(Undecided, Violated):
                 if search.split_briefly(_NUDGE_ROUNDS):
                     bracket.radius, margin = radius, self._classifier.margin

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fuzzer.processes.phases import phase
 from fuzzer.verification.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verification.networks.attack import least_margins
 from fuzzer.verification.networks.bounds import UNTUNED, Bounder, Schedule
@@ -88,7 +89,9 @@ class Search:
         points = [self.problem.closest.point]
         if self._done:
             rows = self._rows.take(np.argsort(self.bounds)[:_TIGHTEST_GOALS])
+            self._bounder.deadline = Deadline(inf)  # A proof that came in time is still audited.
             points += list(self._bounder.tightest(self.problem.region, self.known, rows)[1])
+            self._bounder.deadline = self.deadline
         return [point for point in points if point is not None]
 
     def glance(self) -> bool:
@@ -144,7 +147,7 @@ class Search:
     def equations(self) -> "Equations":
         from fuzzer.verification.networks.equations import Equations
 
-        return Equations(self._bounder.network, self.known)
+        return Equations(self._bounder.network, self.known, self.deadline)
 
     def _differences(self, pairs: np.ndarray) -> "Linear":
         """Each pair's first neuron less its second, less the margin."""
@@ -177,7 +180,7 @@ class Search:
         from fuzzer.verification.networks.programs import settle_leaf
 
         aim = self._differences(self.problem.joined[1][[goal]])
-        is_proved, point = settle_leaf(self.equations, aim, signs, self.deadline.left)
+        is_proved, point = settle_leaf(self.equations, aim, signs, self.deadline)
         if not is_proved:
             self._try(point)
             self.deadline.check()
@@ -210,6 +213,7 @@ def free_inputs(region: Regions) -> float:
 
 
 @cache
+@phase("Loading the verifier")
 def load_kernels() -> None:
     """Compile them, or read them from the cache, so that no time limit pays for it."""
     build = Builder(Network(1, ()))

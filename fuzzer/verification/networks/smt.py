@@ -43,7 +43,7 @@ def solve(
         return
     bounder, regions = Bounder(encoder.network), covering(region)
     bounder.deadline = deadline
-    violation = any_of(encoder.relaxed(region, regions, [violation], is_linear=False))
+    violation = any_of(encoder.relaxed(region, regions, [violation], deadline, is_linear=False))
     if violation == FALSE:
         return
     known = bounder.relax(regions, QUICK)
@@ -54,7 +54,7 @@ def solve(
     read = sorted({each.index for each in variables(violation) if isinstance(each, Output)})
     neurons = np.array([encoder.neuron_of(Output(index)) for index in read], int)
     solver = Solver(region, deadline)
-    terms = _encode(solver, Equations(encoder.network, known), neurons)
+    terms = _encode(solver, Equations(encoder.network, known, deadline), neurons)
     solver.outputs = [
         dict(zip(read, terms, strict=True)).get(n) for n in range(max([0, *read]) + 1)
     ]
@@ -84,11 +84,13 @@ def _encode(solver: Solver, equations: Equations, neurons: np.ndarray) -> list[T
     """Gives a term for each of those neurons."""
     values = [z3.Real(f"v{n}") for n in range(len(equations.low))]
     for value, low, high in zip(values, equations.low, equations.high, strict=True):
+        solver.deadline.check()
         solver.add(value >= number(low), value <= number(high))
     sizes = np.maximum(-equations.low, equations.high)
     for x, value, size, is_whole in zip(
         solver.inputs, values, sizes, solver.region.whole, strict=False
     ):
+        solver.deadline.check()
         cast = number(0 if is_whole and size <= 1 / UNIT else size * UNIT + 2.0**-126)
         solver.add(value - x <= cast, x - value <= cast)
     maxima = np.flatnonzero(equations.is_max)
