@@ -232,6 +232,7 @@ class Quantization(_Disagreement):
         options=(*COMPARING_OPTIONS, "against"),
         required={"against": "the converted file, float16, bfloat16 or int8"},
         compares_outputs=True,
+        varies_sizes=True,
         compares_twins=True,
         is_ranked=True,
         takes_restart_noise=True,
@@ -277,6 +278,7 @@ class Differential(_Disagreement):
         options=(*COMPARING_OPTIONS, "against"),
         required={"against": "the other model"},
         compares_outputs=True,
+        varies_sizes=True,
         takes_restart_noise=True,
     )
 

@@ -183,8 +183,12 @@ class Rulebook:
         absolute = _fitted(calibration.get(key), shape)
         if absolute is None:
             found = self._measured(head, values, shape, share)
+            # At another size, a few seeds that are cut short can be nearly the same.
+            usual = self.context.usual_calibration.get(key, [0.0])
+            least = _fitted(usual, shape)
+            absolute = np.maximum(found.absolute, np.median(usual) if least is None else least)
             calibration[key], calibration[f"{key}, relative"] = map(
-                _rounded, (found.absolute, found.relative)
+                _rounded, (absolute, found.relative)
             )
             absolute = _fitted(calibration[key], shape)
         assert absolute is not None

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fuzzer.reporting.sizes import size_text
+from fuzzer.reporting.wording import listing
 from mutators.domain.tokens import quoted
 
 EXPLAINED = {
@@ -12,9 +14,10 @@ EXPLAINED = {
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
     *("layer", "layer_error", "precision", "float32_fails_too", "repair", "batch", "served"),
     *("quantity", "position", "after", "pixels"),
-    *("source", "source_text"),
+    *("source", "source_text", "size", "weights"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
+_LAYERS_SHOWN = 3
 
 
 def explanation(details: dict[str, Any]) -> Iterator[str]:
@@ -93,11 +96,24 @@ def blame_lines(details: dict[str, Any]) -> Iterator[str]:
             if "source_text" in details
             else f"At {source}."
         )
+    if size := details.get("size"):
+        yield f"This is with {size_text(size)}, which is not the seeds' size."
+    if layers := details.get("weights"):
+        yield f"This is once {listing(list(map(_growth, layers)), _LAYERS_SHOWN)}."
     if batch := details.get("batch"):
         yield f"This is as row {batch['place'] + 1} of a batch of {batch['rows']}, saved with it."
     if "float32_fails_too" in details:
         verdict = "fails too" if details["float32_fails_too"] else "does not fail"
         yield f"This is in {details['precision']}; float32 {verdict}."
+
+
+def _growth(change: dict[str, Any]) -> str:
+    gain, (even, odd) = change["gain"], change["offsets"]
+    said = [f"grown {gain:g} times" if gain > 1 else f"shrunk to {gain:g} times its size"]
+    said = said if gain != 1 else []
+    if even or odd:
+        said.append(f"had its biases moved by {even:g}" + f" and {odd:g} in turn" * (even != odd))
+    return f"{change['layer']} has {' and '.join(said)}"
 
 
 def answer_text(answer: dict[str, Any]) -> str:

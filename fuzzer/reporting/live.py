@@ -11,6 +11,7 @@ from fuzzer.objectives.protocols import HasNotes
 from fuzzer.processes.phases import Phase, between_phases, phase
 from fuzzer.record.settings import Budget
 from fuzzer.reporting.domain import domain_lines
+from fuzzer.reporting.sizes import axis_lines
 from fuzzer.reporting.text import finding_line, runtime_text
 from fuzzer.reporting.wording import counted, printable
 from mutators.device import row_count
@@ -49,6 +50,8 @@ class Terminal(Silent):
         self.say(f"Model:    {components.model.name} ({runtime})")
         lines = (line for space in components.domain.inputs for line in domain_lines(space))
         self.say("Domain:   " + "\n          ".join(lines))
+        for line in axis_lines(components.context.sizes):
+            self.say(f"Sizes:    {line}")
         for other in components.context.others:
             self.say(
                 f"Against:  {other.name} ({runtime_text(other.target.environment, other.batched)})"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from functools import cache, cached_property, partial
 from itertools import chain
 from math import prod
@@ -37,6 +38,7 @@ from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_row
 from mutators.domain import Domain
 
 _SEEDS_TRIED = 32
+_PROBED = ("batched", "takes_batches", "mixes_rows", "repeats", "is_random", "has_gradients")
 _BACKWARD_BYTES = 1 << 28  # Of the activations that one backward pass on the host may keep.
 
 
@@ -50,12 +52,16 @@ class Model:
         *,
         on_host: bool = False,
         pairing: Pairing | None = None,
+        like: "Model | None" = None,
     ) -> None:
-        """`on_host` keeps arrays in NumPy, even if the target could keep them on its device."""
+        """`on_host` keeps arrays in NumPy, even if the target could keep them on its device.
+
+        It is not probed for what it does with batches, if it is known to be `like` another.
+        """
         declared = [] if isinstance(target, TakesObjects) else target.inputs
         if not pairing and any(spec.name not in seeds for spec in declared):
             pairing = Pairing(domain, declared, name)  # Keras renames an input when it is copied.
-        self.target, self.name, self._pairing = target, name, pairing
+        self.target, self.name, self.pairing = target, name, pairing
         self.device = HOST if on_host or domain.needs_host else target.device
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
@@ -84,19 +90,27 @@ class Model:
         self._owes_rows = False
         self.gradient_obstacle = ""
         """Why gradients could not be derived, once they have been asked for."""
-        rows, self.usual_outputs = probe_rows(self)
-        self.repeats = repeats(self, rows, self.usual_outputs)
-        """Whether the same call gives the same answer."""
-        self.is_random = self.graph.is_random or target.traits.fixes_noise or not self.repeats
-        self._settle_batching(rows)
+        if like:
+            vars(self).update({key: value for key, value in vars(like).items() if key in _PROBED})
+            few = take_rows(self.samples, slice(row_count(like.usual_outputs or self.row)))
+            self.usual_outputs = self.attempt(few, self.outputs)
+        else:
+            rows, self.usual_outputs = probe_rows(self)
+            self.repeats = repeats(self, rows, self.usual_outputs)
+            """Whether the same call gives the same answer."""
+            self.is_random = self.graph.is_random or target.traits.fixes_noise or not self.repeats
+            self._settle_batching(rows)
         if isinstance(target, MapsWeights):
             target.release_weights()
 
     def sibling(self, target: Target, name: str, seeds: Batch, domain: Domain) -> "Model":
         """The same model opened in another way, which takes the same batches."""
-        return Model(
-            target, seeds, name, domain, on_host=self.device.is_host, pairing=self._pairing
-        )
+        return Model(target, seeds, name, domain, on_host=self.device.is_host, pairing=self.pairing)
+
+    def resized(self, seeds: Batch, domain: Domain) -> "Model":
+        """The same model for inputs of another size, on the runtime that is already loaded."""
+        target, pairing = copy(self.target), self.pairing
+        return Model(target, seeds, self.name, domain, on_host=True, pairing=pairing, like=self)
 
     @cached_property
     def has_gradients(self) -> bool:

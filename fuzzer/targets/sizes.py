@@ -1,7 +1,6 @@
 """What a model declares of its inputs' sizes, and what it does with an input of another size."""
 
 from collections.abc import Mapping
-from copy import copy
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from fuzzer.inputs import FreeAxis, shape_text
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets.model import Model
 from mutators.device import Batch
-from mutators.domain import Domain
 
 Place = tuple[str, int]
 """An input of the domain, and an axis of its rows."""
@@ -21,8 +19,8 @@ def declared_axes(model: Model) -> dict[Place, FreeAxis | None]:
     """Give each axis of which the model says something: None if its length is fixed."""
     found: dict[Place, FreeAxis | None] = {}
     for spec in model.target.inputs:
-        if model._pairing:
-            sources = model._pairing.source_axes(spec.name)
+        if model.pairing:
+            sources = model.pairing.source_axes(spec.name)
         else:  # A row may be a whole fixed batch, with one more axis.
             extra = model.row[spec.name].ndim - 1 - len(spec.shape)
             sources = {axis: (spec.name, axis + extra) for axis in range(len(spec.shape))}
@@ -54,9 +52,3 @@ def _undeclared(model: Model, row: Mapping[str, np.ndarray]) -> ModelError | Non
             )
             return ModelError("undeclared size", f"{name} {shape} {why}")
     return None
-
-
-def resized(model: Model, seeds: Batch, domain: Domain) -> Model:
-    return Model(
-        copy(model.target), seeds, model.name, domain, on_host=True, pairing=model._pairing
-    )

@@ -23,7 +23,6 @@ from fuzzer.processes import ProcessFailure
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.model import Model
 from fuzzer.targets.sizes import Answer, answer_of
-from fuzzer.targets.sizes import resized as at_size
 from fuzzer.triage import death_cause, exception_cause
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch, row_count, spread_rows, take_rows
@@ -31,7 +30,8 @@ from mutators.domain import Domain
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 32
 _KEPT_ACTIVATIONS = 1 << 26  # Of all the open sizes together: a runtime may hold one row's.
-_FOR_EVERY_SIZE = ("kinds", "names", "sequence axes")
+_FOR_EVERY_SIZE = ("task", "kinds", "names", "sequence axes", "tolerance of ")
+"""How the keys begin of what outputs mean, which a few resized seeds would only blur."""
 _REFUSAL_REPAIR = (
     "Export it with this axis dynamic, and with no size turned into a constant. If it is meant "
     "for fewer sizes, say so with --size or --fixed-size."
@@ -155,9 +155,9 @@ class OtherSizes:
         usual, exact = self._context, self.replayer.in_float32
         rows = spread_rows(row_count(usual.seeds), self.sample_count(size))
         seeds, domain = resize(take_rows(usual.seeds, rows)), resize.domain
-        model, *others = (at_size(each, seeds, domain) for each in self._models)
+        model, *others = (each.resized(seeds, domain) for each in self._models)
         calibration = usual.sizes.calibrations.get(label(size)) or {
-            key: value for key, value in usual.calibration.items() if key in _FOR_EVERY_SIZE
+            k: value for k, value in usual.calibration.items() if k.startswith(_FOR_EVERY_SIZE)
         }
         growth = max(usual.sizes.growth(size), model.activations / usual.model.activations, 1)
         context = replace(
@@ -173,7 +173,7 @@ class OtherSizes:
             usual_calibration=usual.calibration,
         )
         with np.errstate(all="ignore"):
-            return context, self._build(context, exact and at_size(exact.model, seeds, domain))
+            return context, self._build(context, exact and exact.model.resized(seeds, domain))
 
     def _is_refused(self, answers: list[Answer], row: Batch, domain: Domain) -> bool:
         """Say whether a size is outside the domain.
@@ -185,7 +185,7 @@ class OtherSizes:
         takers = [model for model, answer in pairs if not isinstance(answer, ModelError)]
         if any(isinstance(a, ProcessFailure) for a in answers):
             return False
-        return all(_empty(at_size(model, row, domain)) - _empty(model) for model in takers)
+        return all(_empty(model.resized(row, domain)) - _empty(model) for model in takers)
 
     def _faults(self, row: Batch) -> list[Cause]:
         """Say why a row fails before any value is judged."""
