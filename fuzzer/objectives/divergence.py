@@ -1,6 +1,8 @@
 """The layer at which two versions of one network part ways."""
 
 from bisect import bisect
+from collections.abc import Container
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -13,6 +15,7 @@ from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.targets.agreement import is_in_a_smaller_unit
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
+from fuzzer.targets.windows import TensorWindows
 from mutators.device import Batch, flat
 
 _ALIKE = 0.3  # The relative error within which two tensors are the same layer's.
@@ -27,31 +30,39 @@ class Divergence:
 
     def __init__(self, context: ObjectiveContext, other: Model) -> None:
         self._model, self._other = context.model, other
-        self._pairs: dict[str, tuple[str, Layout]] = {}
-        """For each of the model's tensors, the other's."""
-        if not (self._model.graph.ops and other.graph.ops):
-            return
-        own, theirs = self._read(context.model.row)
-        places = {t: place for place, t in enumerate(theirs) if t in other.graph.producers}
-        by_size: dict[int, list[str]] = {}
-        for tensor in places:
-            by_size.setdefault(theirs[tensor].size, []).append(tensor)
-        self._layers, reached = _layers(self._model), 0
+        self._row, self._layers = context.model.row, _layers(context.model)
         self._magnified = _magnified(self._model.graph)
-        for tensor in (each for each in own if each in self._layers and own[each].any()):
+        if all(each.is_whole for each in self._read(self._row)):
+            self._pairs  # noqa: B018  A large model's are found only if a finding needs them.
+
+    @cached_property
+    def _pairs(self) -> dict[str, tuple[str, Layout]]:
+        """For each of the model's tensors, the other's."""
+        model, other, pairs = self._model, self._other, {}
+        if not (model.graph.ops and other.graph.ops):
+            return {}
+        own, theirs = self._read(self._row)
+        computed = [tensor for tensor in _floats(other) if tensor in other.graph.producers]
+        places, reached = {tensor: place for place, tensor in enumerate(computed)}, 0
+        by_size: dict[int, list[str]] = {}
+        for tensor in computed:
+            by_size.setdefault(prod(other.info[tensor].shape), []).append(tensor)
+        for tensor in (each for each in _floats(model) if each in self._layers and own[each].any()):
             values, same = own[tensor], other.graph.layers.get(self._layers[tensor], "")
-            is_namesake = same in places and theirs[same].size == values.size
-            found = _closest(values, theirs, [same] if is_namesake else [])
-            if not found:  # Converters keep the order, so it lies near the last layer's match.
-                fitting = by_size.get(values.size, [])
+            fitting = by_size.get(values.size, [])
+            found = _closest(values, theirs, [same] if same in fitting else [])
+            if fitting and not found:  # Converters keep the order, so it is near the last match.
                 near = bisect(fitting, reached, key=places.__getitem__) - _MOST_TRIED // 2
                 first = max(0, min(near, len(fitting) - _MOST_TRIED))
-                found = _closest(values, theirs, fitting[first : first + _MOST_TRIED])
+                at_hand = theirs.near(computed[reached])
+                tried = [each for each in fitting[first : first + _MOST_TRIED] if each in at_hand]
+                found = _closest(values, theirs, tried)
             if found:
                 (twin, layout), reached = found, places[found[0]]
                 if self._may_mix_units(tensor):
-                    twin = _once_rounded(other.graph, twin, theirs)
-                self._pairs[tensor] = twin, layout
+                    twin = _once_rounded(other.graph, twin, places)
+                pairs[tensor] = twin, layout
+        return pairs
 
     def details(self, row: Batch) -> dict[str, Any]:
         """Give the first layer that overflows, or else the one that adds the most relative
@@ -83,7 +94,7 @@ class Divergence:
         graph = self._model.graph
         return graph.producers[tensor].kind == "concat" or tensor in graph.outputs.values()
 
-    def _error(self, tensor: str, own: Batch, theirs: np.ndarray) -> float:
+    def _error(self, tensor: str, own: TensorWindows, theirs: np.ndarray) -> float:
         """Give a tensor's relative error.
 
         Where columns have different units it is the worst unit's, since one scale for all can
@@ -95,12 +106,13 @@ class Divergence:
         each_unit = (units == unit for unit in np.unique(units))
         return float(np.max([_error(values[m], theirs.ravel()[m]) for m in each_unit]))
 
-    def _units(self, tensor: str, own: Batch) -> np.ndarray | None:
+    def _units(self, tensor: str, own: TensorWindows) -> np.ndarray | None:
         """Number each element by its part of a concatenation, or by its usual size in an output."""
         model, values = self._model, own[tensor]
         op = model.graph.producers[tensor]
-        parts = [own[t] for t in op.inputs if t in own and own[t].ndim == values.ndim]
-        if op.kind == "concat" and len(parts) == len(op.inputs) > 1:
+        joined = [t for t in op.inputs if op.kind == "concat" and t in model.graph.varying]
+        parts = [own[t] for t in joined if t in own and own[t].ndim == values.ndim]
+        if len(parts) == len(op.inputs) > 1:
             axis = int(np.argmax(np.not_equal(parts[0].shape, values.shape)))
             numbers = [np.full(part.shape, number) for number, part in enumerate(parts)]
             return np.concatenate(numbers, axis).ravel()
@@ -111,8 +123,8 @@ class Divergence:
                     return is_in_a_smaller_unit(abs(np.vstack([rows, flat(values)])).max(axis=0))
         return None
 
-    def _read(self, row: Batch) -> tuple[Batch, Batch]:
-        return _floats(self._model, row), _floats(self._other, row)
+    def _read(self, row: Batch) -> tuple[TensorWindows, TensorWindows]:
+        return _tensors(self._model, row), _tensors(self._other, row)
 
 
 def _layers(model: Model) -> dict[str, str]:
@@ -131,7 +143,7 @@ def _magnified(graph: Graph) -> set[str]:
     return {tensor for tensor in after if graph.producers[tensor].kind != "concat"}
 
 
-def _once_rounded(graph: Graph, tensor: str, floats: Batch) -> str:
+def _once_rounded(graph: Graph, tensor: str, floats: Container[str]) -> str:
     """Follow a tensor through the operations that quantize it."""
     for first in graph.consumers.get(tensor, ()):
         for second in graph.consumers.get(first.outputs[0], ()):
@@ -140,14 +152,22 @@ def _once_rounded(graph: Graph, tensor: str, floats: Batch) -> str:
     return tensor
 
 
-def _floats(model: Model, row: Batch) -> Batch:
-    names = [tensor for tensor in model.graph.tensors if tensor in model.info]
-    found = model.attempt(row, names, as_written=True)
-    floats = (t for t in names if t in model.graph.varying and model.info[t].is_float)
-    return {t: model.device.fetch(found[t]) for t in floats}
+def _tensors(model: Model, row: Batch) -> TensorWindows:
+    def read(names: list[str]) -> Batch:
+        found = model.attempt(row, names, as_written=True)
+        return {t: model.device.fetch(found[t]) for t in names if t in model.graph.varying}
+
+    return TensorWindows(model, (t for t in model.graph.tensors if t in model.info), read)
 
 
-def _closest(values: np.ndarray, theirs: Batch, tried: list[str]) -> tuple[str, Layout] | None:
+def _floats(model: Model) -> list[str]:
+    varying = (t for t in model.graph.tensors if t in model.graph.varying and t in model.info)
+    return [tensor for tensor in varying if model.info[tensor].is_float]
+
+
+def _closest(
+    values: np.ndarray, theirs: TensorWindows, tried: list[str]
+) -> tuple[str, Layout] | None:
     """Give the tensor that is most alike, and the last of equals."""
     options = [
         (_error(values, layout.forward(theirs[tensor])), -place, tensor, layout)

@@ -9,8 +9,10 @@ from typing import Protocol
 from fuzzer.graph import Op
 from fuzzer.graph.guards import kept_elements
 from fuzzer.graph.narrow import OVERFLOWS_AT
-from fuzzer.graph.regions import Region
+from fuzzer.graph.regions import FullyMasked, Region, Tails, Zero
 from fuzzer.graph.risks import Risk, Risks
+from fuzzer.graph.summaries import EXTREMES, LEAST_SIZE, UNMASKED
+from fuzzer.objectives.summarising import Need, whole_or_summary
 from mutators.device import Array, Batch, Device, flat
 
 ORDINARY = 1 / 4
@@ -22,7 +24,8 @@ class Goal(Protocol):
     def name(self) -> str: ...
 
     @property
-    def tensors(self) -> Sequence[str]: ...
+    def needs(self) -> Sequence[Need]:
+        """What `distance` reads. `slopes` reads each of these tensors whole."""
 
     def distance(self, tensors: Batch) -> Array: ...
 
@@ -44,9 +47,15 @@ class InvalidOperand:
         return f"branch on {label}" if self.turns[0].step.is_condition else label
 
     @property
-    def tensors(self) -> list[str]:
-        operands = (t for r in self.turns for t in (r.operand, r.pre_activation, *r.partners))
-        return [*operands, *(g.condition for g in sorted(self.risks.guards[self.turns[0].op]))]
+    def needs(self) -> list[Need]:
+        guards = sorted(self.risks.guards[self.turns[0].op])
+        needs: list[Need] = []
+        for risk in self.turns:
+            is_alone = not (guards or risk.partners)
+            pairs = (risk.operand, risk.region), (risk.pre_activation, risk.pre_activation_region)
+            needs += [(t, _summary_for(region) if is_alone else None) for t, region in pairs]
+            needs += [(tensor, None) for tensor in risk.partners]
+        return [*needs, *((guard.condition, None) for guard in guards)]
 
     def distance(self, tensors: Batch) -> Array:
         return self._least([self._pushed(risk, tensors) for risk in self.turns])
@@ -73,7 +82,9 @@ class InvalidOperand:
         return self._margins(risk, risk.pre_activation, risk.pre_activation_region, tensors)
 
     def _margins(self, risk: Risk, tensor: str, region: Region, tensors: Batch) -> Array:
-        values = tensors[tensor]
+        values = whole_or_summary(tensors, tensor, kind := _summary_for(region))
+        if kind == UNMASKED and tensor not in tensors:
+            return self.device.xp.sum(flat(values), axis=1, keepdims=True)
         if not self.risks.is_float(tensor):  # PyTorch takes the log of an integer.
             values = self.device.cast(values, "float32")
         margins = sum((region.margins(tensors[t]) for t in risk.partners), region.margins(values))
@@ -98,6 +109,10 @@ class Overflow:
     risks: Risks
     device: Device
     ordinary: float = ORDINARY
+
+    @property
+    def needs(self) -> list[Need]:
+        return [(t, None if self.risks.masks.get(t) else EXTREMES) for t in self.tensors]
 
     def distance(self, tensors: Batch) -> Array:
         """Give how often they can double before they overflow; infinite if they are ordinary."""
@@ -134,6 +149,10 @@ class MaskOverflow:
     def tensors(self) -> Sequence[str]:
         return self.op.inputs
 
+    @property
+    def needs(self) -> list[Need]:
+        return [(tensor, None) for tensor in self.tensors]
+
     def distance(self, tensors: Batch) -> Array:
         return self.device.row_min(flat(self.device.xp.sum(self._room(tensors), axis=-1)))
 
@@ -154,10 +173,17 @@ class MaskOverflow:
 
 def unmasked(risks: Risks, name: str, tensors: Batch, device: Device) -> Array:
     """Give a tensor's flat rows, with zero for the infinities that it holds on purpose."""
-    values = flat(tensors[name])
+    values = flat(whole_or_summary(tensors, name, EXTREMES))
     for mask in sorted(risks.masks.get(name, ())):
         values = device.xp.where(values == mask, 0.0, values)
     return values
+
+
+def _summary_for(region: Region) -> str | None:
+    """Give the kind of summary that shows how near a tensor is to the region."""
+    if region == Zero():
+        return LEAST_SIZE
+    return {Tails: EXTREMES, FullyMasked: UNMASKED}.get(type(region))
 
 
 def _along(per_row: Array, like: Array) -> Array:

@@ -1,5 +1,6 @@
 """The NaN objective: drive each risky operation's operand toward its invalid region."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -9,10 +10,12 @@ from fuzzer.graph import gradient_name
 from fuzzer.graph.guards import kept_elements
 from fuzzer.graph.risks import Risks
 from fuzzer.graph.softmax import logits
+from fuzzer.graph.summaries import EXTREMES, Summary
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.goals import Goal, InvalidOperand, Overflow, unmasked
 from fuzzer.objectives.overflow import Overflows
+from fuzzer.objectives.summarising import Need, names_for, whole_or_summary
 from fuzzer.objectives.traits import Traits
 from fuzzer.targets import as_given
 from mutators.device import Array, Batch, flat, row_count
@@ -64,19 +67,21 @@ class NonFinite:
         self.notes = [("Risky", shown + more)]
 
         hiding = [op for op, _ in risks.hiding_places]
-        names = [
-            *self.outputs,
-            *(tensor for goal in self._goals for tensor in goal.tensors),
-            *self._silent,
-            *(operand for _, operand in risks.hiding_places),
-            *(guard.condition for op in hiding for guard in sorted(risks.guards[op])),
-            *map(gradient_name, self.entrances),
+        needs: list[Need] = [
+            *((tensor, None) for tensor in self.outputs),
+            *(need for goal in self._goals for need in goal.needs),
+            *((tensor, EXTREMES) for tensor in self._silent),
+            *((t, None if risks.guards[op] else EXTREMES) for op, t in risks.hiding_places),
+            *((guard.condition, None) for op in hiding for guard in sorted(risks.guards[op])),
         ]
+        names = [*names_for(model, needs), *map(gradient_name, self.entrances)]
         if not names and graph.ops:
             raise InputError(
                 f"{model.name} has no float result that could be NaN. Export its scores too."
             )
-        names = names or list(map(as_given, model.row))
+        self._model, self._is_summarised = model, any(map(Summary.named, names))
+        if self._is_summarised or not names:
+            names += map(as_given, model.row)
         as_written = bool(risks.risky or hiding or self._silent or gradients)
         self.runs = [Run(tuple(dict.fromkeys(names)), as_written=as_written)]
 
@@ -84,7 +89,15 @@ class NonFinite:
         return Verdict(*self._device.compiled(self._judge)(*results))
 
     def cotangents(self, results: Results, goals: Array) -> list[Batch]:
-        return [self._device.compiled(self._cotangents)(*results, goals)]
+        if not self._is_summarised:
+            return [self._device.compiled(self._cotangents)(*results, goals)]
+        # A slope needs the tensors whole, so those of the goals in hand are read in another run.
+        tensors, numbers = results[0], np.unique(goals).tolist()
+        needed = (tensor for number in numbers for tensor, _ in self._goals[number].needs)
+        if missing := sorted(set(needed) - tensors.keys()):
+            batch = {name: tensors[as_given(name)] for name in self._model.row}
+            tensors = tensors | self._model.attempt(batch, missing, self.runs[0].as_written)
+        return [self._cotangents(tensors, goals, numbers)]
 
     def _judge(self, tensors: Batch) -> tuple[Array, Array, Array]:
         xp = self._device.xp
@@ -99,13 +112,18 @@ class NonFinite:
         ]
         for op, operand in self.risks.hiding_places:
             values = kept_elements(
-                tensors[operand], self.risks.guards[op], tensors, 0.0, surely=True
+                whole_or_summary(tensors, operand, EXTREMES),
+                self.risks.guards[op],
+                tensors,
+                0.0,
+                surely=True,
             )
             symptoms.append(self._any(xp.isnan(values)))
         pairs = zip(self._operands, invalid, strict=True)
         symptoms += [is_reached for goal, is_reached in pairs if goal.turns[0].wraps]
         if self._silent:
-            overflows = [self._any(xp.isinf(tensors[name])) for name in self._silent]
+            silent = (whole_or_summary(tensors, name, EXTREMES) for name in self._silent)
+            overflows = [self._any(xp.isinf(values)) for values in silent]
             symptoms.append(xp.any(xp.stack(overflows), axis=0))
         symptoms = symptoms or [np.zeros(row_count(tensors), bool)]
         signs = xp.stack([*symptoms, *invalid])
@@ -118,10 +136,10 @@ class NonFinite:
         )
         return failed, table, signatures
 
-    def _cotangents(self, tensors: Batch, goals: Array) -> Batch:
+    def _cotangents(self, tensors: Batch, goals: Array, only: Sequence[int] = ()) -> Batch:
         cotangents: Batch = {}
-        for number, goal in enumerate(self._goals):
-            for tensor, slope in goal.slopes(tensors):
+        for number in only or range(len(self._goals)):
+            for tensor, slope in self._goals[number].slopes(tensors):
                 own = self._device.xp.where((goals == number)[:, None], flat(slope), 0.0)
                 cotangents[tensor] = cotangents.get(tensor, 0.0) + own.reshape(
                     tensors[tensor].shape

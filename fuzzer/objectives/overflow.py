@@ -8,8 +8,10 @@ import numpy as np
 
 from fuzzer.graph.narrow import LARGEST, Narrow
 from fuzzer.graph.risks import Risks
+from fuzzer.graph.summaries import EXTREMES
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.goals import ORDINARY, Goal, MaskOverflow, Overflow
+from fuzzer.objectives.summarising import names_for, whole_or_summary
 from mutators.device import flat, spread_rows, take_rows
 
 _OWN_GOALS = _SHARED_GOALS = 4
@@ -63,11 +65,12 @@ class Overflows:
         most = max(_LEAST_SEEDS, _MEASURED_NUMBERS // model.activations)
         sample = context.sample[spread_rows(len(context.sample), most)]
         peaks = dict.fromkeys(growing, 0.0)
+        names = names_for(model, [(tensor, EXTREMES) for tensor in growing])
         for start in range(0, len(sample), context.batch_size):
             seeds = take_rows(context.seeds, sample[start : start + context.batch_size])
-            found = model.attempt(model.device.put_batch(seeds), growing, as_written=True)
+            found = model.attempt(model.device.put_batch(seeds), names, as_written=True)
             for tensor in growing:
-                sizes = abs(flat(model.device.fetch(found[tensor])))
+                sizes = abs(flat(model.device.fetch(whole_or_summary(found, tensor, EXTREMES))))
                 peak = float(np.fmax.reduce(sizes, axis=None, initial=peaks[tensor]))
                 peaks[tensor] = min(peak, 2 * LARGEST)  # JSON has no infinity.
         ranked = sorted(growing, key=lambda tensor: -peaks[tensor])

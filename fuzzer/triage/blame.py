@@ -19,6 +19,7 @@ from fuzzer.targets import TracesServedCall
 from fuzzer.targets.branches import Branches
 from fuzzer.targets.model import Model
 from fuzzer.targets.raising import as_model_error
+from fuzzer.targets.windows import TensorWindows
 from fuzzer.triage import exception_cause
 from fuzzer.triage.repairs import Diagnosis
 from fuzzer.triage.silent import Silent, harm
@@ -64,7 +65,8 @@ class Blame:
         self._company = company
         self._model, self._objective, self._row, self._exact = model, objective, row, exact
         self._graph, self._risks = model.graph, objective.risks
-        self._values = self._read([t for t in model.graph.tensors if t in model.info])
+        readable = (tensor for tensor in model.graph.tensors if tensor in model.info)
+        self._values = TensorWindows(model, readable, self._read)
         self._diagnosis = Diagnosis(model, self._risks, self._values, exact)
         self._silent = Silent(self._risks, self._values)
 

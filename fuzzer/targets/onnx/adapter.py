@@ -135,13 +135,15 @@ class OnnxTarget:
         taps = inner.difference(weights, (each.name for each in summaries))
         taps = taps.union(*map(parts_of, summaries))
         model = partial(self._summariser.model_with, summaries)
-        if any(each.kind == OUTLINE for each in summaries):  # They are asked for only once.
-            session = self._sessions.tapped(model(), taps, as_written)
-        else:
-            session = self._sessions.kept(taps, as_written, model)
+        # A survey, or a look at a large graph with its weights, is no step of a search.
+        is_rare = any(s.kind == OUTLINE for s in summaries) or any(
+            map(Weights.can_map, weights.values())
+        )
+        sessions = self._sessions
+        session = (sessions.for_one_run if is_rare else sessions.kept)(taps, as_written, model)
         outputs = (name for name in names if name not in inner)
         found = self._run(session, batch, (*outputs, *taps))
-        if weights:  # A look at the whole graph, which is rare.
+        if is_rare:
             self.release_weights()
         found |= {each.name: self._summariser.assembled(each, found) for each in summaries}
         found |= {

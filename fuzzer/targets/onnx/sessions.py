@@ -9,8 +9,8 @@ import onnxruntime
 
 from fuzzer.targets.onnx.weights import Weights
 
-_MOST_COPIES = 2
-"""How many tapped sessions of a large model may each hold the weights for themselves."""
+_MOST_COPYING, _MOST_SHARING = 2, 3
+"""How many tapped sessions of a large model stay open. Even one that shares keeps an arena."""
 
 
 class Sessions:
@@ -22,24 +22,27 @@ class Sessions:
 
     def __init__(self, weights: Weights, providers: Sequence[str], threads: int) -> None:
         self._weights, self._providers, self._threads = weights, providers, threads
-        self._sharing: dict[frozenset[str], Any] = {}
+        self._sharing: dict[tuple[frozenset[str], bool], Any] = {}
         self._copying: dict[tuple[frozenset[str], bool], Any] = {}
         self._can_share = weights.are_on_disk and len(providers) == 1
 
     def kept(self, taps: frozenset[str], as_written: bool, model: Callable[[], Any]) -> Any:
         """Give a session with these taps, which is opened on the `model` if there is none."""
-        if as_written and self._can_share:
-            if taps not in self._sharing:
-                self._sharing[taps] = self.tapped(model(), taps, as_written)
-            return self._sharing[taps]
-        session = self._copying.pop((taps, as_written), None)
-        if self._weights.are_on_disk and len(self._copying) >= _MOST_COPIES:
-            del self._copying[next(iter(self._copying))]  # The one used least recently.
-        self._copying[taps, as_written] = session or self.tapped(model(), taps, as_written)
-        return self._copying[taps, as_written]
+        shares = as_written and self._can_share
+        kept, most = (self._sharing, _MOST_SHARING) if shares else (self._copying, _MOST_COPYING)
+        session = kept.pop((taps, as_written), None)
+        if self._weights.are_on_disk and len(kept) >= most:
+            del kept[next(iter(kept))]  # The one used least recently.
+        kept[taps, as_written] = session or self._tapped(model(), taps, as_written)
+        return kept[taps, as_written]
 
-    def tapped(self, model: Any, taps: Iterable[str], as_written: bool) -> Any:
-        """Open a session that has `taps` as further outputs."""
+    def for_one_run(self, taps: frozenset[str], as_written: bool, model: Callable[[], Any]) -> Any:
+        """Give a session that leaves no memory behind."""
+        return self._tapped(model(), taps, as_written, has_arena=False)
+
+    def _tapped(
+        self, model: Any, taps: Iterable[str], as_written: bool, has_arena: bool = True
+    ) -> Any:
         options = onnxruntime.SessionOptions()
         if as_written:  # In the file's order, so that a summary is taken as soon as it can be.
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
@@ -49,8 +52,7 @@ class Sessions:
                 options.add_initializer(name, values)
         outputs, count = model.graph.output, len(model.graph.output)
         outputs.extend(onnx.ValueInfoProto(name=name) for name in sorted(taps))
-        if self._weights.are_on_disk and len(outputs) > len(model.graph.node) // 4:
-            options.enable_cpu_mem_arena = False  # It would keep room for all those tensors.
+        options.enable_cpu_mem_arena = has_arena
         serialised = model.SerializeToString()
         del outputs[count:]
         return self.open(serialised, as_written, options)
@@ -61,6 +63,8 @@ class Sessions:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = self._threads
         options.log_severity_level = 4
+        # It would take a second block for the activations, and one more for each size of batch.
+        options.enable_mem_pattern = not self._weights.are_on_disk
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self._weights.folder)
         )
