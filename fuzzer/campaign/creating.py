@@ -11,10 +11,13 @@ from fuzzer.campaign.prior import PriorCampaign, domain_options, is_campaign
 from fuzzer.campaign.request import Request
 from fuzzer.engine.components import Components
 from fuzzer.engine.pace import seeds_to_sample
+from fuzzer.errors import InputError
+from fuzzer.inputs import plain
 from fuzzer.inputs.code import modules_beside
 from fuzzer.loading.options import scaling_of
 from fuzzer.loading.preparation import Prepared, load_like, prepare, resized, spare_parameters
 from fuzzer.loading.sizes import SizePlanner, SizeRequest
+from fuzzer.loading.weights import growth_in, has_input_called_weights, with_weights
 from fuzzer.objectives.claims import within_condition
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.processes.phases import phase
@@ -23,7 +26,10 @@ from fuzzer.reporting.live import Silent
 from fuzzer.reporting.text import accuracy_line
 from fuzzer.reporting.wording import counted
 from fuzzer.targets.accuracy import Accuracy, measure_accuracy
+from fuzzer.targets.growth import Growth
+from fuzzer.targets.model import Model
 from mutators.device import row_count
+from mutators.domain.weights import WEIGHTS
 
 
 class NewCampaign:
@@ -92,6 +98,22 @@ class NewCampaign:
             return Store.create(directory, context.seeds, record.to_json(), state)
 
     def _prepare(self) -> Prepared:
+        """Load the model and its seeds. If its weights are searched, it is opened once more."""
+        loader, mutated = self._loader, self._all_domain_options.get("mutate", ())
+        loader.growth = found = Growth() if WEIGHTS in map(plain, mutated) else None
+        ready = self._prepare_inputs()
+        if not found or has_input_called_weights(ready.seeds.inputs):
+            return ready
+        if not self._request.traits.judges_finiteness or self._request.settings.oracles:
+            raise InputError("--mutate weights is for --objective nan, with no --oracle.")
+        rows, domain = with_weights(ready.model, found, ready.seeds.rows, ready.domain)
+        loader.growth = growth_in(domain)
+        if self._prior:
+            self._prior.inherit_weights(domain)
+        model = Model(loader.open(), rows, ready.model.name, domain, on_host=loader.needs_host)
+        return Prepared(model, replace(ready.seeds, rows=rows), domain)
+
+    def _prepare_inputs(self) -> Prepared:
         request, options, loader = self._request, self._request.options, self._loader
         target, name, scaling = loader.open(), loader.source.name, scaling_of(options)
         if self._prior:

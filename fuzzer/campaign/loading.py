@@ -31,6 +31,7 @@ from fuzzer.targets import PRECISIONS, Isolation, Options, TakesObjects, Target
 from fuzzer.targets.adapting import adapted, share_a_device
 from fuzzer.targets.cpu_answers import require_cpu_answers
 from fuzzer.targets.fingerprint import fingerprint
+from fuzzer.targets.growth import Growth
 from fuzzer.targets.huggingface.folder import CODE, SETTINGS, Folder
 from fuzzer.targets.int8 import calibration_seeds, to_int8
 from fuzzer.targets.language import Continuation
@@ -119,6 +120,8 @@ class ModelLoader:
         self.compared: list[ComparedModel] = []
         self.calibration: np.ndarray | None = None
         """Where an int8 twin's seeds are, if only some of a campaign's are at hand."""
+        self.growth: Growth | None = None
+        """Set before the model is opened, if its weights are searched too."""
         self._scratch: Scratch | None = None
 
     @property
@@ -135,7 +138,7 @@ class ModelLoader:
         )
 
     def open(self, precision: str | None = None) -> Target:
-        options = replace(self._options, precision=precision)
+        options = replace(self._options, precision=precision, growth=self.growth)
         return self._hosted(self.source, partial(_tested, self.source, self._settings, options))
 
     def _hosted(self, source: Source, opener: Callable[[], Target]) -> Target:

@@ -14,6 +14,7 @@ from fuzzer.errors import InputError
 from fuzzer.inputs.code import objects_by_name
 from fuzzer.loading.processors import own_processor
 from fuzzer.loading.source import Source
+from fuzzer.loading.weights import growth_in
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.options import keywords
 from fuzzer.options.stored import ReopenOptions
@@ -179,6 +180,7 @@ class StoredCampaign:
         store, record, loader = self._store, self.record, self._loader(to_search)
         loader.calibration = store.seed_numbers().searchsorted(calibration_seeds(record.seeds))
         seeds, domain, name = store.seeds(), Domain.from_json(record.domain), loader.source.name
+        loader.growth = growth_in(domain)
         if to_search or not (self._overrides.model is not None or self.model.has_changed()):
             on_host = loader.needs_host or not to_search
             model = Model(loader.open(), seeds, name, domain, on_host=on_host)

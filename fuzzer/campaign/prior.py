@@ -30,7 +30,7 @@ from fuzzer.record import Record
 from fuzzer.targets import Target
 from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.model import Model
-from mutators.domain import DerivedDomain, Domain, InputDomain, PictureDomain
+from mutators.domain import DerivedDomain, Domain, InputDomain, PictureDomain, WeightDomain
 
 DEFAULT_OBJECTIVE = "nan"
 _BY_NAME = ("range", "epsilon")
@@ -87,6 +87,18 @@ class PriorCampaign:
                 joined_rows([store.stack(findings), *(each.inputs for each in grown)]),
             )
             """The findings, and then the entries, the newest first."""
+        # The new model is asked for its own layers.
+        self._weights = [each for each in self._domain.inputs if isinstance(each, WeightDomain)]
+        self._domain = Domain([each for each in self._domain.inputs if each not in self._weights])
+        self._growths = {s.name: self.inheritance.inputs.pop(s.name) for s in self._weights}
+        self._rows = {space.name: self._rows[space.name] for space in self._domain.inputs}
+
+    def inherit_weights(self, domain: Domain) -> None:
+        """Give each inherited input the weights that it had, if the layers are still the same."""
+        spaces = [each for each in domain.inputs if isinstance(each, WeightDomain)]
+        count = len(self.inheritance.seeds)
+        as_they_are = {s.name: np.zeros((count, *s.shape), s.dtype) for s in spaces}
+        self.inheritance.inputs |= self._growths if spaces == self._weights else as_they_are
 
     def prepared(
         self,

@@ -16,6 +16,7 @@ from fuzzer.inputs.spaces import table_space, tensor_space, token_space
 from fuzzer.inputs.structure import with_found_structure
 from fuzzer.inputs.texts import Wording, with_wording
 from mutators.domain import DerivedDomain, Domain, InputDomain, TextDomain, TokenDomain
+from mutators.domain.weights import WEIGHTS
 
 T = TypeVar("T")
 PerInput: TypeAlias = T | Mapping[str | None, T] | None
@@ -146,7 +147,7 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
             space = with_wording(space, seeds.rows[name], limits.wording, has_limit)
         spaces[name] = _with_feature_radii(space, epsilons)
     domain = Domain([spaces.get(spec.name) or _derived_space(spec, spaces) for spec in specs])
-    if limits.must_vary and not domain.mutable:
+    if limits.must_vary and not (domain.mutable or WEIGHTS in mutate):
         reasons = "; ".join(f"{space.name!r} {_why_fixed(space)}" for space in spaces.values())
         raise InputError(f"Nothing can vary: {reasons}. Use --range, --epsilon or --mutate.")
     return domain
@@ -162,7 +163,8 @@ def _check(
         raise unknown_name("norm", limits.norm, NORMS)
     everything = [spec.name for spec in specs] + [f.name for spec in specs for f in spec.features]
     for name in filter(None, (*limits.mutate, *limits.freeze, *ranges, *epsilons)):
-        if plain(name) not in map(plain, everything):
+        is_weights = name in limits.mutate and plain(name) == WEIGHTS
+        if plain(name) not in map(plain, everything) and not is_weights:
             raise unknown_name("input", name, everything)
     if both := set(limits.mutate) & set(limits.freeze):
         raise InputError(f"{both.pop()!r} is given to both --mutate and --freeze. Choose one.")

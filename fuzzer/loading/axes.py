@@ -21,6 +21,7 @@ from mutators.domain import (
     TableDomain,
     TextDomain,
     TokenDomain,
+    WeightDomain,
 )
 
 _NO_NAME = re.compile(r"none|[\W\d]*")
@@ -74,7 +75,7 @@ def axis_groups(domain: Domain, models: Sequence[Model]) -> list[AxisGroup]:
     lengths = {
         (space.name, axis): length
         for space in domain.inputs
-        if not isinstance(space, TableDomain | TextDomain | PictureDomain)
+        if not isinstance(space, TableDomain | TextDomain | PictureDomain | WeightDomain)
         and not (isinstance(space, DerivedDomain) and space.rule == "length")
         for axis, length in enumerate(space.shape)
     }

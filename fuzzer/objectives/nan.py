@@ -35,7 +35,9 @@ class NonFinite:
     A row that fails here is a suspect; triage follows it through the whole graph.
     """
 
-    traits = Traits(spans_magnitudes=True, judges_finiteness=True, checks_gradients=True)
+    traits = Traits(
+        spans_magnitudes=True, judges_finiteness=True, checks_gradients=True, varies_sizes=True
+    )
     is_pure = True
 
     def __init__(self, context: ObjectiveContext) -> None:

@@ -69,7 +69,9 @@ class DomainOptions:
         ),
     ] = None
     fixed_size: Annotated[bool, Option("", "Keep the seeds' shapes, though axes are free.")] = False
-    mutate: Annotated[Names, Option("NAME", "Vary this integer input too.", repeatable=True)] = ()
+    mutate: Annotated[
+        Names, Option("NAME", "Vary this integer input too, or the weights.", repeatable=True)
+    ] = ()
     freeze: Annotated[
         Names, Option("NAME", "Keep this input or feature as it is.", repeatable=True)
     ] = ()

@@ -18,11 +18,13 @@ from mutators.domain import (
     TableDomain,
     TextDomain,
     TokenDomain,
+    WeightDomain,
 )
 from mutators.domain.picture import SPECKS
 
 _MOST_FEATURES = 24
 _MOST_CHANNELS = 12
+_MOST_LAYERS = 4
 _MOST_CHOICES = 8
 
 
@@ -42,6 +44,11 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
         ball = f"within {space.epsilon:g} of its seed ({norm_name(space.norm)})"
     if isinstance(space, DerivedDomain):
         yield f"{head}: the {space.rule} of {space.source}"
+    elif isinstance(space, WeightDomain) and space.layers:
+        layers = f"{counted(len(space.layers), 'layer')} ({listing(space.layers, _MOST_LAYERS)})"
+        yield f"{head}: {layers} may grow or shrink, {2**space.radius:,.0f} times in all"
+    elif isinstance(space, WeightDomain):
+        yield f"{head}: their biases may move by {space.span[1]:g}"
     elif not space.varies:
         yield f"{head}: frozen" + ("" if space.frozen else ", as it has no room to vary")
     elif isinstance(space, TextDomain):

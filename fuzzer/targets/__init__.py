@@ -12,6 +12,7 @@ from fuzzer.graph import Graph
 from fuzzer.inputs import ANY_PARAMETER, InputSpec
 from fuzzer.processes import Limits
 from fuzzer.targets.gpu_use import GpuUse, Share
+from fuzzer.targets.growth import Growth
 from mutators.device import Batch, Device
 from mutators.domain import Domain
 
@@ -199,6 +200,8 @@ class Options:
     task: str | None = None
     length: int | None = None
     """`--task` and `--length`, which decide what a model with a processor computes."""
+    growth: Growth | None = None
+    """The layers whose weights are searched too, if the runtime can."""
     gpu: GpuUse = field(default_factory=GpuUse, compare=False)
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ from fuzzer.targets.batching import joined_rows
 from fuzzer.triage.diffs import word_diff
 from mutators.device import Batch, flat, row_count, take_rows
 from mutators.domain import Domain, TextDomain
+from mutators.domain.weights import GAINS, OFFSETS, WEIGHTS, WeightDomain, changed_layers
 
 IN_A_BATCH = ", only in a batch"
 """It ends the cause of a finding that passes alone."""
@@ -71,6 +72,8 @@ def described(cause: Cause, row: Batch, seed: Batch, domain: Domain) -> dict[str
     details = dict(cause.details)
     for key, now, was in (("input", row, seed), (PARTNER, cause.partner, row)):
         details |= _in_words(key, now, was, domain) if now else {}
+    for space in (s for s in domain.inputs if isinstance(s, WeightDomain) and s.layers):
+        details[WEIGHTS] = changed_layers(space.layers, row[GAINS][0], row[OFFSETS][0])
     related = {PARTNER: _unbatched(cause.partner)} if cause.partner else {}
     if company := cause.company:
         others = range(row_count(company.others))

@@ -14,6 +14,7 @@ from mutators.domain.table import Feature, TableDomain
 from mutators.domain.tensor import InputDomain
 from mutators.domain.text import TextDomain
 from mutators.domain.tokens import DerivedDomain, TokenDomain
+from mutators.domain.weights import WeightDomain
 
 __all__ = [
     "DerivedDomain",
@@ -25,6 +26,7 @@ __all__ = [
     "TableDomain",
     "TextDomain",
     "TokenDomain",
+    "WeightDomain",
 ]
 
 _KINDS: dict[str, type[InputDomain]] = {
@@ -35,6 +37,7 @@ _KINDS: dict[str, type[InputDomain]] = {
     "tokens": TokenDomain,
     "text": TextDomain,
     "derived": DerivedDomain,
+    "weights": WeightDomain,
 }
 
 

@@ -13,8 +13,17 @@ from fuzzer.errors import InputError
 from fuzzer.graph.records import ADDED_LOSS
 from fuzzer.inputs import InputSpec
 from fuzzer.processes.settings import undo_on_return
-from fuzzer.targets import CLASSIFICATION, REGRESSION, Options, Scope, Target, named_leaves
+from fuzzer.targets import (
+    CLASSIFICATION,
+    REGRESSION,
+    Options,
+    Scope,
+    Target,
+    Traceable,
+    named_leaves,
+)
 from fuzzer.targets.keras import compat
+from fuzzer.targets.keras.growth import Growing
 from fuzzer.targets.keras.precision import rebuilt
 from mutators.device import Batch
 
@@ -41,8 +50,9 @@ def open_keras(keras: Any, load: Callable[[], Any], loss: Any, options: Options)
 def _on_backend(keras: Any, load: Callable[[], Any], options: Options) -> Target:
     backend = keras.backend.backend()
 
-    def traceable() -> KerasModel:
-        return KerasModel(keras, load(), options)
+    def traceable(place: Callable[[], Any] = nullcontext) -> Traceable:
+        model = KerasModel(keras, load(), options, place)
+        return Growing(keras, model, options.growth) if options.growth else model
 
     if backend == "tensorflow":
         from fuzzer.targets.tensorflow.adapter import TensorFlowTarget
@@ -55,9 +65,9 @@ def _on_backend(keras: Any, load: Callable[[], Any], options: Options) -> Target
     if backend == "torch":
         from fuzzer.targets.torch.adapter import TorchTarget
 
-        def placed(device: Any) -> KerasModel:
+        def placed(device: Any) -> Traceable:
             with keras.device(str(device)):
-                return KerasModel(keras, load(), options, partial(keras.device, str(device)))
+                return traceable(partial(keras.device, str(device)))
 
         return TorchTarget(placed, options, channels_first=False)
     raise InputError(

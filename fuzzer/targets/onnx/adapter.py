@@ -22,6 +22,7 @@ from fuzzer.targets import Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs, single_rows
 from fuzzer.targets.onnx.files import captured, lift_batch
 from fuzzer.targets.onnx.forms import node_form, node_native
+from fuzzer.targets.onnx.growth import with_growth
 from fuzzer.targets.onnx.kernels import NodeKernel
 from fuzzer.targets.onnx.outputs import (
     as_array,
@@ -60,6 +61,8 @@ def open_onnx(path: Path, options: Options) -> "OnnxTarget":
     """Open a file. A reduced precision is emulated by rounding."""
     with as_input_error(f"{path} is not a readable ONNX model", _REMEDY):
         weights = load_apart(path)
+    if options.growth:
+        weights = replace(weights, model=with_growth(weights, options.growth))
     if not options.precision:
         return OnnxTarget(weights, str(path), options)
     with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
