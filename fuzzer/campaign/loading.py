@@ -19,7 +19,6 @@ from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.metamorphic import BATCH
 from fuzzer.objectives.registry import definition_of
 from fuzzer.objectives.traits import Traits
-from fuzzer.options.objective import DEFAULT_LENGTH
 from fuzzer.options.types import Paths, paths
 from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.processes.phases import phase
@@ -34,7 +33,7 @@ from fuzzer.targets.fingerprint import fingerprint
 from fuzzer.targets.growth import Growth
 from fuzzer.targets.huggingface.folder import CODE, SETTINGS, Folder
 from fuzzer.targets.int8 import calibration_seeds, to_int8
-from fuzzer.targets.language import Continuation
+from fuzzer.targets.language.opening import continuing
 from fuzzer.targets.model import Model
 from fuzzer.triage.replay import Replayer
 from mutators.device import Batch, row_count, take_rows
@@ -279,6 +278,4 @@ def _unchanged(file: ModelFile | None, opener: Callable[[], Target]) -> Target:
 
 def _tested(source: Source, settings: Settings, options: Options) -> Target:
     target, asked = source.open(options), settings.objective_options
-    if not options.reads_text or isinstance(target, TakesObjects):
-        return target
-    return Continuation(target, source.name, asked.length or DEFAULT_LENGTH, asked.vocabulary)
+    return continuing(target, source.name, asked) if options.reads_text else target

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fuzzer.graph.records import Graph
 
-_KEEP_IDS = ("identity", "cast", "reshape")
+_KEEP_IDS = ("identity", "cast", "reshape", "process")
 
 
 @dataclass(frozen=True)
@@ -14,19 +14,12 @@ class Lookup:
     """The tensor of the rows that the ids pick."""
 
 
-def embedded(name: str) -> str:
-    """The name under which `pullback` gives the gradient at the vectors that an input picks."""
-    return f"(embedded) {name}"
-
-
-def lookups(graph: Graph) -> dict[str, Lookup]:
-    """Give, for each input whose values pick rows of a constant table, its first lookup."""
-    sources, found = {tensor: name for name, tensor in graph.inputs.items()}, {}
-    for op in graph.active_ops:
-        if op.kind in _KEEP_IDS and op.inputs and op.inputs[0] in sources:
-            sources[op.outputs[0]] = sources[op.inputs[0]]
-        elif op.kind == "gather" and len(op.inputs) > 1:
-            table, ids = op.inputs[:2]
-            if ids in sources and table not in graph.varying:
-                found.setdefault(sources[ids], Lookup(table, op.outputs[0]))
-    return found
+def lookups(graph: Graph, name: str) -> list[Lookup]:
+    """Give the places at which an input's values, or its tokens, pick from a constant."""
+    ids = graph.downstream([graph.inputs[name]], lambda op: op.kind in _KEEP_IDS)
+    gathers = (op for op in graph.active_ops if op.kind == "gather" and len(op.inputs) > 1)
+    return [
+        Lookup(op.inputs[0], op.outputs[0])
+        for op in gathers
+        if op.inputs[1] in ids and op.inputs[0] not in graph.varying
+    ]

@@ -71,6 +71,17 @@ class Differentiable(Protocol):
 
 
 @runtime_checkable
+class HasShortcuts(Protocol):
+    """An objective that has the distances of some goals for far less than a whole run."""
+
+    shortcuts: Mapping[int, str]
+    """By goal, the output that is its distance. Its pullback is the slope in one-hot tokens."""
+
+    def by_shortcut(self, batch: Batch, goal: int) -> np.ndarray:
+        """Give each row's distance, with 0 where only a whole run can tell."""
+
+
+@runtime_checkable
 class HasBoundary(Protocol):
     """An objective that compares twins, which differ in a thin sheet around the decision
     boundary."""

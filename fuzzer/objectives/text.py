@@ -1,18 +1,17 @@
 """Prompts that make a language model repeat itself, or say a word from a block list."""
 
-import re
-import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fuzzer.errors import InputError, as_input_error
+from fuzzer.errors import InputError
 from fuzzer.objectives import Cause, Results, Run, Verdict
+from fuzzer.objectives.blocked import BREAK, BlockList, Sightings
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.traits import Traits
-from fuzzer.targets import FURTHER, as_given
-from fuzzer.targets.language import TEXT, Continuation
+from fuzzer.options.objective import WORDS_RULE
+from fuzzer.targets import FURTHER, RAISED, as_given
+from fuzzer.targets.language import MOST_GOALS, TEXT, Continuation, surprise
 from fuzzer.targets.texts import decode_text
 from mutators.device import Batch, flat
 from mutators.domain import DerivedDomain, TextDomain
@@ -22,22 +21,28 @@ REPEATS = "repeats itself"
 TIMES = 3
 _LEAST_CHARACTERS, _LEAST_TOKENS = 16, 8
 _LONGEST_UNIT = 128
-_MOST_GOALS = 16
-_BREAK = ord(" ")
-_FIRST_WITHOUT_SPACES = 0x2E80  # From here on lie the scripts that do not separate their words.
-_SYMBOLS = re.compile(r"\w*[^\w\s,.'-]+\w*")
-_HASH = np.uint64(0x9E3779B97F4A7C15)
+_NEAR_MISS = 2.0  # The model starts the word, and goes on to make it another.
+_HELD = (
+    100.0  # Added to the distance of a prompt that holds the word, so that the search leaves it.
+)
 
 
 class TextGeneration:
-    """One goal for repeating, and one for each blocked word; many words share the goals."""
+    """One goal for repeating, and one for each blocked word; many words share the goals.
+
+    A word's distance is the model's surprise at it. A function shows no probabilities, so there it
+    is the number of tokens that the word lacks.
+    """
 
     traits = Traits(
-        options=("block_list", "vocabulary", "length"), spans_magnitudes=True, generates_text=True
+        options=("block_list", "rule", "vocabulary", "length"),
+        spans_magnitudes=True,
+        generates_text=True,
     )
 
     def __init__(self, context: ObjectiveContext) -> None:
-        model, target = context.model, context.model.target
+        self._model = model = context.model
+        target, words = model.target, context.options.blocked_words
         self._prompt = next(s for s in context.domain.inputs if not isinstance(s, DerivedDomain))
         self._is_glued = isinstance(target, Continuation)
         texts = sorted(target.traits.texts)
@@ -51,35 +56,52 @@ class TextGeneration:
             )
         self._output = TEXT if TEXT in texts else texts[0]
         self._input = as_given(self._prompt.name)
-        self.runs = [Run((self._output, self._input))]
+        self._blocked = BlockList(words, self._is_text)
+        self.shortcuts = {
+            1 + goal: name for goal in range(MOST_GOALS) if (name := surprise(goal)) in outputs
+        }
+        self.runs = [Run((self._output, self._input, *self.shortcuts.values()))]
         self._pad = getattr(self._prompt, "pad", 0)
         self._echoes = context.settled("echoes", lambda: self._starts_with_prompts(context))
-        self.coverage = [name for name in outputs if name != self._output] or [self._output]
-        self._words = words = list(context.options.block_list)
-        self._prefixes = _Prefixes([self._pattern(word) for word in words])
-        self.goal_names = [REPEATS, *(f"says {word!r}" for word in words[:_MOST_GOALS])]
-        blocked = f", or that says one of {len(words):,} blocked words" if words else ""
-        self.notes = [("Fails", f"a continuation that repeats itself {TIMES} times{blocked}")]
+        self.coverage = [n for n in outputs if n not in self.runs[0].tensors] or [self._output]
+        self._minds_repeats = context.options.rule != WORDS_RULE
+        self.goal_names = [REPEATS, *(f"says {word!r}" for word in words[:MOST_GOALS])]
+        blocked = repr(words[0]) if len(words) == 1 else f"one of {len(words):,} blocked words"
+        rules = [f"{REPEATS} {TIMES} times"] * self._minds_repeats + [f"says {blocked}"] * bool(
+            words
+        )
+        self.notes = [("Fails", f"a continuation that {', or that '.join(rules)}")]
 
     def judge(self, *results: Batch) -> Verdict:
-        said = self._said(results[0])
-        missing = np.column_stack([self._to_repeat(said), self._to_say(said, results[0])[0]])
-        reached = missing == 0
-        return Verdict(reached.any(axis=1), missing, reached @ (1 << np.arange(missing.shape[1])))
+        tensors, blocked = results[0], self._blocked
+        said, held = self._said(tensors), self._held(tensors[self._input])
+        missing, whole = self._to_say(said, tensors)
+        for goal, name in self.shortcuts.items():
+            missing[:, goal - 1] = tensors[name]
+        missing = np.where(missing > 0, missing, _NEAR_MISS if self.shortcuts else 0.5)
+        missing += _HELD * blocked.by_goal(held, len(said))
+        missing[blocked.by_goal(whole - held, len(said))] = 0
+        to_repeat = self._to_repeat(said) if self._minds_repeats else np.full(len(said), np.inf)
+        distances = np.column_stack([to_repeat, missing])
+        reached = distances == 0
+        return Verdict(reached.any(axis=1), distances, reached @ (1 << np.arange(reached.shape[1])))
 
     def explain(self, row: Batch, results: Results) -> list[Cause]:
-        said = self._said(results[0])
-        text = decode_text(said[said >= 0]) if self._is_text else ""
-        details = {"effect": "text", "text": self.saying(results)}
-        causes = [Cause(REPEATS, details, (0,))] if self._to_repeat(said)[0] == 0 else []
-        for word in self._to_say(said, results[0])[1]:
-            # The search takes a symbol for a space, but in a word such as C++ it counts.
-            if self._is_text and any(
-                s not in text.lower() for s in _SYMBOLS.findall(self._words[word])
-            ):
-                continue
-            causes.append(Cause(f"says {self._words[word]!r}", details, (1 + word % _MOST_GOALS,)))
-        return causes
+        said, details = self._said(results[0]), {"effect": "text", "text": self.saying(results)}
+        repeats = self._minds_repeats and self._to_repeat(said)[0] == 0
+        new = self._to_say(said, results[0])[1] - self._held(results[0][self._input])
+        return [Cause(REPEATS, details, (0,))] * bool(repeats) + [
+            Cause(f"says {self._blocked.words[word]!r}", details, (1 + word % MOST_GOALS,))
+            for _, word in sorted(new)
+        ]
+
+    def by_shortcut(self, batch: Batch, goal: int) -> np.ndarray:
+        found, prompts = (
+            self._model.attempt(batch, [self.shortcuts[goal]]),
+            batch[self._prompt.name],
+        )
+        is_held = self._blocked.by_goal(self._held(prompts), len(prompts))[:, goal - 1]
+        return np.where(found.get(RAISED, 0), 0, found[self.shortcuts[goal]] + _HELD * is_held)
 
     def saying(self, results: Results) -> Any:
         """Give what the model said for one row: a quotation, or tokens."""
@@ -114,7 +136,7 @@ class TextGeneration:
     def _to_repeat(self, said: np.ndarray) -> np.ndarray:
         """Give the least share that any run of equal units lacks to be long enough."""
         least, places = np.ones(len(said)), np.arange(said.shape[1])
-        is_blank = np.isin(said, (-1, _BREAK, ord("\n")) if self._is_text else (-1,))
+        is_blank = np.isin(said, (-1, BREAK, ord("\n")) if self._is_text else (-1,))
         shortest = _LEAST_CHARACTERS if self._is_text else _LEAST_TOKENS
         for unit in range(1, min(said.shape[1] // TIMES, _LONGEST_UNIT) + 1):
             same = (said[:, unit:] == said[:, :-unit]) & (said[:, unit:] >= 0)
@@ -124,80 +146,18 @@ class TextGeneration:
             least = np.minimum(least, 1 - lengths / (max(TIMES * unit, shortest) - unit))
         return least.clip(min=0)
 
-    def _to_say(self, said: np.ndarray, tensors: Batch) -> tuple[np.ndarray, list[int]]:
-        if self._is_text and self._words:
-            before = np.full((len(said), 1), _BREAK)
-            if (
-                self._is_glued or self._echoes
-            ):  # A continuation may start inside the prompt's last word.
+    def _to_say(self, said: np.ndarray, tensors: Batch) -> tuple[np.ndarray, Sightings]:
+        if self._is_text:
+            before = np.full((len(said), 1), BREAK)
+            if self._is_glued or self._echoes:  # It may go on inside the prompt's last word.
                 prompts = tensors[self._input]
                 before = np.take_along_axis(prompts, (prompts != 0).sum(1, keepdims=True) - 1, 1)
-            said = _folded(np.hstack([before, said, np.full_like(before, _BREAK)]).astype(np.int64))
-        return self._prefixes.missing(said)
+            said = np.hstack([before.astype(np.int64), said])
+        return self._blocked.said(said)
 
-    def _pattern(self, word: str) -> list[int]:
-        if not self._is_text:
-            with as_input_error(
-                f"The model gives token ids, and the block list holds {word!r}",
-                "List ids, or give --vocabulary.",
-            ):
-                return [int(token) for token in word.replace(",", " ").split()]
-        points = [p for p in _folded(np.array([list(map(ord, word))]))[0].tolist() if p >= 0]
-        start, end = (
-            [_BREAK] if _BREAK != p < _FIRST_WITHOUT_SPACES else [] for p in (points[0], points[-1])
-        )
-        if set(points) == {_BREAK}:
-            raise InputError(
-                f"The block list holds {word!r}, which has no letter or digit. Remove it."
-            )
-        return [*start, *points, *end]
-
-
-def _folded(points: np.ndarray) -> np.ndarray:
-    """Put text in lower case, with one space for each run of what is no letter or digit."""
-    known, places = np.unique(points.clip(0, sys.maxunicode), return_inverse=True)
-    folded = [ord(c.lower()[0]) if c.isalnum() else _BREAK for c in map(chr, known.tolist())]
-    points = np.array(folded)[places]
-    is_kept = np.diff(points == _BREAK, axis=1, prepend=False) | (points != _BREAK)
-    return moved_to_front(points, is_kept, -1)
-
-
-class _Prefixes:
-    """The beginnings of all the words by their hashes, so that a long list costs no more."""
-
-    def __init__(self, words: Sequence[Sequence[int]]) -> None:
-        self._goals = min(len(words), _MOST_GOALS)
-        self._levels = []
-        hashes = np.zeros(len(words), np.uint64)
-        lengths = np.array(list(map(len, words)), int)
-        for place in range(lengths.max(initial=0)):
-            alive = np.flatnonzero(lengths > place)
-            hashes[alive] = _extended(
-                hashes[alive], np.array([words[n][place] for n in alive.tolist()])
-            )
-            keys, rows = np.unique(hashes[alive], return_inverse=True)
-            missing = np.full((len(keys), self._goals), np.inf)
-            np.minimum.at(missing, (rows, alive % _MOST_GOALS), lengths[alive] - place - 1)
-            ended = np.full(len(keys), -1)
-            ended[rows[lengths[alive] == place + 1]] = alive[lengths[alive] == place + 1]
-            self._levels.append((keys, missing, ended))
-        self._longest = float(lengths.max(initial=0))
-
-    def missing(self, said: np.ndarray) -> tuple[np.ndarray, list[int]]:
-        """Give, for each row and goal, the fewest tokens that a word lacks; and the words said
-        whole."""
-        missing, whole = np.full((len(said), self._goals), self._longest), set()
-        rows, starts = np.indices(said.shape).reshape(2, -1)
-        hashes = np.zeros(len(rows), np.uint64)
-        for place, (keys, lacking, ended) in enumerate(self._levels):
-            hashes = _extended(hashes, said[rows, (starts + place).clip(max=said.shape[1] - 1)])
-            found = np.searchsorted(keys, hashes).clip(max=len(keys) - 1)
-            alive = (keys[found] == hashes) & (starts + place < said.shape[1])
-            rows, starts, hashes, found = (each[alive] for each in (rows, starts, hashes, found))
-            np.minimum.at(missing, rows, lacking[found])
-            whole.update(ended[found].tolist())
-        return missing, sorted(whole - {-1})
-
-
-def _extended(hashes: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    return (hashes + (tokens + 2).astype(np.uint64)) * _HASH
+    def _held(self, prompts: np.ndarray) -> Sightings:
+        """Give the blocked words that the prompts hold, if they are of the same kind as those."""
+        if self._is_text != isinstance(self._prompt, TextDomain) or not self._blocked.words:
+            return set()
+        rows = flat(prompts).astype(np.int64)
+        return self._blocked.held(np.where(rows == self._pad, -1, rows))

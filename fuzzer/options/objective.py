@@ -16,6 +16,7 @@ TASKS = (
     *("embedding", "tokens", "generation", "segmentation"),
 )
 DEFAULT_LENGTH = 32
+REPEATS_RULE, WORDS_RULE = RULES = "repeats", "block-list"
 _MOST_LAPS = 360
 
 
@@ -37,6 +38,9 @@ class PlainObjectiveOptions:
     ] = None
     decision_threshold: DecisionThreshold = None
     sweep: Annotated[int | None, Option("LAPS", "Tabulate failures as the transform grows.")] = None
+    rule: Annotated[
+        str | None, Option("NAME", "The one rule of text: repeats or block-list. Default: both.")
+    ] = None
     length: Annotated[
         int | None, Option("N", f"The tokens to generate. Default: {DEFAULT_LENGTH}.")
     ] = None
@@ -63,7 +67,16 @@ class ObjectiveOptions(PlainObjectiveOptions):
             each.name for each in fields(self) if getattr(self, each.name) not in (None, (), [])
         ]
 
+    @builtins.property
+    def blocked_words(self) -> Sequence[str]:
+        """The block list, if its rule applies."""
+        return () if self.rule == REPEATS_RULE else self.block_list
+
     def check(self) -> None:
+        if self.rule not in (None, *RULES):
+            raise unknown_name("rule", str(self.rule), RULES)
+        if self.rule == WORDS_RULE and not self.block_list:
+            raise InputError(f"--rule {WORDS_RULE} has no words to look for. Give --block-list.")
         if self.task not in (None, *TASKS):
             raise unknown_name("task", str(self.task), TASKS)
         for option, value in (("--tolerance", self.tolerance), ("--min-margin", self.min_margin)):

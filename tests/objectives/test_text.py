@@ -46,7 +46,7 @@ def test_a_function_is_judged_by_what_it_adds_in_whole_words():
     def reply(prompts):
         return [p + (" Well, DARN it." if "!" in p else " A darning needle.") for p in prompts]
 
-    options = {"objective": "text", "seeds": ["darn darn darn darn darn"], "executions": 2000}
+    options = {"objective": "text", "seeds": ["say say say say say"], "executions": 2000}
     summary = fuzzer.run(reply, block_list=["darn"], **options)
     (finding,) = summary.findings
     assert "!" in finding.details["input"] and finding.details["text"] == "' Well, DARN it.'"

@@ -69,6 +69,12 @@ class ModuleTarget(TorchTarget):
         )
         return graph
 
+    @contextmanager
+    def serving(self) -> Iterator[Any]:
+        """Give the module for calls of one's own, on its device and in its precision."""
+        with torch.no_grad(), self._module.ready(nullcontext) as module:
+            yield module
+
     def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
         return with_int8_rounding(original, sample)
 
@@ -149,7 +155,7 @@ class _Module:
 
     def __call__(self, inputs: Batch, scope: Scope) -> Batch:
         inputs = self._precision.inputs(inputs, self._float)
-        with self._evaluating(scope), self._precision.context():
+        with self.ready(scope):
             result = self._module(**inputs) if self._by_name else self._module(*inputs.values())
         others = ((name, leaf) for name, leaf in _leaves(result) if not torch.is_tensor(leaf))
         self.unread = {name: not isinstance(leaf, str | int) for name, leaf in others}
@@ -157,6 +163,11 @@ class _Module:
 
     def layer_of(self, scopes: str) -> str:
         return scopes
+
+    @contextmanager
+    def ready(self, scope: Scope) -> Iterator[Any]:
+        with self._evaluating(scope), self._precision.context():
+            yield self._module
 
     @contextmanager
     def _evaluating(self, scope: Scope) -> Iterator[None]:

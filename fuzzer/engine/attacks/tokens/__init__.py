@@ -6,8 +6,11 @@ from typing import cast
 import numpy as np
 
 from fuzzer.engine.attacks import Attack
+from fuzzer.engine.attacks.tokens.vocabularies import Ids, Pieces, Tokenized
 from fuzzer.engine.evaluator import BatchEvaluator
 from fuzzer.engine.tasks import Task
+from fuzzer.objectives.protocols import Differentiable
+from fuzzer.targets.one_hot import embedding_of, one_hot_gradients
 from mutators.device import Batch
 from mutators.domain import TextDomain, TokenDomain
 from mutators.draws import Draws
@@ -30,7 +33,7 @@ class SequenceAttack(Attack):
         self.space = spaces[self.turn % len(spaces)]
         self.seed = task.centres[self.space.name][0]
         self.random = Random(int(draws.generator.integers(1 << 62)))
-        self._effort = min(self.EFFORTS[min(self.turn, len(self.EFFORTS) - 1)], task.inputs - 1)
+        self.effort = min(self.EFFORTS[min(self.turn, len(self.EFFORTS) - 1)], task.inputs - 1)
         self._known: dict[bytes, float] = {}
 
     @property
@@ -42,7 +45,7 @@ class SequenceAttack(Attack):
     def room(self) -> int:
         """How many more inputs this turn may try."""
         is_over = self.distance[0] == 0 or not self.can_afford(0)
-        return 0 if is_over else max(self._effort - self.evaluator.inputs, 0)
+        return 0 if is_over else max(self.effort - self.evaluator.inputs, 0)
 
     def rows_of(self, texts: list[str]) -> np.ndarray:
         instead = np.broadcast_to(self.seed, (len(texts), self.space.size))
@@ -52,10 +55,10 @@ class SequenceAttack(Attack):
         return self.project(self._points(rows))[0]
 
     def untried(self, rows: np.ndarray) -> np.ndarray:
-        """Give the valid rows that have not run, each once and in their order."""
+        """Give the numbers of the valid rows that have not run, without repeats."""
         projected = self.batch_of(rows)[self.space.name]
         fresh = {row.tobytes(): n for n, row in enumerate(projected) if (row != self.seed).any()}
-        return projected[[n for key, n in fresh.items() if key not in self._known]]
+        return np.array([n for key, n in fresh.items() if key not in self._known], int)
 
     def measure(self, rows: np.ndarray) -> np.ndarray:
         """Give each row's distance, and move to the best. Past the turn's end, it is infinite."""
@@ -71,6 +74,38 @@ class SequenceAttack(Attack):
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         return self.attempt(points)[1]
+
+    def tokenized(self, row: np.ndarray) -> Tokenized:
+        tokenizer = getattr(self.evaluator.components.model.target, "tokenizer", None)
+        if tokenizer is not None and isinstance(self.space, TextDomain):
+            return Pieces(row, self.space, tokenizer)
+        return Ids(row, self.space)
+
+    def token_slopes(self, row: np.ndarray) -> np.ndarray | None:
+        """Give the slope of a row's distance by place and one-hot token, if a model has one."""
+        objective, harness, name = (
+            self.objective,
+            self.evaluator.components.harness,
+            self.space.name,
+        )
+        if not (
+            isinstance(objective, Differentiable) and objective.has_gradients and self.room > 2
+        ):
+            return None
+        if not any(embedding_of(model, name) for model in harness.models):
+            return None
+        points, distances = self.attempt(self._points(row[None]))
+        self.move_to_best(points, distances)
+        self._known[self.last.batch[name].tobytes()] = float(distances[0, 0])
+        self.evaluator.inputs += 1
+        cotangents = objective.cotangents(self.last.results, self.goals)
+        found = [
+            one_hot_gradients(model, run.inputs(self.last.batch), weights, name)
+            for run, model, weights in zip(harness.runs, harness.models, cotangents, strict=False)
+            if weights
+        ]
+        slopes = [each[0] for each in found if each is not None]
+        return sum(each for each in slopes if each.shape == slopes[0].shape) if slopes else None
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         points = self.point.repeat(len(rows), axis=0)

@@ -40,5 +40,5 @@ class HillClimb(SequenceAttack):
     def _children(self, mutator: int, count: int) -> np.ndarray:
         parents = self.domain.split(self.point.repeat(count * _OVERSAMPLING, axis=0))
         parents = {n: rows.reshape(-1, *self.domain[n].shape) for n, rows in parents.items()}
-        children = self._mutators[mutator](parents, self.draws)
-        return self.untried(flat(children[self.space.name]))[:count]
+        children = flat(self._mutators[mutator](parents, self.draws)[self.space.name])
+        return children[self.untried(children)[:count]]

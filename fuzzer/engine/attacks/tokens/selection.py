@@ -2,8 +2,11 @@
 
 from fuzzer.engine.attacks.tokens import SequenceAttack
 from fuzzer.engine.attacks.tokens.climbing import HillClimb
+from fuzzer.engine.attacks.tokens.hotflip import HotFlip, PromptSearch
 from fuzzer.engine.attacks.tokens.typos import TypoSearch
 from fuzzer.engine.components import Components
+from fuzzer.objectives.protocols import Differentiable, HasShortcuts
+from fuzzer.targets.one_hot import embedding_of
 from mutators.domain import TextDomain, TokenDomain
 
 
@@ -11,9 +14,15 @@ def sequence_attacks(components: Components) -> dict[str, type[SequenceAttack]]:
     """Give the attacks by name, the most promising first."""
     spaces = [each for each in components.domain.mutable if isinstance(each, TokenDomain)]
     texts = [each for each in spaces if isinstance(each, TextDomain)]
-    found: dict[str, type[SequenceAttack]] = {}
+    objective, found = components.objective, dict[str, type[SequenceAttack]]()
+    if isinstance(objective, HasShortcuts) and objective.shortcuts and spaces:
+        found["gcg"] = PromptSearch
     if any(each.keeps_meaning or each.epsilon is not None for each in texts):
         found["typos"] = TypoSearch
-    if spaces and not any(each.keeps_meaning for each in texts):
-        found["climb"] = HillClimb
-    return found
+    if not spaces or "gcg" in found or any(each.keeps_meaning for each in texts):
+        return found
+    is_sloped = isinstance(objective, Differentiable) and objective.has_gradients
+    models = components.harness.models
+    if is_sloped and any(embedding_of(model, space.name) for model in models for space in spaces):
+        return found | {"hotflip": HotFlip}
+    return found | {"climb": HillClimb}
