@@ -147,6 +147,10 @@ def _open_object(model: Any, options: Options) -> Target:
 
         return EstimatorTarget(model, options)
     if callable(model) and not isinstance(model, type):
+        if "jax" in sys.modules:
+            from fuzzer.targets.jax.function import JaxFunctionTarget
+
+            return JaxFunctionTarget(model, options)
         from fuzzer.targets.python.function import FunctionTarget
 
         return FunctionTarget(model, options)
