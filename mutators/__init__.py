@@ -129,7 +129,7 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
             yield from _changes_for(_as_tokens(space))
             del changes["splice"]
     if "constant" in changes and space.epsilon is None and not space.is_integer:
-        changes["scale"] = noise.scale
+        changes["magnitude"] = noise.magnitude
     yield from ((name, space, change) for name, change in changes.items())
 
 

@@ -35,7 +35,7 @@ def jitter(rows: Array, space: InputDomain, draws: Draws) -> Array:
     return rows
 
 
-def scale(rows: Array, space: InputDomain, draws: Draws) -> Array:
+def magnitude(rows: Array, space: InputDomain, draws: Draws) -> Array:
     """Multiply each row by a factor, from one that nearly erases it to one that fills its range.
 
     Half of the factors lie within a few orders of magnitude of 1, where float16 has its limits.

@@ -8,6 +8,7 @@ from fuzzer.reporting.wording import listing
 from mutators.domain.tokens import quoted
 
 EXPLAINED = {
+    *("inner", "overflows", "error"),
     *("input_diff", "partner_diff"),
     *("input", "partner", "features", "minimized", "expected", "before_and_after", "seed_text"),
     *("effect", "operation", "operand", "result", "outputs", "swallowed_by", "text", "message"),
@@ -48,7 +49,10 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
     if "operation" in details:
         operand = f" for the operand {details['operand']}" if "operand" in details else ""
         verb = "has the gradient" if effect == "gradient" else "gives"
-        yield f"{details['operation']} {verb} {details['result']}{operand}."
+        inner = f"{details['inner']} inside " if "inner" in details else ""
+        yield f"{inner}{details['operation']} {verb} {details['result']}{operand}."
+    if others := details.get("overflows"):
+        yield f"These overflow: {', '.join(others)}."
     if "message" in details:
         verb = "It raises:" if effect == "exception" else "It"
         yield f"{verb} {details['message']}."
@@ -56,6 +60,11 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
         yield f"Non-finite output: {', '.join(details['outputs'])}."
     elif effect == "swallowed":
         yield f"The outputs look finite: {details['swallowed_by']} silently swallows the NaN."
+    elif effect == "wrapped":
+        yield "The outputs look finite, but the integer type cannot hold that number."
+    elif effect == "overflow":
+        outputs, error = ", ".join(details["outputs"]), f"{details['error']:.0%}"
+        yield f"No output is NaN, but {outputs} differs from float32's by {error} of its scale."
     elif effect == "text":
         yield f"It says: {details['text']}"
     elif effect == "difference":
