@@ -16,7 +16,7 @@ from mutators.domain.weights import GAINS, WEIGHTS, WeightDomain, weight_spaces
 
 def has_input_called_weights(inputs: Sequence[InputSpec]) -> bool:
     """Whether `--mutate weights` names an input or a feature."""
-    names = (each.name for spec in inputs for each in (spec, *spec.features))
+    names = [spec.name for spec in inputs] + [f.name for spec in inputs for f in spec.features]
     return WEIGHTS in map(plain, names)
 
 

@@ -37,7 +37,7 @@ from fuzzer.targets.sandbox import Sandbox
 from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
-_SEEDS_TRIED = 32
+_SEEDS_TRIED, _USUAL_ROWS = 32, 4
 _PROBED = ("batched", "takes_batches", "mixes_rows", "repeats", "is_random", "has_gradients")
 _BACKWARD_BYTES = 1 << 28  # Of the activations that one backward pass on the host may keep.
 
@@ -92,8 +92,8 @@ class Model:
         """Why gradients could not be derived, once they have been asked for."""
         if like:
             vars(self).update({key: value for key, value in vars(like).items() if key in _PROBED})
-            few = take_rows(self.samples, slice(row_count(like.usual_outputs or self.row)))
-            self.usual_outputs = self.attempt(few, self.outputs)
+            few = take_rows(self.samples, slice(_USUAL_ROWS))
+            self.usual_outputs: Batch = self.attempt(few, self.outputs)
         else:
             rows, self.usual_outputs = probe_rows(self)
             self.repeats = repeats(self, rows, self.usual_outputs)

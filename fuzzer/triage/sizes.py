@@ -127,8 +127,8 @@ class OtherSizes:
         resize = self.resizer(size)
 
         def unsearched(outcome: str) -> Resized:
-            fields = vars(self.replayer) | {"size": size, "faults": self._faults}
-            return Resized(resize, outcome, _SizedReplayer(**fields))
+            replayer = _SizedReplayer(**vars(self.replayer), size=size, faults=self._faults)
+            return Resized(resize, outcome, replayer)
 
         row, answers = resize(self._context.model.row), list[Answer]()
         try:
@@ -172,8 +172,9 @@ class OtherSizes:
             calibration=dict(calibration),
             usual_calibration=usual.calibration,
         )
+        in_float32 = exact.model.resized(seeds, domain) if exact else None
         with np.errstate(all="ignore"):
-            return context, self._build(context, exact and exact.model.resized(seeds, domain))
+            return context, self._build(context, in_float32)
 
     def _is_refused(self, answers: list[Answer], row: Batch, domain: Domain) -> bool:
         """Say whether a size is outside the domain.

@@ -71,7 +71,7 @@ def _units(node: Any, weight: Any) -> int:
 
 def _growing(node: Any, weight: Any, place: int, depth: int) -> Iterator[Any]:
     """Yield the nodes that follow a layer's, whose result gets another name."""
-    result, stem, nodes = node.output[0], f"the growth of {_name(node)}", []
+    result, stem, nodes = node.output[0], f"the growth of {_name(node)}", list[Any]()
 
     def add(kind: str, *operands: Any, output: str = "", **attributes: Any) -> str:
         names = [
@@ -86,7 +86,7 @@ def _growing(node: Any, weight: Any, place: int, depth: int) -> Iterator[Any]:
 
     units, shape = _units(node, weight) if depth else 1, [-1] + [1] * depth
     gain = add("Gather", GAINS, np.int64(place), axis=1)
-    gain = add("Min", add("Max", gain, np.float32([-BOUND])), np.float32([BOUND]))
+    gain = add("Min", add("Max", gain, np.float32(-BOUND)), np.float32(BOUND))
     gain = add("Reshape", add("Exp", add("Mul", gain, np.float32(LN2))), np.array(shape))
     offsets = add(
         "Gather", add("Gather", OFFSETS, np.int64(place), axis=1), parities(units), axis=1
