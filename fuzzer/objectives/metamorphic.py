@@ -29,6 +29,7 @@ from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.relations import PICTURE_TRANSFORMS, Step, own_step, picture_steps
 from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.sound_relations import SOUND_TRANSFORMS, sound_steps, sounds_in
+from fuzzer.objectives.text_relations import TEXT_TRANSFORMS, text_steps, texts_in
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
 from fuzzer.outputs.heads import Head, Scores
 from fuzzer.outputs.limits import TaskHead
@@ -116,6 +117,9 @@ class Metamorphic(Checklist):
             step = own_step(name, getattr(own, "transform", own), domain, device)
             steps = [_repeated(step, lap + 1) for lap in range(laps)] if laps else [step]
             yield from self._stepped(name, steps, getattr(own, "holds", None))
+        elif name in TEXT_TRANSFORMS:
+            steps = list(text_steps(relation.strip().lower(), domain, laps))
+            yield from self._stepped(name, steps, None)
         elif name in SOUND_TRANSFORMS and (sounds_in(domain) or name not in PICTURE_TRANSFORMS):
             steps = list(sound_steps(relation.strip().lower(), domain, laps))
             if SOUND_TRANSFORMS[name].is_geometric:
@@ -136,7 +140,8 @@ class Metamorphic(Checklist):
             yield from claim_clauses(context, relation, "--relation", self._runs)
         else:
             transforms = SOUND_TRANSFORMS if sounds_in(domain) else PICTURE_TRANSFORMS
-            known = [*transforms, BOUNDED, BATCH, *_FORMULAS, "FILE.py:NAME"]
+            names = TEXT_TRANSFORMS if texts_in(domain) else transforms
+            known = [*names, BOUNDED, BATCH, *_FORMULAS, "FILE.py:NAME"]
             raise unknown_name("relation", relation, known)
 
     def _stepped(self, name: str, steps: Sequence[Step], holds: Any) -> Iterator[Clause]:

@@ -32,6 +32,11 @@ class TextDomain(TokenDomain):
         length = self.usual_length
         return replace(self, shape=(length,), max_length=length, usual_length=0) if length else self
 
+    def holds(self, text: str) -> bool:
+        """Say whether a text has a valid length and characters, however far it is from a seed."""
+        is_known = self.any_character or set(map(ord, text)) <= set(self.vocabulary)
+        return is_known and self.min_length <= len(text) <= self.max_length
+
     def present(self, rows: np.ndarray) -> Any:
         texts = np.ascontiguousarray(rows, np.uint32).view(f"U{rows.shape[-1]}")
         return texts.ravel().tolist()

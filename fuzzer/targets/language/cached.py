@@ -154,7 +154,7 @@ class CachedContinuation(Continuation):
         return {name: torch.tensor(each, device=model.device) for name, each in arrays.items()}
 
     def _logits(self, model: Any, feed: dict[str, Any], steps: int, answer: Tokens = ()) -> Any:
-        mask, given = feed[MASK], feed.get(IDS, feed.get("inputs_embeds"))
+        mask, given = feed[MASK], feed[IDS if IDS in feed else "inputs_embeds"]
         if self._answers:
             start = model.generation_config.decoder_start_token_id
             written = mask.new_tensor([[start, *answer]]).expand(len(mask), -1)

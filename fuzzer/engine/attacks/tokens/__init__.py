@@ -105,7 +105,7 @@ class SequenceAttack(Attack):
             if weights
         ]
         slopes = [each[0] for each in found if each is not None]
-        return sum(each for each in slopes if each.shape == slopes[0].shape) if slopes else None
+        return np.sum([s for s in slopes if s.shape == slopes[0].shape], axis=0) if slopes else None
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         points = self.point.repeat(len(rows), axis=0)

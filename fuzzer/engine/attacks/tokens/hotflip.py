@@ -131,6 +131,6 @@ class PromptSearch(HotFlip):
 
 
 def _best_first(gains: np.ndarray) -> np.ndarray:
-    count = min(_TOP, np.count_nonzero(gains > -np.inf))
+    count = min(_TOP, int(np.count_nonzero(gains > -np.inf)))
     top = np.argpartition(-gains, count - 1)[:count]
     return top[np.argsort(-gains[top], kind="stable")]

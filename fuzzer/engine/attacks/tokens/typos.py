@@ -16,7 +16,7 @@ from mutators.text import slips
 from mutators.text.slips import Edit, Span
 
 _COMMON = 40  # The commonest words of a language mostly serve its grammar.
-_WEIGHTS = {
+_WEIGHTS: dict[slips.Slip, int] = {
     slips.keyboard: 8,
     slips.transpose: 4,
     slips.drop: 4,
