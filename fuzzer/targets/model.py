@@ -13,7 +13,7 @@ from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.gradients import NoGradient
 from fuzzer.graph import Graph, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
-from fuzzer.graph.summaries import Summary
+from fuzzer.graph.summaries import OUTLINE, Summary
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets import (
     FURTHER,
@@ -32,7 +32,7 @@ from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.probing import probe_batching, probe_rows, repeats
 from fuzzer.targets.raising import error_number, mark_errors
 from fuzzer.targets.rows import BatchAxes, NotBatched
-from fuzzer.targets.runner import MapsWeights, Runner
+from fuzzer.targets.runner import MapsWeights, Runner, Summarising
 from fuzzer.targets.sandbox import Sandbox
 from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
@@ -80,7 +80,8 @@ class Model:
         self._axes = BatchAxes(self.graph, self.info)
         self.outputs = [name for name, tensor in self.graph.outputs.items() if tensor in self.info]
         """Those that can be read."""
-        self.samples = take_rows(seeds, spread_rows(row_count(seeds), _SEEDS_TRIED))
+        tried = spread_rows(row_count(seeds), _SEEDS_TRIED)
+        self.samples = take_rows(seeds, tried) if len(tried) < row_count(seeds) else seeds
         self.allows_batches = all(spec.batch is None for spec in declared)
         """Whether a user may give it any number of rows, for all that it declares."""
         self.batched = False
@@ -382,12 +383,14 @@ class Model:
     def _has_rows_inside(self, rows: Batch) -> bool:
         """Whether the outputs and their logits have a row for each input."""
         ends = dict.fromkeys([*self.graph.outputs.values(), *logits(self.graph)])
-        tensors = tuple(tensor for tensor in ends if tensor in self.info)
-        if self._axes.have_shown_rows(tensors):
+        names = tuple(tensor for tensor in ends if tensor in self.info)
+        if self._axes.have_shown_rows(names):
             return True
+        if outlines := isinstance(self.target, Summarising):
+            names = tuple(Summary(OUTLINE, tensor).name for tensor in names)
         try:
             # An optimised graph with taps would need a copy of the weights.
-            self._call(rows, tensors, as_written=isinstance(self.target, MapsWeights))
+            self._call(rows, names, as_written=outlines)
         except (NotBatched, ModelError, ProcessFailure):
             return False
         return True

@@ -138,12 +138,12 @@ class OnnxTarget:
         taps = inner.difference(weights, (each.name for each in summaries))
         taps = taps.union(*map(parts_of, summaries))
         model = partial(self._summariser.model_with, summaries)
-        # A survey, or a look at a large graph with its weights, is no step of a search.
-        is_rare = any(s.kind == OUTLINE for s in summaries) or any(
-            map(Weights.can_map, weights.values())
-        )
-        sessions = self._sessions
-        session = (sessions.for_one_run if is_rare else sessions.kept)(taps, as_written, model)
+        # Whoever asks for weights looks at the whole graph, for which an arena would keep room.
+        is_survey = any(each.kind == OUTLINE for each in summaries)
+        if is_rare := is_survey or any(map(Weights.can_map, weights.values())):
+            session = self._sessions.for_one_run(taps, as_written, model)
+        else:
+            session = self._sessions.kept(taps, as_written, model, has_arena=not weights)
         outputs = (name for name in names if name not in inner)
         found = self._run(session, batch, (*outputs, *taps))
         if is_rare:

@@ -26,23 +26,23 @@ class Sessions:
         self._copying: dict[tuple[frozenset[str], bool], Any] = {}
         self._can_share = weights.are_on_disk and len(providers) == 1
 
-    def kept(self, taps: frozenset[str], as_written: bool, model: Callable[[], Any]) -> Any:
+    def kept(
+        self, taps: frozenset[str], as_written: bool, model: Callable[[], Any], has_arena: bool
+    ) -> Any:
         """Give a session with these taps, which is opened on the `model` if there is none."""
         shares = as_written and self._can_share
         kept, most = (self._sharing, _MOST_SHARING) if shares else (self._copying, _MOST_COPYING)
         session = kept.pop((taps, as_written), None)
         if self._weights.are_on_disk and len(kept) >= most:
             del kept[next(iter(kept))]  # The one used least recently.
-        kept[taps, as_written] = session or self._tapped(model(), taps, as_written)
+        kept[taps, as_written] = session or self._tapped(model(), taps, as_written, has_arena)
         return kept[taps, as_written]
 
     def for_one_run(self, taps: frozenset[str], as_written: bool, model: Callable[[], Any]) -> Any:
         """Give a session that leaves no memory behind."""
         return self._tapped(model(), taps, as_written, has_arena=False)
 
-    def _tapped(
-        self, model: Any, taps: Iterable[str], as_written: bool, has_arena: bool = True
-    ) -> Any:
+    def _tapped(self, model: Any, taps: Iterable[str], as_written: bool, has_arena: bool) -> Any:
         options = onnxruntime.SessionOptions()
         if as_written:  # In the file's order, so that a summary is taken as soon as it can be.
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
@@ -63,8 +63,8 @@ class Sessions:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = self._threads
         options.log_severity_level = 4
-        # It would take a second block for the activations, and one more for each size of batch.
-        options.enable_mem_pattern = not self._weights.are_on_disk
+        # On the CPU it gains nothing, and takes another block for each size of batch.
+        options.enable_mem_pattern = len(self._providers) > 1
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self._weights.folder)
         )
