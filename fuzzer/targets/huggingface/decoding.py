@@ -1,16 +1,16 @@
 """The tokens that a model writes, each with its lead over the next best."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fuzzer.graph import Op
 from fuzzer.targets import GENERATED, LEADS
-from fuzzer.targets.huggingface.finish import Finish
+from fuzzer.targets.huggingface.finish import Described, Finish
 from fuzzer.targets.huggingface.processor import Processor
 from fuzzer.targets.huggingface.text import IDS, TextProcessor
-from mutators.device import Batch
+from mutators.device import Batch, row_count
 
 NEW_TOKENS = "new_tokens"
 """An input that makes a network generate so many tokens, in place of its usual call."""
@@ -19,9 +19,7 @@ RIVALS, PROMPT = "rivals", "prompt"
 
 
 class _Decoding(Finish):
-    def describe(
-        self, outputs: Mapping[str, str], given: str, found: Batch
-    ) -> tuple[Sequence[Op], dict[str, str]]:
+    def describe(self, outputs: Mapping[str, str], given: str) -> Described:
         self._scores = outputs.get("logits") or next(iter(outputs.values()))
         written = GENERATED, LEADS
         return [Op("decode", "decoding", (self._scores,), written)], {n: n for n in written}
@@ -51,7 +49,8 @@ class Greedy(_Decoding):
             self._prompts.reserved = length or processor.tokens_to_write
 
     def example(self, feed: Batch) -> Batch:
-        return feed if self._prompts else feed | {"decoder_input_ids": np.zeros((1, 4), np.int64)}
+        written = np.zeros((row_count(feed), 2), np.int64)
+        return feed if self._prompts else feed | {"decoder_input_ids": written}
 
     def prepared(self, network: Any, feed: Batch, rows: np.ndarray) -> Batch:
         length = self._length or self._processor.tokens_to_write
@@ -83,10 +82,8 @@ class Ctc(_Decoding):
     def __init__(self, blank: int) -> None:
         self._blank = blank
 
-    def describe(
-        self, outputs: Mapping[str, str], given: str, found: Batch
-    ) -> tuple[Sequence[Op], dict[str, str]]:
-        described = super().describe(outputs, given, found)
+    def describe(self, outputs: Mapping[str, str], given: str) -> Described:
+        described = super().describe(outputs, given)
         self.reads = (self._scores,)
         return described
 

@@ -10,6 +10,9 @@ from fuzzer.targets import GIVEN_TOKENS
 from fuzzer.targets.huggingface.text import TextProcessor
 from mutators.device import Batch
 
+Described = tuple[Sequence[Op], dict[str, str]]
+"""A finish's own operations, and the tensor of each of the task's outputs."""
+
 _ANSWERS = (("logits", "pred_boxes"), ("logits",), ("start_logits", "end_logits"))
 _CACHES = ("present", "past_key_values")
 
@@ -20,20 +23,14 @@ class Finish:
     reads: tuple[str, ...] = ()
     """The tensors from which `outputs` are computed."""
 
-    def describe(
-        self, outputs: Mapping[str, str], given: str, found: Batch
-    ) -> tuple[Sequence[Op], dict[str, str]]:
-        """Give its own operations, and the task's outputs.
-
-        It is told the tensors of the network's `outputs` and of the `given` input, and has the
-        outputs that were `found` for one row.
-        """
+    def describe(self, outputs: Mapping[str, str], given: str) -> Described:
+        """Describe it, from the tensors of the network's `outputs` and of the `given` input."""
         usual = [name for name in outputs if not name.startswith(_CACHES)]
         names = next((each for each in _ANSWERS if outputs.keys() >= set(each)), usual)
         return (), {name: outputs[name] for name in names}
 
     def example(self, feed: Batch) -> Batch:
-        """Give inputs like those that are `prepared`, before the network can be called."""
+        """Give inputs like those that are `prepared`, with no call of the network."""
         return feed
 
     def prepared(self, network: Any, feed: Batch, rows: np.ndarray) -> Batch:
@@ -55,13 +52,10 @@ class PerToken(Finish):
     def __init__(self, processor: TextProcessor) -> None:
         self._processor = processor
 
-    def describe(
-        self, outputs: Mapping[str, str], given: str, found: Batch
-    ) -> tuple[Sequence[Op], dict[str, str]]:
-        kept = super().describe(outputs, given, found)[1]
-        return [Op("tokenize", "processor", (given,), (GIVEN_TOKENS,))], kept | {
-            GIVEN_TOKENS: GIVEN_TOKENS
-        }
+    def describe(self, outputs: Mapping[str, str], given: str) -> Described:
+        kept = super().describe(outputs, given)[1]
+        op = Op("tokenize", "processor", (given,), (GIVEN_TOKENS,))
+        return [op], kept | {GIVEN_TOKENS: GIVEN_TOKENS}
 
     def outputs(self, found: Batch, feed: Batch) -> Batch:
         return {GIVEN_TOKENS: self._processor.given}

@@ -97,6 +97,8 @@ class Network(torch.nn.Module):
         if not self.model.config.is_encoder_decoder:  # It goes on from the last column.
             order = inputs[MASK].argsort(dim=1, stable=True)
             inputs = {name: inputs[name].gather(1, order) for name in (IDS, MASK)}
+        elif self.model.config.model_type == "whisper":  # Or it encodes again to find the language.
+            inputs = {"encoder_outputs": self.model.get_encoder()(inputs["input_features"])}
         steps, library = _Steps(), transformers()
         self.model.generate(
             **inputs,

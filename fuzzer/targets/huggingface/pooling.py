@@ -1,6 +1,6 @@
 """One vector for each input, pooled as the model's sentence-transformers files say."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Op
 from fuzzer.targets import EMBEDDING
-from fuzzer.targets.huggingface.finish import Finish
+from fuzzer.targets.huggingface.finish import Described, Finish
 from fuzzer.targets.huggingface.folder import Folder
 from fuzzer.targets.huggingface.processor import Processor
 from fuzzer.targets.huggingface.text import TextProcessor
@@ -44,14 +44,12 @@ class Pooling(Finish):
             elif kind != "Transformer":
                 raise _unknown(folder, kind)
 
-    def describe(
-        self, outputs: Mapping[str, str], given: str, found: Batch
-    ) -> tuple[Sequence[Op], dict[str, str]]:
+    def describe(self, outputs: Mapping[str, str], given: str) -> Described:
         # A text encoder's own pooler was trained for another task.
         is_text = isinstance(self._processor, TextProcessor)
         pooled = ["sentence_embedding", *([] if is_text else ["pooler_output"])]
         name = next(n for n in (*pooled, "last_hidden_state", *outputs) if n in outputs)
-        if name in pooled or found[name].ndim != 3:
+        if name in pooled:
             return (), {EMBEDDING: outputs[name]}
         self.reads = (outputs[name],)
         return [Op("pool", "pooling", self.reads, (EMBEDDING,))], {EMBEDDING: EMBEDDING}
@@ -68,6 +66,8 @@ class Pooling(Finish):
     @np.errstate(all="ignore")
     def _pooled(self, found: Batch) -> tuple[np.ndarray, list[Back]]:
         states = np.asarray(found[self.reads[0]], np.float32)
+        if states.ndim != 3:  # The file has pooled them itself.
+            return states, []
         used = np.ones(states.shape[:2], bool)
         if isinstance(self._processor, TextProcessor):
             used = self._processor.given >= 0

@@ -61,8 +61,8 @@ class Processed:
         ((name, self._row),) = row.items()
         feed = self.processor.widest(self._row)
         self._native = batched(self.inner, feed)
-        graph = self._native.describe(feed := self._finish.example(feed))
-        ops, outputs = self._finish.describe(graph.outputs, self._given, self._native.predict(feed))
+        graph = self._native.describe(self._finish.example(feed))
+        ops, outputs = self._finish.describe(graph.outputs, self._given)
         self._own = {tensor for op in ops for tensor in op.outputs}
         self._outputs = outputs
         first = Op("process", "processor", (self._given,), tuple(graph.inputs.values()))
@@ -133,8 +133,7 @@ class Processed:
         if not isinstance(self.inner, Quantizable):
             raise ValueError("its runtime has no converter")
         (rows,) = sample.values()
-        feed = self._finish.prepared(self._native, self.processor.encode(rows), rows)
-        self._last = None
+        feed = self._finish.example(self.processor.encode(rows))
         if self.network:
             original = self.network.with_linear_layers()
         return self.inner.to_int8(original, feed, folder)
