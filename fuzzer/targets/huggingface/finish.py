@@ -1,6 +1,6 @@
 """What turns a network's arrays into the outputs of its task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ Described = tuple[Sequence[Op], dict[str, str]]
 """A finish's own operations, and the tensor of each of the task's outputs."""
 
 _ANSWERS = (("logits", "pred_boxes"), ("logits",), ("start_logits", "end_logits"))
+_NEVER = -1e4  # As a logit.
 _CACHES = ("present", "past_key_values")
 
 
@@ -47,15 +48,51 @@ class Finish:
 
 
 class PerToken(Finish):
-    """Scores at each position, with the tokens that they are for."""
+    """Scores at each position, padded alike in any batch, with the tokens that they are for.
+
+    A text with more tokens than there are positions gives its first ones and its last.
+    """
 
     def __init__(self, processor: TextProcessor) -> None:
         self._processor = processor
 
     def describe(self, outputs: Mapping[str, str], given: str) -> Described:
         kept = super().describe(outputs, given)[1]
-        op = Op("tokenize", "processor", (given,), (GIVEN_TOKENS,))
-        return [op], kept | {GIVEN_TOKENS: GIVEN_TOKENS}
+        self._sources = {f"{name} by token": tensor for name, tensor in kept.items()}
+        self.reads = tuple(kept.values())
+        ops = [Op("slice", "padding", (source,), (own,)) for own, source in self._sources.items()]
+        ops.append(Op("process", "processor", (given,), (GIVEN_TOKENS,)))
+        return ops, dict(zip(kept, self._sources, strict=True)) | {GIVEN_TOKENS: GIVEN_TOKENS}
 
     def outputs(self, found: Batch, feed: Batch) -> Batch:
-        return {GIVEN_TOKENS: self._processor.given}
+        padded = {own: self._padded(found[source]) for own, source in self._sources.items()}
+        return padded | {GIVEN_TOKENS: self._padded(self._processor.given + 1) - 1}
+
+    def back(self, cotangents: Batch, found: Batch, feed: Batch) -> Batch:
+        slopes = {}
+        for own in cotangents.keys() & self._sources.keys():
+            slope = slopes[self._sources[own]] = np.zeros(found[self._sources[own]].shape, "f")
+            if not self._has_positions(slope):
+                slope[:] = cotangents[own]
+                continue
+            for row, places in enumerate(self._places()):
+                slope[row, places] = cotangents[own][row, : len(places)]
+        return slopes
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        if not self._has_positions(values):
+            return values
+        # Zeros take no memory until they are written, and a vocabulary is wide.
+        padded = np.zeros((len(values), self._processor.positions, *values.shape[2:]), values.dtype)
+        if values.ndim == 2 and values.dtype.kind == "f":  # The positions are the classes.
+            padded[:] = _NEVER
+        for row, places in enumerate(self._places()):
+            padded[row, : len(places)] = values[row, places]
+        return padded
+
+    def _has_positions(self, values: np.ndarray) -> bool:
+        return values.shape[:2] == self._processor.given.shape
+
+    def _places(self) -> Iterator[np.ndarray]:
+        for count in (self._processor.given >= 0).sum(axis=1):
+            yield np.append(np.arange(min(count, self._processor.positions) - 1), count - 1)

@@ -121,7 +121,8 @@ def _finish(
 ) -> Finish:
     if task == EMBEDDING:
         return Pooling(folder, processor, "cls" if processor.spec.name == PICTURES else "mean")
-    if task == TOKENS and isinstance(processor, TextProcessor):
+    is_by_token = task == TOKENS or folder.architecture.endswith("ForQuestionAnswering")
+    if is_by_token and isinstance(processor, TextProcessor):
         return PerToken(processor)
     if task != GENERATION:
         return Finish()

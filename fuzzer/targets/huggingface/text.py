@@ -24,6 +24,8 @@ class TextProcessor(Processor):
     spec = InputSpec(TEXT, "uint32", (None,), entry=Entry(TEXT, "text"))
     reserved = 0
     """The positions that are kept for what the model writes."""
+    positions: int
+    """How many tokens have outputs of their own: about twice those of the longest seed."""
     given: np.ndarray
     """The tokens that were last padded, with -1 for the padding."""
 
@@ -59,8 +61,9 @@ class TextProcessor(Processor):
     def widest(self, row: np.ndarray) -> Batch:
         tokens, (least, most) = self.tokens(row), _DESCRIBED_LENGTHS
         density = max(_LEAST_DENSITY, len(tokens[0]) / max(np.count_nonzero(row), least))
-        length = min(max(math.ceil(density * self.space.size), least), most)
-        return self.padded(tokens, max(length, len(tokens[0]) + 1))
+        characters = getattr(self.space, "usual_length", 0) or self.space.size
+        self.positions = min(max(math.ceil(density * characters), least), self.limit)
+        return self.padded(tokens, max(min(self.positions, most), len(tokens[0]) + 1))
 
     def padded(self, tokens: Sequence[Sequence[int]], length: int) -> Batch:
         """Give the network's inputs for these tokens."""
