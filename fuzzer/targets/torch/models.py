@@ -5,6 +5,7 @@ import linecache
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,9 +20,11 @@ from fuzzer.targets import Options, Scope, Target, named_leaves
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.adapter import TorchTarget
+from fuzzer.targets.torch.growth import Growing
 from fuzzer.targets.torch.int8 import with_int8_rounding
 from fuzzer.targets.torch.moving import is_quantized, module_on, program_on
 from fuzzer.targets.torch.ops import tensors_in
+from fuzzer.targets.torch.symbols import free_axis
 from mutators.device import Batch
 
 _HALVES = ("float16", "bfloat16")
@@ -43,18 +46,19 @@ def open_module(model: Any, options: Options) -> Target:
         options = options.on_cpu
     if isinstance(model, torch.nn.Module):
         return ModuleTarget(model, options)
-    return TorchTarget(
-        lambda device: _Exported(model, device, _Precision(options, device)), options
-    )
+    return TorchTarget(partial(_loaded, _Exported, model, options), options)
+
+
+def _loaded(kind: "type[_Module | _Exported]", model: Any, options: Options, device: Any) -> Any:
+    loaded = kind(model, device, _Precision(options, device))
+    return Growing(loaded, loaded._module, options.growth) if options.growth else loaded
 
 
 class ModuleTarget(TorchTarget):
     """A `torch.nn.Module`, which may run other code when it is served than when it is watched."""
 
     def __init__(self, module: Any, options: Options) -> None:
-        super().__init__(
-            lambda device: _Module(module, device, _Precision(options, device)), options
-        )
+        super().__init__(partial(_loaded, _Module, module, options), options)
         self._module = cast(_Module, self._model)
         self.traits = replace(self.traits, parameters=self._module.parameters)
 
@@ -215,7 +219,8 @@ class _Exported:
                     raise InputError(
                         f"The input {node.name!r} is bfloat16. Export it with float32 inputs."
                     )
-                declared.append(InputSpec(node.name, dtype, shape))
+                free = (free_axis(n, program) for n in value.shape if not isinstance(n, int))
+                declared.append(InputSpec(node.name, dtype, shape, free=tuple(free)))
         self.inputs = batch_specs(declared)
         self.environment = {"runtime": "torch"}
 
