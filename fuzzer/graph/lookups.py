@@ -1,10 +1,9 @@
 """Embedding lookups. Token ids have no gradient, but the vectors that they pick do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fuzzer.graph.records import Graph
-
-_KEEP_IDS = ("identity", "cast", "reshape", "process")
+from fuzzer.graph.records import Graph, Op, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -14,12 +13,21 @@ class Lookup:
     """The tensor of the rows that the ids pick."""
 
 
-def lookups(graph: Graph, name: str) -> list[Lookup]:
-    """Give the places at which an input's values, or its tokens, pick from a constant."""
-    ids = graph.downstream([graph.inputs[name]], lambda op: op.kind in _KEEP_IDS)
+def lookups(graph: Graph, info: Mapping[str, TensorInfo], name: str) -> list[Lookup]:
+    """Give the places at which an input's values, or its tokens, pick rows of a float matrix."""
+
+    def keeps_ids(op: Op) -> bool:
+        are_whole = not any(info[each].is_float for each in op.outputs if each in info)
+        return are_whole or op.kind in ("identity", "reshape", "process")
+
+    def is_table(tensor: str) -> bool:
+        is_matrix = tensor in info and info[tensor].is_float and len(info[tensor].shape) == 2
+        return is_matrix and tensor not in graph.varying
+
+    ids = graph.downstream([graph.inputs[name]], keeps_ids)
     gathers = (op for op in graph.active_ops if op.kind == "gather" and len(op.inputs) > 1)
     return [
         Lookup(op.inputs[0], op.outputs[0])
         for op in gathers
-        if op.inputs[1] in ids and op.inputs[0] not in graph.varying
+        if op.inputs[1] in ids and is_table(op.inputs[0])
     ]

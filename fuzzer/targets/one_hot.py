@@ -40,9 +40,7 @@ def one_hot_gradients(
 
 def _find(model: Model, name: str) -> Embedding | None:
     sizes = {
-        each: info.shape[0]
-        for each in lookups(model.graph, name)
-        if (info := model.info.get(each.table)) and info.is_float and len(info.shape) == 2
+        each: model.info[each.table].shape[0] for each in lookups(model.graph, model.info, name)
     }
     # Segments and positions have tables too, but smaller ones.
     best = max(sizes, key=sizes.__getitem__, default=None)

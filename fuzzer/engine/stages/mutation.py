@@ -46,7 +46,10 @@ class MutationStage(Stage):
         return waiting and max(0, waiting - self.in_flight(running))
 
     def delays(self) -> dict[str, tuple[int, float]]:
-        return dict.fromkeys(self.strategies, (self._first_batch, 0.0)) if self._yields else {}
+        """Put off all but the costly mutators, whose few rows no attack would come to."""
+        mutators = self.components.mutators.items() if self._yields else ()
+        usual = (name for name, each in mutators if not getattr(each, "is_costly", False))
+        return dict.fromkeys(usual, (self._first_batch, 0.0))
 
     def opening(self, turn: Turn) -> Plan | None:
         if not (waiting := self._opens and self.reserved(turn.running)):

@@ -127,14 +127,22 @@ class JaxTarget:
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         def pulled(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
             def weighted(floats: Batch) -> Any:
-                values = self._interpret(weights, row | floats, (), {})
-                return sum(
-                    (values[name].ravel() * cotangents[name].ravel()).sum() for name in cotangents
-                )
+                return _weighted(self._interpret(weights, row | floats, (), {}), cotangents)
 
             return jax.grad(weighted)({n: v for n, v in row.items() if v.dtype.kind == "f"})
 
         return self._call(frozenset(cotangents), pulled, batch, cotangents)
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        def pulled(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
+            def weighted(offsets: Batch) -> Any:
+                return _weighted(self._interpret(weights, row, (), offsets), cotangents)
+
+            values = self._interpret(weights, row, (), {})
+            found = jax.grad(weighted)({n: jax.numpy.zeros_like(values[n]) for n in tensors})
+            return {name: _without_batch_axis(each) for name, each in found.items()}
+
+        return self._call((frozenset(cotangents), tensors), pulled, batch, cotangents)
 
     def native_shapes(self) -> dict[str, tuple[int, ...]]:
         return {
@@ -251,6 +259,10 @@ def _run_alone(equation: Any, operands: Operands) -> Operands:
 
 def _is_numbers(value: Any) -> bool:
     return not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+
+
+def _weighted(values: Batch, cotangents: Batch) -> Any:
+    return sum((values[name].ravel() * cotangents[name].ravel()).sum() for name in cotangents)
 
 
 def _without_batch_axis(value: Any) -> Any:

@@ -111,18 +111,24 @@ class TensorFlowTarget:
         return {name: np.asarray(values) for name, values in outputs.items()}
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        return self._pulled_to(batch, cotangents, self._graph.inputs)
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self._pulled_to(batch, cotangents, {name: name for name in tensors})
+
+    def _pulled_to(self, batch: Batch, cotangents: Batch, at: Mapping[str, str]) -> Batch:
         def pulled(traced: Batch, cotangents: Batch) -> Batch:
             tensors = [traced[name] for name in cotangents]
             weights = [
                 tf.cast(s, t.dtype) for s, t in zip(cotangents.values(), tensors, strict=True)
             ]
-            inputs = {name: traced[tensor] for name, tensor in self._graph.inputs.items()}
-            return _gradients(
-                tensors, weights, {n: v for n, v in inputs.items() if v.dtype.is_floating}
-            )
+            floats = {
+                n: traced[tensor] for n, tensor in at.items() if traced[tensor].dtype.is_floating
+            }
+            return _gradients(tensors, weights, floats)
 
         with compat.call_options(self._as_written):
-            return self._call(frozenset(cotangents), pulled, batch, cotangents)
+            return self._call((frozenset(cotangents), tuple(at)), pulled, batch, cotangents)
 
     def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
         return quantize(self.traceable, sample, folder / "int8.tflite")
