@@ -151,11 +151,14 @@ class Corpus:
         return float(progress.sum())
 
     def _grow(self, capacity: int) -> None:
-        def grown(column: np.ndarray, length: int = capacity) -> np.ndarray:
-            larger = np.zeros((length, *column.shape[1:]), column.dtype)
+        def grown(column: np.ndarray) -> np.ndarray:
+            larger = np.zeros((capacity, *column.shape[1:]), column.dtype)
             larger[: len(column)] = column
             return larger
 
-        self._inputs = {n: grown(v, capacity - self.seed_count) for n, v in self._inputs.items()}
+        for name, old in self._inputs.items():  # Left unwritten, the room takes no memory.
+            self._inputs[name] = np.empty((capacity - self.seed_count, *old.shape[1:]), old.dtype)
+            used = max(self._size - self.seed_count, 0)
+            self._inputs[name][:used] = old[:used]
         self.seeds, self.ids, self.vectors = grown(self.seeds), grown(self.ids), grown(self.vectors)
         self.picks, self.yields = grown(self.picks), grown(self.yields)

@@ -73,7 +73,8 @@ class Coordinator:
         seed_bytes = sum(rows.nbytes for rows in components.context.seeds.values())
         entry_bytes = seed_bytes // record.seeds + 4 * width + 8 * goals + 64
         store.limit(execution.disk_for(seed_bytes))
-        capacity = execution.entries_for(entry_bytes, seed_bytes, components.settings.max_corpus)
+        wanted, is_test_set = components.settings.max_corpus, bool(components.context.gauge)
+        capacity = execution.entries_for(entry_bytes, seed_bytes, wanted, is_test_set)
         self._manager = CorpusManager(components, executor, goals, width, capacity)
         self._corpus = corpus = self._manager.corpus
         self._inheritance = Inheritance.kept_in(store.directory, record.inherited)

@@ -19,6 +19,7 @@ MOST_WORKERS = 1024
 _DISK_BYTES = 16 << 30
 _CORPUS_BYTES = 2 << 30
 _MOST_ENTRIES = 1_000_000
+_LARGE_ENTRY, _LARGE_ENTRIES_BYTES, _ENTRIES_PER_SEED = 1 << 16, 1 << 27, 4
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ class ExecutionOptions(Resources):
             )
         return self.max_disk or 2 * seed_bytes + _DISK_BYTES
 
-    def entries_for(self, entry_bytes: int, seed_bytes: int, wanted: int | None) -> int:
+    def entries_for(
+        self, entry_bytes: int, seed_bytes: int, wanted: int | None, is_test_set: bool
+    ) -> int:
         """Return the corpus's capacity.
 
         It takes a quarter of each limit, as pages are not full and growing arrays are copied.
@@ -94,4 +97,7 @@ class ExecutionOptions(Resources):
         if wanted is not None and not (self.max_disk or self.max_memory):
             return wanted
         usual = min(_MOST_ENTRIES, _CORPUS_BYTES // entry_bytes)
+        if entry_bytes >= _LARGE_ENTRY and not is_test_set:  # Or it would outweigh the model.
+            most = max(_LARGE_ENTRIES_BYTES, _ENTRIES_PER_SEED * seed_bytes)
+            usual = min(usual, most // entry_bytes)
         return int(min(room // entry_bytes, usual if wanted is None else wanted))

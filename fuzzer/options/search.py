@@ -43,7 +43,7 @@ class SearchOptions:
     index: Annotated[str, Option("faiss|flann", "The nearest-neighbour index.")] = "faiss"
     batch_size: Annotated[int | None, Option("N", "Default: by the model's size.")] = None
     max_corpus: Annotated[
-        int | None, Option("N", "Entries beyond the seeds. Default: about 2 GB.")
+        int | None, Option("N", "Entries beyond the seeds. Default: at most 2 GB.")
     ] = None
 
 
