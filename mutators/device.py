@@ -111,9 +111,7 @@ class Device:
 
     def repeat(self, array: Array, times: int) -> Array:
         """Each row `times` over, in a new array."""
-        space = np.empty(array.nbytes * times + ALIGNMENT, np.uint8)
-        start = -space.ctypes.data % ALIGNMENT
-        copies = space[start : start + array.nbytes * times].view(array.dtype)
+        copies = _aligned(array.size * times, array.dtype)
         copies.reshape(len(array), times, -1)[:] = flat(array)[:, None]
         return copies.reshape(len(array) * times, *array.shape[1:])
 
@@ -130,7 +128,9 @@ class Device:
 
     def clip(self, array: Array, low: Array, high: Array) -> Array:
         if np.ndim(low) == 0:
-            return array.clip(low, high, out=array)
+            is_aligned = array.ctypes.data % ALIGNMENT == 0  # If not, this saves a copy later.
+            out = array if is_aligned else _aligned(array.size, array.dtype).reshape(array.shape)
+            return array.clip(low, high, out=out)
         # With arrays for bounds, NumPy's clip is several times slower than this.
         return np.minimum(np.maximum(array, low, out=array), high, out=array)
 
@@ -148,6 +148,12 @@ class Device:
 
     def _padded(self, rows: np.ndarray, arrays: Sequence[Array]) -> np.ndarray:
         return rows
+
+
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    space = np.empty(size * dtype.itemsize + ALIGNMENT, np.uint8)
+    start = -space.ctypes.data % ALIGNMENT
+    return space[start : start + size * dtype.itemsize].view(dtype)
 
 
 def _take_each(arrays: Sequence[Array], rows: Array) -> list[Array]:
