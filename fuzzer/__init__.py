@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fuzzer.api.inspect import inspect
     from fuzzer.api.merge import merge
     from fuzzer.api.minimize import minimize
+    from fuzzer.api.repair import repair
     from fuzzer.api.report import report
     from fuzzer.api.reproduce import reproduce
     from fuzzer.api.resume import resume
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from fuzzer.reporting.check import Check
     from fuzzer.reporting.coverage import CoverageReport
     from fuzzer.reporting.inspection import Inspection
+    from fuzzer.reporting.repair import Repair
     from fuzzer.reporting.replays import Minimization, Replay, Reproduction
     from fuzzer.reporting.results import Summary
     from fuzzer.reporting.verification import Verification
@@ -56,6 +58,7 @@ __all__ = [
     "Op",
     "Oracle",
     "Relation",
+    "Repair",
     "Replay",
     "Reproduction",
     "Run",
@@ -70,6 +73,7 @@ __all__ = [
     "inspect",
     "merge",
     "minimize",
+    "repair",
     "report",
     "reproduce",
     "resume",
@@ -98,6 +102,7 @@ _HOMES = {
     "CoverageReport": "fuzzer.reporting.coverage",
     "Inspection": "fuzzer.reporting.inspection",
     "Minimization": "fuzzer.reporting.replays",
+    "Repair": "fuzzer.reporting.repair",
     "Replay": "fuzzer.reporting.replays",
     "Reproduction": "fuzzer.reporting.replays",
     "Summary": "fuzzer.reporting.results",

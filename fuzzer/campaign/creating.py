@@ -57,7 +57,9 @@ class NewCampaign:
         if options.seeds is None:
             display.say(f"Seeds:    none given, so {seeds} were drawn at random from the domain")
         # A head start would make the same model look worse than its baseline.
-        inheritance = prior.inheritance if prior and not request.baseline else None
+        inheritance = (
+            prior.inheritance if prior and request.inherits and not request.baseline else None
+        )
         inherited = len(inheritance.seeds) if inheritance else 0
         if inheritance:
             found = counted(inherited, "input")

@@ -49,6 +49,8 @@ class ComparedModel:
     twin: str | None = None
     """How it is made from the model under test, if it is."""
     source: Source | None = None
+    recipe: str | None = None
+    """How a twin was converted just now."""
 
     @classmethod
     def of(cls, given: Any) -> "ComparedModel":
@@ -177,6 +179,8 @@ class ModelLoader:
             else model.sibling(self.open(each.twin), each.name, seeds, domain)
             for each in self.compared
         ]
+        for made, other in zip(self.compared, others, strict=True):
+            other.target.environment |= {"recipe": made.recipe} if made.recipe else {}
         if self._options.gpu.needs_checking:
             self._check_the_gpu(others, domain)
         share_a_device([model, tested, *others])
@@ -231,8 +235,10 @@ class ModelLoader:
             return other
         self._scratch = self._scratch or Scratch()
         rows = calibration_seeds(row_count(seeds)) if self.calibration is None else self.calibration
-        twin = to_int8(self.source.load(), model, take_rows(seeds, rows), self._scratch.path)
-        return replace(other, source=replace(Source.of(twin), processor=self.source.processor))
+        sample, folder = take_rows(seeds, rows), self._scratch.path
+        twin, recipe = to_int8(self.source.load(), model, sample, folder)
+        source = replace(Source.of(twin), processor=self.source.processor)
+        return replace(other, source=source, recipe=recipe)
 
 
 def _entry(

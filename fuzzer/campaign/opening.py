@@ -132,6 +132,11 @@ class StoredCampaign:
         return StoredModel(self._store.directory, entry, given, self._overrides.trust, "against")
 
     @property
+    def twin_source(self) -> Source | None:
+        """The first model that is compared, unless it is made afresh whenever it is loaded."""
+        return next((each.source if each else None for each in self._others), None)
+
+    @property
     def changed(self) -> list[str]:
         """The names of the models that are not the campaign's own."""
         pairs = zip((self.model, *self._others), self._loaded, strict=True)

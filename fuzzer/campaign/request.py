@@ -50,6 +50,8 @@ class Request:
     budget: Budget
     baseline: Baseline | None
     execution: ExecutionOptions
+    inherits: bool = True
+    """Whether seeds that are a campaign bring along what that has found."""
 
     @classmethod
     def of(cls, options: RunOptions, objective: Definition) -> "Request":

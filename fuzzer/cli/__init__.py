@@ -23,6 +23,7 @@ VERBS = {
     "status": "Show a campaign's progress and findings, also while it runs.",
     "reproduce": "Run a campaign's findings again. DIR may be a bundle.",
     "minimize": "Shrink findings toward their seeds, keeping the originals.",
+    "repair": "Write a model without a campaign's findings, and search it again.",
     "export": "Write the findings to a file.",
     "merge": "Join campaigns into a new one, without their redundant entries.",
     "report": "Write a campaign as one HTML page. It may still be running.",

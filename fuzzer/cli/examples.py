@@ -14,6 +14,10 @@ EXAMPLES = {
         "fuzz reproduce runs/first --model repaired.keras",
     ),
     "minimize": ("fuzz minimize runs/first",),
+    "repair": (
+        "fuzz repair runs/first --out repaired.onnx",
+        "fuzz repair runs/int8 --out int8.onnx --min-margin 1 --max-float 0.2 --report trade.html",
+    ),
     "export": ("fuzz export runs/first --pytest test_findings.py",),
     "merge": ("fuzz merge runs/both runs/first runs/second",),
     "report": ("fuzz report runs/first --out report.html",),

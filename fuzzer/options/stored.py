@@ -60,6 +60,24 @@ class MinimizeOptions(ReopenOptions):
 
 
 @dataclass(frozen=True)
+class RepairOptions(ReopenOptions):
+    directory: Directory
+    _: KW_ONLY
+    out: Annotated[PathLike | None, Option("FILE", "Where to write the repaired model.")] = None
+    time: Annotated[
+        Duration | None, Option("T", "For all of its searches. Default: what they need.")
+    ] = None
+    min_margin: Annotated[
+        float | None, Option("M", "The least confidence that fails. Default: the campaign's.")
+    ] = None
+    max_float: Annotated[
+        float, Option("SHARE", "The most of the weights, or of the arithmetic, to keep in float32.")
+    ] = 0.5
+    report: Annotated[PathLike | None, Option("FILE", "Also write an HTML page.")] = None
+    verbose: bool = False
+
+
+@dataclass(frozen=True)
 class ExportOptions:
     directory: Directory
     _: KW_ONLY

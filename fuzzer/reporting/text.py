@@ -28,7 +28,8 @@ _CLASSES_SHOWN = 12
 def runtime_text(environment: dict[str, str], batched: bool) -> str:
     names = dict.fromkeys(environment[key] for key in ("runtime", "backend") if key in environment)
     facts = [" on ".join(names), environment["device"].upper(), environment.get("precision")]
-    return ", ".join(filter(None, [*facts, None if batched else "one input at a time"]))
+    text = ", ".join(filter(None, [*facts, None if batched else "one input at a time"]))
+    return f"{text}; {environment['recipe']}" if "recipe" in environment else text
 
 
 def accuracy_line(accuracy: Accuracy) -> str:

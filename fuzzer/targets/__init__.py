@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from fuzzer.errors import InputError, require_whole, unknown_name
 from fuzzer.graph import Graph
@@ -138,14 +138,32 @@ class TakesObjects(Protocol):
     def use_domain(self, domain: Domain) -> None: ...
 
 
+class Conversion(NamedTuple):
+    twin: Any
+    """A file or an object."""
+    recipe: str
+
+
+@runtime_checkable
+class Preprocessing(Protocol):
+    """A target that prepares the inputs of another, which runs the network."""
+
+    inner: Target
+
+    def network_inputs(self, batch: Batch) -> Batch: ...
+
+    def network_of(self, original: Any) -> Any:
+        """Give the file or the object that `inner` runs, for the model's own."""
+
+
 @runtime_checkable
 class Quantizable(Protocol):
     """A target whose framework can convert the model to int8."""
 
-    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Conversion:
         """Convert `original`, the model's path or object, with `sample` for calibration.
 
-        The twin is a file in `folder`, or an object.
+        A twin that is a file is written in `folder`.
         """
 
 

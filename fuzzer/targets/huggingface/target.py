@@ -10,7 +10,7 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.summaries import OUTLINE, Summary, summarised
-from fuzzer.targets import Differentiable, Quantizable, Target, TracesServedCall, Traits
+from fuzzer.targets import Conversion, Differentiable, Quantizable, Target, TracesServedCall, Traits
 from fuzzer.targets.batching import batched
 from fuzzer.targets.huggingface.finish import Finish
 from fuzzer.targets.huggingface.processor import Processor
@@ -129,14 +129,19 @@ class Processed:
                 lowered[name] = lowered.get(name, 0) + cotangent
         return call.feed, lowered
 
-    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
+    def network_inputs(self, batch: Batch) -> Batch:
+        (rows,) = batch.values()
+        return self._finish.example(self.processor.encode(rows))
+
+    def network_of(self, original: Any) -> Any:
+        return self.network.model if self.network else original
+
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Conversion:
         if not isinstance(self.inner, Quantizable):
             raise ValueError("its runtime has no converter")
-        (rows,) = sample.values()
-        feed = self._finish.example(self.processor.encode(rows))
         if self.network:
             original = self.network.with_linear_layers()
-        return self.inner.to_int8(original, feed, folder)
+        return self.inner.to_int8(original, self.network_inputs(sample), folder)
 
     def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
         if not isinstance(self.inner, TracesServedCall):

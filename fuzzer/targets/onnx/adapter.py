@@ -18,7 +18,7 @@ from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.graph.source_lines import recorded_line
 from fuzzer.graph.summaries import OUTLINE, Summary
 from fuzzer.inputs import FreeAxis, InputSpec
-from fuzzer.targets import Options, Traits, gpu_facts
+from fuzzer.targets import Conversion, Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs, single_rows
 from fuzzer.targets.onnx.files import captured, lift_batch
 from fuzzer.targets.onnx.forms import node_form, node_native
@@ -31,7 +31,7 @@ from fuzzer.targets.onnx.outputs import (
     is_composite,
     unzip_maps,
 )
-from fuzzer.targets.onnx.precision import with_rounding
+from fuzzer.targets.onnx.precision import with_float16_results, with_rounding
 from fuzzer.targets.onnx.served import SessionGraph, rewrites_between, session_models
 from fuzzer.targets.onnx.sessions import Sessions
 from fuzzer.targets.onnx.summaries import Summariser, parts_of
@@ -54,6 +54,7 @@ _KINDS = kinds_by_native_name(
     shape="Shape Size",
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
+_CUDA = "CUDAExecutionProvider"
 _REMEDY = "Export or copy it again."
 
 
@@ -63,6 +64,12 @@ def open_onnx(path: Path, options: Options) -> "OnnxTarget":
         weights = load_apart(path)
     if options.growth:
         weights = replace(weights, model=with_growth(weights, options.growth))
+    if options.precision in (None, "float16") and (rounded := with_float16_results(weights.model)):
+        if not _wants_cuda(options):
+            weights = replace(weights, model=rounded)
+        target = OnnxTarget(weights, str(path), options)
+        target.environment["precision"] = "float16" + ", emulated" * (weights.model is rounded)
+        return target
     if not options.precision:
         return OnnxTarget(weights, str(path), options)
     with as_input_error(f"{path} cannot be run in {options.precision}", "Convert it yourself."):
@@ -72,15 +79,18 @@ def open_onnx(path: Path, options: Options) -> "OnnxTarget":
     return target
 
 
+def _wants_cuda(options: Options) -> bool:
+    return options.wants_gpu(_CUDA in onnxruntime.get_available_providers(), "ONNX Runtime")
+
+
 class OnnxTarget:
     device = HOST
 
     def __init__(self, weights: Weights, name: str, options: Options) -> None:
-        cuda = "CUDAExecutionProvider"
-        gpu = options.wants_gpu(cuda in onnxruntime.get_available_providers(), "ONNX Runtime")
+        gpu = _wants_cuda(options)
         if gpu:
             onnxruntime.preload_dlls()  # It finds the CUDA libraries that pip has installed.
-        self._providers = [cuda, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
+        self._providers = [_CUDA, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
         self._model, self._weights = weights.model, weights
         self._sessions = Sessions(weights, self._providers, options.threads or 0)
         with as_input_error(f"{name} is not a readable ONNX model", _REMEDY):
@@ -116,12 +126,12 @@ class OnnxTarget:
         self._is_lifted = all(spec.batch == 1 for spec in self.inputs)
         if self._is_lifted:
             lift_batch(self._model, typed, fed)
-        on_gpu = options.wants_gpu(cuda in self._plain.get_providers(), "ONNX Runtime")
+        on_gpu = options.wants_gpu(_CUDA in self._plain.get_providers(), "ONNX Runtime")
         self.environment = options.environment(
             on_gpu, runtime="onnxruntime", onnxruntime=onnxruntime.__version__
         )
         if on_gpu:  # It does not tell the GPU's name.
-            is_rough = self._plain.get_provider_options()[cuda].get("use_tf32", "1") == "1"
+            is_rough = self._plain.get_provider_options()[_CUDA].get("use_tf32", "1") == "1"
             self.environment |= gpu_facts("CUDA", "matmul and conv" if is_rough else "")
 
     def describe(self, row: Batch) -> Graph:
@@ -175,10 +185,10 @@ class OnnxTarget:
 
         return onnx_program(self._model, self._weights.array, self._op)
 
-    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
-        from fuzzer.targets.onnx.int8 import quantize  # The quantizer is slow to import.
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Conversion:
+        from fuzzer.targets.onnx.int8 import usual_twin  # The quantizer is slow to import.
 
-        return quantize(original, single_rows(self.inputs, sample), folder / "int8.onnx")
+        return usual_twin(original, single_rows(self.inputs, sample), folder / "int8.onnx")
 
     def native(self, op: Op) -> Native:
         return node_native(self._nodes[op], self._kernel(op))

@@ -2,54 +2,110 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
+import onnx.version_converter
 from onnxruntime import quantization
+from onnxruntime.quantization import QuantType
 
-from fuzzer.processes.scratch import Scratch
+from fuzzer.targets import Conversion
 from fuzzer.targets.onnx.files import load_model, load_weights
-from fuzzer.targets.onnx.weights import Weights, load_apart
 from mutators.device import Batch
 
+_FIRST_WITH_CHANNELS = 13
 
-def quantize(original: Path, feeds: Iterator[Batch], path: Path) -> Path:
-    """Write the int8 model to `path`. Static quantization calibrates on `feeds`."""
-    weights = load_apart(original)
-    reads_sequences = _reads_sequences(weights.model.graph)
-    apart = {"use_external_data_format": weights.are_on_disk}  # One file holds at most 2 GB.
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every recipe gives the weights a scale for each channel."""
+
+    is_dynamic: bool = False
+    has_signed_weights: bool = True
+    has_7_bit_weights: bool = False
+    """Without VNNI, an x86 processor saturates on products of 8 bits."""
+    is_16_bit: bool = False
+
+    def __str__(self) -> str:
+        weights = (
+            "7-bit" if self.has_7_bit_weights else "int8" if self.has_signed_weights else "uint8"
+        )
+        activations = "int16" if self.is_16_bit else "8-bit"
+        way = "dynamic" if self.is_dynamic else "static"
+        return f"{way}, with {weights} weights scaled by channel and {activations} activations"
+
+
+def recipes_for(model: Any) -> list[Recipe]:
+    """List the recipes that suit a model, the usual one first."""
+    if not _reads_sequences(model.graph):
+        return [Recipe(), Recipe(has_7_bit_weights=True), Recipe(is_16_bit=True)]
+    has_convolutions = any(node.op_type == "Conv" for node in model.graph.node)
+    unsigned = Recipe(is_dynamic=True, has_signed_weights=False)  # ConvInteger takes only these.
+    return [unsigned] if has_convolutions else [unsigned, Recipe(is_dynamic=True)]
+
+
+def for_channels(model: Any) -> Any:
+    """Give the model in an opset that can hold a scale for each channel."""
+    opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    if opset >= _FIRST_WITH_CHANNELS or _reads_sequences(model.graph):
+        return model
+    model = onnx.version_converter.convert_version(model, _FIRST_WITH_CHANNELS)
+    for node in model.graph.node:
+        node.name = node.name or node.output[0]
+    return model
+
+
+def usual_twin(original: Path, feeds: Iterator[Batch], path: Path) -> Conversion:
+    whole = load_model(original)
+    load_weights(whole, original)
+    recipe = recipes_for(whole)[0]
+    quantize(for_channels(whole), recipe, feeds, path)
+    if not any(
+        re.search("Quantize|^QLinear", each.op_type) for each in load_model(path).graph.node
+    ):
+        raise ValueError("it has no operation that ONNX Runtime quantizes")
+    return Conversion(path, str(recipe))
+
+
+def quantize(
+    model: Any,
+    recipe: Recipe,
+    feeds: Iterator[Batch],
+    path: Path,
+    kept: Sequence[str] = (),
+    ranges: Path | None = None,
+) -> None:
+    """Write the int8 model to `path`, with the `kept` nodes in float.
+
+    A static recipe calibrates on `feeds`, unless it has left their `ranges` in that file before.
+    """
 
     class Reader:
         def get_next(self) -> Batch | None:
             return next(feeds, None)
 
-    with _root_logger_muted(), weights.scratch or Scratch() as folder:
-        # The quantizer writes beside the file that it is given, and copies a model in memory twice.
-        _save(weights, original, copy := folder / "original.onnx")
-        if reads_sequences:  # Convolutions then need unsigned weights.
-            unsigned = quantization.QuantType.QUInt8
-            quantization.quantize_dynamic(
-                copy, path, per_channel=True, weight_type=unsigned, **apart
-            )
-        else:
-            quantization.quantize_static(copy, path, Reader(), **apart)
-    if not any(
-        re.search("Quantize|^QLinear", each.op_type) for each in load_model(path).graph.node
-    ):
-        raise ValueError("it has no operation that ONNX Runtime quantizes")
-    return path
-
-
-def _save(weights: Weights, original: Path, path: Path) -> None:
-    """Save a model in its own scratch folder, or else in any with a copy of its external data."""
-    if weights.companions:
-        load_weights(model := load_model(original), original)
-        onnx.save(model, path, "protobuf", save_as_external_data=True)
-    else:
-        onnx.save(weights.model, path, "protobuf")
+    shared = {
+        "per_channel": True,
+        "reduce_range": recipe.has_7_bit_weights,
+        "weight_type": QuantType.QInt8 if recipe.has_signed_weights else QuantType.QUInt8,
+        "nodes_to_exclude": list(kept),
+    }
+    with _root_logger_muted():
+        if recipe.is_dynamic:
+            quantization.quantize_dynamic(model, path, **shared)
+            return
+        activations = QuantType.QInt16 if recipe.is_16_bit else QuantType.QInt8
+        quantization.quantize_static(
+            model,
+            path,
+            Reader(),
+            activation_type=activations,
+            calibration_cache_path=ranges,
+            **shared,
+        )
 
 
 def _reads_sequences(graph: Any) -> bool:

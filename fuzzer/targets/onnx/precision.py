@@ -1,6 +1,7 @@
 """Reduced precision for ONNX. The CPU provider computes float16 graphs in float32, which hides
 overflow, so each result is rounded by a pair of casts instead."""
 
+import copy
 from typing import Any
 
 import onnx
@@ -13,6 +14,10 @@ _EXACT = {
 }  # fmt: skip
 _AUTOCAST = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN"}
 _STAY_WIDE = {"Resize", "Upsample", "QuantizeLinear", "DequantizeLinear"}  # Their scales.
+_KEEP_THEIR_TYPE = {
+    "Cast", "CastLike", "Constant", "ConstantOfShape", "Shape", "Size", "If", "Loop", "Scan",
+    "DequantizeLinear", "RandomNormalLike", "RandomUniformLike", "Identity", "Reshape", "Gather",
+}  # fmt: skip
 _FIRST_WITH_BFLOAT16 = 13
 
 
@@ -56,4 +61,42 @@ def with_rounding(model: Any, precision: str) -> Any:
     kept = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
     del graph.node[:]
     graph.node.extend(kept)
+    return model
+
+
+def with_float16_results(model: Any) -> Any | None:
+    """Give a copy of a model that computes in float16, in which each such result is really
+    rounded. What it computes in float32 stays so. None if it computes nothing in float16."""
+    graph, half = model.graph, TensorProto.FLOAT16
+    casts = (each.i for node in graph.node if node.op_type == "Cast" for each in node.attribute)
+    given = (each.type.tensor_type.elem_type for each in graph.input)
+    if half not in (*casts, *given, *(each.data_type for each in graph.initializer)):
+        return None
+    typed = onnx.shape_inference.infer_shapes(model).graph
+    values = (*typed.input, *typed.value_info, *typed.output)
+    halves = {each.name for each in values if each.type.tensor_type.elem_type == half}
+    halves |= {each.name for each in graph.initializer if each.data_type == half}
+    nodes, widened = [], set()
+    for node in map(copy.deepcopy, graph.node):
+        nodes.append(node)
+        is_half = not halves.isdisjoint(node.output)
+        if not is_half or node.op_type in _KEEP_THEIR_TYPE or "Sequence" in node.op_type:
+            continue
+        node.name = node.name or node.output[0]
+        for slot, name in enumerate(node.input):
+            if name in halves:
+                node.input[slot] = wide = f"{name}/float"
+                if name not in widened:
+                    cast = helper.make_node("Cast", [name], [wide], wide, to=TensorProto.FLOAT)
+                    nodes.insert(-1, cast)
+                widened.add(name)
+        for slot, name in enumerate(node.output):
+            if name in halves:
+                node.output[slot], layer = f"{name}/wide", node.name + "'" * slot + "/float16"
+                nodes.append(helper.make_node("Cast", [f"{name}/wide"], [name], layer, to=half))
+    if not widened:
+        return None
+    model = copy.deepcopy(model)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
     return model

@@ -14,6 +14,7 @@ from torch import nn
 
 from mutators.device import Batch, row_count
 
+RECIPE = "emulated, with a scale for each channel of the weights"
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _WITH_ROUNDED_INPUT = (nn.Linear, *_CONVOLUTIONS, *_TRANSPOSED)

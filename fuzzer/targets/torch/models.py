@@ -16,12 +16,12 @@ from fuzzer.graph import Graph
 from fuzzer.graph.source_lines import Frame, SourceLine, recorded_line
 from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.processes.settings import native_logs_silenced
-from fuzzer.targets import Options, Scope, Target, named_leaves
+from fuzzer.targets import Conversion, Options, Scope, Target, named_leaves
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.adapter import TorchTarget
 from fuzzer.targets.torch.growth import Growing
-from fuzzer.targets.torch.int8 import with_int8_rounding
+from fuzzer.targets.torch.int8 import RECIPE, with_int8_rounding
 from fuzzer.targets.torch.moving import is_quantized, module_on, program_on
 from fuzzer.targets.torch.ops import tensors_in
 from fuzzer.targets.torch.symbols import free_axis
@@ -79,8 +79,8 @@ class ModuleTarget(TorchTarget):
         with torch.no_grad(), self._module.ready(nullcontext) as module:
             yield module
 
-    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Any:
-        return with_int8_rounding(original, sample)
+    def to_int8(self, original: Any, sample: Batch, folder: Path) -> Conversion:
+        return Conversion(with_int8_rounding(original, sample), RECIPE)
 
     def first_non_finite_layer(self, row: Batch) -> tuple[str, str] | None:
         """Give its name and class. A global hook finds it, as others turn the fast paths off."""

@@ -1,0 +1,1 @@
+"""Repairs of a model that gives NaN at full precision."""
