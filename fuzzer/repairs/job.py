@@ -34,19 +34,18 @@ class RepairJob:
             )
         if not self._findings:
             raise InputError(f"{retest.store.name} has no finding, so there is nothing to repair.")
-        judge = retest.judge_of(None)
-        self._context = context = judge.context
-        exact = judge.replayer.in_float32 or judge.replayer
+        replayer = retest.judge_of(None).replayer
+        self._twin, exact = replayer.harness.models[-1], replayer.in_float32 or replayer
         options = Options("cpu", record.settings.threads, trust=trust)
         original = retest.campaign.model.source.load(trust)
-        self._probe = Probe(original, replace(context, model=exact.model), options)
+        self._probe = Probe(original, exact.model, retest.store.seeds(), options)
 
     def run(self, min_margin: float | None, max_float: float) -> Repair:
         settings = self._retest.settings
         is_precisions_fault = settings.precision and not any(
             each.details.get("float32_fails_too") for each in self._findings
         )
-        if self._context.others or is_precisions_fault:
+        if self._retest.campaign.record.against or is_precisions_fault:
             return self._convert(min_margin, max_float)
         if min_margin is not None:
             raise InputError("--min-margin is for conversions, and these findings are NaNs.")
@@ -74,9 +73,8 @@ class RepairJob:
 
     def _convert(self, min_margin: float | None, max_float: float) -> Repair:
         retest, probe, record = self._retest, self._probe, self._retest.campaign.record
-        twin = self._context.others[0] if self._context.others else self._context.model
         made = record.against[0].twin if record.against else None
-        converter = converter_for(probe, made or precision_of(twin))
+        converter = converter_for(probe, made or precision_of(self._twin))
         self._require_out(converter.suffix)
         goal = self._set_the_goal(min_margin)
         refinement = Refinement(retest, probe, converter, self._folder, max_float)

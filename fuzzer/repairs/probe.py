@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import ModelError
-from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.targets import Options, Preprocessing, Target
 from fuzzer.targets.agreement import has_floats
 from fuzzer.targets.batching import single_rows
+from fuzzer.targets.model import Model
 from fuzzer.targets.opening import open_target
 from fuzzer.targets.raising import as_model_error
 from mutators.device import Batch, row_count, spread_rows, take_rows
@@ -25,9 +25,9 @@ _TIMED_CALLS, _TIMED_SECONDS = 200, 1.0
 
 
 class Probe:
-    def __init__(self, original: Any, context: ObjectiveContext, options: Options) -> None:
-        """`original` is the path or the object behind the model of `context`."""
-        self.model, self._seeds, self._options = context.model, context.seeds, options
+    def __init__(self, original: Any, model: Model, seeds: Batch, options: Options) -> None:
+        """`original` is the path or the object behind `model`."""
+        self.model, self._seeds, self._options = model, seeds, options
         target = self.model.target
         self._processor = target if isinstance(target, Preprocessing) else None
         self.original = self._processor.network_of(original) if self._processor else original
