@@ -50,9 +50,9 @@ def _noise(rows: np.ndarray, space: SoundDomain, ratio: np.ndarray, draws: Draws
 
 def _silence(rows: np.ndarray, space: SoundDomain, share: np.ndarray, draws: Draws) -> np.ndarray:
     """Mute a stretch: this share of the longest that may go."""
-    longest = _LONGEST_DROPOUT * space.rate if _is_gentle(space) else space.size
-    lengths = share.clip(max=1) * longest
-    places = np.arange(space.size) - draws.uniform(len(rows), 1) * (space.size - lengths)
+    ends = space.size - (rows[:, ::-1] != 0).argmax(axis=1, keepdims=True)
+    lengths = share.clip(max=1) * (_LONGEST_DROPOUT * space.rate if _is_gentle(space) else ends)
+    places = np.arange(space.size) - draws.uniform(len(rows), 1) * (ends - lengths)
     return np.where((places >= 0) & (places < lengths), np.float32(0), rows)
 
 

@@ -80,7 +80,8 @@ def _by_content(part: str) -> str:
 
 
 def _identity(model: ModelEntry) -> tuple[str | None, ...]:
-    return (model.file.sha256, model.file.attribute) if model.file else (model.fingerprint,)
+    own = (model.file.sha256, model.file.attribute) if model.file else (model.fingerprint,)
+    return (*own, model.processor and model.processor.sha256)
 
 
 def _shown(value: Any) -> Any:

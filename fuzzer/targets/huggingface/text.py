@@ -44,7 +44,6 @@ class TextProcessor(Processor):
         """The most tokens that the model is given."""
         marks = tokenizer.pad_token_id, tokenizer.eos_token_id, 0
         self.pad: int = next(each for each in marks if each is not None)
-        self._takes_segments = "token_type_ids" in tokenizer.model_input_names
 
     def tokens(self, rows: np.ndarray) -> list[list[int]]:
         texts = [each.lower() if self._lowers else each for each in self.space.present(rows)]
@@ -73,12 +72,10 @@ class TextProcessor(Processor):
         ids[mask] = np.concatenate(tokens)
         self.given = np.where(mask, ids, -1)
         arrays = {IDS: ids, MASK: mask.astype(np.int64)}
-        if self._declared or self._takes_segments:
-            arrays["token_type_ids"] = np.zeros_like(ids)
         if self._declared:
             arrays["position_ids"] = np.broadcast_to(np.arange(length), ids.shape).copy()
-            arrays |= {"input_word_ids": ids, "input_mask": mask, "segment_ids": 0 * ids}
-            arrays |= {"input_type_ids": 0 * ids, **self._empty_caches(len(ids))}
+            arrays |= dict.fromkeys(("token_type_ids", "segment_ids", "input_type_ids"), 0 * ids)
+            arrays |= {"input_word_ids": ids, "input_mask": mask, **self._empty_caches(len(ids))}
         return self._as_declared(arrays)
 
     def _empty_caches(self, rows: int) -> Batch:

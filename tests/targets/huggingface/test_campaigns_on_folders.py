@@ -81,8 +81,8 @@ def test_each_compared_model_has_its_own_processor():
     findings = run("small", against="other", out="run", **options).findings
     fuzzer.export("run", npz="found.npz")
     with np.load("found.npz") as found:
-        assert findings and not (found["pixels"] % 1).any()
-        assert abs(found["pixels"] - found["original:pixels"]).max() <= 8
+        assert findings and not (found["x"] % 1).any()
+        assert abs(found["x"] - found["original"]).max() <= 8
 
 
 def test_a_file_is_refused_by_the_input_that_no_processor_gives():
