@@ -175,8 +175,13 @@ class RepairJob:
             changes=[],
             before=Standing(),
             after=Standing(),
-            remaining=[each.cause for each in outcome.failures],
+            remaining=[_as_written(each.cause, path, self._out) for each in outcome.failures],
             executions=outcome.executions,
             proved=outcome.proved,
             doubts=outcome.doubts,
         )
+
+
+def _as_written(cause: str, draft: Path | None, out: Path | None) -> str:
+    """Name the twin in a cause by the file that it was written to."""
+    return cause.replace(draft.name, out.name) if draft and out else cause

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fuzzer.reporting.sizes import size_text
-from fuzzer.reporting.wording import listing
+from fuzzer.reporting.wording import listing, rough_percent
 from mutators.domain.tokens import quoted
 
 EXPLAINED = {
@@ -92,7 +92,7 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
 
 def blame_lines(details: dict[str, Any]) -> Iterator[str]:
     if "layer_error" in details:
-        error = f"{100 * details['layer_error']:.2g}%"
+        error = rough_percent(details["layer_error"])
         yield f"They part ways most in {details['layer']}, after which they differ by {error}."
     elif "served" in details:
         where = f"It first appears in {details['layer']}. " if details.get("layer") else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.reporting.results import Outcome
-from fuzzer.reporting.wording import aligned, counted
+from fuzzer.reporting.wording import aligned, counted, rough_percent
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def trade_table(result: Repair) -> list[list[str]]:
         ("Findings", "findings", "{:,}".format),
         ("Worst margin", "margin", "{:.3g}".format),
         (f"Agreement on {seeds}", "agreement", "{:.1%}".format),
-        ("Relative error on them", "error", lambda e: f"{100 * e:.2g}%" if e < 1 else "broken"),
+        ("Relative error on them", "error", lambda e: rough_percent(e) if e < 1 else "broken"),
         ("File size", "bytes", lambda n: f"{n / 1e6:,.1f} MB" if n > 1e6 else f"{n / 1e3:.1f} kB"),
         ("Time for one input", "seconds", lambda seconds: f"{seconds * 1e3:,.3g} ms"),
     ]

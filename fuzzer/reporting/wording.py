@@ -18,6 +18,11 @@ def listing(items: Sequence[object], most: int) -> str:
     return f"{first} and {rest:,} more" if rest > 0 else first
 
 
+def rough_percent(share: float) -> str:
+    """Write a share to two digits, with no exponent for the likes of 100%."""
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
 def norm_name(norm: str) -> str:
     return "L-infinity" if norm == "inf" else f"L{norm}"
 
