@@ -9,7 +9,7 @@ import re
 from statistics import median
 
 from common import campaign, header, row, verdict
-from nan_models import CASES
+from known_nans.nan_models import CASES
 
 EXECUTIONS = 5_000
 

@@ -12,6 +12,9 @@ from fuzzer.graph.source_lines import SourceLine
 
 ADDED_LOSS = "added terms"
 """The output that sums what Keras layers pass to `add_loss`."""
+CONDITIONS = ("stays_above", "stays_below")
+Conditions = tuple[tuple[str, bool], ...]
+"""Tensors, each with the truth value that it must have."""
 _GRADIENT = "gradient of "
 _MOST_NUMBERED = 4
 
@@ -34,11 +37,13 @@ class Op:
     outputs: tuple[str, ...]
     source: SourceLine | None = field(default=None, compare=False)
     """The line of the user's code that it comes from, if the runtime tells."""
+    when: Conditions = field(default=(), compare=False)
+    """For a step in a branch or a loop: what must hold for the real operation to run it."""
 
     @property
     def is_condition(self) -> bool:
         """Whether it is the step of a body that stands for a branch in the model's code."""
-        return self.kind in ("stays_above", "stays_below")
+        return self.kind in CONDITIONS
 
     @property
     def title(self) -> str:
@@ -134,7 +139,7 @@ class Graph:
         """Every varying tensor, and the constants that they are computed from."""
         if self.bodies:
             return self.opened.tensors
-        inner = (tensor for op in self.active_ops for tensor in (*op.inputs, *op.outputs))
+        inner = (t for op in self.active_ops for t in (*op.inputs, *op.outputs, *dict(op.when)))
         names = dict.fromkeys([*self.inputs.values(), *inner, *self.outputs.values()])
         return tuple(filter(None, names))
 

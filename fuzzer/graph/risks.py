@@ -10,9 +10,10 @@ import numpy as np
 from fuzzer.graph import intervals, rounding
 from fuzzer.graph.bodies import can_fail
 from fuzzer.graph.forms import HasForms
-from fuzzer.graph.guards import find_guards, tests_its_own_branch
+from fuzzer.graph.guards import Guard, find_guards, tests_its_own_branch
 from fuzzer.graph.intervals import ANYTHING, Interval
 from fuzzer.graph.kinds import RESULT, integer_range, kind_of
+from fuzzer.graph.matrices import Spectral
 from fuzzer.graph.records import Graph, Op, TensorInfo
 from fuzzer.graph.regions import Region, Tails, Zero
 from fuzzer.graph.softmax import source
@@ -81,8 +82,14 @@ class Risks:
         has_many_casts = sum(risk.step.kind == "to_float16" for risk in self.risky) > _FEW_CASTS
         for risk in (*self.risky, *self._conditions):
             if not (has_many_casts and risk.step.kind == "to_float16"):
-                groups.setdefault((risk.op, risk.step.layer), []).append(risk)
+                groups.setdefault((risk.op, risk.step.layer, risk.step.kind), []).append(risk)
         return list(groups.values())
+
+    def guards_of(self, risk: Risk) -> list[Guard]:
+        """The conditions under which a risk's operand is read, and its result is used."""
+        reached = (Guard(*each, False) for each in risk.step.when if each[0] in self.info)
+        # A `where` discards a value but not its gradient.
+        return [*reached, *(() if self.gradients else sorted(self.guards[risk.op]))]
 
     def is_masked(self, tensor: str) -> bool:
         """Whether a deliberate infinity can reach `tensor`."""
@@ -221,6 +228,7 @@ class Risks:
         found = invalid(operands, self.gradients)
         if op.kind == "to_float16" and op.inputs[0] in self._spans:
             return [each for each in found if each[1].touches(self._spans[op.inputs[0]])]
+        found = [each for each in found if _suits(each[1], operands[0].shape)]
         if not any(each.is_complex for each in operands):
             return found
         # A complex number has a logarithm and a root everywhere but at zero.
@@ -300,3 +308,7 @@ class Risks:
             start = len(chain) if kind_of(op).saturates else start
             tensor = free[0]
         return chain[:start][::-1]
+
+
+def _suits(region: Region, shape: tuple[int, ...]) -> bool:
+    return not isinstance(region, Spectral) or (len(shape) > 1 and 0 not in shape)

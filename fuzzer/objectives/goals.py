@@ -48,14 +48,14 @@ class InvalidOperand:
 
     @property
     def needs(self) -> list[Need]:
-        guards = sorted(self.risks.guards[self.turns[0].op])
         needs: list[Need] = []
         for risk in self.turns:
+            guards = self.risks.guards_of(risk)
             is_alone = not (guards or risk.partners)
             pairs = (risk.operand, risk.region), (risk.pre_activation, risk.pre_activation_region)
             needs += [(t, _summary_for(region) if is_alone else None) for t, region in pairs]
-            needs += [(tensor, None) for tensor in risk.partners]
-        return [*needs, *((guard.condition, None) for guard in guards)]
+            needs += [(tensor, None) for tensor in (*risk.partners, *(g.condition for g in guards))]
+        return needs
 
     def distance(self, tensors: Batch) -> Array:
         return self._least([self._pushed(risk, tensors) for risk in self.turns])
@@ -88,9 +88,7 @@ class InvalidOperand:
         if not self.risks.is_float(tensor):  # PyTorch takes the log of an integer.
             values = self.device.cast(values, "float32")
         margins = sum((region.margins(tensors[t]) for t in risk.partners), region.margins(values))
-        guards = sorted(self.risks.guards[risk.op])
-        # A `where` discards a value but not its gradient.
-        if guards and not self.risks.gradients and margins.shape == values.shape:
+        if (guards := self.risks.guards_of(risk)) and margins.shape == values.shape:
             margins = kept_elements(margins, guards, tensors, inf, surely=False)
         return margins
 

@@ -34,7 +34,7 @@ _FAST_PATH_REPAIR = (
     "On PyTorch's inference fast path, a fully masked row of the attention gives NaN. Keep one "
     "position unmasked, or call torch.backends.mha.set_fastpath_enabled(False)."
 )
-_WAYS = ("overflow", "mask")
+_WAYS = ("", "overflow of ", "mask of ")
 _WRAPPED_REPAIR = "Clip the operand to the integer type's range first, or cast to a wider type."
 _SILENT_REPAIR = "Compute this part in float32, or scale down the values that reach it."
 
@@ -158,15 +158,20 @@ class Blame:
             return None
         if not (errors := harm(self._model, self._exact, self._row)):
             return None
-        op, (step, elements) = next(iter(overflows.items()))
+        host, (step, elements) = next(iter(overflows.items()))
+        op = self._as_written(host)
         details = self._details(op) | self._sample(_Origin(step, elements, step.outputs[0]))
-        details |= {"inner": step.title} if step is not op else {}
+        details |= {"inner": step.title} if step is not host else {}
         details |= self._all_overflows() | {"repair": _SILENT_REPAIR, "effect": "overflow"}
         details |= {"outputs": list(errors), "error": max(errors.values())}
         return Cause(f"{self._graph.labels[op]}, silent overflow", details, self._goals(op))
 
     def _all_overflows(self) -> dict[str, Any]:
-        labels = list(dict.fromkeys(self._graph.labels[op] for op in self._silent.overflows()))
+        labels = list(
+            dict.fromkeys(
+                self._graph.labels[self._as_written(op)] for op in self._silent.overflows()
+            )
+        )
         return {"overflows": labels} if len(labels) > 1 else {}
 
     def _gradient_cause(self) -> Cause | None:
@@ -248,12 +253,22 @@ class Blame:
         return sources
 
     def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
-        op, sample = origin.op, self._sample(origin)
+        op, sample = self._as_written(origin.op), self._sample(origin)
+        if op is not origin.op:
+            sample.pop("operand", None)
         found = self._diagnosis.of_value(
             op, float(sample["result"]), float(sample.get("operand", 0))
         )
         details = self._details(op) | effect | sample | found | self._all_overflows()
         return Cause(self._graph.labels[op] + suffix, _without_blanks(details), self._goals(op))
+
+    def _as_written(self, op: Op) -> Op:
+        """Look behind a cast that emulates rounding, and behind the reading of a loop's list."""
+        for before in filter(None, map(self._graph.producers.get, op.inputs)):
+            is_listed = any(t in before.outputs and t not in self._values for t in op.inputs)
+            if _rounds(op, before) or (is_listed and self._diagnosis.reached(before)):
+                return before
+        return op
 
     def _sample(self, origin: _Origin) -> dict[str, Any]:
         """Give one element that fails, and its operand."""
@@ -280,7 +295,9 @@ class Blame:
 
     def _goals(self, op: Op) -> tuple[int, ...]:
         names = self._objective.goal_names
-        own = self._graph.labels[op], *(f"{how} of {self._graph.labels[op]}" for how in _WAYS)
+        readers = self._graph.consumers[op.outputs[0]]
+        labels = [self._graph.labels[e] for e in (op, *readers) if e is op or _rounds(e, op)]
+        own = {f"{way}{label}" for label in labels for way in _WAYS}
         return tuple(goal for goal, name in enumerate(names) if name in own)
 
 
@@ -295,6 +312,10 @@ def served_cause(model: Model, row: Batch, cause: Cause) -> Cause:
             if re.search("Attention|Transformer", kind):
                 details["repair"] = _FAST_PATH_REPAIR
     return Cause(f"{name}, only as served", details | {"served": True})
+
+
+def _rounds(cast: Op, op: Op) -> bool:
+    return cast.kind == "to_float16" and cast.layer == f"{op.layer}/float16"
 
 
 def _without_blanks(details: dict[str, Any]) -> dict[str, Any]:

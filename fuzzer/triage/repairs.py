@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fuzzer.graph import Graph, Op
+from fuzzer.graph.guards import kept_elements
 from fuzzer.graph.kinds import HIDDEN_REPAIR, KINDS, MASK_REPAIR, kind_of
 from fuzzer.graph.matrices import Spectral
 from fuzzer.graph.narrow import Narrow
 from fuzzer.graph.regions import Tails, Zero
 from fuzzer.graph.risks import Risk, Risks
+from fuzzer.graph.source_lines import source_details
 from fuzzer.strict import json_number
 from fuzzer.targets.model import Model
 
@@ -97,12 +99,17 @@ class Diagnosis:
 
     def _margins(self, risk: Risk) -> np.ndarray:
         values = self.values[risk.operand]
-        return risk.region.margins(values if self.risks.is_float(risk.operand) else values * 1.0)
+        margins = risk.region.margins(values if self.risks.is_float(risk.operand) else values * 1.0)
+        if margins.shape != values.shape:
+            return margins
+        return kept_elements(margins, self.risks.guards_of(risk), self.values, np.inf, surely=False)
 
     def _inside(self, risk: Risk | None) -> dict[str, Any]:
         if risk is None:
             return {}
-        details: dict[str, Any] = {} if risk.step is risk.op else {"inner": risk.step.title}
+        details: dict[str, Any] = {}
+        if risk.step is not risk.op:
+            details = {"inner": risk.step.title, **source_details(risk.step.source)}
         if isinstance(risk.region, Spectral) or (details and risk.step.kind.endswith("softmax")):
             return details | {"operand": None}  # No one element is to blame.
         if details and isinstance(risk.region, Tails | Zero):

@@ -1,6 +1,6 @@
 """Keras on JAX: a small interpreter over the model's jaxpr, which can tap any value."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +12,14 @@ import jax
 import numpy as np
 
 from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.bodies import INSIDE, risky_names, with_bodies
 from fuzzer.graph.forms import Form, Native, Operands
 from fuzzer.graph.kinds import kinds_by_native_name
+from fuzzer.graph.records import Conditions
 from fuzzer.graph.source_lines import SourceLine, calling_line, is_runtime
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
 from fuzzer.targets.jax import compat
+from fuzzer.targets.jax.bodies import open_body
 from fuzzer.targets.jax.forms import equation_form, equation_native, leaky_form
 from fuzzer.targets.jax.startup import configure_jax
 from mutators.device import HOST, Batch, JaxDevice, padded_length, row_count, take_rows
@@ -33,8 +36,11 @@ _KINDS = kinds_by_native_name(
     cast="convert_element_type", reshape="reshape squeeze transpose broadcast_in_dim rev",
     concat="concatenate", slice="slice dynamic_slice split", gather="gather", where="select_n",
     is_finite="is_finite", logical_and="and", logical_or="or", logic="not xor",
-    random="random_bits",
+    random="random_bits", erfinv="erf_inv", product="cumprod reduce_prod", cholesky="cholesky",
+    solve="triangular_solve custom_linear_solve", det="_det", slogdet="_slogdet_lu", svd="svd",
+    eigh="eigh", qr="qr",
 )  # fmt: skip
+_RISKY = risky_names(_KINDS) - {"integer_pow"}
 # Compiling a small model for one more batch size costs more than thousands of spare rows.
 _FEW_SIZES, _SMALL_MODEL = (1, 8, 32), 1 << 20
 
@@ -68,7 +74,7 @@ class JaxTarget:
         self._place = gpu if on_gpu else jax.devices("cpu")[0]
         # On the CPU, NumPy mutates faster than JAX does.
         self.device = JaxDevice(self._place) if options.wants_step_on_gpu(on_gpu) else HOST
-        self._model = model
+        self._model, self._opens_bodies = model, options.opens_bodies
         self.inputs = [replace(spec, batch=None) for spec in model.inputs]
         versions = {**model.environment, "backend": "jax", "jax": jax.__version__}
         if gpu and on_gpu:
@@ -80,6 +86,8 @@ class JaxTarget:
     def describe(self, row: Batch) -> Graph:
         self._model.build(row)
         self._steps: list[_Step] = []
+        self._steps_beside: list[_Step] = []
+        self._branches: list[str] = []
         self._weights: dict[str, Any] = {}
         self._literals: dict[str, Any] = {}
         self._names = (f"v{number}" for number in count())
@@ -90,10 +98,14 @@ class JaxTarget:
         closed, shapes = trace(row)
         # JAX flattens a dict in the order of its keys.
         inputs = {name: next(self._names) for name in sorted(row)}
-        results = self._inline(closed, list(inputs.values()), "")
+        results = self._inline(closed, list(inputs.values()), self._steps)
         outputs = dict(zip(sorted(shapes), results, strict=True))
         self._equations = {self._op(step): step.equation for step in self._steps}
         self._graph = Graph(tuple(self._equations), inputs, outputs)
+        if self._opens_bodies:
+            pairs = zip(self._graph.ops, self._steps, strict=True)
+            bodies = {op: self._body(step, op.outputs[0], ()) for op, step in pairs if op.outputs}
+            self._graph = with_bodies(self._graph, bodies, self._branches)
         values = (each for step in self._steps for each in step.equation.outvars)
         is_small = sum(prod(each.aval.shape) for each in values) < _SMALL_MODEL
         self._few_sizes = _FEW_SIZES if is_small else ()
@@ -104,7 +116,7 @@ class JaxTarget:
         taps = tuple(gradient_source(name) or name for name in names)
 
         def tapped(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
-            values = self._interpret(weights, row, taps, {})
+            values = self._interpret(weights, row, taps, {}, taps)
             found = {name: values[tap] for name, tap in zip(names, taps, strict=True)}
             if sources:
 
@@ -127,7 +139,9 @@ class JaxTarget:
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
         def pulled(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
             def weighted(floats: Batch) -> Any:
-                return _weighted(self._interpret(weights, row | floats, (), {}), cotangents)
+                return _weighted(
+                    self._interpret(weights, row | floats, (), {}, cotangents), cotangents
+                )
 
             return jax.grad(weighted)({n: v for n, v in row.items() if v.dtype.kind == "f"})
 
@@ -136,7 +150,7 @@ class JaxTarget:
     def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
         def pulled(weights: Batch, row: Batch, cotangents: Batch) -> Batch:
             def weighted(offsets: Batch) -> Any:
-                return _weighted(self._interpret(weights, row, (), offsets), cotangents)
+                return _weighted(self._interpret(weights, row, (), offsets, cotangents), cotangents)
 
             values = self._interpret(weights, row, (), {})
             found = jax.grad(weighted)({n: jax.numpy.zeros_like(values[n]) for n in tensors})
@@ -147,7 +161,7 @@ class JaxTarget:
     def native_shapes(self) -> dict[str, tuple[int, ...]]:
         return {
             name: variable.aval.shape
-            for step in self._steps
+            for step in (*self._steps, *self._steps_beside)
             for names, variables in (
                 (step.inputs, step.equation.invars),
                 (step.outputs, step.equation.outvars),
@@ -183,8 +197,18 @@ class JaxTarget:
             results = jax.device_get(jax.block_until_ready(results))
         return take_rows(results, slice(rows)) if padded else results
 
-    def _interpret(self, weights: Batch, row: Batch, taps: Sequence[str], offsets: Batch) -> Batch:
-        """Every value of the model, with `offsets` added so that gradients can be taken there."""
+    def _interpret(
+        self,
+        weights: Batch,
+        row: Batch,
+        taps: Sequence[str],
+        offsets: Batch,
+        wanted: Iterable[str] = (),
+    ) -> Batch:
+        """Every value of the model, with `offsets` added so that gradients can be taken there.
+
+        Of the values in bodies, it has only those that lead to the `wanted`.
+        """
         values = self._literals | weights
         barred = {*taps}
 
@@ -195,14 +219,19 @@ class JaxTarget:
 
         for name, value in row.items():
             store(self._graph.inputs[name], value[None])
-        for step in self._steps:
+        for step in (*self._steps, *self._leading_to(wanted)):
             results = compat.evaluate(step.equation, [values[name] for name in step.inputs])
             for name, value in zip(step.outputs, results, strict=True):
                 store(name, value)
         return values
 
     def _inline(
-        self, closed: Any, arguments: Sequence[str], scopes: str, caller: SourceLine | None = None
+        self,
+        closed: Any,
+        arguments: Sequence[str],
+        steps: list[_Step],
+        scopes: str = "",
+        caller: SourceLine | None = None,
     ) -> list[str]:
         """Append a jaxpr's equations, with those of the calls in it, and name its results."""
         jaxpr, constants = compat.opened(closed)
@@ -223,12 +252,41 @@ class JaxTarget:
             inside = f"{scopes}/{compat.scopes_of(equation)}"
             source = caller if is_cached else calling_line(compat.stack_of(equation))
             if (body := compat.call_body(equation)) is not None:
-                outputs = self._inline(body, inputs, inside, source)
+                outputs = self._inline(body, inputs, steps, inside, source)
             else:
                 outputs = [next(self._names) for _ in equation.outvars]
-                self._steps.append(_Step(equation, inputs, tuple(outputs), inside, source))
+                steps.append(_Step(equation, inputs, tuple(outputs), inside, source))
             names.update(zip(equation.outvars, outputs, strict=True))
         return list(map(name_of, jaxpr.outvars))
+
+    def _body(self, host: _Step, path: str, outer: Conditions) -> list[Op]:
+        """Add the steps inside a loop or a conditional, if any can fail, and record them."""
+        inside = (e for body in compat.bodies_of(host.equation) for e in compat.equations_in(body))
+        if not any(compat.native_name(each) in _RISKY for each in inside):
+            return []
+        ops: list[Op] = []
+
+        def inline(closed: Any, arguments: Sequence[str], part: str, when: Conditions) -> list[str]:
+            steps: list[_Step] = []
+            results = self._inline(closed, arguments, steps, caller=host.source)
+            for number, step in enumerate(steps):
+                place = f"{path}{INSIDE}{part}:{number}"
+                self._steps_beside.append(step)
+                ops.append(replace(self._op(step), layer=place, when=(*outer, *when)))
+                ops.extend(self._body(step, place, (*outer, *when)))
+            return results
+
+        self._branches += host.inputs[:1] if host.equation.primitive.name == "cond" else ()
+        open_body(host.equation, host.inputs, inline, self._literal)
+        return ops
+
+    def _leading_to(self, wanted: Iterable[str]) -> list[_Step]:
+        needed, steps = set(wanted), []
+        for step in reversed(self._steps_beside):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        return steps[::-1]
 
     def _literal(self, value: Any, dtype: Any) -> str:
         name = next(self._names)
@@ -262,7 +320,9 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _weighted(values: Batch, cotangents: Batch) -> Any:
-    return sum((values[name].ravel() * cotangents[name].ravel()).sum() for name in cotangents)
+    return sum(
+        (values[name].ravel() * cotangents[name].ravel().conj()).sum().real for name in cotangents
+    )
 
 
 def _without_batch_axis(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """What is read from a jaxpr's internals, which JAX may change in any release."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jax.extend.core import Literal
@@ -48,6 +48,31 @@ def call_body(equation: Any) -> Any:
         is_softmax = params["call_jaxpr"].jaxpr.debug_info.func_name == "_softmax"
         return params["call_jaxpr"] if is_softmax else None
     return params[_CALLS[name]] if name in _CALLS else None
+
+
+def bodies_of(equation: Any) -> list[Any]:
+    """List the jaxprs of a loop or a conditional."""
+    names = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"]}.get(
+        equation.primitive.name, ()
+    )
+    return [*(equation.params[name] for name in names), *equation.params.get("branches", ())]
+
+
+def equations_in(closed: Any) -> Iterator[Any]:
+    """List a jaxpr's equations, with those of its calls, loops and conditionals."""
+    for equation in opened(closed)[0].eqns:
+        yield equation
+        for body in filter(None, (call_body(equation), *bodies_of(equation))):
+            yield from equations_in(body)
+
+
+def size_of(closed: Any) -> int:
+    return sum(1 for _ in equations_in(closed))
+
+
+def scan_counts(equation: Any) -> tuple[int, int]:
+    """Give how many of a scan's operands are constant, and how many it carries."""
+    return equation.params["num_consts"], equation.params["num_carry"]
 
 
 def evaluate(equation: Any, operands: list[Any]) -> Sequence[Any]:

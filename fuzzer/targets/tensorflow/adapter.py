@@ -4,6 +4,8 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,15 @@ import numpy as np
 import tensorflow as tf
 
 from fuzzer.graph import Graph, Op, gradient_source
+from fuzzer.graph.bodies import risky_names, with_bodies
 from fuzzer.graph.forms import Form, Native
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.graph.source_lines import calling_line
 from fuzzer.processes.settings import log_only_errors
 from fuzzer.targets import Options, Traceable, Traits, gpu_facts
+from fuzzer.targets.beside import Beside
 from fuzzer.targets.tensorflow import compat
+from fuzzer.targets.tensorflow.bodies import Bodies
 from fuzzer.targets.tensorflow.forms import operation_form, operation_native
 from fuzzer.targets.tensorflow.int8 import quantize
 from mutators.device import ALIGNMENT, HOST, Batch
@@ -28,7 +33,8 @@ _KINDS = kinds_by_native_name(
     mod="FloorMod Mod TruncateMod", sqrt="Sqrt", rsqrt="Rsqrt", pow="Pow", acos="Acos",
     asin="Asin", atanh="Atanh", acosh="Acosh", atan2="Atan2", gamma="Lgamma Digamma",
     softmax="Softmax", log_softmax="LogSoftmax", add="Add AddV2 AddN BiasAdd", sub="Sub",
-    mul="Mul", neg="Neg", abs="Abs", square="Square", squared_difference="SquaredDifference",
+    mul="Mul", neg="Neg", abs="Abs ComplexAbs",
+    square="Square", squared_difference="SquaredDifference",
     linear="MatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D DepthwiseConv2dNative",
     sum="Sum Cumsum", mean="Mean AvgPool AvgPool3D", norm="EuclideanNorm", relu="Relu",
     sigmoid="Sigmoid", tanh="Tanh", softplus="Softplus", max="Maximum", min="Minimum",
@@ -39,9 +45,13 @@ _KINDS = kinds_by_native_name(
     concat="ConcatV2 Pack", slice="Slice StridedSlice SplitV Split Unpack",
     gather="GatherV2 GatherNd", where="Select SelectV2", is_finite="IsNan IsInf IsFinite",
     logical_and="LogicalAnd", logical_or="LogicalOr", logic="LogicalNot",
+    erfinv="Erfinv", angle="Angle", product="Prod Cumprod", cholesky="Cholesky", qr="Qr",
+    inverse="MatrixInverse", solve="MatrixSolve MatrixTriangularSolve", det="MatrixDeterminant",
+    slogdet="LogMatrixDeterminant", svd="Svd", eigh="SelfAdjointEigV2",
     shape="Shape ShapeN Size Rank ZerosLike OnesLike",
     random="RandomStandardNormal RandomUniform StatelessRandomNormalV2 StatelessRandomUniformV2",
 )  # fmt: skip
+_RISKY = risky_names(_KINDS)
 _DATA_OPERANDS = {"ConcatV2": slice(-1), "Split": slice(1, None)}  # The other one is an axis.
 _REACHES_OUTSIDE = re.compile(
     "File|Reader|Save|Restore|Checkpoint|PyFunc|Print|Dataset|Summary|Rpc|Debug|ImportEvent"
@@ -91,6 +101,9 @@ class TensorFlowTarget:
         return self._describe(row, *last)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        return self._beside.run(partial(self._tapped, batch, as_written), batch, names)
+
+    def _tapped(self, batch: Batch, as_written: bool, names: tuple[str, ...]) -> Batch:
         def with_gradients(traced: Batch, cotangents: Batch) -> Batch:
             tensors = {name: traced[gradient_source(name) or name] for name in names}
             wanted = {name: tensor for name, tensor in tensors.items() if gradient_source(name)}
@@ -153,13 +166,17 @@ class TensorFlowTarget:
         }
 
         def note_graph(inputs: Batch) -> None:
-            traced, outputs = self._trace(inputs)
+            traced, outputs, bodies = self._trace(inputs)
             names = {tensor.name: name for name, tensor in traced.items()}
             natives = dict.fromkeys(tensor.op for tensor in traced.values())
-            self._natives = {self._op(native, names): native for native in natives}
+            self._natives = {
+                self._op(native, names): native for native in natives if native not in bodies.copies
+            }
             self._has_groups = any(map(_is_grouped_convolution, natives))
             fed, ends = ({key: names[t.name] for key, t in e.items()} for e in (inputs, outputs))
             self._graph, self._traced = Graph(tuple(self._natives), fed, ends), traced
+            self._graph = self._with_bodies(bodies, names)
+            self._beside = Beside({names[t.name] for op in bodies.copies for t in op.outputs})
 
         function = tf.function(note_graph, autograph=False).get_concrete_function(self._signature)
         self._forward, definition = function.graph, function.graph.as_graph_def()
@@ -169,6 +186,16 @@ class TensorFlowTarget:
             [definition.node, *(f.node_def for f in definition.library.function)], self._options
         )
         return self._graph
+
+    def _with_bodies(self, bodies: Bodies, names: dict[str, str]) -> Graph:
+        steps: dict[Op, list[Op]] = {}
+        for native, copy in bodies.copies.items():
+            when = tuple((names[tensor.name], held) for tensor, held in copy.when)
+            step = replace(self._op(native, names), layer=copy.path, when=when, source=None)
+            steps.setdefault(self._graph.producers[names[copy.host.outputs[0].name]], []).append(
+                step
+            )
+        return with_bodies(self._graph, steps, (names[each.name] for each in bodies.branches))
 
     def _op(self, op: Any, names: dict[str, str]) -> Op:
         kind = _KINDS.get(op.type, op.type)
@@ -180,8 +207,8 @@ class TensorFlowTarget:
         source = calling_line((frame.filename, frame.lineno) for frame in stack)
         return Op(kind, self.traceable.layer_of(op.name), inputs, outputs, source)
 
-    def _trace(self, inputs: Batch) -> tuple[Batch, Batch]:
-        """Every tensor, and the outputs.
+    def _trace(self, inputs: Batch) -> tuple[Batch, Batch, Bodies]:
+        """Every tensor, the outputs, and what was copied out of loops and conditionals.
 
         Tensors are named by their order, which is the same in every trace; TensorFlow's own
         names are not.
@@ -194,9 +221,17 @@ class TensorFlowTarget:
                 outputs = self.traceable(inputs, tf.name_scope)
         finally:
             tf.config.run_functions_eagerly(eager)
+        with tf.device(self._place):
+            bodies = Bodies(
+                graph.get_operations()[start:] if self._options.opens_bodies else [], _RISKY
+            )
         made = enumerate(graph.get_operations()[start:])
         traced = {f"{number}:{t.value_index}": t for number, op in made for t in op.outputs}
-        return {f"input {name}": tensor for name, tensor in inputs.items()} | traced, outputs
+        return (
+            {f"input {name}": tensor for name, tensor in inputs.items()} | traced,
+            outputs,
+            bodies,
+        )
 
     def _read(self, names: tuple[str, ...], batch: Batch) -> Batch:
         """Compute any choice of tensors from the one trace, since tracing a layer is slow."""
@@ -218,7 +253,7 @@ class TensorFlowTarget:
         if key not in self._functions:
 
             def traced(inputs: Batch, weights: Batch) -> Batch:
-                tensors, _ = self._trace(inputs)
+                tensors, *_ = self._trace(inputs)
                 with tf.device(self._place):
                     return finish(tensors, weights)
 

@@ -11,6 +11,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
 
 
 def parse_saved_model(content: bytes) -> Any:
@@ -42,6 +43,30 @@ def run_operation(operation: Any, inputs: list[Any]) -> list[Any]:
     return execute.execute(
         operation.type, len(operation.outputs), inputs, attributes, context.context()
     )
+
+
+def bodies_of(operation: Any) -> list[Any]:
+    """Give the test and the body of a loop, or the two branches of a conditional."""
+    names = {"While": ("cond", "body"), "If": ("then_branch", "else_branch")}
+    return [
+        get_func_graph(
+            operation, [t.shape for t in _arguments(operation)], operation.get_attr(name).name
+        )
+        for name in names.get(operation.type.removeprefix("Stateless"), ())
+    ]
+
+
+def _arguments(operation: Any) -> Any:
+    return operation.inputs[1:] if operation.type.endswith("If") else operation.inputs
+
+
+def copied(operation: Any, inputs: list[Any]) -> Any:
+    """Add a copy of a function's operation to the graph that is being traced."""
+    graph, attributes = tf.compat.v1.get_default_graph(), operation.node_def.attr
+    for function in operation.graph._functions.values():
+        graph._add_function_recursive(function)
+    dtypes = [each.dtype for each in operation.outputs]
+    return graph._create_op_internal(operation.type, inputs, dtypes, attrs=attributes)
 
 
 def unoptimised_call_options() -> Any:

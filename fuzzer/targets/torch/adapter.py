@@ -136,7 +136,7 @@ class TorchTarget:
 
     @torch.no_grad()
     def fault_off_the_graph(self, row: Batch) -> tuple[Op, np.floating] | None:
-        if not (self._bodies and self._graph.varying.intersection(self._bodies.conditions)):
+        if not (self._bodies and self._graph.varying.intersection(self._bodies.branches)):
             return None
         seen = FaultFinder(self._model, self._gpus, 0)
         self._call(seen, self._copies(row))

@@ -5,7 +5,7 @@ and replayed above it, so that its tensors have gradients.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,21 +13,24 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fuzzer.graph import Graph, Op
-from fuzzer.graph.bodies import can_fail, with_bodies
+from fuzzer.graph.bodies import INSIDE, can_fail, with_bodies
 from fuzzer.graph.kinds import KINDS
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.forms import Call
 from fuzzer.targets.torch.ops import kind_named, native_name, neutral_call, tensors_in
 from mutators.device import Batch
 
-INSIDE = " > "
-"""Between the name of a call and that of a tensor in its body."""
-
 # Their decompositions are long, and show no way to fail that the kernel has.
-_LEFT_WHOLE = ("lstm", "gru", "rnn_", "conv", "pool", "interpolate", "upsample", "fft", "pad")
-_ALSO_WHOLE = ("safe_softmax", "setitem", "stft", "istft", "grid_sample", "log_sigmoid_forward")
-_MEANS_ABOVE = {"gt": True, "ge": True, "greater": True, "lt": False, "le": False, "less": False}
-_COMBINING = ("logical_and", "logical_or", "all", "any", "is_all_true", "reshape")
+_LEFT_WHOLE = ("lstm", "gru", "rnn_", "conv", "pool", "interpolate", "upsample", "fft", "vals")
+_ALSO_WHOLE = (
+    "safe_softmax",
+    "setitem",
+    "stft",
+    "istft",
+    "grid_sample",
+    "log_sigmoid_forward",
+    "pad",
+)
 
 
 def is_library_call(function: Any) -> bool:
@@ -167,16 +170,13 @@ class Bodies:
     def __init__(self) -> None:
         self._recorded: dict[Hashable, Body] = {}
         self._steps: dict[Op, list[Op]] = {}
-        self._means_above: dict[Op, bool] = {}
-        self.conditions: dict[str, bool] = {}
-        """The tensors that Python code has branched on, and what they were."""
+        self.branches: list[str] = []
+        """The tensors that Python code has branched on, as a distribution's checks do."""
         self.constants: Batch = {}
         self.shapes: Batch = {}
 
     def note(self, op: Op, call: Call, name_of: Callable[[Any], str]) -> None:
         """Look into a call as the model is described."""
-        if (native := native_name(call.function)) in _MEANS_ABOVE:
-            self._means_above[op] = _MEANS_ABOVE[native]
         if op.kind in KINDS or not is_library_call(call.function):
             return
         body = self._body(op.outputs[0], call)
@@ -186,20 +186,11 @@ class Bodies:
             self.constants |= body.constants
             self.shapes |= body.shapes
 
-    def note_condition(self, native: str, tensor: str, value: bool) -> None:
-        self.conditions |= {tensor: value} if native in ("bool", "item") else {}
+    def note_condition(self, native: str, tensor: str) -> None:
+        self.branches += [tensor] if native in ("bool", "item") else []
 
     def added_to(self, graph: Graph) -> Graph:
-        """Each comparison with a constant that Python branched on joins the body of the operation
-        that it tests. That is how a distribution checks its parameters, too."""
-        for tensor, held in self.conditions.items():
-            for test in filter(self._means_above.__contains__, _comparisons(graph, [tensor])):
-                host = graph.producers.get(test.inputs[0])
-                if host and graph.varying.isdisjoint(test.inputs[1:]):
-                    kind = "stays_above" if held == self._means_above[test] else "stays_below"
-                    step = replace(test, kind=kind, layer=test.outputs[0])
-                    self._steps.setdefault(host, []).append(step)
-        return with_bodies(graph, self._steps)
+        return with_bodies(graph, self._steps, self.branches)
 
     def taps(self, result: str, call: Call, wanted: Collection[str]) -> Batch:
         """Compute tensors inside the call whose first result has that name."""
@@ -219,14 +210,6 @@ def by_host(names: Iterable[str]) -> dict[str, list[str]]:
         if INSIDE in name:
             groups.setdefault(name.partition(INSIDE)[0], []).append(name)
     return groups
-
-
-def _comparisons(graph: Graph, conditions: Sequence[str]) -> Iterator[Op]:
-    for op in filter(None, map(graph.producers.get, conditions)):
-        if op.kind == "compare":
-            yield op
-        elif op.kind in _COMBINING:
-            yield from _comparisons(graph, op.inputs)
 
 
 def _copied(value: Any) -> Any:

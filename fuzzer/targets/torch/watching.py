@@ -122,7 +122,7 @@ class Describer(Watcher):
         if tensors_in(result):
             self.escaped.update(stale)
         elif self._bodies and names and isinstance(result, bool):
-            self._bodies.note_condition(native_name(func), names[0], result)
+            self._bodies.note_condition(native_name(func), names[0])
         return result
 
     def stale(self, names: Iterable[str]) -> list[str]:
