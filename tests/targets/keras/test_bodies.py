@@ -1,0 +1,24 @@
+import re
+
+import nan_bodies
+import numpy as np
+import pytest
+
+import fuzzer
+
+keras = pytest.importorskip("keras")
+OPTIONS = {"seeds": nan_bodies.SEEDS, "range": (-3, 3), "executions": 5000, "max_findings": 1}
+CASES = [
+    n if n == "scan" else pytest.param(n, marks=pytest.mark.slow) for n in nan_bodies.KERAS_CASES
+]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_loops_branches_and_matrices_are_looked_into(name):
+    model = nan_bodies.keras_model(name, safe=False)
+    finding, *_ = fuzzer.run(model, **OPTIONS).findings
+    assert re.search(nan_bodies.KERAS_CASES[name][0], finding.cause)
+    assert "inside this operation" not in finding.details["repair"]
+    if "message" not in finding.details:
+        (row,) = finding.inputs.values()
+        assert not np.isfinite(model.predict_on_batch(row[None])).all()
