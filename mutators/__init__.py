@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mutators import image, noise, sound, special, splice, table, text, tokens
+from mutators import growth, image, noise, sound, special, splice, table, text, tokens
 from mutators.device import Array, Batch, flat
 from mutators.domain import (
     Domain,
@@ -15,6 +15,7 @@ from mutators.domain import (
     TableDomain,
     TextDomain,
     TokenDomain,
+    WeightDomain,
 )
 from mutators.domain.picture import NATURAL
 from mutators.draws import Draws
@@ -47,6 +48,7 @@ _TOKEN_EDITS: dict[str, Change] = {
     **{edit.__name__: tokens.on_sequences(edit) for edit in _EDITS},
     "splice": splice.splice,
 }
+_FROM_SEEDS = {*image.GEOMETRY, growth.GROW}
 
 
 class Mutator(Protocol):
@@ -84,7 +86,7 @@ def built_in_mutators(domain: Domain) -> dict[str, Mutator]:
         for name, view, change in _changes_for(space):
             changes[name].append((view, change))
     found: dict[str, Mutator] = {
-        name: EachInput(each, name in image.GEOMETRY or domain.is_natural, name == text.LENGTHEN)
+        name: EachInput(each, name in _FROM_SEEDS or domain.is_natural, name == text.LENGTHEN)
         for name, each in changes.items()
     }
     if (copy_input := special.CopyInput(domain)).pairs and not domain.is_natural:
@@ -108,6 +110,8 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
         changes["brightness"] = image.brightness
     elif isinstance(space, SoundDomain):
         changes = {**({} if space.constraint else _ANY_TENSOR), **sound.CHANGES}
+    elif isinstance(space, WeightDomain) and space.layers:
+        changes = {growth.GROW: growth.grow_layer, **_ANY_TENSOR}
     elif isinstance(space, TableDomain):
         if space.reach:
             changes |= {"step": table.step, "boundary": table.boundary}

@@ -18,7 +18,6 @@ from mutators.domain import DerivedDomain, Domain, InputDomain, TokenDomain
 from mutators.domain.tensor import FIRST
 
 _PER_POSITION = ("low", "high", "epsilon", "mean", "std")
-_SMALLEST_PICTURE = 8
 _LENGTHS = re.compile(r"(^|_)len(gth)?s?($|_)")
 
 
@@ -63,11 +62,13 @@ class Resizer:
 def _positions(space: InputDomain, axis: Axis, length: int) -> np.ndarray:
     """Give the seed's position that each new one is copied from.
 
-    A signal is mirrored at its end. Masks and ids repeat their last value, as padding does.
+    Masks and ids repeat their last value, as padding does. A signal is mirrored at its end, at
+    half speed: a true mirror image would have the seed's mean, and so hide a lost part.
     """
     repeats = is_mask(space.name) or (space.is_integer and not space.image)
     added = max(length - axis.usual, 0)
-    positions = np.pad(np.arange(axis.usual), (0, added), "edge" if repeats else "symmetric")
+    beyond = np.pad(np.arange(axis.usual), (0, added), "edge" if repeats else "symmetric")
+    positions = beyond[np.append(np.arange(axis.usual), axis.usual + np.arange(added) // 2)]
     return axis.usual - 1 - positions[:length][::-1] if axis.pads_left else positions[:length]
 
 
@@ -104,7 +105,7 @@ def _resized_space(space: InputDomain, place: int, axis: Axis, length: int) -> I
         positions = _positions(space, axis, length).tolist()
         lists = ((key, getattr(space, key)) for key in _PER_POSITION)
         changed |= {k: tuple(v[n] for n in positions) for k, v in lists if isinstance(v, tuple)}
-    if space.image and (length < _SMALLEST_PICTURE or place == channel_place(space)):
+    if place == channel_place(space):
         changed["image"] = None
     return replace(space, **changed)
 

@@ -10,8 +10,9 @@ from fuzzer.errors import InputError
 Size = Mapping[str, int]
 """The lengths that are not the seeds', by the name of their axis."""
 
-SEARCHED, REFUSED, FAULTY = "searched", "refused", "faulty"
-"""A size is refused if no model takes it, and faulty if it fails whatever the values are."""
+SEARCHED, REFUSED, FAULTY, UNREAD = _OUTCOMES = "searched", "refused", "faulty", "unread"
+"""A size is refused if no model takes it, and faulty if it fails whatever the values are. It is
+unread if it runs, and is too small for its outputs to keep their meaning, as a map of one pixel."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Sizes:
     kept: Sequence[str] = ()
     """The free axes that keep the seeds' lengths."""
     outcomes: dict[str, str] = field(default_factory=dict)
-    """By label: `SEARCHED`, `REFUSED`, `FAULTY`, or why the size could not be judged."""
+    """By label: one of the outcomes above, or why the size could not be judged."""
     calibrations: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By label: what the resized seeds showed, at the sizes that have had a suspect."""
 
@@ -70,7 +71,7 @@ class Sizes:
 
     @property
     def unjudged(self) -> dict[str, str]:
-        return {k: v for k, v in self.outcomes.items() if v not in (SEARCHED, REFUSED, FAULTY)}
+        return {k: v for k, v in self.outcomes.items() if v not in _OUTCOMES}
 
     def number(self, size: Size | None) -> int:
         """Number the sizes from 1. The seeds' own is 0."""

@@ -24,6 +24,7 @@ from mutators.domain import (
     WeightDomain,
 )
 
+_MADE_UP = re.compile(r"_dynamic_axes_\d|^unk__\d|^s\d+$")
 _NO_NAME = re.compile(r"none|[\W\d]*")
 
 
@@ -44,7 +45,8 @@ class AxisGroup:
     def names(self) -> list[str]:
         """All that `--size` may call it, the best first."""
         declared = (each.name for each in self.free if each.is_shown and _is_named(each))
-        return [*dict.fromkeys(declared), *(f"{name}:{axis + 1}" for name, axis in self.places)]
+        names = [*dict.fromkeys(declared), *(f"{name}:{axis + 1}" for name, axis in self.places)]
+        return sorted(names, key=lambda name: bool(_MADE_UP.search(name)))
 
     @property
     def tokens(self) -> list[TokenDomain]:

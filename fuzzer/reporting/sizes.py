@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fuzzer.inputs.sizes import FAULTY, REFUSED, SEARCHED, Size, Sizes
+from fuzzer.inputs.sizes import FAULTY, REFUSED, SEARCHED, UNREAD, Size, Sizes
 
 
 def size_text(size: Size) -> str:
@@ -21,13 +21,14 @@ def axis_lines(sizes: Sizes) -> Iterator[str]:
 
 
 def size_totals(sizes: Sizes) -> dict[str, Any] | None:
-    """Give the `axes` with their ends, and the sizes that were `tried`, `refused` or `untried`."""
+    """Give the `axes` with their ends, and the sizes by what became of them."""
     if not sizes.axes:
         return None
     return {
         "axes": {axis.name: [axis.low, axis.high] for axis in sizes.axes},
         "tried": sizes.ending_in(SEARCHED, FAULTY),
         "refused": sizes.ending_in(REFUSED),
+        "unread": sizes.ending_in(UNREAD),
         "untried": sizes.ending_in(None, *sizes.unjudged.values()),
     }
 
@@ -36,6 +37,7 @@ def total_lines(totals: dict[str, Any] | None) -> Iterator[str]:
     titles = {
         "tried": "Other sizes tried",
         "refused": "Every model refuses",
+        "unread": "Too small to compare, so only checked for errors and NaN",
         "untried": "Sizes not searched",
     }
     for key, title in titles.items():

@@ -7,6 +7,7 @@ import numpy as np
 from fuzzer.errors import ModelError
 from fuzzer.inputs import FreeAxis, shape_text
 from fuzzer.processes import ProcessFailure
+from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets.model import Model
 from mutators.device import Batch
 
@@ -33,7 +34,7 @@ def answer_of(model: Model, row: Batch) -> Answer:
     if refusal := _undeclared(model, row):
         return refusal
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), native_logs_silenced():
             death = model.sandbox and model.sandbox.failure_of(model.predict, row)
             return death or model.predict(row)
     except ModelError as error:

@@ -4,6 +4,7 @@ Each size has models, a domain and a calibration of its own, on the runtimes tha
 loaded. So objectives, attacks, blame and the minimiser all see inputs of one shape.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -15,8 +16,8 @@ import numpy as np
 from corpus.schema import SIZE
 from fuzzer.errors import InputError, ModelError, reason
 from fuzzer.inputs.resizing import Resizer
-from fuzzer.inputs.sizes import FAULTY, REFUSED, SEARCHED, Size, label
-from fuzzer.objectives import Cause, Company
+from fuzzer.inputs.sizes import FAULTY, REFUSED, SEARCHED, UNREAD, Size, label
+from fuzzer.objectives import NON_FINITE, Cause, Company
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.facts import SeedFacts
 from fuzzer.processes import ProcessFailure
@@ -29,9 +30,14 @@ from mutators.device import Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 32
+_SLIVER = 0.5  # Of a seed.
 _KEPT_ACTIVATIONS = 1 << 26  # Of all the open sizes together: a runtime may hold one row's.
 _FOR_EVERY_SIZE = ("task", "kinds", "names", "sequence axes", "tolerance of ")
 """How the keys begin of what outputs mean, which a few resized seeds would only blur."""
+_UNDER_WINDOW = re.compile(
+    r"output size is too small|invalid computed output size|pool.*(negative|smaller than kernel)",
+    re.IGNORECASE,
+)
 _REFUSAL_REPAIR = (
     "Export it with this axis dynamic, and with no size turned into a constant. If it is meant "
     "for fewer sizes, say so with --size or --fixed-size."
@@ -148,6 +154,8 @@ class OtherSizes:
             why = reason(error)
         if answers and self._faults(row):
             return unsearched(FAULTY)
+        if answers and self._context.sizes.growth(size) <= _SLIVER:
+            return unsearched(UNREAD)
         self.unjudged[label(size)] = why
         return unsearched(why)
 
@@ -180,12 +188,15 @@ class OtherSizes:
         """Say whether a size is outside the domain.
 
         Where one runtime refuses a window that is larger than its input, another gives an empty
-        tensor. So if any model raises, that is a refusal too.
+        tensor, or pools what there is. So if any model raises, those are refusals too.
         """
         pairs = zip(self._models, answers, strict=True)
         takers = [model for model, answer in pairs if not isinstance(answer, ModelError)]
         if any(isinstance(a, ProcessFailure) for a in answers):
             return False
+        errors = (each for each in answers if isinstance(each, ModelError))
+        if all(_UNDER_WINDOW.search(f"{each.site} {each.message}") for each in errors):
+            takers = [model for model in takers if not _pools(model)]
         return all(_empty(model.resized(row, domain)) - _empty(model) for model in takers)
 
     def _faults(self, row: Batch) -> list[Cause]:
@@ -201,6 +212,9 @@ class OtherSizes:
             if isinstance(answer, ModelError):
                 cause = exception_cause(answer, other)
                 return [replace(cause, details=cause.details | {"repair": _REFUSAL_REPAIR})]
+            if lost := _newly_non_finite(model, answer):
+                name = NON_FINITE + " in the other model" * bool(other)
+                return [Cause(name, {"effect": "output", "outputs": lost})]
             outputs.append(answer)
         others = zip(self._models[1:], outputs[1:], strict=True)
         return [c for each in others if (c := _other_shape(first, outputs[0], *each))][:1]
@@ -209,6 +223,16 @@ class OtherSizes:
 def _for_seed(replayer: Replayer, context: ObjectiveContext) -> Replayer:
     exact = replayer.in_float32 and _for_seed(replayer.in_float32, context)
     return replace(replayer, facts=SeedFacts(replayer.objective, context), in_float32=exact)
+
+
+def _newly_non_finite(model: Model, outputs: Batch) -> list[str]:
+    usual = model.device.fetch_batch(model.usual_outputs)
+    finite = (name for name in model.outputs if np.isfinite(usual[name]).all())
+    return [name for name in finite if not np.isfinite(outputs.get(name, 0)).all()]
+
+
+def _pools(model: Model) -> bool:
+    return any("pool" in op.kind.lower() or op.kind == "mean" for op in model.graph.ops)
 
 
 def _empty(model: Model) -> set[str]:

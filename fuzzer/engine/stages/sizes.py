@@ -30,7 +30,7 @@ _FIRST_SHARE, _SHARE = 0.5, 0.2
 _ADVANCE_BATCHES = 4  # What the others' next step may spend, of which a share is given early.
 _ADVANCE_SECONDS = 1.0
 _FIRST_SEEDS, _MOST_PARENTS = 4, 16
-_LEAST_INPUTS = 64
+_LEAST_INPUTS = 128
 _STEPS_PER_DOUBLING = 16
 _OPENING_RUNS = 2  # To ask whether a model takes a size, and to describe it there.
 _FEWEST_BATCHES = 4  # In a step of mutants, each from another mutator.
@@ -43,7 +43,7 @@ class SizeStage(Stage):
     """
 
     def __init__(self, components: Components, manager: CorpusManager) -> None:
-        super().__init__(components, manager, [RESIZED, MUTANTS, ATTACKS])
+        super().__init__(components, manager, [ATTACKS, RESIZED, MUTANTS])
         self.sizes = components.context.sizes
         self._cost, self._turns = 0.0, 0
         self._seconds_owed = _ADVANCE_SECONDS
@@ -55,20 +55,23 @@ class SizeStage(Stage):
     def opening(self, turn: Turn) -> Plan | None:
         if not self.sizes.planned or self.in_flight(turn.running) or turn.allowance < 1:
             return None
-        others = sum(turn.spent.values())
         if self._seconds_owed < 0:
             return None
+        others = sum(turn.spent.values())
+        advance = min(turn.allowance, _ADVANCE_BATCHES * self.components.batch_size)
         if self.has_untried:
-            advance = min(turn.allowance, _ADVANCE_BATCHES * self.components.batch_size)
             return self.untried(turn) if self._cost <= _FIRST_SHARE * (others + advance) else None
         searched = self.sizes.ending_in(SEARCHED)
         # An isolated model needs a new process for each size.
-        if not searched or self._cost > _SHARE * others or self.components.context.sandboxes:
+        if not searched or self.components.context.sandboxes:
+            return None
+        if self._cost > _SHARE * (others + min(others, advance)):
             return None
         lap, place = divmod(self._turns, len(searched))
         size, strategy = searched[place], self.strategies[lap % len(self.strategies)]
-        inputs = max(others / _STEPS_PER_DOUBLING, _LEAST_INPUTS) / self._growth(size)
-        inputs = min(inputs, _FEWEST_BATCHES * turn.batch_size, _SHARE * turn.allowance)
+        inputs = max(others / _STEPS_PER_DOUBLING, _LEAST_INPUTS)
+        inputs = min(inputs, _FEWEST_BATCHES * turn.batch_size) / self._growth(size)
+        inputs = min(inputs, turn.allowance / 2)
         inputs = 1 << max(int(inputs), 1).bit_length() - 1
         return self._planned(turn, strategy, size, inputs, self._parents(strategy, inputs, turn))
 
@@ -182,7 +185,8 @@ class SizedSearch:
         """Descend a goal, drawn at random, from as many parents as the step can afford."""
         components, generator = evaluator.components, self._draws.generator
         attacks = attacks_for(components)
-        name = next((n for n, each in attacks.items() if each.least < task.inputs // 2), None)
+        spare = task.inputs - len(task.seeds)
+        name = next((name for name, each in attacks.items() if each.least <= spare), None)
         if not name:
             return
         spec, count = attacks[name], len(task.seeds)
@@ -191,12 +195,12 @@ class SizedSearch:
         count = min(count, max(task.inputs // spec.most, 1), spec.parents_in(components.batch_size))
         if not len(chosen := np.flatnonzero(appeal.any(axis=1))[:count]):
             return
-        everyone, count = evaluator.active, len(chosen)
+        count = len(chosen)
         part = self._evaluator(components, take_rows(task.centres, chosen))
         task = replace(
             task,
             stage=name,
-            inputs=task.inputs - len(everyone),
+            inputs=spare,
             parents=take_rows(task.parents, chosen),
             seeds=task.seeds[chosen],
             goals=appeal[chosen].argmax(axis=1),

@@ -207,4 +207,6 @@ def _allocate(interpreter: Any, path: Path) -> None:
                 f"{path} uses the custom operation {custom[1] or custom[2]}, which LiteRT does not "
                 "have. Run it from a function that registers it, and name that as FILE.py:NAME."
             ) from error
-        raise
+        # A free axis has the length 1 until it is resized, which may be too short for the model.
+        if not any(-1 in each["shape_signature"][1:] for each in interpreter.get_input_details()):
+            raise
