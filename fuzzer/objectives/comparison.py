@@ -14,6 +14,7 @@ from fuzzer.outputs.generation import Generated
 from fuzzer.outputs.heads import CERTAIN, Head, Picked, Probabilities, Scores, Values
 from fuzzer.outputs.limits import Limited
 from fuzzer.outputs.measures import Decisions, Differences, Gap, Measure
+from fuzzer.outputs.strings import WordDifferences
 from fuzzer.outputs.tokens import BestTokens, Diverged, Scored, TokenOdds
 from fuzzer.targets import FURTHER, RAISED
 from mutators.device import HOST, Array, Batch, Device, flat
@@ -187,8 +188,12 @@ def describe(head: Head, measures: dict[str, Measure], device: Device) -> str:
     text = f"{head.name}: {head.meaning}"
     if isinstance(head, Scores) and head.is_guess and not head.are_probabilities:
         text += " (if they are not, give --task regression)"
+    if isinstance(head, Values) and head.is_guess:
+        text += " (if they are logits, give --task classification)"
     text += "".join(f", {each.rule}" for each in measures.values() if isinstance(each, Limited))
-    if type(measure := next(iter(measures.values()))) is Differences:
+    if isinstance(measure := next(iter(measures.values())), WordDifferences):
+        text += ", less the numbers in it"
+    if type(measure) is Differences:
         ends = dict.fromkeys(f"{end(device.fetch(measure.tolerance)):.3g}" for end in (min, max))
         text += f", within a tolerance of {' to '.join(ends)}"
         text += ", or of rounding noise" if measure.noise_width else ""

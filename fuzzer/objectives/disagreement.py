@@ -46,7 +46,9 @@ _NUDGE, _NUDGES = 1e-3, 4  # A share of a feature's reach, and how many tries.
 
 class _Disagreement(Checklist):
     def __init__(self, context: ObjectiveContext, twins: bool) -> None:
-        first, *rest = readings = [Reading(context, each) for each in (None, *context.others)]
+        models = None, *context.others
+        first, *rest = readings = [Reading(context, each, doubts_logits=twins) for each in models]
+        self.coverage = first.coverage
         self._context, self._readings, self._twins = context, readings, twins
         self._rules = Rulebook(context, first)
         self.names = _short([context.model.name, *(other.name for other in context.others)])

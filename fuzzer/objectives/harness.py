@@ -13,7 +13,7 @@ from fuzzer.objectives import READING, Company, Objective, Results, Run, Verdict
 from fuzzer.objectives.protocols import Comparing, Traceable
 from fuzzer.objectives.traits import traits_of
 from fuzzer.outputs.heads import UNWATCHED
-from fuzzer.targets import RAISED
+from fuzzer.targets import FURTHER, RAISED
 from fuzzer.targets.agreement import are_close, has_floats
 from fuzzer.targets.model import Model
 from fuzzer.targets.outputs import unread_outputs
@@ -43,6 +43,8 @@ class Harness:
             for name in unread_outputs(model)
             if self.comparing or name not in model.target.traits.unread_labels
         ]
+        if self.traits.judges_finiteness and not unread and set(self.model.outputs) <= {FURTHER}:
+            unread = [f"of {Path(self.model.name).name}, which returns no number"]
         return [*unread, *(self.comparing.uncompared if self.comparing else ())]
 
     def run(self, batch: Batch, extra: Sequence[str] = ()) -> list[Batch]:

@@ -56,7 +56,7 @@ class Metamorphic(Checklist):
 
     def __init__(self, context: ObjectiveContext) -> None:
         self._context, self._reading = context, Reading(context)
-        self._heads = self._reading.heads()
+        self._heads, self.coverage = self._reading.heads(), self._reading.coverage
         self._runs, self._kept = [self._reading.run], list[Head]()
         self._rules, self._pairs = Rulebook(context, self._reading), list[Pair]()
         self._lines: dict[str, None] = {}

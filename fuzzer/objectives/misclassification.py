@@ -50,6 +50,7 @@ class Misclassification(Checklist):
 
     def __init__(self, context: ObjectiveContext) -> None:
         self._context, self._reading = context, Reading(context)
+        self.coverage = self._reading.coverage
         model, device = context.model, context.model.device
         heads = self._reading.heads(classifies=True)
         heads = [head for head in heads if not isinstance(head, TokenOdds)]  # Too many to keep.

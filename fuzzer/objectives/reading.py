@@ -34,7 +34,9 @@ _DRAWS = 16  # Of a random model, for each of as many seeds.
 class Reading:
     """The heads of one model, with its tensors on the sampled seeds."""
 
-    def __init__(self, context: ObjectiveContext, other: Model | None = None) -> None:
+    def __init__(
+        self, context: ObjectiveContext, other: Model | None = None, doubts_logits: bool = False
+    ) -> None:
         self._context = context
         self.model = model = other or context.model
         if not model.outputs:
@@ -60,9 +62,8 @@ class Reading:
         self._on_host = model.device.fetch_batch(self.sample)
         self.left_out: list[str] = []
         """The outputs that no head reads."""
-        self._reader = Interpreter(
-            model, self._on_host, options.task, options.decision_threshold, context.labels, paddings
-        )
+        stated = options.task, options.decision_threshold, context.labels
+        self._reader = Interpreter(model, self._on_host, *stated, paddings, doubts_logits)
 
     def heads(self, classifies: bool = False) -> list[Head]:
         """Read each output as a head.
@@ -132,6 +133,14 @@ class Reading:
         size = self._context.batch_size
         parts = (take_rows(seeds, slice(n, n + size)) for n in range(0, row_count(seeds), size))
         return joined_rows([seed_facts(heads, self._typical(p), self.model.device) for p in parts])
+
+    @property
+    def coverage(self) -> list[str]:
+        """The outputs to measure novelty on. A task's are too large to be read twice, before and
+        after a softmax, and the ids of its tokens are no measure of anything."""
+        read = dict.fromkeys(tensor for head in self._task_heads for tensor in head.tensors)
+        floats = [n for n in read if n in self.model.outputs and has_floats(self._on_host[n])]
+        return [self.model.graph.outputs[name] for name in floats] or ["logits"]
 
     @property
     def _others(self) -> list[Evidence]:

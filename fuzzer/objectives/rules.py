@@ -22,7 +22,8 @@ from fuzzer.outputs.limits import (
     Limits,
     TaskHead,
 )
-from fuzzer.outputs.measures import ROUNDING, Decisions, Differences, Measure, TextDifferences
+from fuzzer.outputs.measures import ROUNDING, Decisions, Differences, Measure
+from fuzzer.outputs.strings import TextDifferences, WordDifferences, have_words, quote_scores
 from fuzzer.outputs.tasks import NEEDS
 from fuzzer.outputs.tokens import TokenOdds
 from fuzzer.outputs.tolerance import (
@@ -89,8 +90,7 @@ class Rulebook:
 
         floor = floor.reshape(shape) if floor.size > 1 else floor
         if isinstance(head, Values) and head.is_text:
-            kind = Differences if head.name in self.too_random else TextDifferences
-            return kind(device, flattened(floor))
+            return self._for_strings(head, values, share)(device, flattened(floor))
         if isinstance(head, Values) and head.are_whole:
             spared = int(prod(shape) * max(_TIED_SHARE, share / 4)) if self._has_floats else 0
             return Differences(
@@ -132,6 +132,17 @@ class Rulebook:
             *(f"{name}, which changes from one run to the next" for name in self.too_random),
             *(f"{name}, which is no part of the detections" for name in self.reading.left_out),
         ]
+
+    def _for_strings(self, head: Head, codes: np.ndarray, share: float) -> type[Differences]:
+        """Leave out a score that a string quotes, if it may move and something else is judged."""
+        if head.name in self.too_random:
+            return Differences
+        context, key = self.context, f"scores in {head.name}"
+        is_rest_judged = len(context.model.outputs) > 1 or have_words(codes)
+        if context.is_searching and is_rest_judged and quote_scores(codes):
+            context.calibration[key] = True
+        is_spared = share >= CONVERTED and key in context.calibration
+        return WordDifferences if is_spared else TextDifferences
 
     def _limits(self, head: TaskHead, share: float) -> Limits:
         """Give the task's defaults for this kind of comparison, or what the user has asked for."""

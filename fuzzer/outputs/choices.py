@@ -23,7 +23,7 @@ _FEW_CLASSES = 256
 def best_and_lead(scores: Array, are_probabilities: bool, device: Device) -> Array:
     """Give the best class along the last axis, and its lead over the next in logits."""
     xp, classes = device.xp, scores.shape[-1]
-    if classes > _FEW_CLASSES:
+    if classes > _FEW_CLASSES or device.compiles:
         best, top = xp.argmax(scores, axis=-1), xp.max(scores, axis=-1)
         second = xp.max(xp.where(one_hot(best, classes, device), -np.inf, scores), axis=-1)
     else:  # NumPy reduces a short or a strided axis ten times more slowly than this.

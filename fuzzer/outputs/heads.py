@@ -210,6 +210,8 @@ class Values:
     """Whether they are the codes of characters."""
     padding: Padding | None = None
     are_probabilities: bool = False
+    is_guess: bool = False
+    """Whether they might be a weak classifier's logits."""
 
     @property
     def tensors(self) -> tuple[str, ...]:

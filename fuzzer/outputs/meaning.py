@@ -22,7 +22,7 @@ from mutators.device import Batch, flat
 CLASSES, BINARY, NUMBERS = "classes", "binary", "numbers"
 _SAYS_CLASSES = re.compile("logit|class|prob|decision")
 _SAYS_NUMBERS = re.compile("embed|feature|hidden|state|regress|value|price|box|coord|recon|loss")
-_MOST_LABELS = 256
+_MOST_LABELS, _FEW_COLUMNS, _FEW_SEEDS = 256, 32, 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Interpreter:
     """The user's `--decision-threshold`, which overrules the model's own decision."""
     labels: np.ndarray | None = None
     paddings: Mapping[str, Padding | None] = field(default_factory=dict)
+    doubts_logits: bool = False
+    """Whether a wrong guess at classes would fail a sound model, as a twin's near-ties do."""
 
     @cached_property
     def outputs(self) -> dict[str, Evidence]:
@@ -78,6 +80,7 @@ class Interpreter:
                 is_text=name in traits.texts,
                 padding=padding,
                 are_probabilities=(output.is_squashed and output.are_shares) or output.sums_to_one,
+                is_guess=self._is_doubted(output),
             )
         has_labels = MULTILABEL in (self.task, traits.task) or not output.sums_to_one
         is_binary = output.width == 1 or (kind == BINARY and (output.is_sigmoid or has_labels))
@@ -152,6 +155,10 @@ class Interpreter:
             )
         return threshold
 
+    def _is_doubted(self, output: Evidence) -> bool:
+        trusting = replace(self, doubts_logits=False)
+        return self.doubts_logits and trusting._kind(output, False) != self._kind(output, False)
+
     def _kind(self, output: Evidence, classifies: bool) -> str:
         task, labels = self.task, self.labels
         is_vector = sum(length > 1 for length in output.shape) <= 1
@@ -179,7 +186,10 @@ class Interpreter:
             return decisions
         if output.width == 1 or _SAYS_NUMBERS.search(name):
             return NUMBERS
-        return CLASSES if classifies or task or _look_like_logits(output.values) else NUMBERS
+        if classifies or task:
+            return CLASSES
+        is_clear = not self.doubts_logits or _have_clear_winners(output.values)
+        return CLASSES if is_clear and _look_like_logits(output.values) else NUMBERS
 
 
 def require_threshold(threshold: float | None) -> None:
@@ -207,12 +217,25 @@ def _label_kind(labels: np.ndarray, width: int) -> str | None:
     return CLASSES if labels.shape[1] == 1 else None
 
 
+def _have_clear_winners(values: np.ndarray) -> bool:
+    """Say whether the best column leads as a trained classifier's does, and further than the best
+    of a few measurements does by chance. Among many columns, the next best is always near."""
+    if values.shape[1] > _FEW_COLUMNS:
+        return True
+    second, top = np.sort(values, axis=1)[:, -2:].T
+    if len(values) >= _FEW_SEEDS and len(np.unique(values.argmax(axis=1))) == 1:
+        return False
+    if values.shape[1] == 2:  # Trained logits mirror each other, and so have a steady sum.
+        return bool(np.std(top + second) < np.median(top - second) / 2)
+    return bool(np.median(top - second) > max(1.0, np.std(values, axis=1).mean() * 1.2))
+
+
 def _look_like_logits(values: np.ndarray) -> bool:
     """Guess from the values. An embedding has unit length, or is wide with no clear winner.
     Measurements keep their order."""
     if np.allclose(np.linalg.norm(values, axis=1), 1, atol=0.01):
         return False
-    if values.shape[1] > 32:
+    if values.shape[1] > _FEW_COLUMNS:
         return bool(np.median(values.max(axis=1) - np.median(values, axis=1)) > 4)
-    keeps_order = len(values) >= 8 and len(np.unique(values.argmax(axis=1))) == 1
+    keeps_order = len(values) >= _FEW_SEEDS and len(np.unique(values.argmax(axis=1))) == 1
     return not (keeps_order and values.min() > 0) and bool(np.median(abs(values)) < 100)

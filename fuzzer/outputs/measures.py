@@ -8,7 +8,6 @@ import numpy as np
 
 from fuzzer.outputs.heads import CERTAIN, Scores, softmax
 from fuzzer.strict import json_number
-from fuzzer.targets.texts import LABEL_WIDTH, decode_text
 from mutators.device import Array, Device
 
 ROUNDING = 1e-4
@@ -322,17 +321,3 @@ class Differences:
         level = xp.sort(runs, axis=-1)[..., self.noise_width // 2, None]
         peaks = (runs / xp.clip(_NOISE_PEAK * level, 1.0, None)).reshape(shares.shape)
         return xp.maximum(peaks, shares * (whole / (xp.max(shares, axis=1, keepdims=True) + TINY)))
-
-
-class TextDifferences(Differences):
-    """Two strings are not the same."""
-
-    def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
-        differs = self.device.cast(self.device.row_any(first != second), "float32")
-        return Gap(2 * differs - 1, 0 * differs)
-
-    def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-        texts = [each.reshape(-1, LABEL_WIDTH) for each in (first, second)]
-        place = int((texts[0] != texts[1]).any(axis=1).argmax())
-        details = {"answers": [{"value": repr(decode_text(each[place]))} for each in texts]}
-        return details | ({"cell": place} if len(texts[0]) > 1 else {})

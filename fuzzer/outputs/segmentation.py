@@ -15,6 +15,7 @@ from fuzzer.outputs.choices import (
     best_and_lead,
     in_leads,
     lead_cotangent,
+    one_hot,
     way_to_overturn,
 )
 from fuzzer.outputs.limits import Limited, Limits, TaskHead
@@ -44,7 +45,7 @@ class Segments(TaskHead):
     def meaning(self) -> str:
         kinds = {MASK: "yes or no", LABELS: "a class"}
         what = kinds.get(self.layout, f"one of {self.width:,} classes")
-        return f"{what} for each of {' x '.join(map(str, self.size))} pixels"
+        return f"{what} for each of {' x '.join(map(str, self.size)) or 1} pixels"
 
     @property
     def form(self) -> object:
@@ -197,5 +198,4 @@ class Vanished(_OfPixels):
         if self.device.is_host:
             rows = zip(classes, marks, strict=True)
             return np.array([np.bincount(c[m], minlength=self.width) for c, m in rows], np.float32)
-        counts = [self._count(marks & (classes == number)) for number in range(self.width)]
-        return self.device.xp.stack(counts, axis=1)
+        return self._count(one_hot(classes, self.width, self.device) & marks[..., None])

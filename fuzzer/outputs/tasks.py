@@ -79,8 +79,9 @@ class TaskReader:
         if len(floats) > 1 or len(shape) != 3 or not logits_of(model, name):
             return None
         head = next(self._segments(), None)
-        is_softmax = head and head.are_probabilities and head.layout in (FIRST, LAST)
-        return SEGMENTATION if head and is_softmax and self._fits_a_picture(head.size) else None
+        if not (head and head.are_probabilities and head.layout in (FIRST, LAST)):
+            return None
+        return SEGMENTATION if self._fits_a_picture(head.size) else None
 
     @property
     def _floats(self) -> dict[str, tuple[int, ...]]:
@@ -132,47 +133,50 @@ class TaskReader:
             yield Generated(name, model.device, wording, bool(texts))
 
     def _segments(self) -> Iterator[Segments]:
-        model, classes = self.model, self.model.target.traits.classes
-        for name in filter(model.is_number, model.outputs):
-            shape = tuple(length for length in model.row_shape(name) if length > 1)
-            if sum(length >= _SHORTEST_SIDE for length in shape) < 2:
-                continue
-            values = self.sample[name]
-            values = values[:1].reshape(shape) if values[0].size == prod(shape) else values[0]
-            if values.dtype.kind != "f" or (len(shape) == 2 and not (values % 1).any()):
-                width = min(_MOST_CLASSES, max(2, len(classes), int(self.sample[name].max()) + 1))
-                yield Segments(name, model.device, LABELS, width, shape, False, classes)
-                continue
-            are_shares = bool(values.min() >= 0 and values.max() <= 1)
-            axis = None if len(shape) == 2 or self._is_picture(shape) else self._class_axis(values)
-            # Scores with one sum are probabilities, even if they have lost their scale.
-            is_softmax = axis is not None and _have_one_sum(values, axis)
-            if axis is None or (are_shares and not is_softmax):
-                yield Segments(name, model.device, MASK, 2, shape, are_shares)
-                continue
-            layout, size = (FIRST, shape[1:]) if axis == 0 else (LAST, shape[:-1])
-            yield Segments(name, model.device, layout, shape[axis], size, is_softmax, classes)
+        for name in filter(self.model.is_number, self.model.outputs):
+            shape = self.model.row_shape(name)
+            is_plane = len(shape) == 2 and (
+                min(shape) >= _SHORTEST_SIDE or self._fits_a_picture(shape)
+            )
+            if is_plane or len(shape) > 2:
+                yield self._map(name, self.sample[name][0].reshape(shape))
+
+    def _map(self, name: str, values: np.ndarray) -> Segments:
+        """Read an output by one seed's `values`."""
+        device, classes, shape = self.model.device, self.model.target.traits.classes, values.shape
+        whole = tuple(length for length in shape if length > 1)
+        if values.dtype.kind != "f" or (len(whole) == 2 and not (values % 1).any()):
+            width = min(_MOST_CLASSES, max(2, len(classes), int(self.sample[name].max()) + 1))
+            return Segments(name, device, LABELS, width, whole, False, classes)
+        is_volume = any(rows.shape[1:] == shape for rows in self.model.row.values())
+        axis = self._class_axis(values)
+        has_classes = len(shape) > 2 and shape[axis] > 1
+        # Scores with one sum are probabilities, even if they have lost their scale.
+        is_softmax = has_classes and _have_one_sum(values, axis)
+        are_shares = bool(values.min() >= 0 and values.max() <= 1)
+        if not is_softmax and (
+            are_shares or not has_classes or (is_volume and min(shape) >= _SHORTEST_SIDE)
+        ):
+            return Segments(name, device, MASK, 2, whole, are_shares)
+        layout, size = (FIRST, shape[1:]) if axis == 0 else (LAST, shape[:-1])
+        size = tuple(length for length in size if length > 1)
+        return Segments(name, device, layout, shape[axis], size, is_softmax, classes)
 
     def _class_axis(self, values: np.ndarray) -> int:
         """Take the end that has a softmax, or else the one whose removal leaves the picture's
         proportions, or else the shorter."""
         shape = values.shape
         evidence = {
-            axis: (_have_one_sum(values, axis), self._fits_a_picture(size), -shape[axis])
+            axis: (_have_one_sum(values, axis, 1), self._fits_a_picture(size), -shape[axis])
             for axis, size in ((0, shape[1:]), (-1, shape[:-1]))
         }
         return max(evidence, key=evidence.__getitem__)
-
-    def _is_picture(self, shape: tuple[int, ...]) -> bool:
-        """Say whether a map is as large as a volume of one channel among the inputs."""
-        sizes = (tuple(n for n in rows.shape[1:] if n > 1) for rows in self.model.row.values())
-        return min(shape) >= _SHORTEST_SIDE and shape in sizes
 
     def _fits_a_picture(self, size: tuple[int, ...]) -> bool:
         """Say whether a map has the proportions of an input, with or without its channels."""
         for shape in (rows.shape[1:] for rows in self.model.row.values()):
             for own in (shape, shape[1:], shape[:-1]):
-                scales = np.divide(size, own) if len(own) == len(size) else ()
+                scales = np.divide(size, own) if len(own) == len(size) > 1 else ()
                 if len(scales) and isclose(min(scales), max(scales), rel_tol=0.1):
                     return True
         return False

@@ -80,7 +80,7 @@ def test_one_nan_in_a_new_place_fails_beside_a_known_one():
 
 
 def test_a_renamed_twin_passes_and_a_coarser_one_fails():
-    options = NEARBY | {"objective": "quantization", "epsilon": 0.5}
+    options = NEARBY | {"objective": "quantization", "task": "classification", "epsilon": 0.5}
     twin = mlp("twin.onnx", nudge=0.01)[0]
     fuzzer.run(mlp()[0], against=twin, **options, executions=24_000, out="release")
     options |= {"baseline": "release", "seed": 1}

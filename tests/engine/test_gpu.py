@@ -66,7 +66,7 @@ def test_a_mutation_step_waits_once_and_then_only_for_the_rows_that_it_keeps(gpu
 
 
 def test_the_guided_stages_compare_twins_on_the_device(gpu):
-    options = {"seeds": SEEDS[:1], "epsilon": 0.5, "executions": 200}
+    options = {"seeds": SEEDS[:1], "epsilon": 0.5, "executions": 200, "task": "classification"}
     summary = fuzz(classifier(), objective="quantization", against="bfloat16", **options)
     assert summary.stages["gradient"] and summary.stages["boundary"] and summary.findings
     for finding in summary.findings:

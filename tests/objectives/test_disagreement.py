@@ -59,7 +59,8 @@ def test_a_late_layer_of_a_deep_network_is_named(prefix):
 
 @pytest.mark.parametrize("twin", ["float16", "bfloat16", "int8"])
 def test_a_twin_is_built_and_built_again_for_a_replay(twin):
-    summary = fuzzer.run(mlp()[0], objective="quantization", against=twin, **OPTIONS)
+    model, _ = mlp(last="Softmax")
+    summary = fuzzer.run(model, objective="quantization", against=twin, **OPTIONS)
     assert causes(summary) == {f"another class: {twin}"}
     assert fuzzer.reproduce(summary.directory).reproduced == len(summary.findings)
     assert fuzzer.resume(summary.directory, executions=16_000).executions == 16_000

@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from sabotage import subjects
+from sabotage import subjects, tasks
 from sabotage.subjects import CONTAINERS, DEFECTS, FORMS, LABELS, SEEDS
 
 import fuzzer
@@ -48,10 +48,10 @@ ALONE = {
 }
 
 
-def verdict(model, **options):
-    out = f"run{next(_NUMBERS)}"
+def verdict(model, seeds=SEEDS, **options):
+    options = {"executions": 400, "out": f"run{next(_NUMBERS)}"} | options
     try:
-        return fuzzer.run(model, seeds=SEEDS, executions=400, threads=1, out=out, **options).verdict
+        return fuzzer.run(model, seeds=seeds, threads=1, **options).verdict
     except fuzzer.InputError as error:  # A converter folds a constant model away.
         assert "no numeric output that depends on its input" in str(error)
         return "fail"
@@ -66,6 +66,23 @@ def test_a_twin_passes_only_if_it_is_sound(build, form, defects):
         for defect, twin in twins.items()
     }
     assert found == {key: "fail" if key[1] else "pass" for key in found}
+
+
+@pytest.mark.parametrize("name", tasks.TASKS)
+def test_a_twin_for_a_task_passes_only_if_it_is_sound(name):
+    build, task, seeds = tasks.TASKS[name]
+    brief = {"max_findings": 1, "executions": 100}
+    sound = {"differential": (None,), "quantization": (None, "rounded")}
+    found = {
+        (objective, defect): verdict(
+            build(), seeds, objective=objective, against=[build(defect)], task=task, **brief
+        )
+        for objective, harmless in sound.items()
+        for defect in (*harmless, *tasks.DEFECTS)
+    }
+    assert found == {key: "fail" if key[1] in tasks.DEFECTS else "pass" for key in found}
+    alone = {"objective": "metamorphic", "relation": "batch", "task": task, **brief}
+    assert [verdict(build(d), seeds, **alone) for d in (None, "in batches")] == ["pass", "fail"]
 
 
 @pytest.mark.parametrize("name", [*NETWORKS, *CONTAINERS])

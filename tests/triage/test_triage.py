@@ -52,6 +52,7 @@ def test_a_resumed_comparison_equals_one_that_ran_straight(monkeypatch):
     options = {
         "objective": "quantization",
         "against": "float16",
+        "task": "classification",
         "seeds": uniform(6, 6),
         "epsilon": 0.5,
         "executions": 9000,

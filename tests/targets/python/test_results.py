@@ -79,7 +79,8 @@ def test_a_function_that_returns_nothing_is_searched_for_exceptions():
     assert {cause.split()[0] for cause in causes(fuzzer.run(check, **OPTIONS))} == {
         "AssertionError"
     }
-    assert fuzzer.run(lambda x: None, **OPTIONS).verdict == "pass"
+    summary = fuzzer.run(lambda x: None, **OPTIONS)
+    assert summary.verdict == "undecided" and "returns no number" in summary.doubts[0]
 
 
 def test_a_formula_can_speak_of_a_function_of_text():
