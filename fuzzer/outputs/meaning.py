@@ -227,7 +227,8 @@ def _have_clear_winners(values: np.ndarray) -> bool:
         return False
     if values.shape[1] == 2:  # Trained logits mirror each other, and so have a steady sum.
         return bool(np.std(top + second) < np.median(top - second) / 2)
-    return bool(np.median(top - second) > max(1.0, np.std(values, axis=1).mean() * 1.2))
+    beyond_chance = 1.25 * (3 / values.shape[1]) ** 0.4  # In standard deviations of a row.
+    return bool(np.median(top - second) > max(1.0, beyond_chance * np.std(values, axis=1).mean()))
 
 
 def _look_like_logits(values: np.ndarray) -> bool:

@@ -41,7 +41,9 @@ def test_the_seeds_loss_of_cosine_is_told_beside_the_worst_found():
     assert list(summary.seed_differences[name].values()) == pytest.approx([12, *wanted], rel=0.05)
     assert summary.verdict == "pass" and summary.largest_differences[name] > losses.max()
     assert name in summary_text(summary) and name in summary.report.read_text("utf-8")
-    assert run(model, twin, VECTORS, task="embedding", tolerance=losses.min().item()).verdict == "fail"
+    assert (
+        run(model, twin, VECTORS, task="embedding", tolerance=losses.min().item()).verdict == "fail"
+    )
     assert run(model, twin, VECTORS, "differential", task="embedding").verdict == "fail"
 
 

@@ -28,6 +28,7 @@ def test_float16_findings_hold_for_a_twin_that_the_user_builds():
         "executions": 600,
         "batch_size": 32,
         "mutators": ["noise"],
+        "task": "classification",
     }
     rows, _ = found(fuzzer.run(model, objective="quantization", against="float16", **options))
     for row in rows[:, None]:
@@ -58,6 +59,7 @@ def test_layers_are_found_in_every_backend():
 @ON_TENSORFLOW
 def test_an_int8_twin_is_kept_with_its_campaign_and_shows_its_neurons():
     options = {"seeds": uniform(20, 6), "epsilon": 0.5, "executions": 1500}
+    options["task"] = "classification"
     summary = fuzzer.run(small(), objective="quantization", against="int8", **options)
     (twin,) = summary.directory.glob("int8-*.tflite")
     assert fuzzer.reproduce(summary.directory).reproduced == len(summary.findings) > 0
