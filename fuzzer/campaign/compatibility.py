@@ -81,7 +81,7 @@ def _by_content(part: str) -> str:
 
 def _identity(model: ModelEntry) -> tuple[str | None, ...]:
     own = (model.file.sha256, model.file.attribute) if model.file else (model.fingerprint,)
-    return (*own, model.processor and model.processor.sha256)
+    return (*own, model.processor.sha256 if model.processor else None)
 
 
 def _shown(value: Any) -> Any:

@@ -15,7 +15,7 @@ def without_timm(library: Any, folder: Folder) -> dict[str, Any]:
     """Give the keywords for `from_pretrained` that do so, or none if there is no need or no way."""
     config = folder.config
     timm = config.get("backbone_config") or config
-    depths = _DEPTHS.get(timm.get("backbone"))
+    depths = _DEPTHS.get(timm.get("backbone") or "")
     is_timm = timm.get("model_type") == "timm_backbone" or config.get("use_timm_backbone", True)
     is_detr = config.get("model_type") in ("detr", "conditional_detr", "table-transformer")
     if not (is_detr and is_timm and depths) or config.get("dilation") or _has_timm():

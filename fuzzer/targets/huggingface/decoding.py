@@ -69,7 +69,10 @@ class Greedy(_Decoding):
 
     def back(self, cotangents: Batch, found: Batch, feed: Batch) -> Batch:
         steps = self._starts[:, None] - 1 + np.arange(cotangents[LEADS].shape[1])
-        shape = (*feed.get("decoder_input_ids", feed.get(IDS)).shape, int(self._made["classes"][0]))
+        shape = (
+            *feed[IDS if self._prompts else "decoder_input_ids"].shape,
+            int(self._made["classes"][0]),
+        )
         return self._slopes(shape, cotangents[LEADS], steps, self._made)
 
 

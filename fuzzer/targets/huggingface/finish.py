@@ -1,6 +1,6 @@
 """What turns a network's arrays into the outputs of its task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,21 @@ _NEVER = -1e4  # As a logit.
 _CACHES = ("present", "past_key_values")
 
 
+def answers(outputs: Collection[str]) -> Sequence[str]:
+    """Leave out a network's caches, and its hidden states if it has a head."""
+    usual = [name for name in outputs if not name.startswith(_CACHES)]
+    return next((each for each in _ANSWERS if set(outputs) >= set(each)), usual)
+
+
 class Finish:
-    """Keeps the network's answer, and leaves out its caches and hidden states."""
+    """Keeps the network's answers as they are."""
 
     reads: tuple[str, ...] = ()
     """The tensors from which `outputs` are computed."""
 
     def describe(self, outputs: Mapping[str, str], given: str) -> Described:
         """Describe it, from the tensors of the network's `outputs` and of the `given` input."""
-        usual = [name for name in outputs if not name.startswith(_CACHES)]
-        names = next((each for each in _ANSWERS if outputs.keys() >= set(each)), usual)
-        return (), {name: outputs[name] for name in names}
+        return (), {name: outputs[name] for name in answers(outputs)}
 
     def example(self, feed: Batch) -> Batch:
         """Give inputs like those that are `prepared`, with no call of the network."""
@@ -53,16 +57,18 @@ class PerToken(Finish):
     A text with more tokens than there are positions gives its first ones and its last.
     """
 
-    def __init__(self, processor: TextProcessor) -> None:
-        self._processor = processor
+    def __init__(self, processor: TextProcessor, names: Sequence[str] = ()) -> None:
+        """`names` are the outputs that have positions, if not all do."""
+        self._processor, self._names = processor, names
 
     def describe(self, outputs: Mapping[str, str], given: str) -> Described:
         kept = super().describe(outputs, given)[1]
-        self._sources = {f"{name} by token": tensor for name, tensor in kept.items()}
-        self.reads = tuple(kept.values())
+        padded = {name: f"{name} by token" for name in self._names or kept}
+        self._sources = {own: kept[name] for name, own in padded.items()}
+        self.reads = tuple(self._sources.values())
         ops = [Op("slice", "padding", (source,), (own,)) for own, source in self._sources.items()]
         ops.append(Op("process", "processor", (given,), (GIVEN_TOKENS,)))
-        return ops, dict(zip(kept, self._sources, strict=True)) | {GIVEN_TOKENS: GIVEN_TOKENS}
+        return ops, kept | padded | {GIVEN_TOKENS: GIVEN_TOKENS}
 
     def outputs(self, found: Batch, feed: Batch) -> Batch:
         padded = {own: self._padded(found[source]) for own, source in self._sources.items()}
@@ -72,16 +78,11 @@ class PerToken(Finish):
         slopes = {}
         for own in cotangents.keys() & self._sources.keys():
             slope = slopes[self._sources[own]] = np.zeros(found[self._sources[own]].shape, "f")
-            if not self._has_positions(slope):
-                slope[:] = cotangents[own]
-                continue
             for row, places in enumerate(self._places()):
                 slope[row, places] = cotangents[own][row, : len(places)]
         return slopes
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
-        if not self._has_positions(values):
-            return values
         # Zeros take no memory until they are written, and a vocabulary is wide.
         padded = np.zeros((len(values), self._processor.positions, *values.shape[2:]), values.dtype)
         if values.ndim == 2 and values.dtype.kind == "f":  # The positions are the classes.
@@ -89,9 +90,6 @@ class PerToken(Finish):
         for row, places in enumerate(self._places()):
             padded[row, : len(places)] = values[row, places]
         return padded
-
-    def _has_positions(self, values: np.ndarray) -> bool:
-        return values.shape[:2] == self._processor.given.shape
 
     def _places(self) -> Iterator[np.ndarray]:
         for count in (self._processor.given >= 0).sum(axis=1):

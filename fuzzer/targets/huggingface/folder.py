@@ -122,6 +122,10 @@ class Folder:
         return self.architecture.endswith(("ForCausalLM", "LMHeadModel"))
 
     @property
+    def finds_spans(self) -> bool:
+        return self.architecture.endswith("ForQuestionAnswering")
+
+    @property
     def is_ctc(self) -> bool:
         return self.architecture.endswith("ForCTC")
 
@@ -130,7 +134,11 @@ class Folder:
         """The names of its labels. One that lists synonyms, as ImageNet's do, gives the first."""
         if not self.architecture.endswith(_LABELLED):
             return []
-        named = {int(n): str(name) for n, name in (self.config.get("id2label") or {}).items()}
+        labels = self.config.get("id2label") or {
+            0: "LABEL_0",
+            1: "LABEL_1",
+        }  # The default is not saved.
+        named = {int(number): str(name) for number, name in labels.items()}
         whole = [named.get(number, str(number)) for number in range(len(named))]
         firsts = [name.partition(", ")[0] for name in whole]
         return [

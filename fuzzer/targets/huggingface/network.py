@@ -64,11 +64,11 @@ def _model_class(library: Any, folder: Folder, options: Options) -> Any:
 class Network(torch.nn.Module):
     """Calls the model without its cache or, if it is given `NEW_TOKENS`, lets it generate."""
 
-    def __init__(self, model: Any, task: str | None) -> None:
+    def __init__(self, model: Any, folder: Folder, task: str | None) -> None:
         super().__init__()
         if task == EMBEDDING:
             model = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
-        self.model = model
+        self.model, self.folder = model, folder
         takes_cache = "use_cache" in inspect.signature(model.forward).parameters
         self._keywords = {"use_cache": False} if takes_cache else {}
 

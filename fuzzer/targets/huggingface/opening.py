@@ -8,18 +8,14 @@ from fuzzer.errors import InputError
 from fuzzer.inputs import PICTURES, TEXT
 from fuzzer.targets import (
     CLASSIFICATION,
-    EMBEDDING,
     GENERATION,
     LOGITS,
     MULTILABEL,
-    TOKENS,
     Options,
     TakesObjects,
     Target,
     Traits,
 )
-from fuzzer.targets.huggingface.decoding import Ctc, Greedy
-from fuzzer.targets.huggingface.finish import Finish, PerToken
 from fuzzer.targets.huggingface.folder import (
     CODE,
     PICKLED_WEIGHTS,
@@ -30,8 +26,8 @@ from fuzzer.targets.huggingface.folder import (
 )
 from fuzzer.targets.huggingface.library import load_part, transformers
 from fuzzer.targets.huggingface.pictures import PictureProcessor
-from fuzzer.targets.huggingface.pooling import Pooling
 from fuzzer.targets.huggingface.processor import Processor
+from fuzzer.targets.huggingface.roles import borrowed_role, own_role, task_of
 from fuzzer.targets.huggingface.sound import SoundProcessor
 from fuzzer.targets.huggingface.target import Processed
 from fuzzer.targets.huggingface.text import TextProcessor
@@ -46,8 +42,7 @@ def open_processed(model: Any, place: Path, options: Options, name: str) -> Targ
             f"{home.name} holds no tokenizer or processor. Name the model that it was trained "
             "from with --processor."
         )
-    version = transformers().__version__
-    folder, network, files = home, None, None
+    version, folder, files = transformers().__version__, home, None
     if isinstance(model, Path) and is_saved_model(model):
         from fuzzer.targets.huggingface.network import load_model
 
@@ -55,41 +50,36 @@ def open_processed(model: Any, place: Path, options: Options, name: str) -> Targ
         weights = folder.files(SAFE_WEIGHTS) or folder.files(PICKLED_WEIGHTS)
         files = [*folder.files((*SETTINGS, *CODE)), *weights]
         model = load_model(folder, options)
-    elif is_instance(model, "transformers", "PreTrainedModel"):
-        folder = home.describing(model)
-    task = _task(folder, options.task)
     if is_instance(model, "transformers", "PreTrainedModel"):
         from fuzzer.targets.huggingface.network import Network
 
-        model = Network(model, task)
-    if is_instance(model, "fuzzer.targets.huggingface.network", "Network"):  # Or its int8 twin.
-        network = model
+        folder = folder if files else home.describing(model)
+        model = Network(model, folder, task_of(folder, options.task))
+    # An int8 twin arrives as a network too.
+    network = model if is_instance(model, "fuzzer.targets.huggingface.network", "Network") else None
+    folder = network.folder if network else folder
     inner = open_target(model, options)
     if isinstance(inner, TakesObjects):
         return inner  # A function does its own processing.
     inner.environment |= {"transformers": version}
-    processor = _processor(home, folder, inner, options, name)
-    finish = _finish(task, folder, processor, options, name, can_generate=network is not None)
+    processor, task = _processor(home, folder, inner, options, name), task_of(folder, options.task)
     decode = processor.tokenizer and processor.tokenizer.decode
-    has_classes = task in (CLASSIFICATION, MULTILABEL)
     traits = Traits(
         channels_first=True,
         layers_channels_first=inner.traits.layers_channels_first and home.medium == PICTURES,
         has_precisions=inner.traits.has_precisions,
-        classes=folder.classes if task != EMBEDDING else (),
         task=task,
         decode=decode and partial(decode, **({"group_tokens": False} if folder.is_ctc else {})),
-        score_form=LOGITS if has_classes and network else None,
+        score_form=LOGITS if network and task in (CLASSIFICATION, MULTILABEL) else None,
         companions=files or inner.traits.companions,
         takes_frames=False,
     )
-    return Processed(inner, processor, finish, traits, network)
-
-
-def _task(folder: Folder, asked: str | None) -> str | None:
-    """Give the model's own task, unless `--task` asks for other outputs of the same network."""
-    is_other_use = asked == EMBEDDING or (asked == GENERATION and folder.is_causal)
-    return asked if is_other_use else folder.task
+    if network:
+        role = own_role(folder, processor, task, options.length)
+        return Processed(inner, processor, role, traits, network)
+    return Processed(
+        inner, processor, partial(borrowed_role, folder, processor, task, name), traits
+    )
 
 
 def _processor(
@@ -109,28 +99,3 @@ def _processor(
         processor = SoundProcessor(native, inner.inputs, name)
     processor.tokenizer = tokenizer
     return processor
-
-
-def _finish(
-    task: str | None,
-    folder: Folder,
-    processor: Processor,
-    options: Options,
-    name: str,
-    can_generate: bool,
-) -> Finish:
-    if task == EMBEDDING:
-        return Pooling(folder, processor, "cls" if processor.spec.name == PICTURES else "mean")
-    is_by_token = task == TOKENS or folder.architecture.endswith("ForQuestionAnswering")
-    if is_by_token and isinstance(processor, TextProcessor):
-        return PerToken(processor)
-    if task != GENERATION:
-        return Finish()
-    if folder.is_ctc:
-        return Ctc(folder.config.get("pad_token_id") or 0)
-    if not can_generate:
-        raise InputError(
-            f"{name} is one step of a model that generates, and only transformers can run the "
-            "loop. Name the model that it was exported from; for an encoder, add --task embedding."
-        )
-    return Greedy(processor, options.length, folder.is_causal)

@@ -28,7 +28,7 @@ class PictureProcessor(Processor):
         shape = max((spec.shape for spec in declared), key=len, default=(3, None, None))
         self._is_channels_last = shape[-1] == 3
         sides = shape[:2] if self._is_channels_last else shape[1:]
-        self._sides = sides if all(sides) and len(sides) == 2 else None
+        self._sides: Any = sides if all(sides) and len(sides) == 2 else None
         noise = np.random.default_rng(0)
         probes = [noise.integers(256, size=(*size, 3), dtype=np.uint8) for size in _PROBED_SIZES]
         self._colours, self._offsets = self._colour_map(probes[0])

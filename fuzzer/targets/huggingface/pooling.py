@@ -18,6 +18,7 @@ Back = Callable[[np.ndarray], np.ndarray]
 Step = Callable[[np.ndarray], tuple[np.ndarray, Back]]
 """Gives its result, and the function that carries a cotangent back through it."""
 
+POOLED = "sentence_embedding", "pooler_output"
 _MODES = {
     "cls": "cls_token",
     "max": "max_tokens",
@@ -47,7 +48,7 @@ class Pooling(Finish):
     def describe(self, outputs: Mapping[str, str], given: str) -> Described:
         # A text encoder's own pooler was trained for another task.
         is_text = isinstance(self._processor, TextProcessor)
-        pooled = ["sentence_embedding", *([] if is_text else ["pooler_output"])]
+        pooled = POOLED[:1] if is_text else POOLED
         name = next(n for n in (*pooled, "last_hidden_state", *outputs) if n in outputs)
         if name in pooled:
             return (), {EMBEDDING: outputs[name]}

@@ -1,6 +1,6 @@
 """A network between its processor and its finish, as one target."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from fuzzer.graph import Graph, Op, gradient_source
 from fuzzer.graph.summaries import OUTLINE, Summary, summarised
 from fuzzer.targets import Conversion, Differentiable, Quantizable, Target, TracesServedCall, Traits
 from fuzzer.targets.batching import batched
-from fuzzer.targets.huggingface.finish import Finish
 from fuzzer.targets.huggingface.processor import Processor
+from fuzzer.targets.huggingface.roles import Role
 from fuzzer.targets.huggingface.sizes import Shape, resized, shrunk
 from fuzzer.targets.runner import Summarising
 from mutators.device import HOST, Batch, row_count
@@ -36,12 +36,20 @@ class Processed:
     device = HOST
 
     def __init__(
-        self, inner: Target, processor: Processor, finish: Finish, traits: Traits, network: Any
+        self,
+        inner: Target,
+        processor: Processor,
+        role: Role | Callable[[Batch], Role],
+        traits: Traits,
+        network: Any = None,
     ) -> None:
-        """`network` is the `Network` that `inner` runs, if the model is one of transformers."""
+        """The `role` may depend on the outputs for one row.
+
+        `network` is the `Network` that `inner` runs, if the model is one of transformers.
+        """
         self.inner, self.processor, self.network = inner, processor, network
         self.inputs, self.environment, self.traits = [processor.spec], inner.environment, traits
-        self._finish, self._given = finish, f"given {processor.spec.name}"
+        self._role, self._given = role, f"given {processor.spec.name}"
         self._sizes: dict[str, Shape] = {}
         self._last: _Call | None = None
 
@@ -61,7 +69,10 @@ class Processed:
         ((name, self._row),) = row.items()
         feed = self.processor.widest(self._row)
         self._native = batched(self.inner, feed)
-        graph = self._native.describe(self._finish.example(feed))
+        role = self._role
+        graph = self._native.describe(feed if callable(role) else role.finish.example(feed))
+        role = role(self._native.predict(feed)) if callable(role) else role
+        self._finish = role.finish
         ops, outputs = self._finish.describe(graph.outputs, self._given)
         self._own = {tensor for op in ops for tensor in op.outputs}
         self._outputs = outputs
@@ -69,6 +80,8 @@ class Processed:
         seen = self.inner.traits
         self.traits = replace(
             self.traits,
+            task=role.task,
+            classes=role.classes,
             fixes_noise=seen.fixes_noise,
             has_fast_path=seen.has_fast_path,
             derives_gradients=seen.derives_gradients,

@@ -59,7 +59,7 @@ class TextProcessor(Processor):
 
     def widest(self, row: np.ndarray) -> Batch:
         tokens, (least, most) = self.tokens(row), _DESCRIBED_LENGTHS
-        density = max(_LEAST_DENSITY, len(tokens[0]) / max(np.count_nonzero(row), least))
+        density = max(_LEAST_DENSITY, len(tokens[0]) / max(int(np.count_nonzero(row)), least))
         characters = getattr(self.space, "usual_length", 0) or self.space.size
         self.positions = min(max(math.ceil(density * characters), least), self.limit)
         return self.padded(tokens, max(min(self.positions, most), len(tokens[0]) + 1))
@@ -71,7 +71,7 @@ class TextProcessor(Processor):
         ids = np.full(mask.shape, self.pad, np.int64)
         ids[mask] = np.concatenate(tokens)
         self.given = np.where(mask, ids, -1)
-        arrays = {IDS: ids, MASK: mask.astype(np.int64)}
+        arrays: Batch = {IDS: ids, MASK: mask.astype(np.int64)}
         if self._declared:
             arrays["position_ids"] = np.broadcast_to(np.arange(length), ids.shape).copy()
             arrays |= dict.fromkeys(("token_type_ids", "segment_ids", "input_type_ids"), 0 * ids)

@@ -70,7 +70,7 @@ def test_a_twin_differs_and_is_made_again_on_resuming(kind, twin):
 
 
 def test_each_compared_model_has_its_own_processor():
-    tiny.vit("small"), tiny.vit("large", side=24)
+    (_, processor), _ = tiny.vit("small"), tiny.vit("large", side=24)
     shutil.copytree("small", "same"), shutil.copytree("small", "other")
     settings = Path("other/preprocessor_config.json")
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"image_mean": [0.9] * 3}))
@@ -80,9 +80,10 @@ def test_each_compared_model_has_its_own_processor():
     assert run("small", against="large", **options).executions == 300
     findings = run("small", against="other", out="run", **options).findings
     fuzzer.export("run", npz="found.npz")
+    seed = processor(Image.open("a.png").convert("RGB"), do_rescale=False, do_normalize=False)
     with np.load("found.npz") as found:
         assert findings and not (found["x"] % 1).any()
-        assert abs(found["x"] - found["original"]).max() <= 8
+        assert abs(found["x"] - seed.pixel_values[0]).max() <= 8
 
 
 def test_a_file_is_refused_by_the_input_that_no_processor_gives():

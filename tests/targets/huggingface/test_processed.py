@@ -29,7 +29,7 @@ def opened(name, seeds, processor=None, **options):
     source = with_processor(Source.of(name), processor, seeds, Scaling())
     target = source.open(Options("cpu", 1, **options))
     ready = prepare(
-        target, name, seeds=seeds, labels=None, spec=None, scaling=Scaling(), limits=Limits()
+        target, source.name, seeds=seeds, labels=None, spec=None, scaling=Scaling(), limits=Limits()
     )
     assert ready.model.batched and not ready.model.mixes_rows
     return ready.model, ready.seeds.rows, ready.model.run(ready.seeds.rows, ready.model.outputs)
@@ -51,7 +51,7 @@ def test_a_classifier_reads_each_text_as_it_would_alone():
     model, _, found = opened("m", texts)
     assert (model.target.traits.task, model.target.traits.classes) == (
         "classification",
-        ["sad", "glad"],
+        ("sad", "glad"),
     )
     close(found["logits"], torch.cat([alone(native, t).logits for t in [*tiny.TEXTS, "x " * 46]]))
 
@@ -115,6 +115,27 @@ def test_generation_gives_the_tokens_of_generate_and_their_leads(kind):
         best = torch.cat(steps.scores).topk(2)
         assert tokens[tokens >= 0].tolist() == best.indices[:, 0].tolist()
         close(leads[tokens >= 0], -best.values.diff()[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("head", "task", "shape"),
+    [
+        (lambda states: states, "embedding", (4, 16)),
+        (lambda states: states[:, 0, :3], None, (4, 3)),
+        (lambda states: states[..., :3], None, (4, 24, 3)),
+    ],
+)
+def test_a_module_with_another_head_than_its_processors_model_keeps_its_own(head, task, shape):
+    class Tuned(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = tiny.bert("base", "BertForMaskedLM").bert
+
+        def forward(self, input_ids, attention_mask):
+            return head(self.encoder(input_ids, attention_mask).last_hidden_state)
+
+    model, _, found = opened(Tuned(), tiny.TEXTS, "base")
+    assert (model.target.traits.task, found[model.outputs[0]].shape[::2]) == (task, shape[::2])
 
 
 def pictures():
