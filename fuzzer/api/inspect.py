@@ -28,7 +28,7 @@ from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.outputs import output_sizes
 from mutators.domain import Domain, Feature, InputDomain, TableDomain, TextDomain
 
-_MOST_LOWERED = 1 << 21
+_MOST_LOWERED, _MOST_LOWERED_BYTES = 1 << 21, 1 << 25
 _OPEN_LENGTH = 64  # Stands in for a length that the model leaves open.
 
 
@@ -115,7 +115,8 @@ def _oracles(model: Model, domain: Domain) -> list[str]:
         if isinstance(model.target, HasForms):
             from fuzzer.verification.networks.lowering import lower
 
-            if model.activations < _MOST_LOWERED:
+            is_light = model.bytes_of(model.info) < _MOST_LOWERED_BYTES
+            if is_light and model.activations < _MOST_LOWERED:
                 lower(model, model.row, list(output_sizes(model)))
             return ["cert", "branch", "smt"]
         choose_oracles("smt", model).prepare(model, region)

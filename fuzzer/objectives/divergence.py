@@ -20,6 +20,7 @@ from mutators.device import Batch, flat
 
 _ALIKE = 0.3  # The relative error within which two tensors are the same layer's.
 _MOST_TRIED = 64
+_WEIGHT_BYTES = 1 << 18
 _ROUNDING = 1e-5
 _LAYOUTS = ("reshape", "transpose", "identity")
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -157,7 +158,11 @@ def _tensors(model: Model, row: Batch) -> TensorWindows:
         found = model.attempt(row, names, as_written=True)
         return {t: model.device.fetch(found[t]) for t in names if t in model.graph.varying}
 
-    return TensorWindows(model, (t for t in model.graph.tensors if t in model.info), read)
+    graph = model.graph
+    computed = (t for t in graph.producers if t not in graph.varying)
+    weights = {t for t in computed if model.bytes_of([t]) >= _WEIGHT_BYTES}  # Cast or dequantized.
+    names = (t for t in graph.tensors if t in model.info and t not in weights)
+    return TensorWindows(model, names, read)
 
 
 def _floats(model: Model) -> list[str]:

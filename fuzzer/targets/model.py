@@ -32,7 +32,7 @@ from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.probing import probe_batching, probe_rows, repeats
 from fuzzer.targets.raising import error_number, mark_errors
 from fuzzer.targets.rows import BatchAxes, NotBatched
-from fuzzer.targets.runner import MapsWeights, Runner, Summarising
+from fuzzer.targets.runner import HoldsMemory, Runner, Summarising
 from fuzzer.targets.sandbox import Sandbox
 from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_rows
 from mutators.domain import Domain
@@ -101,8 +101,8 @@ class Model:
             """Whether the same call gives the same answer."""
             self.is_random = self.graph.is_random or target.traits.fixes_noise or not self.repeats
             self._settle_batching(rows)
-        if isinstance(target, MapsWeights):
-            target.release_weights()
+        if isinstance(target, HoldsMemory):
+            target.release_memory(self.activation_bytes)
 
     def sibling(self, target: Target, name: str, seeds: Batch, domain: Domain) -> "Model":
         """The same model opened in another way, which takes the same batches."""
@@ -128,7 +128,9 @@ class Model:
     def _can_pull_back(self, tensors: tuple[str, ...]) -> bool:
         ends = [t for t in self.graph.outputs.values() if t in self.info and self.info[t].is_float]
         try:
-            self._pullback(self.row, self.run(self.row, ends), tensors)
+            ones = {t: np.ones((1, *self.row_shape(t)), self.info[t].dtype) for t in ends}
+            wide = {t: v.astype(np.float32) if v.itemsize < 4 else v for t, v in ones.items()}
+            self._pullback(self.row, self.device.put_batch(wide), tensors)
         except NoGradient as error:
             self.gradient_obstacle = str(error)
             return False

@@ -3,13 +3,15 @@
 from typing import Any, Protocol, runtime_checkable
 
 from fuzzer.graph import Graph, TensorInfo
-from fuzzer.graph.summaries import OUTLINE, Summary, summarised
+from fuzzer.graph.summaries import EXTREMES, OUTLINE, Summary, summarised
 from fuzzer.processes.heartbeat import HEARTBEAT
 from fuzzer.targets import Target
 from fuzzer.targets.batching import FixedBatch, batched
 from fuzzer.targets.pairing import Pairing, Translated
 from fuzzer.targets.raising import as_model_error
 from mutators.device import Batch, row_count
+
+_LARGE_CONSTANT = 1 << 16
 
 
 @runtime_checkable
@@ -20,11 +22,17 @@ class Summarising(Protocol):
 
 
 @runtime_checkable
-class MapsWeights(Protocol):
-    """A target whose weights take memory only once they are read."""
+class KnowsSizes(Protocol):
+    def known_size(self, tensor: str) -> int:
+        """How many elements a tensor has, or 0 if only a run can tell."""
 
-    def release_weights(self) -> None:
-        """Give that memory back, until they are read again."""
+
+@runtime_checkable
+class HoldsMemory(Protocol):
+    """A target that keeps memory between calls, which it can do without."""
+
+    def release_memory(self, activation_bytes: int) -> None:
+        """Give back what the probes have taken. `activation_bytes` are those of one input."""
 
 
 class Runner:
@@ -53,16 +61,29 @@ class Runner:
 
     def survey(self, row: Batch, graph: Graph) -> dict[str, TensorInfo]:
         """Run a row as written, and describe each of the graph's tensors that can be read."""
-        outlines = (Summary(OUTLINE, tensor) for tensor in graph.varying)
+        large = [t for t in graph.tensors if t not in graph.varying and self._is_large(t, graph)]
+        outlines = (Summary(OUTLINE, tensor) for tensor in (*graph.varying, *large))
         names = {each.tensor: each.name for each in outlines if self._summarises(each)}
-        found, info = self.run(row, tuple(names.get(t, t) for t in graph.tensors), True), {}
-        for name in found:
-            values, tensor, span = self._target.device.fetch(found[name]), summarised(name), None
-            if tensor not in graph.varying and values.size and values.dtype.kind != "c":
-                span = float(values.min()), float(values.max())
+        ends = {tensor: Summary(EXTREMES, tensor).name for tensor in large}
+        found = self.run(row, (*(names.get(t, t) for t in graph.tensors), *ends.values()), True)
+        info, fetch = {}, self._target.device.fetch
+        for name in (name for name in found if name not in ends.values()):
+            values, tensor, span = fetch(found[name]), summarised(name), None
+            elements = fetch(found[ends[tensor]]) if tensor in ends else values
+            if tensor not in graph.varying and elements.size and values.dtype.kind != "c":
+                span = float(elements.min()), float(elements.max())
             shape = values.shape if name == tensor else values.shape[:-1]
             info[tensor] = TensorInfo(values.dtype, shape, span)
         return info
+
+    def _is_large(self, constant: str, graph: Graph) -> bool:
+        """Whether it is as large as a weight and computed, as by a cast, so that it is a copy."""
+        return (
+            constant in graph.producers
+            and isinstance(self._target, KnowsSizes)
+            and self._target.known_size(constant) >= _LARGE_CONSTANT
+            and self._summarises(Summary(EXTREMES, constant))
+        )
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         if names not in self._left_to_summarise:

@@ -22,12 +22,17 @@ class TensorWindows(Mapping[str, np.ndarray]):
     ) -> None:
         """`names` are in the graph's order, and `read` runs the model for some of them."""
         self._read, names = read, list(names)
+        graph = model.graph
+        sizes = {
+            n: model.bytes_of([n]) for n in names if n in graph.varying or n in graph.producers
+        }
         # A model that does not repeat would give each window from another run.
-        is_whole = model.activation_bytes <= _WINDOWS_HELD * _WINDOW_BYTES or not model.repeats
+        if sum(sizes.values()) <= _WINDOWS_HELD * _WINDOW_BYTES or not model.repeats:
+            sizes = {}
         self._windows: list[list[str]] = [[]]
         filled = 0
         for name in names:
-            size = 0 if is_whole or name not in model.graph.varying else model.bytes_of([name])
+            size = sizes.get(name, 0)
             if filled and filled + size > _WINDOW_BYTES:
                 self._windows.append([])
                 filled = 0

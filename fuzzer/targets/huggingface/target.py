@@ -15,7 +15,7 @@ from fuzzer.targets.batching import batched
 from fuzzer.targets.huggingface.processor import Processor
 from fuzzer.targets.huggingface.roles import Role
 from fuzzer.targets.huggingface.sizes import Shape, resized, shrunk
-from fuzzer.targets.runner import Summarising
+from fuzzer.targets.runner import HoldsMemory, KnowsSizes, Summarising
 from mutators.device import HOST, Batch, row_count
 from mutators.domain import Domain
 
@@ -105,6 +105,13 @@ class Processed:
     def summarises(self, summary: Summary) -> bool:
         is_inner = summary.tensor not in self._own and summary.tensor != self._given
         return is_inner and isinstance(self.inner, Summarising) and self.inner.summarises(summary)
+
+    def known_size(self, tensor: str) -> int:
+        return self.inner.known_size(tensor) if isinstance(self.inner, KnowsSizes) else 0
+
+    def release_memory(self, activation_bytes: int) -> None:
+        if isinstance(self.inner, HoldsMemory):
+            self.inner.release_memory(activation_bytes)
 
     def predict(self, row: Batch) -> Batch:
         found = self.run(row, tuple(self._outputs.values()), False)

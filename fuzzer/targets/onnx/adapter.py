@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ _KINDS = kinds_by_native_name(
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
 _CUDA = "CUDAExecutionProvider"
+_LARGE_ARENA = 1 << 25
 _REMEDY = "Export or copy it again."
 
 
@@ -97,7 +99,8 @@ class OnnxTarget:
             self._as_in_file = self._model.SerializeToString()
             classes = declared_classes(self._model)
             unzip_maps(self._model)
-            self._plain = self._sessions.open(self._model.SerializeToString(), as_written=False)
+            self._as_served = self._model.SerializeToString()
+            plain = self._plain
             typed = onnx.shape_inference.infer_shapes(self._model).graph
         self._outputs = tuple(output.name for output in typed.output)
         self._unreadable = {
@@ -106,6 +109,10 @@ class OnnxTarget:
             if value.type.tensor_type.elem_type not in NUMPY_TYPES
         } - {value.name for value in typed.output if is_composite(value) or holds_text(value)}
         types = {v.name: v.type.tensor_type.elem_type for v in typed.value_info}
+        self._sizes = {
+            value.name: prod(length.dim_value for length in value.type.tensor_type.shape.dim)
+            for value in typed.value_info
+        }
         given = {value.name for value in (*typed.input, *typed.initializer, *typed.output)}
         self._summariser = Summariser(
             self._model, {n: t for n, t in types.items() if t in NUMPY_TYPES and n not in given}
@@ -119,19 +126,21 @@ class OnnxTarget:
             texts=frozenset(v.name for v in typed.output if holds_text(v)),
             unread=[output for output in self._outputs if output in self._unreadable],
         )
-        fed = {value.name for value in self._plain.get_inputs()}
+        fed = {value.name for value in plain.get_inputs()}
         self.inputs = batch_specs(
             [_declared(value, name) for value in typed.input if value.name in fed]
         )
         self._is_lifted = all(spec.batch == 1 for spec in self.inputs)
         if self._is_lifted:
             lift_batch(self._model, typed, fed)
-        on_gpu = options.wants_gpu(_CUDA in self._plain.get_providers(), "ONNX Runtime")
+            if weights.are_on_disk:  # Only a finding needs the session of one row again.
+                self._sessions.close_plain()
+        on_gpu = options.wants_gpu(_CUDA in plain.get_providers(), "ONNX Runtime")
         self.environment = options.environment(
             on_gpu, runtime="onnxruntime", onnxruntime=onnxruntime.__version__
         )
         if on_gpu:  # It does not tell the GPU's name.
-            is_rough = self._plain.get_provider_options()[_CUDA].get("use_tf32", "1") == "1"
+            is_rough = plain.get_provider_options()[_CUDA].get("use_tf32", "1") == "1"
             self.environment |= gpu_facts("CUDA", "matmul and conv" if is_rough else "")
 
     def describe(self, row: Batch) -> Graph:
@@ -157,7 +166,7 @@ class OnnxTarget:
         outputs = (name for name in names if name not in inner)
         found = self._run(session, batch, (*outputs, *taps))
         if is_rare:
-            self.release_weights()
+            self._weights.release()
         found |= {each.name: self._summariser.assembled(each, found) for each in summaries}
         found |= {
             n: self._weights.array(t) for n, t in weights.items() if t.data_type in NUMPY_TYPES
@@ -167,17 +176,31 @@ class OnnxTarget:
     def summarises(self, summary: Summary) -> bool:
         return self._summariser.can_compute(summary)
 
-    def release_weights(self) -> None:
+    def known_size(self, tensor: str) -> int:
+        return self._sizes.get(tensor, 0)
+
+    def release_memory(self, activation_bytes: int) -> None:
         self._weights.release()
+        if activation_bytes >= _LARGE_ARENA and not self._weights.are_on_disk:
+            self._sessions.close_plain()  # It is quick to open, and a search may never use it.
+
+    @property
+    def _plain(self) -> Any:
+        return self._sessions.plain(self._as_served)
 
     def predict(self, row: Batch) -> Batch:
         return self._run(self._plain, row, self._outputs)
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
-        return self.program.pullback(batch, cotangents)
+        return self.pullback_to(batch, cotangents, None)
 
-    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
-        return self.program.pullback(batch, cotangents, tensors)
+    def pullback_to(
+        self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...] | None
+    ) -> Batch:
+        try:
+            return self.program.pullback(batch, cotangents, tensors)
+        finally:
+            self._weights.release()
 
     @cached_property
     def program(self) -> Any:

@@ -24,7 +24,16 @@ class Sessions:
         self._weights, self._providers, self._threads = weights, providers, threads
         self._sharing: dict[tuple[frozenset[str], bool], Any] = {}
         self._copying: dict[tuple[frozenset[str], bool], Any] = {}
+        self._plain: Any = None
         self._can_share = weights.are_on_disk and len(providers) == 1
+
+    def plain(self, model: bytes) -> Any:
+        """Give the session that a user would open, which is opened on the `model` if need be."""
+        self._plain = self._plain or self.open(model, as_written=False)
+        return self._plain
+
+    def close_plain(self) -> None:
+        self._plain = None
 
     def kept(
         self, taps: frozenset[str], as_written: bool, model: Callable[[], Any], has_arena: bool

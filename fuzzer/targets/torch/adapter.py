@@ -117,6 +117,9 @@ class TorchTarget:
     def summarises(self, summary: Summary) -> bool:
         return True
 
+    def known_size(self, tensor: str) -> int:
+        return self._shapes[tensor].numel() if tensor in self._shapes else 0
+
     def predict(self, row: Batch) -> Batch:
         return {name: self._tensors.fetch(tensor) for name, tensor in self._served(row).items()}
 

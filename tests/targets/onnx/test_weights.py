@@ -87,3 +87,17 @@ def test_a_file_that_is_cut_short_is_refused(path, kept):
     Path("cut.onnx").write_bytes(content[: int(len(content) * kept)])
     with pytest.raises(InputError, match="not a readable ONNX model: it is cut short"):
         fuzzer.inspect("cut.onnx")
+
+
+def test_a_computed_weight_is_surveyed_without_being_fetched(monkeypatch):
+    monkeypatch.setattr("fuzzer.targets.runner._LARGE_CONSTANT", 1)
+    graph = "(float[N, 128] x) => (float[N, 128] y) { v = Neg(w) y = MatMul(x, v) }"
+    info = load(onnx_file("m.onnx", graph, w=RAW), x=ROWS).info["v"]
+    assert (info.shape, info.span) == (RAW.shape, (-RAW.max(), -RAW.min()))
+
+
+def test_a_fixed_batch_of_one_is_still_served():
+    path = onnx_file("m.onnx", "(float[1, 128] x) => (float[1, 128] y) { y = MatMul(x, w) }", w=RAW)
+    model = load(path, x=ROWS)
+    assert model.batched
+    np.testing.assert_allclose(model.predict({"x": ROWS[:1]})["y"], ROWS[:1] @ RAW, atol=1e-5)
