@@ -16,7 +16,7 @@ _GROWING = frozenset(
     "linear add sub mul square squared_difference pow sum norm product to_float16".split()  # noqa: SIM905
 )
 _CARRYING = frozenset(
-    "identity cast to_float16 reshape slice gather concat where min max add sub mul".split()  # noqa: SIM905
+    "identity cast to_float16 reshape slice gather concat where add sub mul".split()  # noqa: SIM905
 )
 _SATURATING = ("sigmoid", "tanh", "compare", "is_finite", "shape")
 _MASK_SIZED = LARGEST / 4
@@ -35,8 +35,8 @@ class Narrow:
             for op in self._graph.active_ops
             if self._is_narrow(result := op.outputs[0])
             and (op.kind in _GROWING or op.kind not in KINDS)
-            and max(map(abs, self._risks.bounds[result])) == LARGEST
-            and result not in self.finite_masks
+            and max(map(abs, self._risks.bounds[result])) >= LARGEST
+            and not self._holds_mask(result)
             and not self._is_exponential(result)
         ]
 
@@ -66,6 +66,11 @@ class Narrow:
             if op and op.kind == "add" and len(op.inputs) == 2
             if op.outputs[0] in self.finite_masks and op.outputs[0] in graph.varying
         ]
+
+    def _holds_mask(self, tensor: str) -> bool:
+        risks, is_inner = self._risks, tensor not in self._risks.graph.producers
+        is_infinite = risks.is_masked(tensor) if is_inner else bool(risks.masks[tensor])
+        return is_infinite or tensor in self.finite_masks
 
     def _is_narrow(self, tensor: str) -> bool:
         return tensor in self._info and self._info[tensor].dtype == np.float16
