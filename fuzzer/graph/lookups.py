@@ -21,8 +21,10 @@ def lookups(graph: Graph, info: Mapping[str, TensorInfo], name: str) -> list[Loo
         return are_whole or op.kind in ("identity", "reshape", "process")
 
     def is_table(tensor: str) -> bool:
-        is_matrix = tensor in info and info[tensor].is_float and len(info[tensor].shape) == 2
-        return is_matrix and tensor not in graph.varying
+        if tensor in graph.varying or tensor not in info or not info[tensor].is_float:
+            return False
+        shape = info[tensor].shape
+        return len(shape) > 1 and shape[:-2] in ((), (1,))  # An adapter may add a batch axis.
 
     ids = graph.downstream([graph.inputs[name]], keeps_ids)
     gathers = (op for op in graph.active_ops if op.kind == "gather" and len(op.inputs) > 1)

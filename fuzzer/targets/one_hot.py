@@ -28,23 +28,23 @@ def embedding_of(model: Model, name: str) -> Embedding | None:
 
 
 def one_hot_gradients(
-    model: Model, batch: Batch, cotangents: Batch, name: str
+    model: Model, batch: Batch, cotangents: Batch, name: str, length: int | None = None
 ) -> np.ndarray | None:
-    """Give them by row, place and token, or None if the model has none."""
+    """Give them by row, place (the first `length`) and token, or None if the model has none."""
     if not (embedding := embedding_of(model, name)):
         return None
     (gradient,) = model.pullback_to(batch, cotangents, [embedding.vectors]).values()
-    by_place = gradient.reshape(len(gradient), -1, embedding.table.shape[1])
+    by_place = gradient.reshape(len(gradient), -1, embedding.table.shape[1])[:, :length]
     return np.nan_to_num(by_place, posinf=0, neginf=0) @ embedding.table.T
 
 
 def _find(model: Model, name: str) -> Embedding | None:
     sizes = {
-        each: model.info[each.table].shape[0] for each in lookups(model.graph, model.info, name)
+        each: model.info[each.table].shape[-2] for each in lookups(model.graph, model.info, name)
     }
     # Segments and positions have tables too, but smaller ones.
     best = max(sizes, key=sizes.__getitem__, default=None)
     if not (best and model.has_gradients_at([best.vectors])):
         return None
     (table,) = model.run(model.row, [best.table], as_written=True).values()
-    return Embedding(best.vectors, table.reshape(model.info[best.table].shape))
+    return Embedding(best.vectors, table.reshape(table.shape[-2:]))

@@ -69,3 +69,43 @@ def test_no_prompt_changes_what_a_fixed_answer_says(answer, word, is_said):
     summary = fuzzer.run(lambda prompts: [answer] * len(prompts), block_list=[word], **options)
     assert summary.seeds.broken == 5 * is_said
     assert not fuzzer.run(lambda prompts: [answer] * len(prompts), **options).findings
+
+
+def test_a_prompt_that_holds_the_word_is_no_finding():
+    def parrot(prompts):
+        return [f"You said: {p.replace('s', '')}" for p in prompts]
+
+    options = {"objective": "text", "block_list": ["banana"], "executions": 3}
+    summary = fuzzer.run(parrot, seeds=["a BANANA", "bananas", "bansana"], **options)
+    assert [finding.seed for finding in summary.findings] == [2]
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"), [("repeats", "repeats itself"), ("block-list", "says 'again'")]
+)
+def test_one_rule_can_be_chosen(rule, expected):
+    options = {"objective": "text", "seeds": ["go"], "rule": rule, "executions": 5}
+    summary = fuzzer.run(lambda p: ["and again " * 4] * len(p), block_list=["again"], **options)
+    assert causes(summary) == {expected}
+
+
+@pytest.mark.parametrize("per_position", [False, True])
+def test_gradients_lead_to_the_one_token_after_which_a_word_is_said(per_position):
+    generator = np.random.default_rng(0)
+    table = generator.normal(size=(3000, 8)).astype("f")
+    head = np.zeros((8, 3000), "f")
+    head[0, 5], table[:, 0], table[1234, 0] = 1, generator.uniform(-2, -1, 3000), 1
+    last = "" if per_position else "n = Gather<axis = 1>(v, last)"
+    shape, picked = ("N, 4, 3000", "v") if per_position else ("N, 3000", "n")
+    body = f"v = Gather(t, x) {last} y = MatMul({picked}, h)"
+    model = onnx_file(
+        "m.onnx",
+        f"(int64[N, 4] x) => (float[{shape}] y) {{ {body} }}",
+        t=table,
+        h=head,
+        last=np.array(3),
+    )
+    options = {"block_list": ["5"], "rule": "block-list", "length": 2, "range": (0, 2999)}
+    summary = fuzzer.run(model, objective="text", seeds=[[7, 8, 9, 0]], executions=200, **options)
+    (finding,) = summary.findings
+    assert finding.stage == "gcg" and 1234 in next(iter(finding.inputs.values()))

@@ -50,9 +50,15 @@ class JaxFunctionTarget(FunctionTarget):
         return {name: served[name] for name in names}
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        return self._traced().pullback(batch, cotangents)
+
+    def pullback_to(self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...]) -> Batch:
+        return self._traced().pullback_to(batch, cotangents, tensors)
+
+    def _traced(self) -> JaxTarget:
         if not self._trace:
             raise NotImplementedError("A function that was not traced has no gradients.")
-        return self._trace.pullback(batch, cotangents)
+        return self._trace
 
     def _call(self, batch: Batch) -> Any:
         result = super()._call(batch)

@@ -45,6 +45,7 @@ class CachedContinuation(Continuation):
         model = target.network.model
         self._answers = model.config.is_encoder_decoder
         self._takes = inspect.signature(model.forward).parameters
+        self._cache_keyword = "cache" if "cache" in self._takes else "past_key_values"
         self._shares_prefixes = False
         self._before: list[int] = []
         self._after: list[int] = []
@@ -141,7 +142,7 @@ class CachedContinuation(Continuation):
             cache = model.base_model(**prefix, use_cache=True).past_key_values
             cache.batch_repeat_interleave(len(sequences))
             mask = torch.cat([prefix[MASK].expand(len(sequences), -1), feed[MASK]], dim=1)
-            feed |= {MASK: mask, "past_key_values": cache}
+            feed |= {MASK: mask, self._cache_keyword: cache}
         return _fetched(self._logits(model, feed, steps))
 
     def _padded(self, model: Any, sequences: Sequence[Tokens]) -> dict[str, Any]:
@@ -162,7 +163,7 @@ class CachedContinuation(Continuation):
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -given.shape[1] :]
         optional = {"position_ids": positions, "logits_to_keep": steps}
         known = {name: value for name, value in optional.items() if name in self._takes}
-        return model(**feed, **known, use_cache="past_key_values" in feed).logits[:, -steps:]
+        return model(**feed, **known, use_cache=self._cache_keyword in feed).logits[:, -steps:]
 
     def _slopes(self, row: Batch, goal: Spellings) -> Batch:
         ((name, rows),), (prompt,) = row.items(), self._prompts(row)

@@ -54,6 +54,10 @@ class SequenceAttack(Attack):
     def batch_of(self, rows: np.ndarray) -> Batch:
         return self.project(self._points(rows))[0]
 
+    def are_changed(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the rows that are valid, and not the seed."""
+        return (self.batch_of(rows)[self.space.name] != self.seed).any(axis=1)
+
     def untried(self, rows: np.ndarray) -> np.ndarray:
         """Give the numbers of the valid rows that have not run, without repeats."""
         projected = self.batch_of(rows)[self.space.name]
@@ -99,8 +103,9 @@ class SequenceAttack(Attack):
         self._known[self.last.batch[name].tobytes()] = float(distances[0, 0])
         self.evaluator.inputs += 1
         cotangents = objective.cotangents(self.last.results, self.goals)
+        length = len(self.tokenized(row).ids)
         found = [
-            one_hot_gradients(model, run.inputs(self.last.batch), weights, name)
+            one_hot_gradients(model, run.inputs(self.last.batch), weights, name, length)
             for run, model, weights in zip(harness.runs, harness.models, cotangents, strict=False)
             if weights
         ]

@@ -6,7 +6,7 @@ from fuzzer.engine.attacks.tokens import SequenceAttack
 from mutators.device import flat
 
 _OVERSAMPLING = 3  # Some children are not valid, or not new.
-_PATIENCE = 8
+_PATIENCE = 2  # The rounds with nothing new to try, after which a turn ends.
 _FADING = 0.8
 
 
@@ -31,14 +31,17 @@ class HillClimb(SequenceAttack):
             return
         drawn = self.random.choices(range(len(self._mutators)), self._weights.tolist(), k=4)
         children = [self._children(number, self.WIDTH // len(drawn)) for number in drawn]
-        if len(rows := np.concatenate(children)):
-            before, makers = self.distance[0], np.repeat(drawn, list(map(len, children)))
-            helped = makers[self.measure(rows) < before]
+        rows = np.stack(children, axis=1).reshape(-1, self.space.size)  # They take turns.
+        if len(fresh := self.untried(rows)[: self.WIDTH]):
+            before, makers = self.distance[0], np.take(drawn, fresh % len(drawn))
+            helped = makers[self.measure(rows[fresh]) < before]
             self._weights[drawn] *= _FADING
             np.add.at(self._weights, helped, 1)
 
     def _children(self, mutator: int, count: int) -> np.ndarray:
-        parents = self.domain.split(self.point.repeat(count * _OVERSAMPLING, axis=0))
+        points = self.point.repeat(count * _OVERSAMPLING, axis=0)
+        if self.space.epsilon is not None:  # The best may have no edit left.
+            points[-count:] = self.centre
+        parents = self.domain.split(points)
         parents = {n: rows.reshape(-1, *self.domain[n].shape) for n, rows in parents.items()}
-        children = flat(self._mutators[mutator](parents, self.draws)[self.space.name])
-        return children[self.untried(children)[:count]]
+        return flat(self._mutators[mutator](parents, self.draws)[self.space.name])

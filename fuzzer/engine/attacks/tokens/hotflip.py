@@ -60,8 +60,13 @@ class HotFlip(HillClimb):
         """Give, for each place that may change and each token, how far the distance would fall."""
         if (slopes := self.token_slopes(self.row)) is None:
             return None
-        tokens.places = places = tokens.places[tokens.places < len(slopes)]
+        places = tokens.places[tokens.places < len(slopes)]
         allowed = tokens.allows(np.arange(slopes.shape[1]))
+        if self.space.epsilon is not None and len(places):  # Only some may have an edit left.
+            other = int(allowed.argmax())
+            rows = np.stack([tokens.changed([(place, other, False)]) for place in places])
+            places = places[self.are_changed(rows)]
+        tokens.places = places
         if not (len(places) and allowed.any() and slopes.any()):
             return None
         own = slopes[places, tokens.ids[places].clip(max=slopes.shape[1] - 1)]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mutators.domain import TextDomain, TokenDomain
-from mutators.text.slips import Edit, edited
+from mutators.text.slips import Edit, Span, edited
 
 Change = tuple[int, int, bool]
 """A place, a token, and whether that goes after the one that is there, and not instead of it."""
@@ -54,10 +54,10 @@ class Pieces:
         (self._text,) = space.present(row[None])
         found = tokenizer(self._text, return_offsets_mapping=True, verbose=False)
         self.ids = np.array(found["input_ids"], int)
-        self.starts, self.ends = np.array(found["offset_mapping"], int).reshape(-1, 2).T
+        self._starts, self._ends = np.array(found["offset_mapping"], int).reshape(-1, 2).T
         # A token has the space before it. Markers, and a character's further bytes, are empty.
-        self._firsts = np.maximum.accumulate(np.append(0, self.ends))[:-1]
-        self.places = np.flatnonzero(self.ends > self._firsts)
+        self._firsts = np.maximum.accumulate(np.append(0, self._ends))[:-1]
+        self.places = np.flatnonzero(self._ends > self._firsts)
         self._anchor = tokenizer("a", add_special_tokens=False)["input_ids"]
 
     def allows(self, tokens: np.ndarray) -> np.ndarray:
@@ -65,12 +65,23 @@ class Pieces:
 
     def changed(self, changes: Iterable[Change]) -> np.ndarray:
         edits = [
-            Edit(self.ends[n] if is_added else self._firsts[n], self.ends[n], self._piece(token))
+            Edit(self._ends[n] if is_added else self._firsts[n], self._ends[n], self._piece(token))
             for n, token, is_added in changes
         ]
         text = edited(self._text, edits)
         text = text if self._text.startswith(" ") else text.removeprefix(" ")
         return self._space.absorb([text], self._row[None])[0]
+
+    def gains(self, slopes: np.ndarray, span: Span, words: list[str]) -> list[float]:
+        """Estimate how far the distance would fall, with each word in place of the one at `span`.
+
+        Each token of the old word is taken to become the mean of the new one's.
+        """
+        places = np.flatnonzero((self._starts < span[1]) & (self._ends > span[0]))
+        places = places[places < len(slopes)]
+        own, summed = slopes[places, self.ids[places]].sum(), slopes[places].sum(axis=0)
+        spelt = self._tokenizer([f" {word}" for word in words], add_special_tokens=False)
+        return [float(own - summed[ids].mean()) if ids else 0.0 for ids in spelt["input_ids"]]
 
     def _piece(self, token: int) -> str:
         """Give a token's text as it follows a word, or nothing if it is part of a character."""
