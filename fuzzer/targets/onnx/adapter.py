@@ -1,7 +1,7 @@
 """ONNX files, run by ONNX Runtime."""
 
 import hashlib
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
@@ -21,6 +21,8 @@ from fuzzer.graph.summaries import OUTLINE, Summary
 from fuzzer.inputs import FreeAxis, InputSpec
 from fuzzer.targets import Conversion, Options, Traits, gpu_facts
 from fuzzer.targets.batching import batch_specs, single_rows
+from fuzzer.targets.beside import Beside
+from fuzzer.targets.onnx.bodies import Bodies
 from fuzzer.targets.onnx.files import captured, lift_batch
 from fuzzer.targets.onnx.forms import node_form, node_native
 from fuzzer.targets.onnx.growth import with_growth
@@ -52,7 +54,7 @@ _KINDS = kinds_by_native_name(
     cast="Cast", reshape="Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile",
     concat="Concat", slice="Slice Split Compress", gather="Gather GatherElements GatherND",
     where="Where", is_finite="IsNaN IsInf", logical_and="And", logical_or="Or", logic="Xor Not",
-    shape="Shape Size",
+    shape="Shape Size", product="ReduceProd CumProd", det="Det", logsumexp="ReduceLogSumExp",
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
 _CUDA = "CUDAExecutionProvider"
@@ -103,6 +105,7 @@ class OnnxTarget:
             plain = self._plain
             typed = onnx.shape_inference.infer_shapes(self._model).graph
         self._outputs = tuple(output.name for output in typed.output)
+        self._bodies = Bodies(self._model, typed, self._op) if options.opens_bodies else None
         self._unreadable = {
             value.name
             for value in (*typed.value_info, *typed.output)
@@ -146,9 +149,14 @@ class OnnxTarget:
     def describe(self, row: Batch) -> Graph:
         self._nodes = {self._op(node): node for node in self._model.graph.node}
         outputs = {name: name for name in self._outputs if name not in self._unreadable}
-        return Graph(tuple(self._nodes), {spec.name: spec.name for spec in self.inputs}, outputs)
+        graph = Graph(tuple(self._nodes), {spec.name: spec.name for spec in self.inputs}, outputs)
+        self._beside = Beside(self._bodies.tensors if self._bodies else ())
+        return self._bodies.added_to(graph) if self._bodies else graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        return self._beside.run(partial(self._tapped, batch, as_written), batch, names)
+
+    def _tapped(self, batch: Batch, as_written: bool, names: tuple[str, ...]) -> Batch:
         inner = frozenset(names).difference(self._outputs, self._unreadable)
         if not (inner or as_written or self._is_lifted):
             return self._run(self._plain, batch, names)
@@ -156,7 +164,10 @@ class OnnxTarget:
         summaries = list(filter(None, map(Summary.named, inner)))
         taps = inner.difference(weights, (each.name for each in summaries))
         taps = taps.union(*map(parts_of, summaries))
-        model = partial(self._summariser.model_with, summaries)
+
+        def model() -> Any:
+            return self._with_bodies(self._summariser.model_with(summaries), taps)
+
         # Whoever asks for weights looks at the whole graph, for which an arena would keep room.
         is_survey = any(each.kind == OUTLINE for each in summaries)
         if is_rare := is_survey or any(map(Weights.can_map, weights.values())):
@@ -206,7 +217,7 @@ class OnnxTarget:
     def program(self) -> Any:
         from fuzzer.targets.onnx.gradients import onnx_program  # Many verbs need no gradient.
 
-        return onnx_program(self._model, self._weights.array, self._op)
+        return onnx_program(self._with_bodies(self._model), self._weights.array, self._op)
 
     def to_int8(self, original: Any, sample: Batch, folder: Path) -> Conversion:
         from fuzzer.targets.onnx.int8 import usual_twin  # The quantizer is slow to import.
@@ -233,6 +244,9 @@ class OnnxTarget:
         models = session_models(self._as_in_file, self._weights.folder, self._sessions.open)
         plain, served = (SessionGraph(each, self._providers, graph, values) for each in models)
         return list(rewrites_between(plain, served, graph, ops, values.keys()))
+
+    def _with_bodies(self, model: Any, wanted: Collection[str] | None = None) -> Any:
+        return self._bodies.extend(model, wanted) if self._bodies else model
 
     def _kernel(self, op: Op) -> NodeKernel:
         return NodeKernel(self._nodes[op], self._model, self._providers)

@@ -62,9 +62,9 @@ class Bodies:
         hosts = ((graph.producers[name], steps) for name, steps in self._steps.items())
         return with_bodies(graph, dict(hosts), self._branches)
 
-    def extend(self, model: Any, wanted: Collection[str]) -> Any:
-        """Copy a model, with the nodes that compute those of the `wanted` that are in bodies."""
-        needed, nodes = set(wanted), []
+    def extend(self, model: Any, wanted: Collection[str] | None) -> Any:
+        """Copy a model, with the nodes of bodies that the `wanted` tensors need, or with all."""
+        needed, nodes = set(self.tensors if wanted is None else wanted), []
         for node in reversed(self._nodes):
             if not needed.isdisjoint(node.output):
                 needed.update(node.input, captured(node))
