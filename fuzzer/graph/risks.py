@@ -97,7 +97,8 @@ class Risks:
 
     def makes_mask(self, op: Op) -> bool:
         """Whether an operation is the log of a boolean, which is minus infinity on purpose."""
-        return op.kind == "log" and self.info[source(self._steps, op.inputs[0])].dtype == bool
+        operand = self.info.get(source(self._steps, op.inputs[0])) if op.kind == "log" else None
+        return operand is not None and operand.dtype == bool
 
     def _carries_masks(self, op: Op) -> bool:
         """Whether a mask stays one.
@@ -297,6 +298,8 @@ class Risks:
         chain: list[Op] = []
         start = 0
         while (op := self._steps.producers.get(tensor)) and kind_of(op).apply:
+            if not all(name in self.info for name in op.inputs):
+                break
             free = [name for name in op.inputs if self.info[name].scalar is None]
             if (
                 len(free) != 1

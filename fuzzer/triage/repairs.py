@@ -155,7 +155,7 @@ class Diagnosis:
             elif written is not None and 0 < abs(written - held) < 0.01:
                 lost = f"The epsilon {abs(written - held):.1g} is lost in {{}}, "
                 lost += (
-                    f"which rounds {written:.8g} to {held:g}." if held else "which rounds it to 0."
+                    f"which rounds {written:.7g} to {held:g}." if held else "which rounds it to 0."
                 )
             else:
                 continue
