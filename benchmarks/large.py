@@ -1,9 +1,10 @@
 """Large models beside their bare runtimes: memory, start-up, mutation rate and budget.
 
-    python benchmarks/large.py FOLDER [ROW ...] [--time 60] [--only run,inspect,compare]
+    python benchmarks/large.py FOLDER [ROW ...] [--time 60] [--only run,inspect] [--cpu-time]
 
 FOLDER keeps the exports of `large_models.py`. A row is a model and a runtime, such as `vit.onnx` or
-`vit.torch`, or else `segmentation`. Each figure comes from a new process.
+`vit.torch`, or else `segmentation`. Each figure comes from a new process. On a busy machine,
+`--cpu-time` takes start-up and rates from the processor's clock, in place of the wall's.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from typing import NamedTuple
 
 import large_models
 import numpy as np
+import psutil
 
 ROWS = [
     *(f"{name}.{runtime}" for name in large_models.PRETRAINED for runtime in ("onnx", "torch")),
@@ -30,7 +32,6 @@ SIDE, CLASSES = 512, 21
 
 
 class Process(NamedTuple):
-    started: float
     seconds: float
     megabytes: float
     """Its peak resident memory."""
@@ -41,13 +42,23 @@ def measured(role, *arguments):
     """Run one of this file's roles in a new process."""
     command = [sys.executable, __file__, "--role", role.__name__, json.dumps(arguments)]
     started = time.time()
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    environment = os.environ | {"STARTED": str(started)}
+    child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
     printed = child.stdout.read()
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{command} failed:\n{printed}")
     report = json.loads(printed.splitlines()[-1])
-    return Process(started, time.time() - started, usage.ru_maxrss / 1024, report)
+    return Process(time.time() - started, usage.ru_maxrss / 1024, report)
+
+
+def clock():
+    """The seconds since this role was started."""
+    if "CPU_TIME" in os.environ:  # The command's supervisor forks, which resets that clock.
+        parent = psutil.Process().parent()
+        is_forked = "--role" in parent.cmdline()
+        return time.process_time() + (sum(parent.cpu_times()[:2]) if is_forked else 0)
+    return time.time() - float(os.environ["STARTED"])
 
 
 def bare(model, seeds, batch, seconds):
@@ -72,11 +83,11 @@ def bare(model, seeds, batch, seconds):
         def call():
             module(**{name: torch.from_numpy(values) for name, values in rows.items()})
 
-    loaded, times = time.time(), []
+    loaded, times = clock(), []
     while len(times) < 2 or sum(times) < seconds:
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return {"loaded": loaded, "rate": batch / np.median(times[1:])}
 
 
@@ -90,7 +101,7 @@ def fuzz(*arguments):
     steps, step = [], Worker.step
 
     def noted(worker, task):
-        start, result = time.time(), step(worker, task)
+        start, result = clock(), step(worker, task)
         if task.stage != SEED_STAGE:
             is_mutation = task.stage in worker._components.mutators
             steps.append([start, is_mutation, result.executions, task.seeds.tolist()])
@@ -144,8 +155,8 @@ def model_rows(name, folder, seconds, parts):
         steps, batch = ours.report["steps"], ours.report["batch"]
         theirs = measured(bare, model, seeds, batch, min(BARE_SECONDS, seconds / 4))
         show_memory(name, f"`run`, batch {batch}", ours, theirs.megabytes)
-        load = theirs.report["loaded"] - theirs.started
-        first = steps[0][0] - ours.started if steps else np.inf
+        load = theirs.report["loaded"]
+        first = steps[0][0] if steps else np.inf
         show(name, "first mutant", f"{first:.1f} s", f"{load:.1f} s", "+3 s", first <= load + 3)
         rate, bare_rate = mutation_rate(steps), theirs.report["rate"]
         shown = f"{rate:,.1f}/s, {rate / bare_rate:.0%}"
@@ -158,11 +169,12 @@ def model_rows(name, folder, seconds, parts):
         ours = measured(fuzz, "inspect", model, "--seeds", seeds)
         show_memory(name, "`inspect`", ours, measured(bare, model, seeds, 1, 0).megabytes)
     if "compare" in parts:
-        ours = searched(
-            model, seeds, seconds / 4, "--objective", "differential", "--against", model
-        )
-        theirs = measured(bare, model, seeds, ours.report["batch"], 0)
-        show_memory(name, "a comparison with itself", ours, 2 * theirs.megabytes)
+        other = str(folder / f"{stem}.onnx")
+        options = "--objective", "differential", "--against", other
+        ours = searched(model, seeds, seconds / 4, *options)
+        peaks = {m: measured(bare, m, seeds, ours.report["batch"], 0) for m in {model, other}}
+        both = peaks[model].megabytes + peaks[other].megabytes
+        show_memory(name, "a comparison with the ONNX file", ours, both)
 
 
 def segmentation_row(seconds):
@@ -202,7 +214,10 @@ def main():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--time", type=float, default=60, help="each search's budget in seconds")
     parser.add_argument("--only", default="run,inspect,compare")
+    parser.add_argument("--cpu-time", action="store_true")
     given = parser.parse_args()
+    if given.cpu_time:
+        os.environ["CPU_TIME"] = "1"
     given.folder.mkdir(exist_ok=True)
     print("| Model | Measure | modelfuzz | Bare | Target | |\n" + "| --- " * 6 + "|")
     for name in given.rows or ROWS:

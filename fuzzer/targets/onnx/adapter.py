@@ -36,7 +36,7 @@ from fuzzer.targets.onnx.outputs import (
 )
 from fuzzer.targets.onnx.precision import with_float16_results, with_rounding
 from fuzzer.targets.onnx.served import SessionGraph, rewrites_between, session_models
-from fuzzer.targets.onnx.sessions import Sessions
+from fuzzer.targets.onnx.sessions import Sessions, Use
 from fuzzer.targets.onnx.summaries import Summariser, parts_of
 from fuzzer.targets.onnx.weights import NUMPY_TYPES, Weights, load_apart
 from mutators.device import HOST, Batch
@@ -168,12 +168,11 @@ class OnnxTarget:
         def model() -> Any:
             return self._with_bodies(self._summariser.model_with(summaries), taps)
 
-        # Whoever asks for weights looks at the whole graph, for which an arena would keep room.
         is_survey = any(each.kind == OUTLINE for each in summaries)
         if is_rare := is_survey or any(map(Weights.can_map, weights.values())):
             session = self._sessions.for_one_run(taps, as_written, model)
         else:
-            session = self._sessions.kept(taps, as_written, model, has_arena=not weights)
+            session = self._sessions.kept(taps, as_written, model, self._use(names, bool(weights)))
         outputs = (name for name in names if name not in inner)
         found = self._run(session, batch, (*outputs, *taps))
         if is_rare:
@@ -183,6 +182,13 @@ class OnnxTarget:
             n: self._weights.array(t) for n, t in weights.items() if t.data_type in NUMPY_TYPES
         }
         return {name: found[name] for name in names if name in found}
+
+    def _use(self, names: tuple[str, ...], has_weights: bool) -> Use:
+        """Tell by the names alone, as packing changes the rounding and a campaign must repeat."""
+        if has_weights:
+            return Use.LOOK
+        can_pack = "precision" not in self.environment  # Or its weights are cast in each run.
+        return Use.SEARCH if can_pack and not set(names).isdisjoint(self._outputs) else Use.AID
 
     def summarises(self, summary: Summary) -> bool:
         return self._summariser.can_compute(summary)
@@ -208,6 +214,7 @@ class OnnxTarget:
     def pullback_to(
         self, batch: Batch, cotangents: Batch, tensors: tuple[str, ...] | None
     ) -> Batch:
+        self._sessions.make_room_for_mapping()
         try:
             return self.program.pullback(batch, cotangents, tensors)
         finally:

@@ -1,6 +1,7 @@
 """The sessions of one ONNX model: the one that a user would open, and those that show more."""
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +14,20 @@ _MOST_COPYING, _MOST_SHARING = 2, 3
 """How many tapped sessions of a large model stay open. Even one that shares keeps an arena."""
 
 
+class Use(Enum):
+    SEARCH = auto()
+    """Every step runs it, so speed comes first."""
+    AID = auto()
+    LOOK = auto()
+    """At the whole graph, for all of which an arena would keep room."""
+
+
 class Sessions:
     """A session gives only its graph's outputs, so each set of taps needs one.
 
-    An optimised session rewrites and packs the weights into a copy of its own. Those that run the
-    graph as written all read the one mapping of `Weights`, if the weights are on disk.
+    A session is fastest with a packed copy of the weights, which it cannot share. If they are on
+    disk, a rare run as written reads the one mapping of `Weights` instead. Then at most two of the
+    plain session, the search's session and the mapping are in memory.
     """
 
     def __init__(self, weights: Weights, providers: Sequence[str], threads: int) -> None:
@@ -29,39 +39,51 @@ class Sessions:
 
     def plain(self, model: bytes) -> Any:
         """Give the session that a user would open, which is opened on the `model` if need be."""
-        self._plain = self._plain or self.open(model, as_written=False)
+        if not self._plain:
+            self._weights.release()
+            self._plain = self.open(model, as_written=False)
         return self._plain
 
     def close_plain(self) -> None:
         self._plain = None
 
+    def make_room_for_mapping(self) -> None:
+        """Call it before the weights are read from their mapping."""
+        if self._can_share and any(as_written for _, as_written in self._copying):
+            self.close_plain()
+
     def kept(
-        self, taps: frozenset[str], as_written: bool, model: Callable[[], Any], has_arena: bool
+        self, taps: frozenset[str], as_written: bool, model: Callable[[], Any], use: Use
     ) -> Any:
         """Give a session with these taps, which is opened on the `model` if there is none."""
-        shares = as_written and self._can_share
+        if shares := self._shares(as_written, use):
+            self.make_room_for_mapping()
         kept, most = (self._sharing, _MOST_SHARING) if shares else (self._copying, _MOST_COPYING)
         session = kept.pop((taps, as_written), None)
         if self._weights.are_on_disk and len(kept) >= most:
             del kept[next(iter(kept))]  # The one used least recently.
-        kept[taps, as_written] = session or self._tapped(model(), taps, as_written, has_arena)
+        kept[taps, as_written] = session or self._tapped(model(), taps, as_written, use)
         return kept[taps, as_written]
 
     def for_one_run(self, taps: frozenset[str], as_written: bool, model: Callable[[], Any]) -> Any:
         """Give a session that leaves no memory behind."""
-        return self._tapped(model(), taps, as_written, has_arena=False)
+        self.make_room_for_mapping()
+        return self._tapped(model(), taps, as_written, Use.LOOK)
 
-    def _tapped(self, model: Any, taps: Iterable[str], as_written: bool, has_arena: bool) -> Any:
+    def _shares(self, as_written: bool, use: Use) -> bool:
+        return as_written and self._can_share and use != Use.SEARCH
+
+    def _tapped(self, model: Any, taps: Iterable[str], as_written: bool, use: Use) -> Any:
         options = onnxruntime.SessionOptions()
         if as_written:  # In the file's order, so that a summary is taken as soon as it can be.
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        if as_written and self._can_share:
+        if self._shares(as_written, use):
             options.add_session_config_entry("session.disable_prepacking", "1")
             for name, values in self._shared.items():
                 options.add_initializer(name, values)
         outputs, count = model.graph.output, len(model.graph.output)
         outputs.extend(onnx.ValueInfoProto(name=name) for name in sorted(taps))
-        options.enable_cpu_mem_arena = has_arena
+        options.enable_cpu_mem_arena = use != Use.LOOK
         serialised = model.SerializeToString()
         del outputs[count:]
         return self.open(serialised, as_written, options)
