@@ -144,6 +144,8 @@ class NewCampaign:
         )
         planner = self._size_planner(context, ready)
         if resize := planner.for_the_seeds():
+            if self._prior:
+                self._prior.inheritance.inputs = resize(self._prior.inheritance.inputs)
             return self._assemble(resized(ready, resize, self._loader.needs_host))
         context = replace(context, sizes=planner.plan())
         if request.settings.objective_options.property:

@@ -24,7 +24,7 @@ from mutators.domain import (
     WeightDomain,
 )
 
-_MADE_UP = re.compile(r"_dynamic_axes_\d|^unk__\d|^s\d+$")
+_MADE_UP = re.compile(r"_dynamic_axes_\d|^unk__\d")  # Even for axes that have to be equal.
 _NO_NAME = re.compile(r"none|[\W\d]*")
 
 
@@ -85,7 +85,7 @@ def axis_groups(domain: Domain, models: Sequence[Model]) -> list[AxisGroup]:
         place: {
             (model, free.name)
             for model, axes in declared.items()
-            if (free := axes.get(place)) and _is_named(free)
+            if (free := axes.get(place)) and _is_named(free) and not _MADE_UP.search(free.name)
         }
         for place in lengths
     }

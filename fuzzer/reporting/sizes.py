@@ -17,7 +17,7 @@ def axis_lines(sizes: Sizes) -> Iterator[str]:
         line = f"{axis.name} from {axis.low:,} to {axis.high:,}; the seeds have {axis.usual:,}"
         yield line + (f", and no model takes less than {axis.low:,}" * (axis.low > axis.floor))
     if sizes.kept:
-        yield f"{', '.join(sizes.kept)}: only as in the seeds, unless --size says otherwise"
+        yield f"{', '.join(sizes.kept)}: free, but kept as in the seeds"
 
 
 def size_totals(sizes: Sizes) -> dict[str, Any] | None:

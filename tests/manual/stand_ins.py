@@ -63,6 +63,31 @@ def photo_network(path):
     onnx_file(path, graph)
 
 
+def speaker_network(path):
+    """The variance of the frames that a window of 5 leaves."""
+    graph = """(float[N, 4, time] x) => (float[N, 4] y) {
+        frames = Conv(x, window)
+        mean = ReduceMean(frames, last)
+        moves = Sub(frames, mean)
+        squares = ReduceSumSquare<keepdims = 0>(moves, last)
+        length = Shape<start = 2>(frames)
+        count = Cast<to = 1>(length)
+        degrees = Sub(count, one)
+        y = Div(squares, degrees)
+    }"""
+    onnx_file(path, graph, window=np.ones((4, 4, 5), "f"), last=np.array([2]), one=1)
+
+
+def unsafe_loss(path):
+    graph = """(float[N, 4, 20] x) => (float[N, 3] y) {
+        row = Flatten(x)
+        z = MatMul(row, w)
+        shares = Softmax(z)
+        y = Log(shares)
+    }"""
+    onnx_file(path, graph, w=np.random.default_rng(0).normal(0, 0.3, (80, 3)).astype("f"))
+
+
 def photos(path):
     path.mkdir()
     for name, colour in (("a.png", "white"), ("b.png", "black")):
@@ -115,6 +140,10 @@ MAKERS = {
     "runs/second": campaign(1),
     "resnet.onnx": photo_network,
     "photos": photos,
+    # Signals.
+    "speaker.onnx": speaker_network,
+    "loss.onnx": unsafe_loss,
+    "clips.npy": lambda path: np.save(path, np.random.default_rng(0).random((8, 4, 20), "f")),
     # Houses.
     "model.json": price_trees,
     "prices.onnx": price_network,
