@@ -36,11 +36,15 @@ class Program:
     ) -> dict[str, np.ndarray]:
         """Give the gradient of tensors weighted by `cotangents`, at each of the `sources`.
 
-        Those are the float inputs, unless other tensors are named.
+        Unless other tensors are named, those are the float inputs, or else the inputs in bytes,
+        which are a picture's levels.
         """
         given = {name: widened(values) for name, values in inputs.items()}
         if sources is None:
             sources = [name for name, values in given.items() if values.dtype.kind == "f"]
+        if not sources:
+            sources = [name for name, values in given.items() if values.dtype == np.uint8]
+            given |= {name: given[name].astype(np.float32) for name in sources}
         if not sources:
             return {}
         known = [name for name in cotangents if name in self._makers or name in given]
@@ -48,19 +52,13 @@ class Program:
         with np.errstate(all="ignore"):
             results = self.run(given, (*ends, *sources), sources)
             seeds = [
-                (result.node, cotangents[name].astype(result.dtype).reshape(result.shape))
+                (result, cotangents[name])
                 for name, result in zip(ends, results, strict=False)
                 if isinstance(result, Traced)
             ]
             if not seeds:
                 raise NoGradient.because("no output changes smoothly with the input")
-            found = gradients(seeds, [each.node for each in results[len(ends) :]])
-        return {
-            name: np.zeros_like(source)
-            if gradient is None
-            else np.array(gradient, source.dtype, order="C")
-            for name, source, gradient in zip(sources, results[len(ends) :], found, strict=True)
-        }
+            return dict(zip(sources, gradients(seeds, results[len(ends) :]), strict=True))
 
     def run(
         self, given: Mapping[str, Value], wanted: tuple[str, ...], watched: Collection[str] = ()

@@ -85,9 +85,9 @@ class Traced(NDArrayOperatorsMixin):
     def swapaxes(self, one: int, other: int) -> Value:
         return record(self.value.swapaxes(one, other), (self, lambda g: g.swapaxes(one, other)))
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: Any, copy: bool = False) -> Value:
         """A cast to whole numbers ends the trace."""
-        result, before = self.value.astype(dtype, copy=False), self.dtype
+        result, before = self.value.astype(dtype, copy=copy), self.dtype
         if result.dtype.kind != "f":
             return result
         return record(result, (self, lambda g: g.astype(before, copy=False)))
@@ -146,19 +146,29 @@ def times(slope: Any) -> Pullback:
     return lambda g: g if slope is None else g * slope
 
 
-def gradients(ends: Iterable[tuple[Node, np.ndarray]], sources: Sequence[Node]) -> list[Any]:
-    """Pull cotangents back to each source, which uses up the tape. None for one not reached."""
-    sums, kept = _Sums(), dict.fromkeys(sources)
-    for node, cotangent in ends:
-        sums.add(node, cotangent)
+def gradients(
+    ends: Iterable[tuple[Traced, np.ndarray]], sources: Sequence[Traced]
+) -> list[np.ndarray]:
+    """Pull the cotangents of some results back to each source, which uses up the tape."""
+    sums, found = _Sums(), {each.node: np.zeros(each.shape, each.dtype) for each in sources}
+    for result, cotangent in ends:
+        sums.add(result.node, cotangent.astype(result.dtype).reshape(result.shape))
     while sums.waiting:
         node, cotangent = sums.pop_latest()
-        if node in kept:
-            kept[node] = cotangent
+        if node in found:
+            found[node][...] = cotangent
         while node.edges:
             operand, pullback = node.edges.pop()
             sums.add(operand, pullback(cotangent))
-    return [kept[node] for node in sources]
+    return [found[each.node] for each in sources]
+
+
+def pulled(
+    function: Callable[..., Value], operands: Sequence[np.ndarray], cotangent: np.ndarray
+) -> list[np.ndarray]:
+    """Give the gradient at each operand of a function that is written in NumPy."""
+    sources = [Traced(each) for each in operands]
+    return gradients([(function(*sources), cotangent)], sources)
 
 
 class _Sums:
@@ -242,7 +252,7 @@ def _moveaxis(x: Traced, source: Any, place: Any) -> Value:
 
 
 def _take_along_axis(x: Traced, places: np.ndarray, axis: int) -> Value:
-    key: list[Any] = list(np.indices(places.shape, sparse=True))
+    key: list[Any] = list(np.indices(x.shape, sparse=True))
     key[axis] = places
     return x[tuple(key)]
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import InputError
+from fuzzer.gradients.layers import sigmoid, softmax
+from fuzzer.gradients.moves import padded
+from fuzzer.gradients.tape import Value, pulled
 from fuzzer.inputs import shape_text
-from fuzzer.outputs.heads import softmax
 from fuzzer.outputs.measures import Gap
 from mutators.device import Array, Batch
 
@@ -21,6 +23,8 @@ VANISHES, APPEARS, CHANGES = (
 )
 _KEPT, _WATCHED = 256, 32
 _SCORE, _CLASS = 4, 5
+_TIE = 1e-3  # Between detections that are equally far from failing, the less sure goes first.
+_OVERLAP_WEIGHT = 8.0  # In logits of a score.
 _FORMS = (
     "boxes [N, 4] with scores [N] and classes [N]; boxes [N, 4] with class scores [N, C]; "
     "[N, 6] of corners, score and class; or YOLO's [N, 5 + C] or [4 + C, N]"
@@ -54,14 +58,18 @@ class Detections:
         table = np.concatenate([boxes, scores[..., None], classes[..., None]], axis=-1)
         best = np.argsort(-scores, axis=1, kind="stable")[:, :_KEPT, None]
         table = np.take_along_axis(table, best, axis=1)
-        return np.pad(table, ((0, 0), (0, _KEPT - table.shape[1]), (0, 0))).astype(np.float32)
+        return padded(table, ((0, 0), (0, _KEPT - table.shape[1]), (0, 0))).astype(np.float32)
 
     def cotangents(self, slope: Array, tensors: Batch) -> Batch:
-        return {}
+        def read(*floats: Value) -> Value:
+            return self.read(tensors | dict(zip(names, floats, strict=True)))
 
-    def parts(self, tensors: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        names = [name for name in self.tensors if tensors[name].dtype.kind == "f"]
+        return dict(zip(names, pulled(read, [tensors[name] for name in names], slope), strict=True))
+
+    def parts(self, tensors: Batch) -> tuple[Value, Value, Value]:
         """Give each box, its score and its class."""
-        first, *rest = (np.asarray(tensors[name], np.float32) for name in self.tensors)
+        first, *rest = (tensors[name].astype(np.float32, copy=False) for name in self.tensors)
         rows = len(first)
         if self.form == "channels first":
             first = first.reshape(rows, self.columns, -1).swapaxes(1, 2)
@@ -76,11 +84,11 @@ class Detections:
         if self.form == "objectness":
             scores = scores[..., :1] * scores[..., 1:]
         elif self.form == "logits":
-            scores = 1 / (1 + np.exp(-scores))
+            scores = sigmoid(scores)
         elif self.form.startswith("softmax"):
-            scores = softmax(scores, np) if "logits" in self.form else scores
+            scores = softmax(scores) if "logits" in self.form else scores
             scores = scores * (np.arange(self.columns) != self._background)
-        return table[..., :4], scores.max(axis=-1), scores.argmax(axis=-1)
+        return table[..., :4], scores.max(axis=-1), np.argmax(scores, axis=-1)
 
     @property
     def _background(self) -> int:
@@ -123,7 +131,7 @@ def _separate(shapes: Mapping[str, tuple[int, ...]], sample: Batch) -> Detection
         return None
     table = sample[name].reshape(-1, shapes[name][-1])
     are_shares = _are_shares(table)
-    shares = table if are_shares else softmax(table, np)
+    shares = table if are_shares else softmax(table)
     form = "class scores" if are_shares else "logits"
     # Most boxes hold nothing, so a class for that wins most of them.
     for place, column in (("first", 0), ("last", -1)):
@@ -157,13 +165,40 @@ class Matches:
 
     way: str
     min_margin: float = 0.0
+    takes_stand_in = True
 
     def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
         excess, confident = self._excess(first, second)
         return Gap(excess.max(axis=1), np.where(excess > 0, confident[..., _SCORE], 0).max(axis=1))
 
-    def cotangents(self, first: Array, second: Array, restart_noise: Array | None) -> None:
-        return None
+    def cotangents(
+        self, first: Array, second: Array, restart_noise: Array | None
+    ) -> tuple[Array, Array]:
+        """Give the slopes of all that stands between the closest detection and failing.
+
+        The distance itself is the worst of these alone, and is flat where a score saturates.
+        """
+        excess, own = self._excess(first, second)
+        rows, others = np.arange(len(own)), first if self.way == APPEARS else second
+        chosen = (excess - _TIE * own[..., _SCORE]).argmax(axis=1)
+        target = own[rows, chosen, None]
+        overlaps = _overlaps(target, others)[:, 0] >= OVERLAP
+        is_seen, is_same = others[..., _SCORE] >= ABSENT, others[..., _CLASS] == target[..., _CLASS]
+        lowered = overlaps & is_seen & (is_same | (self.way != CHANGES))
+        raised = overlaps & ~is_seen & ~is_same & (self.way == CHANGES)
+        raised &= raised.cumsum(axis=1) == 1
+        is_weak = target[:, 0, _SCORE] <= max(CONFIDENT, self.min_margin) + _TIE
+
+        def obstacles(own: Value, others: Value) -> Value:
+            target = own[rows, chosen, None]
+            total = _logits(others) * (lowered * 1.0 - raised)
+            if self.way != CHANGES:
+                total = total + _OVERLAP_WEIGHT * _overlaps(target, others)[:, 0] * lowered
+            return total.sum(axis=1) - _logits(target)[:, 0] * is_weak
+
+        way = -1 if self.way == APPEARS else 1
+        one, other = pulled(obstacles, (first, second)[::way], np.ones(len(rows)))[::way]
+        return one, other
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         excess, confident = self._excess(first, second)
@@ -188,13 +223,18 @@ class Matches:
         return np.minimum(np.minimum(confidence, -by_same), way) - 1e-4, own
 
 
-def _overlaps(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _logits(detections: Value) -> Value:
+    scores = detections[..., _SCORE]
+    return np.log(scores + 1e-12) - np.log(np.maximum(1 - scores, 0) + 1e-6)
+
+
+def _overlaps(own: Value, others: Value) -> Value:
     """Intersection over union, of each with each."""
     own, others = own[:, :, None], others[:, None]
     shared: Any = 1
     for axis in (0, 1):
         ends = np.minimum(own[..., axis + 2], others[..., axis + 2])
-        shared = shared * (ends - np.maximum(own[..., axis], others[..., axis])).clip(min=0)
+        shared = shared * np.maximum(ends - np.maximum(own[..., axis], others[..., axis]), 0)
     areas = sum((b[..., 2] - b[..., 0]) * (b[..., 3] - b[..., 1]) for b in (own, others))
     return shared / np.maximum(areas - shared, 1e-20)
 

@@ -16,16 +16,19 @@ _PATIENCE = 5.0
 class PGD(Attack):
     """Step along the sign of the gradient, and project into the domain."""
 
+    LEAST = 4
+    """Inputs for each parent: its own run, a gradient, one step, and the run that ends a turn."""
     MOST = 24
+    """Steps."""
 
     def search(self) -> None:
         assert self.task.turns is not None and self.task.stalled is not None
         xp, device, count = self.xp, self.device, len(self.point)
         stalled, is_new = (device.put(f) for f in (self.task.stalled, self.task.turns == 0))
         iterations = self.MOST if self.task.turns.any() else _OPENING
+        iterations = min(iterations, max(self.task.inputs // count // 2, 2))
         first_step = xp.where(is_new | stalled, _FIRST_STEP, _LATER_STEP)[:, None]
-        kick = self.draws.normal(*self.point.shape) * self.draws.scales(0.02, 0.5, count, 1)
-        point = self.point + kick * stalled[:, None] * self.reach
+        point = xp.where(stalled[:, None], self._restart(), self.point)
         momentum, earlier = xp.zeros_like(point), self.distance
 
         for iteration in range(iterations):
@@ -48,7 +51,18 @@ class PGD(Attack):
                 outcome = outcome.rows(kept)
             slope = self.slope(outcome)
             momentum = _MOMENTUM * momentum + normalised(slope * self.reach, xp)
-            point = point + self._move(point, distance, slope, momentum, first_step * left)
+            # The last steps are tiny, as a defended network's best corner is found pixel by pixel.
+            step = first_step * (left if iterations <= _OPENING else left**2)
+            point = point + self._move(point, distance, slope, momentum, step)
+            if self.domain.units.any():  # Rounding at random keeps a step that is less than a unit.
+                point += (self.draws.uniform(*point.shape) - 0.5) * device.put(self.domain.units)
+
+    def _restart(self) -> Array:
+        """Give each parent another start: for a seed, anywhere in its ball, and else nearby."""
+        shape, is_seed = self.point.shape, self.xp.all(self.point == self.centre, axis=1)
+        near = self.draws.normal(*shape) * self.draws.scales(0.02, 0.5, shape[0], 1)
+        kick = self.xp.where(is_seed[:, None], self.draws.uniform(*shape) - 0.5, near)
+        return self.point + kick * self.reach
 
     @cached_property
     def _has_boundary(self) -> bool:

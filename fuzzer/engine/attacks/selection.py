@@ -14,6 +14,7 @@ from fuzzer.objectives.protocols import Differentiable, HasBoundary, SeeksCovera
 from mutators.domain import Domain
 
 _FULL_PRIOR, _LOW_PRIOR = 2.0, 0.1
+_LASTING_PRIOR = 2.5
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class AttackSpec:
     """Whether it has a turn with every seed before any other attack."""
     restarts: int = 1
     """Stalled parents are repeated, each from its own random start, up to this many rows."""
+    persists: float = 0.0
+    """The share that it keeps, however it stalls, once some seed has failed. With any, the closest
+    seeds get the most turns."""
 
     def parents_in(self, batch_size: int) -> int:
         return max(1, batch_size // self.width)
@@ -59,8 +63,12 @@ def _for_sequences(components: Components, opens: bool) -> dict[str, AttackSpec]
 
 def _for_numbers(components: Components) -> dict[str, AttackSpec]:
     domain, objective = components.domain, components.objective
-    has_floats = any(space.reach and not space.is_integer for space in domain.mutable)
-    exact = has_floats and isinstance(objective, Differentiable) and objective.has_gradients
+    takes_bytes = components.model.target.traits.derives_gradients
+    has_slopes = any(
+        space.reach and (not space.is_integer or (takes_bytes and space.dtype == "uint8"))
+        for space in domain.mutable
+    )
+    exact = has_slopes and isinstance(objective, Differentiable) and objective.has_gradients
     if isinstance(objective, SeeksCoverage):
         return _covering(objective, domain, exact)
     if domain.is_natural:
@@ -76,14 +84,17 @@ def _for_linear_distances(components: Components, exact: bool) -> dict[str, Atta
     domain, objective, found = components.domain, components.objective, {}
     twins = objective if isinstance(objective, HasBoundary) else None
     in_box = all(space.norm == "inf" for space in domain.mutable)
+    lasting = _LASTING_PRIOR if exact and not twins else 0.0
     if exact:
-        goals = len(twins.plain_goals) if twins else None
+        goals, most = len(twins.plain_goals) if twins else None, 2 * PGD.MOST + 2
         found[GRADIENT] = AttackSpec(
-            PGD, 8, 8, 2 * PGD.MOST + 2, goals=goals, opens=True, restarts=64
+            PGD, 8, PGD.LEAST, most, goals=goals, opens=True, restarts=64, persists=lasting
         )
     if in_box:
         most, prior = SquareAttack.MOST + 3, _LOW_PRIOR if exact else _FULL_PRIOR
-        found["squares"] = AttackSpec(SquareAttack, 8, 8, most, prior, opens=not exact)
+        found["squares"] = AttackSpec(
+            SquareAttack, 8, 8, most, prior, opens=not exact, persists=lasting
+        )
     if twins and twins.noise:
         found["boundary"] = AttackSpec(BoundaryWalk, 32, BoundaryWalk.ROUND + 2, BoundaryWalk.MOST)
     is_rough = exact or (in_box and domain.size > Effort.of(ESTIMATE, components).slope)
@@ -109,4 +120,4 @@ def _covering(objective: SeeksCoverage, domain: Domain, exact: bool) -> dict[str
 def _descent(name: str, components: Components, prior: float = _FULL_PRIOR) -> AttackSpec:
     effort = Effort.of(name, components)
     width = effort.widest * (1 if prior == _FULL_PRIOR else 4)
-    return AttackSpec(Descent, width, effort.total(4), effort.total(), prior)
+    return AttackSpec(Descent, width, effort.total(1), effort.total(), prior)

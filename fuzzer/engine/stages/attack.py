@@ -12,6 +12,9 @@ from fuzzer.engine.tasks import Result, Task
 
 _HEADWAY = 0.9  # A turn stalls unless it takes the distance below this share.
 _FIRST_TURNS = 0.5  # The share of a tight budget that is divided among the seeds' first turns.
+_FAVOURED = 16  # The seed of this rank by closeness gets half as many turns as the closest.
+_FEWEST_PARENTS = 32  # With fewer, a call of a small model would be mostly overhead.
+_CLOSEST_SHARE = 8  # One in so many of the seeds is in a turn that favours the closest.
 
 
 class AttackStage(Stage):
@@ -35,7 +38,7 @@ class AttackStage(Stage):
         """Put off the attacks that are less likely to succeed than the one that opens."""
         delays = {}
         for name, spec in self._attacks.items() if self._opener else ():
-            parents = min(self.corpus.seed_count, spec.parents_in(self.components.batch_size))
+            parents = self._parents(spec, self.components.batch_size, self.corpus.seed_count)
             delays[name] = 0 if spec.opens else parents * spec.most, spec.prior
         return delays
 
@@ -71,14 +74,12 @@ class AttackStage(Stage):
         if not corpus.has_records:
             return None
         pending, length = self._breadth_first(self._pending(strategy, turn), spec, turn)
-        count = min(pending.sum(), spec.parents_in(turn.batch_size), turn.allowance // spec.least)
+        count = self._parents(spec, turn.batch_size, int(pending.sum()))
+        count = min(count, turn.allowance // spec.least)
         if count < 1:
             return None
         count = 1 << int(count).bit_length() - 1
-        least = records.min(axis=0, where=pending, initial=np.inf)
-        with np.errstate(all="ignore"):
-            order = np.where(pending, self._turns / 2 + self._stalls - least / records, np.inf)
-        chosen = np.sort(np.argpartition(order.ravel(), count - 1)[:count])
+        chosen = np.sort(np.argpartition(self._order(spec, pending).ravel(), count - 1)[:count])
         if self._stalls.ravel()[chosen].all():  # A call on a few rows costs as much as a full one.
             room = min(spec.restarts, turn.batch_size // spec.width, turn.allowance // spec.most)
             chosen = np.tile(chosen, max(1, room // count))
@@ -102,9 +103,13 @@ class AttackStage(Stage):
     def prior(self, task: Task) -> float:
         """Give the attack's prior, less for each stall.
 
-        An attack pays all at once, when it arrives, so it is trusted until it keeps stalling.
+        An attack pays all at once, when it arrives, so it is trusted until it keeps stalling. But
+        where some seeds have failed, others lie just short of it, and those take many restarts.
         """
-        return self._attacks[task.stage].prior / (1 + self._stalls[task.seeds, task.goals].mean())
+        spec, stalls = self._attacks[task.stage], self._stalls[task.seeds, task.goals]
+        has_failed = spec.persists and (self.corpus.records[:, np.unique(task.goals)] == 0).any()
+        lasting = spec.persists * (stalls > 0).mean() if has_failed else 0.0
+        return max(spec.prior / (1 + stalls.mean()), lasting)
 
     def state(self) -> State:
         return {"descents": self._counts, "opened": np.array(self._opened)}
@@ -132,6 +137,24 @@ class AttackStage(Stage):
         firsts = np.zeros_like(pending)
         firsts[waiting, closest] = True
         return firsts, _first_length(spec, turn, len(waiting))
+
+    def _parents(self, spec: AttackSpec, batch_size: int, pending: int) -> int:
+        """Give how many share a turn. On a GPU, rows beyond the closest cost next to nothing."""
+        count = min(pending, spec.parents_in(batch_size))
+        if spec.persists and self.components.model.device.is_host:
+            return min(count, max(_FEWEST_PARENTS, pending // _CLOSEST_SHARE))
+        return count
+
+    def _order(self, spec: AttackSpec, pending: np.ndarray) -> np.ndarray:
+        """Give each seed and goal a number. The least go first."""
+        records = np.where(pending, self.corpus.records, np.inf)
+        if spec.persists:
+            ranks = records.argsort(axis=0, stable=True).argsort(axis=0)
+            order = (self._turns + 1 / len(records)) * (ranks + _FAVOURED)
+        else:
+            with np.errstate(all="ignore"):
+                order = self._turns / 2 + self._stalls - records.min(axis=0) / records
+        return np.where(pending, order, np.inf)
 
     def _pending(self, strategy: str, turn: Turn) -> np.ndarray:
         """Mark the seeds and goals that this attack can still bring closer."""

@@ -68,6 +68,12 @@ def _split(call: Call, x: Value, lengths: np.ndarray | None = None) -> tuple[Val
     )
 
 
+def _gather_elements(call: Call, x: Value, places: np.ndarray) -> Value:
+    key: list[Any] = list(np.indices(places.shape, sparse=True))
+    key[call.get("axis", 0)] = places
+    return x[tuple(key)]
+
+
 def _by_kernel(call: Call, *operands: Value) -> Value:
     """For an operation that only copies, whatever its attributes."""
     call.dismiss_all()
@@ -216,7 +222,7 @@ RULES: dict[str, Rule] = {name: without_attributes(each) for name, each in _PLAI
     "Slice": _slice,
     "Split": _split,
     "Gather": lambda call, x, places: np.take(x, places, call.get("axis", 0)),
-    "GatherElements": lambda call, x, places: np.take_along_axis(x, places, call.get("axis", 0)),
+    "GatherElements": _gather_elements,
     "Trilu": _by_kernel,
     "ReverseSequence": _by_kernel,
     "Imputer": _by_kernel,
