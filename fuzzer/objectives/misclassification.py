@@ -26,6 +26,7 @@ from fuzzer.objectives.protocols import Obligation
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import Rulebook
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
+from fuzzer.outputs.detection import Matches
 from fuzzer.outputs.heads import Head, Probabilities, Scores, Values
 from fuzzer.outputs.limits import TaskHead
 from fuzzer.outputs.measures import Decisions, Differences, Measure
@@ -79,6 +80,8 @@ class Misclassification(Checklist):
             for way, measure in measures.items():
                 if isinstance(measure, Decisions) and target is None:
                     measure = replace(measure, exact_tie_fails=True)
+                if isinstance(measure, Matches):
+                    measure = replace(measure, is_first_fixed=True)
                 cause = f"class {context.options.target}" if target is not None else way
                 clauses.append(
                     Clause(Compared(seed, own, measure, device), cause + where, cause + where)

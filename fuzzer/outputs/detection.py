@@ -165,6 +165,8 @@ class Matches:
 
     way: str
     min_margin: float = 0.0
+    is_first_fixed: bool = False
+    """Whether the first is a seed's, whose unsure detections no search can make confident."""
     takes_stand_in = True
 
     def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
@@ -180,7 +182,8 @@ class Matches:
         """
         excess, own = self._excess(first, second)
         rows, others = np.arange(len(own)), first if self.way == APPEARS else second
-        chosen = (excess - _TIE * own[..., _SCORE]).argmax(axis=1)
+        scores = own[..., _SCORE]
+        chosen = np.where(scores > 0, excess - _TIE * scores, -np.inf).argmax(axis=1)
         target = own[rows, chosen, None]
         overlaps = _overlaps(target, others)[:, 0] >= OVERLAP
         is_seen, is_same = others[..., _SCORE] >= ABSENT, others[..., _CLASS] == target[..., _CLASS]
@@ -220,6 +223,8 @@ class Matches:
         )
         way = by_other if self.way == CHANGES else -by_other
         confidence = own[..., _SCORE] - max(CONFIDENT, self.min_margin)
+        if self.is_first_fixed and self.way != APPEARS:
+            confidence = np.where(confidence > 0, confidence, -np.inf)
         return np.minimum(np.minimum(confidence, -by_same), way) - 1e-4, own
 
 
