@@ -100,6 +100,6 @@ def corpus_sizes():
 
 
 if __name__ == "__main__":
-    compare("classifier.keras", CLASSIFIER, CLASSIFIER_SEEDS, 25, 0.4)
+    compare("classifier.keras", CLASSIFIER, CLASSIFIER_SEEDS, 25, 0.8)
     compare("lenet5.keras", DATA / "models/lenet/lenet5.keras", mnist_digits(100), None, 0.85)
     corpus_sizes()
