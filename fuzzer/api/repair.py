@@ -10,8 +10,10 @@ from fuzzer.options.objective import ObjectiveOptions
 from fuzzer.options.parsing import parse_seconds
 from fuzzer.options.stored import RepairOptions
 from fuzzer.processes.scratch import Scratch
+from fuzzer.repairs.conversions import repair_conversion
 from fuzzer.repairs.files import require_writable
-from fuzzer.repairs.job import RepairJob
+from fuzzer.repairs.nans import repair_nans
+from fuzzer.repairs.probe import Probe
 from fuzzer.repairs.retest import Retest
 from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.reporting.repair import Repair
@@ -37,10 +39,28 @@ def repair(options: RepairOptions) -> Repair:
         if out:
             sources = retest.campaign.model.source, retest.campaign.twin_source
             require_writable(out, [each.path for each in sources if each and each.path])
-        job = RepairJob(retest, options.trust, out, folder)
-        result = job.run(options.min_margin, options.max_float)
+        _require_findings(retest, options.min_margin)
+        retest.min_margin = retest.min_margin if options.min_margin is None else options.min_margin
+        probe = Probe(retest, options.trust)
+        if retest.is_about_a_conversion:
+            result = repair_conversion(retest, probe, out, folder, options.max_float)
+        else:
+            result = repair_nans(retest, probe, out, folder)
     if not page:
         return result
     from fuzzer.reporting.pages.repair import repair_page
 
     return replace(result, report=save_page(page, repair_page(result)))
+
+
+def _require_findings(retest: Retest, min_margin: float | None) -> None:
+    record, name = retest.record, retest.store.name
+    if record.settings.objective not in ("nan", "quantization") or len(record.against) > 1:
+        raise InputError(
+            f"{name} cannot be repaired. Give a campaign of --objective nan, or of --objective "
+            "quantization with one twin."
+        )
+    if not retest.findings:
+        raise InputError(f"{name} has no finding, so there is nothing to repair.")
+    if min_margin is not None and not record.against:
+        raise InputError(f"--min-margin is for comparisons, and {name} has NaNs. Remove it.")

@@ -140,6 +140,11 @@ class ModelLoader:
 
     def open(self, precision: str | None = None) -> Target:
         options = replace(self._options, precision=precision, growth=self.growth)
+        if precision and (converted := self.execution.converted):
+            source = replace(converted, processor=self.source.processor)
+            target = source.open(replace(options, precision=None))
+            target.environment.setdefault("precision", precision)
+            return target
         return self._hosted(self.source, partial(_tested, self.source, self._settings, options))
 
     def _hosted(self, source: Source, opener: Callable[[], Target]) -> Target:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 
 from fuzzer.errors import InputError, require_whole
+from fuzzer.loading.source import Source
 from fuzzer.options import keywords
 from fuzzer.options.parsing import parse_bytes, parse_seconds
 from fuzzer.options.search import ResourceOptions
@@ -31,6 +32,8 @@ class ExecutionOptions(Resources):
     failure: ProcessFailure | None = None
     """What the model did to be isolated."""
     gpu: GpuUse = field(default_factory=GpuUse, compare=False)
+    converted: Source | None = None
+    """A real conversion of the model, to run in place of the one that `--precision` makes."""
 
     @classmethod
     def parse(cls, options: ResourceOptions) -> "ExecutionOptions":

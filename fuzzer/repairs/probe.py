@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.errors import ModelError
+from fuzzer.repairs.retest import Retest
 from fuzzer.targets import Options, Preprocessing, Target
 from fuzzer.targets.agreement import has_floats
 from fuzzer.targets.batching import single_rows
@@ -25,14 +26,16 @@ _TIMED_CALLS, _TIMED_SECONDS = 200, 1.0
 
 
 class Probe:
-    def __init__(self, original: Any, model: Model, seeds: Batch, options: Options) -> None:
-        """`original` is the path or the object behind `model`."""
-        self.model, self._seeds, self._options = model, seeds, options
-        target = self.model.target
+    def __init__(self, retest: Retest, trust: bool) -> None:
+        replayer = retest.judge_of(None, None).replayer
+        self.model, self.twin = (replayer.in_float32 or replayer).model, replayer.harness.models[-1]
+        self._seeds = retest.store.seeds()
+        self._options = Options("cpu", retest.record.settings.threads, trust=trust)
+        original, target = retest.campaign.model.source.load(trust), self.model.target
         self._processor = target if isinstance(target, Preprocessing) else None
         self.original = self._processor.network_of(original) if self._processor else original
+        """The path or the object of the network, without its processor."""
         self.target: Target = self._processor.inner if self._processor else target
-        """The original without its processor."""
 
     @property
     def seed_count(self) -> int:
@@ -44,16 +47,13 @@ class Probe:
 
     def feeds(self, rows: Sequence[Batch]) -> list[Batch]:
         """Turn batches of one row into what the network takes."""
-        given = map(self._processor.network_inputs, rows) if self._processor else rows
+        paired = map(self.model.pairing.forward, rows) if self.model.pairing else rows
+        given = map(self._processor.network_inputs, paired) if self._processor else paired
         return [next(single_rows(self.target.inputs, each)) for each in given]
 
     def answers(self, model: Any, feeds: Sequence[Batch]) -> list[Batch]:
-        """Give the outputs for each feed, or none where it raises."""
-        target, answers = self._opened(model, feeds[0]), [dict[str, Any]() for _ in feeds]
-        for answer, feed in zip(answers, feeds, strict=True):
-            with suppress(ModelError), as_model_error():
-                answer |= target.predict(_renamed(feed, target))
-        return answers
+        target = self._opened(model, feeds[0])
+        return [answer_of(target, _renamed(feed, target)) for feed in feeds]
 
     def latency(self, model: Any, feed: Batch) -> float:
         """Give the median seconds of a call."""
@@ -72,6 +72,13 @@ class Probe:
         with suppress(ModelError), as_model_error():
             target.describe(_renamed(feed, target))
         return target
+
+
+def answer_of(model: Model | Target, feed: Batch) -> Batch:
+    """Give the outputs, or none if the model raises."""
+    with suppress(ModelError), as_model_error():
+        return model.predict(feed)
+    return {}
 
 
 def relative_error(expected: Sequence[Batch], found: Sequence[Batch]) -> float:

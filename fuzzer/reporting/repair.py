@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -68,14 +68,14 @@ class Suggestion:
 class Repair:
     name: str
     """Of the campaign's model."""
-    model: Path | None
-    """The file that was written, if any."""
     goal: str
-    changes: Sequence[Change]
     before: Standing
     after: Standing
     remaining: Sequence[str]
     """The cause of each finding that is left."""
+    model: Path | None = None
+    """The file that was written, if any."""
+    changes: Sequence[Change] = ()
     executions: int = 0
     """Of the last search."""
     proved: bool = False
@@ -89,7 +89,7 @@ class Repair:
     unseen_seeds: int = 0
     layers: Sequence[LayerSensitivity] = ()
     trials: Sequence[Trial] = ()
-    report: Path | None = field(default=None, kw_only=True)
+    report: Path | None = None
 
     @property
     def verdict(self) -> Outcome:

@@ -11,7 +11,7 @@ from typing import Any
 
 from fuzzer.errors import InputError
 from fuzzer.processes.phases import phase
-from fuzzer.repairs.conversions import Converter, Layer
+from fuzzer.repairs.conversions.converter import Converter, Layer
 from fuzzer.repairs.conversions.sensitivity import sensitivities
 from fuzzer.repairs.probe import BROKEN, Probe, relative_error
 from fuzzer.targets.int8 import converting

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fuzzer.errors import InputError
-from fuzzer.repairs.conversions import Converter
+from fuzzer.repairs.conversions.converter import Converter
 from fuzzer.repairs.probe import Probe
 from fuzzer.targets.model import Model
 from fuzzer.targets.opening import is_instance, is_onnx
@@ -11,7 +11,7 @@ from fuzzer.targets.opening import is_instance, is_onnx
 _HALVES = ("float16", "bfloat16")
 
 
-def precision_of(twin: Model) -> str | None:
+def _precision_of(twin: Model) -> str | None:
     """Tell what a converted model was converted to."""
     if emulated := twin.target.environment.get("precision"):
         return emulated.partition(",")[0]
@@ -22,7 +22,9 @@ def precision_of(twin: Model) -> str | None:
     return next((name for name in _HALVES if name in dtypes), None)
 
 
-def converter_for(probe: Probe, precision: str | None) -> Converter:
+def converter_for(probe: Probe, twin: str | None) -> Converter:
+    """`twin` is how the campaign made its twin, if it did."""
+    precision = twin or _precision_of(probe.twin)
     original, runtime = probe.original, probe.target.environment
     if isinstance(original, Path) and is_onnx(original) and precision in ("int8", "float16"):
         from fuzzer.repairs.conversions.onnx import OnnxFloat16, OnnxInt8

@@ -12,11 +12,11 @@ from onnx import TensorProto
 from onnxruntime.quantization.registry import IntegerOpsRegistry, QDQRegistry, QLinearOpsRegistry
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from fuzzer.repairs.conversions import FLOAT16_ROOM, Layer, arithmetic
+from fuzzer.repairs.conversions.converter import FLOAT16_ROOM, Layer, arithmetic
 from fuzzer.repairs.files import load_onnx, save_onnx
 from fuzzer.repairs.probe import Probe
 from fuzzer.targets.onnx.files import captured, load_model, normalised
-from fuzzer.targets.onnx.int8 import Recipe, for_channels, quantize, recipes_for
+from fuzzer.targets.onnx.int8 import for_channels, quantize, recipes_for
 from mutators.device import Batch
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "Attention")
@@ -51,8 +51,8 @@ class OnnxInt8:
         ranges = self._ranges.setdefault(tuple(map(id, calibration)), path.with_suffix(".ranges"))
         layers = (each for each in self.layers if each.name in kept)
         nodes = [name for each in layers for name in (each.name, *each.followers)]
-        chosen: Recipe = self._recipes[recipe]
-        quantize(self._model, chosen, iter(calibration), path, nodes, ranges)
+        model = copy.deepcopy(self._model)  # The quantizer takes its weights away.
+        quantize(model, self._recipes[recipe], iter(calibration), path, nodes, ranges)
         save_onnx(load_model(path), path)
         return path
 

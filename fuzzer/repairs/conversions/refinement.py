@@ -7,11 +7,11 @@ from typing import Any
 
 from corpus.schema import Finding
 from fuzzer.processes.phases import each_in_phase
-from fuzzer.repairs.conversions import Converter
 from fuzzer.repairs.conversions.candidates import Candidates, Plan
+from fuzzer.repairs.conversions.converter import Converter
 from fuzzer.repairs.probe import BROKEN, Probe
 from fuzzer.repairs.retest import Outcome, Retest
-from fuzzer.reporting.repair import Change
+from fuzzer.reporting.repair import Change, LayerSensitivity, Trial
 
 _CALIBRATION_ROWS, _MEASURED_SEEDS, _MEASURED_FINDINGS, _NEW_FINDINGS = 100, 6, 8, 4
 _UNSEEN_EVERY, _LEAST_SEEDS = 4, 8
@@ -36,8 +36,7 @@ class Refinement:
         self._seeds = probe.feeds(probe.seed_rows(_MEASURED_SEEDS, seen))
         self.candidates = Candidates(converter, probe, calibration, folder, max_float)
         self._found: list[Any] = []
-        self.trials: list[tuple[Plan, float, Outcome]] = []
-        """Each plan that was tested, with its error."""
+        self.trials: list[Trial] = []
 
     def run(self) -> Outcome:
         self._learn(self._retest.findings)
@@ -46,12 +45,14 @@ class Refinement:
         while plan:
             self.plan, (self.model, self.path) = plan, self.candidates.make(plan)
             outcome = self._retest.test(self.model)
-            self.trials.append((plan, self.candidates.error(plan), outcome))
+            share, error = self.candidates.share(plan.kept), self.candidates.error(plan)
+            self.trials.append(Trial(share, error, outcome.margin, not outcome.failures))
             if not outcome.failures or self._retest.seconds <= 0:
                 return outcome
             self._learn(outcome.failures)
             plan = self._refined(plan, outcome) if len(self.trials) < _MOST_ROUNDS else None
-        return self._settle_for_the_best()
+        whole = self._retest.test(self.model, to_the_end=True)  # To say all that is left.
+        return whole if whole.failures else outcome
 
     @property
     def changes(self) -> Iterator[Change]:
@@ -60,6 +61,21 @@ class Refinement:
         for layer in self._converter.layers:
             for name in (layer.name, *layer.followers) if layer.name in self.plan.kept else ():
                 yield Change(name, "kept in float32")
+
+    @property
+    def float_share(self) -> dict[str, float]:
+        weights, arithmetic = self.candidates.shares(self.plan.kept)
+        return {"weights": weights, "arithmetic": arithmetic}
+
+    @property
+    def layers(self) -> list[LayerSensitivity]:
+        errors, share = self.candidates.sensitivity, self.candidates.share
+        return [
+            LayerSensitivity(
+                e.name, e.kind, errors.get(e.name), share([e.name]), e.name in self.plan.kept
+            )
+            for e in self._converter.layers
+        ]
 
     def _learn(self, failures: Sequence[Finding]) -> None:
         """Measure on the worst failures too. An unseen seed's are used only if no others are."""
@@ -89,7 +105,7 @@ class Refinement:
         error_of, error = self.candidates.error, self.candidates.error(plan)
         if (wider := self._in_range(plan)) != plan:
             return wider
-        goal, worst = self._retest.settings.objective_options.min_margin, outcome.margin
+        goal, worst = self._retest.min_margin, outcome.margin
         step = _ROOM * goal / worst if goal and worst else _LEAST_STEP
         wanted = min(error, 1) * min(max(step, _LARGEST_STEP), _LEAST_STEP)
         if self._converter.is_calibrated:
@@ -100,11 +116,3 @@ class Refinement:
             return plan
         costly = [replace(plan, recipe=recipe) for recipe in self._converter.costly_recipes]
         return next((each for each in costly if error_of(each) < _WORTH_CHANGING * error), None)
-
-    def _settle_for_the_best(self) -> Outcome:
-        """The last plan is the most exact. Its search is run whole, to say what is left."""
-        outcome = self._retest.test(self.model, to_the_end=True)
-        earlier = self.trials[-1][2]
-        outcome = outcome if outcome.failures else earlier
-        self.trials[-1] = *self.trials[-1][:2], outcome
-        return outcome

@@ -9,7 +9,7 @@ import flatbuffers
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from fuzzer.repairs.conversions import Layer, arithmetic
+from fuzzer.repairs.conversions.converter import Layer, arithmetic
 from fuzzer.repairs.files import MARK
 from fuzzer.repairs.probe import Probe
 from fuzzer.targets.tensorflow.int8 import RECIPE, converted

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fuzzer.repairs.conversions import FLOAT16_ROOM, Layer, arithmetic
+from fuzzer.repairs.conversions.converter import FLOAT16_ROOM, Layer, arithmetic
 from fuzzer.repairs.files import MARK
 from fuzzer.repairs.probe import Probe
 from fuzzer.targets.torch.ops import tensors_in

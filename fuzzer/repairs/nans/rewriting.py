@@ -1,7 +1,6 @@
 """Rewrite an ONNX model at the nodes that are blamed, until no search blames another."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -26,7 +25,6 @@ _MOST_ROUNDS = 200
 
 class Rewriter:
     def __init__(self, retest: Retest, probe: Probe, folder: Path) -> None:
-        retest.settings = replace(retest.settings, oracles=["cert"])
         self._retest, self._probe = retest, probe
         self._paths = (folder / f"rewritten-{number}.onnx" for number in count())
         self._model = load_onnx(probe.original)
@@ -73,7 +71,9 @@ class Rewriter:
             if words := next(filter(None, (form(editor, root) for root in editor.nodes)), None):
                 yield editor, words, _LOST_DIGITS
                 editor = Editor(self._model, blamed)
-        if words := guard(editor, editor.blamed, bool(self._retest.settings.precision)):
+        if words := guard(
+            editor, editor.blamed, self._retest.record.settings.precision == "float16"
+        ):
             yield editor, words, _ROUNDING
 
     def _keeps_the_seeds_outputs(self, path: Path, room: float) -> bool:
