@@ -50,6 +50,8 @@ class Traits:
     """Whether the tensors inside the model have their channels before their other axes."""
     has_precisions: bool = False
     """Whether the adapter can run the model in each of `PRECISIONS`."""
+    is_quantized: bool = False
+    """Whether it has tensors in 8 bits that its graph shows as floats."""
     may_be_trees: bool = False
     """Whether proofs should read it as a tree ensemble, and not as a network."""
     output_per_label: bool = False

@@ -1,5 +1,6 @@
 """Choose the converter for a campaign's model and twin."""
 
+import re
 from pathlib import Path
 
 from fuzzer.errors import InputError
@@ -17,7 +18,7 @@ def _precision_of(twin: Model) -> str | None:
         return emulated.partition(",")[0]
     kinds = " ".join(op.kind for op in twin.graph.ops).lower()
     dtypes = {info.dtype.name for info in twin.info.values()}
-    if any(word in kinds for word in ("quantize", "qlinear", "integer", "linear_dynamic")):
+    if twin.target.traits.is_quantized or re.search("quantize|qlinear|integer|_dynamic", kinds):
         return "int8"
     return next((name for name in _HALVES if name in dtypes), None)
 

@@ -1,6 +1,7 @@
 """TFLite files, run by LiteRT. Values are real numbers on our side, whatever the model stores."""
 
 import re
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -62,6 +63,8 @@ class TfliteTarget:
                     plain = Interpreter(model_content=self._content)
                 _allocate(plain, path)
         self._details = {str(each["index"]): each for each in plain.get_tensor_details()}
+        is_quantized = any(each["quantization"][0] for each in self._details.values())
+        self.traits = replace(self.traits, is_quantized=is_quantized)
         subgraph = self._model.subgraphs[0]
         self._inputs = self._named(subgraph.inputs, signature and signature.inputs, "input")
         self._outputs = self._named(subgraph.outputs, signature and signature.outputs, "output")
