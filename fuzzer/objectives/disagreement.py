@@ -31,6 +31,7 @@ from fuzzer.objectives.gross import (
     scores_as_numbers,
 )
 from fuzzer.objectives.mismatches import constant_outputs, extra_outputs, other_forms
+from fuzzer.objectives.overflows import overflow_notes
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
@@ -77,6 +78,8 @@ class _Disagreement(Checklist):
             lines += extra_outputs(name, reading, own)
             lines += () if twins else other_forms(name, heads, own)
         notes = [("Outputs", line) for line in lines]
+        if context.is_searching and not context.usual_calibration:
+            notes += overflow_notes(self.names[1:], context.others, context.model.row)
         uncompared = [
             f"{head.name}, which {name} does not give"
             for name, own in zip(self.names[1:], theirs, strict=True)

@@ -12,6 +12,7 @@ from fuzzer.graph import Graph
 from fuzzer.graph.softmax import logits
 from fuzzer.graph.source_lines import source_details
 from fuzzer.objectives.context import ObjectiveContext
+from fuzzer.objectives.overflows import overflowing
 from fuzzer.targets.agreement import is_in_a_smaller_unit
 from fuzzer.targets.model import Model
 from fuzzer.targets.pairing import Layout
@@ -66,6 +67,11 @@ class Divergence:
         return pairs
 
     def details(self, row: Batch) -> dict[str, Any]:
+        """Give the layer at fault, and the operations of the other model that overflow."""
+        overflows = overflowing(self._other, row)
+        return self._at_fault(row) | ({"overflows": overflows} if overflows else {})
+
+    def _at_fault(self, row: Batch) -> dict[str, Any]:
         """Give the first layer that overflows, or else the one that adds the most relative
         error."""
         if len(self._pairs) < 2:

@@ -12,7 +12,7 @@ from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.reading import Reading
 from fuzzer.outputs.choices import MOST_LEAD
 from fuzzer.outputs.detection import APPEARS, CHANGES, VANISHES, Detections, Matches
-from fuzzer.outputs.generation import Generated
+from fuzzer.outputs.generation import Departure, SureDeparture
 from fuzzer.outputs.heads import Head, Scores, Values
 from fuzzer.outputs.limits import (
     FOR_EXPORTS,
@@ -149,11 +149,6 @@ class Rulebook:
         options, leads = self.context.options, head.leads(self.reading.sample)
         limits = {CONVERTED: FOR_TWINS, STEADY: FOR_NEARBY_INPUTS}.get(share, FOR_EXPORTS)
         if options.tolerance is not None:
-            if isinstance(head, Generated) and leads is not None:
-                raise InputError(
-                    f"--tolerance does not apply to {head.name}, whose text is judged by how sure "
-                    "the model was. Give --min-margin."
-                )
             limits = limits.with_tolerance(options.tolerance)
         if options.min_margin is not None:
             if leads is None and not isinstance(head, TokenOdds):
@@ -180,7 +175,11 @@ class Rulebook:
         first, *rest = map(head.read, self._draws)
         sizes = (measure.gap(first, each, None).size for each in rest)
         noise = max(float(np.nan_to_num(measure.device.fetch(size)).max()) for size in sizes)
-        if noise and isinstance(head, Generated) and head.name not in self.too_random:
+        if (
+            noise
+            and isinstance(measure, Departure | SureDeparture)
+            and head.name not in self.too_random
+        ):
             self.too_random.append(head.name)
         if head.name in self.too_random:
             return replace(measure, limit=MOST_LEAD)

@@ -91,8 +91,7 @@ def test_an_edit_that_only_shifts_the_tokens_changes_no_tag():
 
 
 def test_generated_text_fails_only_where_it_first_departs_at_a_sure_token():
-    def writer(*tokens):
-        leads = [3, 0.2, 4, 2]
+    def writer(*tokens, leads=(3, 0.2, 4, 2)):
         return lambda x: {
             "generated": np.tile(tokens, (len(x), 1)),
             "leads": np.float32(leads + 0 * x[:, :1]),
@@ -101,11 +100,32 @@ def test_generated_text_fails_only_where_it_first_departs_at_a_sure_token():
     model = writer(5, 6, 7, 8)
     unsure = run(model, writer(5, 9, 9, 9), VECTORS, task="generation")
     assert unsure.verdict == "pass"
-    assert unsure.largest_differences == {"overturned lead in generated": pytest.approx(0.2)}
-    sure = run(model, writer(5, 6, 7, -1), VECTORS, task="generation").findings[0]
+    assert unsure.largest_differences["overturned lead in generated"] == pytest.approx(0.2)
+    sure = run(model, writer(5, 6, 7, -1), VECTORS, task="generation", tolerance=9).findings[0]
     assert (sure.margin, sure.details["position"]) == (2, 3)
-    with pytest.raises(fuzzer.InputError, match="Give --min-margin"):
-        run(model, model, VECTORS, task="generation", tolerance=0.1)
+    hesitant = run(model, writer(5, 6, 7, 8, leads=(3, 0.2, 0.5, 2)), VECTORS, task="generation")
+    assert causes(hesitant) == {"other odds"}
+    assert hesitant.findings[0].margin == pytest.approx(
+        rel_entr(softmax([4, 0]), softmax([0.5, 0])).sum(), rel=1e-4
+    )
+
+
+def test_a_twin_that_clamps_its_overflows_has_them_named():
+    import torch
+
+    class Clamping(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.wide = torch.nn.Linear(6, 48, bias=False)
+            self.wide.weight.data = torch.tensor(tasks.PROJECTION.T * 2e4)
+
+        def forward(self, x):
+            wide = self.wide(9 * x)
+            most = torch.finfo(wide.dtype).max
+            return wide.clamp(-most, most) / 1e4
+
+    summary = run(Clamping(), "float16", VECTORS, executions=12, task="embedding", tolerance=0.01)
+    assert {tuple(each.details["overflows"]) for each in summary.findings} == {("Linear in wide",)}
 
 
 def test_long_strings_show_where_they_depart():
