@@ -151,9 +151,12 @@ class Pair:
 
     def largest_differences(self, results: Results, device: Device) -> Array:
         """Give each row's."""
-        negated = -abs(self.first.read(results) - self.second.read(results))
-        if device.is_host and np.isfinite(least := device.row_min(negated)).all():
-            return abs(least)
+        negated = self.first.read(results) - self.second.read(results)
+        if device.is_host:
+            np.negative(np.abs(negated, out=negated), out=negated)  # With no new array.
+            if np.isfinite(least := device.row_min(negated)).all():
+                return abs(least)
+        negated = -abs(negated)
         return abs(device.row_min(device.xp.where(negated > -np.inf, negated, 0.0)))
 
 

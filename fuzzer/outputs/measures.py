@@ -19,6 +19,9 @@ _HUGE = 1e15  # Its square stays finite in float32.
 _MASK = 1e4  # What converters write in place of an infinity, at the least.
 _SMALLEST_OBJECT = 4
 OVERTURNED_LEAD = "overturned lead"
+_CACHED_NUMBERS = (
+    1 << 16
+)  # Compared at a time, so that the many passes over them stay in the cache.
 _SURE = 100.0  # In logits.
 _NOISE_RMS, _NOISE_PEAK = 3.0, 16.0
 """Noise may have an RMS of this many tolerances, and peaks of this many times its median."""
@@ -225,14 +228,25 @@ class Differences:
     """The commonest value of a map with `spared` numbers. The rest may not all be lost."""
 
     def gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
-        xp, (differences, shares) = self.device.xp, self._shares(first, second, restart_noise)
+        rows = max(1, _CACHED_NUMBERS // max(first.shape[1], 1))
+        if not self.device.is_host or len(first) <= rows:
+            return self._gap(first, second, restart_noise)
+        blocks = [slice(start, start + rows) for start in range(0, len(first), rows)]
+        gaps = [
+            self._gap(first[b], second[b], None if restart_noise is None else restart_noise[b])
+            for b in blocks
+        ]
+        return Gap(*(np.concatenate(each) for each in zip(*(g[:3] for g in gaps), strict=True)))
+
+    def _gap(self, first: Array, second: Array, restart_noise: Array | None) -> Gap:
+        xp, (errors, shares) = self.device.xp, self._shares(first, second, restart_noise)
         worst = xp.max(shares, axis=1)
         if self.spared:
             is_few = xp.sum(self.device.cast(shares > 1, "int32"), axis=1) <= self.spared
             worst = xp.where(is_few & ~self._is_erased(first, shares > 1), 0.0, worst)
         margin = xp.zeros_like(worst)
         if not self.device.is_host or (worst > 1).any():
-            margin = xp.max(xp.where(shares > 1, differences, 0.0), axis=1)
+            margin = xp.max(xp.where(shares > 1, abs(errors), 0.0), axis=1)
         return Gap(worst - 1, margin, 1 / (1 + xp.clip(worst, 0.0, None)))
 
     def cotangents(
@@ -265,17 +279,17 @@ class Differences:
         )
         return (size > max(self.spared / 10, _SMALLEST_OBJECT)) & (lost > 0.9 * size)
 
-    def _tolerances(self, first: Array) -> Array:
+    def _tolerances(self, first: Array, least: float = 0.0) -> Array:
         if self.relative is None:
-            return self.tolerance
-        return self.device.xp.maximum(self.relative * abs(first), self.tolerance)
+            return self.tolerance + least
+        return self.device.xp.maximum(self.relative * abs(first), self.tolerance + least)
 
     def _shares(
         self, first: Array, second: Array, restart_noise: Array | None = None
     ) -> tuple[Array, Array]:
         xp, errors, known = self.device.xp, second - first, first
-        is_compared = xp.isfinite(errors)
-        if not (self.device.is_host and is_compared.all()):
+        counts = first.shape[1]
+        if not (self.device.is_host and np.isfinite(errors).all()):
             # A NaN is a cause apart. An infinity is a mask, which both sides must have.
             is_masked = xp.isinf(first) | xp.isinf(second)
             first, second = (
@@ -284,40 +298,42 @@ class Differences:
             errors = second - first
             is_compared = xp.isfinite(errors) & ~(is_masked & (errors == 0))
             errors, known = xp.where(is_compared, errors, 0.0), xp.where(is_compared, first, 0.0)
-        sizes, tolerances = abs(errors), self._tolerances(known) + TINY
+            counts = xp.clip(xp.sum(self.device.cast(is_compared, "float32"), axis=1), 1.0, None)
+        tolerances = self._tolerances(known, TINY)
         if self.noise_width:
-            errors, known = (
+            scaled, known = (
                 xp.clip(self.device.cast(each / tolerances, "float32"), -_HUGE, _HUGE)
                 for each in (errors, known)
             )
-            shares = self._beyond_noise(errors, known, is_compared)
+            shares = self._beyond_noise(scaled, known, counts)
         else:
-            shares = sizes / tolerances
+            shares = abs(errors) / tolerances
         if restart_noise is not None:  # A restart wants the second to be higher, or lower.
             is_unwanted = (restart_noise[:, None] > 0) & (
                 (second > first) != (restart_noise[:, None] > 0.5)
             )
             shares = xp.where(is_unwanted & (shares <= 1), -shares, shares)
-        return sizes, shares
+        return errors, shares
 
-    def _beyond_noise(self, errors: Array, values: Array, is_compared: Array) -> Array:
+    def _beyond_noise(self, errors: Array, values: Array, counts: Array) -> Array:
         """Give each error as a share of what rounding noise excuses.
 
         Among many numbers, some rounding error always passes the tolerance. So an error counts only
         if it stands out from its neighbours, or if the row's errors are no noise: too large, or all
-        one way, or in step with the values. Both arguments are in tolerances.
+        one way, or in step with the values. Both are in tolerances, and `counts` of them
+        in each row are compared.
         """
-        xp, shares = self.device.xp, abs(errors)
-        ones = self.device.cast(is_compared, "float32")
-        count = xp.clip(xp.sum(ones, axis=1), 1.0, None)
+        xp = self.device.xp
 
         def mean_product(left: Array, right: Array) -> Array:
-            return xp.einsum("rn,rn->r", left, right) / count
+            return xp.einsum("rn,rn->r", left, right) / counts
 
         gain = mean_product(errors, values) / xp.sqrt(mean_product(values, values) + TINY)
-        drift = xp.maximum(abs(mean_product(errors, ones)), abs(gain))
+        drift = xp.maximum(abs(xp.einsum("rn->r", errors) / counts), abs(gain))
         whole = xp.maximum(drift, xp.sqrt(mean_product(errors, errors)) / _NOISE_RMS)[:, None]
-        runs = shares.reshape(len(shares), -1, self.noise_width)
-        level = xp.sort(runs, axis=-1)[..., self.noise_width // 2, None]
-        peaks = (runs / xp.clip(_NOISE_PEAK * level, 1.0, None)).reshape(shares.shape)
-        return xp.maximum(peaks, shares * (whole / (xp.max(shares, axis=1, keepdims=True) + TINY)))
+        runs = abs(errors).reshape(len(errors), -1, self.noise_width)
+        ranked = xp.sort(runs, axis=-1)
+        level, largest = ranked[..., self.noise_width // 2], xp.max(ranked[..., -1], axis=1)
+        as_peaks = 1 / xp.clip(_NOISE_PEAK * level, 1.0, None)
+        factors = xp.maximum(as_peaks, whole / (largest[:, None] + TINY))
+        return (runs * factors[..., None]).reshape(errors.shape)
