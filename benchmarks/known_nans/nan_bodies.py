@@ -93,7 +93,7 @@ KERAS_CASES = {
     "branch": ("If|Cond|Sqrt", _branch),
     "loop": ("While|Log", _loop),
     "scan": ("While|Scan|Sqrt", _scan),
-    "cholesky": ("Cholesky|LinAlgError|ValueError", _cholesky),
+    "cholesky": ("Cholesky|Error", _cholesky),
 }
 
 

@@ -282,6 +282,20 @@ def clamped_residual_in_half(net, x, safe):
     return functional.layer_norm(hidden, [8])
 
 
+@case("Mean", "empty selection", score=linear(32, 12, bias=0.5))
+def hard_negatives(net, x, safe):
+    losses = net.score(x)
+    return (
+        losses.relu().sum() / (losses > 0).sum().clamp(min=1) if safe else losses[losses > 0].mean()
+    )
+
+
+@case("Softmax", "-inf in float16", options=HALF, keep=linear(32, 12, bias=0.5))
+def large_mask_in_half(net, x, safe):
+    mask = (net.keep(x) < 0).to(x.dtype) * (-1e4 if safe else -1e9)
+    return (x[:, :12] + mask).softmax(dim=1)
+
+
 @case("Sqrt", "maximum", limit=4, gate=linear(32, 1), head=linear(32, 4, gain=0.3, bias=2.0))
 def rare_branch(net, x, safe):
     if net.gate(x).max() > 5:

@@ -1,6 +1,7 @@
 """Load the models that a campaign runs: the one under test, and those it is compared with."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from fuzzer.engine.execution import ExecutionOptions
 from fuzzer.engine.placement import batch_size_for
 from fuzzer.engine.warm_up import warm_up
 from fuzzer.errors import InputError
+from fuzzer.graph.narrow import has_float16
 from fuzzer.inputs.size_limits import require_holdable_batch
 from fuzzer.loading.source import Source
 from fuzzer.objectives.context import ObjectiveContext
@@ -167,6 +169,7 @@ class ModelLoader:
         """Load the other models around `model`, which is at full precision."""
         self.model = model
         settings, tested = self._settings, model
+        self._in_float32 = model if settings.precision else self._widened(model, seeds, domain)
         if settings.precision:
             tested = model.sibling(self.open(settings.precision), model.name, seeds, domain)
         self.compared = [self._converted(each, model, seeds) for each in compared]
@@ -231,9 +234,15 @@ class ModelLoader:
     def replayer(self, context: ObjectiveContext) -> Replayer:
         return replayer_for(self._settings, context, self._in_float32)
 
-    @property
-    def _in_float32(self) -> Model | None:
-        return self.model if self._settings.precision else None
+    def _widened(self, model: Model, seeds: Batch, domain: Domain) -> Model | None:
+        """Open in float32 a model that is written in float16, to judge its overflows by."""
+        can_widen = model.target.traits.has_precisions and "backend" in model.target.environment
+        if not (self._traits.judges_finiteness and can_widen and has_float16(model.info)):
+            return None
+        with suppress(InputError):  # Its code may insist on float16.
+            wide = model.sibling(self.open("float32"), model.name, seeds, domain)
+            return None if has_float16(wide.info, wide.graph.inputs.values()) else wide
+        return None
 
     def _converted(self, other: ComparedModel, model: Model, seeds: Batch) -> ComparedModel:
         if other.twin != "int8" or other.source:

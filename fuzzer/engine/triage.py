@@ -22,6 +22,7 @@ from mutators.device import Batch, row_count, take_rows
 
 _WAITING_SHARE = 0.5
 _ANY_SEED = -1
+_NAMED = {"message", "operation"}
 _SIZE_STRIDE = 1 << 40  # Each size has signatures of its own.
 
 
@@ -145,11 +146,11 @@ class Triage:
     def _in_batches(self, row: Batch, seed: int, companies: Iterable[Company]) -> list[Cause]:
         """Give the causes for which a row fails only in a batch.
 
-        An error that other inputs raise alone needs a batch here only by its rounding.
+        An error or a NaN that other inputs give alone needs a batch here only by its rounding.
         """
         causes = causes_in_company(self._components.replayer, row, seed, companies)
         known = {cause + IN_A_BATCH for _, cause in self.index.findings} if causes else ()
-        return [c for c in causes if not (c.name in known and "message" in c.details)]
+        return [c for c in causes if not (c.name in known and c.details.keys() & _NAMED)]
 
     def _companies(self, suspects: Suspects, row: int) -> Iterator[Company]:
         """Give the batches to try a suspect in: with one other row, and then one like that in which

@@ -265,6 +265,11 @@ def kind_of(op: Op) -> Kind:
     return KINDS.get(op.kind, _UNKNOWN)
 
 
+def skips_nan(op: Op) -> bool:
+    """Whether an operation is a reduction that leaves NaNs out on purpose, such as `nanmean`."""
+    return op.kind in ("nansum", "nanmean", "nanmedian", "nanquantile")
+
+
 def kinds_by_native_name(**names: str) -> dict[str, str]:
     """An adapter's table, from each kind to the runtime's names for it, turned around."""
     assert names.keys() <= KINDS.keys(), names.keys() - KINDS.keys()

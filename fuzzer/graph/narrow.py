@@ -1,11 +1,12 @@
 """Where a float16 model can overflow, and where it holds masks that are about to."""
 
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from fuzzer.graph.kinds import KINDS, kind_of
-from fuzzer.graph.records import Op
+from fuzzer.graph.records import Op, TensorInfo
 from fuzzer.graph.risks import Risks
 from fuzzer.graph.softmax import source
 
@@ -20,6 +21,10 @@ _CARRYING = frozenset(
 )
 _SATURATING = ("sigmoid", "tanh", "compare", "is_finite", "shape")
 _MASK_SIZED = LARGEST / 4
+
+
+def has_float16(info: Mapping[str, TensorInfo], besides: Collection[str] = ()) -> bool:
+    return any(each.dtype == np.float16 for name, each in info.items() if name not in besides)
 
 
 class Narrow:
@@ -48,7 +53,7 @@ class Narrow:
     @cached_property
     def finite_masks(self) -> set[str]:
         """The tensors that hold a constant so far below zero that a sum with it can overflow."""
-        if not any(map(self._is_narrow, self._info)):
+        if not has_float16(self._info):
             return set()
         spans = ((name, info.span) for name, info in self._info.items() if info.span)
         masks = [name for name, span in spans if -LARGEST <= span[0] <= -_MASK_SIZED]

@@ -7,6 +7,8 @@ from fuzzer.graph.intervals import Interval
 from fuzzer.graph.matrices import Spectral
 from mutators.device import Array, flat, namespace
 
+_CLEARANCE = 1e-3
+
 
 @dataclass(frozen=True)
 class Tails:
@@ -60,6 +62,30 @@ class FullyMasked:
         return interval[0] == -inf
 
 
-Region = Tails | Zero | FullyMasked | Spectral
+@dataclass(frozen=True)
+class WholeRow:
+    """Rows along the last axis that lie wholly beyond `bound`: above it for a `side` of 1."""
+
+    bound: float
+    side: int
+
+    def margins(self, values: Array) -> Array:
+        shortfalls = self._shortfalls(values)
+        if values.ndim == 1:
+            return shortfalls
+        return namespace(values).sum(shortfalls, axis=-1, keepdims=True)
+
+    def slopes(self, values: Array, chosen: Array) -> Array:
+        return -self.side * chosen * (self._shortfalls(values) > 0)
+
+    def touches(self, interval: Interval) -> bool:
+        return interval[0] <= self.bound <= interval[1]
+
+    def _shortfalls(self, values: Array) -> Array:
+        clearance = _CLEARANCE * (1 + abs(self.bound))
+        return namespace(values).clip(self.side * (self.bound - values) + clearance, 0.0, None)
+
+
+Region = Tails | Zero | FullyMasked | WholeRow | Spectral
 """`margins` takes one row for each input, and is positive where an element, or a matrix, is valid.
 `slopes` pulls a weight for each margin back to the values."""

@@ -1,7 +1,7 @@
 """Which operations of a graph can go non-finite, and where a NaN could vanish unseen."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, isinf, isnan, prod
 
@@ -12,15 +12,17 @@ from fuzzer.graph.bodies import can_fail
 from fuzzer.graph.forms import HasForms
 from fuzzer.graph.guards import Guard, find_guards, tests_its_own_branch
 from fuzzer.graph.intervals import ANYTHING, Interval
-from fuzzer.graph.kinds import RESULT, integer_range, kind_of
+from fuzzer.graph.kinds import RESULT, integer_range, kind_of, skips_nan
 from fuzzer.graph.matrices import Spectral
-from fuzzer.graph.records import Graph, Op, TensorInfo
-from fuzzer.graph.regions import Region, Tails, Zero
+from fuzzer.graph.records import CONDITIONS, Graph, Op, TensorInfo
+from fuzzer.graph.regions import FullyMasked, Region, Tails, WholeRow, Zero
 from fuzzer.graph.softmax import source
+from fuzzer.graph.thresholds import thresholds_behind
 
 _PROBES = np.linspace(-800, 800, 32001)  # Past where float64's exp overflows and underflows.
 _NEAR_FLAT = np.linspace(0.8, 1.2, 2**20)
 _COMBINING = {"sum", "mean", "norm", "log_sum", "linear", "reduce_max", "reduce_min", "max_pool"}
+_COMBINING |= {"logsumexp", "product"}
 _FEW_CASTS = 4
 _OVERSHOOT = 1.1  # A runtime's own exp or sigmoid may saturate a little later than NumPy's.
 
@@ -80,10 +82,31 @@ class Risks:
         """
         groups: dict[object, list[Risk]] = {}
         has_many_casts = sum(risk.step.kind == "to_float16" for risk in self.risky) > _FEW_CASTS
-        for risk in (*self.risky, *self._conditions):
+        for risk in (*self.risky, *self._conditions, *self._emptying()):
             if not (has_many_casts and risk.step.kind == "to_float16"):
                 groups.setdefault((risk.op, risk.step.layer, risk.step.kind), []).append(risk)
         return list(groups.values())
+
+    def _emptying(self) -> Iterator[Risk]:
+        """Aim to put a whole row on one side of the comparison that decides a mask, a count that
+        is divided by, or a selection."""
+        behind, info = thresholds_behind(self._steps, self.info), self.info
+        ends = [(r.op, r.operand) for r in self.risky if isinstance(r.region, FullyMasked | Zero)]
+        picks = (
+            (op, t) for op in self.graph.active_ops if op.kind == "gather" for t in op.inputs[1:]
+        )
+        ends += [
+            (op, tensor) for op, tensor in picks if tensor in info and info[tensor].dtype == bool
+        ]
+        for test, op in {test: op for op, t in ends for test in behind.get(t, ())}.items():
+            operand, bound = test.inputs[0], info[test.inputs[1]].scalar or 0.0
+            for kind, side in zip(CONDITIONS, (-1, 1), strict=True):
+                region, step = (
+                    WholeRow(bound, side),
+                    replace(test, kind=kind, layer=test.outputs[0]),
+                )
+                if not isinf(bound) and region.touches(self.bounds[operand]):
+                    yield Risk(op, operand, region, operand, region, step)
 
     def guards_of(self, risk: Risk) -> list[Guard]:
         """The conditions under which a risk's operand is read, and its result is used."""
@@ -123,7 +146,7 @@ class Risks:
     def may_hide_nan(self, op: Op) -> bool:
         to_integer = op.kind == "cast" and not self.is_float(op.outputs[0])
         hides = kind_of(op).nan == "may hide" or to_integer
-        return hides and not tests_its_own_branch(self.graph, op)
+        return hides and not skips_nan(op) and not tests_its_own_branch(self.graph, op)
 
     @cached_property
     def hiding_places(self) -> list[tuple[Op, str]]:

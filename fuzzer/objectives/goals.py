@@ -44,7 +44,7 @@ class InvalidOperand:
     @property
     def name(self) -> str:
         label = self.risks.graph.labels[self.turns[0].op]
-        return f"branch on {label}" if self.turns[0].step.is_condition else label
+        return f"condition on {label}" if self.turns[0].step.is_condition else label
 
     @property
     def needs(self) -> list[Need]:

@@ -32,8 +32,7 @@ class Overflows:
         growing = self._narrow.growing
         peaks = context.settled("float16 peaks", self._largest_peaks) if growing else {}
         self._peaks = {tensor: peaks[tensor] for tensor in growing if tensor in peaks}
-        is_emulated = "precision" in context.model.target.environment
-        self.silent = list(filter(self._narrow.can_do_harm, self._peaks)) if is_emulated else []
+        self.silent = list(filter(self._narrow.can_do_harm, self._peaks))
         """Where an infinity may change the answer unseen, which the float32 model can tell."""
 
     def goals(self) -> Iterator[Goal]:

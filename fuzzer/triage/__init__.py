@@ -25,6 +25,7 @@ _ERROR_REPAIRS = {
     "not positive.definite|[Cc]holesky|[Ss]ingular": (
         "Add a small multiple of the identity to the matrix before it is factorised."
     ),
+    "should be between 0 and 1": "Give it probabilities, or use the loss that takes logits.",
     "out of (data )?(range|bounds)|is not in \\[0": (
         "Clip the index. If such an input cannot occur, narrow --range or the spec."
     ),

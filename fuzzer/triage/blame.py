@@ -10,7 +10,7 @@ import numpy as np
 from fuzzer.errors import ModelError
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_elements
-from fuzzer.graph.kinds import kind_of
+from fuzzer.graph.kinds import kind_of, skips_nan
 from fuzzer.graph.source_lines import source_details
 from fuzzer.objectives import Cause, Company
 from fuzzer.objectives.protocols import WatchesRisks
@@ -240,7 +240,7 @@ class Blame:
         """Mark the non-finite elements of `op`'s operands that lead to these `elements`."""
         sources: dict[str, np.ndarray] = {}
         for slot, tensor in enumerate(op.inputs):
-            if not self._risks.is_float(tensor):
+            if not self._risks.is_float(tensor) or skips_nan(op):
                 continue
             bad = ~np.isfinite(self._values[tensor])
             if kind_of(op).elementwise and bad.any():

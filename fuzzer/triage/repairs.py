@@ -50,6 +50,7 @@ _LIBRARY = {
     ),
     "kldiv.* xlogy": "The target must hold probabilities. For their logarithms, pass log_target.",
     "poissonnll.* exp": "It takes the exponential of a log-rate: clip that first.",
+    "nanmean": _NO_ELEMENTS,
     "ctcloss ": "A target is too long for its input: pass zero_infinity, or leave such pairs out.",
 }
 

@@ -70,7 +70,7 @@ class Replayer:
         if not (causes and self.in_float32):
             return causes
         facts = {
-            "precision": self.model.target.environment["precision"],
+            "precision": self.model.target.environment.get("precision", "float16"),
             "float32_fails_too": bool(self.in_float32.causes(row, seed, company=company)),
         }
         return [replace(cause, details=cause.details | facts) for cause in causes]

@@ -77,6 +77,30 @@ def test_an_overflow_inside_a_library_call_is_found_by_its_harm():
     assert not functional.normalize(row.half()).any() and functional.normalize(row).any()
 
 
+def test_a_model_that_is_written_in_half_is_judged_by_its_float32_copy():
+    options = CASES["variance_in_half"].campaign(safe=False) | {"precision": None}
+    summary = fuzzer.run(**options | {"model": options["model"].half()}, executions=500)
+    assert causes(summary) == {"Pow in the model, silent overflow"}
+
+
+def test_a_nan_that_marks_a_missing_value_is_no_finding():
+    def body(net, x, safe):
+        return torch.where((x > 0) | (torch.arange(8) == 0), x, torch.nan).nanmean(dim=1)
+
+    model = nan_models.Net(body, {}, False)
+    assert not fuzzer.run(model, seeds=ORDINARY, range=(-1, 1), executions=300).findings
+
+
+@pytest.mark.slow
+def test_an_exported_conditional_is_followed_and_never_proved():
+    def body(net, x, safe):
+        return torch.cond(x.sum() > 7, lambda v: (v - 0.9).sqrt(), lambda v: v + 1, (x,))
+
+    program = torch.export.export(nan_models.Net(body, {}, False), (torch.tensor(ORDINARY[:1]),))
+    summary = fuzzer.run(program, seeds=ORDINARY, range=(-1, 1), executions=2000, oracle="cert")
+    assert causes(summary) == {"Sqrt in the model"} and not summary.proved
+
+
 def test_a_mask_that_overflows_with_its_score_is_named():
     def attend(x, value):
         return (x + torch.full((8,), value, dtype=x.dtype)).softmax(dim=1)
@@ -96,6 +120,12 @@ def test_onnx_bodies_are_looked_into(name):
     assert name == "function" or finding.details["inner"] in ("Sqrt", "Log", "Div")
     assert not np.isfinite(outputs(path, finding)[0]).all()
     assert not fuzzer.run(nan_bodies.onnx_model(name, True, "sound.onnx"), **options).findings
+
+
+def test_onnx_is_searched_in_bfloat16_whose_tensors_cannot_be_read():
+    path = elementwise("z = Mul(x, two) y = Acos(z)", two=2)
+    options = {"seeds": ORDINARY[:, :4] / 4, "range": (-1, 1), "executions": 300}
+    assert causes(fuzzer.run(path, precision="bfloat16", **options)) == {"Acos in y"}
 
 
 def test_a_branch_that_raises_where_it_is_not_taken_does_no_harm():

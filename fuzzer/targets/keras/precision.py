@@ -7,13 +7,14 @@ from fuzzer.errors import as_input_error
 from fuzzer.targets import Options
 from fuzzer.targets.keras import compat
 
-_POLICIES = {"float16": "float16", "bfloat16": "bfloat16", "autocast": "mixed_float16"}
+_REPLACED = ("float32", "float16", "mixed_float16", "mixed_bfloat16")
+_POLICIES = {"autocast": "mixed_float16"}
 
 
 def rebuilt(keras: Any, model: Any, options: Options) -> Any:
     """Rebuild the model in `options.precision`. The caller copies the weights in."""
     assert options.precision
-    policy, precision = _POLICIES[options.precision], keras.mixed_precision
+    policy, precision = _POLICIES.get(options.precision, options.precision), keras.mixed_precision
     classes = {type(layer).__name__: type(layer) for layer in compat.all_layers(model)}
     functions = (vars(layer).get("activation") for layer in compat.all_layers(model))
     classes |= {each.__name__: each for each in functions if hasattr(each, "__name__")}
@@ -46,6 +47,6 @@ def _under(config: Any, policy: str) -> Any:
     changed = {key: _under(value, policy) for key, value in config.items()}
     dtype = config.get("dtype")
     name = dtype.get("config", {}).get("name") if isinstance(dtype, dict) else dtype
-    if "trainable" in config and name in ("float32", "mixed_float16", "mixed_bfloat16"):
+    if "trainable" in config and name in _REPLACED:
         changed["dtype"] = policy
     return changed

@@ -141,7 +141,7 @@ class TorchTarget:
     def fault_off_the_graph(self, row: Batch) -> tuple[Op, np.floating] | None:
         if not (self._bodies and self._graph.varying.intersection(self._bodies.branches)):
             return None
-        seen = FaultFinder(self._model, self._gpus, 0)
+        seen = FaultFinder(self._model, self._gpus, 0, Bodies())
         self._call(seen, self._copies(row))
         is_described = tuple(seen.ops) == self._graph.ops[: -len(self._graph.outputs)]
         return None if is_described else seen.fault
@@ -175,6 +175,8 @@ class TorchTarget:
         """What the graph misses. It completes 'a model that ...'."""
         if changed := sorted(self._escaped & self._graph.varying):
             return f"changes {changed[0]!r} through a view"
+        if self._bodies and self._bodies.has_followed_a_branch:
+            return "has a conditional or a loop"
         with torch.no_grad(), self._same_noise(), compat.uncompiled():
             call = partial(self._model, scope=nullcontext)
             return first_escape(call, partial(self._copies, self._row))

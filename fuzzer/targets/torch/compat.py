@@ -23,6 +23,10 @@ def decomposition(operator: Any) -> Callable[..., Any] | None:
     return decomposition_table.get(operator)
 
 
+def is_higher_order(function: Any) -> bool:
+    return isinstance(function, torch._ops.HigherOrderOperator)
+
+
 def is_primitive(operator: Any) -> bool:
     return operator.namespace == "prims"
 

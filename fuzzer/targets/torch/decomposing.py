@@ -172,6 +172,8 @@ class Bodies:
         self._steps: dict[Op, list[Op]] = {}
         self.branches: list[str] = []
         """The tensors that Python code has branched on, as a distribution's checks do."""
+        self.has_followed_a_branch = False
+        """Whether the graph shows only one way through a `torch.cond` or a `while_loop`."""
         self.constants: Batch = {}
         self.shapes: Batch = {}
 

@@ -27,7 +27,7 @@ from fuzzer.targets.torch.ops import tensors_in
 from fuzzer.targets.torch.symbols import free_axis
 from mutators.device import Batch
 
-_HALVES = ("float16", "bfloat16")
+_DTYPES = ("float16", "bfloat16", "float32")
 
 
 def open_export(path: Path, options: Options) -> Target:
@@ -102,7 +102,7 @@ class _Precision:
         self.is_reduced = bool(options.precision)
         self._autocasts_on = device.type if options.precision == "autocast" else None
         self.dtype = (
-            getattr(torch, options.precision or "") if options.precision in _HALVES else None
+            getattr(torch, options.precision or "") if options.precision in _DTYPES else None
         )
 
     def inputs(self, inputs: Batch, otherwise: Any = None) -> Batch:

@@ -18,6 +18,7 @@ from fuzzer.graph.source_lines import Frame, SourceLine, calling_line
 from fuzzer.graph.summaries import Summary, summarised
 from fuzzer.targets import Traceable
 from fuzzer.targets.torch import compat
+from fuzzer.targets.torch.control import IN_PYTHON
 from fuzzer.targets.torch.decomposing import Bodies, by_host
 from fuzzer.targets.torch.forms import Call
 from fuzzer.targets.torch.ops import native_name, neutral_call, tensors_in
@@ -63,6 +64,10 @@ class Watcher(TorchFunctionMode):
             self._scopes.pop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._bodies and compat.is_higher_order(func) and func.__name__ in IN_PYTHON:
+            self._bodies.has_followed_a_branch = True
+            with self:
+                return IN_PYTHON[func.__name__](*args)
         result = func(*args, **(kwargs or {}))
         self.function, native = func, native_name(func)
         if results := tensors_in(args[0] if native == "setitem" else result):

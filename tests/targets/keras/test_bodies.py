@@ -22,3 +22,15 @@ def test_loops_branches_and_matrices_are_looked_into(name):
     if "message" not in finding.details:
         (row,) = finding.inputs.values()
         assert not np.isfinite(model.predict_on_batch(row[None])).all()
+
+
+@pytest.mark.slow
+def test_a_silent_overflow_under_a_mixed_policy_is_found():
+    class Norm(keras.layers.Layer):
+        def call(self, x):
+            return x * keras.ops.rsqrt(keras.ops.mean(x * x, axis=1, keepdims=True) + 1e-3)
+
+    model = keras.Sequential([keras.Input((32,)), Norm(dtype="mixed_float16", name="norm")])
+    finding, *_ = fuzzer.run(model, **OPTIONS | {"range": (-300, 300)}).findings
+    assert finding.cause.endswith("in norm, silent overflow")
+    assert not model.predict_on_batch(next(iter(finding.inputs.values()))[None]).any()
