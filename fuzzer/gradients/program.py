@@ -111,4 +111,6 @@ def is_narrow_float(dtype: np.dtype) -> bool:
 
 
 def _watch(x: Value) -> Traced:
-    return Traced(x.value, [(x.node, times(None))]) if isinstance(x, Traced) else Traced(x)
+    if isinstance(x, Traced):
+        return Traced(x.value, [(x.node, times(None))])
+    return Traced(x if x.dtype.kind == "f" else x.astype(np.float32))

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from gradients.checking import check_slopes, check_values, float_results, opened
+from gradients.test_onnx_rules import SMOOTH
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from verification.soundness.test_onnx_nodes import IR, newest_opset
@@ -14,10 +15,8 @@ from verification.soundness.test_onnx_nodes import IR, newest_opset
 from fuzzer.gradients import NoGradient
 from fuzzer.targets.onnx.gradients import standard
 
-ROUNDING = re.compile("uantize|round|cast|_floor$|_ceil$|_sign|hardmax|attention.*expanded")
-"""Finite differences do not show a slope that passes straight through. The last take too long."""
-UNTESTED = """ArrayFeatureExtractor Cast CastLike Imputer LinearClassifier LinearRegressor
-    Normalizer Round Scaler SimplifiedLayerNormalization Upsample""".split()  # noqa: SIM905
+SKIPPED = re.compile("uantize|round|cast|large_number|attention.*(expanded|scaled)")
+"""Finite differences miss a slope that passes straight through, or that float32 cannot resolve."""
 
 
 def subject_of(case):
@@ -27,7 +26,8 @@ def subject_of(case):
         return None
     given = {value.name: np.asarray(each) for value, each in zip(graph.input, inputs, strict=True)}
     name = next((n for n, v in given.items() if v.dtype == np.float32 and 0 < v.size < 9999), None)
-    if name is None or ROUNDING.search(case.name):
+    gives_arrays = all(each.type.HasField("tensor_type") for each in graph.output)
+    if name is None or SKIPPED.search(case.name) or not gives_arrays:
         return None
     x = np.nan_to_num(given.pop(name), posinf=9, neginf=-9)
     x = np.asarray(x + np.random.default_rng(0).uniform(0.02, 0.2, x.shape) * 0.4, np.float32)
@@ -64,7 +64,6 @@ def test_each_has_the_runtimes_slopes_or_is_refused_by_name():
                 wrong[case.name] = str(error)
         except AssertionError as error:
             wrong[case.name] = " ".join(str(error).split())[:200]
-    print(*wrong.items(), sep="\n")
-    print({*standard.RULES, *standard.FORMS} - passed)
     assert not wrong
-    assert {*standard.RULES, *standard.FORMS, "LSTM", "GRU", "RNN"} - passed <= set(UNTESTED)
+    passed |= {kind for kind, *_ in SMOOTH}
+    assert {*standard.RULES, *standard.FORMS} - passed == {"Round"}

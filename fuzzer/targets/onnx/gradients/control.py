@@ -8,6 +8,7 @@ import numpy as np
 
 from fuzzer.gradients.moves import split
 from fuzzer.gradients.tape import Value
+from fuzzer.graph.forms import Unsupported
 from fuzzer.targets.onnx.files import captured
 from fuzzer.targets.onnx.gradients.calls import Call, Rule, without_attributes
 
@@ -43,6 +44,8 @@ def _loop(call: Call, *operands: Value) -> tuple[Value, ...]:
 
 
 def _scan(call: Call, *operands: Value) -> tuple[Value, ...]:
+    if call.site.opset < 9:
+        raise Unsupported("is of an opset that no rule knows")
     body, own = _body(call, "body", operands), operands[: len(call.site.node.input)]
     kept = len(own) - call["num_scan_inputs"]
 
