@@ -144,7 +144,8 @@ class Risks:
         return masks
 
     def may_hide_nan(self, op: Op) -> bool:
-        to_integer = op.kind == "cast" and not self.is_float(op.outputs[0])
+        is_cast = op.kind == "cast" and op.outputs[0] in self.info
+        to_integer = is_cast and not self.is_float(op.outputs[0])
         hides = kind_of(op).nan == "may hide" or to_integer
         return hides and not skips_nan(op) and not tests_its_own_branch(self.graph, op)
 

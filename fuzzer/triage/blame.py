@@ -239,7 +239,7 @@ class Blame:
     def _bad_operands(self, op: Op, elements: np.ndarray) -> dict[str, np.ndarray]:
         """Mark the non-finite elements of `op`'s operands that lead to these `elements`."""
         sources: dict[str, np.ndarray] = {}
-        for slot, tensor in enumerate(op.inputs):
+        for slot, tensor in enumerate(map(self._readable, op.inputs)):
             if not self._risks.is_float(tensor) or skips_nan(op):
                 continue
             bad = ~np.isfinite(self._values[tensor])
@@ -251,6 +251,11 @@ class Blame:
             if bad.any():
                 sources[tensor] = sources.get(tensor, False) | bad
         return sources
+
+    def _readable(self, tensor: str) -> str:
+        """Look behind a cast to a type that the runtime cannot hand over, such as bfloat16."""
+        cast = None if tensor in self._values else self._graph.producers.get(tensor)
+        return cast.inputs[0] if cast and cast.kind == "cast" else tensor
 
     def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
         op, sample = self._as_written(origin.op), self._sample(origin)
