@@ -34,6 +34,9 @@ class HoldsMemory(Protocol):
     def release_memory(self, activation_bytes: int) -> None:
         """Give back what the probes have taken. `activation_bytes` are those of one input."""
 
+    def weight_span(self, tensor: str) -> tuple[float, float] | None:
+        """Give a weight's least and greatest value, if reading it would take memory."""
+
 
 class Runner:
     """Runs the domain's batches, and gives tensors in the shapes that the target has.
@@ -61,17 +64,19 @@ class Runner:
 
     def survey(self, row: Batch, graph: Graph) -> dict[str, TensorInfo]:
         """Run a row as written, and describe each of the graph's tensors that can be read."""
+        target = self._target
         large = [t for t in graph.tensors if t not in graph.varying and self._is_large(t, graph)]
         outlines = (Summary(OUTLINE, tensor) for tensor in (*graph.varying, *large))
         names = {each.tensor: each.name for each in outlines if self._summarises(each)}
         ends = {tensor: Summary(EXTREMES, tensor).name for tensor in large}
         found = self.run(row, (*(names.get(t, t) for t in graph.tensors), *ends.values()), True)
-        info, fetch = {}, self._target.device.fetch
+        info, fetch = {}, target.device.fetch
         for name in (name for name in found if name not in ends.values()):
             values, tensor, span = fetch(found[name]), summarised(name), None
             elements = fetch(found[ends[tensor]]) if tensor in ends else values
             if tensor not in graph.varying and elements.size and values.dtype.kind != "c":
-                span = float(elements.min()), float(elements.max())
+                span = target.weight_span(tensor) if isinstance(target, HoldsMemory) else None
+                span = span or (float(elements.min()), float(elements.max()))
             shape = values.shape if name == tensor else values.shape[:-1]
             info[tensor] = TensorInfo(values.dtype, shape, span)
         return info

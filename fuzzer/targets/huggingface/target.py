@@ -109,6 +109,9 @@ class Processed:
     def known_size(self, tensor: str) -> int:
         return self.inner.known_size(tensor) if isinstance(self.inner, KnowsSizes) else 0
 
+    def weight_span(self, tensor: str) -> tuple[float, float] | None:
+        return self.inner.weight_span(tensor) if isinstance(self.inner, HoldsMemory) else None
+
     def release_memory(self, activation_bytes: int) -> None:
         if isinstance(self.inner, HoldsMemory):
             self.inner.release_memory(activation_bytes)

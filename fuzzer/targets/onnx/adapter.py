@@ -188,13 +188,18 @@ class OnnxTarget:
         if has_weights:
             return Use.LOOK
         can_pack = "precision" not in self.environment  # Or its weights are cast in each run.
-        return Use.SEARCH if can_pack and not set(names).isdisjoint(self._outputs) else Use.AID
+        # Packing gains little beside activations that are large enough to be summarised.
+        is_search = not (set(names).isdisjoint(self._outputs) or any(map(Summary.named, names)))
+        return Use.SEARCH if can_pack and is_search else Use.AID
 
     def summarises(self, summary: Summary) -> bool:
         return self._summariser.can_compute(summary)
 
     def known_size(self, tensor: str) -> int:
         return self._sizes.get(tensor, 0)
+
+    def weight_span(self, tensor: str) -> tuple[float, float] | None:
+        return self._weights.span(tensor)
 
     def release_memory(self, activation_bytes: int) -> None:
         self._weights.release()

@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from fuzzer.processes.machine import return_free_memory
 from fuzzer.targets.onnx.weights import Weights
 
 _MOST_COPYING, _MOST_SHARING = 2, 3
@@ -45,7 +46,9 @@ class Sessions:
         return self._plain
 
     def close_plain(self) -> None:
-        self._plain = None
+        if self._plain:
+            self._plain = None
+            return_free_memory()
 
     def make_room_for_mapping(self) -> None:
         """Call it before the weights are read from their mapping."""

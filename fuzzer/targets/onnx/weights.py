@@ -40,6 +40,7 @@ class Weights:
     """The user's files of external data."""
     scratch: Scratch | None = None
     _mappings: dict[str, mmap.mmap] = field(default_factory=dict)
+    _spans: dict[str, tuple[float, float]] = field(default_factory=dict, init=False)
 
     @cached_property
     def named(self) -> dict[str, Any]:
@@ -69,6 +70,14 @@ class Weights:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         mapping, count = self._mappings[place.location], prod(tensor.dims)
         return np.frombuffer(mapping, dtype, count, place.offset or 0).reshape(tensor.dims)
+
+    def span(self, name: str) -> tuple[float, float] | None:
+        """Give the least and greatest value of a weight on disk, and leave it there."""
+        if name not in self._spans and name in self.named and self.can_map(self.named[name]):
+            values = self.array(self.named[name])
+            self._spans[name] = float(values.min()), float(values.max())
+            self.release()
+        return self._spans.get(name)
 
     @staticmethod
     def can_map(tensor: Any) -> bool:
