@@ -43,6 +43,11 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     return text
 
 
+def moved(place: int, edits: Iterable[Edit]) -> int:
+    """Give where a place in a text lies after some edits."""
+    return place + sum(len(new) - (end - start) for start, end, new in edits if start < place)
+
+
 def keyboard(text: str, start: int, end: int) -> list[Edit]:
     """Hit a neighbouring key instead of the right one or after it, or hit the right one twice."""
     return _other_keys(text, start, end, lambda key: _NEIGHBOURS.get(key, ()))

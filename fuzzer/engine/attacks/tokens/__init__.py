@@ -1,5 +1,6 @@
 """Attacks on texts and token ids. They edit one parent, as each round depends on the last."""
 
+from functools import cached_property
 from random import Random
 from typing import cast
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from fuzzer.engine.attacks import Attack
 from fuzzer.engine.attacks.tokens.vocabularies import Ids, Pieces, Tokenized
-from fuzzer.engine.evaluator import BatchEvaluator
+from fuzzer.engine.components import Components
+from fuzzer.engine.evaluator import BatchEvaluator, Outcome
 from fuzzer.engine.tasks import Task
 from fuzzer.objectives.protocols import Differentiable
 from fuzzer.targets.one_hot import embedding_of, one_hot_gradients
@@ -35,6 +37,12 @@ class SequenceAttack(Attack):
         self.random = Random(int(draws.generator.integers(1 << 62)))
         self.effort = min(self.EFFORTS[min(self.turn, len(self.EFFORTS) - 1)], task.inputs - 1)
         self._known: dict[bytes, float] = {}
+        self._best: Outcome | None = None
+        """The run of the best sequence, unless only a shortcut has measured that."""
+
+    def run(self) -> Outcome:
+        self.search()
+        return self._best or self.evaluator.start(self.batch_of(self.row[None]))
 
     @property
     def row(self) -> np.ndarray:
@@ -71,13 +79,15 @@ class SequenceAttack(Attack):
         waiting = list({key: n for n, key in enumerate(keys) if key not in self._known}.values())
         while waiting and (count := min(self.room, self.evaluator.components.batch_size)):
             now, waiting = waiting[:count], waiting[count:]
-            distances = self.distances(points := self._points(rows[now]))
-            self.move_to_best(points, distances)
+            distances, outcome = self.distances(points := self._points(rows[now]))
+            best, is_better = self.move_to_best(points, distances)
+            if is_better.all():
+                self._best = outcome and outcome.rows(best[0])
             self._known |= zip((keys[n] for n in now), distances[0].tolist(), strict=True)
         return np.array([self._known.get(key, np.inf) for key in keys])
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
-        return self.attempt(points)[1]
+    def distances(self, points: np.ndarray) -> tuple[np.ndarray, Outcome | None]:
+        return self.attempt(points)[1], self.last
 
     def tokenized(self, row: np.ndarray) -> Tokenized:
         tokenizer = getattr(self.evaluator.components.model.target, "tokenizer", None)
@@ -85,27 +95,26 @@ class SequenceAttack(Attack):
             return Pieces(row, self.space, tokenizer)
         return Ids(row, self.space)
 
+    @cached_property
+    def has_slopes(self) -> bool:
+        return has_token_slopes(self.evaluator.components, self.space.name)
+
     def token_slopes(self, row: np.ndarray) -> np.ndarray | None:
         """Give the slope of a row's distance by place and one-hot token, if a model has one."""
-        objective, harness, name = (
-            self.objective,
-            self.evaluator.components.harness,
-            self.space.name,
-        )
-        if not (
-            isinstance(objective, Differentiable) and objective.has_gradients and self.room > 2
-        ):
+        if not (self.has_slopes and self.room > 2):
             return None
-        if not any(embedding_of(model, name) for model in harness.models):
-            return None
-        points, distances = self.attempt(self._points(row[None]))
-        self.move_to_best(points, distances)
-        self._known[self.last.batch[name].tobytes()] = float(distances[0, 0])
+        harness, name = self.evaluator.components.harness, self.space.name
+        if not (self._best and np.array_equal(row, self.row)):
+            self._known.pop(row.tobytes(), None)
+            self.measure(row[None])
+            outcome = self.last
+        else:
+            outcome = self._best
         self.evaluator.inputs += 1
-        cotangents = objective.cotangents(self.last.results, self.goals)
+        cotangents = cast(Differentiable, self.objective).cotangents(outcome.results, self.goals)
         length = len(self.tokenized(row).ids)
         found = [
-            one_hot_gradients(model, run.inputs(self.last.batch), weights, name, length)
+            one_hot_gradients(model, run.inputs(outcome.batch), weights, name, length)
             for run, model, weights in zip(harness.runs, harness.models, cotangents, strict=False)
             if weights
         ]
@@ -116,3 +125,9 @@ class SequenceAttack(Attack):
         points = self.point.repeat(len(rows), axis=0)
         self.domain.split(points)[self.space.name][:] = rows
         return points[None]
+
+
+def has_token_slopes(components: Components, name: str) -> bool:
+    objective, models = components.objective, components.harness.models
+    is_sloped = isinstance(objective, Differentiable) and objective.has_gradients
+    return is_sloped and any(embedding_of(model, name) for model in models)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuzzer.engine.attacks.tokens.climbing import HillClimb
 from fuzzer.engine.attacks.tokens.vocabularies import Change, Tokenized
+from fuzzer.engine.evaluator import Outcome
 from fuzzer.objectives.protocols import HasShortcuts
 
 _TOP = 256
@@ -110,7 +111,7 @@ class PromptSearch(HotFlip):
             self.effort = min(self.effort, HillClimb.EFFORTS[0])
         super().search()
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
+    def distances(self, points: np.ndarray) -> tuple[np.ndarray, Outcome | None]:
         if not self.shortcut:
             return super().distances(points)
         assert isinstance(self.objective, HasShortcuts)
@@ -119,8 +120,8 @@ class PromptSearch(HotFlip):
         passed = np.flatnonzero(distances == 0)
         distances[passed] = np.inf
         if len(passed := passed[: min(self.room, _COMBINED)]):
-            distances[passed] = super().distances(points[:, passed])[0]
-        return distances[None]
+            distances[passed] = super().distances(points[:, passed])[0][0]
+        return distances[None], None
 
     def token_slopes(self, row: np.ndarray) -> np.ndarray | None:
         model = self.evaluator.components.model

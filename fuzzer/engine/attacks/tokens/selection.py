@@ -1,12 +1,11 @@
 """Choose the attacks on a domain's texts and token ids."""
 
-from fuzzer.engine.attacks.tokens import SequenceAttack
+from fuzzer.engine.attacks.tokens import SequenceAttack, has_token_slopes
 from fuzzer.engine.attacks.tokens.climbing import HillClimb
 from fuzzer.engine.attacks.tokens.hotflip import HotFlip, PromptSearch
 from fuzzer.engine.attacks.tokens.typos import TypoSearch
 from fuzzer.engine.components import Components
-from fuzzer.objectives.protocols import Differentiable, HasShortcuts
-from fuzzer.targets.one_hot import embedding_of
+from fuzzer.objectives.protocols import HasShortcuts
 from mutators.domain import TextDomain, TokenDomain
 
 
@@ -21,8 +20,6 @@ def sequence_attacks(components: Components) -> dict[str, type[SequenceAttack]]:
         found["typos"] = TypoSearch
     if not spaces or "gcg" in found or any(each.keeps_meaning for each in texts):
         return found
-    is_sloped = isinstance(objective, Differentiable) and objective.has_gradients
-    models = components.harness.models
-    if is_sloped and any(embedding_of(model, space.name) for model in models for space in spaces):
+    if any(has_token_slopes(components, space.name) for space in spaces):
         return found | {"hotflip": HotFlip}
     return found | {"climb": HillClimb}

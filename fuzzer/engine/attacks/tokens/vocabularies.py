@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mutators.domain import TextDomain, TokenDomain
-from mutators.text.slips import Edit, Span, edited
+from mutators.text.slips import Edit, edited
 
 Change = tuple[int, int, bool]
 """A place, a token, and whether that goes after the one that is there, and not instead of it."""
@@ -72,12 +72,17 @@ class Pieces:
         text = text if self._text.startswith(" ") else text.removeprefix(" ")
         return self._space.absorb([text], self._row[None])[0]
 
-    def gains(self, slopes: np.ndarray, span: Span, words: list[str]) -> list[float]:
-        """Estimate how far the distance would fall, with each word in place of the one at `span`.
+    def within(self, start: int, end: int) -> np.ndarray:
+        """Give the places of the tokens in a stretch of the text."""
+        return np.flatnonzero((self._starts < end) & (self._ends > start))
 
-        Each token of the old word is taken to become the mean of the new one's.
+    def gains(self, slopes: np.ndarray, places: np.ndarray, words: list[str]) -> list[float]:
+        """Estimate how far the distance would fall, with each word in place of some tokens.
+
+        Each of those is taken to become the mean of the word's.
         """
-        places = np.flatnonzero((self._starts < span[1]) & (self._ends > span[0]))
+        if not words:
+            return []
         places = places[places < len(slopes)]
         own, summed = slopes[places, self.ids[places]].sum(), slopes[places].sum(axis=0)
         spelt = self._tokenizer([f" {word}" for word in words], add_special_tokens=False)
