@@ -19,7 +19,7 @@ FUZZ = typer.main.get_command(app)
 BUDGET = 600
 WRITES = ("--out", "--write-spec", "merge")
 
-# These need a download, a GPU or a cluster, so they are only parsed.
+# These need a download, a GPU or a cluster. Here they are parsed; `pretrained` runs the pages.
 PARSED_PAGES = ("docs/huggingface.md", "examples/distilbert/README.md")
 PARSED_OPTIONS = ("--device gpu", "--ray")
 
