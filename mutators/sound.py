@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mutators.domain import SoundDomain
-from mutators.domain.sound import loudness
+from mutators.domain.sound import lengths, loudness, sounding
 from mutators.draws import Draws
 
 _LONGEST_DROPOUT = 0.02  # Seconds: one packet of a call, which a listener does not miss.
@@ -22,7 +22,11 @@ def gained(rows: np.ndarray, decibels: Any) -> np.ndarray:
 
 def noisy(rows: np.ndarray, ratio: Any, noise: np.ndarray) -> np.ndarray:
     """Add `noise` of unit power at a signal-to-noise `ratio` in decibels."""
-    return rows + noise * gained(loudness(rows), -ratio)
+    return offset(rows, noise * gained(loudness(rows), -ratio))
+
+
+def offset(rows: np.ndarray, added: Any) -> np.ndarray:
+    return np.where(sounding(rows), rows + added, 0)
 
 
 def clipped(rows: np.ndarray, decibels: Any) -> np.ndarray:
@@ -50,10 +54,10 @@ def _noise(rows: np.ndarray, space: SoundDomain, ratio: np.ndarray, draws: Draws
 
 def _silence(rows: np.ndarray, space: SoundDomain, share: np.ndarray, draws: Draws) -> np.ndarray:
     """Mute a stretch: this share of the longest that may go."""
-    ends = space.size - (rows[:, ::-1] != 0).argmax(axis=1, keepdims=True)
-    lengths = share.clip(max=1) * (_LONGEST_DROPOUT * space.rate if _is_gentle(space) else ends)
-    places = np.arange(space.size) - draws.uniform(len(rows), 1) * (ends - lengths)
-    return np.where((places >= 0) & (places < lengths), np.float32(0), rows)
+    ends = lengths(rows)
+    muted = share.clip(max=1) * (_LONGEST_DROPOUT * space.rate if _is_gentle(space) else ends)
+    places = np.arange(space.size) - draws.uniform(len(rows), 1) * (ends - muted)
+    return np.where((places >= 0) & (places < muted), np.float32(0), rows)
 
 
 def _clipping(rows: np.ndarray, space: SoundDomain, depth: np.ndarray, draws: Draws) -> np.ndarray:
@@ -61,7 +65,7 @@ def _clipping(rows: np.ndarray, space: SoundDomain, depth: np.ndarray, draws: Dr
 
 
 def _offset(rows: np.ndarray, space: SoundDomain, share: np.ndarray, draws: Draws) -> np.ndarray:
-    return rows + share * min(space.reach, space.span[1])
+    return offset(rows, share * min(space.reach, space.span[1]))
 
 
 def _shift(rows: np.ndarray, space: SoundDomain, seconds: np.ndarray, draws: Draws) -> np.ndarray:

@@ -37,7 +37,7 @@ SOUND_TRANSFORMS = {
     "noise": _Transform(_noisy, 30, " dB down", 120),
     "clipping": _Transform(lambda rows, _, decibels: sound.clipped(rows, decibels), 3, " dB", 120),
     "offset": _Transform(
-        lambda rows, space, share: rows + share * space.span[1], 0.01, "", 1, True
+        lambda rows, space, share: sound.offset(rows, share * space.span[1]), 0.01, "", 1, True
     ),
     "shift": _Transform(
         lambda rows, space, ms: sound.delayed(rows, ms * space.rate / 1000),

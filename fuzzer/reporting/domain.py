@@ -75,7 +75,7 @@ def domain_lines(space: InputDomain) -> Iterator[str]:
         if space.constraint:
             near = f", {ball}" if space.epsilon is not None else ""
             ball = f"changed only as another recording could{near}"
-        length = f"{space.size / space.rate:.3g} s at {space.rate:,} Hz"
+        length = f"up to {space.size / space.rate:.3g} s at {space.rate:,} Hz"
         yield f"{space.name}: {length}, {_span(*space.span, space.whole)}, {ball}{units}"
     else:
         if isinstance(space, PictureDomain):

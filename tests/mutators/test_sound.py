@@ -36,7 +36,10 @@ def test_each_relation_changes_a_recording_by_its_stated_amount():
     ratios = [round(*decibels(ROW) - decibels(each - ROW)) for each in changed("noise:20", 2)]
     assert ratios == [20, 14]
     assert changed("clipping:6")[0].max() == pytest.approx(0.125, rel=0.01)
-    assert [each[0, -1] for each in changed("offset:0.5")] == [0.5, -0.5]
+    assert [(each - ROW)[0, 1999:2001].round(3).tolist() for each in changed("offset:0.5")] == [
+        [0.5, 0],
+        [-0.5, 0],
+    ]
     later, earlier = changed("shift:10")
     assert (later[0, 80:2080] == TONE).all() and (earlier[0, :1920] == TONE[80:]).all()
     assert (changed("silence:0.5")[0][0] == np.pad(TONE, (4000, 0))).all()
@@ -68,7 +71,7 @@ def test_silence_breaks_a_level_meter_and_the_report_plays_the_finding():
     assert summary.findings
     sources = re.findall(r'<audio [^>]*base64,([^"]+)', Path("run/report.html").read_text())
     seed, found = (soundfile.read(BytesIO(base64.b64decode(each))) for each in sources[:2])
-    np.testing.assert_allclose(seed[0], ROW[0], atol=1e-4)
+    np.testing.assert_allclose(seed[0], TONE, atol=1e-4)
     assert (found[1], found[0].any()) == (8000, False)
 
 

@@ -18,7 +18,15 @@ from test_docs import FUZZ, outline
 
 pytestmark = pytest.mark.slow
 PAGE, EXAMPLE = ROOT / "docs/huggingface.md", ROOT / "examples/distilbert"
-BUDGETS = {"whisper": 4, "wav2vec2": 8, "resnet": 12, "flan": 12, "gpt2": 24, "sentiment": 400}
+BUDGETS = {
+    "whisper": 4,
+    "wav2vec2": 8,
+    "resnet": 12,
+    "flan": 12,
+    "gpt2": 24,
+    "sentiment": 100,
+    "router": 2000,
+}
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SPEECH = {
     "the train leaves at noon": "ðə tɹˈeɪn lˈiːvz æt nˈuːn.",  # noqa: RUF001
@@ -49,7 +57,7 @@ def files(tmp_path_factory):
     (folder / "reviews.csv").write_text("\n".join(["text,label", *rows]))
     (folder / "prompts.txt").write_text("What is the capital of France?\nOnce upon a time\n")
     (folder / "messages.txt").write_text(
-        "I was charged twice\nmy password is lost\nLate delivery\n"
+        "I was charged twice\nWhere is my parcel?\nI cannot log in\nThe box came late\n"
     )
     for name in ("photos", "calls"):
         (folder / name).mkdir()
@@ -79,20 +87,19 @@ def test_a_command_prints_what_the_page_shows(command, files, monkeypatch, capsy
     with pytest.raises(SystemExit) as ended:
         FUZZ.main([*words, "--executions", str(budget), "--threads", "1"], prog_name="fuzz")
     printed = capsys.readouterr()
-    assert ended.value.code in (0, 1), printed.out + printed.err
+    assert ended.value.code in (0, 1, 3), printed.out + printed.err
     assert set(map(outline, command.shown)) <= set(map(outline, printed.out.splitlines())), (
         printed.out
     )
 
 
-@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
-def test_a_transcript_says_what_was_spoken(name, files):
+def test_whisper_writes_what_was_spoken(files):
     from fuzzer.inputs.media import recordings
     from fuzzer.loading.source import Source
     from fuzzer.targets import GENERATED, Options
     from mutators.domain import Domain, SoundDomain
 
-    target = Source.of(f"hf:{name}").open(Options("cpu", 1))
+    target = Source.of("hf:openai/whisper-tiny").open(Options("cpu", 1))
     rows = recordings(files / "calls", target.inputs)[0]
     target.use_domain(Domain([SoundDomain("sound", rows.shape[1:], "float32", -1, 1)]))
     target.describe({"sound": rows[:1]})

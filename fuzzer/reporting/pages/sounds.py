@@ -7,6 +7,7 @@ from io import BytesIO
 import numpy as np
 
 from mutators.domain import SoundDomain
+from mutators.domain.sound import lengths
 
 _LOSSLESS_SAMPLES = 1 << 17
 """A longer recording is compressed, so that a page of them stays small."""
@@ -23,6 +24,7 @@ def playable(title: str, space: SoundDomain, row: np.ndarray) -> Sound:
     import soundfile
 
     samples = np.nan_to_num(row.ravel() / max(map(abs, space.span))).clip(-1, 1)
+    samples = samples[: lengths(samples).item()]
     file, kind = BytesIO(), "flac" if len(samples) <= _LOSSLESS_SAMPLES else "ogg"
     with soundfile.SoundFile(file, "w", space.rate, 1, format=kind) as writer:
         for start in range(0, len(samples), _LOSSLESS_SAMPLES):  # Vorbis encodes on the stack.

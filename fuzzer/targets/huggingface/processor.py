@@ -17,6 +17,8 @@ class Processor:
     """The one input that the search changes."""
     tokenizer: Any = None
     """For the text that the model reads or writes."""
+    runs_alone = False
+    """Whether each row needs a call of its own, as padding would change its answer."""
     tokens_to_write = DEFAULT_LENGTH
     """How many a model generates, unless `--length` says."""
 

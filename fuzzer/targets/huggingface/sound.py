@@ -12,8 +12,10 @@ from fuzzer.inputs.sounds import resampled
 from fuzzer.targets.huggingface.processor import Processor
 from mutators.device import Batch
 from mutators.domain import InputDomain, SoundDomain
+from mutators.domain.sound import lengths
 
 _TOKENS_A_SECOND = 7  # Twice what fast English takes.
+_SHORTEST_SECONDS = 0.1  # A convolution needs some samples.
 
 
 class SoundProcessor(Processor):
@@ -22,6 +24,7 @@ class SoundProcessor(Processor):
         self._native, self._rate = native, native.sampling_rate
         length = next((spec.shape[0] for spec in declared if len(spec.shape) == 1), None)
         self.spec = InputSpec(SOUND, "float32", (length,), entry=Entry(SOUND, rate=self._rate))
+        self.runs_alone = not (length or hasattr(native, "n_samples"))
 
     def use_space(self, space: InputDomain) -> None:
         if len(space.shape) != 1:
@@ -31,7 +34,10 @@ class SoundProcessor(Processor):
         self.tokens_to_write = math.ceil(_TOKENS_A_SECOND * (1 + space.size / self._given_rate))
 
     def encode(self, rows: np.ndarray, is_watched: bool = False) -> Batch:
-        rows = resampled(rows, self._given_rate, self._rate)
+        return self.widest(self._unpadded(rows))
+
+    def widest(self, row: np.ndarray) -> Batch:
+        rows = resampled(row, self._given_rate, self._rate)
         arrays = dict(self._native(list(rows), sampling_rate=self._rate, return_tensors="np"))
         if self._declared:
             arrays.setdefault("attention_mask", np.ones(rows.shape))
@@ -45,9 +51,13 @@ class SoundProcessor(Processor):
 
         (slope,) = gradients.values()
         with torch.enable_grad():
-            samples = torch.tensor(rows, requires_grad=True)
+            samples = torch.tensor(self._unpadded(rows), requires_grad=True)
             features(self._native, samples).backward(torch.tensor(slope, dtype=torch.float32))
-        return samples.grad.numpy()
+        return np.pad(samples.grad.numpy(), ((0, 0), (0, rows.shape[1] - samples.shape[1])))
+
+    def _unpadded(self, rows: np.ndarray) -> np.ndarray:
+        length = max(lengths(rows).max(), round(_SHORTEST_SECONDS * self._given_rate))
+        return rows[:, :length] if self.runs_alone else rows
 
 
 def _standardised(native: Any, samples: Any) -> Any:

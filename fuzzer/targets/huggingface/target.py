@@ -16,7 +16,7 @@ from fuzzer.targets.huggingface.processor import Processor
 from fuzzer.targets.huggingface.roles import Role
 from fuzzer.targets.huggingface.sizes import Shape, resized, shrunk
 from fuzzer.targets.runner import HoldsMemory, KnowsSizes, Summarising
-from mutators.device import HOST, Batch, row_count
+from mutators.device import HOST, Batch, row_count, take_rows
 from mutators.domain import Domain
 
 
@@ -90,6 +90,8 @@ class Processed:
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         (rows,) = batch.values()
+        if self.processor.runs_alone and len(rows) > 1:
+            return _row_by_row(lambda row, _: self.run(row, names, as_written), batch, {})
         if unsized := [name for name in names if _tensor(name) not in self._sizes]:
             is_survey = as_written and np.array_equal(rows, self._row)
             asked = names if is_survey else tuple(map(_tensor, unsized))
@@ -124,6 +126,8 @@ class Processed:
         if not isinstance(self.inner, Differentiable):
             raise NotImplementedError
         ((name, rows),) = batch.items()
+        if self.processor.runs_alone and len(rows) > 1:
+            return _row_by_row(self.pullback, batch, cotangents)
         gradients = self._fetched(self._native.pullback(*self.lowered(batch, cotangents)))
         found = self.processor.back(rows, gradients)
         return {} if found is None else {name: found}
@@ -200,6 +204,19 @@ class Processed:
 
     def _fetched(self, tensors: Batch) -> Batch:
         return {name: self.inner.device.fetch(values) for name, values in tensors.items()}
+
+
+def _row_by_row(call: Callable[[Batch, Batch], Batch], batch: Batch, cotangents: Batch) -> Batch:
+    count = row_count(batch)
+    parts = {name: np.split(values, count) for name, values in cotangents.items()}
+    found = [
+        call(take_rows(batch, [row]), {name: each[row] for name, each in parts.items()})
+        for row in range(count)
+    ]
+    return {
+        name: np.concatenate([each[name] for each in found]) if first.ndim else first
+        for name, first in found[0].items()
+    }
 
 
 def _tensor(name: str) -> str:

@@ -159,18 +159,24 @@ def test_pictures_are_8_bit_levels_that_give_the_processors_own_values():
 
 def test_a_transcript_is_the_processors_and_its_leads_have_slopes_in_the_waveform():
     native, processor = tiny.wav2vec2("m")
-    soundfile.write("a.wav", np.random.default_rng(0).normal(0, 0.1, 4000), 16_000)
-    model, rows, found = opened("m", "a.wav")
-    values = processor(rows["sound"][0], sampling_rate=16_000, return_tensors="pt")
+    Path("clips").mkdir()
+    for count in (4000, 9000):
+        soundfile.write(
+            f"clips/{count}.wav", np.random.default_rng(0).normal(0, 0.1, count), 16_000
+        )
+    model, rows, found = opened("m", "clips")
+    values = processor(
+        soundfile.read("clips/4000.wav")[0], sampling_rate=16_000, return_tensors="pt"
+    )
     (expected,), tokens = (
         processor.batch_decode(native(**values).logits.argmax(-1)),
-        found[GENERATED],
+        found[GENERATED][0],
     )
     assert len(expected) > 5 and model.target.traits.decode(tokens[tokens >= 0]) == expected
-    slope = model.pullback(rows, {LEADS: np.eye(tokens.size, dtype="f")[[2]]})["sound"]
-    step = 1e-4 * slope / np.linalg.norm(slope)
+    slope = model.pullback(rows, {LEADS: np.eye(tokens.size, dtype="f")[[2, 2]]})["sound"]
+    step = 1e-4 * slope / np.linalg.norm(slope[0])
     ends = [model.run({"sound": rows["sound"] + s}, [LEADS])[LEADS][0, 2] for s in (step, -step)]
-    close((slope * step).sum(), (ends[0] - ends[1]) / 2, 0.05)
+    close((slope * step)[0].sum(), (ends[0] - ends[1]) / 2, 0.05)
 
 
 def test_the_log_mel_that_gives_gradients_is_whispers():
