@@ -105,15 +105,20 @@ def blame_lines(details: dict[str, Any]) -> Iterator[str]:
             if "source_text" in details
             else f"At {source}."
         )
-    if size := details.get("size"):
-        yield f"This is with {size_text(size)}, which is not the seeds' size."
-    if layers := details.get("weights"):
-        yield f"This is once {listing(list(map(_growth, layers)), _LAYERS_SHOWN)}."
+    yield from condition_lines(details)
     if batch := details.get("batch"):
         yield f"This is as row {batch['place'] + 1} of a batch of {batch['rows']}, saved with it."
     if "float32_fails_too" in details:
         verdict = "fails too" if details["float32_fails_too"] else "does not fail"
         yield f"This is in {details['precision']}; float32 {verdict}."
+
+
+def condition_lines(details: dict[str, Any]) -> Iterator[str]:
+    """Say what a failure needs beside the input's values."""
+    if size := details.get("size"):
+        yield f"This is with {size_text(size)}, which is not the seeds' size."
+    if layers := details.get("weights"):
+        yield f"This is once {listing(list(map(_growth, layers)), _LAYERS_SHOWN)}."
 
 
 def _growth(change: dict[str, Any]) -> str:

@@ -66,9 +66,8 @@ def test_seeds_drawn_from_a_spec_are_valid():
 @pytest.mark.parametrize("left", [False, True])
 def test_every_sequence_is_valid_and_its_mask_follows(left):
     seeds = np.array([[101, 5, 6, 102, 0, 0, 0, 0], [101, 9, 102, 7, 102, 0, 0, 0]])
-    calls = watch(
-        TOKENS, seeds={"ids": np.array([np.roll(r, left * (r == 0).sum()) for r in seeds])}
-    )
+    rolled = np.array([np.roll(r, left * (r == 0).sum()) for r in seeds])
+    calls = watch(TOKENS, seeds={"ids": rolled}, fixed_size=True)
     ids, mask, count = (
         np.concatenate([call[name] for call in calls]) for name in ("ids", "mask", "count")
     )

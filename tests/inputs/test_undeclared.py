@@ -71,7 +71,8 @@ def test_a_spec_that_names_one_input_keeps_the_others(entry):
         return np.ones(len(ids))
 
     seen, seeds = [], {"ids": IDS, "extra": X, "mask": IDS.clip(0, 1), "row_number": np.arange(4)}
-    fuzzer.run(model, seeds=seeds, spec={"input": [{"name": "ids"} | entry]}, executions=1500)
+    spec = {"input": [{"name": "ids"} | entry]}
+    fuzzer.run(model, seeds=seeds, spec=spec, executions=1500, fixed_size=True)
     ids, extra, mask = map(np.concatenate, zip(*seen, strict=True))
     assert ids.dtype == IDS.dtype and 9 < ids.max() < 50 and (mask == (ids != 0)).all()
     assert len(np.unique(extra, axis=0)) > 20

@@ -149,7 +149,14 @@ class SizedSearch:
             suspects = [_as_suspects(centres)]
             return result(len(task.seeds), suspects=suspects, outcome=resized.outcome)
         evaluator = self._searched(self._components(resized), centres)
-        return result(evaluator.executions, suspects=evaluator.suspects, outcome=SEARCHED)
+        own, usual = evaluator.components.harness.comparing, self._usual.harness.comparing
+        is_alike = own and usual and own.compared == usual.compared
+        return result(
+            evaluator.executions,
+            suspects=evaluator.suspects,
+            differences=evaluator.differences if is_alike else None,
+            outcome=SEARCHED,
+        )
 
     def _components(self, resized: Resized) -> Components:
         assert resized.context

@@ -9,7 +9,13 @@ from typing import Any
 from corpus.schema import PARTNER, Finding
 from fuzzer.inputs.resizing import Resizer
 from fuzzer.inputs.sizes import Axis
-from fuzzer.reporting.explanation import EXPLAINED, answer_text, blame_lines, effect_lines
+from fuzzer.reporting.explanation import (
+    EXPLAINED,
+    answer_text,
+    blame_lines,
+    condition_lines,
+    effect_lines,
+)
 from fuzzer.reporting.pages.inputs import InputView, input_views
 from fuzzer.reporting.pages.pictures import Picture
 from fuzzer.reporting.results import Summary, fails_unchanged
@@ -53,9 +59,8 @@ class Group:
     @cached_property
     def effect(self) -> str:
         """The margin is left out, as the first finding's need not be the largest."""
-        return " ".join(
-            list(effect_lines(self.details))[: 1 if "answers" in self.details else None]
-        )
+        lines = list(effect_lines(self.details))[: 1 if "answers" in self.details else None]
+        return " ".join([*lines, *condition_lines(self.details)])
 
     @cached_property
     def margin(self) -> float:
