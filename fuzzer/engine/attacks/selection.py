@@ -74,8 +74,10 @@ def _for_numbers(components: Components) -> dict[str, AttackSpec]:
     if domain.is_natural:
         return {}
     if components.traits.spans_magnitudes:
-        names = [GRADIENT, ESTIMATE] if exact else [ESTIMATE]
-        return {name: _descent(name, components) for name in names}
+        found = {GRADIENT: _descent(GRADIENT, components)} if exact else {}
+        is_rough = exact and domain.size > Effort.of(ESTIMATE, components).slope
+        prior = _LOW_PRIOR if is_rough else _FULL_PRIOR
+        return found | {ESTIMATE: _descent(ESTIMATE, components, prior)}
     return _for_linear_distances(components, exact)
 
 
