@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from fuzzer.errors import reason
 from fuzzer.gradients import NoGradient
@@ -25,9 +28,14 @@ class Step:
 
 
 class Program:
-    def __init__(self, steps: Sequence[Step], constant: Callable[[str], np.ndarray]) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        constant: Callable[[str], np.ndarray],
+        threads: int | None = None,
+    ) -> None:
         """`constant` reads a weight. It is asked each time, so that no copy outlasts a call."""
-        self._steps, self._constant = steps, constant
+        self._steps, self._constant, self._threads = steps, constant, threads
         self._makers = {name: step for step in steps for name in step.outputs}
         self._plans: dict[tuple[str, ...], list[tuple[Step, set[str]]]] = {}
 
@@ -49,7 +57,7 @@ class Program:
             return {}
         known = [name for name in cotangents if name in self._makers or name in given]
         ends = [name for name in known if cotangents[name].any()] or known
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _blas().limit(limits=self._threads):
             results = self.run(given, (*ends, *sources), sources)
             seeds = [
                 (result, cotangents[name])
@@ -108,6 +116,11 @@ def widened(values: np.ndarray) -> np.ndarray:
 
 def is_narrow_float(dtype: np.dtype) -> bool:
     return dtype.itemsize < 4 and "float" in dtype.name
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _watch(x: Value) -> Traced:

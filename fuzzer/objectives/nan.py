@@ -47,7 +47,6 @@ class NonFinite:
                 f"--gradients: {model.name} has none in its runtime. Use Keras or PyTorch."
             )
         graph, self._device = model.graph, model.device
-        self.has_gradients = model.has_gradients
         spans = {space.name: space.span for space in context.domain.inputs}
         self.risks = risks = Risks(graph, model.info, gradients, model.target, spans)
         self.outputs = [t for t in dict.fromkeys(graph.outputs.values()) if risks.is_float(t)]
@@ -61,6 +60,7 @@ class NonFinite:
         self._goals += overflows.goals()
         self._silent = overflows.silent
         self.goal_names = [goal.name for goal in self._goals]
+        self.has_gradients = bool(self._goals) and model.has_gradients  # Asking costs a pass.
 
         risky = list(dict.fromkeys(graph.labels[risk.op] for risk in risks.risky))
         none = "no operation" if graph.ops else "operations cannot be seen"

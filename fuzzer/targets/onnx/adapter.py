@@ -96,6 +96,7 @@ class OnnxTarget:
             onnxruntime.preload_dlls()  # It finds the CUDA libraries that pip has installed.
         self._providers = [_CUDA, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
         self._model, self._weights = weights.model, weights
+        self._threads = options.threads
         self._sessions = Sessions(weights, self._providers, options.threads or 0)
         with as_input_error(f"{name} is not a readable ONNX model", _REMEDY):
             self._as_in_file = self._model.SerializeToString()
@@ -229,7 +230,8 @@ class OnnxTarget:
     def program(self) -> Any:
         from fuzzer.targets.onnx.gradients import onnx_program  # Many verbs need no gradient.
 
-        return onnx_program(self._with_bodies(self._model), self._weights.array, self._op)
+        model = self._with_bodies(self._model)
+        return onnx_program(model, self._weights.array, self._op, self._threads)
 
     def to_int8(self, original: Any, sample: Batch, folder: Path) -> Conversion:
         from fuzzer.targets.onnx.int8 import usual_twin  # The quantizer is slow to import.

@@ -114,7 +114,7 @@ class TfliteTarget:
         from fuzzer.targets.tflite.gradients import tflite_program  # Many verbs need no gradient.
 
         operators = list(map(_operator, self._model.operatorCodes))
-        return tflite_program(self._model, self._content, operators)
+        return tflite_program(self._model, self._content, operators, self._threads)
 
     def _by_tensor(self, batch: Batch) -> Batch:
         return {tensor: batch[name] for name, tensor in self._inputs.items()}

@@ -24,13 +24,16 @@ _ALWAYS_BY_RULE = {*control.RULES, *standard.ON_WEIGHTS, "DequantizeLinear"}
 
 
 def onnx_program(
-    model: Any, weight: Callable[[Any], np.ndarray], describe: Callable[[Any], Op]
+    model: Any,
+    weight: Callable[[Any], np.ndarray],
+    describe: Callable[[Any], Op],
+    threads: int | None,
 ) -> Program:
     """`weight` gives a view of one of the model's tensors, and `describe` gives a node's record."""
-    return _program(Source(model, weight, describe, _program), model.graph)
+    return _program(Source(model, weight, describe, _program), model.graph, threads)
 
 
-def _program(source: Source, graph: Any) -> Program:
+def _program(source: Source, graph: Any, threads: int | None = None) -> Program:
     steps = [
         Step(
             f"{node.op_type} in {node.name or node.output[0]}",
@@ -41,7 +44,7 @@ def _program(source: Source, graph: Any) -> Program:
         for node in graph.node
     ]
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    return Program(steps, cache(lambda name: source.weight(weights[name])))
+    return Program(steps, cache(lambda name: source.weight(weights[name])), threads)
 
 
 def _apply(site: Site, *operands: Value) -> Any:

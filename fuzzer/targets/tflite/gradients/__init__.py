@@ -20,7 +20,7 @@ _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() i
 _KERNEL_SETTINGS = ("potScaleInt16", "asymmetricQuantizeInputs", "quantizedBiasType")
 
 
-def tflite_program(model: Any, content: bytes, operators: Sequence[str]) -> Program:
+def tflite_program(model: Any, content: bytes, operators: Sequence[str], threads: int) -> Program:
     """`model` is the unpacked `content`, and `operators` are the names of its operator codes."""
 
     @cache
@@ -36,7 +36,7 @@ def tflite_program(model: Any, content: bytes, operators: Sequence[str]) -> Prog
             return Step(title, _names(operator.inputs), outputs, rule)
 
         steps = list(map(step, model.subgraphs[index].operators or ()))
-        return Program(steps, lambda name: _constant(tensors[int(name)], model, content))
+        return Program(steps, lambda name: _constant(tensors[int(name)], model, content), threads)
 
     def subgraph(index: int, *operands: Value) -> tuple[Value, ...]:
         ends = model.subgraphs[index]
