@@ -33,11 +33,10 @@ def margins(name, twin, sentences, executions):
 
 
 def overflows(sentences):
-    prompts = [f"Translate to German: {each}" for each in sentences[:4]]
-    options = {"objective": "quantization", "against": "float16", "executions": 8, "length": 4}
+    prompts = [f"Translate to German: {each}" for each in sentences[:1]]
+    options = {"objective": "nan", "precision": "float16", "executions": 1}
     summary = campaign("hf:google/flan-t5-small", seeds=prompts, **options)
-    findings = (each for each in summary.findings if each.cause.startswith("overflow"))
-    layers = sorted({each.details["layer"] for each in findings if "layer" in each.details})
+    layers = [name for each in summary.findings for name in each.details.get("overflows", ())]
     print(f"\nflan-t5-small in float16 overflows in {layers}: {verdict(layers)}")
 
 
