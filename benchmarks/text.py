@@ -85,7 +85,7 @@ def words(options):
     model = transformers.AutoModelForCausalLM.from_pretrained(GPT2).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    wanted, limit = WORDS[: options.count or None], options.seconds
+    wanted, limit = WORDS[options.skip :][: options.count], options.seconds
 
     def said(prompts):
         given = tokenizer(prompts, padding=True, return_tensors="pt")
@@ -155,6 +155,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers")
     parser.add_argument("--model", help="an ONNX export of the classifier, which runs faster")
     parser.add_argument("--count", type=int, help="how many sentences or words")
+    parser.add_argument("--skip", type=int, default=0, help="the words to leave out first")
     parser.add_argument("--queries", type=int, default=1000, help="for each sentence")
     parser.add_argument("--seconds", type=float, default=60, help="for each word")
     parser.add_argument("--seed", type=int, default=0)

@@ -92,13 +92,15 @@ class CachedContinuation(Continuation):
         return [self._before + self._plain(text)[:room] + self._after for text in texts]
 
     def _generate(self, batch: Batch) -> Batch:
-        prompts = self._prompts(batch)
-        with self._inner.serving() as network:
-            feed = self._padded(network.model, prompts)
-            made = network(**feed, **{NEW_TOKENS: self._length})
-            scores = self._last_scores(network.model, prompts, 1)[:, 0]
+        prompts, first = self._prompts(batch), list[Any]()
+
+        def note(model: Any, given: Any, found: Any) -> None:
+            first.extend([] if first else [found.logits[:, -1].clone()])
+
+        with self._inner.serving() as network, network.model.register_forward_hook(note):
+            made = network(**self._padded(network.model, prompts), **{NEW_TOKENS: self._length})
         # So few logits are a projection of the hidden state. They also have to show a later NaN.
-        state = scores[:, :: max(scores.shape[1] // _STATE_WIDTH, 1)]
+        state = _fetched(first[0][:, :: max(first[0].shape[1] // _STATE_WIDTH, 1)])
         state = state + 0 * made[LEADS].float().sum(dim=1, keepdim=True).cpu().numpy()
         said = ([token for token in row if token >= 0] for row in made[GENERATED].tolist())
         texts = list(map(self._decoded, prompts, said))

@@ -121,6 +121,9 @@ class PromptSearch(HotFlip):
         distances[passed] = np.inf
         if len(passed := passed[: min(self.room, _COMBINED)]):
             distances[passed] = super().distances(points[:, passed])[0][0]
+            if distances.argmin() in passed:  # Only the best row's run is ever read.
+                places = np.searchsorted(passed, np.arange(len(distances)))
+                return distances[None], self.last.rows(places.clip(max=len(passed) - 1))
         return distances[None], None
 
     def token_slopes(self, row: np.ndarray) -> np.ndarray | None:
