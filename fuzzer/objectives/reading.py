@@ -89,7 +89,7 @@ class Reading:
     def heads_like(self, heads: Sequence[Head], first: "Reading") -> list[Head | None]:
         """Pair each of the `first` model's heads with this model's, if it has one."""
         if self.task == DETECTION:
-            return [self._detections()]
+            return [self._detections(heads[0] if self._shapes == first._shapes else None)]
         found: list[Head | None] = [None] * len(heads)
         # Namesakes go first, so that no other output takes their place.
         for is_by_name in (True, False):
@@ -203,10 +203,19 @@ class Reading:
             "function named as FILE.py:NAME."
         )
 
-    def _detections(self) -> Head:
+    @property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
         names = filter(self.model.is_number, self.model.outputs)
-        shapes = {name: self.model.row_shape(name) for name in names}
-        head = find_detections(shapes, self._on_host, self.model.name)
+        return {name: self.model.row_shape(name) for name in names}
+
+    def _detections(self, otherwise: Head | None = None) -> Head:
+        """`otherwise` reads a model that is too broken for its own values to show their form."""
+        try:
+            head: Head = find_detections(self._shapes, self._on_host, self.model.name)
+        except InputError:
+            if not otherwise:
+                raise
+            head = otherwise
         others = (name for name in self.model.outputs if name not in (*head.tensors, FURTHER))
         self.left_out = [name for name in others if "num" not in name.lower()]
         return head

@@ -83,7 +83,7 @@ class Repair:
     """The reasons for which finding nothing was no answer."""
     suggestions: Sequence[Suggestion] = ()
     original: Standing | None = None
-    """For a conversion: the model in float32."""
+    """For a conversion: the model in float32, if it runs in the same runtime."""
     float_share: dict[str, float] | None = None
     """For a conversion: the shares of the `weights` and the `arithmetic` that stay in float32."""
     unseen_seeds: int = 0

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.outputs.measures import OVERTURNED_LEAD
+from fuzzer.processes.phases import phase
 from fuzzer.repairs.conversions.choice import converter_for
 from fuzzer.repairs.conversions.refinement import Refinement
 from fuzzer.repairs.probe import Probe, answer_of, relative_error
@@ -21,23 +22,25 @@ def repair_conversion(
     retest: Retest, probe: Probe, out: Path | None, folder: Path, max_float: float
 ) -> Repair:
     twin = retest.record.against[0].twin if retest.record.against else None
-    converter = converter_for(probe, twin)
+    converter = converter_for(probe, twin, folder)
     out, goal = require_suffix(out, converter.suffix), _settle_the_goal(retest)
     refinement = Refinement(retest, probe, converter, folder, max_float)
     before = Standing(len(retest.findings), worst_margin(retest.findings))
     result = result_of(probe, goal, refinement.run(), before)
     write(refinement.path, out)
     unseen, source = refinement.unseen[:_UNSEEN_MEASURED], retest.campaign.twin_source
+    is_another_runtime = converter.suffix == ".tflite"
 
     def measured(standing: Standing, candidate: Any, model: Any) -> Standing:
-        return with_cost(_on_unseen(standing, retest, probe, candidate, unseen), probe, model)
+        with phase("Measuring what was gained and paid"):
+            return with_cost(_on_unseen(standing, retest, probe, candidate, unseen), probe, model)
 
     return replace(
         result,
         model=out,
         changes=list(refinement.changes),
         remaining=[cause.replace(refinement.path.name, out.name) for cause in result.remaining],
-        original=with_cost(Standing(), probe, probe.original),
+        original=None if is_another_runtime else with_cost(Standing(), probe, probe.original),
         before=measured(before, None, source and source.load(trust=True)),
         after=measured(result.after, refinement.model, refinement.model),
         float_share=refinement.float_share,

@@ -1,6 +1,7 @@
 """TensorFlow Lite's own converter, with some nodes left in float32."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,12 @@ class TfliteInt8:
         self._calibration: Sequence[Batch] = ()
         self._calibrate(probe.feeds(probe.seed_rows(1)))
         model = schema.ModelT.InitFromPackedBuf(self._debugger.calibrated_model)
-        layers = (_layer(model, each) for each in model.subgraphs[0].operators)
-        self.layers = [each for each in layers if each.arithmetic]
+        self.layers, self._nodes = list[Layer](), dict[str, str]()
+        for layer in (_layer(model, each) for each in model.subgraphs[0].operators):
+            short = layer.name.partition(";")[0]  # The rest lists all that was fused into it.
+            name = layer.name if short in self._nodes else short
+            self._nodes[name] = layer.name
+            self.layers += [replace(layer, name=name)] if layer.arithmetic else []
 
     def out_of_range(self, feeds: Sequence[Batch]) -> set[str]:
         return set()
@@ -39,7 +44,8 @@ class TfliteInt8:
     ) -> Path:
         if calibration is not self._calibration:
             self._calibrate(calibration)
-        options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=list(kept))
+        nodes = [self._nodes[name] for name in kept]
+        options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=nodes)
         self._debugger.options = options
         model = schema.ModelT.InitFromPackedBuf(self._debugger.get_nondebug_quantized_model())
         model.description, builder = MARK, flatbuffers.Builder()
