@@ -127,7 +127,7 @@ def beside_nncf(path, rows, agreement, options, is_transformer=False):
 
     peer, peers_seconds = timed(quantize)
     onnx.save(peer, peers := FOLDER / "nncf.onnx")
-    goal = worst(campaign(path, against=peers, **search)) / 2
+    goal = worst(campaign(path, against=peers, **search)) / 2 or None
     limit = {"tolerance" if options.get("task") == "embedding" else "min_margin": goal}
     found = campaign(path, against="int8", **search, **limit)
     ours, seconds = repaired(found) if found.findings else (None, 0)
@@ -137,7 +137,7 @@ def beside_nncf(path, rows, agreement, options, is_transformer=False):
         margin = worst(campaign(path, against=model, seed=99, **search))
         agreed = agreement(answers(path, unseen), answers(model, unseen))
         share, size = float_share(model, onnx.TensorProto.FLOAT), model.stat().st_size / 1e6
-        row(name, f"{share:.1%}", f"{agreed:.4f}", f"{margin:.3g}", f"{spent:.0f}", f"{size:.1f}")
+        row(name, f"{share:.1%}", f"{agreed:.4f}", f"{margin:.3g}", f"{spent:.1f}", f"{size:.1f}")
 
 
 def worst(summary):
@@ -185,13 +185,16 @@ def float16():
     tokenizer = AutoTokenizer.from_pretrained("google/flan-t5-small")
     seeds = dict(tokenizer(SENTENCES, padding=True, return_tensors="np"))
     path, example = FOLDER / "t5.onnx", tuple(map(torch.tensor, seeds.values()))
-    free = dict.fromkeys(seeds, {0: "batch"})
+    free = {name: {0: "batch"} for name in seeds}
     torch.onnx.export(
         Encoder().eval(), example, path, input_names=list(seeds), dynamic_axes=free, dynamo=False
     )
-    onnx.save(
-        convert_float_to_float16(onnx.load(path), keep_io_types=True), peers := FOLDER / "half.onnx"
-    )
+    peer = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+    types = {each.name: each.type.tensor_type.elem_type for each in peer.graph.value_info}
+    for cast in (node for node in peer.graph.node if node.op_type == "Cast"):
+        # It leaves the model's own casts as they were, and so writes a file that does not load.
+        cast.attribute[0].i = types.get(cast.output[0], cast.attribute[0].i)
+    onnx.save(peer, peers := FOLDER / "half.onnx")
     ours, seconds = repaired(campaign(path, seeds=seeds, precision="float16", executions=400))
     header("flan-t5-small's encoder", "Weights in float16", "Seeds broken", "Seconds")
     for name, model, spent in (
@@ -200,7 +203,7 @@ def float16():
     ):
         found = campaign(path, objective="quantization", against=model, seeds=seeds, executions=400)
         share = float_share(model, onnx.TensorProto.FLOAT16)
-        row(name, f"{share:.1%}", f"{found.seeds.broken} of {found.seeds.total}", f"{spent:.0f}")
+        row(name, f"{share:.1%}", f"{found.seeds.broken} of {found.seeds.total}", f"{spent:.1f}")
 
 
 if __name__ == "__main__":
