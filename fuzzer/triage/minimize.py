@@ -14,6 +14,7 @@ from fuzzer.triage.outputs import before_and_after
 from fuzzer.triage.replay import Replayer
 from mutators.device import HOST, Batch, flat, padded_length, row_count, take_rows
 from mutators.domain import Domain, InputDomain, TokenDomain
+from mutators.domain.edits import edit_distances
 from mutators.domain.tokens import moved_to_front
 
 SAFETY = 0.02
@@ -21,6 +22,7 @@ SAFETY = 0.02
 boundary, another machine's kernels would decide."""
 _MARGIN_KEPT = 0.95
 _MOST_REPLAYS = 4
+_MOST_COUNTED = 32
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,13 @@ def _fitted(space: InputDomain, values: np.ndarray) -> np.ndarray:
 
 
 def changed_features(row: Batch, seed: Batch, domain: Domain) -> int:
-    return len(_Edits(row, seed, domain))
+    edits = len(_Edits(row, seed, domain))
+    space, *others = domain.mutable
+    if others or not isinstance(space, TokenDomain):
+        return edits
+    # As --epsilon counts them, for which a swap is one.
+    now, was = (space.reading_order(each[space.name]) for each in (row, seed))
+    return min(edits, int(edit_distances(now, was, space.pad, min(edits, _MOST_COUNTED))[0]))
 
 
 class Shrinker:

@@ -158,7 +158,10 @@ MAKERS = {
     "characters.json": copy_of(FOLDER / "licence.vocabulary.json"),
     "lstm.keras": stuttering_model,
     "chat.py": text("def reply(prompts):\n    return [each[::-1] for each in prompts]\n"),
-    "words.txt": text("yam\n"),
+    "sentiment.py": text(
+        "def score(texts):\n    return [[0, 3.0 if 'line' in t.split() else -3.0] for t in texts]\n"
+    ),
+    "words.txt": text("eht\n"),
 }
 
 
