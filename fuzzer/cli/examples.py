@@ -15,8 +15,8 @@ EXAMPLES = {
     ),
     "minimize": ("fuzz minimize runs/first",),
     "repair": (
-        "fuzz repair runs/first --out repaired.onnx",
-        "fuzz repair runs/int8 --out int8.onnx --min-margin 1 --max-float 0.2 --report trade.html",
+        "fuzz repair runs/nan --out repaired.onnx",
+        "fuzz repair runs/converted --out int8.onnx --min-margin 1 --report trade.html",
     ),
     "export": ("fuzz export runs/first --pytest test_findings.py",),
     "merge": ("fuzz merge runs/both runs/first runs/second",),

@@ -116,6 +116,18 @@ def campaign(seed):
     return run
 
 
+def nan_campaign(path):
+    model, seeds = supply("loss.onnx"), supply("clips.npy")
+    fuzzer.run(model, seeds=seeds, range=(-100, 100), executions=1000, out=path)
+
+
+def int8_campaign(path):
+    model, seeds = supply("model.onnx"), supply("test.npz")
+    fuzzer.run(
+        model, objective="quantization", against="int8", seeds=seeds, executions=600, out=path
+    )
+
+
 SPEC = [{"name": name, "type": "int", "lower": a, "upper": b} for name, (a, b) in HOUSE.items()]
 VNNLIB = "".join(
     f"(declare-const X_{n} Real) (assert (>= X_{n} 0)) (assert (<= X_{n} 1))\n" for n in range(3)
@@ -138,6 +150,8 @@ MAKERS = {
     "digits.npz": lambda path: np.savez(path, x=DIGITS[:2], y=[0, 1]),
     "runs/first": campaign(0),
     "runs/second": campaign(1),
+    "runs/nan": nan_campaign,
+    "runs/converted": int8_campaign,
     "resnet.onnx": photo_network,
     "photos": photos,
     # Signals.

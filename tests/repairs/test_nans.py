@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from models import elementwise, outputs
+from models import elementwise, onnx_file, outputs
 from typer.testing import CliRunner
 
 import fuzzer
@@ -128,3 +128,14 @@ def test_source_code_gets_a_line_that_works_and_is_not_edited():
 )
 def test_a_line_is_changed_only_where_it_is_clear_how(line, operation, expected):
     assert changed_line(line, operation, "jnp") == expected
+
+
+def test_the_fresh_search_keeps_the_campaigns_sizes():
+    graph = """(float[N, time] x) => (float[N, ?] y) {
+        r = Sqrt(x)\n n = Shape<start = 1>(x)\n f = Cast<to = 1>(n)
+        d = Sub(f, two)\n y = Mod<fmod = 1>(r, d)
+    }"""
+    model, options = onnx_file("model.onnx", graph, two=2), {"seeds": SEEDS, "executions": 1000}
+    for is_fixed in True, False:
+        summary = fuzzer.run(model, range=(-1, 1), fixed_size=is_fixed, **options)
+        assert fuzzer.repair(summary.directory, out="fixed.onnx").repaired == is_fixed
