@@ -15,7 +15,7 @@ EXPLAINED = {
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
     *("layer", "layer_error", "precision", "float32_fails_too", "repair", "batch", "served"),
     *("quantity", "position", "after", "pixels"),
-    *("source", "source_text", "size", "weights"),
+    *("source", "source_text", "size", "weights", "mixed_by"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
 _LAYERS_SHOWN = 3
@@ -99,6 +99,8 @@ def blame_lines(details: dict[str, Any]) -> Iterator[str]:
         yield f"{where}Run one operation at a time, the model gives finite outputs."
     elif "layer" in details and "operation" not in details:
         yield f"It first overflows in {details['layer']}."
+    if "mixed_by" in details:
+        yield f"The rows of a batch first meet in {details['mixed_by']}."
     if source := details.get("source"):
         yield (
             f"At {source}: {details['source_text']}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from fuzzer.errors import InputError, ModelError, as_input_error, reason
 from fuzzer.gradients import NoGradient
-from fuzzer.graph import Graph, TensorInfo
+from fuzzer.graph import Graph, Op, TensorInfo
 from fuzzer.graph.softmax import fuse_stable_softmax, logits
 from fuzzer.graph.summaries import OUTLINE, Summary
 from fuzzer.processes import ProcessFailure
@@ -29,7 +29,7 @@ from fuzzer.targets.batching import joined_rows
 from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.pairing import Pairing
-from fuzzer.targets.probing import probe_batching, probe_rows, repeats
+from fuzzer.targets.probing import first_reduction, probe_batching, probe_rows, repeats
 from fuzzer.targets.raising import error_number, mark_errors
 from fuzzer.targets.rows import BatchAxes, NotBatched
 from fuzzer.targets.runner import HoldsMemory, Runner, Summarising
@@ -169,6 +169,14 @@ class Model:
         """How much memory some tensors take for one input."""
         known = (self.info[tensor] for tensor in set(tensors) if tensor in self.info)
         return sum(prod(info.shape) * info.dtype.itemsize for info in known)
+
+    @cached_property
+    def first_to_mix_rows(self) -> Op | None:
+        """The first operation whose result is one for the whole batch, such as a scale."""
+        with suppress(ModelError):
+            pair = self._runner.survey(joined_rows([self.row, self.row]), self.graph)
+            return first_reduction(self.graph, self.info, pair)
+        return None
 
     def row_shape(self, name: str) -> tuple[int, ...]:
         shape = self.info[self.graph.resolve(name)].shape

@@ -1,10 +1,12 @@
 """Learns from a few seeds whether a model is random, and what it does with a batch."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fuzzer.errors import InputError
+from fuzzer.graph import Graph, Op, TensorInfo
 from fuzzer.targets import RAISED
 from fuzzer.targets.agreement import are_close, are_close_by_column
 from mutators.device import Batch, row_count, take_rows
@@ -54,3 +56,14 @@ def probe_batching(model: "Model", rows: Batch, alone: Batch) -> Batching:
     # A model that samples gives each row of a batch other noise.
     is_same = model.is_random or are_close_by_column(alone, together, alone, _KERNELS, model.device)
     return Batching(is_refused=False, keeps_answers=is_same)
+
+
+def first_reduction(
+    graph: Graph, alone: Mapping[str, TensorInfo], together: Mapping[str, TensorInfo]
+) -> Op | None:
+    """Find the first operation whose operand grows with the batch, and whose result does not."""
+    known = alone.keys() & together.keys() & graph.varying
+    grown = {name for name in known if alone[name].shape != together[name].shape}
+    shared = known - grown
+    reducing = (op for op in graph.active_ops if shared.intersection(op.outputs))
+    return next((op for op in reducing if grown.intersection(op.inputs)), None)

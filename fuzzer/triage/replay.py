@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from corpus.schema import Finding
+from fuzzer.graph.source_lines import source_details
 from fuzzer.objectives import NON_FINITE, UNCHANGED, Cause, Company, Objective, Results, Verdict
 from fuzzer.objectives.facts import SeedFacts
 from fuzzer.objectives.harness import Harness
@@ -67,6 +68,7 @@ class Replayer:
                 if any("answers" in cause.details for cause in causes):
                     again = {cause.name for cause in replay(None)}
                     causes = [c for c in causes if c.name in again or "answers" not in c.details]
+        causes = list(map(self._with_mixing, causes))
         if not (causes and self.in_float32):
             return causes
         facts = {
@@ -159,6 +161,16 @@ class Replayer:
                 details = {"effect": "output", "outputs": names} | cause.details
                 return [self._with_input_of(number, row, replace(cause, details=details))]
         return []
+
+    def _with_mixing(self, cause: Cause) -> Cause:
+        """Name the operation through which the other rows of a batch reach this one."""
+        mixing = (model.first_to_mix_rows for model in self.harness.models if cause.company)
+        if not (op := next(filter(None, mixing), None)):
+            return cause
+        label = f"{op.title} in {op.layer or 'the model'}"
+        return replace(
+            cause, details=source_details(op.source) | cause.details | {"mixed_by": label}
+        )
 
     def _with_input_of(self, number: int, row: Batch, cause: Cause) -> Cause:
         return self.harness.runs[number].completed(cause, row, self.model.device)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from models import elementwise
 
 import fuzzer
 from fuzzer.graph.source_lines import recorded_line
@@ -111,3 +112,11 @@ def test_a_library_of_models_is_blamed_where_the_user_has_no_code():
         'File "/env/site-packages/torch/nn/modules/a.py", line 9, in forward\n    return F.a(x)'
     )
     assert recorded_line(trace) == ("zoo/net.py:7", "y = self.norm(x)")
+
+
+def test_the_operation_that_joins_a_batchs_rows_is_named():
+    body = "q, scale, zero = DynamicQuantizeLinear(x)\n y = DequantizeLinear(q, scale, zero)"
+    seeds = np.float32([[0.01, 0.013, 0.02], [900, 1, 1]])
+    options = {"objective": "metamorphic", "relation": "batch", "task": "regression"}
+    summary = fuzzer.run(elementwise(body, 3), seeds=seeds, executions=100, **options)
+    assert summary.findings[0].details["mixed_by"] == "DynamicQuantizeLinear in q"
