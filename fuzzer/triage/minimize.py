@@ -22,7 +22,6 @@ SAFETY = 0.02
 boundary, another machine's kernels would decide."""
 _MARGIN_KEPT = 0.95
 _MOST_REPLAYS = 4
-_MOST_COUNTED = 32
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ def changed_features(row: Batch, seed: Batch, domain: Domain) -> int:
         return edits
     # As --epsilon counts them, for which a swap is one.
     now, was = (space.reading_order(each[space.name]) for each in (row, seed))
-    return min(edits, int(edit_distances(now, was, space.pad, min(edits, _MOST_COUNTED))[0]))
+    return int(edit_distances(now, was, space.pad, edits)[0])
 
 
 class Shrinker:

@@ -5,29 +5,21 @@ form that edits no token twice).
 """
 
 import numpy as np
+from rapidfuzz.distance import OSA
 
 
 def edit_distances(rows: np.ndarray, others: np.ndarray, pad: int, most: int) -> np.ndarray:
-    """Give the edit distances.
+    """Give the edit distances, with `most + 1` for any that is larger.
 
-    Both have their padding last, and broadcast. A distance over `most` may be too large.
-
-    Only the diagonals within `most` of the main one are computed.
+    Both have their padding last, and broadcast.
     """
-    lengths, other_lengths = (rows != pad).sum(axis=-1), (others != pad).sum(axis=-1)
-    diagonals, far = np.arange(-most, most + 1), 2 * rows.shape[-1] + most + 1
-    others = np.pad(others, [(0, 0)] * (others.ndim - 1) + [(most, most)])
-    ends = (other_lengths - lengths)[..., None] == diagonals
-    band = np.broadcast_to(np.where(diagonals < 0, far, diagonals), ends.shape)
-    last, earlier, differed = band, band, np.ones(ends.shape, bool)
-    for place in range(lengths.max(initial=0)):
-        differs = rows[..., place, None] != others[..., place : place + len(diagonals)]
-        costs = band + differs
-        costs[..., :-1] = np.minimum(costs[..., :-1], band[..., 1:] + 1)
-        # On the outermost diagonals, no edit is left for a swap.
-        swaps = np.where(differs[..., :-2] | differed[..., 2:], far, earlier[..., 1:-1] + 1)
-        costs[..., 1:-1] = np.minimum(costs[..., 1:-1], swaps)
-        earlier, differed = band, differs
-        band = np.minimum.accumulate(costs - diagonals, axis=-1) + diagonals
-        last = np.where((lengths > place)[..., None], band, last)
-    return last.min(axis=-1, where=ends, initial=far)
+    shape = np.broadcast_shapes(rows.shape[:-1], others.shape[:-1])
+    pairs = zip(_sequences(rows, shape, pad), _sequences(others, shape, pad), strict=True)
+    return np.array([OSA.distance(*pair, score_cutoff=most) for pair in pairs], int).reshape(shape)
+
+
+def _sequences(rows: np.ndarray, shape: tuple[int, ...], pad: int) -> list[list[int]]:
+    """List the rows without their padding, as often as each is needed to fill `shape`."""
+    listed = [row[row != pad].tolist() for row in rows.reshape(-1, rows.shape[-1]).astype(int)]
+    numbers = np.broadcast_to(np.arange(len(listed)).reshape(rows.shape[:-1]), shape)
+    return [listed[number] for number in numbers.ravel().tolist()]
