@@ -81,7 +81,7 @@ def test_a_twin_for_a_task_passes_only_if_it_is_sound(name):
         for defect in (*harmless, *tasks.DEFECTS)
     }
     assert found == {key: "fail" if key[1] in tasks.DEFECTS else "pass" for key in found}
-    alone = {"objective": "metamorphic", "relation": "batch", "task": task, **brief}
+    alone = {"objective": "metamorphic", "relation": "batch", "task": task, "max_findings": 1}
     assert [verdict(build(d), seeds, **alone) for d in (None, "in batches")] == ["pass", "fail"]
 
 
