@@ -20,8 +20,9 @@ def with_wording(
     space: TextDomain, seeds: np.ndarray, wording: Wording, has_limit: bool
 ) -> TextDomain:
     """Fit a text's domain to the objective. `has_limit` if the spec says how long it may be."""
-    sample = space.present(seeds[spread_rows(len(seeds), _SEEDS_READ)])
-    space = replace(space, language=language_of(sample), keeps_meaning=wording == "same meaning")
+    if wording == "same meaning":
+        sample = space.present(seeds[spread_rows(len(seeds), _SEEDS_READ)])
+        return replace(space, language=language_of(sample), keeps_meaning=True)
     if wording != "extreme" or space.epsilon is not None or not space.varies:
         return space
     usual = max(2 * int((seeds != space.pad).sum(axis=1).max()), 32)
