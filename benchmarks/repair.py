@@ -8,13 +8,14 @@ MODELS names the folder of `large_models.py`'s exports, and SENTENCES SST-2's de
 import csv
 import os
 import tempfile
+import time
 from math import prod
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
-from common import DATA, SCRATCH, campaign, header, row, run_parts, timed, verdict
+from common import DATA, SCRATCH, campaign, header, row, run_parts, verdict
 
 import fuzzer
 
@@ -36,6 +37,12 @@ def faults():
             result, seconds = repaired(found)
             met = verdict(result.repaired and seconds < 10)
             row(case["name"], result.changes[0].change, result.proved, f"{seconds:.1f}", met)
+
+
+def timed(function):
+    """In processor time, as NNCF's sessions take every core."""
+    start = time.process_time()
+    return function(), time.process_time() - start
 
 
 def repaired(found, **options):
@@ -113,13 +120,21 @@ def beside_nncf(path, rows, agreement, options, is_transformer=False):
     seeds, unseen = ({n: v[part] for n, v in rows.items()} for part in (slice(16), slice(16, None)))
     search = {"objective": "quantization", "seeds": seeds, **options}
 
+    singles = [{name: values[n : n + 1] for name, values in seeds.items()} for n in range(16)]
+
+    def key(feed):
+        return b"".join(values.tobytes() for values in feed.values())
+
+    expected = {key(feed): answers(path, feed) for feed in singles}
+
     def validate(model, feeds):
         feeds = list(feeds)
         batch = {name: np.concatenate([feed[name] for feed in feeds]) for name in rows}
-        return float(agreement(*(answers(each, batch) for each in (path, model))))
+        own = np.concatenate([expected[key(feed)] for feed in feeds])
+        return float(agreement(own, answers(model, batch)))
 
     def quantize():
-        feeds = nncf.Dataset([{n: v[i : i + 1] for n, v in seeds.items()} for i in range(16)])
+        feeds = nncf.Dataset(singles)
         kind = nncf.ModelType.TRANSFORMER if is_transformer else None
         return nncf.quantize_with_accuracy_control(
             onnx.load(path), feeds, feeds, validate, max_drop=0.01, model_type=kind
