@@ -180,7 +180,7 @@ if __name__ == "__main__":
         try:
             program = load(arguments.checkout, number)
         except Exception as error:
-            row(number, "", f"does not run: {error}", "", "")
+            row(number, "", f"not run: {error}", "", "")
             continue
         finding, searched = search(program)
         seconds.append(finding.seconds if finding else math.inf)
