@@ -101,3 +101,12 @@ def test_a_fixed_batch_of_one_is_still_served():
     model = load(path, x=ROWS)
     assert model.batched
     np.testing.assert_allclose(model.predict({"x": ROWS[:1]})["y"], ROWS[:1] @ RAW, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_an_int8_twin_is_made_of_weights_on_disk(is_external):
+    path = onnx_file("m.onnx", "(float[N, 128] x) => (float[N, 128] y) { y = MatMul(x, w) }", w=RAW)
+    onnx.save(onnx.load(path), path, save_as_external_data=is_external)
+    options = {"objective": "quantization", "against": "int8", "task": "regression"}
+    summary = fuzzer.run(path, seeds=ROWS, executions=4, **options)
+    assert 0 < summary.largest_differences["y"] < 0.1
