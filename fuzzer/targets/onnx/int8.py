@@ -12,8 +12,10 @@ import onnx.version_converter
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantType
 
+from fuzzer.processes.scratch import Scratch
 from fuzzer.targets import Conversion
 from fuzzer.targets.onnx.files import load_model, load_weights
+from fuzzer.targets.onnx.weights import Weights, load_apart
 from mutators.device import Batch
 
 _FIRST_WITH_CHANNELS = 13
@@ -59,15 +61,26 @@ def for_channels(model: Any) -> Any:
 
 
 def usual_twin(original: Path, feeds: Iterator[Batch], path: Path) -> Conversion:
-    whole = load_model(original)
-    load_weights(whole, original)
-    recipe = recipes_for(whole)[0]
-    quantize(for_channels(whole), recipe, feeds, path)
+    weights = load_apart(original)
+    recipe = recipes_for(weights.model)[0]
+    # The quantizer copies a model in memory twice, and writes beside a file that it is given.
+    with weights.scratch or Scratch() as folder:
+        _save(weights, original, copy := folder / "original.onnx")
+        quantize(copy, recipe, feeds, path, has_external_data=weights.are_on_disk)
     if not any(
         re.search("Quantize|^QLinear", each.op_type) for each in load_model(path).graph.node
     ):
         raise ValueError("it has no operation that ONNX Runtime quantizes")
     return Conversion(path, str(recipe))
+
+
+def _save(weights: Weights, original: Path, path: Path) -> None:
+    """Save a model in its own scratch folder, or else in any with a copy of its external data."""
+    if weights.companions:
+        load_weights(model := for_channels(load_model(original)), original)
+        onnx.save(model, path, "protobuf", save_as_external_data=True)
+    else:
+        onnx.save(for_channels(weights.model), path, "protobuf")
 
 
 def quantize(
@@ -77,6 +90,7 @@ def quantize(
     path: Path,
     kept: Sequence[str] = (),
     ranges: Path | None = None,
+    has_external_data: bool = False,
 ) -> None:
     """Write the int8 model to `path`, with the `kept` nodes in float.
 
@@ -92,6 +106,7 @@ def quantize(
         "reduce_range": recipe.has_7_bit_weights,
         "weight_type": QuantType.QInt8 if recipe.has_signed_weights else QuantType.QUInt8,
         "nodes_to_exclude": list(kept),
+        "use_external_data_format": has_external_data,  # One file holds at most 2 GB.
     }
     with _root_logger_muted():
         if recipe.is_dynamic:
