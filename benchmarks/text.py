@@ -123,28 +123,21 @@ def words(options):
 
 
 def embeddings(options):
-    """The largest loss of cosine. A low tolerance makes it a finding, which is then replayed."""
+    """The largest loss of cosine that the search comes to."""
     summary = campaign(
         f"hf:{MINILM}/onnx/model.onnx",
         against=f"hf:{MINILM}/onnx/model_quantized.onnx",
         objective="quantization",
         seeds=sample(options, 12),
         executions=2000,
-        tolerance=0.04,
         seed=options.seed,
     )
     (unchanged,), (largest,) = (
         summary.seed_differences.values(),
         summary.largest_differences.values(),
     )
-    worst = summary.findings[0].details if summary.findings else {}
-    header("Worst seed", "Largest seen", "Worst finding, minimised", "Its text")
-    row(
-        unchanged["worst"],
-        f"{largest:.3f}",
-        f"{worst.get('margin', 0):.3f}",
-        repr(worst.get("input")),
-    )
+    header("Executions", "Worst seed", "Worst found")
+    row(summary.executions, unchanged["worst"], f"{largest:.3f}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from mutators.text import slips, unusual, words
 Rewrite = Callable[[str, TextDomain, Random], str]
 _Change = Callable[[np.ndarray, TextDomain, Draws], np.ndarray]
 LENGTHEN = "lengthen"
+BOLD = ("word", "unicode", "blank", "foreign")
+"""The mutators that change more of what a model reads than a slip does."""
 _TRIES = 8
 
 
@@ -28,6 +30,8 @@ def rewrites_for(space: TextDomain) -> dict[str, Rewrite]:
         found["unicode"] = unusual.unicode
     if space.epsilon is None:
         found["blank"] = unusual.blank
+    if space.any_character and space.epsilon is None:
+        found["foreign"] = unusual.foreign
     if space.usual_length:
         found[LENGTHEN] = unusual.lengthen
     return found

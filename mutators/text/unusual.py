@@ -38,17 +38,27 @@ def unicode(text: str, space: TextDomain, random: Random) -> str:
     """Put unusual characters into a stretch of the text, or in its place."""
     start = random.randint(0, len(text))
     end = start + random.choice((0, 1, 1, 4, len(text)))
-    old, script = text[start:end], random.choice(_SCRIPTS)
+    old = text[start:end]
     new = random.choice(
         (
             random.choice(_ODDITIES) + old,
             random.choice(_ODDITIES) * max(len(old), 1),
-            "".join(chr(random.randint(*script)) for _ in range(max(len(old), 1))),
+            _foreign(max(len(old), 1), random),
             old.translate(random.choice((_LOOK_ALIKES, _FULL_WIDTH))),
             unicodedata.normalize(random.choice(("NFC", "NFD")), old + "\u00e9"),
         )
     )
     return text[:start] + new + text[end:]
+
+
+def foreign(text: str, space: TextDomain, random: Random) -> str:
+    """Write a short text in another script, as a user from elsewhere would."""
+    return _foreign(random.randint(1, 6), random)
+
+
+def _foreign(length: int, random: Random) -> str:
+    script = random.choice(_SCRIPTS)
+    return "".join(chr(random.randint(*script)) for _ in range(length))
 
 
 def blank(text: str, space: TextDomain, random: Random) -> str:

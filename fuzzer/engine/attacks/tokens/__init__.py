@@ -1,5 +1,6 @@
 """Attacks on texts and token ids. They edit one parent, as each round depends on the last."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from random import Random
 from typing import cast
@@ -36,7 +37,7 @@ class SequenceAttack(Attack):
         self.seed = task.centres[self.space.name][0]
         self.random = Random(int(draws.generator.integers(1 << 62)))
         self.effort = min(self.EFFORTS[min(self.turn, len(self.EFFORTS) - 1)], task.inputs - 1)
-        self._known: dict[bytes, float] = {}
+        self._known: dict[Hashable, float] = {}
         self._best: Outcome | None = None
         """The run of the best sequence, unless only a shortcut has measured that."""
 
@@ -69,13 +70,14 @@ class SequenceAttack(Attack):
     def untried(self, rows: np.ndarray) -> np.ndarray:
         """Give the numbers of the valid rows that have not run, without repeats."""
         projected = self.batch_of(rows)[self.space.name]
-        fresh = {row.tobytes(): n for n, row in enumerate(projected) if (row != self.seed).any()}
+        keys, is_changed = self._keys(projected), (projected != self.seed).any(axis=1)
+        fresh = {key: n for n, key in enumerate(keys) if is_changed[n]}
         return np.array([n for key, n in fresh.items() if key not in self._known], int)
 
     def measure(self, rows: np.ndarray) -> np.ndarray:
         """Give each row's distance, and move to the best. Past the turn's end, it is infinite."""
         rows = self.batch_of(rows)[self.space.name]
-        keys = [row.tobytes() for row in rows]
+        keys = self._keys(rows)
         waiting = list({key: n for n, key in enumerate(keys) if key not in self._known}.values())
         while waiting and (count := min(self.room, self.evaluator.components.batch_size)):
             now, waiting = waiting[:count], waiting[count:]
@@ -105,7 +107,7 @@ class SequenceAttack(Attack):
             return None
         harness, name = self.evaluator.components.harness, self.space.name
         if not (self._best and np.array_equal(row, self.row)):
-            self._known.pop(row.tobytes(), None)
+            self._known.pop(*self._keys(self.batch_of(row[None])[self.space.name]), None)
             self.measure(row[None])
             outcome = self.last
         else:
@@ -120,6 +122,19 @@ class SequenceAttack(Attack):
         ]
         slopes = [each[0] for each in found if each is not None]
         return np.sum([s for s in slopes if s.shape == slopes[0].shape], axis=0) if slopes else None
+
+    def _keys(self, rows: np.ndarray) -> list[Hashable]:
+        """Tell rows apart. Texts that every model reads as the same tokens need only one run."""
+        harness = self.evaluator.components.harness
+        tokenizers = [getattr(model.target, "tokenizer", None) for model in harness.models]
+        reads_text = self.evaluator.components.traits.generates_text or any(
+            run.transform for run in harness.runs
+        )
+        if reads_text or any(each is None for each in tokenizers):
+            return [row.tobytes() for row in rows]
+        texts = self.space.present(rows)
+        read = (map(tuple, each(texts, verbose=False)["input_ids"]) for each in tokenizers if each)
+        return list(zip(*read, strict=True))
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         points = self.point.repeat(len(rows), axis=0)

@@ -4,10 +4,11 @@ import numpy as np
 
 from fuzzer.engine.attacks.tokens import SequenceAttack
 from mutators.device import flat
+from mutators.text import BOLD
 
 _OVERSAMPLING = 3  # Some children are not valid, or not new.
 _PATIENCE = 2  # The rounds with nothing new to try, after which a turn ends.
-_FADING = 0.8
+_FADING, _BOLD_WEIGHT = 0.8, 4
 
 
 class HillClimb(SequenceAttack):
@@ -16,8 +17,9 @@ class HillClimb(SequenceAttack):
 
     def search(self) -> None:
         mutators = self.evaluator.components.mutators.items()
-        self._mutators = [each for _, each in mutators if not getattr(each, "is_costly", False)]
-        self._weights = np.ones(len(self._mutators))
+        usable = {name: each for name, each in mutators if not getattr(each, "is_costly", False)}
+        self._mutators = list(usable.values())
+        self._weights = np.array([_BOLD_WEIGHT if name in BOLD else 1 for name in usable], float)
         self.measure(self.row[None])
         idle = 0
         while self.room and idle < _PATIENCE:

@@ -20,12 +20,12 @@ _ENDINGS = (1, 2, 4, 8, 1 << 20)
 
 
 class HotFlip(HillClimb):
-    """A round of blind mutants follows each round that fails, and stands in for a lost gradient."""
+    """A round of blind mutants follows one that gains little, and stands in for a lost gradient."""
 
-    EFFORTS = 64, 128
+    EFFORTS = 32, 64, 128
     WIDTH = 16
     _misses = 0
-    _PATIENCE = 1
+    _PATIENCE, _HEADWAY = 1, 0.9
     _sloped_at: bytes = b""
 
     def climb(self) -> None:
@@ -34,7 +34,7 @@ class HotFlip(HillClimb):
             super().climb()
             self._misses = 0
         else:
-            self._misses = (self._misses + 1) * (self.distance[0] >= before)
+            self._misses = (self._misses + 1) * (self.distance[0] >= self._HEADWAY * before)
 
     def _flip(self) -> bool:
         if self._sloped_at != self.row.tobytes():
@@ -99,7 +99,7 @@ class PromptSearch(HotFlip):
     EFFORTS = 512, 1024
     WIDTH = 32
     PRIOR = 64.0  # A mutant is generated from, which takes dozens of passes.
-    _PATIENCE = 4
+    _PATIENCE, _HEADWAY = 4, 1.0
 
     @cached_property
     def shortcut(self) -> str | None:
