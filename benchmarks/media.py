@@ -9,9 +9,8 @@ import argparse
 import time
 from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from common import campaign, header, row
+from common import SCRATCH, campaign, header, row
 from huggingface_hub import snapshot_download
 
 SPEECH = {"whisper": "openai/whisper-tiny", "wav2vec2": "facebook/wav2vec2-base-960h"}
@@ -19,11 +18,11 @@ VISION = {"vit": "google/vit-base-patch16-224", "detr": "facebook/detr-resnet-50
 ROWS = list(map(":".join, product([*SPEECH, *VISION], ("nan", "quantization", "metamorphic"))))
 
 
-def measure(name, objective, asked, scratch):
+def measure(name, objective, asked):
     if name in SPEECH:
         model, seeds, relation = f"hf:{SPEECH[name]}", asked.recordings, "noise"
     else:
-        model, seeds, relation = Path(scratch, name), asked.pictures, "blur"
+        model, seeds, relation = Path(SCRATCH.name, name), asked.pictures, "blur"
         snapshot_download(VISION[name], local_dir=model, allow_patterns=["*.json", "*.safetensors"])
     options = {"quantization": {"against": "int8"}, "metamorphic": {"relation": relation}}
     start = time.process_time()
@@ -32,7 +31,6 @@ def measure(name, objective, asked, scratch):
         objective=objective,
         seeds=seeds,
         executions=asked.executions,
-        threads=1,
         **options.get(objective, {}),
     )
     broken = f"{summary.seeds.broken} of {summary.seeds.total}"
@@ -48,9 +46,8 @@ def main():
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     asked = parser.parse_args()
     header("Model", "Objective", "Executions", "Seeds broken", "Verdict", "CPU seconds")
-    with TemporaryDirectory() as scratch:
-        for each in asked.rows:
-            measure(*each.split(":"), asked, scratch)
+    for each in asked.rows:
+        measure(*each.split(":"), asked)
 
 
 if __name__ == "__main__":
