@@ -106,6 +106,7 @@ class AttackStage(Stage):
         An attack pays all at once, when it arrives, so it is trusted until it keeps stalling. But
         where some seeds have failed, others lie just short of it, and those take many restarts.
         """
+        assert task.goals is not None
         spec, stalls = self._attacks[task.stage], self._stalls[task.seeds, task.goals]
         has_failed = spec.persists and (self.corpus.records[:, np.unique(task.goals)] == 0).any()
         lasting = spec.persists * (stalls > 0).mean() if has_failed else 0.0

@@ -170,7 +170,7 @@ RULES: dict[str, Rule] = {
     "FusedMatMul": _matmul,
     "Gelu": _gelu,
     "BiasGelu": without_attributes(lambda x, bias: layers.gelu(x + bias)),
-    "FastGelu": without_attributes(lambda *terms: layers.tanh_gelu(plus(*terms))),
+    "FastGelu": without_attributes(lambda x, bias=None: layers.tanh_gelu(plus(x, bias))),
     "QuickGelu": lambda call, x: x * layers.sigmoid(call.get("alpha", 1.702) * x),
     "SkipLayerNormalization": _skip_layer_norm,
     "SkipSimplifiedLayerNormalization": _skip_rms_norm,

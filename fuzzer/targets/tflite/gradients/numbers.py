@@ -34,8 +34,8 @@ def _top(x: Value, count: np.ndarray) -> tuple[Value, np.ndarray]:
 
 
 def _one_hot(call: Call, places: Value, depth: Value, on: Value, off: Value) -> Value:
-    is_on: np.ndarray = places[..., None] == np.arange(depth)
-    return np.moveaxis(np.where(is_on, on, off), -1, call["axis"])
+    rows: Value = np.where(places[..., None] == np.arange(depth), on, off)
+    return np.moveaxis(rows, -1, call["axis"])
 
 
 def _while(call: Call, *state: Value) -> tuple[Value, ...]:
