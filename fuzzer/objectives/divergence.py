@@ -125,7 +125,7 @@ class Divergence:
             return np.concatenate(numbers, axis).ravel()
         for name, usual in model.usual_outputs.items():
             if model.graph.outputs.get(name) == tensor and tensor not in self._magnified:
-                rows = flat(model.device.fetch(usual))
+                rows = flat(usual)
                 if rows.shape[1] == values.size:
                     return is_in_a_smaller_unit(abs(np.vstack([rows, flat(values)])).max(axis=0))
         return None

@@ -42,7 +42,7 @@ class Reading:
         if not model.outputs:
             raise InputError(f"{model.name} gives nothing to compare. Make it return its answers.")
         space, options = padded_input(context.domain), context.options
-        tasks = TaskReader(model, model.target.device.fetch_batch(model.usual_outputs), space)
+        tasks = TaskReader(model, model.usual_outputs, space)
         self.task = options.task or _task_of(context, None if other else tasks)
         if options.length and self.task != GENERATION:
             raise InputError("--length is for generated text. Add --task generation, or remove it.")

@@ -94,13 +94,15 @@ class Model:
         if like:
             vars(self).update({key: value for key, value in vars(like).items() if key in _PROBED})
             few = take_rows(self.samples, slice(_USUAL_ROWS))
-            self.usual_outputs: Batch = self.attempt(few, self.outputs)
+            usual = self.attempt(few, self.outputs)
         else:
-            rows, self.usual_outputs = probe_rows(self)
-            self.repeats = repeats(self, rows, self.usual_outputs)
+            rows, usual = probe_rows(self)
+            self.repeats = repeats(self, rows, usual)
             """Whether the same call gives the same answer."""
             self.is_random = self.graph.is_random or target.traits.fixes_noise or not self.repeats
-            self._settle_batching(rows)
+            self._settle_batching(rows, usual)
+        self.usual_outputs = self.device.fetch_batch(usual)
+        """What it gives for a few seeds, on the host."""
         if isinstance(target, HoldsMemory):
             target.release_memory(self.activation_bytes)
 
@@ -377,8 +379,8 @@ class Model:
         is_narrow = str(values.dtype).endswith("float16")
         return self.device.cast(values, "float32") if is_narrow else values
 
-    def _settle_batching(self, rows: Batch) -> None:
-        is_refused, keeps_answers = probe_batching(self, rows, self.usual_outputs)
+    def _settle_batching(self, rows: Batch, usual: Batch) -> None:
+        is_refused, keeps_answers = probe_batching(self, rows, usual)
         if not (keeps_answers or is_refused) and self._runner.has_fixed_batch:
             raise InputError(
                 f"{self.name} mixes the rows of its fixed batch, so the whole batch is one input. "

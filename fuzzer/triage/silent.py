@@ -66,8 +66,7 @@ def harm(model: Model, exact: Model, row: Batch) -> dict[str, float]:
     for name in (name for name in exact.outputs if name in given and has_floats(right[name])):
         if np.shape(given[name]) != np.shape(right[name]):
             continue
-        usual = exact.device.fetch(exact.usual_outputs[name])
-        scale = max(map(_largest, (right[name], usual)))
+        scale = max(map(_largest, (right[name], exact.usual_outputs[name])))
         error = _largest(np.asarray(given[name], float) - np.asarray(right[name], float))
         found |= {name: error / scale} if scale and error > _HARMFUL * scale else {}
     return found

@@ -226,7 +226,7 @@ def _for_seed(replayer: Replayer, context: ObjectiveContext) -> Replayer:
 
 
 def _newly_non_finite(model: Model, outputs: Batch) -> list[str]:
-    usual = model.device.fetch_batch(model.usual_outputs)
+    usual = model.usual_outputs
     finite = (name for name in model.outputs if np.isfinite(usual[name]).all())
     return [name for name in finite if not np.isfinite(outputs.get(name, 0)).all()]
 

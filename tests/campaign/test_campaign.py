@@ -11,6 +11,7 @@ import fuzzer
 from corpus.store import Store
 from fuzzer.engine.coordinator import Coordinator
 from fuzzer.engine.worker import Worker
+from fuzzer.targets.onnx.adapter import OnnxTarget
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_steps_are_plain_data_and_leave_no_trace_in_the_worker(faulty, monkeypat
 
 
 def test_executions_are_the_rows_that_the_runtime_saw(monkeypatch):
-    rows, run = [], onnxruntime.InferenceSession.run
+    rows, run, pullback = [], onnxruntime.InferenceSession.run, OnnxTarget.pullback_to
 
     def counting(self, names, batch):
         # The batches that are run again as served, by another session, are not counted.
@@ -72,7 +73,12 @@ def test_executions_are_the_rows_that_the_runtime_saw(monkeypatch):
         rows.append(len(batch["x"]) * is_as_written)
         return run(self, names, batch)
 
+    def counting_gradients(self, batch, *arguments):
+        rows.append(len(batch["x"]))
+        return pullback(self, batch, *arguments)
+
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", counting)
+    monkeypatch.setattr(OnnxTarget, "pullback_to", counting_gradients)
     path = elementwise("y = Exp(x)")
     fuzzer.run(path, seeds=np.eye(4), executions=4)
     start_up = sum(rows) - 4

@@ -102,14 +102,14 @@ def test_a_part_that_needs_numpy_leaves_only_the_model_on_the_gpu():
 
 
 def test_an_int8_twin_stays_on_the_cpu():
+    torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(3, 2))
     with pytest.warns((DeprecationWarning, UserWarning)):
         kernels = torch.ao.quantization.quantize_dynamic(model)
     for twin in "int8", kernels:
-        summary = fuzzer.run(
-            model, seeds=SEEDS, objective="quantization", against=twin, executions=40
-        )
+        options = {"against": twin, "tolerance": 0.0003, "executions": 40}
+        summary = fuzzer.run(model, seeds=SEEDS, objective="quantization", **options)
         with open_store(summary.directory) as store:
             record = Record.of(store)
         devices = [each.environment["device"] for each in (record.model, *record.against)]
-        assert devices == ["gpu", "cpu"] and not notices(summary)
+        assert devices == ["gpu", "cpu"] and summary.findings and not notices(summary)
