@@ -104,7 +104,12 @@ def test_generation_needs_no_gradient_and_a_criterion_guides_other_objectives(fa
 @pytest.mark.parametrize("twin", ["float16", "bfloat16", "autocast", "int8"])
 def test_a_module_has_twins_and_is_left_as_it_was(twin):
     model = network()
-    options = {"seeds": uniform(4, 8, 8), "epsilon": 1, "executions": 1500}
+    options = {
+        "seeds": uniform(4, 8, 8),
+        "epsilon": 1,
+        "executions": 1500,
+        "task": "classification",
+    }
     summary = fuzzer.run(model, objective="quantization", against=twin, **options)
     assert summary.findings and model[1].weight.dtype == torch.float32
     assert fuzzer.reproduce(summary.directory, model=model).reproduced == len(summary.findings)
