@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs.text_files import read_text
 
 MAX_SEED_BYTES = 8 << 30
 MAX_TEXT_LENGTH = 100_000
@@ -46,8 +47,8 @@ def read_idx(path: Path) -> np.ndarray:
 
 def read_lines(path: Path) -> np.ndarray:
     """The lines that are not blank."""
-    with as_input_error(f"{path} cannot be read as text", "Save it again in UTF-8."):
-        lines = [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
+    with as_input_error(f"{path} cannot be read as text", "Check the path."):
+        lines = [line for line in read_text(path).split("\n") if line.strip()]
     if max(map(len, lines), default=0) > MAX_TEXT_LENGTH:
         raise InputError(f"{path} has a line of over {MAX_TEXT_LENGTH:,} characters. Split it.")
     return np.array(lines, np.dtypes.StringDType())

@@ -41,6 +41,8 @@ def _features(space: TableDomain) -> Iterator[dict[str, Any]]:
         if feature.choices:
             values = [feature.labels[int(n)] if feature.labels else n for n in feature.choices]
             kind = {"type": "category", "values": values}
+        elif feature.is_date:
+            kind = {"type": "date", "lower": feature.text(low), "upper": feature.text(high)}
         else:
             kind = {"type": "int" if feature.whole else "float"}
             kind |= {"lower": _number(low, feature.whole), "upper": _number(high, feature.whole)}

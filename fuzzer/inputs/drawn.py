@@ -90,7 +90,7 @@ def _uniform(
         raise InputError(
             f"{low} to {high} is not a range for {entry.name!r}. Give two numbers, low first."
         )
-    if is_binary or entry.type in ("int", "tokens") or np.dtype(spec.dtype).kind != "f":
+    if is_binary or entry.type in ("int", "date", "tokens") or np.dtype(spec.dtype).kind != "f":
         return generator.integers(np.ceil(low), np.floor(high), shape, endpoint=True)
     return generator.uniform(low, high, shape)
 

@@ -13,7 +13,8 @@ from fuzzer.inputs import LABEL_NAMES, PICTURES, SOUND, TEXT, Entry, InputSpec, 
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.sounds import holds_sound, read_sounds, waveform_length
 
-TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", *WORKBOOKS)
 TEXTS = (".txt", ".text")
 TEXT_COLUMNS = ("text", "sentence", "prompt", "review", "content", "message", "query", "question")
 LEVELS = Scaling(std=0.0039215685, is_applied=True)

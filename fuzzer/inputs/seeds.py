@@ -47,6 +47,8 @@ class Expectations:
     """If the model declares no inputs: the names under which it takes arrays."""
     withheld: Collection[str] = ()
     """Those of them that are not to be given the labels."""
+    takes_dates: bool = True
+    """False if the dates in a text file are to stay words."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,9 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
     if is_table:
         from fuzzer.inputs.tables import table_seeds
 
-        content, specs = table_seeds(content, _stored(specs), wanted.takes_objects, origin)
+        content, specs = table_seeds(
+            content, _stored(specs), wanted.takes_objects, origin, wanted.takes_dates
+        )
         specs += [spec for spec in wanted.inputs if _is_derived(spec)]
     arrays, specs = _with_text(content, specs, wanted, origin)
     if specs and specs[0].sizing:
@@ -164,7 +168,7 @@ def _read(source: Any, wanted: Expectations) -> tuple[Any, np.ndarray | None, bo
         return {"x": rows}, None, rows.dtype == np.uint8
     raise InputError(
         f"{path} is not a kind of seeds that can be read. Use .npy, .npz, IDX, .csv, .tsv, "
-        ".parquet, .txt, .wav, .flac, or a folder of pictures or recordings."
+        ".xlsx, .parquet, .txt, .wav, .flac, or a folder of pictures or recordings."
     )
 
 
@@ -240,13 +244,15 @@ def _read_labels(source: Any, origin: str) -> np.ndarray:
         raise InputError(
             f"--labels {source} is no file, and no array or column of {origin}. Check the name."
         )
-    content = _read(path, Expectations([]))[0]
+    titles = [InputSpec(name, "float64", ()) for name in LABEL_NAMES]
+    content = _read(path, Expectations(titles if path.suffix.lower() in TABLES else []))[0]
     columns = {name: content[name].to_numpy() for name in content} if is_frame(content) else content
-    if len(columns) > 1 and "y" not in columns:
+    named = [name for name in columns if plain(name) in LABEL_NAMES] or list(columns)
+    name = "y" if "y" in named else named[0]
+    if len(named) > 1 and name != "y":
         raise InputError(
             f"{path} holds several arrays or columns. Keep only the labels, or call them y."
         )
-    name = "y" if "y" in columns else next(iter(columns))
     if is_frame(content):
         from fuzzer.inputs.csv import require_clear
 

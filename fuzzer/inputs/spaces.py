@@ -16,6 +16,7 @@ from fuzzer.inputs.scaling import UNITS, Range, Scaling, require_held
 from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.structure import pads_one_end
 from mutators.domain import Feature, InputDomain, SoundDomain, TableDomain, TextDomain, TokenDomain
+from mutators.domain.table import DATE_DTYPE
 
 _EXACT_IN_FLOAT64 = 2**53
 _MOST_DISCRETE_VALUES = 1000
@@ -212,7 +213,7 @@ def _feature(
         choices,
         entry.codes,
         entry.one_hot,
-        entry.dtype,
+        entry.dtype or (DATE_DTYPE if entry.type == "date" else None),
     )
     return feature, (low, high)
 

@@ -4,16 +4,17 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from difflib import get_close_matches
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec, are_numbered, plain, shape_text
+from fuzzer.inputs.text_files import read_text
 
 SpecSource = str | PathLike[str] | Mapping[str, Any]
-TYPES = ("float", "int", "bool", "category", "tokens", "text")
+TYPES = ("float", "int", "bool", "category", "date", "tokens", "text")
 RULES = ("mask", "positions", "length")
 
 
@@ -96,7 +97,7 @@ def output_names(source: SpecSource | None) -> list[str]:
 
 def spec_content(source: SpecSource) -> Any:
     with as_input_error(f"{source} cannot be read as JSON", "Check the path and the syntax."):
-        return source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+        return source if isinstance(source, Mapping) else json.loads(read_text(source))
 
 
 def _section(source: SpecSource, key: str) -> tuple[Any, str]:
@@ -112,6 +113,8 @@ def _entry(record: Any, origin: str) -> Entry:
     where = f"{origin}, {fields['name']!r}"
     if isinstance(fields.get("type"), str):
         fields["type"] = fields["type"].lower()
+    if fields.get("type") == "date":
+        fields |= {key: _days(fields[key], where) for key in ("lower", "upper") if fields.get(key)}
     for key, value in fields.items():
         close = _MEANT.get(key) or next(iter(get_close_matches(key, _KEYS, 1, 0.75)), None)
         if key not in _KEYS and close:
@@ -119,6 +122,13 @@ def _entry(record: Any, origin: str) -> Entry:
         if key in _KEYS and value is not None and not _KEYS[key][0](value):
             raise InputError(f"{where}: {key} is {value!r}. It must be {_KEYS[key][1]}.")
     return Entry(**{key: v for key, v in fields.items() if key in _KEYS and v is not None})
+
+
+def _days(limit: Any, where: str) -> float:
+    from fuzzer.inputs.dates import days
+
+    with as_input_error(f"{where}: {limit!r} is no date", 'Write it as "2024-01-31".'):
+        return float(days([datetime.fromisoformat(str(limit))])[0])
 
 
 def _tidied(value: Any) -> Any:

@@ -12,6 +12,8 @@ import pandas as pd
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import Entry, InputSpec, are_numbered, category_key, numbered_features, plain
 from fuzzer.inputs.csv import read_csv, require_clear
+from fuzzer.inputs.dates import days, held_dtype, parse_days, written_dtype
+from fuzzer.inputs.media import WORKBOOKS
 from fuzzer.inputs.notation import are_formatted_numbers
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
@@ -26,7 +28,12 @@ def read_table(path: Path, specs: Sequence[InputSpec]) -> pd.DataFrame:
             return pd.read_parquet(path).reset_index(drop=True)
     features = [feature for spec in specs for feature in spec.features or [Entry(spec.name)]]
     names = {plain(feature.column or feature.name): feature for feature in features}
-    return read_csv(path, names, {name for name, feature in names.items() if feature.codes})
+    as_text = {name for name, feature in names.items() if feature.codes}
+    if path.suffix.lower() in WORKBOOKS:
+        from fuzzer.inputs.workbooks import read_workbook
+
+        return read_workbook(path, names, as_text)
+    return read_csv(path, names, as_text)
 
 
 def find_columns(
@@ -48,7 +55,11 @@ def find_columns(
 
 
 def table_seeds(
-    frame: pd.DataFrame, specs: Sequence[InputSpec], takes_objects: bool, origin: str
+    frame: pd.DataFrame,
+    specs: Sequence[InputSpec],
+    takes_objects: bool,
+    origin: str,
+    takes_dates: bool = True,
 ) -> tuple[dict[str, np.ndarray], list[InputSpec]]:
     """One array per input, and the inputs with their features named and typed."""
     if frame.empty:
@@ -59,6 +70,7 @@ def table_seeds(
         features, columns = _columns_for(frame, spec, len(specs) == 1, origin)
         if takes_objects:
             is_typed = repeat("row" not in frame.attrs)
+            features = tuple(map(_with_dates, features, columns, is_typed, repeat(takes_dates)))
             features = tuple(map(_as_in_seeds, features, columns, is_typed))
         values = [
             _numbers(column, each, frame.attrs, origin)
@@ -108,8 +120,25 @@ def _columns_for(
     )
 
 
+def _with_dates(
+    feature: Entry, column: "pd.Series[Any]", is_typed: bool, takes_dates: bool
+) -> Entry:
+    """Type a feature as a date if the seeds hold dates. A data frame's strings stay strings."""
+    if feature.codes or feature.type not in (None, "date"):
+        return feature
+    dtype = held_dtype(column)
+    if not (dtype or is_typed or pd.api.types.is_numeric_dtype(column)):
+        words = column.dropna().drop_duplicates().astype(str).str.strip()
+        dtype = written_dtype(words[~words.str.casefold().isin(_GAPS)])
+        if dtype and not (takes_dates or feature.type):
+            return replace(feature, type="category")
+    return replace(feature, type="date", dtype=dtype) if dtype else feature
+
+
 def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> Entry:
     """Type a feature as the seeds have it, for a model that is given values and not codes."""
+    if feature.type == "date":
+        return feature
     if feature.codes or feature.values or pd.api.types.is_numeric_dtype(column):
         return replace(feature, dtype=str(column.dtype))
     found = column.dropna().drop_duplicates()
@@ -144,7 +173,9 @@ def _numbers(
 ) -> np.ndarray:
     if not feature.codes:
         require_clear(column, traits, origin)
-    if not feature.codes and pd.api.types.is_numeric_dtype(column):
+    if feature.type == "date" and held_dtype(column):
+        return days(column)
+    if not feature.codes and feature.type != "date" and pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
     # Each distinct value is read once; a gap has the place -1, and so the last number.
     places, distinct = pd.factorize(column)
@@ -154,6 +185,12 @@ def _numbers(
         numbers = _codes(words, feature.codes)
         remedy = (
             f"is not one of its categories ({', '.join(map(str, feature.codes[:20]))}). Correct it."
+        )
+    elif feature.type == "date":
+        numbers = parse_days(words)
+        remedy = (
+            "is no date, or the column does not show whether the day or the month comes first. "
+            "Write dates as 2024-01-31."
         )
     else:
         numbers = _parse(words, traits.get("decimal_comma", False))

@@ -8,6 +8,7 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs.arrays import read_lines
+from fuzzer.inputs.text_files import read_text
 
 _LONGEST_PHRASE = 200
 
@@ -30,9 +31,7 @@ def read_vocabulary(source: Any) -> list[str]:
         f"--vocabulary {source!s:.80} cannot be read",
         'Give a JSON file with the characters in the order of their ids, as ["", "a", "b"].',
     ):
-        tokens = (
-            json.loads(Path(source).read_bytes()) if isinstance(source, str | PathLike) else source
-        )
+        tokens = json.loads(read_text(source)) if isinstance(source, str | PathLike) else source
         if isinstance(tokens, Mapping):
             by_id = {int(number): token for token, number in tokens.items()}
             tokens = [by_id.get(number, "") for number in range(min(max(by_id), 1 << 20) + 1)]

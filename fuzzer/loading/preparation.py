@@ -1,9 +1,11 @@
 """Load a model's seeds, and build their domain."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fuzzer.errors import InputError, ModelError
 from fuzzer.inputs import InputSpec, parameter_names
 from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
@@ -44,10 +46,21 @@ def prepare(
     """Load the seeds and build their domain. The labels never go to `withheld` parameters."""
     inputs = apply_spec(target.inputs, spec)
     if seeds is None:
-        loaded = draw_seeds(inputs, limits, seed, scaling)
-    else:
-        wanted = replace(_expectations(target, inputs), withheld=withheld)
-        loaded = load_seeds(seeds, labels, wanted, scaling)
+        return _probed(target, name, draw_seeds(inputs, limits, seed, scaling), limits, on_host)
+    wanted = replace(_expectations(target, inputs), withheld=withheld)
+    loaded = load_seeds(seeds, labels, wanted, scaling)
+    try:
+        return _probed(target, name, loaded, limits, on_host)
+    except InputError as error:
+        has_dates = any(f.type == "date" for each in loaded.inputs for f in each.features)
+        if has_dates and isinstance(error.__cause__, ModelError):  # It may parse them itself.
+            with suppress(InputError):
+                loaded = load_seeds(seeds, labels, replace(wanted, takes_dates=False), scaling)
+                return _probed(target, name, loaded, limits, on_host)
+        raise
+
+
+def _probed(target: Target, name: str, loaded: Seeds, limits: Limits, on_host: bool) -> Prepared:
     domain = build_domain(loaded, limits)
     rows = domain.with_derived(loaded.rows)
     loaded = replace(

@@ -7,7 +7,7 @@ from fuzzer.options import Argument, Option, option_group
 from fuzzer.options.parsing import numbers, ranges_by_name
 from fuzzer.options.types import Data, Model, PathLike, Paths, PerChannel, Spec
 
-SEED_FORMATS = "Real inputs: .npy, .npz, IDX, .csv, .tsv, .parquet, .txt, pictures or sound."
+SEED_FORMATS = "Real inputs: .npy, .npz, IDX, .csv, .xlsx, .parquet, .txt, pictures or sound."
 
 ModelArgument = Annotated[Model, Argument("MODEL", "A file, a folder, hf:NAME or FILE.py:NAME.")]
 Directory = Annotated[PathLike, Argument("DIR", "The campaign's folder.")]

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import TypeAlias
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from fuzzer.errors import InputError, as_input_error
+from fuzzer.inputs.text_files import read_text
 
 FormulaSource: TypeAlias = str | os.PathLike[str]
 Node: TypeAlias = Tree[Token]
@@ -81,8 +81,8 @@ def read_formula(source: FormulaSource | Text, option: str) -> Text:
     # Path.is_file raises on a formula that is too long for a name.
     if isinstance(source, str) and not (looks_like_file or os.path.isfile(source)):  # noqa: PTH113
         return Text(source, option)
-    with as_input_error(f"{option} {source} cannot be read", "Name a UTF-8 file of formulas."):
-        return Text(Path(source).read_text("utf-8-sig"), str(source))
+    with as_input_error(f"{option} {source} cannot be read", "Name a file of formulas."):
+        return Text(read_text(source), str(source))
 
 
 @dataclass(frozen=True)

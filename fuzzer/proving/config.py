@@ -9,6 +9,7 @@ from typing import Any
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.inputs import plain
+from fuzzer.inputs.text_files import read_text
 
 DEFAULT_RATIO = 100
 _MOST_RATIO = 100_000
@@ -44,7 +45,7 @@ class Config:
 
 def read_config(path: Path) -> Config:
     with as_input_error(f"{path} cannot be read as JSON", "Check the path and the syntax."):
-        record = json.loads(path.read_bytes())
+        record = json.loads(read_text(path))
     if not isinstance(record, dict):
         raise InputError(
             f'{path} is no configuration. Write {{"data_list_path": ..., "prop_path": ...}}.'

@@ -138,6 +138,8 @@ def _feature(feature: Feature, low: float, high: float) -> str:
     if feature.group:
         return f"one-hot in {feature.group}"
     values = _span(low, high, feature.whole) + (", whole" if feature.whole else "")
+    if feature.is_date:
+        values = f"{feature.text(low)} to {feature.text(high)}"
     if feature.choices:
         values = listing(list(map(feature.text, feature.choices)), _MOST_CHOICES)
     return values + (", or missing" if feature.missing else "")

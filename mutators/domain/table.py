@@ -10,6 +10,8 @@ import numpy as np
 from mutators.device import Device
 from mutators.domain.tensor import InputDomain
 
+DATE_DTYPE = "datetime64[us]"
+_MILLISECONDS_IN_A_DAY = 86_400_000
 _SLACK = 1e-3  # Of a whole step, for rounding.
 _MOST_CHANGES_SHOWN = 8
 
@@ -30,11 +32,18 @@ class Feature:
     dtype: str | None = None
     """The pandas dtype in which a Python function gets it."""
 
+    @property
+    def is_date(self) -> bool:
+        """Whether its numbers are days since 1970."""
+        return not self.labels and (self.dtype or "").startswith("datetime")
+
     def text(self, value: float) -> str:
         if np.isnan(value):
             return "missing"
         if self.labels:
             return repr(self.labels[int(value)])
+        if self.is_date:
+            return str(np.datetime_as_string(_moments(value), "D" if value % 1 == 0 else "ms"))
         return str(int(value)) if self.whole else str(value)
 
 
@@ -115,6 +124,11 @@ class TableDomain(InputDomain):
                 columns[feature.name] = pd.Series(column).astype(feature.dtype or "str")
                 continue
             dtype = feature.dtype or "int64"
+            if feature.is_date:
+                zone = getattr(pd.api.types.pandas_dtype(dtype), "tz", None)
+                dates = pd.Series(_moments(values)).dt.tz_localize("UTC").dt.tz_convert(zone)
+                columns[feature.name] = dates.astype(dtype)
+                continue
             holds_all = (feature.whole and not feature.missing) or "float" in dtype.lower()
             dtype = dtype if holds_all else "float64"
             # A Series for each column would cost more than most models do.
@@ -125,6 +139,8 @@ class TableDomain(InputDomain):
     def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
         if not hasattr(given, "columns"):
             return super().absorb(given, instead)
+        import pandas as pd
+
         columns = []
         for feature in self.features:
             column = given[feature.name]
@@ -133,6 +149,8 @@ class TableDomain(InputDomain):
                 if (unknown := column[codes.isna() & column.notna()]).size:
                     raise ValueError(f"{unknown.iloc[0]!r} is no category of {feature.name}")
                 column = codes
+            elif feature.is_date:
+                column = (column - pd.Timestamp(0, tz=column.dt.tz)) / pd.Timedelta(days=1)
             columns.append(column.to_numpy(float, na_value=np.nan))
         return super().absorb(np.stack(columns, axis=1), instead)
 
@@ -182,3 +200,7 @@ class TableDomain(InputDomain):
 
     def _flags(self, attribute: str) -> np.ndarray:
         return np.array([bool(getattr(feature, attribute)) for feature in self.features])
+
+
+def _moments(days: Any) -> np.ndarray:
+    return np.round(np.asarray(days, float) * _MILLISECONDS_IN_A_DAY).astype("datetime64[ms]")

@@ -1,9 +1,12 @@
+from datetime import date
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
+import fuzzer
 from fuzzer import InputError
 from fuzzer.inputs import Entry, InputSpec
 from fuzzer.inputs.scaling import Scaling
@@ -116,7 +119,7 @@ def test_three_decimals_are_read_where_the_file_shows_its_mark(text, first):
 
 
 def test_codes_with_digits_stay_categories():
-    seeds = read_for_a_function("a,b,c\n4K,36 mo,01.02.2024\n8K,60 mo,03.04.2024\n")
+    seeds = read_for_a_function("a,b,c\n4K,36 mo,1.2.3\n8K,60 mo,1.4.0\n")
     assert [len(each.codes) for each in seeds.inputs[0].features] == [2, 2, 2]
 
 
@@ -159,3 +162,89 @@ def test_an_extra_column_is_never_guessed_away():
 def test_columns_feed_the_inputs_of_their_names():
     specs = InputSpec("b", "int64", (1,)), InputSpec("a", "float32", ())
     np.testing.assert_equal(read("a,b\n1.5,2\n", *specs).rows, {"b": [[2]], "a": [1.5]})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_tables_specs_and_texts_read_alike_in_each_of_excels_encodings(encoding):
+    Path("rows.csv").write_text("größe;ort\r\n1,5;Köln\r\n2;€ “zone”\r\n", encoding)
+    spec = '{"input": [{"name": "größe"}, {"name": "ort", "values": ["€ “zone”", "Köln"]}]}'
+    Path("spec.json").write_text(spec, encoding)
+    seeds = load_seeds("rows.csv", None, Expectations(apply_spec([], "spec.json")), Scaling())
+    assert seeds.rows["x"].tolist() == [[1.5, 1], [2, 0]]
+    Path("texts.txt").write_text("é\r\n", encoding)
+    texts = load_seeds("texts.txt", None, Expectations([], True), Scaling())
+    assert texts.rows["x"][0, :2].tolist() == [ord("é"), 0]
+
+
+def read_sheets(wanted, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save("rows.xlsx")
+    return load_seeds("rows.xlsx", None, wanted, Scaling())
+
+
+def test_a_workbook_reads_like_csv_from_the_sheet_that_has_the_table():
+    cells = [["Loans"], [], ["net income", "home", "age"], [1200.5, "OWN", 31], [0.25, "None"]]
+    cells += [[], [-7, "RENT", "64"]]
+    wanted = Expectations([TABLE])
+    seeds = read_sheets(wanted, notes=[["by", "Ana"]], loans=cells)
+    np.testing.assert_array_equal(seeds.rows["x"], EXPECTED)
+    with pytest.raises(InputError, match="sheets 'train', 'test'"):
+        read_sheets(wanted, train=cells, test=cells)
+    with pytest.raises(InputError, match="line 8: '#DIV/0!' in column 'age'"):
+        read_sheets(wanted, loans=[*cells, [1, "OWN", "#DIV/0!"]])
+
+
+DAYS = [(day - date(1970, 1, 1)).days for day in (date(2024, 1, 31), date(2023, 2, 1))]
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2024-01-31", "2023-02-01"),
+        ("31/01/2024", "01/02/2023"),
+        ("1/31/24", "2/1/23"),
+        ("31.01.2024", "01.02.2023"),
+        ("31 Jan 2024", "1 Feb 2023"),
+        ("2024-01-31T01:00:00+01:00", "2023-02-01 00:00Z"),
+    ],
+)
+def test_a_date_is_the_same_day_however_it_is_written(dates):
+    seeds = read_for_a_function("day,n\n{},1\n{},2\nn/a,3\n".format(*dates))
+    np.testing.assert_array_equal(seeds.rows["x"][:, 0], [*DAYS, np.nan])
+
+
+def test_a_workbooks_date_is_a_date():
+    cells = [["day", "n"], [date(2024, 1, 31), 1], [date(2023, 2, 1), 2]]
+    assert read_sheets(Expectations([], True), rows=cells).rows["x"][:, 0].tolist() == DAYS
+
+
+@pytest.mark.parametrize("other", ["03/04/2024", "13/01/2024,2\n01/13/2024"])
+def test_a_date_that_could_be_two_is_refused(other):
+    with pytest.raises(InputError, match=r"line 2: '01/02/2024' .* the day or the month"):
+        read_for_a_function(f"day,n\n01/02/2024,1\n{other},2\n")
+
+
+def test_a_campaign_tries_the_days_between_the_seeds_and_those_of_its_spec():
+    def model(rows):
+        return np.where((rows.day.dt.month == 2) & (rows.day.dt.day == 29), np.nan, rows.n)
+
+    Path("rows.csv").write_text("day,n\n2024-01-01,1\n2024-02-01,2\n")
+    spec = {"input": [{"name": "day", "type": "date", "upper": "2024-03-15"}, {"name": "n"}]}
+    result = fuzzer.run(model, seeds="rows.csv", spec=spec, executions=5000, max_findings=1)
+    assert result.findings[0].details["input"].startswith("day = 2024-02-29 (was 2024-0")
+
+
+def test_a_model_that_parses_its_own_dates_is_given_the_files_words():
+    given = set()
+
+    def model(rows):
+        given.update(rows.day.str.strip())
+        return rows.n * 1.0
+
+    Path("rows.csv").write_text("day,n\n31/01/2024,1\n01/02/2024,2\n")
+    assert not fuzzer.run(model, seeds="rows.csv", executions=300).findings
+    assert given == {"31/01/2024", "01/02/2024"}
