@@ -6,7 +6,7 @@ from fuzzer.inputs.domain import Limits
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.spec import output_names
 from fuzzer.loading.options import runtime_options
-from fuzzer.loading.region import load
+from fuzzer.loading.region import load, load_around
 from fuzzer.loading.source import Source
 from fuzzer.options import takes
 from fuzzer.options.parsing import parse_seconds
@@ -23,6 +23,9 @@ from fuzzer.reporting.verification import Verification
 from fuzzer.verification.running import names_of
 
 DEFAULT_SECONDS = 300.0
+_FROM_SEEDS = (
+    "The valid inputs lie within the seeds' own limits, unless --range or --spec gives others."
+)
 
 
 @takes(VerifyOptions)
@@ -39,9 +42,9 @@ def verify(options: VerifyOptions) -> Verification:
     property = stored.property if options.property is None else options.property
     timeout = (stored.timeout or DEFAULT_SECONDS) if options.timeout is None else options.timeout
     vnnlib, ranges = options.vnnlib, options.ranges or stored.ranges
-    if not (spec or options.range or vnnlib):
+    if not (spec or options.range or vnnlib) and options.seeds is None:
         raise InputError(
-            "Say which inputs are valid, with --spec, --range, --config or --vnnlib. "
+            "Say which inputs are valid, with --seeds, --spec, --range, --config or --vnnlib. "
             "`fuzz inspect MODEL --seeds ROWS --write-spec FILE` drafts a spec."
         )
     if (property, vnnlib) == (None, None) and (ranges or not options.extremes):
@@ -52,7 +55,11 @@ def verify(options: VerifyOptions) -> Verification:
     source = Source.of(options.model)
     target = source.open(runtime_options(options, options.signature, "cpu", options.threads))
     scaling = Scaling(None, options.mean, options.std)
-    loaded, region = load(target, source.name, spec, Limits(options.range), scaling)
+    limits = Limits(options.range)
+    if options.seeds is None:
+        loaded, region = load(target, source.name, spec, limits, scaling)
+    else:
+        loaded, region = load_around(target, source.name, options.seeds, spec, limits, scaling)
     names = names_of(loaded, region.domain, output_names(spec), options.decision_threshold)
     inquiry = Inquiry(loaded, region, choose_oracles(options.oracle, loaded, options.threads))
     if vnnlib is not None:
@@ -61,6 +68,8 @@ def verify(options: VerifyOptions) -> Verification:
         claims = [] if property is None else parse_claims(property, names, condition)
         work = Work(inquiry, names, claims, parse_condition(condition, names), stored)
     result = work.result(seconds, ranges, options.extremes)
+    if options.seeds is not None and not result.counterexample:
+        result = replace(result, notes=[*result.notes, _FROM_SEEDS])
     if page:
         from fuzzer.reporting.pages.verification import verification_page
 

@@ -1,6 +1,7 @@
-"""Load a model with all its valid inputs, from a spec or a range and with no seeds."""
+"""Load a model with all its valid inputs, from a spec, a range or the limits of seeds."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fuzzer.inputs.domain import Limits, build_domain
 from fuzzer.inputs.drawn import draw_seeds
 from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.spec import SpecSource, apply_spec
+from fuzzer.loading.preparation import prepare
 from fuzzer.properties.region import Region
 from fuzzer.targets import Target
 from fuzzer.targets.model import Model
@@ -33,6 +35,24 @@ def load(
     domain = build_domain(seeds, limits)
     region = Region.of(domain)
     return Model(target, seeds.rows, name, domain, on_host=True), region
+
+
+def load_around(
+    target: Target, name: str, seeds: Any, spec: SpecSource | None, limits: Limits, scaling: Scaling
+) -> tuple[Model, Region]:
+    """Load a model whose seeds give every limit that the spec and the range leave out."""
+    limits = replace(limits, must_vary=False)
+    ready = prepare(
+        target,
+        name,
+        seeds=seeds,
+        labels=None,
+        spec=spec,
+        scaling=scaling,
+        limits=limits,
+        on_host=True,
+    )
+    return ready.model, Region.of(ready.domain)
 
 
 def is_unbounded(region: Region) -> np.ndarray:

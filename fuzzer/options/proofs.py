@@ -59,6 +59,9 @@ class CertifyOptions(ScalingOptions, CodeOptions):
 class VerifyOptions(CodeOptions):
     model: ModelArgument
     _: KW_ONLY
+    seeds: Annotated[
+        Data | None, Option("PATH", "Real rows, whose limits and categories say what is valid.")
+    ] = None
     spec: SpecFile = None
     range: Annotated[Ranges, range_option("Valid values. It overrides the spec.")] = None
     mean: Annotated[PerChannel, per_channel_option("--mean", "M", "Subtract it from --range.")] = (

@@ -77,7 +77,7 @@ class EstimatorTarget(PythonCode):
 
     def describe(self, row: Batch) -> Graph:
         if self.traits.task != REGRESSION and hasattr(self.estimator, "predict"):
-            given = self._given(row)
+            given = self.given(row)
             scores, picked = self._scores(given), _dense(self.estimator.predict(given))
             if picked[0].size > 1 and len(scores) == 1:
                 self.traits = replace(self.traits, task=MULTILABEL, classes=())
@@ -90,7 +90,7 @@ class EstimatorTarget(PythonCode):
         return super().describe(row)
 
     def predict(self, row: Batch) -> Batch:
-        given = self._given(row)
+        given = self.given(row)
         outputs, decisions = self._scores(given), list(self.traits.decisions.values())
         if decisions:
             picked = _dense(self.estimator.predict(given))
@@ -100,7 +100,14 @@ class EstimatorTarget(PythonCode):
                 outputs[name] = _positions(column, classes)
         return outputs
 
-    def _given(self, batch: Batch) -> Any:
+    def column_order(self) -> list[int]:
+        """Where in a row each of the columns lies that the estimator is given."""
+        space: Any = self.domain.inputs[0]
+        places = {plain(each.name): n for n, each in enumerate(getattr(space, "features", ()))}
+        return [places[plain(name)] for name in self._columns] or list(range(space.size))
+
+    def given(self, batch: Batch) -> Any:
+        """Present rows as the estimator was fitted on them."""
         space: Any = self.domain.inputs[0]
         given = space.present(batch[space.name])
         if not hasattr(given, "columns"):

@@ -117,6 +117,8 @@ class Ensemble:
     """In which the library adds, tree by tree."""
     roundings: int = 1
     """How many times it rounds for each tree."""
+    telling_rows: Sequence[np.ndarray] = ()
+    """Batches that its reader wants compared with the library, as random rows may miss them."""
 
     @property
     def output_count(self) -> int:

@@ -19,9 +19,17 @@ _ROWS_COMPARED = 1024
 
 
 def load_ensemble(model: Model, region: Region) -> Ensemble:
-    ensemble = _read(model.target)
-    rows = _rows_at_thresholds(ensemble, region)
-    theirs, margins = flat_outputs(model, region, rows), ensemble.margins(rows)
+    ensemble = _read(model.target, region)
+    rows = np.vstack([_rows_at_thresholds(ensemble, region), *ensemble.telling_rows])
+    require_agreement(model, region, ensemble, rows, ensemble.margins(rows))
+    return ensemble
+
+
+def require_agreement(
+    model: Model, region: Region, ensemble: Ensemble, rows: np.ndarray, margins: np.ndarray
+) -> None:
+    """Refuse a model unless these margins, which were read from it, give its outputs."""
+    theirs = flat_outputs(model, region, rows)
     if (failed := np.isnan(theirs).any(axis=1)).any():
         raise InputError(
             f"{model.name} raises an error or gives NaN on the valid input "
@@ -29,10 +37,9 @@ def load_ensemble(model: Model, region: Region) -> Ensemble:
         )
     if theirs.shape[1] != ensemble.output_count or not _agree(ensemble, margins, theirs):
         raise InputError(
-            f"The trees that were read from {model.name} do not give its library's outputs, so a "
-            "proof about them would mean nothing. Search it with `fuzz run --objective property`."
+            f"What was read from {model.name} does not give its library's outputs, so a "
+            "proof about it would mean nothing. Search it with `fuzz run --objective property`."
         )
-    return ensemble
 
 
 def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
@@ -58,16 +65,14 @@ def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
     return ""
 
 
-def _read(target: Target) -> Ensemble:
+def _read(target: Target, region: Region) -> Ensemble:
     if isinstance(target, XGBoostTarget):
         return read_xgboost(target.booster, target.rounds)
     if isinstance(target, LightGbmTarget):
         return read_lightgbm(target.booster)
-    from fuzzer.targets.sklearn.adapter import EstimatorTarget
-    from fuzzer.verification.trees.read_sklearn import read_estimator
+    from fuzzer.verification.pipelines.parts import Parts
 
-    assert isinstance(target, EstimatorTarget)
-    return read_estimator(target)
+    return Parts.of(target).ensemble(region)
 
 
 def _rows_at_thresholds(ensemble: Ensemble, region: Region) -> np.ndarray:

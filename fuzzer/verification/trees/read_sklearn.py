@@ -10,9 +10,9 @@ from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from fuzzer.errors import InputError
+from fuzzer.inputs import Entry
 from fuzzer.inputs.spaces import category_numbers
 from fuzzer.targets.opening import is_instance
-from fuzzer.targets.sklearn.adapter import EstimatorTarget
 from fuzzer.verification.trees.ensemble import LEAF, Ensemble, Nodes, joined, last_cast_to, set_bits
 from fuzzer.verification.trees.links import Link
 from fuzzer.verification.trees.read_lightgbm import read_lightgbm
@@ -35,10 +35,8 @@ _LINKS = {
 }
 
 
-def read_estimator(target: EstimatorTarget) -> Ensemble:
-    estimator = getattr(target.estimator, "best_estimator_", target.estimator)
-    if len(getattr(estimator, "steps", ())) == 1:
-        estimator = estimator[0]
+def read_estimator(estimator: Any, features: Sequence[Entry] = ()) -> Ensemble:
+    """Read an estimator. `features` name its categories, unless it is given their numbers."""
     if is_instance(estimator, "xgboost", "XGBModel"):
         rounds = 0
         with suppress(AttributeError):
@@ -58,7 +56,7 @@ def read_estimator(target: EstimatorTarget) -> Ensemble:
     if isinstance(estimator, _BOOSTED):
         return _boosted(estimator)
     if isinstance(estimator, _HISTOGRAMS):
-        return _histograms(estimator, target.inputs[0].features)
+        return _histograms(estimator, features)
     raise InputError(
         f"No proof covers {type(estimator).__name__}, only decision trees and the ensembles that "
         f"add them up. Search it with `fuzz run --objective property`."
@@ -119,8 +117,10 @@ def _histograms(estimator: Any, features: Sequence[Any]) -> Ensemble:
         columns = np.append(columns[is_category], columns[~is_category])
         learnt = estimator._preprocessor.named_transformers_["encoder"].categories_
         for column, values in zip(columns, learnt, strict=False):
-            feature = features[column]
-            known.append(np.array(category_numbers(feature) if feature.codes else values, float))
+            is_named = features and features[column].codes
+            known.append(
+                np.array(category_numbers(features[column]) if is_named else values, float)
+            )
     trees = [_predictor(each, columns, known) for stage in estimator._predictors for each in stage]
     return _in_rounds(estimator, trees, estimator._baseline_prediction)
 

@@ -5,7 +5,6 @@ import pytest
 import xgboost
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import fuzzer
@@ -80,8 +79,3 @@ def test_trees_from_a_sparse_matrix_are_not_called_fair():
         verdicts.append(fuzzer.verify(model, spec=spec, property="independent(y, sex)", threads=1))
     assert [each.verdict for each in verdicts] == ["unknown", "violated"]
     assert "as after training on a sparse matrix" in verdicts[0].reason
-    pipeline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), model).fit(
-        THIRDS[:, None], THIRDS == 0
-    )
-    with pytest.raises(fuzzer.InputError, match=r"No proof covers Pipeline.*Search it with"):
-        fuzzer.verify(pipeline, range=(0, 2), property="y[0] >= 0")
