@@ -11,6 +11,7 @@ from math import inf
 
 import numpy as np
 
+from fuzzer.properties.cases import by_box
 from fuzzer.properties.formula import (
     FALSE,
     RELATIONS,
@@ -44,7 +45,6 @@ from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.rows import covering, nearest_row
 from fuzzer.verification.networks.softmax import Softmax, on_logits
 
-_MOST_CASES = 256
 _SAMPLES, _TIGHTEST_OUTPUTS = 16, 4
 Confirm = Callable[[Region, np.ndarray], np.ndarray | None]
 
@@ -63,7 +63,7 @@ class Encoder:
         self, region: Region, violation: Formula, confirm: Confirm, deadline: Deadline
     ) -> Iterator[Problem]:
         """List the problems. The violation is impossible if none has a solution."""
-        for box, cases in _cases(region, violation):
+        for box, cases in by_box(region, violation):
             deadline.check()
             regions = covering(box)
             goals = self.relaxed(box, regions, cases, deadline)
@@ -187,22 +187,6 @@ class Encoder:
         spread = terms.sum(axis=2).std(axis=0) + 1e-3 * np.abs(terms).mean(axis=0).sum(axis=1)
         scale = 1 / np.where(spread > 1e-20, spread, np.abs(weights).max(axis=1))[:, None]
         return Affine(reads, (weights * scale)[:, None], bias * scale, np.abs(bias * scale), 2)
-
-
-def _cases(region: Region, violation: Formula) -> list[tuple[Region, list[Formula]]]:
-    """Multiply out the disjunctions while the cases stay few, and group the cases by box."""
-    region, rest = region.narrowed(violation)
-    cases: list[Formula] = [TRUE]
-    for part in sorted(conjuncts(rest), key=lambda part: not reads_outputs(part)):
-        options = disjuncts(part)
-        is_few = len(cases) == 1 or len(cases) * len(options) <= _MOST_CASES
-        cases = [all_of([case, each]) for case in cases for each in (options if is_few else [part])]
-    boxes: dict[bytes, tuple[Region, list[Formula]]] = {}
-    for box, case in map(region.narrowed, cases):
-        if case != FALSE:
-            key = b"".join(each.tobytes() for each in (box.low, box.high, box.missing))
-            boxes.setdefault(key, (box, []))[1].append(case)
-    return list(boxes.values())
 
 
 def _shared_rules(goals: list[Formula], inputs: int) -> np.ndarray:
