@@ -32,7 +32,7 @@ WAKE_WORD = {"seeds": "models/mlperf_tiny/str_ww_calibration_samples.npz"}
 )
 def test_classifiers_are_as_accurate_as_their_authors_found(data, name, files, scale, least):
     paths = {option: data / file for option, file in files.items()}
-    summary = fuzzer.run(data / "models" / name, **paths, scale=scale, executions=400)
+    summary = fuzzer.run(data / "models" / name, **paths, scale=scale, executions=600)
     assert summary.accuracy["correct"] > least and not summary.findings
 
 

@@ -74,7 +74,7 @@ def test_a_linear_booster_and_a_fit_on_an_array_are_searched(kind):
         objective=lambda x, y: y.ravel() > 0.8,
         seeds=rows[rows[:, 0] < 0.5][:3],
         range=(0, 1),
-        executions=1000,
+        executions=5000,
         threads=1,
     )
     assert summary.seeds.broken == 3 and (model.predict(found(summary)[0]) > 0.8).all()
