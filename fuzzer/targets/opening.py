@@ -15,12 +15,14 @@ from fuzzer.targets.python.plugin import is_adapter, open_adapter
 
 FORMATS = (
     ".keras, .h5, a SavedModel folder, .tflite, .onnx, .pt2, XGBoost's .json or .ubj, "
-    "LightGBM's .txt, .pkl, .joblib, a transformers folder, hf:NAME or FILE.py:NAME"
+    "LightGBM's .txt, CatBoost's .cbm or .json, .pkl, .joblib, a transformers folder, "
+    "hf:NAME or FILE.py:NAME"
 )
 _EXTRAS = {
     "torch": "torch",
     "xgboost": "trees",
     "lightgbm": "trees",
+    "catboost": "catboost",
     "joblib": "sklearn",
     "jax": "jax",
     "transformers": "transformers",
@@ -86,7 +88,7 @@ def _open_file(path: Path, options: Options) -> Target:
         return open_export(path, options)
     if suffix in (".pkl", ".pickle", ".joblib"):
         return _open_object(_unpickled(path, options), options)
-    if suffix in (".json", ".ubj", ".txt", ".lgb", ".model", ".bst", ".xgb"):
+    if suffix in (".json", ".ubj", ".txt", ".lgb", ".model", ".bst", ".xgb", ".cbm"):
         from fuzzer.targets.boosters.adapter import open_tree_file
 
         return open_tree_file(path, options)
@@ -140,6 +142,10 @@ def _open_object(model: Any, options: Options) -> Target:
         from fuzzer.targets.boosters.adapter import open_booster
 
         return open_booster(model, options)
+    if is_instance(model, "catboost", "CatBoost"):
+        from fuzzer.targets.boosters.catboost import CatBoostTarget
+
+        return CatBoostTarget(model, options)
     if is_adapter(model):
         return open_adapter(model, options)
     if hasattr(model, "fit") and any(hasattr(model, name) for name in ("predict", "transform")):

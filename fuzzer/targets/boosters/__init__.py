@@ -1,1 +1,1 @@
-"""XGBoost and LightGBM."""
+"""XGBoost, LightGBM and CatBoost."""

@@ -25,6 +25,11 @@ from mutators.device import Batch
 
 def open_tree_file(path: Path, options: Options) -> Target:
     content = path.read_bytes()
+    is_binary = content.startswith(b"CBM1") or path.suffix.lower() == ".cbm"
+    if is_binary or b'"features_info"' in content:
+        from fuzzer.targets.boosters.catboost import open_catboost_file
+
+        return open_catboost_file(path, not is_binary, options)
     is_lightgbm = content.startswith(b"tree")
     library = __import__("lightgbm" if is_lightgbm else "xgboost")
     problem = f"{path} is not a whole XGBoost or LightGBM model"

@@ -60,7 +60,7 @@ class Grid:
         ends, ordered = [], []
         for column, source in enumerate([*range(size), *region.varied]):
             if source in by_set:
-                least = most = _categories(region, column)
+                least = most = listed_values(region, column)
             else:
                 most = np.append(cuts[source], np.inf)
                 after = cuts[source] + 1 if region.whole[column] else cuts[source]
@@ -128,10 +128,15 @@ class Grid:
         nodes, axes = self.ensemble.nodes, self.axes
         words_at, words = nodes.gap_goes_left.astype(np.int64), [0, 1]
         by_set = np.flatnonzero(np.isin(nodes.column, self._by_set))
+        known: dict[tuple[int, int, bool], int] = {}  # Many nodes may share one array.
         for node, column in zip(by_set.tolist(), nodes.column[by_set].tolist(), strict=True):
+            members = nodes.categories.get(node)
+            if (key := (column, id(members), nodes.gap_goes_left.item(node))) in known:
+                words_at[node] = known[key]
+                continue
             values = self.least[axes.first_bin[column] : axes.first_bin[column + 1]]
-            if node in nodes.categories:
-                goes_left = (values[:, None] == nodes.categories[node]).any(axis=1)
+            if members is not None:
+                known[key], goes_left = len(words), (values[:, None] == members).any(axis=1)
             else:
                 goes_left = values <= nodes.threshold[node]
             goes_left[-1] |= np.isnan(values[-1]) and nodes.gap_goes_left[node]
@@ -155,7 +160,8 @@ def _cuts(ensemble: Ensemble, whole: np.ndarray) -> tuple[list[np.ndarray], np.n
     return np.split(distinct[keys % max(len(distinct), 1)], starts[1:]), cut
 
 
-def _categories(region: Region, column: int) -> np.ndarray:
+def listed_values(region: Region, column: int) -> np.ndarray:
+    """All the valid values of a column that a model takes as a category."""
     if column in region.choices:
         return region.choices[column]
     low, high = region.low[column], region.high[column]

@@ -70,6 +70,10 @@ def _read(target: Target, region: Region) -> Ensemble:
         return read_xgboost(target.booster, target.rounds)
     if isinstance(target, LightGbmTarget):
         return read_lightgbm(target.booster)
+    if target.environment["runtime"] == "catboost":
+        from fuzzer.verification.trees.read_catboost import read_catboost_target
+
+        return read_catboost_target(target, region)
     from fuzzer.verification.pipelines.parts import Parts
 
     return Parts.of(target).ensemble(region)

@@ -45,6 +45,10 @@ def read_estimator(estimator: Any, features: Sequence[Entry] = ()) -> Ensemble:
         return read_xgboost(estimator.get_booster(), rounds, gap, is_classifier(estimator))
     if is_instance(estimator, "lightgbm", "LGBMModel"):
         return read_lightgbm(estimator.booster_, is_classifier(estimator))
+    if is_instance(estimator, "catboost", "CatBoost"):
+        from fuzzer.verification.trees.read_catboost import read_catboost
+
+        return read_catboost(estimator)
     if isinstance(estimator, tree.BaseDecisionTree):
         return _forest([estimator])
     if isinstance(estimator, _FORESTS):
