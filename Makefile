@@ -24,7 +24,7 @@ test: .venv/installed-dev
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
 
 # Pretrained models, which it downloads, and the sabotage matrix.
-test-slow: .venv/installed-dev
+test-slow: .venv/installed-slow
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
 
 lint:
@@ -62,6 +62,11 @@ $(UV):
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/installed
+
+# CatBoost is a large wheel, and only slow tests need it.
+.venv/installed-slow: .venv/installed-dev
+	$(BIN)/pip install -q -e ".[dev,catboost]"
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -127,6 +127,11 @@ def plain(name: Any) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
+def identifier(name: Any) -> str:
+    """A column's plain name as skl2onnx writes it, with an underscore for each other sign."""
+    return plain(re.sub(r"\W|^(?=\d)", "_", plain(name)))
+
+
 def category_key(value: Any) -> str:
     """A key that is the same however one category is written: 1, 1.0, True and TRUE."""
     key = plain(value).removesuffix(".0")

@@ -243,6 +243,9 @@ def _with_features(spec: InputSpec, entries: tuple[Entry, ...], origin: str) -> 
     for entry, feature in zip(entries, own, strict=True):
         named = any(isinstance(value, str) for value in entry.values)
         codes = feature.codes or (entry.values if named else ())
-        features.append(replace(entry, type=entry.type or feature.type, codes=codes))
+        missing = feature.missing if entry.missing is None else entry.missing
+        features.append(
+            replace(entry, missing=missing, type=entry.type or feature.type, codes=codes)
+        )
     shape = tuple(len(features) if length is None else length for length in spec.shape)
     return replace(spec, shape=shape, features=tuple(features))

@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from fuzzer.errors import InputError, as_input_error
-from fuzzer.inputs import Entry, InputSpec, are_numbered, category_key, numbered_features, plain
+from fuzzer.inputs import (
+    Entry,
+    InputSpec,
+    are_numbered,
+    category_key,
+    identifier,
+    numbered_features,
+    plain,
+)
 from fuzzer.inputs.csv import read_csv, require_clear
 from fuzzer.inputs.dates import days, held_dtype, parse_days, written_dtype
 from fuzzer.inputs.media import WORKBOOKS
@@ -39,14 +47,16 @@ def read_table(path: Path, specs: Sequence[InputSpec]) -> pd.DataFrame:
 def find_columns(
     frame: pd.DataFrame, names: Iterable[str], origin: str
 ) -> Iterator["pd.Series[Any] | None"]:
-    """Find each column by its exact name, or else by its plain one."""
+    """Find each column by its exact name, or else by its plain one, or as an exporter names it."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
+    exported: dict[str, list[int]] = {}
     for place, title in enumerate(frame.columns):
+        exported.setdefault(identifier(title), []).append(place)
         exact.setdefault(str(title), []).append(place)
         loose.setdefault(plain(title), []).append(place)
     for name in names:
-        places = exact.get(str(name)) or loose.get(plain(name), [])
+        places = exact.get(str(name)) or loose.get(plain(name)) or exported.get(plain(name), [])
         if len(places) > 1:
             raise InputError(
                 f"{origin} has {len(places)} columns called {name!r}. Rename or remove one."
@@ -148,7 +158,9 @@ def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> En
         found = found.sort_values()
     else:  # In a text file, numbers can arrive as words, and so can gaps.
         found = found.astype(str).str.strip().drop_duplicates().sort_values()
-        found = found[~found.str.casefold().isin(_GAPS)]
+        # A category that cannot be missing may well be called "?" or "None".
+        takes_any_word = feature.type == "category" and feature.missing is False
+        found = found[~found.str.casefold().isin({""} if takes_any_word else _GAPS)]
         if feature.type in ("int", "float") or found.empty or _are_numbers(found, feature):
             return feature
     codes = tuple(

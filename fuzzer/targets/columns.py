@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuzzer.errors import InputError
-from fuzzer.inputs import Entry, are_numbered, plain
+from fuzzer.inputs import Entry, are_numbered, identifier, plain
 from mutators.domain import Domain, Feature
 
 
@@ -16,7 +16,7 @@ class Columns:
         self.space = space = domain.inputs[0]
         given: Sequence[Feature] = getattr(space, "features", ())
         given = given or [Feature(f"f{n}") for n in range(space.size)]
-        named = {plain(each.name): n for n, each in enumerate(given)}
+        named = {key(f.name): n for key in (identifier, plain) for n, f in enumerate(given)}
         absent = [each.name for each in wanted if plain(each.name) not in named]
         is_nameless = are_numbered(wanted) or are_numbered(tuple(Entry(f.name) for f in given))
         if absent and not (is_nameless and len(wanted) == len(given)):

@@ -58,10 +58,10 @@ class CatBoostTarget(PythonCode):
         self.model, self._threads = model, options.threads or -1
         self._prediction = prediction_of(model)
         self._worded = sorted(model.get_cat_feature_indices() + model.get_text_feature_indices())
+        names = (f"f{n}" if f in ("", str(n)) else f for n, f in enumerate(model.feature_names_))
         features = tuple(
-            Entry(f"f{n}" if name in ("", str(n)) else name, "category" if is_worded else None)
-            for n, name in enumerate(model.feature_names_)
-            for is_worded in [n in self._worded]
+            Entry(name, "category", missing=False) if n in self._worded else Entry(name)
+            for n, name in enumerate(names)
         )
         self.inputs = [
             InputSpec("x", "float64", (len(features),), features=features, takes_missing=True)

@@ -36,7 +36,7 @@ class Splits:
             document.get("ctr_data"),
         )
         self._floats = {each["feature_index"]: each for each in info.get("float_features", ())}
-        hashes = {each["value"]: each["hash"] for each in info.get("cat_features_hash", ())}
+        hashes = {each["value"]: each["hash"] for each in info.get("cat_features_hash") or ()}
         self._listed, self._hashes = {}, {}
         for each in info.get("categorical_features", ()):
             index, feature = each["feature_index"], each["flat_feature_index"]
@@ -112,8 +112,8 @@ class Splits:
         sizes = {axis: len(values) for axis, values in parts}
         if prod(sizes.values()) > _MOST_COMBINATIONS:
             raise InputError(
-                f"This CatBoost model counts over {_MOST_COMBINATIONS:,} combinations of categories "
-                'at once, which no proof covers. List fewer "values" in the spec.'
+                f"This CatBoost model counts over {_MOST_COMBINATIONS:,} combinations "
+                'of categories at once, which no proof covers. List fewer "values" in the spec.'
             )
         axes, keys = sorted(sizes, key=sizes.__getitem__), np.zeros([1] * len(sizes), np.uint64)
         for axis, values in parts:

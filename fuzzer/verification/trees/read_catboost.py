@@ -46,7 +46,7 @@ def read_catboost(
         raise InputError(
             "No proof covers CatBoost's own categories inside a pipeline. Verify the model itself."
         )
-    document = _document(model, [name for _, names in categories.values() for name in names])
+    document = _document(model, {feature: names for feature, (_, names) in categories.items()})
     splits = Splits(document, places or range(len(model.feature_names_)), categories)
     scale, bias = document["scale_and_bias"]
     forest = _Forest(splits)
@@ -62,9 +62,12 @@ def read_catboost(
     return Ensemble(nodes, starts[roots], 0 * roots, base, _link(model, len(base)), "float64", 2)
 
 
-def _document(model: Any, names: Sequence[str]) -> dict[str, Any]:
+def _document(model: Any, names: Mapping[int, Sequence[str]]) -> dict[str, Any]:
     """The model as JSON, with the hashes of these categories."""
-    pool = catboost.Pool([[name] for name in names], cat_features=[0]) if names else None
+    rows = np.zeros((max(map(len, names.values()), default=1), len(model.feature_names_)), object)
+    for feature, own in names.items():
+        rows[:, feature] = np.resize(np.array(own, object), len(rows))
+    pool = catboost.Pool(rows, cat_features=list(names), feature_names=model.feature_names_)
     with Scratch() as folder:
         model.save_model(str(folder / "model.json"), "json", pool=pool)
         return json.loads((folder / "model.json").read_bytes())

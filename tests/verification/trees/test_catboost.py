@@ -20,7 +20,7 @@ from fuzzer.verification.trees.loading import load_ensemble
 pytestmark = pytest.mark.slow
 
 VALUES = {
-    "home": ["FREE", "OWN", "RENT", "SHARED", "never seen"],
+    "home": ["FREE", "OWN", "RENT", "SHARED", "?"],
     "income": [*range(-2, 6), np.nan],
     "sex": ["F", "M"],
     "region": [3, 10, 11, 40],
@@ -48,7 +48,7 @@ KINDS = {
 
 
 def training(classes):
-    rows = EVERY_ROW.query("home != 'never seen'").sample(1500, replace=True, random_state=0)
+    rows = EVERY_ROW.query("home != '?'").sample(1500, replace=True, random_state=0)
     y = (rows.home == "OWN") * (rows.region > 10) * 3 + (rows.sex == "M") * (rows.home < "P")
     y += rows.income.fillna(9) / 4 * (rows.region % 2) + (rows.age > 1) * (rows.home == "RENT") * 2
     y += np.random.default_rng(0).random(len(y))
@@ -95,7 +95,7 @@ def test_verdicts_are_those_of_brute_force(tmp_path):
     assert verify(path, f"y >= {least - 1e-12!r}", condition=condition).verdict == "holds"
     assert verify(path, f"y > {least + 1e-12!r}", condition=condition).verdict == "violated"
     verdicts = set()
-    for home, age in itertools.product(["OWN", "RENT", "never seen"], [0, 3]):
+    for home, age in itertools.product(["OWN", "RENT", "?"], [0, 3]):
         rows = table.query("home == @home and age == @age and region == 11 and income >= 1")
         is_fair = rows.groupby("income").said.nunique().max() == 1
         condition = f'home == "{home}" && age == {age} && region == 11 && income >= 1'
@@ -121,7 +121,7 @@ def test_a_campaign_takes_its_categories_from_the_seeds(tmp_path):
     )
     assert campaign.findings
     for finding in campaign.findings:
-        row = dict(zip(VALUES, finding.input["x"].ravel(), strict=True))
+        row = dict(zip(VALUES, finding.inputs["x"].ravel(), strict=True))
         for name in ("home", "sex"):
             row[name] = sorted(set(seeds[name]))[int(row[name])]
         assert model.predict(pd.DataFrame([row]).astype({"region": int})) == "yes"
