@@ -33,7 +33,7 @@ class Splits:
         info, self._places, self._tables = (
             document["features_info"],
             places,
-            document.get("ctr_data"),
+            document.get("ctr_data", {}),
         )
         self._floats = {each["feature_index"]: each for each in info.get("float_features", ())}
         hashes = {each["value"]: each["hash"] for each in info.get("cat_features_hash") or ()}
