@@ -13,16 +13,19 @@ from fuzzer.options.parsing import parse_seconds
 from fuzzer.options.proofs import VerifyOptions
 from fuzzer.oracles.choice import choose_oracles
 from fuzzer.oracles.inquiry import Inquiry
+from fuzzer.properties.cases import Case
+from fuzzer.properties.formula import TRUE
 from fuzzer.properties.language import parse_claims, parse_condition
 from fuzzer.properties.names import Names
 from fuzzer.properties.syntax import read_formula
+from fuzzer.properties.vnnlib import VnnLib, read_vnnlib
 from fuzzer.proving.config import Config, read_config
+from fuzzer.proving.vnnlib import fitted_inputs, region_for, result_path, save_result
 from fuzzer.proving.work import Work
 from fuzzer.reporting.page_files import page_file, save_page
 from fuzzer.reporting.verification import Verification
 from fuzzer.verification.running import names_of
 
-DEFAULT_SECONDS = 300.0
 _FROM_SEEDS = (
     "The valid inputs lie within the seeds' own limits, unless --range or --spec gives others."
 )
@@ -40,7 +43,7 @@ def verify(options: VerifyOptions) -> Verification:
     spec = stored.spec if options.spec is None else options.spec
     condition = stored.condition if options.condition is None else options.condition
     property = stored.property if options.property is None else options.property
-    timeout = (stored.timeout or DEFAULT_SECONDS) if options.timeout is None else options.timeout
+    timeout = (stored.timeout or None) if options.timeout is None else options.timeout
     vnnlib, ranges = options.vnnlib, options.ranges or stored.ranges
     if not (spec or options.range or vnnlib) and options.seeds is None:
         raise InputError(
@@ -49,11 +52,15 @@ def verify(options: VerifyOptions) -> Verification:
         )
     if (property, vnnlib) == (None, None) and (ranges or not options.extremes):
         raise InputError("There is nothing to prove. Give a --property, such as 'y >= 0'.")
-    seconds = parse_seconds("--timeout", timeout)
+    seconds = None if timeout is None else parse_seconds("--timeout", timeout)
     page = None if options.report is None else page_file(options.report)
+    answer = None if options.result_file is None else result_path(Path(options.result_file))
+    file = None if vnnlib is None else read_vnnlib(Path(vnnlib))
 
     source = Source.of(options.model)
     target = source.open(runtime_options(options, options.signature, "cpu", options.threads))
+    if file and spec is None:
+        target.inputs = fitted_inputs(target.inputs, file)
     scaling = Scaling(None, options.mean, options.std)
     limits = Limits(options.range)
     if options.seeds is None:
@@ -62,14 +69,18 @@ def verify(options: VerifyOptions) -> Verification:
         loaded, region = load_around(target, source.name, options.seeds, spec, limits, scaling)
     names = names_of(loaded, region.domain, output_names(spec), options.decision_threshold)
     inquiry = Inquiry(loaded, region, choose_oracles(options.oracle, loaded, options.threads))
-    if vnnlib is not None:
-        work = _vnnlib_work(Path(vnnlib), inquiry, names)
+    if file:
+        work = _vnnlib_work(file, inquiry, names, ranges or options.extremes)
     else:
         claims = [] if property is None else parse_claims(property, names, condition)
-        work = Work(inquiry, names, claims, parse_condition(condition, names), stored)
+        work = Work(
+            inquiry, names, list(map(Case, claims)), parse_condition(condition, names), stored
+        )
     result = work.result(seconds, ranges, options.extremes)
     if options.seeds is not None and not result.counterexample:
         result = replace(result, notes=[*result.notes, _FROM_SEEDS])
+    if file and answer:
+        save_result(answer, file, result)
     if page:
         from fuzzer.reporting.pages.verification import verification_page
 
@@ -89,20 +100,17 @@ def _require_one_question(options: VerifyOptions) -> None:
         )
     if not options.range and (options.mean is not None or options.std is not None):
         raise InputError("--mean and --std convert only --range. Give one, or remove them.")
+    if options.result_file is not None and options.vnnlib is None:
+        raise InputError("--result-file answers a VNN-LIB file. Give --vnnlib, or use --json.")
 
 
-def _vnnlib_work(path: Path, inquiry: Inquiry, names: Names) -> Work:
-    from fuzzer.properties.vnnlib import read_vnnlib
-
-    file = read_vnnlib(path)
-    declared, actual = (len(file.low), file.outputs), (len(names.inputs), len(names.outputs))
-    if declared != actual:
-        raise InputError(
-            f"{path} declares {declared[0]} inputs and {declared[1]} outputs, but "
-            f"{inquiry.model.name} has {actual[0]} and {actual[1]}. Check both paths."
-        )
-    if (file.low <= file.high).all():
-        box = inquiry.region.within(file.low, file.high)
-        inquiry = replace(inquiry, region=replace(box, missing=box.missing & False))
+def _vnnlib_work(file: VnnLib, inquiry: Inquiry, names: Names, measures: bool) -> Work:
+    """Ask about each box by itself, unless ranges or extremes need one claim for them all."""
+    inquiry = replace(inquiry, region=region_for(file, inquiry.model, inquiry.region))
+    if measures and file.varied:
+        raise InputError(f"{file.path} has two networks. Remove --ranges and --extremes.")
+    cases, condition = (
+        ([Case(file.claim)], file.claim.condition) if measures else (file.cases, TRUE)
+    )
     # VNN-LIB asks only whether its assertions can be met, so contradictory ones hold too.
-    return Work(inquiry, names, [file.claim], file.claim.condition, Config(), may_be_vacuous=True)
+    return Work(inquiry, names, cases, condition, Config(), may_be_vacuous=True)

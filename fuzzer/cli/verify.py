@@ -15,4 +15,9 @@ def verify(options: VerifyOptions, as_json: Json = False) -> None:
         end for each in (result.extremes or {}).values() for end in (each.minimum, each.maximum)
     ]
     code = _EXITS[result.verdict or ("holds" if all(end.exact for end in ends) else "unknown")]
-    finish(as_json, result.to_json(), verification_text(result) + wrote(options.report), code)
+    finish(
+        as_json,
+        result.to_json(),
+        verification_text(result) + wrote(options.result_file) + wrote(options.report),
+        code,
+    )

@@ -8,6 +8,8 @@ import numpy as np
 from fuzzer.gradients.tape import Value, plain, record, times
 from fuzzer.graph.forms import explicit_axes
 
+_STEP_WIDTH = 0.5  # Of the operand's mean size.
+
 
 def relu(x: Value) -> Value:
     return np.maximum(x, 0)
@@ -26,6 +28,13 @@ def sigmoid(x: Value) -> Value:
     result = 1 / (1 + np.exp(-value))
     # Unlike y * (1 - y), this still shows the way where y has been rounded to 1.
     return record(result, (x, times(result / (1 + np.exp(value)))))
+
+
+def sign(x: Value) -> Value:
+    """Its slope is that of a smooth step, so that a binarised network still shows a way."""
+    value = plain(x)
+    widths = _STEP_WIDTH * abs(value).mean(tuple(range(1, value.ndim)), keepdims=True) + 1e-12
+    return record(np.sign(value), (x, times(1 / (widths * (1 + (value / widths) ** 2)))))
 
 
 def softplus(x: Value) -> Value:

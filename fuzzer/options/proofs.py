@@ -31,9 +31,7 @@ from fuzzer.options.types import (
 
 @dataclass(frozen=True)
 class CertifyOptions(ScalingOptions, CodeOptions):
-    model: Annotated[
-        Model, Argument("MODEL", "A Keras, ONNX or PyTorch classifier, or FILE.py:NAME.")
-    ]
+    model: Annotated[Model, Argument("MODEL", "A classifier's file, or FILE.py:NAME.")]
     _: KW_ONLY
     inputs: Annotated[
         Data, Option("PATH", "In any format that run reads.", ("--inputs", "--seeds"))
@@ -45,7 +43,9 @@ class CertifyOptions(ScalingOptions, CodeOptions):
     method: Annotated[str, Option("NAME", "linear; optimized, which is tighter; or complete.")] = (
         "linear"
     )
-    timeout: Annotated[Duration, Option("T", "Per input, for --method complete.")] = "30s"
+    timeout: Annotated[
+        Duration, Option("T", "Per input, for --method complete and for fuzzing.")
+    ] = "30s"
     attack: Annotated[bool, Option("", "Look for the nearest counterexample too.")] = True
     decision_threshold: DecisionThreshold = None
     signature: Signature = None
@@ -82,12 +82,17 @@ class VerifyOptions(CodeOptions):
     vnnlib: Annotated[
         PathLike | None, Option("FILE", "Or a VNN-LIB file, which may be gzipped.")
     ] = None
+    result_file: Annotated[
+        PathLike | None, Option("FILE", "Also answer --vnnlib in the format of VNN-COMP.")
+    ] = None
     oracle: Annotated[
         OraclePart, Option("NAME", "branch, smt, cert or FILE.py:NAME. Default: branch, then smt.")
     ] = None
     ranges: Annotated[bool, Option("", "Give boxes outside which the property is proved.")] = False
     extremes: Annotated[bool, Option("", "Give each output's minimum and maximum.")] = False
-    timeout: Annotated[Duration | None, Option("T", "For all of the work. Default: 5m.")] = None
+    timeout: Annotated[
+        Duration | None, Option("T", "For all of the work. Default: 5m, or 30s of fuzzing.")
+    ] = None
     decision_threshold: DecisionThreshold = None
     signature: Signature = None
     threads: Threads = None

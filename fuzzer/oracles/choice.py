@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NoReturn
 
 from fuzzer.errors import InputError, unknown_name
 from fuzzer.graph.forms import HasForms
@@ -21,6 +22,7 @@ class InTurn:
     """Asks oracles in turn, each about what is still undecided, in the time that is left."""
 
     oracles: Mapping[str, Oracle]
+    are_built_in: bool = False
 
     def prepare(self, model: Model, region: Region) -> None:
         """Let the first oracle read the model now, so that this is not taken from a time limit."""
@@ -52,6 +54,19 @@ class InTurn:
         return next(iter(self.oracles.values()))
 
 
+class _Unable:
+    """Stands for a built-in oracle, if the model is neither trees nor a network."""
+
+    def prepare(self, model: Model, region: Region) -> NoReturn:
+        raise InputError(
+            f"No built-in oracle can read {model.name}. "
+            "Search it with `fuzz run --objective property`."
+        )
+
+    def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        self.prepare(model, region)
+
+
 def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | None = None) -> InTurn:
     """Make the oracles. `choice` is a built-in name, `FILE.py:NAME`, an oracle, or None."""
     if choice is None:
@@ -73,10 +88,7 @@ def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn
 
         known = {name: partial(kind, threads) for name, kind in NETWORK_ORACLES.items()}
     else:
-        raise InputError(
-            f"No built-in oracle can read {model.name}. "
-            "Search it with `fuzz run --objective property`."
-        )
+        known = dict.fromkeys(("cert", *_DEFAULTS), _Unable)
     if unknown := [name for name in names if name not in known]:
         raise unknown_name("oracle", unknown[0], [*known, "FILE.py:NAME"])
-    return InTurn({name: known[name]() for name in names})
+    return InTurn({name: known[name]() for name in names}, are_built_in=True)

@@ -9,6 +9,7 @@ import numpy as np
 from fuzzer.oracles import HOLDS, Answer, Minimum
 from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import InTurn
+from fuzzer.properties.cases import Case
 from fuzzer.properties.evaluation import evaluate, value
 from fuzzer.properties.formula import FALSE, TRUE, Claim, Formula, Sum, compare, reads_outputs
 from fuzzer.properties.region import Region
@@ -21,6 +22,8 @@ from fuzzer.verification.running import flat_outputs
 _MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 400_000
 _FIRST_SAMPLES, _GROWTH = 16, 64
 _SAMPLING_SHARE, _LEAST_SAMPLING = 0.1, 0.05  # The latter in seconds.
+_LEAST_SHARE, _FIRST_LOOK = 0.1, 1.0
+"""Of very many cases most are quick, so each may take that share, or those seconds if less."""
 _RESOLUTION = 1e-6
 """Of a bisection, as a share of the output's size."""
 _ROUNDING, _LARGEST = 1e-4, 1e39
@@ -37,13 +40,14 @@ class Inquiry:
     deadline: Deadline = field(default_factory=lambda: Deadline(np.inf))
     """Of all the work, of which sampling takes only a part."""
 
-    def decide(self, claims: Sequence[Claim], deadline: Deadline) -> tuple[Claim, str, Answer]:
+    def decide(self, cases: Sequence[Case], deadline: Deadline) -> tuple[Claim, str, Answer]:
         """The first claim that is violated, or else undecided, with its oracle and the answer."""
         # A hard proof must not keep an easy counterexample waiting, so each first gets a share.
-        for share in (1 / len(claims), 1.0)[len(claims) == 1 :]:
-            results, seconds = [], deadline.left * share
-            for claim in claims:
-                region = self.region.doubled(claim.varied)
+        share = max(deadline.left / len(cases), min(deadline.left * _LEAST_SHARE, _FIRST_LOOK))
+        for seconds in (share, np.inf)[len(cases) == 1 :]:
+            results = []
+            for case in cases:
+                claim, region = case.claim, case.part_of(self.region)
                 name, answer = self.oracles.named_answer(
                     self.model, region, claim, min(seconds, deadline.left)
                 )
@@ -51,8 +55,12 @@ class Inquiry:
                 if found[1].verdict == "violated":
                     return claim, *found
                 results.append((claim, *found))
-            claims = [claim for claim, _, answer in results if answer.verdict == "unknown"]
-            if not claims or not deadline.left:
+                if found[1].verdict == "unknown" and not deadline.left:
+                    break
+            cases = [
+                c for c, each in zip(cases, results, strict=False) if each[2].verdict != "holds"
+            ]
+            if not cases or not deadline.left:
                 break
         return next((each for each in results if each[2].verdict == "unknown"), results[-1])
 

@@ -16,9 +16,9 @@ from fuzzer.targets.model import Model
 from fuzzer.verification.deadline import Deadline, Undecided
 from fuzzer.verification.networks.classifier import Classifier
 from fuzzer.verification.networks.encoding import Encoder
-from fuzzer.verification.networks.rows import covering, nearest_row
+from fuzzer.verification.networks.rows import covering
 from fuzzer.verification.networks.search import QUICK, Search, load_kernels
-from fuzzer.verification.points import corner_rows
+from fuzzer.verification.points import corner_rows, nearest_row
 from mutators.device import Batch, take_rows
 from mutators.domain import Domain
 

@@ -29,9 +29,9 @@ from fuzzer.verification.networks.encoding import Confirm, Encoder
 from fuzzer.verification.networks.lowering import lower
 from fuzzer.verification.networks.minimising import BoxMinimising
 from fuzzer.verification.networks.problem import Violated
-from fuzzer.verification.networks.rows import nearest_row
 from fuzzer.verification.networks.search import MANY_INPUTS, Search, free_inputs, load_kernels
 from fuzzer.verification.networks.softmax import Softmax
+from fuzzer.verification.points import nearest_row
 from fuzzer.verification.running import flat_outputs, violates
 
 _SAMPLES = 4

@@ -35,9 +35,11 @@ def main_scores(
     return replace(head, threshold=0.5) if is_fitted_to_labels and head.width == 1 else head
 
 
-def decision_of(model: Model, threshold: float | None = None) -> Decision:
+def decision_of(
+    model: Model, threshold: float | None = None, labels: np.ndarray | None = None
+) -> Decision:
     """Give how the class follows from the flat outputs."""
-    head, sizes = main_scores(model, threshold), output_sizes(model, with_decisions=True)
+    head, sizes = main_scores(model, threshold, labels), output_sizes(model, with_decisions=True)
     starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
     has_several = model.target.traits.output_per_label and len(output_sizes(model)) > 1
     if head.shape[0] > 1 or has_several:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fuzzer.errors import InputError
 from fuzzer.loading.region import is_unbounded
 from fuzzer.oracles.inquiry import Inquiry
 from fuzzer.processes.phases import each_in_phase, phase
+from fuzzer.properties.cases import Case
 from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum, all_of, compare
 from fuzzer.properties.language import parse_condition
 from fuzzer.properties.names import Names
@@ -20,19 +22,51 @@ from fuzzer.proving.ranges import RangeFinder
 from fuzzer.reporting.verification import Counterexample, Extreme, Extremes, Row, Verification
 from fuzzer.verification.deadline import Deadline, Undecided
 from fuzzer.verification.running import flat_outputs
-from fuzzer.verification.scope import FALSE_PROOF, Scope
+from fuzzer.verification.scope import FALSE_PROOF, Scope, cause_of
+
+_PROVING_SECONDS, _SEARCHING_SECONDS = 300.0, 30.0
+"""Unless a limit is given."""
+FUZZ = "fuzz"
 
 
 @dataclass(frozen=True)
 class Work:
     inquiry: Inquiry
     names: Names
-    claims: Sequence[Claim]
+    cases: Sequence[Case]
     condition: Formula
     config: Config
     may_be_vacuous: bool = False
 
-    def result(self, seconds: float, ranges: bool, extremes: bool) -> Verification:
+    @property
+    def claims(self) -> list[Claim]:
+        return [case.claim for case in self.cases]
+
+    def result(self, seconds: float | None, ranges: bool, extremes: bool) -> Verification:
+        """Prove what is asked. If no oracle can read the model, search for a counterexample."""
+        try:
+            return self._proved(seconds or _PROVING_SECONDS, ranges, extremes)
+        except InputError as refusal:
+            if not (self.cases and self.inquiry.oracles.are_built_in):
+                raise
+            cause = cause_of(refusal)
+        found = self._searched(seconds or _SEARCHING_SECONDS, cause)
+        notes = [f"Ranges and extremes need proofs. {cause}."] * (ranges or extremes)
+        return replace(found, notes=[*self.config.notes, *notes])
+
+    @phase("Searching for a counterexample")
+    def _searched(self, seconds: float, refusal: str) -> Verification:
+        from fuzzer.verification.fuzzing import find_counterexample
+
+        start, model, region = time.perf_counter(), self.inquiry.model, self.inquiry.region
+        found = find_counterexample(model, region, self.cases, Deadline(seconds))
+        result = Verification("violated", time.perf_counter() - start, FUZZ)
+        if found:
+            return replace(result, counterexample=self._counterexample(found[0].claim, found[1]))
+        reason = f"fuzzing found no counterexample, and nothing is proved. {refusal}"
+        return replace(result, verdict="unknown", reason=reason)
+
+    def _proved(self, seconds: float, ranges: bool, extremes: bool) -> Verification:
         with phase("Reading the model"):
             self.inquiry.oracles.prepare(self.inquiry.model, self.inquiry.region)
         start, deadline = time.perf_counter(), Deadline(seconds)
@@ -68,7 +102,7 @@ class Work:
             notes.append(f"It is not known whether any input meets the condition: {why}.")
         if not self.claims:
             return Verification(None, 0.0)
-        claim, oracle, answer = self.inquiry.decide(self.claims, deadline)
+        claim, oracle, answer = self.inquiry.decide(self.cases, deadline)
         if answer.input is None:
             return Verification(answer.verdict, 0.0, oracle, answer.reason or None, notes=notes)
         found = self._counterexample(claim, answer.input)

@@ -48,6 +48,9 @@ class Certification:
     """The shapes and the runtime that the radii are about."""
     fault: bool = False
     """Whether the runtime refuted a radius. All are then 0."""
+    unproved: str | None = None
+    """Why the model cannot be bounded, if it cannot. Every radius is then 0, and only `upper` says
+    anything."""
 
     def to_json(self, with_steps: bool = False) -> dict[str, Any]:
         def facts(result: Certificate) -> dict[str, Any]:
@@ -93,6 +96,9 @@ def _rows(result: Certificate, with_steps: bool) -> Iterator[str]:
 
 def _total(result: Certification) -> str:
     done = [each for each in result.results if not each.skipped]
+    if result.unproved:
+        broken = sum(each.upper is not None for each in done)
+        return f"Broke {broken} of {len(result.results)} inputs in {result.seconds:.2f} s."
     total = f"Certified {len(done)} of {len(result.results)} inputs in {result.seconds:.2f} s."
     if not done:
         return total
@@ -103,9 +109,12 @@ def advice(result: Certification) -> Iterator[str]:
     if result.fault:
         yield FALSE_PROOF
         return
-    yield str(result.covers)
     shares = [each.radius / each.upper for each in result.results if each.upper]
-    if shares and median(shares) < 0.99:
+    if result.unproved:
+        yield f"No radius is proved: the true one may be far below these. {result.unproved}."
+    else:
+        yield str(result.covers)
+    if shares and median(shares) < 0.99 and not result.unproved:
         yield (
             f"The true radius lies between the two columns; the first is a median "
             f"{median(shares):.0%} of the second."

@@ -48,6 +48,24 @@ def plain_row(region: Region) -> np.ndarray:
     return np.where(has_number, row + 0.0, np.nan)
 
 
+def nearest_row(region: Region, point: np.ndarray) -> np.ndarray:
+    """A row near the point that the model's dtypes hold exactly, where the region has one."""
+    point = np.clip(np.where(region.whole, np.rint(point), point), region.low, region.high)
+    inward = (region.low + region.high) / 2
+    for ball in region.balls:
+        inward[ball.columns], steps = ball.centre, point[ball.columns] - ball.centre
+        steps *= min(1, ball.radius * (1 - 1e-6) / (np.linalg.norm(steps, ball.norm) or 1))
+        point[ball.columns] = ball.centre + np.where(
+            region.whole[ball.columns], np.trunc(steps), steps
+        )
+    near = point.astype(np.float32)
+    is_further = abs(near - inward) > abs(point - inward)
+    near = np.where(is_further, np.nextafter(near, inward.astype(np.float32)), near)
+    is_wide = np.concatenate([np.full(s.size, s.dtype != "float32") for s in region.domain.inputs])
+    is_wide = np.r_[is_wide, is_wide[list(region.varied)]]
+    return np.where(is_wide | (near < region.low) | (near > region.high), point, near)
+
+
 def find_row(
     region: Region, formula: Formula, deadline: Deadline, outputs: np.ndarray | None = None
 ) -> np.ndarray | None:
@@ -74,12 +92,12 @@ def find_row(
 
 
 def _with_outputs_settled(formula: Formula, region: Region, outputs: np.ndarray) -> Formula:
-    def settled(atom: Formula) -> Formula:
+    def known(atom: Formula) -> Formula:
         if any(isinstance(variable, Input) for variable in variables(atom)):
             return atom
         return compare(int(evaluate(atom, region.low[None], outputs).holds[0]), "==", 1)
 
-    return with_atoms(formula, settled)
+    return with_atoms(formula, known)
 
 
 def about_inputs(formula: Formula) -> Formula:
@@ -91,6 +109,13 @@ def random_rows(
     region: Region, condition: Formula, count: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Up to `count` valid rows, uniform but for the features that an equation fixes."""
+    return _valid(drawn_rows(region, condition, count, generator), region, condition)
+
+
+def drawn_rows(
+    region: Region, condition: Formula, count: int, generator: np.random.Generator
+) -> np.ndarray:
+    """`random_rows` before those that are not valid are left out."""
     return _rows_at(generator.random((count, len(region.low))), region, condition, generator)
 
 
@@ -101,23 +126,17 @@ def corner_rows(region: Region, condition: Formula, count: int) -> np.ndarray:
     shares[:4] = np.array([0, 1, 0.5, 0.8])[:, None]
     with np.errstate(all="ignore"):
         shares[4] = np.nan_to_num(-low / (high - low)).clip(0, 1)
-        return _rows_at(shares, region, condition, generator)
+        return _valid(_rows_at(shares, region, condition, generator), region, condition)
 
 
 def _rows_at(
     shares: np.ndarray, region: Region, condition: Formula, generator: np.random.Generator
 ) -> np.ndarray:
-    """The valid ones of the rows that lie at those shares of each feature's range."""
+    """The rows that lie at those shares of each feature's range."""
     has_number, count = region.low <= region.high, len(shares)
     low, high = (np.where(has_number, end, 0) for end in (region.low, region.high))
     rows = low + (high - low + region.whole) * shares
     rows = np.minimum(np.where(region.whole, np.floor(rows), rows), high)
-    for ball in region.balls:
-        steps = rows[:, ball.columns] - ball.centre
-        lengths = np.linalg.norm(steps, ball.norm, axis=1, keepdims=True)
-        steps *= np.minimum(ball.radius * _INSIDE / np.maximum(lengths, 1e-300), 1)
-        steps = np.where(region.whole[ball.columns], np.trunc(steps), steps)
-        rows[:, ball.columns] = ball.centre + steps
     options = np.full(len(low), 10)
     for column, values in region.choices.items():
         if len(left := values[(values >= low[column]) & (values <= high[column])]):
@@ -127,9 +146,24 @@ def _rows_at(
     for group in region.groups:
         scores = (generator.random((count, len(group))) + 2 * low[group]) * high[group]
         rows[:, group] = scores.argmax(axis=1)[:, None] == np.arange(len(group))
+    return settled(rows, region, condition)
+
+
+def settled(rows: np.ndarray, region: Region, condition: Formula) -> np.ndarray:
+    """Move rows into the region's balls and onto the condition's equations, in place."""
+    for ball in region.balls:
+        steps = rows[:, ball.columns] - ball.centre
+        lengths = np.linalg.norm(steps, ball.norm, axis=1, keepdims=True)
+        steps *= np.minimum(ball.radius * _INSIDE / np.maximum(lengths, 1e-300), 1)
+        steps = np.where(region.whole[ball.columns], np.trunc(steps), steps)
+        rows[:, ball.columns] = ball.centre + steps
     for equation, column, weight in _solvable(region, condition):
         rows[:, column] = 0
         rows[:, column] = -value(equation.sum, rows) / weight
+    return rows
+
+
+def _valid(rows: np.ndarray, region: Region, condition: Formula) -> np.ndarray:
     return rows[region.contains(rows) & evaluate(about_inputs(condition), rows).holds]
 
 

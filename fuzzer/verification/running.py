@@ -30,14 +30,16 @@ def names_of(
     return Names(domain, sizes, aliases, model.target.traits.classes, decide, hidden)
 
 
-def flat_outputs(model: Model, region: Region, rows: np.ndarray) -> np.ndarray:
-    """Give the outputs in float64, with a second copy's after the first's.
+def flat_outputs(
+    model: Model, region: Region, rows: np.ndarray, tensors: Sequence[str] = ()
+) -> np.ndarray:
+    """Give the outputs or those `tensors` in float64, with a second copy's after the first's.
 
     A row that raises gives NaN.
     """
-    names, parts = output_sizes(model, with_decisions=True), []
+    names, parts = tensors or list(output_sizes(model, with_decisions=True)), []
     for copy in region.copies(rows):
-        found = _replayed(model, region.batch(copy)) if len(rows) == 1 else {}
+        found = _replayed(model, region.batch(copy)) if len(rows) == 1 and not tensors else {}
         found = found or model.attempt(region.batch(copy), names)
         fetched = (model.device.fetch(found[name]).reshape(len(rows), -1) for name in names)
         raised = np.reshape(found.get(RAISED, 0), (-1, 1))

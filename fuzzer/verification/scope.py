@@ -13,6 +13,11 @@ FALSE_PROOF = (
 )
 
 
+def cause_of(refusal: Exception) -> str:
+    """Give why no oracle can read a model, without the remedy that follows."""
+    return str(refusal).partition(". ")[0].rstrip(".")
+
+
 @dataclass(frozen=True)
 class Scope:
     shapes: dict[str, list[int]]

@@ -15,7 +15,7 @@ from verification.soundness.test_onnx_nodes import IR, newest_opset
 from fuzzer.gradients import NoGradient
 from fuzzer.targets.onnx.gradients import standard
 
-SKIPPED = re.compile("uantize|round|cast|large_number|attention.*(expanded|scaled)")
+SKIPPED = re.compile("uantize|round|sign|cast|large_number|attention.*(expanded|scaled)")
 """Finite differences miss a slope that passes straight through, or that float32 cannot resolve."""
 
 
@@ -66,4 +66,4 @@ def test_each_has_the_runtimes_slopes_or_is_refused_by_name():
             wrong[case.name] = " ".join(str(error).split())[:200]
     assert not wrong
     passed |= {kind for kind, *_ in SMOOTH}
-    assert {*standard.RULES, *standard.FORMS} - passed == {"Round"}
+    assert {*standard.RULES, *standard.FORMS} - passed == {"Round", "Sign"}

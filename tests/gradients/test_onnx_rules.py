@@ -228,7 +228,7 @@ def test_one_infinite_slope_does_not_spoil_the_rest():
         ("Conv", [PICTURES, (3, 4, 1, 1)], {}, "Conv in layer has a weight .* depends on the"),
         ("RNN", [STEPS, weight(1, 3, 4), weight(1, 3, 3)], {"hidden_size": 3, "clip": 0.1},
          "RNN in layer is given 'clip', which no rule reads"),
-        ("Sign", [PICTURES], {}, "no output changes smoothly"),
+        ("Floor", [PICTURES], {}, "no output changes smoothly"),
     ],
 )  # fmt: skip
 def test_what_is_not_understood_is_named(kind, operands, attributes, message):

@@ -19,7 +19,7 @@ _NARROW_FLOATS = ("float32", "float16")
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    type: str
+    dtype: str
     """`real`, or an ONNX element type such as `float32`."""
     shape: tuple[int, ...]
     kind: type[Input | Output]
@@ -81,7 +81,7 @@ class Declarations(dict[str, int]):
                     raise text.error(
                         f"this {other[0]!r} is not valid", "Write (declare-input X float32 [1,5])"
                     )
-        forms = [(each.kind, each.type, each.shape) for each in self.tensors.values()]
+        forms = [(each.kind, each.dtype, each.shape) for each in self.tensors.values()]
         if self.networks and forms != forms[: len(first)] * 2:
             raise text.error(f"{name} has other tensors than its original", "Declare the same")
         self.networks.append(name)
@@ -107,11 +107,11 @@ class Declarations(dict[str, int]):
 
     def rounded(self, codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Round each number to the declared type of a variable, if that type can hold it."""
-        for tensor in (each for each in self.tensors.values() if each.type in _NARROW_FLOATS):
+        for tensor in (each for each in self.tensors.values() if each.dtype in _NARROW_FLOATS):
             places = (codes if tensor.kind is Input else ~codes) - tensor.start
             is_own = (places >= 0) & (places < tensor.size)
-            fits = is_own & (abs(numbers) <= np.finfo(tensor.type).max)
-            numbers[fits] = numbers[fits].astype(tensor.type)
+            fits = is_own & (abs(numbers) <= np.finfo(tensor.dtype).max)
+            numbers[fits] = numbers[fits].astype(tensor.dtype)
         return numbers
 
     def _declare_tensor(self, name: str, typed: str, kind: type[Input | Output]) -> None:

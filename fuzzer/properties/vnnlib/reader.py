@@ -20,8 +20,10 @@ from fuzzer.properties.formula import (
     all_of,
     any_of,
     compare,
+    conjuncts,
     negated,
 )
+from fuzzer.properties.region import as_interval
 from fuzzer.properties.vnnlib.declarations import Declarations, code_of
 from fuzzer.properties.vnnlib.syntax import NUMBER, Item, Limits, Node, Text
 
@@ -36,8 +38,9 @@ class Conjunction(NamedTuple):
 
     @classmethod
     def of(cls, boxes: Iterable[Box], formulas: Iterable[Formula]) -> "Conjunction":
-        rest = all_of(formulas)
-        return cls(Box.intersection([*boxes, Box.around(rest)]), rest)
+        whole = all_of(formulas)
+        rest = all_of(part for part in conjuncts(whole) if not as_interval(part))
+        return cls(Box.intersection([*boxes, Box.around(whole)]), rest)
 
     @property
     def is_impossible(self) -> bool:

@@ -42,8 +42,9 @@ from fuzzer.verification.networks.evaluation import evaluate
 from fuzzer.verification.networks.network import ZERO, Affine, Network, Rows
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.regions import Regions
-from fuzzer.verification.networks.rows import covering, nearest_row
+from fuzzer.verification.networks.rows import covering
 from fuzzer.verification.networks.softmax import Softmax, on_logits
+from fuzzer.verification.points import nearest_row
 
 _SAMPLES, _TIGHTEST_OUTPUTS = 16, 4
 Confirm = Callable[[Region, np.ndarray], np.ndarray | None]

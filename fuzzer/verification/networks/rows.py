@@ -1,4 +1,4 @@
-"""Converts between a region's float64 rows and what the network is really given."""
+"""Converts a region of float64 rows to what the network is really given."""
 
 import numpy as np
 
@@ -24,21 +24,3 @@ def covering(region: Region) -> Regions:
             cast = np.linalg.norm(np.maximum(-low, high), ball.norm) * 2.0**-23
             return Regions.balls(centre, ball.radius + cast, ball.norm, low, high)
     return box
-
-
-def nearest_row(region: Region, point: np.ndarray) -> np.ndarray:
-    """A row near the point that the model's dtypes hold exactly, where the region has one."""
-    point = np.clip(np.where(region.whole, np.rint(point), point), region.low, region.high)
-    inward = (region.low + region.high) / 2
-    for ball in region.balls:
-        inward[ball.columns], steps = ball.centre, point[ball.columns] - ball.centre
-        steps *= min(1, ball.radius * (1 - 1e-6) / (np.linalg.norm(steps, ball.norm) or 1))
-        point[ball.columns] = ball.centre + np.where(
-            region.whole[ball.columns], np.trunc(steps), steps
-        )
-    near = point.astype(np.float32)
-    is_further = abs(near - inward) > abs(point - inward)
-    near = np.where(is_further, np.nextafter(near, inward.astype(np.float32)), near)
-    is_wide = np.concatenate([np.full(s.size, s.dtype != "float32") for s in region.domain.inputs])
-    is_wide = np.r_[is_wide, is_wide[list(region.varied)]]
-    return np.where(is_wide | (near < region.low) | (near > region.high), point, near)

@@ -22,7 +22,7 @@ FORMS = frozenset(
     SpaceToDepth""".split()  # noqa: SIM905
 )
 """Those whose attributes are read by their forms."""
-FLAT = frozenset(["Floor", "Ceil", "Sign", "Hardmax", "OneHot", "EyeLike", "Binarizer"])
+FLAT = frozenset(["Floor", "Ceil", "Hardmax", "OneHot", "EyeLike", "Binarizer"])
 """Those whose results do not move with a small change to an operand."""
 ON_WEIGHTS = ("Cast", "CastLike", "Constant", "Identity", "Transpose", "Shape", "Size")
 """Their rules also serve where no gradient passes, as ONNX Runtime would copy a large operand."""
@@ -183,7 +183,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Sinh": np.sinh, "Cosh": np.cosh, "Tanh": np.tanh, "Asinh": np.arcsinh, "Acosh": np.arccosh,
     "Atanh": np.arctanh, "Erf": layers.erf, "Relu": layers.relu, "Sigmoid": layers.sigmoid,
     "Softplus": layers.softplus, "HardSwish": layers.hard_swish, "MatMul": np.matmul,
-    "Where": np.where,
+    "Where": np.where, "Sign": layers.sign,
     "Identity": lambda x: x,
     "Reciprocal": lambda x: 1 / x,
     "Pow": lambda x, power: x ** power.astype(x.dtype),
