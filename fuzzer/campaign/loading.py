@@ -173,7 +173,8 @@ class ModelLoader:
         if settings.precision:
             tested = model.sibling(self.open(settings.precision), model.name, seeds, domain)
         self.compared = [self._converted(each, model, seeds) for each in compared]
-        options = replace(self._options, device=self._options.device.replace("gpu", "auto"))
+        device = self._options.device.replace("gpu", "auto")
+        options = replace(self._options, device=device, original=self.source.processor)
         on_host = model.device.is_host
 
         def hosted(source: Source, twin: str | None) -> Target:
@@ -218,7 +219,7 @@ class ModelLoader:
 
     def _check_the_gpu(self, others: Sequence[Model], domain: Domain) -> None:
         """Compare each model with itself on the CPU, except for twins in a lower precision."""
-        options = self._options.on_cpu
+        options = replace(self._options.on_cpu, original=self.source.processor)
         tested = partial(_tested, self.source, self._settings, options)
         require_cpu_answers(self.model, tested, domain)
         for each, other in zip(self.compared, others, strict=True):

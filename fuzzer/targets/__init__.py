@@ -220,6 +220,8 @@ class Options:
     task: str | None = None
     length: int | None = None
     """`--task` and `--length`, which decide what a model with a processor computes."""
+    original: Path | None = None
+    """For a compared model, the folder that holds the processor of the model under test."""
     growth: Growth | None = None
     """The layers whose weights are searched too, if the runtime can."""
     gpu: GpuUse = field(default_factory=GpuUse, compare=False)

@@ -30,10 +30,13 @@ def sampled_seeds(count: int, batch_size: int, most: int | None = None) -> np.nd
 
 def measure_accuracy(
     model: Model, seeds: Batch, labels: np.ndarray, batch_size: int, most: int | None = None
-) -> Accuracy:
+) -> Accuracy | None:
+    """None for a model that is given the labels and returns one number, which is its loss."""
+    sizes = output_sizes(model, with_decisions=True)
+    if sum(sizes.values()) == 1 and any(np.array_equal(labels, each) for each in seeds.values()):
+        return None
     sample = sampled_seeds(len(labels), batch_size, most)
-    count = len(sample)
-    names = list(output_sizes(model, with_decisions=True))
+    count, names = len(sample), list(sizes)
     results = [
         model.attempt(take_rows(seeds, rows), names)
         for rows in np.array_split(sample, -(-count // batch_size))

@@ -27,6 +27,15 @@ def test_labels_reach_a_forward_that_computes_its_loss_only_then(names):
     assert summary.findings[0].inputs["labels"] == Y[summary.findings[0].seed]
 
 
+def test_a_lone_loss_is_not_scored_as_a_prediction():
+    def loss(rows, labels):
+        return rows.sum(axis=1) - labels
+
+    seeds = {"x": X, "y": Y}
+    assert fuzzer.run(loss, seeds=seeds, executions=10).accuracy is None
+    assert fuzzer.run(lambda rows: loss(rows, 0), seeds=seeds, executions=10).accuracy
+
+
 def test_a_loss_is_compared_only_with_a_model_that_has_one():
     def model(rows, labels=None, weight=1):
         return {"logits": rows} | ({} if labels is None else {"loss": weight * (labels + 2.0)})

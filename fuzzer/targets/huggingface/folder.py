@@ -61,6 +61,8 @@ class Folder:
     """As the user knows it."""
     loaded: dict[str, Any] | None = None
     """A configuration that takes the place of its own."""
+    original: "Folder | None" = None
+    """That of the model with which its own is compared."""
 
     @classmethod
     def of(cls, place: Path) -> "Folder":
@@ -89,6 +91,11 @@ class Folder:
         """The same files, with the configuration of a model that is already loaded."""
         named = {"architectures": [type(model).__name__]}
         return replace(self, loaded=model.config.to_dict() | named)
+
+    @property
+    def embedder(self) -> "Folder":
+        """The folder whose sentence-transformers files apply. Exporters leave those behind."""
+        return self.original if self.original and not self.read("modules.json") else self
 
     @property
     def architecture(self) -> str:

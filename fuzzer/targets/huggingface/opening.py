@@ -1,5 +1,6 @@
 """Put a network, its processor and the finish for its task together."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,7 @@ def open_processed(model: Any, place: Path, options: Options, name: str) -> Targ
     # An int8 twin arrives as a network too.
     network = model if is_instance(model, "fuzzer.targets.huggingface.network", "Network") else None
     folder = network.folder if network else folder
+    folder = replace(folder, original=options.original and Folder.of(options.original))
     inner = open_target(model, options)
     if isinstance(inner, TakesObjects):
         return inner  # A function does its own processing.

@@ -31,7 +31,7 @@ def own_role(folder: Folder, processor: Processor, task: str | None, length: int
     """The role of the very model that the folder describes."""
     if task == EMBEDDING:
         default = "cls" if processor.spec.name == PICTURES else "mean"
-        return Role(task, Pooling(folder, processor, default))
+        return Role(task, Pooling(folder.embedder, processor, default))
     if task == GENERATION and folder.is_ctc:
         return Role(task, Ctc(folder.config.get("pad_token_id") or 0))
     if task == GENERATION:

@@ -33,7 +33,7 @@ class TextProcessor(Processor):
         self, tokenizer: Any, folder: Folder, declared: Sequence[InputSpec], name: str
     ) -> None:
         super().__init__(declared, name)
-        self.tokenizer, embedder = tokenizer, folder.read("sentence_bert_config.json")
+        self.tokenizer, embedder = tokenizer, folder.embedder.read("sentence_bert_config.json")
         self._lowers = embedder.get("do_lower_case", False)
         self._fixed = next((s.shape[0] for s in declared if len(s.shape) == 1), None)
         self.limit: int = min(
