@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -50,7 +51,7 @@ def subject_of(case):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_each_has_the_runtimes_slopes_or_is_refused_by_name():
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
+        cases = deepcopy(collect_testcases(None))
     passed, wrong = set(), {}
     for case in cases:
         if not (subject := subject_of(case)):
