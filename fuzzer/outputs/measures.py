@@ -260,8 +260,11 @@ class Differences:
         return slope, -slope
 
     def details(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-        shares = self._shares(self.device.put(first), self.device.put(second))[1]
-        element = int(self.device.fetch(shares).argmax())
+        errors, shares = map(
+            self.device.fetch, self._shares(*map(self.device.put, (first, second)))
+        )
+        # The number that gives the margin, or else the one that is closest to failing.
+        element = int(np.where(shares > 1, 1 + abs(errors.astype(float)), shares).argmax())
         known = np.nan_to_num(first, posinf=0, neginf=0)
         tolerances = self.device.fetch(self._tolerances(self.device.put(known)))
         details = {

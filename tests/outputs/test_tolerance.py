@@ -19,6 +19,16 @@ def verdicts(model, twin, **options):
     }
 
 
+def test_a_finding_shows_the_number_that_gives_its_margin():
+    def model(x):
+        return x[:, :2] * [1, 1000]
+
+    options = OPTIONS | {"objective": "differential", "task": "regression"}
+    finding, *_ = fuzzer.run(model, against=lambda x: model(x) + np.r_[1, 50], **options).findings
+    own, other = (each["value"] for each in finding.details["answers"])
+    assert [other - own, finding.margin] == pytest.approx([50, 50], rel=1e-4)
+
+
 def test_each_channel_has_its_own_spread_which_outliers_do_not_widen():
     values = np.random.default_rng(0).normal(size=(50, 9, 3, 40)) * [[[1e3], [1], [1e-3]]]
     values[::10] *= 1e6
