@@ -1,6 +1,6 @@
 """Whatever can decide a claim, behind one protocol for `verify` and for campaigns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, get_args, runtime_checkable
 
@@ -10,6 +10,7 @@ from fuzzer.errors import InputError
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
+from fuzzer.verification.deadline import Undecided, WithinRounding
 from fuzzer.verification.running import violates
 
 Outcome = Literal["holds", "violated", "unknown"]
@@ -62,6 +63,15 @@ class Minimiser(Protocol):
         self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
     ) -> Minimum | None:
         """Find a term's least value; None if the oracle cannot express the question."""
+
+
+def searched(find: Callable[[], np.ndarray | None]) -> Answer:
+    """The answer of a complete search for a counterexample, which may be `Undecided`."""
+    try:
+        row = find()
+    except Undecided as why:
+        return Answer("unknown", reason=str(why), is_final=isinstance(why, WithinRounding))
+    return HOLDS if row is None else Answer("violated", row)
 
 
 def ask(oracle: Oracle, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:

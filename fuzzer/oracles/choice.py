@@ -79,7 +79,11 @@ def choose_oracles(choice: str | Oracle | None, model: Model, threads: int | Non
 
 def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn:
     known: Mapping[str, Callable[[], Oracle]]
-    if model.target.traits.may_be_trees:
+    if _is_perceptron(model):
+        from fuzzer.oracles.perceptrons import PerceptronBranch
+
+        known, names = {"branch": PerceptronBranch}, ["branch"] if names is _DEFAULTS else names
+    elif model.target.traits.may_be_trees:
         from fuzzer.oracles.trees import TreeBranch, TreeSmt
 
         known = {"branch": TreeBranch, "smt": TreeSmt}
@@ -92,3 +96,12 @@ def _built_in(names: Sequence[str], model: Model, threads: int | None) -> InTurn
     if unknown := [name for name in names if name not in known]:
         raise unknown_name("oracle", unknown[0], [*known, "FILE.py:NAME"])
     return InTurn({name: known[name]() for name in names}, are_built_in=True)
+
+
+def _is_perceptron(model: Model) -> bool:
+    if model.target.environment.get("runtime") != "scikit-learn":
+        return False
+    from fuzzer.verification.perceptrons.reading import is_perceptron
+    from fuzzer.verification.pipelines.parts import Parts
+
+    return is_perceptron(Parts.of(model.target))

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fuzzer.oracles import HOLDS, Answer, Minimum
+from fuzzer.oracles import HOLDS, Answer, Minimum, searched
 from fuzzer.properties.formula import Claim, Formula, Sum
 from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
@@ -76,13 +76,9 @@ def _run(model: Model, region: Region, row: np.ndarray) -> np.ndarray:
 
 
 def _answer(model: Model, region: Region, find: Callable[[], np.ndarray | None]) -> Answer:
-    try:
-        row = find()
-    except Undecided as why:
-        return Answer("unknown", reason=str(why))
-    if row is None and (doubt := _sparse_doubt(model, region)):
+    if (answer := searched(find)) is HOLDS and (doubt := _sparse_doubt(model, region)):
         return Answer("unknown", reason=doubt, is_final=True)
-    return HOLDS if row is None else Answer("violated", row)
+    return answer
 
 
 def _sparse_doubt(model: Model, region: Region) -> str:

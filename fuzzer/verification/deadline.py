@@ -12,6 +12,10 @@ class OutOfTime(Undecided):
         super().__init__("the time ran out")
 
 
+class WithinRounding(Undecided):
+    """Only rounding could break the claim, so no other oracle can do better."""
+
+
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds

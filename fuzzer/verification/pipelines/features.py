@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -42,11 +41,11 @@ class Table:
 
 
 class Features:
-    """The steps before a pipeline's last, on the valid inputs."""
+    """What chains of steps make of the valid inputs, side by side."""
 
     def __init__(
         self,
-        steps: Sequence[Any],
+        chains: Sequence[Sequence[Any]],
         region: Region,
         given: Callable[[np.ndarray], Any],
         order: Sequence[int],
@@ -57,13 +56,22 @@ class Features:
         self.region, self._given, self._absent = region, given, absent
         self._breaks: list[Break] = []
         self._plain = plain_row(region)
-        sources = list(order)
-        for n, step in enumerate(steps):
-            sources = follow(step, sources, reduce(then, steps[:n], _same), self._breaks)
-        self._transform: Feed = reduce(then, steps, _same)
-        self.sources = np.array(sources, int)
+        self._transforms: list[Feed] = []
+        self.spans: list[slice] = []
+        """Per chain: its features. Chains of the very same steps share them."""
+        known: dict[tuple[int, ...], slice] = {}
+        found: list[int] = []
+        for steps in chains:
+            if (key := tuple(map(id, steps))) not in known:
+                feed: Feed = _same
+                sources = list(order)
+                for step in steps:
+                    sources, feed = follow(step, sources, feed, self._breaks), then(feed, step)
+                known[key], found = slice(len(found), len(found) + len(sources)), found + sources
+                self._transforms.append(feed)
+            self.spans.append(known[key])
+        self.sources = np.array(found, int)
         """Per feature: its column."""
-        self.columns: list[int] = np.unique(self.sources).tolist()
         self.is_single = False
         """Whether the last step has been given float32."""
 
@@ -73,7 +81,7 @@ class Features:
     def tables(self, limits: Mapping[int, np.ndarray]) -> dict[int, Table]:
         """Tabulate each column, with the two neighbouring values on either side of each break,
         and of each place where a feature passes one of its sorted `limits`."""
-        tables = self.tabulate({column: self._first_points(column) for column in self.columns})
+        tables = self.tabulate({n: self._first_points(n) for n in range(len(self._plain))})
         probes = {n: self._probes(n, each, limits) for n, each in tables.items()}
         while probes := {n: points for n, points in probes.items() if len(points)}:
             for column, table in self.tabulate(probes).items():
@@ -87,9 +95,11 @@ class Features:
         breaks = [b for b in self._breaks if b.source in points.keys() - self.region.choices.keys()]
         failure = as_input_error("The pipeline raises an error on valid inputs", "Narrow the spec.")
         with failure, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            made = self._transform(given.copy())
+            made = [transform(given.copy()) for transform in self._transforms]
             fed = {feed: feed(given.copy()) for feed in {each.feed for each in breaks}}
-        values = self._numbers(made)
+        values = np.hstack(list(map(self._numbers, made)))
+        if values.shape[1:] != self.sources.shape:
+            raise InputError("No proof covers this pipeline: its features could not be followed.")
         for column, own in points.items():
             pieces = [each.pieces(fed[each.feed]) for each in breaks if each.source == column]
             stacked = np.reshape(pieces, (len(pieces), len(values))).T
@@ -123,11 +133,12 @@ class Features:
         return points.clip(np.nextafter(low, np.inf), np.nextafter(high, -np.inf)).ravel()
 
     def _numbers(self, made: Any) -> np.ndarray:
-        with as_input_error("No proof covers a pipeline that passes on text", "Encode it."):
+        dtypes = {str(each) for each in (made.dtypes if hasattr(made, "iloc") else [made.dtype])}
+        with as_input_error("No proof covers a last step that is given text", "Encode it first."):
+            if "category" in dtypes:
+                raise ValueError("it gets a column of pandas categories")
             values = dense(made)
-        if values.shape[1:] != self.sources.shape:
-            raise InputError("No proof covers this pipeline: its features could not be followed.")
-        self.is_single |= np.float32 in list(made.dtypes if hasattr(made, "iloc") else [made.dtype])
+        self.is_single |= "float32" in dtypes
         if sparse.issparse(made) and self._absent != 0:
             entries = made.tocoo()
             values = np.full(values.shape, self._absent)

@@ -1,6 +1,7 @@
 """Rewrite trees that split on a pipeline's features as trees that split on its columns."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -99,7 +100,7 @@ class _Writer:
 
     def finished(self) -> Nodes:
         nodes = self._nodes
-        grown = {
+        grown: dict[str, Any] = {
             name: np.append(getattr(nodes, name), added)
             for name, added in zip(_FIELDS, zip(*self._added, strict=True), strict=False)
         }

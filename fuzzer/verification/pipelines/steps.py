@@ -33,9 +33,9 @@ _FUNCTIONS: dict[Any, tuple[float, ...]] = {
     np.log1p: (-1,),
     **dict.fromkeys((np.log, np.log2, np.log10, np.sqrt, np.abs, np.negative), (0,)),
     **dict.fromkeys((np.exp, np.expm1, np.cbrt, np.arcsinh, np.arctan, np.tanh), ()),
-    **dict.fromkeys((np.floor, np.ceil, np.rint), ()),
+    **dict.fromkeys((np.floor, np.ceil, np.rint), (0,)),
 }
-"""Each with the values at which it turns, or its domain ends."""
+"""Each with the values at which it turns, its domain ends, or it keeps a sparse matrix's gap."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,20 +8,17 @@ import numpy as np
 
 from fuzzer.properties.evaluation import evaluate
 from fuzzer.properties.formula import (
-    AnyOf,
     Compare,
     Formula,
     Output,
     Sum,
-    all_of,
     atoms,
-    conjuncts,
     reads_outputs,
 )
 from fuzzer.properties.region import Region
 from fuzzer.verification.deadline import Deadline, OutOfTime, Undecided
 from fuzzer.verification.points import about_inputs, find_row, plain_row
-from fuzzer.verification.trees.cases import Case, alternatives, cases, narrowed_by_choices
+from fuzzer.verification.trees.cases import Case, cases, first_match, first_of_cases
 from fuzzer.verification.trees.grid import Grid
 from fuzzer.verification.trees.needs import Limit, Needs
 from fuzzer.verification.trees.screening import screened
@@ -47,23 +44,8 @@ class Brancher:
         next(self._pieces(region.within(np.fmin(row, np.inf), np.fmax(row, -np.inf))), None)
 
     def find(self, region: Region, formula: Formula) -> np.ndarray | None:
-        """A row of which the formula is true; None if it is proved that there is none.
-
-        A choice among inputs is left out until a row misses it, and only then makes cases.
-        """
-        pending = [(region, formula)]
-        while pending:
-            region, formula = narrowed_by_choices(*pending.pop())
-            parts = conjuncts(formula)
-            later = [p for p in parts if isinstance(p, AnyOf) and p.parts and not reads_outputs(p)]
-            row = self._first_row(region, all_of(part for part in parts if part not in later))
-            if row is None:
-                continue
-            missed = next((p for p in later if not evaluate(p, row[None]).holds[0]), None)
-            if missed is None:
-                return row
-            pending += [(region, each) for each in alternatives(region, formula, missed)][::-1]
-        return None
+        """A row of which the formula is true; None if it is proved that there is none."""
+        return first_match(region, formula, self._first_row)
 
     def nearest_misses(self, region: Region, formula: Formula) -> Iterator[np.ndarray]:
         """For a formula that no row meets: rows at which its outputs come close to meeting it."""
@@ -84,6 +66,8 @@ class Brancher:
         ensemble, (output, weight) = self.grid.ensemble, term.terms[0]
         is_plain = len(term.terms) == 1 and abs(weight) == 1 and not term.constant
         if not (isinstance(output, Output) and is_plain and ensemble.link.is_curve):
+            return None
+        if ensemble.link.pick and output.index == ensemble.output_count - 1:
             return None
         pending = list(islice(cases(ensemble, region, condition, self.deadline), _MOST_CASES + 1))
         if len(pending) > _MOST_CASES:
@@ -109,12 +93,12 @@ class Brancher:
 
     def _first_row(self, region: Region, formula: Formula) -> np.ndarray | None:
         formula = screened(self.grid, region, formula)
-        for case in cases(self.grid.ensemble, region, formula, self.deadline):
-            search = Search(self.grid, case.region, case.needs, case.rising)
-            for box, _ in search.boxes(self.deadline):
-                if (row := self._settle(box, case)) is not None:
-                    return row
-        return None
+        found = cases(self.grid.ensemble, region, formula, self.deadline)
+        return first_of_cases(found, self._attempts)
+
+    def _attempts(self, case: Case) -> Iterator[np.ndarray | None]:
+        search = Search(self.grid, case.region, case.needs, case.rising)
+        return (self._settle(box, case) for box, _ in search.boxes(self.deadline))
 
     def _settle(self, box: Region, case: Case) -> np.ndarray | None:
         """Look for a row that the library confirms, as the needs admit a little too much."""

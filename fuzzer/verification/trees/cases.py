@@ -4,7 +4,7 @@ A disjunction over inputs is split only when a candidate misses it. Expanding ei
 for two rows at once did not finish in 300 s.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, product
 
@@ -30,9 +30,15 @@ from fuzzer.properties.formula import (
     with_atoms,
 )
 from fuzzer.properties.region import Region, as_interval
-from fuzzer.verification.deadline import Deadline
-from fuzzer.verification.trees.ensemble import Ensemble
-from fuzzer.verification.trees.needs import ANYTHING, Limit, Need, Needs, Options
+from fuzzer.verification.deadline import Deadline, WithinRounding
+from fuzzer.verification.trees.links import Scorer
+from fuzzer.verification.trees.needs import ANYTHING, Drop, Limit, Need, Needs, Options
+from fuzzer.verification.trees.picks import with_plain_picks
+
+_WOBBLE = (
+    "the scores are in order before calibration, but rounding makes this isotonic calibrator fall "
+    'by a last digit at some of its steps. Calibrate with method="sigmoid"'
+)
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,51 @@ class Case:
     """Whether the needs say all that the formula does of the outputs, but for rounding."""
 
 
-def cases(
-    ensemble: Ensemble, region: Region, formula: Formula, deadline: Deadline
-) -> Iterator[Case]:
+def first_match(
+    region: Region, formula: Formula, search: Callable[[Region, Formula], np.ndarray | None]
+) -> np.ndarray | None:
+    """A row of which the formula is true; None if `search` proves that there is none.
+
+    A choice among inputs is left out until a row misses it, and only then makes cases.
+    """
+    pending = [(region, formula)]
+    while pending:
+        region, formula = narrowed_by_choices(*pending.pop())
+        parts = conjuncts(formula)
+        later = [p for p in parts if isinstance(p, AnyOf) and p.parts and not reads_outputs(p)]
+        row = search(region, all_of(part for part in parts if part not in later))
+        if row is None:
+            continue
+        missed = next((p for p in later if not evaluate(p, row[None]).holds[0]), None)
+        if missed is None:
+            return row
+        pending += [(region, each) for each in alternatives(region, formula, missed)][::-1]
+    return None
+
+
+def first_of_cases(
+    found: Iterable[Case], attempts: Callable[[Case], Iterator[np.ndarray | None]]
+) -> np.ndarray | None:
+    """The first row of any case. `attempts` gives None for each candidate that came to nothing."""
+    doubt = None
+    for case in found:
+        is_wobble = any(isinstance(need, Drop) and need.is_wobble for need in case.needs)
+        try:
+            for row in attempts(case):
+                if row is not None:
+                    return row
+                if is_wobble:
+                    raise WithinRounding(_WOBBLE)
+        except WithinRounding as why:
+            doubt = why
+    if doubt:
+        raise doubt
+    return None
+
+
+def cases(ensemble: Scorer, region: Region, formula: Formula, deadline: Deadline) -> Iterator[Case]:
+    if ensemble.link.pick:
+        formula = with_plain_picks(formula, ensemble.output_count)
     for part, rest in _conjunctions(region, with_atoms(formula, _without_quotient), deadline):
         needs, atoms = Needs(ensemble, part), [a for a in conjuncts(rest) if isinstance(a, Compare)]
         options = list(map(needs.of, atoms))

@@ -122,7 +122,7 @@ class Ensemble:
 
     @property
     def output_count(self) -> int:
-        return self.link.outputs(self.base[None]).shape[1]
+        return self.link.all_outputs(self.base[None]).shape[1]
 
     def weights_by_tree(self, weights: np.ndarray) -> np.ndarray:
         """For a weighted sum of the margins: what each tree's leaf values are multiplied by."""

@@ -129,10 +129,34 @@ def _set_slack(sums: Sums, stack: Stack, top: int) -> bool:
                 slack = np.inf if others != others else np.log(-others) if others < 0 else -1.0
             else:
                 slack = -np.log(others) if others > 0 else np.inf
+        elif sums.curved[which]:
+            slack = min(slack, _curve_slack(sums, bound, which))
         if slack < 0:
             return False
         stack.slack[top, which] = slack
     return True
+
+
+@register_jitable
+def _curve_slack(sums: Sums, bound: Any, which: int) -> float:
+    """How far one member's sum may rise, while the others stay at their bounds."""
+    room = sums.share[which]
+    for other in range(len(bound)):
+        if other != which and sums.curved[other] == sums.curved[which]:
+            curve = sums.curves[int(sums.curve[other])]
+            room -= curve[1, _count_up_to(curve[0], bound[other]) - 1]
+    curve = sums.curves[int(sums.curve[which])]
+    too_high = _count_up_to(curve[1], room)
+    return np.inf if too_high == curve.shape[1] else curve[0, too_high] - bound[which]
+
+
+@register_jitable
+def _count_up_to(rising: Any, value: float) -> int:
+    low, high = 0, len(rising)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if rising[middle] <= value else (low, middle)
+    return low
 
 
 @register_jitable
@@ -215,7 +239,8 @@ def _trim(
     Gives the number of columns that have costs, or -1 if the box is now empty.
     """
     steps, costs, slack = regrets.steps, regrets.costs, stack.slack[top, which]
-    scale = min(slack, _MOST_SHARE_SLACK if sums.group[which] else 1 / _LEAST_SLACK)
+    is_shared = sums.group[which] or sums.curved[which]
+    scale = min(slack, _MOST_SHARE_SLACK if is_shared else 1 / _LEAST_SLACK)
     weight, allowed = sums.urgency[which] / max(scale, _LEAST_SLACK), min(slack + _TIE**0.9, 1e300)
     is_empty = False
     for column in regrets.columns[_PASS, :count]:

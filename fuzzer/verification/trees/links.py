@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
+
+from fuzzer.verification.trees.picks import Pick
 
 _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "identity": lambda m: m,
     "step": lambda m: (m > 0) * 1.0,
     "sigmoid": lambda m: 1 / (1 + np.exp(-m)),
     "exp": np.exp,
+    "expm1": np.expm1,
     "softplus": lambda m: np.logaddexp(0, m),
     "square": lambda m: m * abs(m),
 }
-_RANGES = {"sigmoid": (0, 1), "exp": (0, np.inf), "softplus": (0, np.inf)}
+_RANGES = {"sigmoid": (0, 1), "exp": (0, np.inf), "expm1": (-1, np.inf), "softplus": (0, np.inf)}
 ROUNDINGS = 8
 """The relative error that is allowed to a library's curves, in units of its dtype's epsilon."""
 
@@ -26,12 +30,14 @@ class Link:
     """Of the margins, before that. A forest's is its number of trees."""
     pair: bool = False
     """Whether one margin gives the two outputs 1 - p and p."""
+    pick: Pick | None = None
+    """What gives one more output, after those that this makes."""
 
     @property
     def is_curve(self) -> bool:
         return self.kind in _CURVES
 
-    def source(self, output: int) -> tuple[int, int]:
+    def source(self, output: int) -> tuple[Any, int]:
         """The margin behind an output, and 1 if they rise together or else -1."""
         return (0, 2 * output - 1) if self.pair else (output, 1)
 
@@ -42,6 +48,13 @@ class Link:
             shares = np.exp((margins - margins.max(axis=1, keepdims=True)) / self.divisor)
             return shares / shares.sum(axis=1, keepdims=True)
         return self.curve(np.hstack([-margins, margins]) if self.pair else margins)
+
+    def all_outputs(self, margins: np.ndarray) -> np.ndarray:
+        """The outputs, and then the pick if there is one."""
+        scores = self.outputs(margins)
+        return (
+            np.column_stack([scores, self.pick.positions(margins, scores)]) if self.pick else scores
+        )
 
     def curve(self, margins: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -55,3 +68,20 @@ class Link:
         size = 1 if self.pair else np.minimum(abs(exact), float(limits.max))
         error = ROUNDINGS * float(limits.eps) * size + float(limits.tiny)
         return np.clip(exact + side * error, *_RANGES.get(self.kind, (-np.inf, np.inf)))
+
+
+class Scorer(Protocol):
+    """A model whose outputs are a link of its margins, such as an `Ensemble`."""
+
+    @property
+    def link(self) -> Link: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def span(self) -> np.ndarray: ...
+    @property
+    def error(self) -> np.ndarray: ...
+    @property
+    def is_exact(self) -> bool: ...
+    @property
+    def output_count(self) -> int: ...

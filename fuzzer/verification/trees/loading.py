@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from fuzzer.errors import InputError
 from fuzzer.properties.formula import TRUE
 from fuzzer.properties.region import Region
 from fuzzer.targets import Target
 from fuzzer.targets.boosters.adapter import LightGbmTarget, XGBoostTarget
 from fuzzer.targets.model import Model
 from fuzzer.verification.points import random_rows
-from fuzzer.verification.running import flat_outputs
+from fuzzer.verification.trees.agreement import require_agreement
 from fuzzer.verification.trees.ensemble import Ensemble
-from fuzzer.verification.trees.links import ROUNDINGS
 from fuzzer.verification.trees.read_lightgbm import read_lightgbm
 from fuzzer.verification.trees.read_xgboost import read_xgboost
 
@@ -21,25 +19,8 @@ _ROWS_COMPARED = 1024
 def load_ensemble(model: Model, region: Region) -> Ensemble:
     ensemble = _read(model.target, region)
     rows = np.vstack([_rows_at_thresholds(ensemble, region), *ensemble.telling_rows])
-    require_agreement(model, region, ensemble, rows, ensemble.margins(rows))
+    require_agreement(model, region, ensemble, rows, (ensemble.margins(rows), ensemble.error))
     return ensemble
-
-
-def require_agreement(
-    model: Model, region: Region, ensemble: Ensemble, rows: np.ndarray, margins: np.ndarray
-) -> None:
-    """Refuse a model unless these margins, which were read from it, give its outputs."""
-    theirs = flat_outputs(model, region, rows)
-    if (failed := np.isnan(theirs).any(axis=1)).any():
-        raise InputError(
-            f"{model.name} raises an error or gives NaN on the valid input "
-            f"{rows[failed.argmax()].tolist()}. Narrow the spec."
-        )
-    if theirs.shape[1] != ensemble.output_count or not _agree(ensemble, margins, theirs):
-        raise InputError(
-            f"What was read from {model.name} does not give its library's outputs, so a "
-            "proof about it would mean nothing. Search it with `fuzz run --objective property`."
-        )
 
 
 def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
@@ -99,18 +80,3 @@ def _rows_at_thresholds(ensemble: Ensemble, region: Region) -> np.ndarray:
         if column not in region.choices:
             np.copyto(rows[:, column], values, where=is_valid & ~np.isnan(rows[:, column]))
     return rows
-
-
-def _agree(ensemble: Ensemble, margins: np.ndarray, theirs: np.ndarray) -> bool:
-    """Within the very allowance for rounding that the proofs make."""
-    link, error = ensemble.link, ensemble.error
-    if link.kind == "argmax":
-        chosen = np.take_along_axis(margins, theirs.astype(int), axis=1)
-        return bool((margins <= chosen + 2 * error.max()).all())
-    if link.kind == "softmax":
-        limits = np.finfo(ensemble.dtype)
-        relative = 4 * error.max() / link.divisor + (ROUNDINGS + len(error)) * limits.eps
-        return np.allclose(theirs, link.outputs(margins), relative, limits.tiny)
-    signed = np.hstack([-margins, margins]) if link.pair else margins
-    least, most = (link.envelope(signed + side * error, side, ensemble.dtype) for side in (-1, 1))
-    return bool(((least <= theirs) & (theirs <= most)).all())

@@ -3,8 +3,8 @@
 Each need allows for rounding, so it admits a little too much. Running the library settles the rest.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain, product
 from typing import TypeAlias
 
@@ -23,10 +23,12 @@ from fuzzer.properties.formula import (
     variables,
 )
 from fuzzer.properties.region import Region
-from fuzzer.verification.trees.ensemble import Ensemble
-from fuzzer.verification.trees.links import ROUNDINGS
+from fuzzer.verification.trees.calibration import Calibrated
+from fuzzer.verification.trees.links import ROUNDINGS, Scorer
+from fuzzer.verification.trees.picks import Pick
 
 _STEPS = np.linspace(0, 1, 257)
+_MOST_ROUNDS = 40
 _CURVE_STEPS = 4096
 _EPSILON = float(np.finfo(float).eps)
 
@@ -51,6 +53,17 @@ class Drop:
 
     margins: np.ndarray
     error: float
+    is_wobble: bool = False
+    """Whether it moves the output the wrong way, so that only a calibrator's rounding can help."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One copy's calibrated probability, times `side`, is at most `limit`."""
+
+    copy: int
+    side: int
+    limit: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,19 +80,22 @@ class Table:
     atom: Compare
 
 
-Need: TypeAlias = Limit | Drop | Shares | Table
+Need: TypeAlias = Limit | Drop | Shares | Curves | Table
 Options: TypeAlias = list[list[Need]]
 """All the needs of some option are met. With no option, the comparison cannot be true."""
 ANYTHING: Options = [[]]
 
 
 class Needs:
-    def __init__(self, ensemble: Ensemble, region: Region) -> None:
+    def __init__(self, ensemble: Scorer, region: Region) -> None:
         self._ensemble, self._region, self._link = ensemble, region, ensemble.link
-        self._width, self._outputs = len(ensemble.base), ensemble.output_count
+        self._width, self._outputs = len(ensemble.error), ensemble.output_count
+        self._scores = self._outputs - bool(self._link.pick)
         self._epsilon = float(np.finfo(ensemble.dtype).eps)
 
     def of(self, atom: Compare) -> Options:
+        if self._link.pick and self._reads_pick(atom):
+            return self._picked(atom, self._link.pick)
         if not atom.sum.is_linear:
             return self._curved(atom) if reads_outputs(atom) else [[Table(atom)]]
         inputs = {f.index: float(w) for f, w in atom.sum.terms if isinstance(f, Input)}
@@ -92,6 +108,8 @@ class Needs:
             both = [one + other for one, other in product(below, above)]
             return both if atom.relation == "==" else below + above if outputs else ANYTHING
         constant, is_strict = float(atom.sum.constant), atom.relation == "<"
+        if outputs and isinstance(self._link, Calibrated):
+            return ANYTHING if inputs else self._calibrated(atom, outputs, self._link)
         if len(outputs) == 2 and not (inputs or constant or sum(outputs.values())):
             lower, higher = sorted(outputs, key=outputs.__getitem__, reverse=True)
             if (options := self._order(lower, higher, is_strict)) is not ANYTHING:
@@ -106,6 +124,11 @@ class Needs:
 
     def of_change(self, atom: Compare) -> Options:
         """The needs of a comparison that is true of the first copy and false of the second."""
+        if isinstance(self._link, Calibrated):
+            (output, weight), *others = atom.sum.terms
+            if others or not isinstance(output, Output) or atom.relation not in ("<", "<="):
+                return ANYTHING
+            return self._drops(self.weights({output.index: -np.sign(float(weight))})[0])
         options = self.of(atom)
         limit = options[0][0] if len(options) == 1 == len(options[0]) else None
         if not isinstance(limit, Limit) or limit.inputs or not limit.margins.any():
@@ -117,12 +140,68 @@ class Needs:
         """The weights of the margins behind these outputs."""
         weights = np.zeros((2, self._width))
         for output, weight in outputs.items():
-            margin, sign = self._link.source(output % self._outputs)
+            margin, sign = self._link.source(min(output % self._outputs, self._scores - 1))
             weights[output // self._outputs, margin] += weight * sign
         return weights
 
     def error(self, weights: np.ndarray) -> float:
         return float((abs(weights) * self._ensemble.error).sum())
+
+    def _reads_pick(self, atom: Compare) -> bool:
+        read = (each.index for each in variables(atom) if isinstance(each, Output))
+        return any(index % self._outputs == self._scores for index in read)
+
+    def _picked(self, atom: Compare, pick: Pick) -> Options:
+        """The needs of a comparison that `with_plain_picks` has made."""
+        output = atom.sum.terms[0][0]
+        sides = [compare(output, relation, 0.5) for relation in ("<", ">=")]
+        if atom not in sides or not isinstance(output, Output):
+            return ANYTHING
+        is_picked = sides.index(atom) == pick.position
+        threshold = pick.thresholds(self._ensemble.dtype)[not is_picked]
+        if pick.is_on_margin:
+            side = -1 if is_picked else 1
+            weights = self.weights({output.index: side * pick.sign})
+            return [[Limit(weights, side * threshold + self.error(weights))]]
+        score = Output(output.index - self._scores + pick.position)
+        implied = compare(score, ">=" if is_picked else "<", threshold)
+        assert isinstance(implied, Compare)
+        return self.of(implied)
+
+    def _calibrated(self, atom: Compare, outputs: dict[int, float], link: Calibrated) -> Options:
+        """The needs on the two outputs 1 - p and p, where p rises with every margin."""
+        ensemble, constant = self._ensemble, float(atom.sum.constant)
+        copy, *others = {index // self._outputs for index in outputs}
+        if others:
+            is_order = len(outputs) == 2 and not (constant or sum(outputs.values()))
+            if is_order and max(outputs) - min(outputs) == self._outputs and atom.relation == "<":
+                return self._drops(np.sign(self.weights(outputs)[1]))
+            return ANYTHING
+        first, second = (outputs.get(copy * self._outputs + n, 0.0) for n in range(2))
+        ends = RELATIONS[atom.relation](np.array([first, second]) + constant, 0)
+        if len(outputs) == 1 and ends[0] == ends[1]:
+            return [[]] if ends[0] else []
+        if first == second:
+            return ANYTHING
+        side = int(np.sign(second - first))
+        slack = (abs(first) + abs(second) + abs(constant)) * (self._width + 8) * _EPSILON
+        limit = (slack - first - constant) / abs(second - first)
+        if self._width > 1:
+            return [[Curves(copy, side, limit)]]
+        weights = self.weights({copy * self._outputs + 1: side})
+        most = _last_allowed(
+            lambda sums: side * link.share(0, side * sums, -side, ensemble.dtype) <= limit,
+            *np.sort(ensemble.span[:, 0] * side),
+        )
+        return [] if most is None else [[Limit(weights, most + self.error(weights))]]
+
+    def _drops(self, signs: np.ndarray) -> Options:
+        """The need that a calibrated probability, times `signs`, is lower in the second copy."""
+        assert isinstance(self._link, Calibrated)
+        drops = [self._drop(weights) for weights in np.diag(signs)]
+        if self._link.wobbles:
+            drops += [replace(each, margins=-each.margins, is_wobble=True) for each in drops]
+        return [[each] for each in drops]
 
     def _curved(self, atom: Compare) -> Options:
         """For a comparison that is not linear and reads one output: bounds on that output, from
@@ -178,7 +257,7 @@ class Needs:
         return Drop(weights, 2 * self.error(weights) + 4 * ROUNDINGS * self._epsilon)
 
     def _threshold(self, atom: Compare, output: int, weight: float) -> Options:
-        """Find by bisection how far the margin can go before the comparison must be false."""
+        """Find how far the margin can go before the comparison must be false."""
         ensemble, side = self._ensemble, int(np.sign(weight))
         weights = self.weights({output: side})
         margin, sign = self._link.source(output % self._outputs)
@@ -187,14 +266,10 @@ class Needs:
             values = self._link.envelope(side * sums, -side, ensemble.dtype)
             return RELATIONS[atom.relation](weight * values + float(atom.sum.constant), 0)
 
-        low, high = np.sort(ensemble.span[:, margin] * side * sign)
-        if not (ends := may_hold(np.array([low, high]))).any() or ends.all():
-            return [[Limit(weights, np.inf)]] if ends.all() else []
-        for _ in range(7):
-            sums = np.append(low + (high - low) * _STEPS[:-1], high)
-            first_false = may_hold(sums).argmin()
-            low, high = sums[first_false - 1], sums[first_false]
-        if ensemble.is_exact:
+        high = _last_allowed(may_hold, *np.sort(ensemble.span[:, margin] * side * sign))
+        if high is None:
+            return []
+        if ensemble.is_exact and high < np.inf:
             high = np.floor(high) - (not may_hold(np.floor([high]))[0])
         return [[Limit(weights, float(high) + self.error(weights))]]
 
@@ -247,3 +322,19 @@ class Needs:
                 needs.append(self._drop((units[0, winners[0]] - units[0, winners[1]])[0]))
             options.append(needs)
         return options
+
+
+def _last_allowed(
+    allows: Callable[[np.ndarray], np.ndarray], low: float, high: float
+) -> float | None:
+    """Bisect for a value above all those from `low` to `high` that are allowed, if any is."""
+    if not (ends := allows(np.array([low, high]))).any() or ends.all():
+        return np.inf if ends.all() else None
+    smallest = min(high - low, 1)
+    for _ in range(_MOST_ROUNDS):
+        sums = np.append(low + (high - low) * _STEPS[:-1], high)
+        first_false = allows(sums).argmin()
+        low, high = sums[first_false - 1], sums[first_false]
+        if high - low <= _EPSILON * max(abs(high), smallest):
+            break
+    return float(high)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from fuzzer.properties.region import Ball, Region
+from fuzzer.verification.trees.calibration import Calibrated
+from fuzzer.verification.trees.ensemble import Ensemble
 from fuzzer.verification.trees.grid import Grid
 from fuzzer.verification.trees.leaves import (
     DIFFERENCE,
@@ -16,11 +19,12 @@ from fuzzer.verification.trees.leaves import (
     together,
     tree_leaves,
 )
-from fuzzer.verification.trees.needs import Drop, Limit, Need, Shares
+from fuzzer.verification.trees.needs import Curves, Drop, Limit, Need, Shares
 from fuzzer.verification.trees.state import Sums
 from fuzzer.verification.trees.tables import table_leaves
 
 _SIDE_URGENCY = 1e-3
+_CURVE_STEPS = 2**15
 _BELOW_ZERO = -float(np.finfo(float).tiny)
 
 
@@ -32,6 +36,8 @@ class _Sum:
     urgency: float = 1.0
     share: float = 0.0
     group: int = 0
+    curved: int = 0
+    curve: int = 0
 
 
 class Poser:
@@ -53,8 +59,9 @@ class Poser:
         if not parts:
             parts, sums = [(len(sums), self._terms([0], 0.0))], [*sums, _Sum([])]
         leaves, counts = together([part for _, part in parts])
-        columns = (np.array([getattr(s, name) for s in sums], float) for name in Sums._fields[1:])
-        return leaves, Sums(np.repeat([n for n, _ in parts], counts), *columns)
+        fields = {n: np.array([getattr(s, n) for s in sums], float) for n in Sums._fields[1:-1]}
+        curves = _curves(self._grid.ensemble) if fields["curved"].any() else np.empty((0, 2, 0))
+        return leaves, Sums(np.repeat([n for n, _ in parts], counts), **fields, curves=curves)
 
     def _sums(self, need: Need, group: int) -> Iterator[_Sum]:
         ensemble = self._grid.ensemble
@@ -74,6 +81,11 @@ class Poser:
                 if (weights := unit * np.sign(share) / ensemble.link.divisor).any():
                     parts = [self._trees(weights, FIRST)]
                     yield _Sum(parts, np.inf, weights @ ensemble.base, share=share, group=group)
+        elif isinstance(need, Curves):
+            for member, unit in enumerate(np.eye(len(ensemble.base)) * need.side):
+                parts, start = [self._trees(unit, need.copy)], unit @ ensemble.base
+                curve = 2 * member + (need.side > 0)
+                yield _Sum(parts, np.inf, start, share=need.limit, curved=group, curve=curve)
         else:
             yield _Sum([table_leaves(self._grid, self._region, self.box, need.atom)], 0.0)
 
@@ -110,3 +122,17 @@ class Poser:
         own = grid.column[bins]
         least = np.maximum(grid.least[bins], region.low[own])
         return bins, by_column[own], least, np.minimum(grid.most[bins], region.high[own])
+
+
+@lru_cache(1)
+def _curves(ensemble: Ensemble) -> np.ndarray:
+    """Tabulate each member's share of a calibrated mean from below: negated, and as it is."""
+    link, curves = ensemble.link, []
+    assert isinstance(link, Calibrated)
+    for member, error in enumerate(ensemble.error):
+        for side in (-1, 1):
+            low, high = np.sort(ensemble.span[:, member] * side)
+            sums = np.linspace(low, high, _CURVE_STEPS)
+            shares = side * link.share(member, side * (sums - error), -side, ensemble.dtype)
+            curves.append([np.append(-np.inf, sums[1:]), np.minimum.accumulate(shares[::-1])[::-1]])
+    return np.array(curves)

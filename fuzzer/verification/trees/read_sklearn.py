@@ -62,8 +62,8 @@ def read_estimator(estimator: Any, features: Sequence[Entry] = ()) -> Ensemble:
     if isinstance(estimator, _HISTOGRAMS):
         return _histograms(estimator, features)
     raise InputError(
-        f"No proof covers {type(estimator).__name__}, only decision trees and the ensembles that "
-        f"add them up. Search it with `fuzz run --objective property`."
+        f"No proof covers {type(estimator).__name__}, only linear models, MLPs, decision trees "
+        "and the ensembles that add them up. Search it with `fuzz run --objective property`."
     )
 
 

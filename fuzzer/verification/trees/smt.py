@@ -13,7 +13,17 @@ from fuzzer.verification.deadline import Deadline, Undecided
 from fuzzer.verification.smt import Solver, Term, number
 from fuzzer.verification.trees.cases import changes
 from fuzzer.verification.trees.ensemble import LEAF, Ensemble
-from fuzzer.verification.trees.needs import ANYTHING, Drop, Limit, Need, Needs, Options, Shares
+from fuzzer.verification.trees.needs import (
+    ANYTHING,
+    Curves,
+    Drop,
+    Limit,
+    Need,
+    Needs,
+    Options,
+    Shares,
+)
+from fuzzer.verification.trees.picks import with_plain_picks
 
 
 def find(
@@ -28,6 +38,8 @@ def find(
     The encoding allows for rounding. Where the library refutes a solution, Z3 is told the
     library's outputs for those leaves, and tries again.
     """
+    if ensemble.link.pick:
+        formula = with_plain_picks(formula, ensemble.output_count)
     region, formula = region.narrowed(formula)
     if formula == FALSE:
         return None
@@ -106,6 +118,8 @@ class _Encoding:
             steps = [second - first for first, second in pairs if not first.eq(second)]
             some_fall = z3.Or([step < 0 for step in steps])
             return z3.And(some_fall, z3.Sum([number(0), *steps]) < number(need.error))
+        if isinstance(need, Curves):
+            return z3.BoolVal(True)
         assert isinstance(need, Shares)
         # Z3 has no exponential. The largest negative term must at least make up its share.
         weights, units = (

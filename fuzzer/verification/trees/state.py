@@ -14,6 +14,13 @@ class Sums(NamedTuple):
     share: Any
     group: Any
     """In a group (from 1 up), the sum of `share * exp(sign(share) * sum)` is at most 0."""
+    curved: Any
+    """The sums with one number here (from 1 up) are the members of a calibrated mean. Each one's
+    `share` is the limit of the mean, to which it adds its curve's value."""
+    curve: Any
+    """Its place in `curves`."""
+    curves: Any
+    """Per curve, two rising rows: sums, and the least that is added from each of them on."""
 
 
 class Stack(NamedTuple):

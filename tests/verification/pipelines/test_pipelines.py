@@ -1,20 +1,33 @@
 """Proofs through pipelines, against brute force through the pipelines themselves."""
 
 import itertools
-from functools import cache
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from sklearn import ensemble, preprocessing
-from sklearn.compose import make_column_transformer
+from sklearn import ensemble, linear_model
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
-from sklearn.feature_selection import SelectKBest
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline, make_union
-from threadpoolctl import threadpool_limits
+from sklearn.isotonic import IsotonicRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import make_pipeline
+from verification.pipelines.loans import (
+    CONTINUOUS,
+    EVERY_ROW,
+    LABELS,
+    LAST,
+    ROWS,
+    SCORES,
+    SPEC,
+    STEPS,
+    VALUES,
+    Function,
+    check_against_brute_force,
+    fitted,
+    verify,
+)
 
 import fuzzer
 from fuzzer.inputs.domain import Limits
@@ -23,64 +36,6 @@ from fuzzer.targets import Options
 from fuzzer.targets.opening import open_target
 from fuzzer.verification.trees.loading import load_ensemble
 
-VALUES = {
-    "income": [*range(-3, 21), np.nan],
-    "age": range(6),
-    "home": ["FREE", "OWN", "RENT", np.nan],
-    "sex": ["F", "M"],
-}
-EVERY_ROW = pd.DataFrame(itertools.product(*VALUES.values()), columns=list(VALUES))
-SPEC = {
-    "input": [
-        {"name": "income", "type": "int", "lower": -3, "upper": 20, "missing": True},
-        {"name": "age", "type": "int", "lower": 0, "upper": 5},
-        {"name": "home", "type": "category", "values": VALUES["home"][:3], "missing": True},
-        {"name": "sex", "type": "category", "values": VALUES["sex"]},
-    ]
-}
-CONTINUOUS = {"input": [SPEC["input"][0] | {"type": "float"}, *SPEC["input"][1:]]}
-Function = preprocessing.FunctionTransformer
-
-
-def columns(numbers, words, **options):
-    return make_column_transformer(
-        (words, ["sex", "home"]), (make_pipeline(*numbers), ["age", "income"]), **options
-    )
-
-
-STEPS = {
-    "scaled": lambda: columns(
-        [SimpleImputer(add_indicator=True), preprocessing.StandardScaler()],
-        preprocessing.OneHotEncoder(drop="first"),
-    ),
-    "sparse": lambda: columns(
-        [SimpleImputer(), preprocessing.MaxAbsScaler()],
-        preprocessing.OneHotEncoder(),
-        sparse_threshold=1,
-    ),
-    "logarithm": lambda: columns(
-        [Function(np.abs), Function(np.log1p), SimpleImputer(), preprocessing.RobustScaler()],
-        preprocessing.TargetEncoder(target_type="continuous"),
-    ),
-    "bins": lambda: columns(
-        [SimpleImputer(), preprocessing.KBinsDiscretizer(4, strategy="uniform")],
-        make_pipeline(SimpleImputer(strategy="most_frequent"), preprocessing.OrdinalEncoder()),
-    ),
-    "nested": lambda: make_pipeline(
-        columns(
-            [SimpleImputer(), SimpleImputer(missing_values=-1)],
-            preprocessing.OneHotEncoder(sparse_output=False, max_categories=3),
-        ).set_output(transform="pandas"),
-        make_union(preprocessing.PowerTransformer(), SelectKBest(k=2)),
-    ),
-}
-SMALL = {"n_estimators": 6, "max_depth": 3, "n_jobs": 1}
-LAST = {
-    "xgboost": lambda: xgboost.XGBClassifier(**SMALL),
-    "lightgbm": lambda: lightgbm.LGBMClassifier(verbose=-1, **SMALL),
-    "forest": lambda: ensemble.RandomForestClassifier(random_state=0, **SMALL),
-    "histograms": lambda: ensemble.HistGradientBoostingClassifier(max_iter=5, max_depth=3),
-}
 TREES = [
     ("sparse", "xgboost"),
     ("bins", "xgboost"),
@@ -88,58 +43,23 @@ TREES = [
     ("scaled", "histograms"),
     ("nested", "forest"),
 ]
-OTHERS = [pair for pair in itertools.product(STEPS, LAST) if pair not in TREES]
-OTHERS.remove(("sparse", "histograms"))
-KINDS = [*TREES[:1], *(pytest.param(*pair, marks=pytest.mark.slow) for pair in TREES[1:] + OTHERS)]
+QUICK = [("sparse", "xgboost", "cut"), ("scaled", "logistic", "plain")]
+SLOW = [
+    ("bins", "xgboost", "sigmoid"),
+    ("logarithm", "lightgbm", "isotonic"),
+    ("scaled", "histograms", "margin"),
+    ("nested", "forest", "first"),
+    ("logarithm", "relu", "plain"),
+    ("sparse", "tanh", "cut"),
+    ("bins", "svm", "tuned"),
+]
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threadpool_limits(1):
-        yield
-
-
-@cache
-def fitted(steps, last):
-    generator = np.random.default_rng(0)
-    rows = EVERY_ROW.sample(500, random_state=0)
-    score = rows.income.fillna(3) / 4 - rows.age / 2 + (rows.home == "OWN") + (rows.sex == "M")
-    labels = score + 3 * (rows.income == 0) + generator.normal(0, 0.5, len(rows)) > 1.5
-    return make_pipeline(STEPS[steps](), LAST[last]()).fit(rows, labels.astype(int))
-
-
-def verify(model, property=None, spec=SPEC, **options):
-    return fuzzer.verify(model, spec=spec, property=property, threads=1, **options)
-
-
-@pytest.mark.parametrize(("steps", "last"), KINDS)
-def test_verdicts_are_those_of_brute_force(steps, last):
-    model = fitted(steps, last)
-    table = EVERY_ROW.assign(y=model.predict_proba(EVERY_ROW)[:, 1].astype(float))
-    table["picked"] = model.predict(EVERY_ROW)
-    condition, chosen = 'home == "RENT" && age >= 2', table.query("home == 'RENT' and age >= 2")
-    least = float(chosen.y.min())
-    found = verify(model, f"y >= {least - 1e-12!r}", condition=condition, extremes=True)
-    assert found.verdict == "holds"
-    assert found.extremes["y[1]"].maximum.value == pytest.approx(chosen.y.max(), abs=1e-5)
-    found = verify(model, f"y > {least + 1e-12!r}", condition=condition)
-    assert (found.verdict, found.fault) == ("violated", False)
-
-    def truth(varied, output, test, rows=table):
-        others = [name for name in VALUES if name != varied]
-        steps = rows.dropna(subset=varied).groupby(others, dropna=False)[output].diff().dropna()
-        return "holds" if test(steps).all() else "violated"
-
-    rich = table.query("income >= 16")
-    for property, expected in {
-        "increasing(y, income)": truth("income", "y", lambda step: step >= 0),
-        "decreasing(y, age)": truth("age", "y", lambda step: step <= 0),
-        "independent(y, sex)": truth("sex", "y", lambda step: step == 0),
-        "independent(class, sex)": truth("sex", "picked", lambda step: step == 0),
-        "income >= 16 => independent(class, sex)": truth("sex", "picked", lambda s: s == 0, rich),
-    }.items():
-        found = verify(model, property)
-        assert (property, found.verdict, found.fault) == (property, expected, False)
+@pytest.mark.parametrize(
+    "kind", [*QUICK, *(pytest.param(each, marks=pytest.mark.slow) for each in SLOW)], ids="-".join
+)
+def test_verdicts_are_those_of_brute_force(kind):
+    check_against_brute_force(fitted(*kind))
 
 
 @pytest.mark.parametrize(("steps", "last"), TREES)
@@ -155,16 +75,80 @@ def test_splits_are_exact_to_the_last_float(steps, last):
     np.testing.assert_allclose(read.link.outputs(read.margins(rows)), theirs, atol=1e-6)
 
 
-def test_one_call_with_a_table_speaks_in_its_columns(tmp_path):
+@pytest.mark.parametrize("last", ["xgboost", pytest.param("logistic", marks=pytest.mark.slow)])
+def test_ranges_from_a_table_speak_in_its_columns_and_hold_every_violation(tmp_path, last):
     EVERY_ROW.assign(label=1).to_csv(tmp_path / "rows.csv", index=False)
-    model = fitted("sparse", "xgboost")
+    model = fitted("sparse", last)
     found = verify(model, "y < 0.8", None, seeds=tmp_path / "rows.csv", ranges=True)
     assert found.counterexample.named_inputs["sex"] in VALUES["sex"]
-    outside = " && ".join(f"!({box.condition})" for box in found.ranges)
-    assert "income" in outside
-    proved = verify(model, "y < 0.8", None, seeds=tmp_path / "rows.csv", condition=outside)
-    assert proved.verdict == "holds"
-    assert "seeds' own limits" in proved.notes[-1]
+    is_enclosed = np.zeros(len(EVERY_ROW), bool)
+    for box in found.ranges:
+        columns = [
+            (EVERY_ROW[name].isna() & (name in box.missing))
+            | (
+                EVERY_ROW[name].isin(own)
+                if name in ("home", "sex")
+                else EVERY_ROW[name].between(*own)
+            )
+            for name, own in box.box.items()
+        ]
+        is_enclosed |= np.all(columns, axis=0)
+    assert is_enclosed[model.predict_proba(EVERY_ROW)[:, 1] >= 0.8].all()
+    assert not is_enclosed.all()
+
+
+def test_a_cut_off_is_compared_in_the_float32_of_the_scores():
+    model = xgboost.XGBClassifier(n_estimators=1, max_depth=1).fit(ROWS[["age"]], LABELS)
+    top = float(model.predict_proba(ROWS[["age"]])[:, 1].max())
+    cut = FixedThresholdClassifier(model, threshold=top + 1e-10).fit(ROWS[["age"]], LABELS)
+    expected = "violated" if cut.predict(ROWS[["age"]]).any() else "holds"
+    assert verify(cut, "class == 0", None, range=(0, 5)).verdict == expected
+
+
+def test_an_isotonic_step_that_rounding_overshoots_is_not_called_monotone():
+    last = xgboost.XGBClassifier(n_estimators=4, max_depth=2, monotone_constraints=(1,))
+    rows = ROWS[["income"]].fillna(3)
+    model = CalibratedClassifierCV(last, method="isotonic", cv=2, ensemble=False).fit(rows, LABELS)
+    verdicts = set()
+    for top in np.random.default_rng(0).uniform(0.2, 0.9, 200):
+        knots, heights = np.float32([0.01, 0.7, 0.99]), np.float32([0.1, top, top])
+        calibrator = IsotonicRegression(out_of_bounds="clip").fit(knots, heights)
+        overshoots = np.diff(calibrator.predict(knots))[1] < 0
+        if overshoots not in verdicts:
+            verdicts.add(overshoots)
+            model.calibrated_classifiers_[0].calibrators[0] = calibrator
+            found = verify(model, "increasing(y, income)", None, range=(-3, 20))
+            assert found.verdict == ("unknown" if overshoots else "holds")
+    assert len(verdicts) == 2
+
+
+def test_a_model_of_logarithms_is_proved_in_the_targets_own_units():
+    inner = make_pipeline(STEPS["scaled"](), xgboost.XGBRegressor(n_estimators=4, max_depth=2))
+    model = TransformedTargetRegressor(inner, func=np.log1p, inverse_func=np.expm1)
+    model.fit(ROWS, np.exp(SCORES / 2))
+    found = verify(model, extremes=True).extremes["y"]
+    assert found.maximum.value == pytest.approx(model.predict(EVERY_ROW).max())
+
+
+@pytest.mark.slow
+def test_a_campaigns_oracle_decides_each_seed_through_the_pipeline(tmp_path):
+    model, seeds = fitted("sparse", "logistic", "cut"), EVERY_ROW.dropna().query("age == 2")[::29]
+    frozen = [each | {"frozen": each["name"] != "income"} for each in SPEC["input"]]
+    summary = fuzzer.run(
+        model,
+        seeds=seeds,
+        spec={"input": frozen},
+        objective="property",
+        property="class == 1 || income <= 6 || missing(income)",
+        oracle="branch",
+        executions=300,
+        threads=1,
+        out=tmp_path / "campaign",
+    )
+    rich = [pd.DataFrame([seed] * 14).assign(income=range(7, 21)) for _, seed in seeds.iterrows()]
+    broken = {n for n, rows in enumerate(rich) if not model.predict(rows).all()}
+    assert {finding.seed for finding in summary.findings} == broken
+    assert set(summary.proved) == set(range(len(seeds))) - broken
 
 
 @pytest.mark.parametrize(
@@ -172,15 +156,18 @@ def test_one_call_with_a_table_speaks_in_its_columns(tmp_path):
     [(PCA(2), "PCA"), (Function(np.sin), r"FunctionTransformer\(sin\)")],
 )
 def test_another_step_is_refused_by_name(step, name):
-    model = make_pipeline(STEPS["scaled"](), step, LAST["xgboost"]())
+    model = make_pipeline(STEPS["scaled"](), step, LAST["logistic"]())
     with pytest.raises(fuzzer.InputError, match=f"No proof covers the pipeline's step {name}"):
-        verify(model.fit(EVERY_ROW, EVERY_ROW.age > 2), "y >= 0")
+        verify(model.fit(ROWS, LABELS), extremes=True)
 
 
-def test_a_pipeline_that_fails_on_a_sliver_of_its_inputs_is_not_proved():
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    "last", [ensemble.GradientBoostingRegressor(n_estimators=2), linear_model.Ridge()]
+)
+def test_a_pipeline_that_fails_on_a_sliver_of_its_inputs_is_not_proved(last):
     rows = pd.DataFrame({"income": np.linspace(0, 1e6, 50)})
-    last = ensemble.GradientBoostingRegressor(n_estimators=2)
     model = make_pipeline(Function(np.sqrt), last).fit(rows, rows.income)
-    assert verify(model, "y >= 0", None, range=(0, 1e6)).verdict == "holds"
-    with pytest.raises(fuzzer.InputError, match="raises an error"):
-        verify(model, "y >= 0", None, range=(-1e-3, 1e6))
+    assert verify(model, "y >= -1e6", None, range=(0, 1e6)).verdict == "holds"
+    with pytest.raises(fuzzer.InputError, match=r"NaN.* income = -"):
+        verify(model, None, None, range=(-1e-3, 1e6), extremes=True)

@@ -19,6 +19,7 @@ from fuzzer.verification.trees import branch, loading
 
 FUZZ = str(Path(sys.executable).with_name("fuzz"))
 UNIT = {"input": [{"name": "f0", "type": "float", "lower": 0, "upper": 1}]}
+ONLY_EXTREMES = {"property": None, "extremes": True}
 
 
 def step_model(kind):
@@ -166,21 +167,22 @@ def test_a_users_oracle_is_believed_only_when_it_replays():
 
 
 def test_trees_that_were_misread_are_refused(monkeypatch):
-    def misread(target, read=loading._read):
-        ensemble = read(target)
+    def misread(target, region, read=loading._read):
+        ensemble = read(target, region)
         ensemble.nodes.threshold[:] = np.nextafter(ensemble.nodes.threshold, 1)
         return ensemble
 
     monkeypatch.setattr(loading, "_read", misread)
-    with pytest.raises(InputError, match="do not give its library's outputs"):
-        verify(step_model(DecisionTreeRegressor()), spec=UNIT, property="y < 2")
+    result = verify(step_model(DecisionTreeRegressor()), spec=UNIT, property="y < 2", timeout=0.05)
+    assert result.verdict == "unknown"
+    assert "its library's outputs" in result.reason
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": step_model(AdaBoostRegressor())}, "AdaBoostRegressor"),
-        ({"model": lambda rows: rows["f0"]}, "objective property"),
+        ({"model": step_model(AdaBoostRegressor()), **ONLY_EXTREMES}, "AdaBoostRegressor"),
+        ({"model": lambda rows: rows["f0"], **ONLY_EXTREMES}, "objective property"),
         ({"spec": None}, "--spec"),
         ({"property": None}, "--property"),
         ({"oracle": "magic"}, "branch, smt"),
