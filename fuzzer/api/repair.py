@@ -9,6 +9,7 @@ from fuzzer.options import takes
 from fuzzer.options.objective import ObjectiveOptions
 from fuzzer.options.parsing import parse_seconds
 from fuzzer.options.stored import RepairOptions
+from fuzzer.processes.phases import phase
 from fuzzer.processes.scratch import Scratch
 from fuzzer.repairs.conversions import repair_conversion
 from fuzzer.repairs.files import require_writable
@@ -34,7 +35,7 @@ def repair(options: RepairOptions) -> Repair:
     page = None if options.report is None else page_file(options.report)
     if out and page and out.resolve() == page.resolve():
         raise InputError("--out and --report are the same file. Give each its own name.")
-    with open_store(options.directory) as store, Scratch() as folder:
+    with open_store(options.directory) as store, Scratch() as folder, phase("Repairing"):
         retest = Retest(store, Overrides.of(options), seconds)
         if out:
             sources = retest.campaign.model.source, retest.campaign.twin_source

@@ -29,6 +29,7 @@ class Posted(NamedTuple):
 class Phase:
     title: str
     total: int | None = None
+    hides_inner: bool = False
     started: float = field(default_factory=time.monotonic)
     done: int = 0
     detail: str = ""
@@ -56,6 +57,8 @@ class Board:
 
     def post(self) -> None:
         (now,) = self.phases[-1:] or [Phase("")]
+        if now.title:
+            now = next((each for each in self.phases if each.hides_inner), now)
         texts = (text.encode(errors="replace") for text in (now.title, now.detail))
         self._memory[:-1] = _LAYOUT.pack(now.started, now.share, *texts)
 
@@ -77,12 +80,13 @@ BOARD = Board()
 
 
 @contextmanager
-def phase(title: str, total: int | None = None) -> Iterator[Phase]:
-    """Mark work that may take over a second. Phases nest, and the innermost one is shown.
+def phase(title: str, total: int | None = None, *, hides_inner: bool = False) -> Iterator[Phase]:
+    """Mark work that may take over a second. It also serves as a decorator.
 
-    It also serves as a decorator. With a `total`, call `advance` for each finished item.
+    Phases nest, and the innermost one is shown, unless an outer one `hides_inner` phases. With a
+    `total`, call `advance` for each finished item.
     """
-    BOARD.phases.append(entered := Phase(title, total))
+    BOARD.phases.append(entered := Phase(title, total, hides_inner))
     entered.advance(0)
     try:
         yield entered

@@ -67,14 +67,18 @@ class Retest:
 
     def test(self, candidate: Any, *, to_the_end: bool = False) -> Outcome:
         """Replay, and search. The first failure ends the test, unless it goes on `to_the_end`."""
-        with phase("Replaying the findings"):
+        with phase("Replaying the findings", hides_inner=True):
             judge = self.judge_of(candidate, self.min_margin)
             old = self._failing(judge)
         if old and not to_the_end:
             return Outcome(old, worst_margin(old))
         if self.seconds <= 0:
             return Outcome(old, worst_margin(old), doubts=["--time left none for a fresh search."])
-        with Scratch() as folder, Campaign.create(self._request(candidate, folder)) as fresh:
+        with (
+            phase("Searching the repaired model", hides_inner=True),
+            Scratch() as folder,
+            Campaign.create(self._request(candidate, folder)) as fresh,
+        ):
             summary = self._search(_with_a_prover(fresh), None if to_the_end else 1)
             doubts = self._doubts(summary, Record.of(fresh.store))
         broken = {each.seed for each in summary.findings}
@@ -158,12 +162,11 @@ class Retest:
         """Spend the campaign's budget, and go on if that gave fewer executions than it had."""
         started, least = time.monotonic(), self.record.executions
         seconds = min(self._seconds_needed, self.seconds)
-        with phase("Searching the repaired model"):
-            budget = Budget(seconds, self.record.budget.executions, findings)
+        budget = Budget(seconds, self.record.budget.executions, findings)
+        summary = replace(fresh, budget=budget).search(Silent())
+        if Record.of(fresh.store).ended_by == "time" and summary.executions < least:
+            budget = Budget(None if self.seconds == math.inf else self.seconds, least, findings)
             summary = replace(fresh, budget=budget).search(Silent())
-            if Record.of(fresh.store).ended_by == "time" and summary.executions < least:
-                budget = Budget(None if self.seconds == math.inf else self.seconds, least, findings)
-                summary = replace(fresh, budget=budget).search(Silent())
         self.seconds -= time.monotonic() - started
         if Record.of(fresh.store).ended_by == "signal":
             raise KeyboardInterrupt

@@ -40,6 +40,11 @@ def test_a_log_gets_a_line_within_two_seconds_of_each_phase_and_then_ever_fewer(
     assert wait(1000) == ""
 
 
+def test_a_phase_can_hide_those_inside_it(wait):
+    with phase("Replaying", hides_inner=True), phase("Loading a draft"):
+        assert wait(2).startswith("Replaying: ")
+
+
 def test_a_terminal_gets_one_line_which_makes_way_for_other_output(wait, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with phase("Proving \x1b[2J", total=4) as proving:

@@ -32,7 +32,7 @@ def repair_conversion(
     is_another_runtime = converter.suffix == ".tflite"
 
     def measured(standing: Standing, candidate: Any, model: Any) -> Standing:
-        with phase("Measuring what was gained and paid"):
+        with phase("Measuring what was gained and paid", hides_inner=True):
             return with_cost(_on_unseen(standing, retest, probe, candidate, unseen), probe, model)
 
     return replace(
