@@ -32,12 +32,17 @@ class InTurn:
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
         return self.named_answer(model, region, claim, seconds)[1]
 
+    def probe(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
+        """`decide`, for a counterexample that nobody is shown. A built-in oracle has run it."""
+        return self.named_answer(model, region, claim, seconds, not self.are_built_in)[1]
+
     def named_answer(
-        self, model: Model, region: Region, claim: Claim, seconds: float
+        self, model: Model, region: Region, claim: Claim, seconds: float, replays: bool = True
     ) -> tuple[str, Answer]:
         deadline = Deadline(seconds)
         for name, oracle in self.oracles.items():
-            last = name, ask(oracle, model, region, claim, deadline.left)
+            decide = partial(ask, oracle) if replays or not deadline.left else oracle.decide
+            last = name, decide(model, region, claim, deadline.left)
             if last[1].verdict != "unknown" or last[1].is_final or not deadline.left:
                 break
         return last

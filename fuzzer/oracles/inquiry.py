@@ -19,7 +19,7 @@ from fuzzer.verification.extents import Extent, Steps
 from fuzzer.verification.points import find_row, random_rows
 from fuzzer.verification.running import flat_outputs
 
-_MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 400_000
+_MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_VALUES = 20_000, 1000, 60_000
 _FIRST_SAMPLES, _GROWTH = 16, 64
 _SAMPLING_SHARE, _LEAST_SAMPLING = 0.1, 0.05  # The latter in seconds.
 _LEAST_SHARE, _FIRST_LOOK = 0.1, 1.0
@@ -90,7 +90,7 @@ class Inquiry:
         for claim in claims:
             region = steps.narrow(self.region.doubled(claim.varied), extent)
             if answer.verdict == "holds" and not region.is_empty:
-                answer = self.oracles.decide(self.model, region, claim, deadline.left)
+                answer = self.oracles.probe(self.model, region, claim, deadline.left)
         row = _found(answer)
         return None if row is None else row[: len(self.region.low)]
 

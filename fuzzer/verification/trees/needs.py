@@ -201,6 +201,8 @@ class Needs:
         drops = [self._drop(weights) for weights in np.diag(signs)]
         if self._link.wobbles:
             drops += [replace(each, margins=-each.margins, is_wobble=True) for each in drops]
+        if self._width > 1:  # It adds no case, but leads to a fall that the others do not make up.
+            drops.insert(0, self._drop(signs))
         return [[each] for each in drops]
 
     def _curved(self, atom: Compare) -> Options:
