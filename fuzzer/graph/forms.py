@@ -30,7 +30,7 @@ class NoForm(Unsupported):
     """An operation is none of the forms, though it may have a rule of its own."""
 
     def __str__(self) -> str:
-        return "is not an operation that can be bounded"
+        return super().__str__() or "is not an operation that can be bounded"
 
 
 class RuleMismatch(Unsupported):
@@ -71,6 +71,96 @@ class Clip:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """outer * curve(inner * x + shift) + rectified * relu(x) + offset.
+
+    `name` is that of an `Elementwise`, or "unit clip" for a clip to [0, 1].
+    """
+
+    name: str
+    inner: float = 1.0
+    outer: float = 1.0
+    shift: float = 0.0
+    offset: float = 0.0
+    rectified: float = 0.0
+
+    @classmethod
+    def elu(cls, alpha: float = 1.0, scale: float = 1.0, inner: float = 1.0) -> "Curve":
+        """scale * x above zero, and scale * alpha * expm1(inner * x) below."""
+        if not (alpha * scale and inner > 0):
+            raise NoForm("has an alpha that is not positive")
+        return cls("elu", inner, scale * alpha, rectified=scale * (1 - alpha * inner))
+
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@dataclass(frozen=True)
+class Softmax:
+    axes: Lengths
+    is_log: bool = False
+    mask: np.ndarray | float = 0.0
+    """It is added to the logits, and may hold minus infinity."""
+
+
+@dataclass(frozen=True)
+class Standardise:
+    """Layer, group or RMS normalisation, of each run of `count` elements by its own statistics."""
+
+    count: int
+    epsilon: float
+    scale: np.ndarray | float = 1.0
+    offset: np.ndarray | float = 0.0
+    is_centred: bool = True
+    has_stable_variance: bool = True
+
+
+@dataclass(frozen=True)
+class Attend:
+    """softmax(scale * queries @ keys.T + mask) @ values, which are the first three operands."""
+
+    scale: float
+    mask: np.ndarray | float = 0.0
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One direction of a recurrent layer. Weights are [unit of each gate, feature].
+
+    An LSTM's gates are input, forget, cell and output. A GRU's are reset, update and new.
+    """
+
+    on_input: np.ndarray
+    on_hidden: np.ndarray
+    input_bias: np.ndarray
+    hidden_bias: np.ndarray
+    is_reversed: bool = False
+    resets_last: bool = True
+    """Whether a GRU's reset gate comes after the product with `on_hidden`."""
+
+
+@dataclass(frozen=True)
+class Recur:
+    kind: str
+    """"lstm", "gru", or the activation of a plain layer: "tanh" or "relu"."""
+    layers: Sequence[Sequence[Cell]]
+    states: tuple[int | None, ...]
+    """The operands that the hidden state and an LSTM's memory start from; None for zeros."""
+    as_steps: Callable[[np.ndarray], np.ndarray]
+    """Lays out the first operand as [step, row, feature]."""
+    as_results: Kernel
+    """Lays out the results. It takes the last layer's [step, direction, row, unit], and then each
+    last state as [layer and direction, row, unit]."""
+
+
+@dataclass(frozen=True)
+class Resample:
+    """Interpolates its first operand along each axis. The runtime itself shows the weights."""
+
+    apply: Kernel
+
+
+@dataclass(frozen=True)
 class Normalise:
     """(x - mean) / sqrt(variance + epsilon) * scale + offset, with one of each along `axis`."""
 
@@ -84,7 +174,7 @@ class Normalise:
 
 @dataclass(frozen=True)
 class Contract:
-    """scale * einsum(equation, first, second) + bias, where one of the two is a weight."""
+    """scale * einsum(equation, first, second) + bias."""
 
     equation: str
     operands: tuple[int, int] = (0, 1)
@@ -122,6 +212,20 @@ class Convolve:
     axes: Lengths
     """The batch, channel and spatial axes, in the operand and the result alike."""
     bias: np.ndarray | float = 0.0
+    spread: Lengths = ()
+    """How far apart the operand's elements are put first, with zeros between them."""
+    operand: int = 0
+
+    @classmethod
+    def transposed(
+        cls, kernel: np.ndarray, groups: int, window: Window, axes: Lengths, bias: Any = 0.0
+    ) -> "Convolve":
+        """Transpose the convolution that has this kernel and window."""
+        grouped = kernel.reshape(groups, -1, *kernel.shape[1:]).swapaxes(1, 2)
+        flipped = np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, kernel.ndim)))
+        before = (np.subtract(window.size, 1) * window.dilations - window.before).tolist()
+        dense = Window(window.size, (1,) * len(before), tuple(before), window.dilations)
+        return cls(flipped, dense, axes, bias, window.strides)
 
 
 @dataclass(frozen=True)
@@ -145,7 +249,11 @@ class Reduce:
     axes: Lengths
 
 
-Form = Elementwise | Move | Leaky | Clip | Normalise | Contract | Convolve | Pool | Reduce
+Composite = Curve | Softmax | Standardise | Attend | Recur | Resample
+"""The forms that only linear bounds take apart. Intervals have rules of their own for them."""
+Form = (
+    Elementwise | Move | Leaky | Clip | Normalise | Contract | Convolve | Pool | Reduce | Composite
+)
 REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
     "reduce_max": "max",
     "max_pool": "max",
@@ -153,9 +261,10 @@ REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
     "mean": "mean",
 }
 MOVING_KINDS = ("reshape", "concat", "slice", "gather")
-_ELEMENTWISE_KINDS = (
-    "add sub mul div neg abs relu max min clip sigmoid tanh identity cast".split()  # noqa: SIM905
-)
+_ELEMENTWISE_KINDS = """add sub mul div neg abs relu max min clip sigmoid tanh identity cast exp
+    expm1 log log1p sqrt rsqrt reciprocal square squared_difference pow softplus""".split()  # noqa: SIM905
+_CURVE_NAMES = "sin cos erf erfc floor ceil sign softsign mish hardswish".split()  # noqa: SIM905
+"""Operations with no kind, which every runtime calls the same but for capitals."""
 
 
 class Attributes:
@@ -258,6 +367,8 @@ class Optimises(Protocol):
 
 def plain_form(op: Op) -> Form:
     """The form of a kind that has no attributes, and so means the same in every runtime."""
+    if op.kind.lower() in _CURVE_NAMES:
+        return Elementwise(op.kind.lower())
     if op.kind not in _ELEMENTWISE_KINDS:
         raise NoForm
     return Elementwise(op.kind)

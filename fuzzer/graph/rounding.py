@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+UNIT = 2.0**-24
+"""The relative error of one rounding in float32."""
 CURVE_ERROR = 2e-6
 """Of sigmoid, tanh and arctan in float32, which may thus pass their limits; also of the gate in
 a GELU or a SiLU."""
@@ -13,7 +15,8 @@ APPROXIMATED = frozenset(
     log_softmax""".split()  # noqa: SIM905
 )
 """Of the kinds with an interval rule, those that IEEE arithmetic does not round correctly."""
-_FUNCTION_ERROR = 1e-5
+FUNCTION_ERROR = 1e-5
+"""The relative error of an exponential, a logarithm or a root in float32."""
 _NARROW_ROUNDINGS = 8
 
 
@@ -49,7 +52,7 @@ def growth(roundings: int, unit: float) -> float:
 
 def approximation(unit: float) -> float:
     """The error of a series or a table, where `unit` is the relative error of one rounding."""
-    return max(_FUNCTION_ERROR, _NARROW_ROUNDINGS * unit)
+    return max(FUNCTION_ERROR, _NARROW_ROUNDINGS * unit)
 
 
 def error_of(kind: str, unit: float, tiny: float) -> Error:

@@ -58,10 +58,12 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
                 raise Unsupported("changes its layout")
             given.dismiss("feature_group_count")  # The kernel's shape shows it.
             kernel = operands[1].transpose(kernel_axes)
-            window = _window(given, kernel.shape[2:], "rhs_dilation", "lhs_dilation")
-            return forms.Convolve(kernel, window, tuple(axes))
+            window = _window(given, kernel.shape[2:], "rhs_dilation")
+            return forms.Convolve(kernel, window, tuple(axes), spread=tuple(given["lhs_dilation"]))
         case "reduce_window_max" | "reduce_window_sum":
-            window = _window(given, given["window_dimensions"], "window_dilation", "base_dilation")
+            if set(given["base_dilation"]) - {1}:
+                raise Unsupported("is transposed")
+            window = _window(given, given["window_dimensions"], "window_dilation")
             return forms.Pool(forms.REDUCTIONS[op.kind], window)
         case "reduce_max" | "reduce_sum":
             return forms.Reduce(forms.REDUCTIONS[op.kind], tuple(given["axes"]))
@@ -82,9 +84,7 @@ def leaky_form(op: Op, graph: Graph, constants: Mapping[str, np.ndarray]) -> For
     return forms.Leaky(constants[slope], operand=1)
 
 
-def _window(given: Attributes, size: Any, dilations: str, spread: str) -> Window:
-    if set(given[spread]) - {1}:
-        raise Unsupported("is transposed")
+def _window(given: Attributes, size: Any, dilations: str) -> Window:
     before = tuple(start for start, _ in given["padding"])
     return Window(tuple(size), tuple(given["window_strides"]), before, tuple(given[dilations]))
 

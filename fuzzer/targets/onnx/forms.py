@@ -1,6 +1,6 @@
 """The forms of ONNX nodes."""
 
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,17 @@ import onnx
 import onnxruntime
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Attributes, Form, Kernel, Native, Operands, Unsupported, Window
+from fuzzer.graph.forms import (
+    Attributes,
+    Form,
+    Kernel,
+    Native,
+    NoForm,
+    Operands,
+    Unsupported,
+    Window,
+)
+from fuzzer.targets.onnx.recurrent_forms import GATES, recurrent_form
 
 _MOVES = ("Pad", "DepthToSpace", "SpaceToDepth")
 _STABLE_VARIANCE_SEEN = 1, 32
@@ -24,12 +34,19 @@ def node_form(op: Op, node: Any, operands: Operands, run_alone: Kernel) -> Form:
         raise Unsupported("is not a standard operation")
     if op.kind in forms.MOVING_KINDS or node.op_type in _MOVES:
         return forms.Move.of(op, operands, run_alone)
+    if node.op_type in ("Resize", "Upsample"):
+        is_copied = _attributes(node).get("mode", b"nearest") == b"nearest"
+        return forms.Move(run_alone) if is_copied else forms.Resample(run_alone)
     # Further operands go by their places in the node, where one that is left out has no name.
     places = (place for place, name in enumerate(node.input) if name)
     further = {f"operand {place}": each for place, each in zip(places, operands, strict=False)}
     x = further.pop("operand 0")
     given = Attributes(_attributes(node) | further)
-    form = _pooling(op, node.op_type, given, x, run_alone) or _with_attributes(node, given, x)
+    form = (
+        _pooling(op, node.op_type, given, x, run_alone)
+        or _with_attributes(node, given, x)
+        or _composite(node, given, x)
+    )
     if form is None:
         form = forms.plain_form(op)
         given.dismiss(*further)
@@ -80,6 +97,8 @@ def _with_attributes(node: Any, given: Attributes, x: np.ndarray) -> Form | None
             kernel, bias = given["operand 1"], given.get("operand 2", 0.0)
             window = _window(given, x.shape[2:], kernel.shape[2:], is_convolution=True)
             return forms.Convolve(kernel, window, tuple(range(x.ndim)), bias)
+        case "ConvTranspose":
+            return _transposed(given, x)
         case "MatMul":
             return forms.Contract(forms.matmul_equation(x.ndim, given["operand 1"].ndim))
         case "Gemm":
@@ -117,6 +136,44 @@ def _with_attributes(node: Any, given: Attributes, x: np.ndarray) -> Form | None
             given.dismiss("operand 1", "ratio", "seed")
             return forms.Leaky(1.0)
     return None
+
+
+def _composite(node: Any, given: Attributes, x: np.ndarray) -> Form | None:
+    match node.op_type:
+        case "Elu":
+            return forms.Curve.elu(given.get("alpha", 1.0))
+        case "Selu":
+            alpha = given.get("alpha", forms.SELU_ALPHA)
+            return forms.Curve.elu(alpha, given.get("gamma", forms.SELU_SCALE))
+        case "Celu":
+            return forms.Curve.elu(alpha := given.get("alpha", 1.0), inner=1 / alpha)
+        case "Swish":
+            return forms.Curve("silu", alpha := given.get("alpha", 1.0), 1 / alpha)
+        case "HardSigmoid":
+            return forms.Curve("unit clip", given.get("alpha", 0.2), shift=given.get("beta", 0.5))
+        case "LayerNormalization" | "RMSNormalization":
+            if given.get("stash_type", 1) != 1:
+                raise Unsupported("has a rule only where 'stash_type' is float32")
+            count, is_centred = prod(x.shape[given.get("axis", -1) :]), node.op_type[0] == "L"
+            weights = given["operand 1"], given.get("operand 2", 0.0)
+            traits = is_centred, has_stable_variance() or not is_centred
+            return forms.Standardise(count, given.get("epsilon", 1e-5), *weights, *traits)
+        case "InstanceNormalization":
+            scale, offset = (given[f"operand {n}"].reshape(-1, *[1] * (x.ndim - 2)) for n in (1, 2))
+            return forms.Standardise(prod(x.shape[2:]), given.get("epsilon", 1e-5), scale, offset)
+        case kind if kind in GATES:
+            return recurrent_form(node, given, len(x))
+    return None
+
+
+def _transposed(given: Attributes, x: np.ndarray) -> Form:
+    given.dismiss("kernel_shape", "output_padding")  # The shapes show both.
+    kernel, padding = given["operand 1"], given.get("auto_pad") or b"NOTSET"
+    if padding not in (b"NOTSET", b"VALID") or "output_shape" in given:
+        raise NoForm("has no rule unless its padding is given in 'pads'")
+    window, bias = _window(given, x.shape[2:], kernel.shape[2:]), given.get("operand 2", 0.0)
+    axes = tuple(range(x.ndim))
+    return forms.Convolve.transposed(kernel, given.get("group", 1), window, axes, bias)
 
 
 def _window(

@@ -1,6 +1,7 @@
 """The forms of the operations in a TensorFlow graph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,12 @@ def operation_form(op: Op, native: Any, places: Sequence[int], operands: Operand
     run_alone = partial(_run_alone, native, places)
     if op.kind in forms.MOVING_KINDS or native.type in _MOVES:
         return forms.Move.of(op, operands, run_alone)
+    if native.type == "IdentityN":  # It wraps a function that has its own gradient, such as a SiLU.
+        return forms.Move(list, tuple(range(len(operands))))
+    if native.type == "ResizeNearestNeighbor":
+        return forms.Move(run_alone)
+    if native.type in ("ResizeBilinear", "ResizeBicubic"):
+        return forms.Resample(run_alone)
     given = _attributes(native)
     form = _with_attributes(op, native.type, given, operands, run_alone) or forms.plain_form(op)
     given.require_all_read()
@@ -65,6 +72,12 @@ def _with_attributes(
             return forms.Contract(given["equation"].decode())
         case "Conv2D" | "Conv3D" | "DepthwiseConv2dNative":
             return _convolution(native, given, x, operands[1])
+        case "Conv2DBackpropInput" | "Conv3DBackpropInputV2":
+            # The gradient of a convolution, whose operand has the shape that is given first.
+            plain = _convolution(native, given, np.broadcast_to(0, tuple(x)), operands[1])
+            return replace(
+                forms.Convolve.transposed(plain.kernel, 1, plain.window, plain.axes), operand=2
+            )
         case "BiasAdd" if _channel_axis(given) == 1:
             return forms.Normalise(1, offset=operands[1])
         case "FusedBatchNorm" | "FusedBatchNormV3":
@@ -84,6 +97,10 @@ def _with_attributes(
             return forms.Leaky(given["alpha"])
         case "Relu6":
             return forms.Clip(0, 6)
+        case "Elu":
+            return forms.Curve.elu()
+        case "Selu":
+            return forms.Curve.elu(forms.SELU_ALPHA, forms.SELU_SCALE)
         case "Atan":
             return forms.Elementwise("atan")
     return None
@@ -93,7 +110,9 @@ def _channel_axis(given: Attributes) -> int:
     return 1 if given["data_format"].startswith(b"NC") else -1
 
 
-def _convolution(native: str, given: Attributes, x: np.ndarray, kernel: np.ndarray) -> Form:
+def _convolution(
+    native: str, given: Attributes, x: np.ndarray, kernel: np.ndarray
+) -> forms.Convolve:
     if x.ndim != kernel.ndim:
         raise Unsupported("has several batch axes")
     if native == "DepthwiseConv2dNative":

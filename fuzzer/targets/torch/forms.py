@@ -1,6 +1,7 @@
 """The forms of calls of torch functions, methods and ATen operators."""
 
 from dataclasses import dataclass
+from math import inf, prod
 from typing import Any
 
 import ml_dtypes
@@ -8,9 +9,10 @@ import numpy as np
 import torch
 
 from fuzzer.graph import Op, forms
-from fuzzer.graph.forms import Attributes, Form, Native, Operands, Unsupported, Window
+from fuzzer.graph.forms import Attributes, Form, Native, NoForm, Operands, Unsupported, Window
 from fuzzer.targets.torch import compat
 from fuzzer.targets.torch.ops import native_name, tensors_in
+from fuzzer.targets.torch.recurrent_forms import CELLS, LAYERS, recurrent_form
 
 _MOVES = ("pad", "constant_pad_nd", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "feature_dropout")
@@ -20,6 +22,8 @@ _PARAMETERS = {
     for names, parameters in {
         "conv1d conv2d conv3d": "weight bias stride padding dilation groups",
         "convolution": "weight bias stride padding dilation transposed output_padding groups",
+        " ".join(f"conv_transpose{n}d" for n in "123"): "weight bias stride padding "
+        "output_padding groups dilation",
         "linear": "weight bias",
         "batch_norm": f"{_ATEN_NORM} training momentum eps cudnn_enabled",
         "native_batch_norm_legit_no_training": f"{_ATEN_NORM} momentum eps",
@@ -36,6 +40,8 @@ _PARAMETERS = {
         "hardtanh": "min_val max_val inplace",
         " ".join(_DROPOUTS): "p training inplace",
         "layer_norm": "normalized_shape weight bias eps cudnn_enable",
+        "rms_norm": "normalized_shape weight eps",
+        "group_norm": "num_groups weight bias eps cudnn_enabled",
         "normalize": "p dim eps",
         "norm": "p dim keepdim",
         "linalg_norm linalg_vector_norm": "ord dim keepdim",
@@ -43,11 +49,16 @@ _PARAMETERS = {
         "scaled_dot_product_attention": "key value attn_mask dropout_p is_causal",
         "softplus": "beta threshold",
         "elu": "alpha scale input_scale",
+        "celu": "alpha",
+        " ".join(LAYERS): "hx params has_biases num_layers dropout training bidirectional "
+        "batch_first",
     }.items()
     for name in names.split()
 }
 """Those that follow the input."""
 _FUNCTIONAL_NORM = ("running_mean", "running_var", "weight", "bias", "training", "momentum", "eps")
+_SOFTPLUS_IS_LINEAR = 15
+"""From here on, a softplus is its operand but for rounding."""
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "train": "training"}
 _WITHOUT_EFFECT = ("inplace", "keepdim", "_stacklevel", "cudnn_enable", "cudnn_enabled")
 _TAKING_NUMBERS = (
@@ -129,10 +140,19 @@ def call_form(op: Op, call: Call, operands: Operands) -> Form:
     native, given = native_name(call.function), call_native(op, call).attributes
     if op.kind in forms.MOVING_KINDS or native in _MOVES:
         return forms.Move.of(op, operands, call.again)
-    if "_pool" in native and native[-2:] in ("1d", "2d", "3d"):
-        form: Form = _pooling(native, given, call, operands[0])
+    if native == "interpolate" or native.startswith("upsample_"):
+        is_copied = "nearest" in given.get("mode", native)
+        return forms.Move(call.again) if is_copied else forms.Resample(call.again)
+    if native in (*LAYERS, *CELLS):
+        form: Form = recurrent_form(native, given, operands)
+    elif "_pool" in native and native[-2:] in ("1d", "2d", "3d"):
+        form = _pooling(native, given, call, operands[0])
     else:
-        form = _with_attributes(op, native, given, operands) or forms.plain_form(op)
+        form = (
+            _with_attributes(op, native, given, operands)
+            or _composite(native, given, operands)
+            or forms.plain_form(op)
+        )
     given.require_all_read()
     return form
 
@@ -141,7 +161,9 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
     x = operands[0]
     match native:
         case "conv1d" | "conv2d" | "conv3d" | "convolution":
-            return _convolution(given, x)
+            return _convolution(given, x, given.get("transposed"))
+        case "conv_transpose1d" | "conv_transpose2d" | "conv_transpose3d":
+            return _convolution(given, x, True)
         case "linear":
             equation = forms.matmul_equation(x.ndim, given["weight"].ndim, (False, True))
             return forms.Contract(equation, bias=given.get("bias", 0.0))
@@ -182,22 +204,68 @@ def _with_attributes(op: Op, native: str, given: Attributes, operands: Operands)
     return None
 
 
+def _composite(native: str, given: Attributes, operands: Operands) -> Form | None:
+    x = operands[0]
+    match native:
+        case "softplus":
+            if given.get("threshold", 20) < _SOFTPLUS_IS_LINEAR:
+                raise NoForm("jumps at its 'threshold'")
+            return forms.Curve("softplus", beta := given.get("beta", 1.0), 1 / beta)
+        case "log_sigmoid":
+            return forms.Curve("softplus", -1.0, -1.0)
+        case "elu":
+            return forms.Curve.elu(*(given.get(n, 1.0) for n in ("alpha", "scale", "input_scale")))
+        case "selu":
+            return forms.Curve.elu(forms.SELU_ALPHA, forms.SELU_SCALE)
+        case "celu":
+            return forms.Curve.elu(alpha := given.get("alpha", 1.0), inner=1 / alpha)
+        case "hardsigmoid":
+            return forms.Curve("unit clip", 1 / 6, shift=0.5)
+        case "layer_norm" | "rms_norm":
+            is_centred, count = native == "layer_norm", int(np.prod(given["normalized_shape"]))
+            epsilon = given.get("eps", 1e-5 if is_centred else float(ml_dtypes.finfo(x.dtype).eps))
+            weights = given.get("weight", 1.0), given.get("bias", 0.0)
+            return forms.Standardise(count, epsilon, *weights, is_centred)
+        case "group_norm":
+            by_channel, count = (-1, *[1] * (x.ndim - 2)), prod(x.shape[1:]) // given["num_groups"]
+            scale, offset = given.get("weight", 1.0), given.get("bias", 0.0)
+            weights = np.reshape(scale, by_channel), np.reshape(offset, by_channel)
+            return forms.Standardise(count, given.get("eps", 1e-5), *weights)
+        case "scaled_dot_product_attention":
+            return _attention(given, operands)
+    return None
+
+
+def _attention(given: Attributes, operands: Operands) -> Form:
+    if given.get("dropout_p") or given.get("enable_gqa"):
+        raise NoForm("has dropout, or groups its queries")
+    queries, keys = operands[:2]
+    mask = given.get("attn_mask", np.zeros(()))
+    if given.get("is_causal"):
+        mask = np.tri(queries.shape[-2], keys.shape[-2], dtype=bool)
+    scale = given.get("scale", queries.shape[-1] ** -0.5)
+    return forms.Attend(scale, np.where(mask, 0.0, -inf) if mask.dtype == bool else mask)
+
+
 def _each_axis(count: int, *values: Any) -> list[tuple[int, ...]]:
     return [tuple(np.broadcast_to(value, count).tolist()) for value in values]
 
 
-def _convolution(given: Attributes, x: np.ndarray) -> Form:
+def _convolution(given: Attributes, x: np.ndarray, is_transposed: bool) -> Form:
     kernel, padding = given["weight"], given.get("padding", 0)
-    if given.get("transposed") or x.ndim != kernel.ndim:
-        raise Unsupported("is transposed, or has no batch axis")
-    given.dismiss("groups", "output_padding")  # The kernel shows one; the other is for transposing.
+    if x.ndim != kernel.ndim:
+        raise Unsupported("has no batch axis")
+    given.dismiss("groups", "output_padding")  # The shapes show both.
     size, start = kernel.shape[2:], 0 if isinstance(padding, str) else padding
     steps = given.get("stride", 1), start, given.get("dilation", 1)
     strides, before, dilations = _each_axis(len(size), *steps)
     window = Window(size, strides, before, dilations)
     if padding == "same":
         window = Window.same(x.shape[2:], size, strides, dilations)
-    return forms.Convolve(kernel, window, tuple(range(x.ndim)), given.get("bias", 0.0))
+    axes, bias = tuple(range(x.ndim)), given.get("bias", 0.0)
+    if is_transposed:
+        return forms.Convolve.transposed(kernel, given.get("groups", 1), window, axes, bias)
+    return forms.Convolve(kernel, window, axes, bias)
 
 
 def _pooling(native: str, given: Attributes, call: Call, x: np.ndarray) -> Form:

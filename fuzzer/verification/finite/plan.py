@@ -122,9 +122,10 @@ class Plan:
 
     def _form(self, op: Op) -> Form | None:
         try:
-            return self._trace.target.form(op, self._values)
+            form = self._trace.target.form(op, self._values)
         except NoForm:  # Any other refusal by a target is final.
             return None
+        return None if isinstance(form, forms.Composite) else form
 
     def _selection(self, op: Op, native: Native) -> Rule:
         condition, result = self._values[op.inputs[0]], self._values[op.outputs[0]]

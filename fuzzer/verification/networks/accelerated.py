@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from fuzzer.graph.rounding import UNIT
 from fuzzer.targets import Options
 from fuzzer.verification.networks.network import Affine, Network, Rows
+from fuzzer.verification.networks.planes import starting_planes
 from fuzzer.verification.networks.regions import Regions
-from fuzzer.verification.networks.relaxations import UNIT, Relaxation
+from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.sweeps import LEFT, RIGHT, UNSTABLE, tiles_of
 from mutators.device import HOST, Array, Device, JaxDevice, TorchDevice, padded_length
 
@@ -94,7 +96,7 @@ class Accelerated:
             lines[:, :, part] = values[:, None]
         places, neurons = np.nonzero(state == UNSTABLE)
         planes = known.planes[regions[places], packed.slots[neurons]]
-        lines[places, :, :, neurons] = planes[..., :3] + planes[..., 6:] * planes[..., 3:6]
+        lines[places, :, :, neurons] = starting_planes(planes)
         lines[:, :, 2] += np.array([[-1.0], [1.0]]) * known.noise[regions, None, :end]
         return lines
 

@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from fuzzer.graph.rounding import UNIT
 from fuzzer.verification.deadline import Deadline
 from fuzzer.verification.networks.accelerated import Accelerated
 from fuzzer.verification.networks.lanes import lane_array
-from fuzzer.verification.networks.network import ZERO, Affine, Network, Rows
+from fuzzer.verification.networks.network import PRODUCT, ZERO, Affine, Network, Rows
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.relaxations import (
     INTERVALS,
+    LARGEST_NOISE,
     SUBSTITUTED,
     TUNED,
-    UNIT,
     Relaxation,
     bound_affine,
     relax,
@@ -29,8 +30,6 @@ from fuzzer.verification.networks.sweeps import UNSTABLE, Scratch, lanes_of, til
 from mutators.device import HOST, Device
 
 _NOTHING = np.zeros(0, np.int64)
-_LARGEST_NOISE = 1e24
-"""Noise is at least 1e-7 of a neuron's size, so below this nothing overflows in float32."""
 _NEURONS_PER_BATCH = 2**18
 _WORK_PER_CALL = 2**28
 _WORK_PER_THREAD = 2**20
@@ -78,7 +77,7 @@ class Bounder:
         `slopes`, [region, activation, input], gains how much each input moves each unstable neuron.
         """
         network, net = self.network, self.network.packed
-        known = known or Relaxation.start(network, regions)
+        known, is_lost = known or Relaxation.start(network, regions), np.zeros(regions.total, bool)
         for number, (layer, neurons) in enumerate(network.spans()):
             if isinstance(layer, Affine):
                 self._bound_affine(regions, known, number, layer, neurons)
@@ -89,8 +88,20 @@ class Bounder:
             if schedule.steps and (known.state[:, : neurons.start] == UNSTABLE).any():
                 self._tighten(regions, known, number, TUNED, schedule)
             relax(net, number, known, network.fan_out)
-        overflowed = ~(known.noise.max(axis=1) < _LARGEST_NOISE)
-        known.low[overflowed], known.high[overflowed] = -inf, inf
+            is_lost |= ~(known.noise[:, neurons].max(axis=1) < LARGEST_NOISE)
+            known.effort[is_lost] = TUNED  # No work is spent on what is about to be dropped.
+        is_lost = ~(known.noise.max(axis=1) < LARGEST_NOISE)
+        known.low[is_lost], known.high[is_lost] = -inf, inf
+        return known
+
+    def intervals(self, regions: Regions) -> Relaxation:
+        """Bound every neuron by intervals alone. Its noise shows if it may overflow or be NaN."""
+        known = Relaxation.start(self.network, regions)
+        for number, (layer, neurons) in enumerate(self.network.spans()):
+            if isinstance(layer, Affine):
+                self._bound_affine(regions, known, number, layer, neurons)
+            else:
+                relax(self.network.packed, number, known, self.network.fan_out)
         return known
 
     def bound(
@@ -157,6 +168,9 @@ class Bounder:
             bound((known.low, known.high), np.zeros((0, 0)), *rounding)
         if is_exact:
             known.effort[:, neurons] = TUNED
+        if layer.limits != (-inf, inf):
+            for ends in known.low, known.high:
+                ends[:, neurons] = ends[:, neurons].clip(*layer.limits)
 
     def _tighten(
         self,
@@ -171,6 +185,9 @@ class Bounder:
         count = undecided(self.network.packed, layer, known, effort, space)
         if not count:
             return
+        if self.network.layers[layer].kind == PRODUCT:  # Neighbours share their receptive fields.
+            pairs = 2 * np.lexsort(space[1::-1, :count:2])
+            space = space.take(np.ravel([pairs, pairs + 1], "F"), axis=1)
         rows = Rows(*space[:3, :count])
         watched = _NOTHING if slopes is None else np.arange(1, self.network.starts[0])
         best, _, coefficients, _ = self.bound(regions, known, rows, schedule, watched)

@@ -1,14 +1,18 @@
 """Arithmetic on tensors of neurons, which writes the layers of a network as it goes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from fuzzer.graph.forms import Unsupported
+from fuzzer.verification.networks.curves import ARCTAN, SIGMOID, SLACK, TANH
 from fuzzer.verification.networks.network import (
-    FIRST_GATE,
     MAX,
+    PRODUCT,
     ZERO,
     Activation,
     Affine,
@@ -33,6 +37,18 @@ class Tensor:
         return self.index.shape
 
 
+class Scaled(NamedTuple):
+    """A tensor as scale * source + shift, with the same two numbers for all its elements."""
+
+    layer: Layer | None
+    places: np.ndarray
+    """The source's places in that layer. Without one layer, they are neurons."""
+    scale: float = 1.0
+    shift: float = 0.0
+    constants: float = 0.0
+    roundings: int = 0
+
+
 class Builder:
     def __init__(self, network: Network) -> None:
         self._inputs, self._size = network.inputs, network.size
@@ -50,6 +66,25 @@ class Builder:
             if self._size > MOST_NEURONS:
                 raise Unsupported(f"takes the network past {MOST_NEURONS:,} values for one input")
         return np.asarray(tensor.index + self._starts[tensor.held])
+
+    def tensor(self, operand: Tensor | np.ndarray) -> Tensor:
+        return operand if isinstance(operand, Tensor) else self.constant(np.asarray(operand, float))
+
+    def unscaled(self, tensor: Tensor) -> Scaled:
+        """Look through the layers that only scale and shift a tensor."""
+        layer, places = self._source(tensor)
+        if isinstance(layer, Affine) and layer.kernels.shape == (layer.size, 1, 1):
+            parts = (each.ravel()[places] for each in (layer.kernels, layer.bias, layer.constants))
+            scale, shift, constants = map(np.unique, parts)
+            if len(scale) == len(shift) == len(constants) == 1:
+                below = self.unscaled(Tensor(layer.reads[places, 0]))
+                return below._replace(
+                    scale=below.scale * scale[0],
+                    shift=below.shift * scale[0] + shift[0],
+                    constants=below.constants * abs(scale[0]) + constants[0],
+                    roundings=below.roundings + layer.roundings,
+                )
+        return Scaled(layer, places)
 
     def linear(self, reads: np.ndarray, kernels: np.ndarray, roundings: int = 1) -> Tensor:
         """Add an `Affine` layer, whose result is shaped [position, width]."""
@@ -108,9 +143,38 @@ class Builder:
         return folded
 
     def add(self, *tensors: Tensor) -> Tensor:
-        return self.weighted_sum(
-            np.stack(np.broadcast_arrays(*map(self.neurons, tensors)), -1), 1.0
-        )
+        return self.combine(tensors, 1.0)
+
+    def combine(self, tensors: Sequence[Tensor], weights: Numbers | list[float]) -> Tensor:
+        """Add up tensors that broadcast together. The weights' last axis has one for each."""
+        stacked = np.stack(np.broadcast_arrays(*map(self.neurons, tensors)), -1)
+        return self.weighted_sum(stacked, np.asarray(weights))
+
+    def multiply(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.activate(PRODUCT, left, right)
+
+    def dot(self, left: np.ndarray, right: np.ndarray, scale: float = 1.0) -> Tensor:
+        """Multiply neurons that broadcast together, and sum along the last axis."""
+        left, right = np.broadcast_arrays(left, right)
+        if left.size > MOST_NEURONS:
+            raise Unsupported(f"takes over {MOST_NEURONS:,} products for one input")
+        terms, is_term = np.full(left.shape, ZERO), (left != ZERO) & (right != ZERO)
+        if is_term.any():  # In this order, each sum reads a run of neurons.
+            layer = Activation(PRODUCT, left[is_term], right[is_term])
+            terms[is_term] = self.neurons(Tensor(np.arange(layer.size), layer))
+        return self.weighted_sum(terms, scale)
+
+    def rounded(self, tensor: Tensor, roundings: int) -> Tensor:
+        """Allow for so many more roundings of each of a tensor's terms."""
+        if not isinstance(tensor.held, Affine) or tensor.held in self._starts:
+            tensor = self.add(tensor)
+        layer = tensor.held
+        assert isinstance(layer, Affine)
+        return Tensor(tensor.index, replace(layer, roundings=layer.roundings + roundings))
+
+    def slack(self, tensor: Tensor) -> Tensor:
+        """Stand for any values that are no larger than the tensor's, such as an error."""
+        return self.activate(SLACK, tensor)
 
     def activate(self, kind: int, left: Tensor, right: Tensor | None = None) -> Tensor:
         other = np.asarray(ZERO) if right is None else self.neurons(right)
@@ -137,7 +201,7 @@ class Builder:
         if (
             isinstance(held, Activation)
             and is_held
-            and held.kind < FIRST_GATE
+            and held.kind in (MAX, SIGMOID, TANH, ARCTAN)
             and not held.right.any()
         ):
             pooled = self.largest(Tensor(held.left[tensor.index]), held.kind == MAX)
@@ -152,10 +216,19 @@ class Builder:
             neurons = np.concatenate([paired, neurons[..., count - count % 2 :]], axis=-1)
         return Tensor(neurons[..., 0])
 
+    def _source(self, tensor: Tensor) -> tuple[Layer | None, np.ndarray]:
+        if tensor.held is not None:
+            return tensor.held, tensor.index
+        first, last = tensor.index.min(), tensor.index.max()
+        for layer, start in reversed(self._starts.items()):
+            if start <= first and last < start + layer.size:
+                return layer, tensor.index - start
+        return None, tensor.index
+
     def _folded(self, tensor: Tensor, parts: list[np.ndarray], roundings: int) -> Tensor | None:
         """Fold a scale into a held affine layer, if each neuron appears once and it can take it."""
         layer, order = tensor.held, np.argsort(tensor.index, axis=None)
-        if not isinstance(layer, Affine) or layer in self._starts:
+        if not isinstance(layer, Affine) or layer in self._starts or layer.limits != (-inf, inf):
             return None
         if not np.array_equal(tensor.index.ravel()[order], np.arange(layer.size)):
             return None

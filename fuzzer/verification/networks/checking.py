@@ -6,15 +6,13 @@ import numpy as np
 
 from fuzzer.graph import Op, TensorInfo
 from fuzzer.graph.forms import Form, RuleMismatch, Unsupported
-from fuzzer.graph.rounding import CURVE_ERROR
-from fuzzer.verification.networks.evaluation import evaluate
-from fuzzer.verification.networks.network import FIRST_GATE, MAX, Affine, Network
-from fuzzer.verification.networks.relaxations import UNIT
+from fuzzer.verification.networks.bounds import Bounder
+from fuzzer.verification.networks.regions import Regions
+from fuzzer.verification.networks.relaxations import LARGEST_NOISE
 from fuzzer.verification.networks.rules import data_operands, lower_alone
 from fuzzer.verification.trace import Trace
 
 _PROBABILITY_ROOM = 1e-2, 1e-7
-_NEAR_OVERFLOW, _FLUSHED = 1e24, 1e-30
 
 
 def check_rule(trace: Trace, op: Op, form: Form) -> None:
@@ -24,14 +22,14 @@ def check_rule(trace: Trace, op: Op, form: Form) -> None:
     ops = trace.graph.leading_to(op.outputs, data)  # A form may stand for several.
     network, results = lower_alone(op, form, data, trace.values, trace.values[op.outputs[0]])
     probes = trace.probes(data)
-    rows = [each.reshape(len(each), -1) for each in probes.values()]
-    own = evaluate(network, np.concatenate(rows, axis=1), np.arange(network.size))
-    room = _allowances(network, own)
+    points = np.concatenate([each.reshape(len(each), -1) for each in probes.values()], axis=1)
+    known = Bounder(network).intervals(Regions.boxes(points, points))
     for neurons, real in zip(results, _results(trace, ops, probes), strict=False):
         if real.shape[1:] != neurons.shape:
             raise RuleMismatch
-        overflows = ~(room[:, neurons] < _NEAR_OVERFLOW)  # Nothing is proved there.
-        if not ((abs(real - own[:, neurons]) <= room[:, neurons]) | overflows).all():
+        is_inside = (known.low[:, neurons] <= real) & (real <= known.high[:, neurons])
+        # Nothing is proved where a value may overflow, or be no number.
+        if not is_inside.all(where=known.noise[:, neurons] < LARGEST_NOISE):
             raise RuleMismatch
 
 
@@ -39,9 +37,6 @@ def check_softmax(trace: Trace, op: Op) -> None:
     """Check that a softmax is over all of its operand. It may stand for several operations."""
     logits = op.inputs[0]
     ops = trace.graph.leading_to(op.outputs, [logits])
-    if ops == (op,):
-        (given := trace.native(op).attributes).dismiss("axis", "dim")
-        given.require_all_read()
     probes = trace.probes([logits])
     if not TensorInfo(probes[logits].dtype, ()).is_float:
         raise Unsupported("is of whole numbers")
@@ -57,19 +52,3 @@ def _results(trace: Trace, ops: Sequence[Op], probes: Mapping[str, np.ndarray]) 
     """Give the last operation's results, each with one row per probe."""
     runs = [trace.run(ops, each) for each in trace.each_probe(probes)]
     return [np.array([run[name] for run in runs]) for name in ops[-1].outputs if name in runs[0]]
-
-
-def _allowances(network: Network, values: np.ndarray) -> np.ndarray:
-    """How far two float32 runs of each neuron can lie apart. `values` has a row per probe."""
-    room, sizes = np.zeros(values.shape), np.abs(values, dtype=np.float64)
-    for layer, neurons in network.spans():
-        before, size = (each[:, : neurons.start].max(axis=1)[:, None] for each in (room, sizes))
-        if isinstance(layer, Affine):
-            growth = 2 * UNIT * (layer.reads.shape[1] + layer.roundings + 2)
-            gains = np.abs(layer.kernels).sum(axis=2).ravel()
-            gains = np.tile(gains, layer.size // len(gains))
-            room[:, neurons] = (before + growth * size) * gains + growth * layer.constants.ravel()
-        else:
-            scale = 1 + sizes[:, layer.left] if layer.kind >= FIRST_GATE else layer.kind != MAX
-            room[:, neurons] = before + scale * CURVE_ERROR
-    return room + UNIT * sizes + _FLUSHED

@@ -9,8 +9,9 @@ from fuzzer.errors import InputError
 from fuzzer.outputs.decision import main_scores
 from fuzzer.outputs.heads import Scores
 from fuzzer.targets.model import Model
+from fuzzer.verification.networks.curves import SIGMOID
 from fuzzer.verification.networks.lowering import Lowered, lower
-from fuzzer.verification.networks.network import SIGMOID, ZERO, Affine, Network, Rows
+from fuzzer.verification.networks.network import ZERO, Affine, Network, Rows
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.softmax import SOFTMAX_TIE

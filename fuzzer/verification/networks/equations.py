@@ -12,6 +12,7 @@ from scipy import sparse
 
 from fuzzer.verification.deadline import Deadline
 from fuzzer.verification.networks.network import MAX, Affine, Network
+from fuzzer.verification.networks.planes import RISE, starting_planes
 from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.sweeps import LEFT, RIGHT, UNSTABLE
 
@@ -105,7 +106,9 @@ class Equations:
         is_chosen[chosen] = True
         for side, sign in enumerate((1.0, -1.0)):
             first = self._planes[:, side, :3]
-            for plane in (first, first + self._planes[:, side, 3:6]):
+            has_third = self._planes[:, side, RISE, None] > 0
+            third = np.where(has_third, starting_planes(self._planes)[:, side], first)
+            for plane in (first, first + self._planes[:, side, 3:6], third):
                 height = self.left.times(plane[:, 0]) + self.right.times(plane[:, 1])
                 excess = (height - self.own).plus(plane[:, 2], self._noise[self.neurons])
                 is_new = (plane != first).any(axis=1) | (plane is first)

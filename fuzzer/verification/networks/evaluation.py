@@ -3,7 +3,7 @@
 import numpy as np
 
 from fuzzer.verification.compiling import inner, kernel
-from fuzzer.verification.networks import curves, gates
+from fuzzer.verification.networks.curves import SOFTPLUS, value_and_slope
 from fuzzer.verification.networks.lanes import (
     LANES,
     any_lane,
@@ -16,8 +16,9 @@ from fuzzer.verification.networks.lanes import (
 )
 from fuzzer.verification.networks.network import (
     AFFINE,
-    FIRST_GATE,
+    LOG_ADD_EXP,
     MAX,
+    PRODUCT,
     ZERO,
     Network,
     Packed,
@@ -103,14 +104,14 @@ def differentiate(
                     add_to(coefficients, left, where(gap > 0, own, 0))
                     add_to(coefficients, right, where(gap > 0, 0, own))
                     continue
+                if kind == PRODUCT:
+                    add_to(coefficients, left, own * load(values, right))
+                    add_to(coefficients, right, own * load(values, left))
+                    continue
                 for lane in range(LANES):
-                    x = np.float64(values[left, lane])
-                    slope = (
-                        curves.derivative(kind, x)
-                        if kind < FIRST_GATE
-                        else gates.derivative(kind, x)
-                    )
+                    slope = _curve(kind, values[left, lane], values[right, lane])[1]
                     coefficients[left, lane] += slope * coefficients[neuron, lane]
+                    coefficients[right, lane] += (1 - slope) * coefficients[neuron, lane]
         for neuron in range(points.shape[1]):
             store(gradients[tile], neuron, load(coefficients, neuron + 1))
         clear(scratch, follow_marks(scratch, np.int64(ZERO), net.layers[0, 1], length, WITH_ZEROS))
@@ -157,9 +158,17 @@ def _forward(net: Packed, points: np.ndarray, state: np.ndarray, scratch: Scratc
                 store(values, neuron, value)
                 state[neuron] = LIVE if right != ZERO or any_lane(value > narrow(0)) else DEAD
                 continue
+            if kind == PRODUCT:
+                store(values, neuron, load(values, left) * load(values, right))
+                continue
             for lane in range(LANES):
-                x = np.float64(values[left, lane])
-                if kind < FIRST_GATE:
-                    values[neuron, lane] = curves.middle(kind) + curves.odd_part(kind, x)
-                else:
-                    values[neuron, lane] = gates.value(kind, x)
+                values[neuron, lane] = _curve(kind, values[left, lane], values[right, lane])[0]
+
+
+@inner
+def _curve(kind: int, left: float, right: float) -> tuple[float, float]:
+    """The value of a curve or a LOG_ADD_EXP, and its slope in the left operand."""
+    if kind != LOG_ADD_EXP:
+        return value_and_slope(kind, np.float64(left))
+    excess, share = value_and_slope(SOFTPLUS, -abs(np.float64(left) - right))
+    return max(left, right) + excess, share if left < right else 1 - share

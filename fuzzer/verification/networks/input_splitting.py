@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fuzzer.graph.rounding import UNIT
 from fuzzer.verification.deadline import Undecided
 from fuzzer.verification.networks.bounds import Bounder, Schedule
 from fuzzer.verification.networks.clipping import clip_boxes
@@ -12,7 +13,7 @@ from fuzzer.verification.networks.frontier import Frontier
 from fuzzer.verification.networks.network import ZERO, Activation, Rows
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.regions import Regions
-from fuzzer.verification.networks.relaxations import UNIT, Relaxation
+from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.sweeps import UNSTABLE
 
 _SCHEDULE = Schedule(steps=3, rate=0.5, decay=0.7)

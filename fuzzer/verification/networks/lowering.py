@@ -1,32 +1,30 @@
 """Lowers a model's neutral graph to a `Network`, and checks that against the real runtime."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fuzzer.errors import InputError, reason
+from fuzzer.errors import InputError
 from fuzzer.graph import Op
-from fuzzer.graph.forms import Elementwise, Form, Move, Optimises, Unsupported
+from fuzzer.graph.forms import Optimises, Unsupported
 from fuzzer.targets.model import Model
 from fuzzer.verification.networks.bounds import Bounder
 from fuzzer.verification.networks.builder import Builder, Tensor
 from fuzzer.verification.networks.checking import check_rule, check_softmax
 from fuzzer.verification.networks.evaluation import evaluate
 from fuzzer.verification.networks.network import Network
+from fuzzer.verification.networks.planning import LOGITS, SOFTMAXES, Plan, plan_for, refusing
+from fuzzer.verification.networks.pruning import pruned
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.rules import apply_rule, data_operands
 from fuzzer.verification.served import rewritten
 from fuzzer.verification.trace import Trace
 from mutators.device import Batch
 
-_ORDER_KEEPING = ("identity", "cast", "reshape", "log")
-_SOFTMAXES = ("softmax", "log_softmax")
 _ROWS_COMPARED = 8
 _PROBABILITY_ROOM = 1e-2
-_REMEDY = "docs/networks.md lists what can be proved. `fuzz run` works on any model."
 _CHECKED: deque[object] = deque(maxlen=256)
 """The files that have passed in this process. One is often asked about many properties."""
 
@@ -74,7 +72,7 @@ def lower(
 ) -> Lowered:
     """Lower the part of the model that computes those outputs, and check it around the samples."""
     example = {name: np.asarray(rows[:1]) for name, rows in samples.items()}
-    with _refusing(model, "it"):
+    with refusing(model, "it"):
         trace = Trace(model, samples)
         if narrow := [n for n, row in example.items() if row.dtype.name.endswith("float16")]:
             raise Unsupported(f"takes {narrow[0]!r} in 16 bits")
@@ -90,65 +88,59 @@ def lower(
         )
         start += row.size
     ends = {name: model.graph.outputs[name] for name in outputs}
-    plan = _plan(trace, set(ends.values()))
+    plan = plan_for(trace, set(ends.values()))
+    uses = Counter(op.inputs[n] for op, form in plan for n in data_operands(form, len(op.inputs)))
     for op, form in plan:
         operands = [tensors.get(name, values[name]) for name in op.inputs]
-        with _refusing(model, trace.label(op)):
+        with refusing(model, trace.label(op)):
             results = apply_rule(build, form, operands, values[op.outputs[0]])
             if op.kind == "cast" and not np.can_cast(
                 values[op.inputs[0]], values[op.outputs[0]].dtype
             ):
                 # A sum of one term, which has the allowance for one rounding.
                 results = [build.weighted_sum(build.neurons(results[0])[..., None], 1.0)]
-            if op.kind in _SOFTMAXES or op.inputs[0] in softmaxed:
+            if form is LOGITS or op.inputs[0] in softmaxed:
                 is_log = op.kind.startswith("log") or softmaxed.get(op.inputs[0], False)
                 softmaxed |= dict.fromkeys(op.outputs, is_log)
                 if values[op.outputs[0]].size != values[op.inputs[0]].size:
                     raise Unsupported("repeats the results of a softmax")
-        tensors |= zip(op.outputs, results, strict=False)
+            for name, result in zip(op.outputs, results, strict=False):
+                # What one reader folded into a layer would be a second copy of it for the others.
+                tensors[name] = Tensor(build.neurons(result)) if uses[name] > 1 else result
     _check(trace, plan)
     neurons = {
         name: build.neurons(tensors.get(tensor) or build.constant(values[tensor])).ravel()
         for name, tensor in ends.items()
     }
-    if not build.network().layers:  # The kernels find the inputs' end by the first layer's start.
+    network, neurons = pruned(build.network(), neurons)
+    if not network.layers:  # The kernels find the inputs' end by the first layer's start.
+        build = Builder(network)
         build.neurons(build.add(Tensor(np.ones(1, int))))
+        network = build.network()
     ordered = {name: softmaxed[tensor] for name, tensor in ends.items() if tensor in softmaxed}
-    lowered = Lowered(model, build.network(), neurons, ordered, example, units)
+    lowered = Lowered(model, network, neurons, ordered, example, units)
     if outputs:
         _compare(lowered, samples)
     return lowered
 
 
-@contextmanager
-def _refusing(model: Model, what: str) -> Iterator[None]:
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # A runtime may also fail to run an operation alone.
-        why = error if isinstance(error, Unsupported) else f"could not be read: {reason(error)}"
-        raise InputError(f"{model.name} cannot be verified: {what} {why}. {_REMEDY}") from error
-
-
-def _check(trace: Trace, plan: Sequence[tuple[Op, Form]]) -> None:
+def _check(trace: Trace, plan: Plan) -> None:
     """Check that the network stands for every call of the model, not only for the traced runs."""
     # A softmax may stand for several operations as they are written.
     parts = (trace.graph.leading_to(op.outputs, op.inputs) for op, _ in plan)
     ops = dict.fromkeys(op for part in parts for op in part)
-    with _refusing(trace.model, "it"):
+    with refusing(trace.model, "it"):
         _refuse_first(trace, trace.doubts(ops).items())
         digest = trace.target.digest() if isinstance(trace.target, Optimises) else None
         shapes = tuple(trace.values[tensor].shape for tensor in trace.graph.inputs.values())
         if (key := (digest, shapes, tuple(op.outputs for op in ops))) in _CHECKED:
             return
         for op, form in plan:
-            with _refusing(trace.model, trace.label(op)):
-                if op.kind in _SOFTMAXES:
-                    check_softmax(trace, op)
-                elif op.kind != "log":  # Of a softmax, and so it only keeps the order.
+            with refusing(trace.model, trace.label(op)):
+                if form is not LOGITS:
                     check_rule(trace, op, form)
+                elif op.kind in SOFTMAXES:  # Its logarithm only keeps the order.
+                    check_softmax(trace, op)
         _refuse_first(trace, rewritten(trace, ops))
     if digest:
         _CHECKED.append(key)
@@ -156,53 +148,8 @@ def _check(trace: Trace, plan: Sequence[tuple[Op, Form]]) -> None:
 
 def _refuse_first(trace: Trace, doubts: Iterable[tuple[Op, str]]) -> None:
     for op, why in doubts:
-        with _refusing(trace.model, trace.label(op)):
+        with refusing(trace.model, trace.label(op)):
             raise Unsupported(why)
-
-
-def _plan(trace: Trace, needed: set[str]) -> list[tuple[Op, Form]]:
-    """The operations that the needed tensors come from, in order."""
-    model, graph, values, plan = trace.model, trace.model.graph, trace.values, []
-    computed_on: set[str] = set()
-    for op in reversed(graph.active_ops):
-        if needed.isdisjoint(op.outputs) or op.outputs[0] in graph.inputs.values():
-            continue
-        with _refusing(model, trace.label(op)):
-            if op.kind == "random" or not op.inputs:
-                raise Unsupported("is random")
-            if any(name not in values for name in (*op.inputs, op.outputs[0])):
-                raise Unsupported("works on something other than arrays of numbers")
-            if not values[op.outputs[0]].size:
-                raise Unsupported("gives an empty tensor")
-            is_final = computed_on.isdisjoint(op.outputs)
-            producer = graph.producers.get(op.inputs[0])
-            is_log_of_softmax = op.kind == "log" and producer and producer.kind == "softmax"
-            if op.kind in _SOFTMAXES or is_log_of_softmax:
-                if not is_final:
-                    raise Unsupported("is not the model's last operation")
-                form: Form = Elementwise("identity")
-            else:
-                form = trace.target.form(op, values)
-            if not isinstance(form, Move) and not needed.isdisjoint(op.outputs[1:]):
-                raise Unsupported("gives a second result, such as positions, which is used")
-            places = data_operands(form, len(op.inputs))
-            _check_operands(model, op, places)
-        data = {op.inputs[place] for place in places}
-        needed |= data
-        if not is_final or op.kind not in _ORDER_KEEPING:
-            computed_on |= data
-        plan.append((op, form))
-    return plan[::-1]
-
-
-def _check_operands(model: Model, op: Op, data: Sequence[int]) -> None:
-    others = (name for place, name in enumerate(op.inputs) if place not in data)
-    is_selection = op.kind == "where"  # Its form has looked at the other operands.
-    if not is_selection and not model.graph.varying.isdisjoint(others):
-        raise Unsupported("has weights or positions that depend on the input")
-    dtype = model.info[op.outputs[0]].dtype
-    if dtype not in (np.float32, np.float64):
-        raise Unsupported(f"computes in {dtype}, and not in float32 or float64")
 
 
 def _compare(lowered: Lowered, samples: Batch) -> None:
@@ -224,9 +171,10 @@ def _compare(lowered: Lowered, samples: Batch) -> None:
         agree = np.isclose(own if is_log is None else _shares(own, own), real, 0, room)
         if not agree.all():
             low, high = Bounder(lowered.network).enclose(Regions.boxes(points, points), neurons)
+            is_lost = np.isinf(low)  # A point that was moved may lie where the model gives NaN.
             if is_log is not None:
                 low, high = _shares(low, high) - room, _shares(high, low) + room
-            agree = (low <= real) & (real <= high)
+            agree = (low <= real) & (real <= high) | is_lost
         if not agree.all():
             raise InputError(
                 f"{lowered.model.name} cannot be verified: its output {name!r} differs between its "

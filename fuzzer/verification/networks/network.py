@@ -8,14 +8,14 @@ skip connections are thus only a matter of which neurons a layer reads.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 ZERO = 0
-AFFINE, MAX, SIGMOID, TANH, ARCTAN, GELU, TANH_GELU, SILU = range(8)
-FIRST_GATE = GELU
-"""The kinds from this one on are not monotone."""
+AFFINE, MAX, PRODUCT, LOG_ADD_EXP, FIRST_CURVE = range(5)
+"""The kinds of layer. `curves` numbers the rest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +34,17 @@ class Affine:
     """How often the runtime may round a term, apart from adding up the taps."""
     is_shifted: bool = False
     """Whether the runtime adds constants to the taps first, so that a zero is still a term."""
+    limits: tuple[float, float] = -inf, inf
+    """What its values stay within, for a reason that its terms do not show."""
 
     kind = AFFINE
+
+    @property
+    def operands(self) -> tuple[np.ndarray, ...]:
+        return (self.reads,)
+
+    def renumbered(self, numbers: np.ndarray) -> "Affine":
+        return replace(self, reads=numbers[self.reads])
 
     @property
     def size(self) -> int:
@@ -54,7 +63,7 @@ class Affine:
 
 @dataclass(frozen=True, eq=False)
 class Activation:
-    """max(left, right), which is a ReLU where `right` is ZERO; or a curve of `left`."""
+    """A function of `left` and `right`, or a curve of `left`. A ReLU is a MAX with ZERO."""
 
     kind: int
     left: np.ndarray
@@ -65,6 +74,13 @@ class Activation:
     @property
     def size(self) -> int:
         return self.left.size
+
+    @property
+    def operands(self) -> tuple[np.ndarray, ...]:
+        return self.left, self.right
+
+    def renumbered(self, numbers: np.ndarray) -> "Activation":
+        return replace(self, left=numbers[self.left], right=numbers[self.right])
 
 
 Layer = Affine | Activation
@@ -113,13 +129,7 @@ class Network:
         numbers[:, self.starts[0] :] += len(varied)
         numbers[1, self.starts[0] :] += self.size - self.starts[0]
         numbers[1, 1 + np.array(varied)] = self.starts[0] + np.arange(len(varied))
-        layers = tuple(
-            replace(layer, reads=copy[layer.reads])
-            if isinstance(layer, Affine)
-            else replace(layer, left=copy[layer.left], right=copy[layer.right])
-            for copy in numbers
-            for layer in self.layers
-        )
+        layers = tuple(layer.renumbered(copy) for copy in numbers for layer in self.layers)
         return Network(self.inputs + len(varied), layers), numbers
 
     @cached_property
@@ -151,14 +161,16 @@ class Network:
         left, right, slots = np.zeros((3, self.size), np.uint32)
         slots[self.activations] = np.arange(len(self.activations))
         rows, reads, weights = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.float32)]
+        ends = 0, 0
         for layer, neurons in self.spans():
             groups = width = taps = 0
-            offsets = sum(map(len, reads)), sum(map(len, weights))
+            offsets = ends
             if isinstance(layer, Affine):
                 groups, width, taps = layer.kernels.shape
                 reads.append(layer.reads.astype(np.uint32).ravel())
                 weights.append(layer.kernels.astype(np.float32).ravel())
                 bias[neurons] = layer.bias.ravel()
+                ends = ends[0] + layer.reads.size, ends[1] + layer.kernels.size
             else:
                 left[neurons], right[neurons] = layer.left, layer.right
                 width = layer.is_pooling_for_relu

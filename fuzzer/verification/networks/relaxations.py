@@ -4,26 +4,35 @@ Two kinds of rounding are allowed for: the runtime's, which can move a neuron's 
 back-substitution, which works in float32. A row pays |coefficient| * noise at every neuron.
 """
 
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from fuzzer.graph.rounding import CURVE_ERROR
+from fuzzer.graph.rounding import UNIT
 from fuzzer.verification.compiling import inner, kernel
-from fuzzer.verification.networks import curves, gates
-from fuzzer.verification.networks.network import FIRST_GATE, MAX, ZERO, Network, Packed
+from fuzzer.verification.networks import curves
+from fuzzer.verification.networks.envelopes import support
+from fuzzer.verification.networks.network import LOG_ADD_EXP, MAX, PRODUCT, ZERO, Network, Packed
+from fuzzer.verification.networks.planes import (
+    PLANE_FIELDS,
+    curve_planes,
+    largest_terms,
+    log_add_exp_planes,
+    max_planes,
+    product_planes,
+)
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.sweeps import DEAD, LEFT, LIVE, RIGHT, UNSTABLE
 
-UNIT = 2.0**-24
-"""The relative error of one rounding in float32."""
-BELOW, ABOVE = 0, 1
 INTERVALS, SUBSTITUTED, TUNED = range(3)
+LARGEST_NOISE = 1e24
+"""Noise is at least 1e-7 of a neuron's size, so below this nothing overflows in float32."""
+PLANE_ROUNDINGS = 24
 _UNDERFLOW = 2.0**-126
-_PLANE_ROUNDINGS = 24
 _OWN_ROUNDINGS = 4
-_LIKELY = 2 / 3
-"""Where in their intervals operands tend to lie when a row pushes their maximum up."""
+_FAR_BELOW = 25.0
+"""A logit this far below another adds under one rounding to their log-sum-exp."""
 
 
 class Relaxation(NamedTuple):
@@ -39,8 +48,7 @@ class Relaxation(NamedTuple):
     gap_high: np.ndarray
     """Bounds on left - right. These and the planes are per activation, not per neuron."""
     planes: np.ndarray
-    """For an unstable neuron, BELOW and ABOVE it: a plane's left slope, right slope and intercept;
-    what each gains as an alpha goes from 0 to 1; and where that alpha starts."""
+    """Those around each unstable neuron, as the module `planes` lays them out."""
 
     @classmethod
     def start(cls, network: Network, regions: Regions) -> "Relaxation":
@@ -51,7 +59,7 @@ class Relaxation(NamedTuple):
         state = np.full(shape, LIVE, np.uint8)
         state[:, ZERO] = DEAD
         gaps = np.full(slots, -np.inf), np.full(slots, np.inf)
-        planes = np.empty((*slots, 2, 7), np.float32)
+        planes = np.empty((*slots, 2, PLANE_FIELDS), np.float32)
         effort = np.full(shape, INTERVALS, np.uint8)
         effort[:, : network.starts[0]] = TUNED
         noise = np.full(shape, np.inf, np.float32)
@@ -116,33 +124,67 @@ def relax(net: Packed, layer: int, known: Relaxation, fan_out: int) -> None:
         low, high = known.low[region], known.high[region]
         for neuron in range(np.uint64(start), np.uint64(end)):
             left, right, slot = net.left[neuron], net.right[neuron], net.slots[neuron]
-            state = _state(net, layer, known, region, neuron)
+            state, planes = _state(net, layer, known, region, neuron), known.planes[region, slot]
             gap_low, gap_high = known.gap_low[region, slot], known.gap_high[region, slot]
-            size = max(-low[left], high[left]) + max(-low[right], high[right])
-            error, known.effort[region, neuron] = 0.0, TUNED
+            sizes = max(-low[left], high[left]), max(-low[right], high[right])
+            error, size = 0.0, sizes[0] + sizes[1]
+            # Substitution seldom beats the interval of a maximum or a curve.
+            known.effort[region, neuron] = INTERVALS if kind in (PRODUCT, LOG_ADD_EXP) else TUNED
             if state != UNSTABLE:
                 source = left if state == LEFT else right
                 least, most = low[source], high[source]
                 known.effort[region, neuron] = known.effort[region, source]
                 if not net.layers[layer, 3]:
                     least = max(low[left], low[right])
+                if kind == LOG_ADD_EXP:
+                    error, size, most = UNIT, max(-least, most), most + UNIT
             elif kind == MAX:
                 least, most = max(low[left], low[right]), max(high[left], high[right])
-                _max_planes(known.planes[region, slot], low, high, left, right, gap_low, gap_high)
-            elif kind >= FIRST_GATE:
-                _gate_planes(known.planes[region, slot], kind, low[left], high[left])
-                error, size = CURVE_ERROR * (size + 1), 2 * size + 2
-                least, most = gates.intercepts(kind, 0.0, low[left], high[left])
-                least, most = least - error, most + error
+                max_planes(planes, low, high, left, right, gap_low, gap_high)
+            elif kind == LOG_ADD_EXP:
+                least = np.logaddexp(low[left], low[right])
+                most = np.logaddexp(high[left], high[right])
+                is_finite = gap_high - gap_low < inf
+                log_add_exp_planes(
+                    planes, gap_low if is_finite else 0, gap_high if is_finite else 0
+                )
+                error, size = UNIT if is_finite else inf, size + largest_terms(planes, *sizes)
             else:
-                _curve_planes(known.planes[region, slot], kind, low[left], high[left])
-                error, size = CURVE_ERROR, size + 2
-                least = curves.middle(kind) + curves.odd_part(kind, low[left]) - error
-                most = curves.middle(kind) + curves.odd_part(kind, high[left]) + error
+                ends = low[left], high[left], low[right], high[right]
+                least, most, error = enclosed(planes, kind, *ends)
+                size = largest_terms(planes, *sizes)
             low[neuron], high[neuron] = max(low[neuron], least), min(high[neuron], most)
             known.state[region, neuron] = DEAD if least == most == 0 else state
-            roundings = fan_out + (_PLANE_ROUNDINGS if state == UNSTABLE else 0)
+            roundings = fan_out + (PLANE_ROUNDINGS if state == UNSTABLE else 0)
             known.noise[region, neuron] = error + roundings * UNIT * size
+
+
+@inner
+def enclosed(
+    planes: np.ndarray, kind: int, low: float, high: float, other_low: float, other_high: float
+) -> tuple[float, float, float]:
+    """Write the planes of a product or a curve. Give its interval, and the runtime's error.
+
+    The error is infinite where the result may be no number.
+    """
+    if kind == PRODUCT:
+        product_planes(planes, low, high, other_low, other_high)
+        corners = low * other_low, low * other_high, high * other_low, high * other_high
+        size, other = max(-low, high), max(-other_low, other_high)
+        flushed = _UNDERFLOW * (1 + size + other) if size and other else 0.0
+        error = UNIT * size * other + flushed
+        return min(corners) - error, max(corners) + error, error
+    low = 0.0 if 0 < low < _UNDERFLOW else low  # The operand may be flushed.
+    high = 0.0 if -_UNDERFLOW < high < 0 else high
+    if curves.is_defined(kind, low, high):
+        least, most = support(kind, 1.0, 0.0, low, high)[0], -support(kind, -1.0, 0.0, low, high)[0]
+        if most - least < LARGEST_NOISE / UNIT:
+            curve_planes(planes, kind, low, high)
+            size = max(-low, high)
+            below, above = curves.error(kind, size, abs(least)), curves.error(kind, size, abs(most))
+            return least - below, most + above, max(below, above)
+    product_planes(planes, 0.0, 0.0, 0.0, 0.0)
+    return -inf, inf, inf
 
 
 @kernel()
@@ -153,14 +195,18 @@ def undecided(net: Packed, layer: int, known: Relaxation, effort: int, rows: np.
     Each is a region, a plus and a minus neuron, and the activation if it bounds a gap. They come in
     pairs, of a difference and its negative.
     """
-    count = 0
-    for region in range(len(known.low)):
+    count, kind = 0, net.layers[layer, 0]
+    for region in range(len(known.low) if kind != curves.SLACK else 0):
+        low, high = known.low[region], known.high[region]
         for neuron in range(np.uint64(net.layers[layer, 1]), np.uint64(net.layers[layer, 2])):
             if _state(net, layer, known, region, neuron) != UNSTABLE:
                 continue
             left, right = np.int64(net.left[neuron]), np.int64(net.right[neuron])
+            if kind == PRODUCT and (low[left] == high[left] or low[right] == high[right]):
+                continue  # It is linear here.
             for plus, minus in ((left, ZERO), (right, ZERO), (left, right)):
-                if minus != ZERO or known.effort[region, plus] < effort:
+                is_wanted = kind != LOG_ADD_EXP and known.effort[region, plus] < effort
+                if is_wanted if minus == ZERO else kind != PRODUCT:
                     if minus == ZERO:
                         known.effort[region, plus] = effort
                     for row in range(count, count + 2):
@@ -178,6 +224,8 @@ def _state(net: Packed, layer: int, known: Relaxation, region: int, neuron: int)
     gap_low = max(known.gap_low[region, slot], low[left] - high[right])
     gap_high = min(known.gap_high[region, slot], high[left] - low[right])
     known.gap_low[region, slot], known.gap_high[region, slot] = gap_low, gap_high
+    if net.layers[layer, 0] == LOG_ADD_EXP:  # One operand may be masked.
+        return RIGHT if gap_high < -_FAR_BELOW else LEFT if gap_low > _FAR_BELOW else UNSTABLE
     if net.layers[layer, 0] != MAX:
         return UNSTABLE
     if left == right:
@@ -185,87 +233,3 @@ def _state(net: Packed, layer: int, known: Relaxation, region: int, neuron: int)
     if net.layers[layer, 3] and min(high[left], high[right]) <= 0:
         return LEFT if high[left] > high[right] else RIGHT
     return RIGHT if gap_high <= 0 else LEFT if gap_low >= 0 else UNSTABLE
-
-
-@inner
-def _max_planes(
-    planes: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    left: int,
-    right: int,
-    gap_low: float,
-    gap_high: float,
-) -> None:
-    """Relax a maximum.
-
-    Below: any mix of the operands. Above: any mix of two chords, one along the operands' difference
-    and one along the operand that reaches higher. For a ReLU the chords are the same.
-    """
-    share = gap_high / (gap_high - gap_low)
-    _set(planes, BELOW, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, np.float64(share > 0.5))
-    top, other = (left, right) if high[left] >= high[right] else (right, left)
-    slope = min((high[top] - high[other]) / max(high[top] - low[top], _UNDERFLOW), 1.0)
-    intercept = max(high[other] - slope * low[top], (1 - slope) * high[top])
-    on_left, on_right = (slope, 0.0) if top == left else (0.0, slope)
-    likely_left = low[left] + _LIKELY * (high[left] - low[left])
-    likely_right = low[right] + _LIKELY * (high[right] - low[right])
-    along_gap = likely_right + share * (likely_left - likely_right - gap_low)
-    alpha = np.float64(on_left * likely_left + on_right * likely_right + intercept < along_gap)
-    _set(planes, ABOVE, share, 1 - share, -share * gap_low, on_left, on_right, intercept, alpha)
-
-
-@inner
-def _curve_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
-    """Relax a sigmoid, tanh or arctan.
-
-    The alpha moves from the line of least area to the one that is tightest near the end at which a
-    row's worst case is likely to lie.
-    """
-    middle = curves.middle(kind)
-    for side in range(2):
-        sign = 1.0 if side == BELOW else -1.0  # Above the curve is below its mirror image.
-        start, end = (low, high) if side == BELOW else (-high, -low)
-        first = curves.slope_below(kind, start, end, (start + end) / 2)
-        second = curves.slope_below(kind, start, end, (3 * start + end) / 4)
-        first_at_0 = middle + sign * curves.intercept_below(kind, first, start, end)
-        second_at_0 = middle + sign * curves.intercept_below(kind, second, start, end)
-        _set(planes, side, first, 0.0, first_at_0, second, 0.0, second_at_0, 0.0)
-
-
-@inner
-def _gate_planes(planes: np.ndarray, kind: int, low: float, high: float) -> None:
-    """Relax a GELU or SiLU.
-
-    The alpha moves from the chord's slope to the tangent's in the middle. It starts at the one that
-    is closer there.
-    """
-    middle = (low + high) / 2
-    chord = tangent = gates.derivative(kind, middle)
-    if high - low > 1e-6 * (1 + abs(middle)):
-        chord = (gates.value(kind, high) - gates.value(kind, low)) / (high - low)
-    first, last = (
-        gates.intercepts(kind, chord, low, high),
-        gates.intercepts(kind, tangent, low, high),
-    )
-    for side in range(2):
-        is_higher = tangent * middle + last[side] > chord * middle + first[side]
-        alpha = np.float64(is_higher == (side == BELOW))
-        _set(planes, side, chord, 0.0, first[side], tangent, 0.0, last[side], alpha)
-
-
-@inner
-def _set(
-    planes: np.ndarray,
-    side: int,
-    left: float,
-    right: float,
-    intercept: float,
-    last_left: float,
-    last_right: float,
-    last_intercept: float,
-    alpha: float,
-) -> None:
-    planes[side, 0], planes[side, 1], planes[side, 2] = left, right, intercept
-    planes[side, 3], planes[side, 4] = last_left - left, last_right - right
-    planes[side, 5], planes[side, 6] = last_intercept - intercept, alpha

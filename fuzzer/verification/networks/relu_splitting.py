@@ -14,8 +14,9 @@ from fuzzer.verification.networks.evaluation import evaluate
 from fuzzer.verification.networks.frontier import Frontier
 from fuzzer.verification.networks.lanes import LANES, lane_array
 from fuzzer.verification.networks.network import MAX, Rows
+from fuzzer.verification.networks.planes import ABOVE, BELOW, START
 from fuzzer.verification.networks.problem import Problem
-from fuzzer.verification.networks.relaxations import ABOVE, BELOW, Relaxation
+from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.substitution import BETA, FIELDS, SPLIT
 from fuzzer.verification.networks.sweeps import UNSTABLE
 
@@ -57,7 +58,7 @@ class ReluSplitting:
         """Split neurons a round at a time, until the goal is proved out of reach."""
         self._goal, self._pair = goal, self._problem.joined[1][goal]
         root = np.zeros((1, len(self._neurons), FIELDS), np.float32)
-        root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, -1].T
+        root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, START].T
         batch = min(max(_MOST_DIALS // (root.size * _CANDIDATES + 1), LANES), _LARGEST_BATCH)
         frontier, schedule, self._false_alarms = Frontier(root, np.array([-np.inf])), _ROOT, 0
         while frontier:

@@ -1,37 +1,21 @@
 """One rule per form of operation: from its operands to its results, as tensors of neurons."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
-from math import inf, prod
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from fuzzer.graph import Op, forms
 from fuzzer.graph.forms import Form, Unsupported, Window
+from fuzzer.verification.networks import attention, elementwise
 from fuzzer.verification.networks.builder import MOST_NEURONS, Builder, Numbers, Tensor
-from fuzzer.verification.networks.network import (
-    ARCTAN,
-    GELU,
-    MAX,
-    SIGMOID,
-    SILU,
-    TANH,
-    TANH_GELU,
-    ZERO,
-    Network,
-)
+from fuzzer.verification.networks.network import ZERO, Network
+from fuzzer.verification.networks.recurrent import recur
+from fuzzer.verification.networks.resampling import resample
 
 Operand = Tensor | np.ndarray
 Shape = tuple[int, ...]
-_CURVES = {
-    "sigmoid": SIGMOID,
-    "tanh": TANH,
-    "atan": ARCTAN,
-    "gelu": GELU,
-    "tanh gelu": TANH_GELU,
-    "silu": SILU,
-}
 _NORMALISING_ROUNDINGS = 8  # A sum, a root that may be approximate, two products and two sums.
 _PADDING = -1
 
@@ -45,8 +29,12 @@ def data_operands(form: Form, count: int) -> Sequence[int]:
             return form.data
         case forms.Contract():
             return form.operands
-        case forms.Leaky():
+        case forms.Leaky() | forms.Convolve():
             return [form.operand]
+        case forms.Attend():
+            return range(3)
+        case forms.Recur():
+            return [0, *(place for place in form.states if place is not None)]
     return [0]
 
 
@@ -54,6 +42,10 @@ def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray
     """Lower one operation. `like` is its first result, as one run gave it."""
     if isinstance(form, forms.Move):
         return _move(build, form, operands, like.dtype)
+    if isinstance(form, forms.Recur):
+        return recur(build, form, operands)
+    if isinstance(form, forms.Resample):
+        return [resample(build, form, operands, like.dtype)]
     result = _RULES[type(form)](build, form, operands, like.shape)
     return [Tensor(result.index.reshape(like.shape), result.held)]
 
@@ -99,62 +91,6 @@ def _move(
     return results
 
 
-def _elementwise(
-    build: Builder, form: forms.Elementwise, operands: list[Any], shape: Shape
-) -> Tensor:
-    x, name = operands[0], form.name
-    varying = [each for each in operands if isinstance(each, Tensor)]
-    fixed: list[Any] = [
-        np.asarray(each, float) for each in operands if not isinstance(each, Tensor)
-    ]
-    if name in ("identity", "cast"):
-        return x
-    if name in _CURVES:
-        return build.activate(_CURVES[name], x)
-    if name in ("relu", "abs"):
-        return _leaky(build, forms.Leaky(0.0 if name == "relu" else -1.0), operands, shape)
-    if name == "neg":
-        return build.rescale(x, -1.0, roundings=0)
-    if name == "add":
-        total = build.add(*varying) if len(varying) > 1 else varying[0]
-        return reduce(lambda sum_, term: build.rescale(sum_, 1.0, term, roundings=1), fixed, total)
-    if name == "sub" and fixed:
-        sign = 1.0 if isinstance(x, Tensor) else -1.0
-        return build.rescale(varying[0], sign, -sign * fixed[0], roundings=1)
-    if name == "sub":
-        pairs = np.stack(np.broadcast_arrays(*map(build.neurons, varying)), axis=-1)
-        return build.weighted_sum(pairs, np.array([1.0, -1.0]))
-    if name == "mul" and fixed:
-        return build.rescale(varying[0], fixed[0], roundings=1)
-    if name == "div" and fixed and isinstance(x, Tensor):
-        return build.rescale(x, 1 / fixed[0])
-    if name in ("max", "min"):
-        limit: Any = reduce(np.maximum if name == "max" else np.minimum, fixed) if fixed else None
-        if limit is not None and not np.isinf(limit).all():
-            varying.append(build.constant(limit))
-        return build.maximum(*varying) if name == "max" else build.minimum(*varying)
-    if name == "clip" and varying == [x]:
-        return _clip(build, forms.Clip(*[*fixed, inf][:2]), operands, shape)
-    raise Unsupported("has operands that both depend on the input, or divides by one that does")
-
-
-def _leaky(build: Builder, form: forms.Leaky, operands: list[Any], shape: Shape) -> Tensor:
-    x = operands[form.operand]
-    if np.all(form.slope == 1):
-        return x
-    rectified = build.activate(MAX, x)
-    if not np.any(form.slope):
-        return rectified
-    slope = np.broadcast_to(np.asarray(form.slope, float), shape)
-    pairs = np.stack([build.neurons(x), build.neurons(rectified)], axis=-1)
-    return build.weighted_sum(pairs, np.stack([slope, 1 - slope], axis=-1))
-
-
-def _clip(build: Builder, form: forms.Clip, operands: list[Any], shape: Shape) -> Tensor:
-    raised = _elementwise(build, forms.Elementwise("max"), [operands[0], form.low], shape)
-    return _elementwise(build, forms.Elementwise("min"), [raised, form.high], shape)
-
-
 def _normalise(build: Builder, form: forms.Normalise, operands: list[Any], shape: Shape) -> Tensor:
     def along(values: Numbers) -> np.ndarray:
         return np.reshape(
@@ -172,9 +108,13 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
     letters, result = forms.explicit_axes(form.equation, [len(each.shape) for each in pair])
     if isinstance(pair[1], Tensor):
         pair, letters = pair[::-1], letters[::-1]
-    if isinstance(pair[1], Tensor) or any(len({*each}) < len(each) for each in letters):
-        raise Unsupported("multiplies two values that depend on the input, or takes a diagonal")
-    arrays = pair[0].index, np.asarray(pair[1], float) * form.scale
+    if any(len({*each}) < len(each) for each in letters):
+        raise Unsupported("takes a diagonal")
+    are_computed = isinstance(pair[1], Tensor)
+    if are_computed:
+        arrays = build.neurons(pair[0]), build.neurons(pair[1])
+    else:
+        arrays = pair[0].index, np.asarray(pair[1], float) * form.scale
     lengths: dict[str, int] = {}
     for axes, array in zip(letters, arrays, strict=True):
         lengths |= {a: max(n, lengths.get(a, 1)) for a, n in zip(axes, array.shape, strict=True)}
@@ -192,8 +132,11 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
         sizes = [prod(lengths[axis] for axis in part) for part in parts]
         return array.transpose([axes.index(axis) for axis in wanted]).reshape(sizes)
 
-    operand = Tensor(arranged(0, places + groups, taps), pair[0].held)
-    product = build.dense(operand, arranged(1, groups, columns, taps))
+    left, right = arranged(0, places, groups, taps), arranged(1, groups, columns, taps)
+    if are_computed:
+        product = build.rounded(build.dot(left[:, :, None], right, form.scale), 2)
+    else:
+        product = build.dense(Tensor(left.reshape(-1, left.shape[-1]), pair[0].held), right)
     order = places + groups + columns
     index = product.index.reshape([lengths[axis] for axis in order])
     tensor = Tensor(index.transpose([order.index(axis) for axis in result]), product.held)
@@ -201,7 +144,11 @@ def _contract(build: Builder, form: forms.Contract, operands: list[Any], shape: 
 
 
 def _convolve(build: Builder, form: forms.Convolve, operands: list[Any], shape: Shape) -> Tensor:
-    neurons = build.neurons(operands[0]).transpose(form.axes)
+    neurons = build.neurons(operands[form.operand]).transpose(form.axes)
+    if form.spread:
+        apart = np.full(np.multiply(neurons.shape, (1, 1, *form.spread)), ZERO)
+        apart[tuple(slice(None, None, step) for step in (1, 1, *form.spread))] = neurons
+        neurons = apart
     batch, outputs, *places = (shape[axis] for axis in form.axes)
     per_group, taps = form.kernel.shape[1], prod(form.kernel.shape[1:])
     groups = neurons.shape[1] // per_group
@@ -258,9 +205,13 @@ def _windows(neurons: np.ndarray, window: Window, places: Sequence[int]) -> np.n
 
 
 _RULES: dict[type, Callable[[Builder, Any, list[Any], Shape], Tensor]] = {
-    forms.Elementwise: _elementwise,
-    forms.Leaky: _leaky,
-    forms.Clip: _clip,
+    forms.Elementwise: elementwise.elementwise,
+    forms.Leaky: elementwise.leaky,
+    forms.Clip: elementwise.clip,
+    forms.Curve: elementwise.curve,
+    forms.Softmax: attention.softmax,
+    forms.Standardise: attention.standardise,
+    forms.Attend: attention.attend,
     forms.Normalise: _normalise,
     forms.Contract: _contract,
     forms.Convolve: _convolve,

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import z3
 
+from fuzzer.graph.rounding import UNIT
 from fuzzer.properties.formula import FALSE, Compare, Formula, Output, any_of, variables
 from fuzzer.properties.region import Region
 from fuzzer.verification.deadline import Deadline, Undecided
@@ -19,7 +20,6 @@ from fuzzer.verification.networks.encoding import Encoder
 from fuzzer.verification.networks.equations import Equations, Linear
 from fuzzer.verification.networks.problem import Violated
 from fuzzer.verification.networks.regions import Regions
-from fuzzer.verification.networks.relaxations import UNIT
 from fuzzer.verification.networks.rows import covering
 from fuzzer.verification.networks.search import QUICK
 from fuzzer.verification.networks.sweeps import UNSTABLE

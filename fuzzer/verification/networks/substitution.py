@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzzer.graph.rounding import UNIT
 from fuzzer.verification.compiling import inner, kernel
 from fuzzer.verification.networks.lanes import (
     Lanes,
@@ -23,9 +24,10 @@ from fuzzer.verification.networks.lanes import (
     where,
     wide,
 )
-from fuzzer.verification.networks.network import AFFINE, ZERO, Packed, Rows
+from fuzzer.verification.networks.network import AFFINE, LOG_ADD_EXP, ZERO, Packed, Rows
+from fuzzer.verification.networks.planes import ABOVE, BELOW, FALL, RISE, START
 from fuzzer.verification.networks.regions import Regions, least
-from fuzzer.verification.networks.relaxations import ABOVE, BELOW, UNIT, Relaxation
+from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.sweeps import (
     BACKWARD,
     DEAD,
@@ -150,13 +152,15 @@ def _backward(
             constant = 0 - magnitude(own) * noise[neuron]
             if state[neuron] == UNSTABLE:
                 planes = known.planes[region, net.slots[neuron]]
-                below, above = narrow(planes[BELOW, 6]), narrow(planes[ABOVE, 6])
+                below, above = narrow(planes[BELOW, START]), narrow(planes[ABOVE, START])
                 at = np.int64(tuning.slots[neuron]) * FIELDS
                 if tuning.is_warm or step:
                     below, above = load(alpha_beta, at + BELOW), load(alpha_beta, at + ABOVE)
                 on_left = own * _plane(planes, 0, own, below, above)
                 on_right = own * _plane(planes, 1, own, below, above)
                 intercept = own * _plane(planes, 2, own, below, above)
+                if kind >= LOG_ADD_EXP:
+                    intercept += own * _bulge(planes, own, below, above)
                 if tuning.is_warm and any_lane(magnitude(load(alpha_beta, at + SPLIT)) > 0):
                     split = load(alpha_beta, at + SPLIT)
                     is_split, force = magnitude(split) > 0, split * load(alpha_beta, at + BETA)
@@ -186,6 +190,28 @@ def _plane(planes: np.ndarray, part: int, own: Lanes, below: Lanes, above: Lanes
 
 
 @inner
+def _bulge(planes: np.ndarray, own: Lanes, below: Lanes, above: Lanes) -> Lanes:
+    """What a curve's intercept gains beyond `_plane`."""
+    return where(
+        own < 0,
+        0 - lesser(above * planes[ABOVE, RISE], (1 - above) * planes[ABOVE, FALL]),
+        lesser(below * planes[BELOW, RISE], (1 - below) * planes[BELOW, FALL]),
+    )
+
+
+@inner
+def _with_bulge(gain: Lanes, planes: np.ndarray, side: int, alpha: Lanes) -> Lanes:
+    """Add the bulge's part to how fast a plane nears its curve. At its top, both ways may lose."""
+    rise, fall = narrow(planes[side, RISE]), narrow(planes[side, FALL])
+    past, close = alpha * (rise + fall) - fall, fall * 1e-4
+    onward, back = (
+        gain + where(past + close < 0, rise, 0 - fall),
+        gain + where(past > close, 0 - fall, rise),
+    )
+    return greater(onward, 0) + lesser(back, 0)
+
+
+@inner
 def _forward(
     net: Packed,
     known: Relaxation,
@@ -200,7 +226,8 @@ def _forward(
     state, values, moments = known.state[region], scratch.values, tuning.moments
     rate *= np.sqrt(1 - _MEMORY ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
     for layer in range(len(net.layers)):
-        if net.layers[layer, 0] == AFFINE:
+        kind = net.layers[layer, 0]
+        if kind == AFFINE:
             sweep_affine(net, layer, state, scratch, FORWARD)
             continue
         for neuron in scratch.trail[scratch.ends[layer + 1] : scratch.ends[layer]]:
@@ -215,21 +242,27 @@ def _forward(
                 for field in range(2 * at, 2 * at + 6):
                     store(moments, field, 0)
                 if not tuning.is_warm:
-                    store(alpha_beta, at + BELOW, planes[BELOW, 6])
-                    store(alpha_beta, at + ABOVE, planes[ABOVE, 6])
+                    store(alpha_beta, at + BELOW, planes[BELOW, START])
+                    store(alpha_beta, at + ABOVE, planes[ABOVE, START])
             below, above = load(alpha_beta, at + BELOW), load(alpha_beta, at + ABOVE)
             value = _plane(planes, 2, own, below, above)
             value += _plane(planes, 0, own, below, above) * left
             value += _plane(planes, 1, own, below, above) * right
+            if kind >= LOG_ADD_EXP:
+                value += _bulge(planes, own, below, above)
             if tuning.is_warm and any_lane(magnitude(load(alpha_beta, at + SPLIT)) > 0):
                 split = load(alpha_beta, at + SPLIT)
                 value = where(split > 0, left, where(split < 0, right, value))
                 _adam_step(alpha_beta, moments, at + BETA, split * (right - left), rate, np.inf)
             store(values, neuron, value)
             gain = left * planes[BELOW, 3] + right * planes[BELOW, 4] + planes[BELOW, 5]
+            if kind >= LOG_ADD_EXP:
+                gain = _with_bulge(gain, planes, BELOW, below)
             _adam_step(alpha_beta, moments, at + BELOW, gain * greater(own, 0), rate, 1.0)
             if planes[BELOW, 4] == 0 or net.right[neuron] != ZERO:  # A ReLU has one plane above.
                 gain = left * planes[ABOVE, 3] + right * planes[ABOVE, 4] + planes[ABOVE, 5]
+                if kind >= LOG_ADD_EXP:
+                    gain = 0 - _with_bulge(0 - gain, planes, ABOVE, above)
                 _adam_step(alpha_beta, moments, at + ABOVE, gain * lesser(own, 0), rate, 1.0)
 
 

@@ -16,6 +16,7 @@ from fuzzer.verification.networks.lanes import (
     Lanes,
     any_lane,
     lane_array,
+    lesser,
     load,
     magnitude,
     narrow,
@@ -91,7 +92,9 @@ def follow_marks(scratch: Scratch, start: int, end: int, length: int, with_zeros
         if marks[at]:
             marks[at] = 0
             scratch.trail[np.uint64(length)] = neuron
-            length += with_zeros | any_lane(magnitude(load(scratch.coefficients, neuron)) > 0)
+            # NaN counts as 1. If it were left behind, it would hide a later row's terms.
+            sizes = lesser(magnitude(load(scratch.coefficients, neuron)), 1)
+            length += with_zeros | any_lane(sizes > 0)
         neuron -= 1
     return length
 

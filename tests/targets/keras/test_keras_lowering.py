@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers
 from verification.soundness.judging import SWEEP
-from verification.soundness.keras_models import STEPS, random_model
+from verification.soundness.keras_models import CURVED, STEPS, random_model
 
 import fuzzer
 
@@ -13,6 +13,12 @@ import fuzzer
 @pytest.mark.parametrize("seed", range(SWEEP))
 def test_random_layers(seed):
     random_model(seed + 1, list(STEPS)).check_both()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(SWEEP))
+def test_curves_and_products(seed):
+    random_model(seed, list(CURVED)).check_network(["body"])
 
 
 def test_a_final_softmax_is_stripped():

@@ -4,7 +4,7 @@ from models import elementwise, onnx_file
 from verification.networks.nets import assert_encloses_runtime, lowered, weights
 
 from fuzzer import InputError
-from fuzzer.verification.networks import rules
+from fuzzer.verification.networks import elementwise as rules
 
 IMAGE = np.random.default_rng(0).normal(size=(3, 4, 6, 5)).astype("f")
 CONSTANTS = weights(
@@ -64,10 +64,8 @@ def test_onnx_operations(body):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = Erf(x)", "Erf in y is not an operation that can be bounded"),
-        ("y = Mul(x, x)", "Mul in y has operands that both depend on the input"),
+        ("y = Tan(x)", "Tan in y is not an operation that can be bounded"),
         ("a = Transpose(x)  y = Gemm(a, x, x)", "Linear in y has weights or positions that"),
-        ("a = Softmax(x)  y = Neg(a)", "Softmax in a is not the model's last"),
         ("a = Cast<to = 10>(x)  y = Cast<to = 1>(a)", "ToFloat16 in a"),
         ("a = Cast<to = 7>(x)  y = Cast<to = 1>(a)", "Cast in a computes in int64"),
         ("y = Softmax<axis = 0>(x)", "Softmax in y is not taken over all"),
@@ -87,7 +85,7 @@ def test_a_softmax_may_differ_by_what_rounding_does_to_its_logits():
 
 
 def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
-    monkeypatch.setitem(rules._CURVES, "tanh", rules._CURVES["atan"])
+    monkeypatch.setitem(rules.CURVES, "tanh", rules.CURVES["atan"])
     with pytest.raises(InputError, match="Tanh in y gives other values in its runtime"):
         lowered(elementwise("y = Tanh(x)"), IMAGE.reshape(-1, 4))
 

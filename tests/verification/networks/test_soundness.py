@@ -151,23 +151,3 @@ def test_a_device_bounds_many_regions_at_once(monkeypatch):
     )
     both = (bounds.Bounder(found.network, device=each) for each in (device, HOST))
     np.testing.assert_allclose(*(each.enclose(regions, neurons) for each in both), 1e-3, 1e-4)
-
-
-@pytest.mark.parametrize("name", ["gelu", "tanh gelu", "silu"])
-def test_the_lines_around_a_gate_hold_on_any_interval(name):
-    torch = pytest.importorskip("torch")
-    module = {"gelu": torch.nn.GELU(), "tanh gelu": torch.nn.GELU("tanh"), "silu": torch.nn.SiLU()}[
-        name
-    ]
-    generator, found = np.random.default_rng(0), lowered(module, np.ones((1, 1), "f"))
-    centres, radii = generator.normal(0, 6, (300, 1)), 10 ** generator.uniform(-4, 2, 300)
-    regions = Regions.balls(centres, radii, inf)
-    known = Bounder(found.network).relax(regions)
-    x = np.linspace(regions.low, regions.high, 500, axis=1)[..., 0].astype("f")
-    y, noise = module(torch.tensor(x)).numpy(), known.noise[:, -1:]
-    assert ((known.low[:, -1:] <= y) & (y <= known.high[:, -1:])).all()
-    for (side, sign), alpha in product(enumerate((1, -1)), (0, 1)):
-        slope, _, intercept = (
-            known.planes[:, 0, side, :3] + alpha * known.planes[:, 0, side, 3:6]
-        ).T
-        assert (sign * (slope[:, None] * x + intercept[:, None] - y) <= noise).all()

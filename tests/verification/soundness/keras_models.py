@@ -36,8 +36,8 @@ class Draw:
         }
 
 
-def of_rank(name, x):
-    return getattr(layers, f"{name}{len(x.shape) - 2}D")
+def of_rank(name, x, suffix=""):
+    return getattr(layers, f"{name}{len(x.shape) - 2}D{suffix}")
 
 
 def conv(d, x):
@@ -91,6 +91,30 @@ STEPS = {
     )()([x, ops.arctan(x) * 2]),
     "sum": lambda d, x: ops.sum(ops.abs(x), axis=d.pick(1, -1), keepdims=True),
 }
+
+
+def recurrent(d, x):
+    layer = getattr(layers, d.pick("LSTM", "GRU", "SimpleRNN"))
+    steps = layers.Reshape((-1, 4))(x)[:, :2]
+    return layer(2, unroll=True, **d.weights("kernel", "recurrent", "bias"))(steps)
+
+
+def attention(d, x):
+    tokens = layers.Reshape((-1, 4))(x)[:, :3]
+    return layers.MultiHeadAttention(2, 2, **d.weights("kernel", "bias"))(tokens, tokens)
+
+
+CURVED = {
+    "gates": lambda d, x: ops.concatenate([ops.gelu(x, False), ops.silu(x), ops.softplus(x)], -1),
+    "functions": lambda d, x: ops.sin(x) * ops.exp(x) / ops.sqrt(ops.square(x) + 1),
+    "layer norm": lambda d, x: layers.LayerNormalization(epsilon=0.1, **d.weights("gamma"))(x),
+    "conv transpose": lambda d, x: of_rank("Conv", x, "Transpose")(
+        1, d.some(1, 3, x), 2, d.pick("same", "valid"), **d.weights("kernel", "bias")
+    )(x),
+    "recurrent": recurrent,
+    "attention": attention,
+}
+"""The steps that only linear bounds are asked about."""
 HEADS = (
     lambda x: ops.relu(x - 30),
     lambda x: layers.Softmax()(50 * x),
@@ -106,7 +130,7 @@ def random_model(seed, names):
         shape = *d.generator.integers(5, 8, d.pick(1, 2, 2, 3)).tolist(), 4
         image = keras.Input(shape, name="x")
         try:
-            parts = [layers.Flatten()(STEPS[name](d, image)) for name in names]
+            parts = [layers.Flatten()((STEPS | CURVED)[name](d, image)) for name in names]
         except (ValueError, AttributeError):
             continue
         body = layers.Concatenate()(parts) if len(parts) > 1 else parts[0]

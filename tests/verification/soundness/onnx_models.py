@@ -195,6 +195,119 @@ STEPS = {
     ),
     "SpaceToDepth": lambda d, x, s: d.node("SpaceToDepth", x, blocksize=2),
 }
+
+
+def positive(d, x):
+    return d.node("Add", d.node("Abs", x), d.constant(0.4))
+
+
+def gate(d, x, shape):
+    """As exporters write a SiLU and a GELU."""
+    if d.pick(0, 1):
+        return d.node("Mul", d.node("Sigmoid", d.node("Mul", x, d.constant(d.pick(1, -1.7)))), x)
+    erf = d.node("Erf", d.node("Div", x, d.constant(d.pick(2**0.5, -0.8))))
+    opening = d.node("Add", erf, d.constant(d.pick(1, 1, -1, 0.7)))
+    return d.node("Mul", d.node("Mul", x, opening), d.constant(0.5))
+
+
+def power(d, x, shape):
+    exponent = d.pick(2, 3, 5, 1, 0.5, -0.5, -1, -2, 1.7, None)
+    if exponent is None:
+        return d.node("Pow", *d.pick((d.constant(1.5), x), (positive(d, x), d.node("Tanh", x))))
+    return d.node("Pow", x if exponent in (2, 3, 5) else positive(d, x), d.constant(exponent))
+
+
+def softmax(d, x, shape):
+    if not d.pick(0, 1):
+        return d.node("Neg", d.node(d.pick("Softmax", "LogSoftmax"), x, axis=d.pick(None, 1, -1)))
+    is_open, fill = np.tri(*shape[-2:], dtype=bool), d.pick(-np.inf, -1e9, np.finfo("f").min)
+    if d.pick(0, 1):
+        masked = d.node("Where", d.constant(is_open, bool), x, d.constant(fill))
+    else:
+        masked = d.node("Add", x, d.constant(np.where(is_open, 0, fill)))
+    return d.node("Neg", d.node("Softmax", masked, axis=-1))
+
+
+def norm(kind):
+    def step(d, x, shape):
+        axis, epsilon = d.pick(-1, 1), d.pick(None, 0.3)
+        x = d.node("Add", x, d.constant(d.generator.normal(d.pick(0, 9), 4, shape[1:])))
+        if kind == "InstanceNormalization":
+            return d.node(kind, x, d.normal(shape[1]), d.normal(shape[1]), epsilon=epsilon)
+        weights = [d.normal(*shape[axis:]) for _ in range(d.pick(1, 1 + (kind[0] == "L")))]
+        return d.node(kind, x, *weights, axis=axis, epsilon=epsilon)
+
+    return step
+
+
+def conv_transpose(d, x, shape):
+    window = d.window(len(shape) - 2) | {"auto_pad": None}
+    groups, strides = d.pick(1, shape[1]), window["strides"] or [1] * (len(shape) - 2)
+    kernel, extra = (
+        d.normal(shape[1], 2, *window["kernel_shape"]),
+        [d.pick(0, n - 1) for n in strides],
+    )
+    bias = d.pick([], [d.normal(2 * groups)])
+    return d.node("ConvTranspose", x, kernel, *bias, group=groups, output_padding=extra, **window)
+
+
+def resize(d, x, shape):
+    scales = d.constant([1, 1, *(d.pick(0.6, 1, 1.5, 2) for _ in shape[2:])])
+    corners = d.pick(None, "align_corners", "asymmetric", "pytorch_half_pixel")
+    mode = d.pick("nearest", "linear", "linear", "cubic")
+    return d.node("Resize", x, None, scales, mode=mode, coordinate_transformation_mode=corners)
+
+
+def recurrent(kind, gates):
+    def step(d, x, shape):
+        direction = d.pick(None, "reverse", "bidirectional")
+        ways, units = 1 + (direction == "bidirectional"), 3 * gates
+        options = {"hidden_size": 3, "direction": direction}
+        options |= {"linear_before_reset": d.pick(0, 1)} if kind == "GRU" else {}
+        options |= {"activations": d.pick(None, ["Relu"] * ways)} if kind == "RNN" else {}
+        steps = d.node("Reshape", x, [shape[1], 1, -1])
+        start = d.node(
+            "Reshape", d.node("Slice", d.node("Flatten", x), [0], [3 * ways], [1]), [-1, 1, 3]
+        )
+        weights = d.normal(ways, units, int(np.prod(shape[2:]))), d.normal(ways, units, 3)
+        starts = [d.pick(None, start, d.normal(ways, 1, 3)) for _ in range(1 + (kind == "LSTM"))]
+        bias, results = d.pick(None, d.normal(ways, 2 * units)), d.pick(1, 2, 1 + len(starts))
+        found = d.node(kind, steps, *weights, bias, None, *starts, results=results, **options)
+        return d.node("Reshape", found, [1, -1])
+
+    return step
+
+
+CURVED = {
+    **{kind: plain(kind) for kind in ("Exp", "Sin", "Cos", "Erf", "Softplus", "Softsign", "Mish")},
+    **{kind: plain(kind) for kind in ("HardSwish", "Floor", "Ceil", "Sign")},
+    **{
+        kind: lambda d, x, s, kind=kind: d.node(kind, positive(d, x))
+        for kind in ("Log", "Sqrt", "Reciprocal")
+    },
+    **{
+        kind: lambda d, x, s, kind=kind: d.node(kind, x, alpha=d.pick(None, 0.3, 2.0))
+        for kind in ("Elu", "Selu", "Celu", "HardSigmoid")
+    },
+    **{
+        f"{kind}Normalization": norm(f"{kind}Normalization")
+        for kind in ("Layer", "RMS", "Instance")
+    },
+    **{kind: recurrent(kind, gates) for kind, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))},
+    "product": lambda d, x, s: d.node("Mul", x, d.pick(x, d.node("Slice", x, [0], [1], [-1]))),
+    "quotient": lambda d, x, s: d.node(
+        "Div", d.pick(x, d.normal()), d.node(d.pick("Neg", "Sqrt"), positive(d, x))
+    ),
+    "bilinear": lambda d, x, s: d.node(
+        "MatMul", x, d.node("Transpose", x, perm=[*range(len(s) - 2), len(s) - 1, len(s) - 2])
+    ),
+    "gate": gate,
+    "Pow": power,
+    "Softmax": softmax,
+    "ConvTranspose": conv_transpose,
+    "Resize": resize,
+}
+"""The steps that only come first, since an interval soon overflows through several of them."""
 HEADS = "dead ReLU", "Softmax", "LogSoftmax", "Sigmoid"
 
 
@@ -202,14 +315,16 @@ def random_model(seed, first, depth=3):
     """It begins with the step `first`. Its outputs are `body`, and a `head` that is saturated."""
     generator = np.random.default_rng([seed, *first.encode()])
     while True:  # The runtime refuses some draws.
-        d = Draft(generator, generator.choice([10, 11, 13, 18, 19, 21]))
+        d = Draft(
+            generator, generator.choice([10, 11, 13, 18, 19, 21, *[23] * (first[:3] == "RMS")])
+        )
         # Channels in blocks of 8 or 16 get the runtime's own layout, with other kernels.
         shape = (1, d.pick(2, 3, 4, 16), *d.some(3, 6, d.pick(1, 2, 2, 2, 3)))
         x = generator.normal(size=shape).astype("f")
         tensor, body = "x", x
         for name in first, *generator.choice([*STEPS, *list(STEPS)[:7] * 3], depth - 1):
             kept = len(d.nodes)
-            result = STEPS[name](d, tensor, body.shape)
+            result = (STEPS | CURVED)[name](d, tensor, body.shape)
             if (found := _result(d.model(shape, [result]), x)) is not None:
                 tensor, body = result, found
             elif tensor == "x":

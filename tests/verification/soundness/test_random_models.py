@@ -17,6 +17,7 @@ from fuzzer.targets.onnx import adapter
 from fuzzer.verification.networks.lowering import lower
 
 WITH_WINDOWS = "Conv", "AveragePool", "MaxPool"
+WITH_OPTIONS = "GRU", "LSTM", "Pow", "Softmax", "gate", "Resize", "ConvTranspose"
 
 
 @pytest.mark.parametrize("step", onnx_models.STEPS)
@@ -33,6 +34,24 @@ def test_torch():
     steps = [*torch_models.STEPS, *list(torch_models.STEPS)[:3]] * SWEEP
     for seed, step in enumerate(steps):
         torch_models.random_model(seed, step).check_both()
+
+
+@pytest.mark.parametrize("step", onnx_models.CURVED)
+def test_curves_and_products_in_onnx(step):
+    first = list(onnx_models.CURVED).index(step)
+    for seed in islice(count(first), SWEEP * (3 if step in WITH_OPTIONS else 1)):
+        onnx_models.random_model(seed, step, depth=2).check_network(["body", "head"])
+
+
+@pytest.mark.parametrize("seed", range(2 * SWEEP))
+def test_curves_and_products_in_torch(seed):
+    pytest.importorskip("torch")
+    from verification.soundness import torch_models
+
+    for step in torch_models.CURVED:
+        torch_models.random_model(seed, step, depth=1).check_network(["body", "head"])
+    for kind in "LSTM", "GRU", "RNN":
+        torch_models.recurrent_model(seed, kind).check_network(["body"])
 
 
 def with_window(**changes):

@@ -113,6 +113,68 @@ STEPS = {
     "shuffle": lambda d, x: functional.pixel_shuffle(x, 2),
     "dropout": lambda d, x: functional.dropout(x.double().float(), 0.5, training=False),
 }
+
+
+def attention(d, x):
+    queries, keys, values = (x @ d.normal(x.shape[-1], 4) for _ in "qkv")
+    is_open = (d.normal(x.shape[-2], x.shape[-2]) > 0) | torch.eye(x.shape[-2], dtype=bool)
+    masking = d.pick({}, {"is_causal": True}, {"attn_mask": is_open}, {"attn_mask": is_open * 2.0})
+    if d.pick(False, True, True):
+        options = {"scale": d.pick(None, 0.2), **masking}
+        return functional.scaled_dot_product_attention(queries, keys, values, **options)
+    scores = torch.einsum("...id,...jd->...ij", queries, keys).masked_fill(~is_open, -torch.inf)
+    return scores.softmax(-1) @ values
+
+
+def norm(d, x):
+    x, epsilon = x + 4 * d.normal(*x.shape[1:]) + d.pick(0, 9), d.pick(1e-5, 0.3)
+    shape = x.shape[d.pick(1, -1) :]
+    scale, offset = (d.pick(None, d.normal(*shape)) for _ in "so")
+    return d.pick(
+        lambda: functional.layer_norm(x, shape, scale, offset, epsilon),
+        lambda: functional.rms_norm(x, shape, scale, d.pick(None, epsilon)),
+        lambda: functional.group_norm(x, 2, *d.normal(2, x.shape[1]), epsilon),
+    )()
+
+
+def conv_transpose(d, x):
+    count, groups = x.ndim - 2, d.pick(1, 2)
+    kernel = d.normal(x.shape[1], 2, *d.generator.integers(1, 4, count))
+    steps = d.some(2, 3, count), d.some(0, 1, count), d.some(0, 1, count)
+    bias = d.pick(None, d.normal(2 * groups))
+    return windowed("conv_transpose")(x)(x, kernel, bias, *steps, groups, d.some(1, 2, count))
+
+
+def resize(d, x):
+    mode = d.pick(
+        "nearest", "area", "bicubic", *["linear", "bilinear", "trilinear"][x.ndim - 3 :][:1]
+    )
+    corners = d.pick(False, True) if mode not in ("nearest", "area") else None
+    return functional.interpolate(x, None, d.pick(0.6, 1.5, 2.0), mode, corners)
+
+
+CURVED = {
+    "attention": attention,
+    "norm": norm,
+    "conv transpose": conv_transpose,
+    "resize": resize,
+    "smooth": lambda d, x: torch.cat(
+        [
+            *(getattr(functional, name)(3 * x) for name in ("mish", "hardswish", "hardsigmoid")),
+            *(functional.selu(x), functional.logsigmoid(x), functional.softsign(x)),
+            *(functional.elu(x, 0.5), functional.celu(x, 2.0), functional.softplus(x, 3.0)),
+        ],
+        1,
+    ),
+    "functions": lambda d, x: torch.cat(
+        [
+            *(x.exp(), x.expm1(), x.sin(), x.cos(), x.erf(), x.erfc(), x.floor(), x.sign()),
+            *(x.abs().log1p(), (x * x + 1).rsqrt(), x**3, 2**x, x / (2 + x.sin()), x * x.sigmoid()),
+        ],
+        1,
+    ),
+}
+"""The steps that only come first, since an interval soon overflows through several of them."""
 HEADS = (
     lambda x, top: (x - top).relu(),
     lambda x, top: (50 * x).softmax(1),
@@ -128,7 +190,7 @@ class Random(torch.nn.Module):
 
     def forward(self, x):
         for name, seed in self.steps:
-            x = STEPS[name](Draw(seed), x)
+            x = (STEPS | CURVED)[name](Draw(seed), x)
             if self.top is None and not x.isfinite().all():
                 raise ValueError("A window holds only padding.")
         return {"body": x, "head": self.head(x.flatten(1), self.top or 0.0)}
@@ -143,6 +205,7 @@ def random_model(seed, first, depth=3):
             list(zip(names, generator.integers(2**31, size=depth), strict=True)), HEADS[seed % 4]
         )
         shape = 1, generator.choice([2, 4]), *generator.integers(4, 7, generator.integers(1, 4))
+        shape = (1, 2, *np.subtract(shape[2:], 2)) if first in CURVED else shape
         x = generator.normal(size=shape).astype("f")
         try:
             body = module(torch.tensor(x))["body"]
@@ -151,3 +214,28 @@ def random_model(seed, first, depth=3):
         if len(body) == 1 and body.numel():
             module.top = float(body.max()) + 0.1
             return Subject(module, x, lambda x, module=module: module(torch.tensor(x)))
+
+
+class Recurrent(torch.nn.Module):
+    """A layer, and then a cell of the same kind that starts from the layer's last state."""
+
+    def __init__(self, kind, d):
+        super().__init__()
+        options = {"bias": d.pick(False, True, True)}
+        options |= {"nonlinearity": d.pick("tanh", "relu")} if kind == "RNN" else {}
+        layout = {"batch_first": d.pick(False, True), "bidirectional": d.pick(False, True)}
+        self.layer = getattr(torch.nn, kind)(4, 3, d.pick(1, 2), **layout, **options)
+        self.cell = getattr(torch.nn, f"{kind}Cell")(4, 3, **options)
+
+    def forward(self, x):
+        step_axis, is_lstm = int(self.layer.batch_first), isinstance(self.layer, torch.nn.LSTM)
+        steps, last = self.layer(x.transpose(1, step_axis))
+        after = self.cell(x[:, 0], tuple(each[-1] for each in last) if is_lstm else last[-1])
+        parts = steps.transpose(1, step_axis).flatten(1), *(after if is_lstm else [after])
+        return {"body": torch.cat(parts, 1)}
+
+
+def recurrent_model(seed, kind):
+    torch.manual_seed(seed)
+    module, x = Recurrent(kind, Draw(seed)), torch.randn(1, 3, 4).numpy()
+    return Subject(module, x, torch.no_grad()(lambda x: module(torch.tensor(x))))
