@@ -249,10 +249,28 @@ class Reduce:
     axes: Lengths
 
 
+@dataclass(frozen=True)
+class Activated:
+    """An operation with an activation fused after it."""
+
+    inner: "Form"
+    activation: "Form"
+
+
 Composite = Curve | Softmax | Standardise | Attend | Recur | Resample
 """The forms that only linear bounds take apart. Intervals have rules of their own for them."""
 Form = (
-    Elementwise | Move | Leaky | Clip | Normalise | Contract | Convolve | Pool | Reduce | Composite
+    Elementwise
+    | Move
+    | Leaky
+    | Clip
+    | Normalise
+    | Contract
+    | Convolve
+    | Pool
+    | Reduce
+    | Activated
+    | Composite
 )
 REDUCTIONS: dict[str, Literal["max", "sum", "mean"]] = {
     "reduce_max": "max",

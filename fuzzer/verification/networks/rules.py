@@ -31,6 +31,8 @@ def data_operands(form: Form, count: int) -> Sequence[int]:
             return form.operands
         case forms.Leaky() | forms.Convolve():
             return [form.operand]
+        case forms.Activated():
+            return data_operands(form.inner, count)
         case forms.Attend():
             return range(3)
         case forms.Recur():
@@ -42,6 +44,9 @@ def apply_rule(build: Builder, form: Form, operands: list[Any], like: np.ndarray
     """Lower one operation. `like` is its first result, as one run gave it."""
     if isinstance(form, forms.Move):
         return _move(build, form, operands, like.dtype)
+    if isinstance(form, forms.Activated):
+        inner = apply_rule(build, form.inner, operands, like)
+        return apply_rule(build, form.activation, inner, like)
     if isinstance(form, forms.Recur):
         return recur(build, form, operands)
     if isinstance(form, forms.Resample):

@@ -101,7 +101,8 @@ def recurrent(d, x):
 
 def attention(d, x):
     tokens = layers.Reshape((-1, 4))(x)[:, :3]
-    return layers.MultiHeadAttention(2, 2, **d.weights("kernel", "bias"))(tokens, tokens)
+    keras.utils.set_random_seed(d.pick(0, 1, 2))  # It copies its initialisers, so it draws its own.
+    return layers.MultiHeadAttention(2, 2)(tokens, tokens)
 
 
 CURVED = {

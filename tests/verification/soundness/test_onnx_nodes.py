@@ -1,5 +1,6 @@
 """Every node test that the onnx package ships is bounded soundly, or refused by name."""
 
+import copy
 import re
 import warnings
 from collections import defaultdict
@@ -87,7 +88,7 @@ def subject_of(case):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_each_is_bounded_soundly_or_refused_by_name():
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
+        cases = copy.deepcopy(collect_testcases(None))
     bounded, misread = defaultdict(set), []
     for case in cases:
         kinds = {node.op_type for node in case.model.graph.node}
