@@ -95,11 +95,16 @@ class Inquiry:
         return None if row is None else row[: len(self.region.low)]
 
     def sample(
-        self, claims: Sequence[Claim], region: Region, condition: Formula
+        self,
+        claims: Sequence[Claim],
+        region: Region,
+        condition: Formula,
+        near: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Random rows that meet the condition, and whether each violates some claim. For a
-        two-copy claim, each row gets one random partner."""
-        rows, outputs = self._rows(region, condition)
+        two-copy claim, each row gets one random partner. Each differs from `near`, if that is
+        given, in one column."""
+        rows, outputs = self._rows(region, condition, near)
         violates = np.zeros(len(rows), bool)
         for claim in claims if len(rows) else ():
             pairs, both = rows, outputs
@@ -110,9 +115,16 @@ class Inquiry:
             violates |= evaluate(claim.violation, pairs, both).holds
         return rows, violates
 
-    def _rows(self, region: Region, condition: Formula) -> tuple[np.ndarray, np.ndarray]:
+    def _rows(
+        self, region: Region, condition: Formula, near: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         count = np.clip(_SAMPLED_VALUES // len(region.low), _FEWEST_SAMPLES, _MOST_SAMPLES)
         rows = random_rows(region.narrowed(condition)[0], condition, count, self.generator)
+        if near is not None:
+            rows = rows[:_FEWEST_SAMPLES]
+            is_varied = np.arange(len(rows))[:, None] % len(near) == np.arange(len(near))
+            rows = np.where(is_varied, rows, near)
+            rows = rows[region.contains(rows)]
         if not len(rows):
             return rows, rows
         outputs = self._outputs_in_time(region, rows)

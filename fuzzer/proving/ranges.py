@@ -57,9 +57,9 @@ class RangeFinder:
         hull = self._steps.hull(np.flatnonzero(np.any([box.extent for box in boxes], axis=0)))
         return ranges, self._suggestions(hull, ranges), encloser.is_resolved
 
-    def _sample(self, extent: Extent) -> tuple[np.ndarray, np.ndarray]:
+    def _sample(self, extent: Extent, near: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         region = self._steps.narrow(self._steps.region, extent)
-        return self._inquiry.sample(self._claims, region, self._condition)
+        return self._inquiry.sample(self._claims, region, self._condition, near)
 
     def _range(self, enclosure: Enclosure) -> ViolatingRange:
         spans, features = self._steps.spans(enclosure.extent), self._names.features

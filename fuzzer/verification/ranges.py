@@ -21,8 +21,9 @@ _MOST_WITNESSED_VALUES = 20_000
 
 Probe = Callable[[Extent], np.ndarray | None]
 """A violating row in the box, or None if it is proved that there is none. It may be `Undecided`."""
-Sampler = Callable[[Extent], tuple[np.ndarray, np.ndarray]]
-"""Random rows in the box that meet the condition, and whether each violates."""
+Sampler = Callable[[Extent, np.ndarray | None], tuple[np.ndarray, np.ndarray]]
+"""Random rows in the box that meet the condition, and whether each violates. If a row is given,
+each differs from it in one column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Encloser:
         """The least box that can be proved to hold all of this one's violations."""
         steps, extent = self.steps, extent.copy()
         found = [witnesses, self._sampled(extent)[0]]
-        needed = steps.hull(np.concatenate(found))
+        needed, explores = steps.hull(np.concatenate(found)), True
         for column in range(len(steps.is_named)):
             if not (self.deadline.left or self.is_resolved):
                 break
@@ -86,6 +87,11 @@ class Encloser:
                     place = steps.of(row[None]).clip(*steps.ends(steps.only(extent, tried)))
                     found.append(place)
                     needed |= steps.hull(np.append(place, np.flatnonzero(needed)))
+                    if explores and (extent & ~needed).any():
+                        # A rare violation's neighbours often violate too, and need no probe.
+                        found.append(self._sampled(extent, row)[0])
+                        wider = steps.hull(np.append(found[-1], np.flatnonzero(needed)))
+                        needed, explores = needed | wider, (wider & ~needed).sum() > 1
         more, share = self._sampled(extent)
         witnesses = np.concatenate([*found, more])
         return Enclosure(extent, share, witnesses[extent[witnesses].all(axis=1)])
@@ -98,8 +104,10 @@ class Encloser:
         yield ordered[::-1][~np.logical_or.accumulate(needed[ordered[::-1]])]
         yield own[~self.steps.is_ordered[own]]
 
-    def _sampled(self, extent: Extent) -> tuple[np.ndarray, float | None]:
-        rows, violates = self.sample(extent)
+    def _sampled(
+        self, extent: Extent, near: np.ndarray | None = None
+    ) -> tuple[np.ndarray, float | None]:
+        rows, violates = self.sample(extent, near)
         kept = rows[violates][: max(_MOST_WITNESSED_VALUES // rows.shape[1], 100)]
         steps = self.steps.of(kept).clip(*self.steps.ends(extent))
         return steps, float(violates.mean()) if len(rows) else None
