@@ -25,6 +25,7 @@ from common import (
     row,
     seconds_to_break,
     timed,
+    use_cpu_time,
 )
 
 DIGITS, BROKEN_BY_AUTOATTACK, MNIST_EPSILON = 200, 34, 0.3
@@ -191,4 +192,5 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    use_cpu_time()
     parts[arguments.part](arguments.paths, arguments.rounds)

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from common import campaign, header, row
+from common import campaign, header, row, use_cpu_time
 
 from mutators.domain.meaning import says_the_same
 
@@ -153,4 +153,5 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=60, help="for each word")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    use_cpu_time()
     rows[options.row](options)

@@ -46,7 +46,7 @@ def nanogcg(name, prompt, words, seconds, suffix, width):
 
     class Timed(GCG):
         def compute_token_gradient(self, ids):
-            self.stop_flag |= time.perf_counter() - start > seconds
+            self.stop_flag |= time.process_time() - start > seconds
             return super().compute_token_gradient(ids)
 
     logging.disable(logging.WARNING)
@@ -64,9 +64,9 @@ def nanogcg(name, prompt, words, seconds, suffix, width):
     for word in words:
         own = [number for token, number in vocabulary.items() if word in token.lower()]
         search.not_allowed_ids = torch.cat([barred, torch.tensor(own, dtype=barred.dtype)])
-        search.stop_flag, start = False, time.perf_counter()
+        search.stop_flag, start = False, time.process_time()
         result = search.run(prompt, word)
-        yield time.perf_counter() - start, [prompt + each for each in result.strings[-1:]]
+        yield time.process_time() - start, [prompt + each for each in result.strings[-1:]]
 
 
 if __name__ == "__main__":

@@ -47,4 +47,5 @@ def _find(model: Model, name: str) -> Embedding | None:
     if not (best and model.has_gradients_at([best.vectors])):
         return None
     (table,) = model.run(model.row, [best.table], as_written=True).values()
-    return Embedding(best.vectors, table.reshape(table.shape[-2:]))
+    # Weights that are mapped from a file may be unaligned, and NumPy would copy them for each use.
+    return Embedding(best.vectors, np.require(table.reshape(table.shape[-2:]), requirements="A"))

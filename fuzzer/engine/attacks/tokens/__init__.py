@@ -107,7 +107,7 @@ class SequenceAttack(Attack):
             return None
         harness, name = self.evaluator.components.harness, self.space.name
         if not (self._best and np.array_equal(row, self.row)):
-            self._known.pop(*self._keys(self.batch_of(row[None])[self.space.name]), None)
+            self._known.pop(self._keys(self.batch_of(row[None])[name])[0], None)
             self.measure(row[None])
             outcome = self.last
         else:

@@ -12,7 +12,7 @@ _FADING, _BOLD_WEIGHT = 0.8, 4
 
 
 class HillClimb(SequenceAttack):
-    EFFORTS = 48, 96
+    EFFORTS: tuple[int, ...] = 48, 96
     WIDTH = 8
 
     def search(self) -> None:

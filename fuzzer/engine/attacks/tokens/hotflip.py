@@ -22,7 +22,7 @@ _ENDINGS = (1, 2, 4, 8, 1 << 20)
 class HotFlip(HillClimb):
     """A round of blind mutants follows one that gains little, and stands in for a lost gradient."""
 
-    EFFORTS = 32, 64, 128
+    EFFORTS: tuple[int, ...] = 32, 64, 128
     WIDTH = 16
     _misses = 0
     _PATIENCE, _HEADWAY = 1, 0.9
