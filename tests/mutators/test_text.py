@@ -76,5 +76,11 @@ def test_unusual_texts_can_be_encoded():
     assert sum(len(text.encode()) > len(text) for text in texts) > 100
 
 
+def test_a_foreign_text_is_short_and_keeps_nothing_of_its_seed():
+    texts = children("foreign", "a plain text")
+    assert len(texts) > 100
+    assert all(len(text) <= 6 and min(text) > "\x7f" and text.encode() for text in texts)
+
+
 def test_a_diff_shows_what_cannot_be_seen():
     assert word_diff("a fine film", "a fnie\u200b film") == "a [-fine-]{+fnie\\u200b+} film"

@@ -10,6 +10,7 @@ from models import onnx_file
 from PIL import Image
 
 import fuzzer
+from fuzzer.engine.attacks.tokens import SequenceAttack
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +47,20 @@ def test_a_nan_is_found_as_text_and_blamed_and_replays_from_a_bundle():
 def test_a_search_repeats_in_other_processes():
     with_a_huge_unknown_token("m")
     assert run("m", precision="float16", workers=2, max_findings=1, executions=2000).findings
+
+
+def test_an_attack_runs_only_one_of_the_texts_that_tokenize_alike(monkeypatch):
+    tiny.bert("m")
+    tokenizer, distances, calls = tiny.tokenizer(), SequenceAttack.distances, []
+
+    def noting(attack, points):
+        texts = attack.space.present(attack.project(points)[0]["text"])
+        calls.append(list(map(tuple, tokenizer(texts)["input_ids"])))
+        return distances(attack, points)
+
+    monkeypatch.setattr(SequenceAttack, "distances", noting)
+    run("m", objective="quantization", against="bfloat16")
+    assert sum(map(len, calls)) > 100 and all(len(set(call)) == len(call) for call in calls)
 
 
 def test_a_checkpoint_takes_another_folders_processor_and_a_change_to_that_is_noticed():
