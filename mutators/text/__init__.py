@@ -14,7 +14,7 @@ from mutators.text import slips, unusual, words
 Rewrite = Callable[[str, TextDomain, Random], str]
 _Change = Callable[[np.ndarray, TextDomain, Draws], np.ndarray]
 LENGTHEN = "lengthen"
-BOLD = ("word", "unicode", "blank", "foreign")
+BOLD = ("word", "babble", "unicode", "blank", "foreign")
 """The mutators that change more of what a model reads than a slip does."""
 _TRIES = 8
 
@@ -29,7 +29,7 @@ def rewrites_for(space: TextDomain) -> dict[str, Rewrite]:
     if space.any_character:
         found["unicode"] = unusual.unicode
     if space.epsilon is None:
-        found["blank"] = unusual.blank
+        found |= {"babble": words.babble, "blank": unusual.blank}
     if space.any_character and space.epsilon is None:
         found["foreign"] = unusual.foreign
     if space.usual_length:

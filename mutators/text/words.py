@@ -26,6 +26,14 @@ def move_word(text: str, space: TextDomain, random: Random) -> str:
     return _spliced(" ".join(words), random, 0, [moved])
 
 
+def babble(text: str, space: TextDomain, random: Random) -> str:
+    """Write a new text of random words. Each position draws a conversion's rounding errors anew."""
+    length, babbled = random.randint(space.size // 4, space.size), ""
+    while len(babbled) < length:
+        babbled += _any_word(text, space, random) + " "
+    return babbled.strip()
+
+
 def _spliced(text: str, random: Random, removed: int, added: list[str]) -> str:
     words = text.split(" ")
     at = random.randint(0, max(len(words) - removed, 0))

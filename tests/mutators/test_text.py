@@ -76,6 +76,12 @@ def test_unusual_texts_can_be_encoded():
     assert sum(len(text.encode()) > len(text) for text in texts) > 100
 
 
+def test_babble_is_a_new_text_of_words_each_time():
+    texts = children("babble", "a plain text")
+    assert len(set(texts)) > len(texts) / 2
+    assert any(len(set(text.split()) - {"a", "plain", "text"}) >= 3 for text in texts)
+
+
 def test_a_foreign_text_is_short_and_keeps_nothing_of_its_seed():
     texts = children("foreign", "a plain text")
     assert len(texts) > 100

@@ -43,6 +43,18 @@ def test_each_token_has_its_own_range():
     )
 
 
+@pytest.mark.slow
+@torch.no_grad()
+def test_gpt2s_transposed_layer_is_rounded_as_a_linear_one_is():
+    from transformers.pytorch_utils import Conv1D
+
+    torch.manual_seed(0)
+    linear, transposed, x = torch.nn.Linear(16, 3), Conv1D(3, 16), torch.randn(1, 4, 16)
+    transposed.load_state_dict({"weight": linear.weight.T, "bias": linear.bias})
+    own, other = (with_int8_rounding(each, {"x": x.numpy()})(x) for each in (linear, transposed))
+    np.testing.assert_allclose(own, other, atol=1e-6)
+
+
 def test_a_masked_attention_keeps_its_answers():
     graph = """(float[N, 4, 8] x) => (float[N, 4, 8] y) {
         c = Conv(x, kernel)  q = MatMul(c, w)  k = Transpose<perm = [0, 2, 1]>(q)  s = MatMul(q, k)

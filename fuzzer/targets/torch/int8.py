@@ -26,22 +26,30 @@ _LEAST_STEP = 1e-12
 def with_int8_rounding(module: Any, sample: Batch) -> Any:
     """A copy of `module`, whose activations' ranges are those that `sample` gives."""
     twin = copy.deepcopy(module).cpu().eval()
-    layers = [each for each in twin.modules() if isinstance(each, _QUANTIZED)]
+    layers = [
+        each for each in twin.modules() if isinstance(each, _QUANTIZED) or _is_gpt2_linear(each)
+    ]
     if not layers:
         raise ValueError("it has no linear, convolutional, recurrent or attention layer")
     roundings = []
     for layer in layers:
-        if isinstance(layer, _WITH_ROUNDED_INPUT):
+        if isinstance(layer, _WITH_ROUNDED_INPUT) or _is_gpt2_linear(layer):
             roundings.append(_InputRounding())
             layer.register_forward_pre_hook(roundings[-1])
     with torch.no_grad():
         _run(twin, sample)
         for layer in layers:
+            is_transposed = isinstance(layer, _TRANSPOSED) or _is_gpt2_linear(layer)
             for weight in (each for each in layer.parameters() if each.ndim > 1):
-                _round_weight(weight.transpose(0, 1) if isinstance(layer, _TRANSPOSED) else weight)
+                _round_weight(weight.transpose(0, 1) if is_transposed else weight)
     for rounding in roundings:
         rounding.is_calibrating = False
     return twin
+
+
+def _is_gpt2_linear(layer: Any) -> bool:
+    """Whether it is GPT-2's linear layer, which transformers writes with its weight transposed."""
+    return type(layer).__name__ == "Conv1D" and type(layer).__module__.startswith("transformers.")
 
 
 def _run(module: Any, sample: Batch) -> None:
@@ -82,7 +90,8 @@ class _InputRounding:
             self._low = min(self._low, finite.min().item())
             self._high = max(self._high, finite.max().item())
             return None
-        if (isinstance(layer, nn.Linear) and x.ndim > 2) or self._low > self._high:
+        is_linear = isinstance(layer, nn.Linear) or _is_gpt2_linear(layer)
+        if (is_linear and x.ndim > 2) or self._low > self._high:
             low, high = x.aminmax(dim=-1, keepdim=True)
         else:
             low, high = x.new_tensor(self._low), x.new_tensor(self._high)
