@@ -127,11 +127,12 @@ class Detr(torch.nn.Module):
 
     def __init__(self):
         from fuzzer.targets import Options
-        from fuzzer.targets.huggingface.folder import Folder
+        from fuzzer.targets.huggingface.folder import Folder, downloaded
         from fuzzer.targets.huggingface.network import load_model
 
         super().__init__()
-        self.model = load_model(Folder.of(Path("hf:facebook/detr-resnet-50")), Options())
+        folder = Folder.of(downloaded(Path("hf:facebook/detr-resnet-50"), trust=False))
+        self.model = load_model(folder, Options())
         self.mean = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
         self.deviation = torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 
