@@ -31,7 +31,7 @@ CLEAN = (
     "--min-margin 2",
     "--model repaired.keras",
     "--epsilon 0.045 --oracle branch",
-    "grade >= 5",
+    "grade >= 7",
     "E<> Handler.Succeeded",
     "queue.xta",
     "A[] not deadlock",

@@ -27,7 +27,8 @@ from fuzzer.reporting.verification import Verification
 from fuzzer.verification.running import names_of
 
 _FROM_SEEDS = (
-    "The valid inputs lie within the seeds' own limits, unless --range or --spec gives others."
+    "Valid inputs keep to the seeds' own limits, whole numbers and gaps, unless --range or --spec "
+    "allows more."
 )
 
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from fuzzer.processes.phases import each_in_phase, phase
 from fuzzer.properties.cases import Case
 from fuzzer.properties.formula import TRUE, Claim, Formula, Output, Sum, all_of, compare
 from fuzzer.properties.language import parse_condition
-from fuzzer.properties.names import Names
+from fuzzer.properties.names import CLASS, Names
 from fuzzer.properties.syntax import Text
 from fuzzer.properties.writing import number
 from fuzzer.proving.config import Config
 from fuzzer.proving.ranges import RangeFinder
 from fuzzer.reporting.verification import Counterexample, Extreme, Extremes, Row, Verification
+from fuzzer.targets.outputs import output_sizes
 from fuzzer.verification.deadline import Deadline, Undecided
 from fuzzer.verification.running import flat_outputs
 from fuzzer.verification.scope import FALSE_PROOF, Scope, cause_of
@@ -122,14 +124,23 @@ class Work:
             feature.name: feature.labels[int(x)] if feature.labels and not math.isnan(x) else x
             for feature, x in zip(self.names.features, inputs, strict=True)
         }
-        return Row(inputs, outputs, named, dict(zip(self.names.outputs, outputs, strict=True)))
+        shown: dict[str, Any] = dict(zip(self.names.outputs, outputs, strict=True))
+        classes = self.inquiry.model.target.traits.classes
+        if len(outputs) == len(self._scores) + 1 and len(classes) and not math.isnan(outputs[-1]):
+            shown[CLASS] = classes[int(outputs[-1])]
+        return Row(inputs, outputs, named, shown)
+
+    @property
+    def _scores(self) -> list[str]:
+        """Name the outputs, without the position of a class that the model picks by itself."""
+        return self.names.outputs[: sum(output_sizes(self.inquiry.model).values())]
 
     def _extremes(self, deadline: Deadline) -> dict[str, Extremes] | None:
         """Bound each output. None if the runtime passes a bound."""
         ends: list[Extreme] = []
-        wanted = list(np.ndindex(len(self.names.outputs), 2))
+        wanted = list(np.ndindex(len(self._scores), 2))
         for output, sign in each_in_phase("Finding the extremes", wanted):
-            side, share = 1 - 2 * sign, 1 / (2 * len(self.names.outputs) - len(ends))
+            side, share = 1 - 2 * sign, 1 / (len(wanted) - len(ends))
             if not deadline.left:
                 ends.append(Extreme(None, -side * math.inf, False, None))
                 continue
@@ -142,7 +153,7 @@ class Work:
             row = None if found.input is None else self._row(found.input)
             value = row.outputs[output] if row else None
             ends.append(Extreme(value, side * float(found.bound) + 0.0, bool(found.exact), row))
-        return dict(zip(self.names.outputs, map(Extremes, ends[::2], ends[1::2]), strict=True))
+        return dict(zip(self._scores, map(Extremes, ends[::2], ends[1::2]), strict=True))
 
     @phase("Finding the violating ranges")
     def _with_ranges(self, result: Verification, witness: Row, deadline: Deadline) -> Verification:

@@ -16,7 +16,7 @@ class Row:
     """As the real runtime gave them."""
     named_inputs: dict[str, Any]
     """With categories by their names."""
-    named_outputs: dict[str, float]
+    named_outputs: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,14 @@ def test_ranges_from_a_table_speak_in_its_columns_and_hold_every_violation(tmp_p
     assert not is_enclosed.all()
 
 
+def test_a_counterexample_names_the_class_that_a_cut_off_picks():
+    last = FixedThresholdClassifier(LAST["logistic"](), threshold=0.1, pos_label="bad")
+    model = make_pipeline(STEPS["scaled"](), last).fit(ROWS, np.where(LABELS, "good", "bad"))
+    assert verify(model, 'class == "good" => y > 0.9').verdict == "holds"
+    found = verify(model, 'y > 0.5 => class == "good"')
+    assert found.counterexample.named_outputs["class"] == "bad"
+
+
 def test_a_cut_off_is_compared_in_the_float32_of_the_scores():
     model = xgboost.XGBClassifier(n_estimators=1, max_depth=1).fit(ROWS[["age"]], LABELS)
     top = float(model.predict_proba(ROWS[["age"]])[:, 1].max())
