@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
+from typing import Any
 
 _MOST_NAMES = 20
 _LONGEST_REASON = 300
@@ -18,13 +19,17 @@ class InputError(ValueError):
 class ModelError(Exception):
     """What a model raised, in a form that can pass from one process to another."""
 
-    def __init__(self, site: str, message: str, source: dict[str, str] | None = None) -> None:
-        super().__init__(site, message, source)
+    def __init__(
+        self, site: str, message: str, source: dict[str, Any] | None = None, suspects: Any = None
+    ) -> None:
+        super().__init__(site, message, source, suspects)
         self.site = site
         """The kind of error and where it was raised, which is the same for every input."""
         self.message = message
         self.source = source or {}
-        """What a finding says of the user's line that raised it."""
+        """What a finding says of the user's line, or of the pipeline's step, that raised it."""
+        self.suspects = suspects
+        """A flag for each row of the batch, if the model can tell which of them led to it."""
 
     def __str__(self) -> str:
         return self.message

@@ -117,6 +117,8 @@ def _changes_for(space: InputDomain) -> Iterator[tuple[str, InputDomain, Change]
             changes |= {"step": table.step, "boundary": table.boundary}
         if space.categories or space.groups:
             changes |= {"category": table.category, "mixed": table.mixed}
+        if space.unseen:
+            changes["unseen"] = table.unseen
         if space.may_miss.any():
             changes["missing"] = table.missing
         changes["splice"] = splice.splice

@@ -50,6 +50,14 @@ def category(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
     return rows
 
 
+def unseen(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
+    """A category that the model has never seen, in one column."""
+    cells = np.array([(n, value) for n, values in space.unseen.items() for value in values])
+    columns, values = cells[draws.integers(len(cells), len(rows))].T
+    rows[np.arange(len(rows)), columns.astype(int)] = values
+    return rows
+
+
 def mixed(rows: np.ndarray, space: TableDomain, draws: Draws) -> np.ndarray:
     """Several categories, and numbers too: a change that alone does nothing is never kept."""
     for _ in range(int(draws.generator.integers(_MOST_COLUMNS)) + 1):

@@ -54,7 +54,7 @@ def inspect(options: InspectOptions) -> Inspection:
             labels=options.labels,
             spec=options.spec,
             scaling=scaling_of(options),
-            limits=Limits(must_vary=False),
+            limits=Limits(must_vary=False, tries_unseen=True),
             withheld=() if write_spec is None else spare_parameters(source),
         )
         loaded, domain, inputs = ready.model, ready.domain, list(ready.seeds.inputs)

@@ -12,6 +12,7 @@ import numpy as np
 
 from corpus.schema import RowFormat
 from fuzzer.campaign.compatibility import baseline_terms, first_difference
+from fuzzer.campaign.recoding import lost_categories, recoded, shared_categories, with_categories_of
 from fuzzer.campaign.stored import open_store
 from fuzzer.errors import InputError
 from fuzzer.objectives.context import ObjectiveContext
@@ -21,11 +22,14 @@ from fuzzer.record import Record
 from fuzzer.record.settings import Budget, Settings
 from fuzzer.reporting.baseline.standing import Standing
 from fuzzer.reporting.baseline.verdict import Reference
+from fuzzer.reporting.wording import listing
 from mutators.device import Batch, row_count
+from mutators.domain import Domain, TableDomain
 
 _LEAST_SHARED = 0.9  # With fewer, each seed has another part of the executions.
 _DOMAIN_OPTIONS = {"low": "range", "high": "range", "frozen": "frozen inputs"}
 _LONGEST_VALUE = 60
+_MOST_LOST = 5
 
 
 class Baseline:
@@ -70,10 +74,16 @@ class Baseline:
 
     def applied_to(self, context: ObjectiveContext) -> ObjectiveContext:
         """Give `context` the baseline's tolerances, as a worse model would calibrate wider ones."""
-        spaces = json.loads(json.dumps(context.domain.to_json()))
-        self._require_same("number of inputs", len(self._record.domain), len(spaces))
+        domain = context.domain
+        self._require_same("number of inputs", len(self._record.domain), len(domain.inputs))
+        earlier = list(self._record.domain)
+        for n, (old, new) in enumerate(
+            zip(Domain.from_json(earlier).inputs, domain.inputs, strict=True)
+        ):
+            if isinstance(old, TableDomain) and isinstance(new, TableDomain):
+                earlier[n] = _as_stored(Domain([self._in_new_codes(old, new)]))[0]
         self._rows = self._paired(context)
-        for stored, space in zip(self._record.domain, spaces, strict=True):
+        for stored, space in zip(earlier, _as_stored(domain), strict=True):
             for key in (key for key in space if key in stored and key not in ("name", "source")):
                 what = f"{_DOMAIN_OPTIONS.get(key, key)} for {space['name']}"
                 self._require_same(what, *(_shown(each, key) for each in (stored, space)))
@@ -97,6 +107,17 @@ class Baseline:
             traits.compares_outputs or (not traits.judges_finiteness and bool(standing.firsts)),
             self.drawn_with,
         )
+
+    def _in_new_codes(self, old: TableDomain, new: TableDomain) -> TableDomain:
+        """Recode the baseline's seeds and table. The new one may have more categories."""
+        for column in shared_categories(old, new):
+            if lost := lost_categories(old.features[column], new.features[column]):
+                raise InputError(
+                    f"The baseline {self._directory} also searched {listing(lost, _MOST_LOST)} in "
+                    f"{old.features[column].name!r}. Give the same --spec, or make a new baseline."
+                )
+        self._seeds = self._seeds | {old.name: recoded(self._seeds[old.name], old, new)}
+        return with_categories_of(old, new)
 
     def _paired(self, context: ObjectiveContext) -> dict[int, int]:
         """Find the new row of each of the baseline's seeds that is still there."""
@@ -127,6 +148,10 @@ class Baseline:
                 f"The baseline {self._directory} differs in its {what}{values}. "
                 "Give the same options, or make a new baseline."
             )
+
+
+def _as_stored(domain: Domain) -> list[dict[str, Any]]:
+    return json.loads(json.dumps(domain.to_json()))
 
 
 def _shown(space: Mapping[str, Any], key: str) -> Any:

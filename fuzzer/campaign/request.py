@@ -166,6 +166,7 @@ def _limits(options: RunOptions, settings: Settings, traits: Traits) -> Limits:
         stay_near=traits.compares_outputs and not options.sweep,
         is_norm_given=options.norm is not None,
         keep_categories=traits.uses_labels or is_bounded,
+        tries_unseen=traits.judges_finiteness,
         wording=_wording(traits),
     )
 

@@ -4,13 +4,14 @@ from corpus.novelty import INDEXES, ExactIndex, Index
 from fuzzer.errors import as_input_error
 from fuzzer.targets.model import Model
 from mutators.device import Device
-from mutators.domain import Domain
+from mutators.domain import Domain, TableDomain
 
 _INPUT_NUMBERS = 1 << 21  # Per batch: it stays in the cache while it is mutated and run.
 _ACTIVATIONS = 1 << 25  # Per batch: a step stays short, so a stop is prompt.
 _MOST_ACTIVATIONS = 1 << 29  # Per batch: 2 GiB, were they all held at once.
 _OUTPUT_BYTES = 1 << 25  # Per batch on the host: a comparison makes many arrays of that size.
 _LOOPED_BATCH = 256
+_PIPELINE_ROWS = 1 << 14  # Each of its steps takes about a millisecond to check its input.
 _GPU_FACTOR = 16  # Where batches are made on the host.
 
 _DEVICE_ROWS = 1 << 15  # CUDA's attention kernels take at most 65,535.
@@ -24,7 +25,10 @@ def batch_size_for(model: Model, domain: Domain) -> int:
     """Choose a batch size from sizes alone, never from timing or free memory, so that a campaign
     repeats exactly."""
     features = sum(space.size for space in domain.inputs)
-    rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, 4096)
+    most = (
+        _PIPELINE_ROWS if model.graph.steps and isinstance(domain.inputs[0], TableDomain) else 4096
+    )
+    rows = min(_INPUT_NUMBERS // features, _ACTIVATIONS // model.activations, most)
     if model.target.environment["device"] == "gpu":
         rows = min(rows * _GPU_FACTOR, _DEVICE_ROWS)
     if memory := model.target.device.memory:

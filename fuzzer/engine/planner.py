@@ -25,6 +25,7 @@ from fuzzer.record import Record
 _NOVELTY_GAIN = 0.01  # Beside 1 for a finding, or for a distance that falls to zero.
 _CRASH_COST = 2000  # In executions: each one starts a process.
 _MANY_ERRORS = 4
+_FEW_RAISING_CALLS = 32
 
 
 class Planner:
@@ -142,5 +143,6 @@ class Planner:
             np.add.at(self._manager.corpus.picks, parents[dead], FANOUT)
         # Isolating a row that raises takes several calls, though no new process.
         raised = sum(int((each.signatures < 0).sum()) for each in result.suspects)
-        if raised >= _MANY_ERRORS and self._batch_size > FIRST_BATCH:
+        is_costly = not 0 < result.raising_calls <= _FEW_RAISING_CALLS
+        if raised >= _MANY_ERRORS and is_costly and self._batch_size > FIRST_BATCH:
             self.halve_batch()

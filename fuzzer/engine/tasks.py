@@ -97,3 +97,5 @@ class Result:
     seconds: float = 0.0
     outcome: str = ""
     """What became of the task's size."""
+    raising_calls: int = 0
+    """How many calls raised, or 0 if they were not counted."""

@@ -18,6 +18,7 @@ from fuzzer.engine.stages.mutation import BatchMutator
 from fuzzer.engine.stages.sizes import SizedSearch
 from fuzzer.engine.tasks import SEED_STAGE, Candidates, Result, Task
 from fuzzer.targets.exhaustion import within_memory
+from fuzzer.targets.presuming import Raising, presuming_errors
 from mutators.device import Array, Device, row_count
 from mutators.draws import Draws
 
@@ -78,17 +79,26 @@ class Worker:
             self._components, task.centres, task.facts, task.stage == SEED_STAGE, task.seconds
         )
         draws = Draws(self._components.settings.seed, task.step, self._device, self._bulk)
+        raising = Raising()
         if task.stage == SEED_STAGE:
             outcome = evaluator.start(evaluator.centres)
         elif task.stage in self._attacks:
             outcome = self._attacks[task.stage].attack(task, evaluator, draws).run()
         else:
-            outcome = evaluator.start(self._mutator.children(task, evaluator.centres, draws))
+            children = self._mutator.children(task, evaluator.centres, draws)
+            with presuming_errors(self._components.harness.models) as raising:
+                outcome = evaluator.start(children)
+            evaluator.inputs -= min(raising.skipped, row_count(children) - 1)
         candidates = self._candidates(task, evaluator, outcome)
         if self._is_audited(task, outcome):
             evaluator.audit(outcome)
         return Result(
-            evaluator.executions, candidates, evaluator.suspects, (), evaluator.differences
+            evaluator.executions,
+            candidates,
+            evaluator.suspects,
+            (),
+            evaluator.differences,
+            raising_calls=raising.calls,
         )
 
     def _is_audited(self, task: Task, outcome: Outcome) -> bool:

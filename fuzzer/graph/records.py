@@ -13,6 +13,8 @@ from fuzzer.graph.source_lines import SourceLine
 ADDED_LOSS = "added terms"
 """The output that sums what Keras layers pass to `add_loss`."""
 CONDITIONS = ("stays_above", "stays_below")
+STEP_FAULT = "(step at fault)"
+"""A tensor of a graph that has `steps`. See `steps.py`."""
 Conditions = tuple[tuple[str, bool], ...]
 """Tensors, each with the truth value that it must have."""
 _GRADIENT = "gradient of "
@@ -89,6 +91,8 @@ class Graph:
     outputs: Mapping[str, str]
     bodies: Mapping[str, tuple[Op, ...]] = field(default_factory=dict)
     """What happens inside some operations, by their first results. See `bodies.py`."""
+    steps: tuple[Op, ...] = ()
+    """Those of a pipeline, which lists no operations."""
 
     @cached_property
     def opened(self) -> "Graph":
@@ -128,6 +132,7 @@ class Graph:
             return self.opened.varying
         random = [tensor for op in self.ops if op.kind == "random" for tensor in op.outputs]
         sources = [*self.inputs.values(), *random, *(() if self.ops else self.outputs.values())]
+        sources += [STEP_FAULT] if self.steps else []
         return self.downstream(sources, lambda op: op.kind != "shape")
 
     @cached_property
@@ -141,7 +146,7 @@ class Graph:
             return self.opened.tensors
         inner = (t for op in self.active_ops for t in (*op.inputs, *op.outputs, *dict(op.when)))
         names = dict.fromkeys([*self.inputs.values(), *inner, *self.outputs.values()])
-        return tuple(filter(None, names))
+        return (*filter(None, names), *([STEP_FAULT] if self.steps else []))
 
     @cached_property
     def layers(self) -> dict[str, str]:

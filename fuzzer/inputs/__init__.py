@@ -25,6 +25,7 @@ class Entry:
     frozen: bool = False
     missing: bool | None = None
     values: tuple[Any, ...] = ()
+    unseen: bool | None = None
     one_hot: str | None = None
     column: str | None = None
     shape: tuple[int, ...] | None = None
@@ -40,6 +41,8 @@ class Entry:
     """Its pandas dtype in the seeds, for a model that is given data frames."""
     codes: tuple[Any, ...] = ()
     """The categories in the order of their codes. Never read from a spec: the model decides it."""
+    unlearnt: tuple[Any, ...] = ()
+    """Those of the codes that the spec or the seeds have added to the model's."""
 
 
 @dataclass(frozen=True)

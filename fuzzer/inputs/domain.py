@@ -15,7 +15,8 @@ from fuzzer.inputs.seeds import Seeds
 from fuzzer.inputs.spaces import table_space, tensor_space, token_space
 from fuzzer.inputs.structure import with_found_structure
 from fuzzer.inputs.texts import Wording, with_wording
-from mutators.domain import DerivedDomain, Domain, InputDomain, TextDomain, TokenDomain
+from fuzzer.inputs.unseen import with_unseen
+from mutators.domain import DerivedDomain, Domain, InputDomain, TableDomain, TextDomain, TokenDomain
 from mutators.domain.weights import WEIGHTS
 
 T = TypeVar("T")
@@ -49,6 +50,8 @@ class Limits:
     stay_near: bool = False
     """Whether an input that is given no epsilon gets a small one."""
     keep_categories: bool = False
+    tries_unseen: bool = False
+    """Whether a model that is given categories as they are also gets some that it never saw."""
     wording: Wording = "free"
     must_vary: bool = True
     is_norm_given: bool = False
@@ -62,6 +65,8 @@ class Limits:
         if isinstance(space, TextDomain) and space.keeps_meaning != (
             self.wording == "same meaning"
         ):
+            return False
+        if isinstance(space, TableDomain) and space.unseen and not self.tries_unseen:
             return False
         return space.epsilon is not None or not self.needs_epsilon(space)
 
@@ -123,9 +128,10 @@ def build_domain(seeds: Seeds, limits: Limits) -> Domain:
                 replace(f, frozen=False) if plain(f.name) in mutate else f for f in spec.features
             )
             by_feature = {key: value for key, value in (ranges | {None: given}).items() if value}
-            spaces[spec.name] = table_space(
+            table = table_space(
                 replace(spec, features=features), seeds, by_feature, freeze, **common
             )
+            spaces[spec.name] = with_unseen(table, features) if limits.tries_unseen else table
         elif entry and entry.type in ("tokens", "text"):
             if epsilon is not None and (np.size(epsilon) > 1 or epsilon % 1):
                 raise InputError(

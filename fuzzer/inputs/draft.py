@@ -39,8 +39,8 @@ def _features(space: TableDomain) -> Iterator[dict[str, Any]]:
     for feature, low, high in zip(space.features, *space.bounds, strict=True):
         kind: dict[str, Any]
         if feature.choices:
-            values = [feature.labels[int(n)] if feature.labels else n for n in feature.choices]
-            kind = {"type": "category", "values": values}
+            values = [feature.labels[int(n)] if feature.labels else n for n in feature.known]
+            kind = {"type": "category", "values": values, "unseen": bool(feature.unseen) or None}
         elif feature.is_date:
             kind = {"type": "date", "lower": feature.text(low), "upper": feature.text(high)}
         else:

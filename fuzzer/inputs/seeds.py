@@ -47,6 +47,8 @@ class Expectations:
     """If the model declares no inputs: the names under which it takes arrays."""
     withheld: Collection[str] = ()
     """Those of them that are not to be given the labels."""
+    takes_unseen: bool = False
+    """Whether a few seeds may hold categories that the model has not learnt."""
     takes_dates: bool = True
     """False if the dates in a text file are to stay words."""
 
@@ -91,7 +93,12 @@ def load_seeds(source: Any, labels: Any, wanted: Expectations, scaling: Scaling)
         from fuzzer.inputs.tables import table_seeds
 
         content, specs = table_seeds(
-            content, _stored(specs), wanted.takes_objects, origin, wanted.takes_dates
+            content,
+            _stored(specs),
+            wanted.takes_objects,
+            origin,
+            wanted.takes_dates,
+            wanted.takes_unseen,
         )
         specs += [spec for spec in wanted.inputs if _is_derived(spec)]
     arrays, specs = _with_text(content, specs, wanted, origin)

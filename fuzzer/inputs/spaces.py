@@ -214,6 +214,7 @@ def _feature(
         entry.codes,
         entry.one_hot,
         entry.dtype or (DATE_DTYPE if entry.type == "date" else None),
+        tuple(n for n in choices if entry.unlearnt and entry.codes[int(n)] in entry.unlearnt),
     )
     return feature, (low, high)
 

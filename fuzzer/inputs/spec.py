@@ -50,6 +50,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
         _list_of(lambda v: isinstance(v, str | bool) or _is_number(v)),
         "a list of categories",
     ),
+    "unseen": _FLAG,
     "one_hot": _TEXT,
     "column": _TEXT,
     "shape": (_list_of(lambda v: _is_count(v) and v > 0), "a list of lengths"),
@@ -121,6 +122,8 @@ def _entry(record: Any, origin: str) -> Entry:
             raise InputError(f"{where}: there is no key {key!r}. Did you mean {close!r}?")
         if key in _KEYS and value is not None and not _KEYS[key][0](value):
             raise InputError(f"{where}: {key} is {value!r}. It must be {_KEYS[key][1]}.")
+    if fields.get("values") and fields.get("unseen") is None:
+        fields["unseen"] = False
     return Entry(**{key: v for key, v in fields.items() if key in _KEYS and v is not None})
 
 
@@ -244,8 +247,9 @@ def _with_features(spec: InputSpec, entries: tuple[Entry, ...], origin: str) -> 
         named = any(isinstance(value, str) for value in entry.values)
         codes = feature.codes or (entry.values if named else ())
         missing = feature.missing if entry.missing is None else entry.missing
-        features.append(
-            replace(entry, missing=missing, type=entry.type or feature.type, codes=codes)
-        )
+        is_silent = (entry.type, entry.lower, entry.upper) == (None, None, None)
+        values = entry.values or (feature.values if is_silent else ())
+        kind = entry.type or feature.type
+        features.append(replace(entry, missing=missing, type=kind, values=values, codes=codes))
     shape = tuple(len(features) if length is None else length for length in spec.shape)
     return replace(spec, shape=shape, features=tuple(features))

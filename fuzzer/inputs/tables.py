@@ -23,6 +23,7 @@ from fuzzer.inputs.csv import read_csv, require_clear
 from fuzzer.inputs.dates import days, held_dtype, parse_days, written_dtype
 from fuzzer.inputs.media import WORKBOOKS
 from fuzzer.inputs.notation import are_formatted_numbers
+from fuzzer.inputs.unseen import with_more_categories
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 _MOST_TYPOS = 0.25  # A column of numbers with fewer words than this is refused, not a category.
@@ -70,6 +71,7 @@ def table_seeds(
     takes_objects: bool,
     origin: str,
     takes_dates: bool = True,
+    takes_unseen: bool = False,
 ) -> tuple[dict[str, np.ndarray], list[InputSpec]]:
     """One array per input, and the inputs with their features named and typed."""
     if frame.empty:
@@ -82,6 +84,8 @@ def table_seeds(
             is_typed = repeat("row" not in frame.attrs)
             features = tuple(map(_with_dates, features, columns, is_typed, repeat(takes_dates)))
             features = tuple(map(_as_in_seeds, features, columns, is_typed))
+        if takes_unseen:
+            features = tuple(map(_with_rare_categories, features, columns))
         values = [
             _numbers(column, each, frame.attrs, origin)
             for column, each in zip(columns, features, strict=True)
@@ -141,7 +145,7 @@ def _with_dates(
         words = column.dropna().drop_duplicates().astype(str).str.strip()
         dtype = written_dtype(words[~words.str.casefold().isin(_GAPS)])
         if dtype and not (takes_dates or feature.type):
-            return replace(feature, type="category")
+            return replace(feature, type="category", unseen=False)
     return replace(feature, type="date", dtype=dtype) if dtype else feature
 
 
@@ -167,6 +171,18 @@ def _as_in_seeds(feature: Entry, column: "pd.Series[Any]", is_typed: bool) -> En
         each if isinstance(each, str | int | float) else str(each) for each in found.tolist()
     )
     return replace(feature, codes=codes, dtype=str(column.dtype))
+
+
+def _with_rare_categories(feature: Entry, column: "pd.Series[Any]") -> Entry:
+    """Add the seeds' categories that the model lacks. Many would mean a wrong column or file."""
+    is_named = any(isinstance(each, str) for each in feature.codes)
+    if not is_named or feature.values or feature.unseen is False:
+        return feature
+    counts = column.dropna().astype(str).str.strip().value_counts().sort_index()
+    words = pd.Series(counts.index)
+    is_new = np.isnan(_codes(words, feature.codes)) & ~words.str.casefold().isin(_GAPS).to_numpy()
+    is_rare = counts[is_new].sum() < _MOST_TYPOS * len(column)
+    return with_more_categories(feature, words[is_new]) if is_rare else feature
 
 
 def _are_numbers(distinct: "pd.Series[str]", feature: Entry) -> bool:

@@ -14,6 +14,7 @@ from fuzzer.inputs.scaling import Scaling
 from fuzzer.inputs.seeds import Expectations, Seeds, load_seeds
 from fuzzer.inputs.spec import SpecSource, apply_spec
 from fuzzer.inputs.texts import fitted
+from fuzzer.inputs.unseen import with_listed_categories
 from fuzzer.loading.source import Source
 from fuzzer.processes.phases import phase
 from fuzzer.targets import TakesObjects, Target
@@ -45,9 +46,14 @@ def prepare(
 ) -> Prepared:
     """Load the seeds and build their domain. The labels never go to `withheld` parameters."""
     inputs = apply_spec(target.inputs, spec)
+    limits = replace(limits, tries_unseen=limits.tries_unseen and isinstance(target, TakesObjects))
+    if limits.tries_unseen:
+        inputs = list(map(with_listed_categories, inputs))
     if seeds is None:
         return _probed(target, name, draw_seeds(inputs, limits, seed, scaling), limits, on_host)
-    wanted = replace(_expectations(target, inputs), withheld=withheld)
+    wanted = replace(
+        _expectations(target, inputs), withheld=withheld, takes_unseen=limits.tries_unseen
+    )
     loaded = load_seeds(seeds, labels, wanted, scaling)
     try:
         return _probed(target, name, loaded, limits, on_host)

@@ -8,8 +8,10 @@ import numpy as np
 from fuzzer.errors import InputError
 from fuzzer.graph import gradient_name
 from fuzzer.graph.guards import kept_elements
+from fuzzer.graph.records import STEP_FAULT
 from fuzzer.graph.risks import Risks
 from fuzzer.graph.softmax import logits
+from fuzzer.graph.steps import NO_STEP, StepFault
 from fuzzer.graph.summaries import EXTREMES, Summary
 from fuzzer.objectives import Results, Run, Verdict
 from fuzzer.objectives.context import ObjectiveContext
@@ -66,6 +68,7 @@ class NonFinite:
         none = "no operation" if graph.ops else "operations cannot be seen"
         more = f" and {len(risky) - _RISKS_SHOWN} more" if len(risky) > _RISKS_SHOWN else ""
         shown = ", ".join(risky[:_RISKS_SHOWN]) or f"{none}; watching the outputs"
+        shown = f"the {len(graph.steps)} steps of the pipeline" if graph.steps else shown
         self.notes = [("Risky", shown + more)]
 
         hiding = [op for op, _ in risks.hiding_places]
@@ -77,6 +80,7 @@ class NonFinite:
             *((guard.condition, None) for op in hiding for guard in sorted(risks.guards[op])),
         ]
         names = [*names_for(model, needs), *map(gradient_name, self.entrances)]
+        names += [STEP_FAULT] if graph.steps else []
         if not names and graph.ops:
             raise InputError(
                 f"{model.name} has no float result that could be NaN. Export its scores too."
@@ -127,6 +131,10 @@ class NonFinite:
             silent = (whole_or_summary(tensors, name, EXTREMES) for name in self._silent)
             overflows = [self._any(xp.isinf(values)) for values in silent]
             symptoms.append(xp.any(xp.stack(overflows), axis=0))
+        if self.risks.graph.steps:
+            fault = StepFault(*tensors[STEP_FAULT].T)
+            symptoms.append(fault.swallower != NO_STEP)
+            invalid = [fault.maker == n for n in range(len(self.risks.graph.steps))]
         symptoms = symptoms or [np.zeros(row_count(tensors), bool)]
         signs = xp.stack([*symptoms, *invalid])
         failed = xp.any(signs[: len(symptoms)], axis=0)

@@ -141,7 +141,8 @@ def _feature(feature: Feature, low: float, high: float) -> str:
     if feature.is_date:
         values = f"{feature.text(low)} to {feature.text(high)}"
     if feature.choices:
-        values = listing(list(map(feature.text, feature.choices)), _MOST_CHOICES)
+        values = listing(list(map(feature.text, feature.known or feature.choices)), _MOST_CHOICES)
+        values += ", or an unseen category" if feature.known and feature.unseen else ""
     return values + (", or missing" if feature.missing else "")
 
 

@@ -15,7 +15,7 @@ EXPLAINED = {
     *("output", "cell", "answers", "odd_one_out", "margin", "tolerance", "tie", "kind"),
     *("layer", "layer_error", "precision", "float32_fails_too", "repair", "batch", "served"),
     *("quantity", "position", "after", "pixels"),
-    *("source", "source_text", "size", "weights", "mixed_by"),
+    *("source", "source_text", "size", "weights", "mixed_by", "unseen", "raised_by"),
 }
 """The details that have a place in the terminal's sentences or on a page."""
 _LAYERS_SHOWN = 3
@@ -54,7 +54,7 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
     if others := details.get("overflows"):
         yield f"These overflow: {', '.join(others)}."
     if "message" in details:
-        verb = "It raises:" if effect == "exception" else "It"
+        verb = f"{details.get('raised_by', 'It')} raises:" if effect == "exception" else "It"
         yield f"{verb} {details['message']}."
     elif effect == "output":
         yield f"Non-finite output: {', '.join(details['outputs'])}."
@@ -119,6 +119,8 @@ def condition_lines(details: dict[str, Any]) -> Iterator[str]:
     """Say what a failure needs beside the input's values."""
     if size := details.get("size"):
         yield f"This is with {size_text(size)}, which is not the seeds' size."
+    if columns := details.get("unseen"):
+        yield f"This needs a category in {' and '.join(columns)} that the model has never seen."
     if layers := details.get("weights"):
         yield f"This is once {listing(list(map(_growth, layers)), _LAYERS_SHOWN)}."
 

@@ -30,7 +30,8 @@ from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.opaque import PythonCode
 from fuzzer.targets.pairing import Pairing
 from fuzzer.targets.probing import first_reduction, probe_batching, probe_rows, repeats
-from fuzzer.targets.raising import error_number, mark_errors
+from fuzzer.targets.raising import Presume, error_number, mark_errors
+from fuzzer.targets.raising_values import RaisingValues
 from fuzzer.targets.rows import BatchAxes, NotBatched
 from fuzzer.targets.runner import HoldsMemory, Runner, Summarising
 from fuzzer.targets.sandbox import Sandbox
@@ -38,6 +39,7 @@ from mutators.device import HOST, Array, Batch, row_count, spread_rows, take_row
 from mutators.domain import Domain
 
 _SEEDS_TRIED, _USUAL_ROWS = 32, 4
+_FEWEST_PRESUMED = 4
 _PROBED = ("batched", "takes_batches", "mixes_rows", "repeats", "is_random", "has_gradients")
 _BACKWARD_BYTES = 1 << 28  # Of the activations that one backward pass on the host may keep.
 
@@ -61,13 +63,15 @@ class Model:
         declared = [] if isinstance(target, TakesObjects) else target.inputs
         if not pairing and any(spec.name not in seeds for spec in declared):
             pairing = Pairing(domain, declared, name)  # Keras renames an input when it is copied.
-        self.target, self.name, self.pairing = target, name, pairing
+        self.target, self.name, self.pairing, self.domain = target, name, pairing, domain
         self.device = HOST if on_host or domain.needs_host else target.device
         if isinstance(target, TakesObjects):
             target.use_domain(domain)
         self._resolved: dict[tuple[str, ...], tuple[str, ...]] = {}
         self.errors: dict[int, ModelError] = {}
         """The last error of each kind that a row has raised, by its value in `RAISED`."""
+        self.presumption: Presume | None = None
+        """While it is set, `attempt` does not isolate every row that raises."""
         self._runner, self.sandbox = Runner(target, pairing), None
         if isolation := target.traits.isolation:
             self._runner = self.sandbox = Sandbox(target, isolation, pairing, domain, name)
@@ -198,7 +202,17 @@ class Model:
 
     def attempt(self, batch: Batch, names: Iterable[str], as_written: bool = False) -> Batch:
         """`run`, but rows that raise or kill the model get a stand-in, and a mark in `RAISED`."""
-        return self._guarded(partial(self._run, as_written=as_written), batch, names)
+        work = partial(self._run, as_written=as_written)
+        presume = self.presumption if row_count(batch) >= _FEWEST_PRESUMED else None
+        return self._guarded(work, batch, names, presume=presume)
+
+    @cached_property
+    def raising_values(self) -> RaisingValues:
+        def errors(batch: Batch) -> np.ndarray:
+            found = self._guarded(partial(self._run, as_written=False), batch, self.outputs)
+            return found.get(RAISED, np.zeros(row_count(batch), int))
+
+        return RaisingValues(self.domain, self.samples, errors)
 
     def attempt_among(self, batch: Batch, others: Batch, names: Iterable[str]) -> Batch:
         """`attempt` each row in a call of its own, as the first of a batch that `others` fill."""
@@ -288,6 +302,7 @@ class Model:
         names: Iterable[str],
         is_served: bool = False,
         halves: bool = True,
+        presume: Presume | None = None,
     ) -> Batch:
         """Do `work(batch, tensors)`, and mark the rows that raise or kill the model."""
         names = tuple(names)
@@ -304,7 +319,9 @@ class Model:
             self.errors[error_number(error)] = error
             return take_rows(blank(), np.zeros(row_count(rows), int))
 
-        marked = partial(mark_errors, partial(work, tensors=tensors), stand_in, halves)
+        marked = partial(
+            mark_errors, partial(work, tensors=tensors), stand_in, halves, presume=presume
+        )
         try:
             found = self.sandbox.survive(marked, batch) if self.sandbox else marked(batch)
         except InputError:

@@ -22,7 +22,10 @@ class Opaque:
         return Graph((), {name: f"input {name}" for name in row}, outputs)
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
-        tensors = {f"input {name}": rows for name, rows in batch.items()} | self.predict(batch)
+        return self._named(batch, self.predict(batch), names)
+
+    def _named(self, batch: Batch, outputs: Batch, names: tuple[str, ...]) -> Batch:
+        tensors = {f"input {name}": rows for name, rows in batch.items()} | outputs
         return {name: tensors[name] for name in names if name in tensors}
 
 

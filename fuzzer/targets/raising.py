@@ -18,6 +18,7 @@ from fuzzer.targets.exhaustion import shortage
 from fuzzer.targets.gpu_use import is_gpu_fault
 from mutators.device import Batch, row_count, take_rows
 
+Presume = Callable[[ModelError, Batch], np.ndarray]
 # ONNX Runtime raises everything from one line of Python, and names the node in its message.
 _FAILED_NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
 
@@ -47,11 +48,13 @@ def mark_errors(
     stand_in: Callable[[ModelError, Batch], Batch],
     halves: bool,
     batch: Batch,
+    presume: Presume | None = None,
 ) -> Batch:
     """Do the work, and add `RAISED`. Rows that raise get the results that `stand_in` gives.
 
     If `halves`, a batch that raises is halved until each row that raises stands alone. Rows that
-    raise only together are all marked.
+    raise only together are all marked. `presume` may mark some rows of such a batch, which are then
+    not run again.
     """
     rows = row_count(batch)
     try:
@@ -60,8 +63,15 @@ def mark_errors(
         marks = np.full(rows, error_number(error))
         if rows == 1 or not halves:
             return stand_in(error, batch) | {RAISED: marks}
+        if presume and (presumed := presume(error, batch)).any():
+            found = stand_in(error, batch) | {RAISED: presumed}
+            if len(rest := np.flatnonzero(presumed == 0)):
+                others = mark_errors(work, stand_in, halves, take_rows(batch, rest), presume)
+                places = np.where(presumed, np.arange(rows), rows - 1 + np.cumsum(presumed == 0))
+                found = take_rows(joined_rows([found, others]), places)
+            return found
     parts = (take_rows(batch, half) for half in (slice(rows // 2), slice(rows // 2, None)))
-    found = joined_rows([mark_errors(work, stand_in, halves, part) for part in parts])
+    found = joined_rows([mark_errors(work, stand_in, halves, part, presume) for part in parts])
     return found if found[RAISED].any() else found | {RAISED: marks}
 
 

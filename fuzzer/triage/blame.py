@@ -11,7 +11,9 @@ from fuzzer.errors import ModelError
 from fuzzer.graph import Op, gradient_name
 from fuzzer.graph.guards import kept_elements
 from fuzzer.graph.kinds import kind_of, skips_nan
+from fuzzer.graph.records import STEP_FAULT
 from fuzzer.graph.source_lines import source_details
+from fuzzer.graph.steps import NO_STEP, StepFault, step_label
 from fuzzer.objectives import Cause, Company
 from fuzzer.objectives.protocols import WatchesRisks
 from fuzzer.strict import json_number
@@ -34,6 +36,7 @@ _FAST_PATH_REPAIR = (
     "On PyTorch's inference fast path, a fully masked row of the attention gives NaN. Keep one "
     "position unmasked, or call torch.backends.mha.set_fastpath_enabled(False)."
 )
+_MEANT_GAP = " If the value is to count as missing, have the step give np.nan by name."
 _WAYS = ("", "overflow of ", "mask of ")
 _WRAPPED_REPAIR = "Clip the operand to the integer type's range first, or cast to a wider type."
 _SILENT_REPAIR = "Compute this part in float32, or scale down the values that reach it."
@@ -105,7 +108,11 @@ class Blame:
             return exception_cause(error)
         names = [n for n, t in outputs.items() if t in bad and not np.isfinite(plain[n]).all()]
         if names and not self._graph.ops:
-            return Cause(f"non-finite {names[0]}", {"effect": "output", "outputs": names})
+            effect = {"effect": "output", "outputs": names}
+            if (fault := self._step_fault()).maker == NO_STEP:
+                return Cause(f"non-finite {names[0]}", effect)
+            name, details = fault.described(self._graph.steps)
+            return Cause(name, details | effect)
         return self._branch_cause(names) or self.cause_of(names)
 
     def _branch_cause(self, names: list[str]) -> Cause | None:
@@ -124,6 +131,12 @@ class Blame:
 
         `once_fused`: the NaN reaches an output as written, but not in the user's own call.
         """
+        if (fault := self._step_fault()).swallower != NO_STEP:
+            name, details = fault.described(self._graph.steps)
+            by = step_label(self._graph.steps[int(fault.swallower)])
+            details |= {"effect": "swallowed", "swallowed_by": by}
+            details["repair"] += _MEANT_GAP
+            return Cause(f"{name}, swallowed by {by}", details)
         if not self._risks.hiding_places:
             return None
         floats = filter(self._risks.is_float, self._values)
@@ -144,6 +157,9 @@ class Blame:
                     origin, f", swallowed by {by}", effect="swallowed", swallowed_by=by
                 )
         return None
+
+    def _step_fault(self) -> StepFault:
+        return StepFault(*self._values[STEP_FAULT][0]) if self._graph.steps else StepFault()
 
     def _wrapped_cause(self) -> Cause | None:
         for op, elements in self._silent.wrapped():

@@ -15,11 +15,14 @@ from fuzzer.objectives.harness import Harness
 from fuzzer.objectives.protocols import Explained, Recalling, WatchesRisks
 from fuzzer.targets import RAISED
 from fuzzer.targets.model import Model
+from fuzzer.targets.presuming import presuming_errors
 from fuzzer.triage import IN_A_BATCH, company_of, death_cause, exception_cause
 from fuzzer.triage.blame import Blame, served_cause
-from mutators.device import Batch, row_count
+from fuzzer.triage.unseen import with_unseen_categories
+from mutators.device import Batch, row_count, take_rows
 
 _CONFIRMATIONS = 4  # Further replays, where the noise of the model under test cannot be fixed.
+_SIMPLER_REPLAYS = 3
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Replayer:
                 if any("answers" in cause.details for cause in causes):
                     again = {cause.name for cause in replay(None)}
                     causes = [c for c in causes if c.name in again or "answers" not in c.details]
+            causes = [self._with_unseen(cause, row, seed) for cause in causes]
         causes = list(map(self._with_mixing, causes))
         if not (causes and self.in_float32):
             return causes
@@ -85,7 +89,7 @@ class Replayer:
     def verdict(self, batch: Batch, seed: int) -> Verdict:
         """Judge many inputs of one seed at once, in NumPy. It proves nothing."""
         batch, fetch = self.model.device.put_batch(batch), self.model.device.fetch
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), presuming_errors(self.harness.models):
             results = self.harness.run(batch)
             found = self.harness.judge([*results, *self._facts(seed, row_count(batch))])
         return found.mapped(fetch)
@@ -161,6 +165,18 @@ class Replayer:
                 details = {"effect": "output", "outputs": names} | cause.details
                 return [self._with_input_of(number, row, replace(cause, details=details))]
         return []
+
+    def _with_unseen(self, cause: Cause, row: Batch, seed: int) -> Cause:
+        def first_failing(batch: Batch) -> Batch | None:
+            for place in np.flatnonzero(self.verdict(batch, seed).failed)[:_SIMPLER_REPLAYS]:
+                other = take_rows(batch, [place])
+                if cause.name in (each.name for each in self._causes(other, seed, {}, None)):
+                    return other
+            return None
+
+        if cause.company:
+            return cause
+        return with_unseen_categories(cause, row, self.model.domain, first_failing)
 
     def _with_mixing(self, cause: Cause) -> Cause:
         """Name the operation through which the other rows of a batch reach this one."""

@@ -64,11 +64,18 @@ class Domain:
 
     def to_json(self) -> list[dict[str, Any]]:
         kinds = {kind: name for name, kind in _KINDS.items()}
-        records = ({"kind": kinds[type(space)], **asdict(space)} for space in self.inputs)
         # Without these defaults, so that a domain equals the same one from before they were stored.
         plain = [("mean", 0), ("std", 1), ("counts", ()), ("language", ENGLISH)]
         plain += [("any_character", False), ("usual_length", 0), ("keeps_meaning", False)]
-        return [dict(item for item in record.items() if item not in plain) for record in records]
+        plain += [("unseen", ())]
+
+        def without_plain(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+            return dict(item for item in items if item not in plain)
+
+        return [
+            {"kind": kinds[type(space)], **asdict(space, dict_factory=without_plain)}
+            for space in self.inputs
+        ]
 
     @property
     def needs_host(self) -> bool:

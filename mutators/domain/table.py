@@ -31,6 +31,50 @@ class Feature:
     """Exactly one feature of a one-hot group is 1."""
     dtype: str | None = None
     """The pandas dtype in which a Python function gets it."""
+    unseen: tuple[float, ...] = ()
+    """Those of its choices that the model was not trained on."""
+
+    @property
+    def known(self) -> tuple[float, ...]:
+        return tuple(choice for choice in self.choices if choice not in self.unseen)
+
+    def categorical(self, codes: np.ndarray) -> Any:
+        """Give coded values to pandas. An unseen category exists only where a row has it."""
+        column = self._categories.take(_places(codes), allow_fill=True)
+        absent = [self.labels[int(code)] for code in self.unseen if code not in codes]
+        return column.remove_categories(absent) if absent else column
+
+    def named(self, codes: np.ndarray, shares_strings: bool) -> Any:
+        """Give the labels of coded values, in the feature's dtype."""
+        import pandas as pd
+
+        if self._words is None:
+            return pd.Series(self.categorical(codes)).astype(self.dtype)
+        words = self._shared_words if shares_strings else self._words
+        return pd.Series(words.take(_places(codes), allow_fill=True), dtype=words.dtype)
+
+    @cached_property
+    def _categories(self) -> Any:
+        import pandas as pd
+
+        return pd.Categorical(self.labels, self.labels)
+
+    @cached_property
+    def _words(self) -> Any:
+        """Its labels as an array, if they are given as strings."""
+        import pandas as pd
+
+        if self.dtype not in (None, "str", "string", "object"):
+            return None
+        return pd.Series(self._categories).astype(self.dtype or "str").array
+
+    @cached_property
+    def _shared_words(self) -> Any:
+        """The same as Python's strings. From Arrow's, an encoder would make one for each cell."""
+        import pandas as pd
+
+        is_arrow = isinstance(self._words.dtype, pd.StringDtype) and self._words.dtype == "str"
+        return self._words.astype(pd.StringDtype("python", np.nan)) if is_arrow else self._words
 
     @property
     def is_date(self) -> bool:
@@ -96,12 +140,18 @@ class TableDomain(InputDomain):
 
     @cached_property
     def categories(self) -> dict[int, np.ndarray]:
-        """The sorted choices of each category that can vary, by column."""
+        """The sorted, known choices of each category that can vary, by column."""
         return {
-            column: np.sort(np.array(feature.choices, self.dtype))
+            column: np.sort(np.array(feature.known or feature.choices, self.dtype))
             for column, feature in enumerate(self.features)
             if feature.choices and self.free[column]
         }
+
+    @cached_property
+    def unseen(self) -> dict[int, np.ndarray]:
+        """The unseen choices of each category that has any and can vary, by column."""
+        unseen = {column: self.features[column].unseen for column in self.categories}
+        return {column: np.array(each, self.dtype) for column, each in unseen.items() if each}
 
     @cached_property
     def reaches(self) -> np.ndarray:
@@ -111,17 +161,17 @@ class TableDomain(InputDomain):
     @property
     def varies(self) -> bool:
         swaps = [*self.groups, *self.categories.values()]
-        return self.reach > 0 or bool(self.may_miss.any()) or any(len(each) > 1 for each in swaps)
+        can_swap = bool(self.unseen) or any(len(each) > 1 for each in swaps)
+        return self.reach > 0 or bool(self.may_miss.any()) or can_swap
 
-    def present(self, rows: np.ndarray) -> Any:
+    def present(self, rows: np.ndarray, shares_strings: bool = False) -> Any:
+        """Give a data frame. If it `shares_strings`, pandas keeps them in Python, not in Arrow."""
         import pandas as pd
 
         columns = {}
         for feature, values in zip(self.features, rows.reshape(len(rows), -1).T, strict=True):
             if feature.labels:
-                codes = np.nan_to_num(values, nan=-1).astype(int)
-                column = pd.Categorical.from_codes(codes, list(feature.labels))
-                columns[feature.name] = pd.Series(column).astype(feature.dtype or "str")
+                columns[feature.name] = feature.named(values, shares_strings)
                 continue
             dtype = feature.dtype or "int64"
             if feature.is_date:
@@ -134,7 +184,7 @@ class TableDomain(InputDomain):
             # A Series for each column would cost more than most models do.
             is_plain = dtype in np.sctypeDict
             columns[feature.name] = (values if is_plain else pd.Series(values)).astype(dtype)
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns, copy=False)
 
     def absorb(self, given: Any, instead: np.ndarray) -> np.ndarray:
         if not hasattr(given, "columns"):
@@ -177,6 +227,9 @@ class TableDomain(InputDomain):
         for column, choices in self.categories.items():
             above = np.searchsorted(choices, values[..., column].astype(self.dtype))
             rows[..., column] = choices[above.clip(max=len(choices) - 1)]
+        for column, choices in self.unseen.items():  # No other value is rounded to one of these.
+            for choice in choices:
+                rows[..., column][values[..., column] == choice] = choice
         for columns in self.groups:
             hottest = np.nan_to_num(values[..., columns]).argmax(axis=-1, keepdims=True)
             rows[..., columns] = hottest == np.arange(len(columns))
@@ -200,6 +253,10 @@ class TableDomain(InputDomain):
 
     def _flags(self, attribute: str) -> np.ndarray:
         return np.array([bool(getattr(feature, attribute)) for feature in self.features])
+
+
+def _places(codes: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(codes), -1, codes).astype(np.intp)
 
 
 def _moments(days: Any) -> np.ndarray:

@@ -98,6 +98,24 @@ def price_network(path):
     onnx_file(path, "(float[N, 3] x) => (float[N, 1] y) { y = MatMul(x, w) }", w=PER_UNIT)
 
 
+def incomes():
+    import pandas as pd
+
+    return pd.DataFrame({"income": [120.5, 900, 5200, 8000], "home": ["RENT", "OWN"] * 2})
+
+
+def income_pipeline(path):
+    import joblib
+    from sklearn.compose import ColumnTransformer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+
+    parts = [("n", FunctionTransformer(np.log1p), ["income"]), ("c", OneHotEncoder(), ["home"])]
+    model = make_pipeline(ColumnTransformer(parts), LogisticRegression())
+    joblib.dump(model.fit(incomes(), [0, 0, 1, 1]), path)
+
+
 def price_trees(path):
     import pandas as pd
     from xgboost import XGBRegressor
@@ -166,6 +184,8 @@ MAKERS = {
     "rows.csv": text("\n".join(",".join(map(str, row)) for row in [HOUSE, *HOUSES])),
     "spec.json": text(json.dumps({"input": SPEC})),
     "property.vnnlib": text(VNNLIB + "(declare-const Y_0 Real) (assert (>= Y_0 35000))"),
+    "incomes.joblib": income_pipeline,
+    "incomes.xlsx": lambda path: incomes().to_excel(path, index=False),
     # Text.
     "lines.txt": text("one line\nand another\n"),
     "prompts.txt": copy_of(FOLDER / "licence.prompts.txt"),

@@ -40,7 +40,8 @@ def lightgbm_file():
 
 
 def pipeline_file():
-    encoder = make_column_transformer((OneHotEncoder(), ["home", "grade"]), remainder="passthrough")
+    words = OneHotEncoder(handle_unknown="ignore"), ["home", "grade"]
+    encoder = make_column_transformer(words, remainder="passthrough")
     model = make_pipeline(encoder, LogisticRegression(max_iter=999)).fit(LOANS, REPAID)
     joblib.dump(model, "model.joblib")
     return model, "model.joblib"

@@ -20,6 +20,7 @@ FANOUT = 32
 FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
 _LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
 _MOST_PARENTS = 256  # In a GPU's batch, or choosing them would take as long as running it.
+_PIPELINE_BATCH, _STEPS = 1024, 8
 _REDRAWS = 4
 _COSTLY_ROWS, _COSTLY_SHARE = 2, 0.002  # For a step, and of all executions.
 
@@ -61,10 +62,15 @@ class MutationStage(Stage):
             is_due = turn.spent[strategy] <= _COSTLY_ROWS + _COSTLY_SHARE * sum(turn.spent.values())
             is_due |= len(self.strategies) == 1
             return self._plan(strategy, min(turn.rows, _COSTLY_ROWS), turn) if is_due else None
-        is_new = turn.spent[strategy] < 2 * self._first_batch
-        return self._plan(
-            strategy, min(turn.rows, self._first_batch) if is_new else turn.rows, turn
-        )
+        mutators = self.components.mutators.items()
+        usual = (name for name, each in mutators if not getattr(each, "is_costly", False))
+        # The seeds' first mutants are no turn, and must not let one mutator spend a whole budget.
+        if turn.spent[strategy] < 2 * self._first_batch or not all(map(turn.spent.get, usual)):
+            return self._plan(strategy, min(turn.rows, self._first_batch), turn)
+        if self.components.model.graph.steps:  # Its batch is large, and so grows with the campaign.
+            grown = padded_length(max(int(sum(turn.spent.values())) // _STEPS, _PIPELINE_BATCH))
+            return self._plan(strategy, min(turn.rows, grown), turn)
+        return self._plan(strategy, turn.rows, turn)
 
     def learn(self, task: Task, parents: np.ndarray, result: Result) -> float | None:
         was_opening = self._opens and self.mutated < self.corpus.seed_count

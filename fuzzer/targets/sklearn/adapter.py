@@ -3,24 +3,27 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import sklearn
-from pandas import CategoricalDtype
 from sklearn.base import OutlierMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from fuzzer.errors import as_input_error
 from fuzzer.graph import Graph
+from fuzzer.graph.records import STEP_FAULT
 from fuzzer.inputs import Entry, InputSpec, numbered_features, plain
 from fuzzer.targets import CLASSIFICATION, LOGITS, MULTILABEL, ONE_HOT, REGRESSION, Options, Traits
 from fuzzer.targets.boosters.adapter import booster_features
 from fuzzer.targets.opaque import PythonCode
+from fuzzer.targets.sklearn.watching import WatchedPipeline
 from fuzzer.targets.texts import encode_texts
-from mutators.device import Batch
+from mutators.device import Batch, row_count
+from mutators.domain import TableDomain
 
 _METHODS = ("predict_proba", "decision_function", "predict", "transform")
 _FILLERS = (None, "missing_value")  # What stands for a gap, before or after an imputer.
@@ -39,6 +42,7 @@ class EstimatorTarget(PythonCode):
         with as_input_error(f"{type(estimator).__name__} is not ready", "Fit it first."):
             check_is_fitted(estimator)
         self.estimator, last = estimator, _last_step(estimator)
+        self._pipeline = WatchedPipeline(estimator)
         # One-against-one scores belong to pairs of classes.
         is_pairwise = getattr(last, "decision_function_shape", None) == "ovo"
         self._name = next(
@@ -78,7 +82,10 @@ class EstimatorTarget(PythonCode):
     def describe(self, row: Batch) -> Graph:
         if self.traits.task != REGRESSION and hasattr(self.estimator, "predict"):
             given = self.given(row)
-            scores, picked = self._scores(given), _dense(self.estimator.predict(given))
+            scores, picked = (
+                self._scores(given, self.estimator),
+                _dense(self.estimator.predict(given)),
+            )
             if picked[0].size > 1 and len(scores) == 1:
                 self.traits = replace(self.traits, task=MULTILABEL, classes=())
             elif self._classes is None and self._name == "predict_proba":  # A mixture's components.
@@ -87,13 +94,27 @@ class EstimatorTarget(PythonCode):
             if self._name != "predict" and not is_plain:
                 decisions = {name: name.replace(self._name, "predict") for name in scores}
                 self.traits = replace(self.traits, decisions=decisions)
-        return super().describe(row)
+        return replace(super().describe(row), steps=tuple(s.op for s in self._pipeline.steps))
+
+    def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
+        if STEP_FAULT not in names:
+            return super().run(batch, names, as_written)
+        outputs, faults = self._pipeline.run(partial(self._outputs, batch), row_count(batch))
+        return self._named(batch, outputs | {STEP_FAULT: faults}, names)
 
     def predict(self, row: Batch) -> Batch:
-        given = self.given(row)
-        outputs, decisions = self._scores(given), list(self.traits.decisions.values())
+        try:
+            return self._outputs(row, self.estimator)
+        except Exception:
+            if self._pipeline.steps:  # Raise it again, with the step at fault.
+                self._pipeline.run(partial(self._outputs, row), row_count(row))
+            raise
+
+    def _outputs(self, batch: Batch, estimator: Any) -> Batch:
+        given = self.given(batch)
+        outputs, decisions = self._scores(given, estimator), list(self.traits.decisions.values())
         if decisions:
-            picked = _dense(self.estimator.predict(given))
+            picked = _dense(estimator.predict(given))
             if len(decisions) == 1:
                 return outputs | {decisions[0]: _positions(picked, self.traits.classes)}
             for name, column, classes in zip(decisions, picked.T, self._classes, strict=True):
@@ -109,12 +130,22 @@ class EstimatorTarget(PythonCode):
     def given(self, batch: Batch) -> Any:
         """Present rows as the estimator was fitted on them."""
         space: Any = self.domain.inputs[0]
-        given = space.present(batch[space.name])
+        rows = batch[space.name]
+        # The library's steps are faster on Python's strings. The user's own may check the dtype.
+        steps = self._pipeline.steps
+        if isinstance(space, TableDomain) and steps and not any(each.op.source for each in steps):
+            given = space.present(rows, shares_strings=len(rows) > 1)
+        else:
+            given = space.present(rows)
         if not hasattr(given, "columns"):
             return self._as_fitted(given)
         if self._takes_categoricals:
-            labelled = (each for each in space.features if each.labels)
-            given = given.astype({f.name: CategoricalDtype(f.labels) for f in labelled})
+            columns = rows.reshape(len(given), -1).T
+            for feature, codes in zip(space.features, columns, strict=True):
+                if feature.labels:
+                    given[feature.name] = feature.categorical(codes)
+        if given.columns.tolist() == self._columns:
+            return given
         # By name: a retrained model may order its columns in another way.
         own = {plain(name): name for name in self._columns}
         given = given.rename(columns=lambda name: own.get(plain(name), name))
@@ -125,8 +156,8 @@ class EstimatorTarget(PythonCode):
         centres = getattr(self.estimator, "cluster_centers_", None)
         return values if centres is None else np.asarray(values, centres.dtype)
 
-    def _scores(self, given: Any) -> Batch:
-        result = getattr(self.estimator, self._name)(given)
+    def _scores(self, given: Any, estimator: Any) -> Batch:
+        result = getattr(estimator, self._name)(given)
         if isinstance(result, list):
             return {f"{self._name}/{n}": _dense(each) for n, each in enumerate(result)}
         values = _dense(result)

@@ -91,9 +91,10 @@ def test_a_data_frame_keeps_its_dtypes_and_its_text():
     )
     seen = []
     fuzzer.run(lambda rows: seen.append(rows) or np.ones(len(rows)), seeds=seeds, executions=500)
-    rows = pd.concat(seen)
+    rows = pd.concat(each for each in seen if "(unseen)" not in set(each["size"]))
     assert rows.dtypes.tolist() == seeds.dtypes.tolist()
-    assert set(rows["code"]) == {"01", "None"} and set(rows["size"]) == {"S", "M", "L"}
+    assert set(rows["code"]) - {"(unseen)"} == {"01", "None"}
+    assert set(rows["size"]) == {"S", "M", "L"}
 
 
 def test_structure_that_every_seed_shows_is_kept():
