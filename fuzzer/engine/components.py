@@ -34,6 +34,7 @@ from fuzzer.triage.sizes import OtherSizes
 from mutators import Mutator, built_in_mutators
 from mutators.device import Batch
 from mutators.domain import Domain
+from mutators.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def assemble(
         if names == ["logits"] and isinstance(replayer.objective, SuggestsCoverage):
             names = replayer.objective.coverage
         coverage = own_part(names[0], objects, "vectors") or Activations(context.model, names)
-    known = built_in_mutators(context.domain)
+    known = built_in_mutators(context.domain) | _at_thresholds(context)
     mutators = {
         name: own_part(name, objects, "__call__") or _built_in("mutator", name, known)
         for name in settings.mutators or known
@@ -126,6 +127,18 @@ def assemble(
     scheduler = scheduler or _built_in("scheduler", settings.scheduler, SCHEDULERS)
     sizes = other_sizes(settings, context, replayer)
     return Components(settings, context, replayer, coverage, mutators, scheduler, sizes)
+
+
+def _at_thresholds(context: ObjectiveContext) -> dict[str, Mutator]:
+    """Give the mutator for the splits of trees that are compared, if any can be read."""
+    trees = [m for m in (context.model, *context.others) if m.target.traits.may_be_trees]
+    if not (context.others and trees):
+        return {}
+    from fuzzer.verification.trees.loading import thresholds_of
+
+    found = (thresholds_of(model, context.domain) for model in trees)
+    mutator = Thresholds(context.domain, list(filter(None, found)))
+    return {"threshold": mutator} if mutator.pools else {}
 
 
 def other_sizes(settings: Settings, context: ObjectiveContext, replayer: Replayer) -> OtherSizes:

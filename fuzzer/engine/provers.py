@@ -10,7 +10,7 @@ from fuzzer.engine.components import Components
 from fuzzer.errors import InputError
 from fuzzer.graph.forms import HasForms
 from fuzzer.inputs.code import own_part
-from fuzzer.objectives.protocols import KeepsClass, Obligation, Provable, WatchesRisks
+from fuzzer.objectives.protocols import Agreeing, KeepsClass, Obligation, Provable, WatchesRisks
 from fuzzer.oracles import HOLDS, TIMED_OUT, Answer, Oracle
 from fuzzer.oracles.audit import audited
 from fuzzer.oracles.choice import choose_oracles
@@ -53,15 +53,21 @@ def provers_for(components: Components) -> dict[str, Prover]:
             isinstance(objective, KeepsClass)
             and objective.classifier
             and isinstance(components.model.target, HasForms)
+            and not components.model.target.traits.may_be_trees
             and not own
         ):
             provers[name] = _Robustness(components, objective, name)
+        elif isinstance(objective, Agreeing):
+            from fuzzer.engine.tree_comparison import TreeAgreement
+
+            provers[name] = TreeAgreement(components, objective, name)
         elif isinstance(objective, Provable):
             provers[name] = _Claims(components, objective, own or name)
         else:
             raise InputError(
                 "Oracles decide the objectives nan, misclassification and property, relations that "
-                "are formulas, and an objective of your own with `obligations`. Remove --oracle."
+                "are formulas, comparisons of trees, and an objective of your own with "
+                "`obligations`. Remove --oracle."
             )
     return provers
 

@@ -113,8 +113,10 @@ def _convert(
     if rows.dtype.kind == "f" and not has_run:
         good = ~np.isinf(rows) if spec.features else np.isfinite(rows)
         _require(good, rows, where, "is not finite. Remove or repair that seed.")
+    # Trees and estimators take either precision, and are served in that of their seeds.
+    is_single = spec.takes_missing and rows.dtype == np.float32
     with np.errstate(all="ignore"):
-        converted = np.ascontiguousarray(rows, spec.dtype)
+        converted = np.ascontiguousarray(rows, rows.dtype if is_single else spec.dtype)
     if rows.dtype != converted.dtype:
         fits = ~np.isinf(converted) if converted.dtype.kind == "f" else converted == rows
         _require(fits, rows, where, f"does not fit the model's dtype. Convert to {spec.dtype}.")

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations, permutations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fuzzer.objectives import UNCHANGED, Cause, Results
+from fuzzer.objectives.agreements import agreements_of
 from fuzzer.objectives.checks import Checklist, Clause
 from fuzzer.objectives.comparison import (
     Compared,
@@ -35,6 +37,7 @@ from fuzzer.objectives.overflows import overflow_notes
 from fuzzer.objectives.reading import Reading
 from fuzzer.objectives.rules import ANOTHER_VALUE, Rulebook, twin_noise
 from fuzzer.objectives.traits import COMPARING_OPTIONS, Traits
+from fuzzer.outputs.agreement import Agreement
 from fuzzer.outputs.embedding import Embedding
 from fuzzer.outputs.heads import Head, Probabilities, Values
 from fuzzer.outputs.measures import Decisions, Differences, Measure
@@ -67,11 +70,12 @@ class _Disagreement(Checklist):
                 key = f"{number} {one.run} {other.run}"
                 measures = self._measures(key, sides[0].head, one, other)
                 clauses += self._between(one, other, measures, sides, where)
-                clauses += self._gross(key, one, other, where)
+                clauses += (gross := list(self._gross(key, one, other, where)))
                 pairs += filter(None, [_as_pair(one, other)])
                 vectors += [Pair(one, other)] if isinstance(one.head, Embedding) else []
                 if len(lines) == number:
-                    lines.append(describe(one.head, measures, context.model.device))
+                    drift = {c.goal: cast(Compared, c.check).measure for c in gross if c.goal}
+                    lines.append(describe(one.head, drift | measures, context.model.device))
             if len(lines) == number:
                 lines.append(f"{column[0].name}: no other model has it")
         for name, reading, own in zip(self.names[1:], rest, theirs, strict=True):
@@ -157,9 +161,11 @@ class _Disagreement(Checklist):
             return
         samples = self._readings[0].sample, self._readings[second.run].sample
         options, device = self._context.options, self._context.model.device
-        share = GROSS_FOR_TWINS if self._twins else GROSS
+        share, goal = GROSS_FOR_TWINS if self._twins else GROSS, None
         if numbers := scores_as_numbers(first.head, second.head, samples, options, self._twins):
             way = ANOTHER_VALUE
+            if self._counts_drift:
+                share, goal = FAITHFUL, way + where
             measure = self._rules.differences(f"of scores {key}", numbers[0], share)
         elif numbers := magnitudes(first.head, second.head, options, self._twins):
             way = ANOTHER_LENGTH
@@ -168,7 +174,22 @@ class _Disagreement(Checklist):
             return
         one, other = (replace(s, head=h) for s, h in zip((first, second), numbers, strict=True))
         cause = self._cause_name(way + where, first, second)
-        yield Clause(Compared(one, other, measure, device), cause, None)
+        yield Clause(Compared(one, other, measure, device), cause, goal)
+
+    @cached_property
+    def _counts_drift(self) -> bool:
+        """Whether scores are searched as numbers too, as they are for the models of tables.
+
+        A campaign that has already stored their gross tolerance keeps to that.
+        """
+        context = self._context
+        if self._twins or not any(r.model.target.traits.may_be_trees for r in self._readings):
+            return False
+        is_settled = any(key.startswith("tolerance of scores") for key in context.calibration)
+        return context.settled("drift", lambda: not is_settled)
+
+    def agreements(self) -> dict[tuple[int, int], Agreement]:
+        return agreements_of(self.clauses)
 
     def _cause_name(self, what: str, first: Side, second: Side) -> str:
         return f"{what}: {second.name if self._twins else f'{first.name} and {second.name}'}"

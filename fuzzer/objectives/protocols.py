@@ -9,6 +9,7 @@ import numpy as np
 from fuzzer.criteria.coverage import CoverageMap, CriterionCoverage
 from fuzzer.graph.risks import Risks
 from fuzzer.objectives import Cause, Results
+from fuzzer.outputs.agreement import Agreement
 from fuzzer.outputs.heads import Scores
 from fuzzer.properties.formula import Claim
 from fuzzer.targets.model import Model
@@ -178,6 +179,14 @@ class Provable(Protocol):
 
     def obligations(self, facts: Batch | None) -> Sequence[Obligation]:
         """Give claims that together rule out any failure. `facts` are those of one seed."""
+
+
+@runtime_checkable
+class Agreeing(Protocol):
+    """An objective that fails exactly where two models differ, which a prover can rule out."""
+
+    def agreements(self) -> Mapping[tuple[int, int], Agreement]:
+        """Give the rule for each pair of runs."""
 
 
 @runtime_checkable

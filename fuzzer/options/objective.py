@@ -63,9 +63,9 @@ class ObjectiveOptions(PlainObjectiveOptions):
     @builtins.property
     def given(self) -> list[str]:
         """The names of the options that are set."""
-        return [
-            each.name for each in fields(self) if getattr(self, each.name) not in (None, (), [])
-        ]
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        # A NumPy number cannot be compared with an empty list.
+        return [n for n, value in values if isinstance(value, Real) or value not in (None, (), [])]
 
     @builtins.property
     def blocked_words(self) -> Sequence[str]:

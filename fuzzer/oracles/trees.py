@@ -16,6 +16,7 @@ from fuzzer.verification.running import flat_outputs
 from fuzzer.verification.trees.branch import Brancher
 from fuzzer.verification.trees.ensemble import Ensemble
 from fuzzer.verification.trees.grid import Grid
+from fuzzer.verification.trees.labels import in_own_order, renumbered
 from fuzzer.verification.trees.loading import load_ensemble, sparse_doubt
 
 _ENSEMBLES: WeakKeyDictionary[Model, Ensemble] = WeakKeyDictionary()
@@ -31,14 +32,17 @@ class TreeBranch:
 
     def decide(self, model: Model, region: Region, claim: Claim, seconds: float) -> Answer:
         brancher = self._brancher(model, region, seconds)
-        answer = _answer(model, region, partial(brancher.find, region, claim.violation))
-        return replace(answer, tightest=brancher.nearest_misses(region, claim.violation))
+        violation = renumbered(claim.violation, brancher.grid.ensemble)
+        answer = _answer(model, region, partial(brancher.find, region, violation))
+        return replace(answer, tightest=brancher.nearest_misses(region, violation))
 
     def minimise(
         self, model: Model, region: Region, condition: Formula, term: Sum, seconds: float
     ) -> Minimum | None:
         if _sparse_doubt(model, region):
             return None
+        ensemble = _ensemble(model, region)
+        condition, term = renumbered(condition, ensemble), renumbered(term, ensemble)
         try:
             found = self._brancher(model, region, seconds).minimum(region, condition, term)
         except Undecided:
@@ -60,8 +64,9 @@ class TreeSmt:
         from fuzzer.verification.trees.smt import find
 
         ensemble, run = _ensemble(model, region), partial(_run, model, region)
+        violation = renumbered(claim.violation, ensemble)
         return _answer(
-            model, region, partial(find, ensemble, region, claim.violation, run, Deadline(seconds))
+            model, region, partial(find, ensemble, region, violation, run, Deadline(seconds))
         )
 
 
@@ -72,7 +77,7 @@ def _ensemble(model: Model, region: Region) -> Ensemble:
 
 
 def _run(model: Model, region: Region, row: np.ndarray) -> np.ndarray:
-    return flat_outputs(model, region, row[None])[0]
+    return in_own_order(flat_outputs(model, region, row[None])[0], _ensemble(model, region))
 
 
 def _answer(model: Model, region: Region, find: Callable[[], np.ndarray | None]) -> Answer:

@@ -29,7 +29,8 @@ def batch_specs(whole: Sequence[InputSpec]) -> list[InputSpec]:
 
 def batched(target: Target, row: Batch) -> Any:
     """Wrap `target` so that it takes rows. It may still refuse more than one."""
-    bare = {s.name for s in target.inputs if s.batch == 0 or row[s.name].ndim - 1 > len(s.shape)}
+    given = (s for s in target.inputs if s.name in row)  # An estimator takes a table by any name.
+    bare = {s.name for s in given if s.batch == 0 or row[s.name].ndim - 1 > len(s.shape)}
     size = max((spec.batch or 1 for spec in target.inputs), default=1)
     return _NoBatch(target, bare) if bare else FixedBatch(target, size) if size > 1 else target
 

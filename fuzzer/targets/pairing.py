@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzzer.errors import InputError
 from fuzzer.graph import Graph
-from fuzzer.inputs import InputSpec, are_numbered, plain, shape_text
+from fuzzer.inputs import InputSpec, are_numbered, identifier, plain, shape_text
 from mutators.device import Array, Batch, namespace
 from mutators.domain import Domain, InputDomain, TableDomain
 from mutators.domain.tensor import LAST
@@ -105,9 +105,15 @@ class _Link:
     space: InputDomain
     spec: InputSpec
     layout: Layout
+    column: int | None = None
+    """The one column of a table that the input takes, if it is named after it."""
 
     def forward(self, rows: Array) -> Array:
-        if self.is_recoded:
+        if self.column is not None:
+            rows = rows.reshape(len(rows), -1)[:, [self.column]]
+            if np.dtype(self.spec.dtype).kind != "f" and np.isnan(rows).any():
+                raise ValueError(f"the input {self.spec.name!r} takes integers, and so has no gaps")
+        elif self.is_recoded:
             from fuzzer.inputs.tables import table_seeds
 
             rows = table_seeds(self.space.present(rows), [self.spec], False, "The seeds")[0][
@@ -122,8 +128,8 @@ class _Link:
     @property
     def is_recoded(self) -> bool:
         """Whether the other model orders its features, or codes its categories, in another way."""
-        if not _has_names(self.space, self.spec):
-            return False
+        if self.column is not None or not _has_names(self.space, self.spec):
+            return self.column is not None
         own = [(plain(each.name), each.labels) for each in getattr(self.space, "features", ())]
         return own != [(plain(each.name), each.codes) for each in self.spec.features]
 
@@ -133,7 +139,7 @@ class Pairing:
 
     def __init__(self, domain: Domain, specs: Sequence[InputSpec], name: str) -> None:
         self._links = [_link(spec, domain, len(specs), name) for spec in specs]
-        if len({link.space.name for link in self._links}) < len(specs):
+        if len({(link.space.name, link.column) for link in self._links}) < len(specs):
             raise InputError(f"{name} has more inputs than the seeds give. {_WRAP}")
 
     def forward(self, batch: Batch) -> Batch:
@@ -149,6 +155,8 @@ class Pairing:
     def source_axes(self, name: str) -> dict[int, tuple[str, int]]:
         """Give the domain's input and axis behind each axis of one of the model's inputs."""
         link = next(each for each in self._links if each.spec.name == name)
+        if link.column is not None:
+            return {}
         sources, extra = link.layout.sources, len(link.layout.after) - len(link.spec.shape)
         return {axis - extra: (link.space.name, source) for axis, source in sources.items()}
 
@@ -160,8 +168,21 @@ def _has_names(space: InputDomain, spec: InputSpec) -> bool:
     return isinstance(space, TableDomain) and not are_numbered(spec.features)
 
 
+def _column_link(spec: InputSpec, domain: Domain) -> _Link | None:
+    """Link an input to the column of numbers that it is named after."""
+    for space in domain.inputs:
+        for column, feature in enumerate(getattr(space, "features", ())):
+            is_named = plain(spec.name) in (plain(feature.name), identifier(feature.name))
+            is_held = not feature.labels and (feature.whole or np.dtype(spec.dtype).kind == "f")
+            if is_named and is_held and (layout := Layout.between((1,), spec.shape)):
+                return _Link(space, spec, layout, column)
+    return None
+
+
 def _link(spec: InputSpec, domain: Domain, count: int, name: str) -> _Link:
     named = [space for space in domain.inputs if plain(space.name) == plain(spec.name)]
+    if count > 1 and not named and (link := _column_link(spec, domain)):
+        return link
     links = []
     for space in named or domain.inputs:
         shape, own = space.shape, spec

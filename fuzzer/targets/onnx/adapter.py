@@ -38,6 +38,7 @@ from fuzzer.targets.onnx.precision import with_float16_results, with_rounding
 from fuzzer.targets.onnx.served import SessionGraph, rewrites_between, session_models
 from fuzzer.targets.onnx.sessions import Sessions, Use
 from fuzzer.targets.onnx.summaries import Summariser, parts_of
+from fuzzer.targets.onnx.table import STRING, OnnxTable
 from fuzzer.targets.onnx.weights import NUMPY_TYPES, Weights, load_apart
 from mutators.device import HOST, Batch
 
@@ -57,13 +58,20 @@ _KINDS = kinds_by_native_name(
     shape="Shape Size", product="ReduceProd CumProd", det="Det", logsumexp="ReduceLogSumExp",
     random="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli",
 )  # fmt: skip
+_ENCODERS = "OneHotEncoder", "LabelEncoder", "CategoryMapper"
 _CUDA = "CUDAExecutionProvider"
 _LARGE_ARENA = 1 << 25
 _REMEDY = "Export or copy it again."
 
 
-def open_onnx(path: Path, options: Options) -> "OnnxTarget":
-    """Open a file. A reduced precision is emulated by rounding."""
+def open_onnx(path: Path, options: Options) -> "OnnxTarget | OnnxTable":
+    """Open a file. One that takes strings is given a table."""
+    target = _opened(path, options)
+    return OnnxTable(target) if any(each.dtype == STRING for each in target.inputs) else target
+
+
+def _opened(path: Path, options: Options) -> "OnnxTarget":
+    """A reduced precision is emulated by rounding."""
     with as_input_error(f"{path} is not a readable ONNX model", _REMEDY):
         weights = load_apart(path)
     if options.growth:
@@ -125,14 +133,16 @@ class OnnxTarget:
             layers_channels_first=True,
             has_precisions=True,
             derives_gradients=True,
+            may_be_trees=any(node.op_type.startswith("TreeEnsemble") for node in typed.node),
             classes=classes,
             companions=weights.companions,
             texts=frozenset(v.name for v in typed.output if holds_text(v)),
             unread=[output for output in self._outputs if output in self._unreadable],
         )
         fed = {value.name for value in plain.get_inputs()}
+        has_categories = len(fed) > 1 or any(node.op_type in _ENCODERS for node in typed.node)
         self.inputs = batch_specs(
-            [_declared(value, name) for value in typed.input if value.name in fed]
+            [_declared(value, name, has_categories) for value in typed.input if value.name in fed]
         )
         self._is_lifted = all(spec.batch == 1 for spec in self.inputs)
         if self._is_lifted:
@@ -146,6 +156,18 @@ class OnnxTarget:
         if on_gpu:  # It does not tell the GPU's name.
             is_rough = plain.get_provider_options()[_CUDA].get("use_tf32", "1") == "1"
             self.environment |= gpu_facts("CUDA", "matmul and conv" if is_rough else "")
+
+    @property
+    def model(self) -> Any:
+        """The graph that it runs, with no ZipMap."""
+        return self._model
+
+    def feed(self, batch: Batch) -> Batch:
+        return batch
+
+    def tap(self, fed: Batch, name: str) -> np.ndarray:
+        """Compute one tensor in the optimised graph. It may be one of the inputs."""
+        return fed[name] if name in fed else self._tapped(fed, False, (name,))[name]
 
     def describe(self, row: Batch) -> Graph:
         self._nodes = {self._op(node): node for node in self._model.graph.node}
@@ -292,9 +314,10 @@ class OnnxTarget:
         )
 
 
-def _declared(value: Any, model: str) -> InputSpec:
+def _declared(value: Any, model: str, has_categories: bool) -> InputSpec:
     tensor = value.type.tensor_type
-    if tensor.elem_type not in NUMPY_TYPES or not tensor.HasField("shape"):
+    is_category = has_categories and tensor.elem_type == onnx.TensorProto.STRING
+    if not (tensor.elem_type in NUMPY_TYPES or is_category) or not tensor.HasField("shape"):
         raise InputError(
             f"{model}: the input {value.name!r} is not an array of numbers with a declared shape. "
             "Call the model from a function, and name that as FILE.py:NAME."

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.properties.region import Region
-from fuzzer.verification.pipelines.steps import Break, Feed, dense, follow, then
+from fuzzer.verification.pipelines.chains import Chain, dense
 from fuzzer.verification.points import plain_row
 
 _PROBES, _FEWEST_PROBES = 512, 3
@@ -45,32 +45,21 @@ class Features:
 
     def __init__(
         self,
-        chains: Sequence[Sequence[Any]],
+        chains: Sequence[Chain],
         region: Region,
         given: Callable[[np.ndarray], Any],
-        order: Sequence[int],
         absent: float = 0.0,
     ) -> None:
-        """`given` presents rows to the pipeline, with their columns in that `order`. `absent` is
-        how its last step reads an entry that a sparse matrix leaves out."""
+        """`given` presents rows to the pipeline. `absent` is how its last step reads an entry that
+        a sparse matrix leaves out."""
         self.region, self._given, self._absent = region, given, absent
-        self._breaks: list[Break] = []
-        self._plain = plain_row(region)
-        self._transforms: list[Feed] = []
-        self.spans: list[slice] = []
-        """Per chain: its features. Chains of the very same steps share them."""
-        known: dict[tuple[int, ...], slice] = {}
-        found: list[int] = []
-        for steps in chains:
-            if (key := tuple(map(id, steps))) not in known:
-                feed: Feed = _same
-                sources = list(order)
-                for step in steps:
-                    sources, feed = follow(step, sources, feed, self._breaks), then(feed, step)
-                known[key], found = slice(len(found), len(found) + len(sources)), found + sources
-                self._transforms.append(feed)
-            self.spans.append(known[key])
-        self.sources = np.array(found, int)
+        self._plain, distinct = plain_row(region), list(dict.fromkeys(chains))
+        self._breaks = [each for chain in distinct for each in chain.breaks]
+        self._transforms = [chain.transform for chain in distinct]
+        ends = np.cumsum([0, *(len(chain.sources) for chain in distinct)]).tolist()
+        self.spans = [slice(*ends[n : n + 2]) for n in map(distinct.index, chains)]
+        """Per chain: its features. A chain that is repeated shares them."""
+        self.sources = np.array([source for chain in distinct for source in chain.sources], int)
         """Per feature: its column."""
         self.is_single = False
         """Whether the last step has been given float32."""
@@ -181,10 +170,6 @@ class Features:
         else:
             guesses = np.vstack([guesses, *(np.nextafter(guesses[3], end) for end in (low, high))])
         return np.unique(np.append(guesses.clip(low, high), self.between(column, low, high)) + 0.0)
-
-
-def _same(given: Any) -> Any:
-    return given
 
 
 def _place(values: np.ndarray) -> np.ndarray:

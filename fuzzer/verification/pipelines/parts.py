@@ -16,6 +16,7 @@ from fuzzer.targets.opening import is_instance
 from fuzzer.targets.sklearn.adapter import EstimatorTarget
 from fuzzer.verification.pipelines.features import Features
 from fuzzer.verification.pipelines.splits import on_columns
+from fuzzer.verification.pipelines.steps import chain_of
 from fuzzer.verification.pipelines.wrappers import calibrated, cut_off, rescaled
 from fuzzer.verification.trees.ensemble import LEAF, Ensemble, joined
 from fuzzer.verification.trees.links import Link
@@ -81,8 +82,10 @@ class Parts:
             return self.target.given(region.batch(rows))
 
         absent = np.nan if is_instance(self.members[0].last, "xgboost", "XGBModel") else 0.0
-        chains = [member.steps for member in self.members]
-        return Features(chains, region, given, self.target.column_order(), absent)
+        steps = {tuple(map(id, member.steps)): member.steps for member in self.members}
+        known = {key: chain_of(each, self.target.column_order()) for key, each in steps.items()}
+        chains = [known[tuple(map(id, member.steps))] for member in self.members]
+        return Features(chains, region, given, absent)
 
     def link(self, inner: Link) -> Link:
         """From the members' margins to the outputs, given a member's own link."""

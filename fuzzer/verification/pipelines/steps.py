@@ -1,8 +1,6 @@
 """Follow a pipeline's steps: which column each feature comes from, and where it may turn."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import _safe_indexing
 
 from fuzzer.errors import InputError
-
-Feed = Callable[[Any], Any]
-"""From what the pipeline is given, to what one of its steps is given."""
+from fuzzer.verification.pipelines.chains import Break, Chain, Feed, breaks_at
 
 _MONOTONE = (
     preprocessing.StandardScaler,
@@ -38,24 +34,17 @@ _FUNCTIONS: dict[Any, tuple[float, ...]] = {
 """Each with the values at which it turns, its domain ends, or it keeps a sparse matrix's gap."""
 
 
-@dataclass(frozen=True, eq=False)
-class Break:
-    """What follows a step is monotone only while one of its inputs stays between these values."""
-
-    source: int
-    feed: Feed
-    position: int
-    values: np.ndarray
-
-    def pieces(self, fed: Any) -> np.ndarray:
-        """Number the pieces. Each of the values is a piece of its own."""
-        column = fed.iloc[:, self.position] if hasattr(fed, "iloc") else fed[:, [self.position]]
-        numbers = dense(column).ravel()
-        return self.values.searchsorted(numbers) + self.values.searchsorted(numbers, "right")
+def chain_of(steps: Sequence[Any], columns: Sequence[int]) -> Chain:
+    """Follow steps that are given these columns."""
+    feed: Feed = _same
+    sources, breaks = list(columns), list[Break]()
+    for step in steps:
+        sources, feed = follow(step, sources, feed, breaks), then(feed, step)
+    return Chain(sources, feed, breaks)
 
 
-def dense(values: Any) -> np.ndarray:
-    return np.asarray(values.toarray() if hasattr(values, "toarray") else values, np.float64)
+def _same(given: Any) -> Any:
+    return given
 
 
 def follow(step: Any, sources: list[int], feed: Feed, breaks: list[Break]) -> list[int]:
@@ -78,11 +67,7 @@ def follow(step: Any, sources: list[int], feed: Feed, breaks: list[Break]) -> li
         return [sources[n] for n in step.get_support(indices=True)]
     positions, turns = _columnwise(step, len(sources))
     for position, values in enumerate(turns):
-        if numbers := [each for each in values if isinstance(each, Real) and each == each]:
-            exact = np.array(numbers, np.float64)
-            with np.errstate(over="ignore"):  # The step may compare in float32.
-                both = np.union1d(exact, exact.astype(np.float32))
-            breaks.append(Break(sources[position], feed, position, both))
+        breaks += breaks_at(sources[position], feed, position, values)
     return [sources[n] for n in positions]
 
 

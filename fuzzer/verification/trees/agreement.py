@@ -7,6 +7,7 @@ from fuzzer.properties.region import Region
 from fuzzer.targets.model import Model
 from fuzzer.verification.running import flat_outputs
 from fuzzer.verification.trees.calibration import Calibrated
+from fuzzer.verification.trees.labels import in_own_order
 from fuzzer.verification.trees.links import ROUNDINGS, Scorer
 from fuzzer.verification.wording import in_words
 
@@ -15,22 +16,31 @@ def require_agreement(
     model: Model, region: Region, read: Scorer, rows: np.ndarray, found: tuple[np.ndarray, ...]
 ) -> None:
     """`found` has the rows' margins, and the very allowance for rounding that the proofs make."""
-    theirs = flat_outputs(model, region, rows)
+    theirs = in_own_order(flat_outputs(model, region, rows), read)
     if (failed := np.isnan(theirs).any(axis=1)).any():
         raise InputError(
             f"{model.name} raises an error or gives NaN on the valid input "
             f"{in_words(region, dict(enumerate(rows[failed.argmax()])))}. Narrow the spec."
         )
-    scores = theirs[:, :-1] if read.link.pick else theirs
+    scores = theirs[:, :-1] if read.link.decides else theirs
     if not (
         theirs.shape[1] == read.output_count
         and _scores_agree(read, scores, *found)
         and _picks_agree(read, theirs, *found)
+        and _labels_agree(read, theirs[:, -1], *found)
     ):
         raise InputError(
             f"What was read from {model.name} does not give its library's outputs, so a "
             "proof about it would mean nothing. Search it with `fuzz run --objective property`."
         )
+
+
+def _labels_agree(read: Scorer, theirs: np.ndarray, margins: np.ndarray, error: np.ndarray) -> bool:
+    if not read.link.labels:
+        return True
+    scores = margins @ read.link.class_weights(margins.shape[1]).T
+    is_best = scores + 2 * error.max() >= scores.max(axis=1, keepdims=True)
+    return bool((is_best & (theirs[:, None] == read.link.labels)).any(axis=1).all())
 
 
 def _scores_agree(read: Scorer, theirs: np.ndarray, margins: np.ndarray, error: np.ndarray) -> bool:

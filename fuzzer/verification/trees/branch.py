@@ -67,7 +67,7 @@ class Brancher:
         is_plain = len(term.terms) == 1 and abs(weight) == 1 and not term.constant
         if not (isinstance(output, Output) and is_plain and ensemble.link.is_curve):
             return None
-        if ensemble.link.pick and output.index == ensemble.output_count - 1:
+        if ensemble.link.decides and output.index == ensemble.output_count - 1:
             return None
         pending = list(islice(cases(ensemble, region, condition, self.deadline), _MOST_CASES + 1))
         if len(pending) > _MOST_CASES:

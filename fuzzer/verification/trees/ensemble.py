@@ -99,6 +99,13 @@ def last_cast_to(values: np.ndarray) -> np.ndarray:
         return np.where(middle.astype(np.float32) == values, middle, np.nextafter(middle, -np.inf))
 
 
+def last_cast_below(limits: np.ndarray) -> np.ndarray:
+    """The greatest float64 that is at most each limit once it has been cast to float32."""
+    with np.errstate(over="ignore"):
+        nearest = limits.astype(np.float32)
+    return last_cast_to(np.where(nearest > limits, np.nextafter(nearest, -np.inf), nearest))
+
+
 def set_bits(words: Any) -> np.ndarray:
     """The members of a bit set that is stored in 32-bit words."""
     return np.flatnonzero(np.unpackbits(np.array(words, "<u4").view(np.uint8), bitorder="little"))
@@ -119,6 +126,8 @@ class Ensemble:
     """How many times it rounds for each tree."""
     telling_rows: Sequence[np.ndarray] = ()
     """Batches that its reader wants compared with the library, as random rows may miss them."""
+    subtracted: np.ndarray | None = None
+    """Per tree: the root of another, whose value is taken from its own. Only a search reads it."""
 
     @property
     def output_count(self) -> int:
@@ -154,7 +163,8 @@ class Ensemble:
         """Per margin: the most by which the library's sum, or a search's, can differ from the
         real one. Each addition is off by at most half a unit of its result."""
         sizes = abs(self._partial_sums).max(axis=0)
-        if self.roundings > 1:
+        if self.roundings > 1:  # Which also covers groups of trees that are added apart.
+            sizes = np.maximum.accumulate(sizes)
             sizes += abs(self.base) + abs(np.diff(self._partial_sums, axis=1, prepend=0)).max(
                 axis=0
             )

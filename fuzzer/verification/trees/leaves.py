@@ -38,7 +38,10 @@ def tree_leaves(
     `rising` is a column that is greater in the second copy, or -1.
     """
     ensemble = grid.ensemble
-    jobs = ensemble.roots[trees], weights, copy, ensemble.nodes.values
+    firsts = ensemble.roots
+    if ensemble.subtracted is not None:
+        firsts, copy = ensemble.subtracted, DIFFERENCE
+    jobs = firsts[trees], ensemble.roots[trees], weights, copy, ensemble.nodes.values
     # Room that is not used costs nothing, as its pages are never touched.
     for room in (min(16 * len(ensemble.nodes.column) + 4096, _MOST_TESTS), _MOST_TESTS):
         found = Leaves(
@@ -102,20 +105,20 @@ _ONE, _TWO, _SIDE, _COLUMN, _LOW, _HIGH, _WORDS = range(7)
 def _walk(
     splits: Splits, axes: Axes, box: Box, jobs: Any, rising: int, path: Any, found: Leaves
 ) -> tuple[int, int, int]:
-    """Depth first through one tree, or through its two copies at once.
+    """Depth first through one tree, or at once through its two copies or a pair of trees.
 
     A row of `path` holds each copy's node, the side to try next, and what the last step changed.
 
     Two copies make one tree of differences. Rounding is monotone, so a model whose trees are each
     monotone is proved at the root, with no allowance.
     """
-    roots, weights, copy, values = jobs
+    firsts, roots, weights, copy, values = jobs
     low, high, words = box
     leaves, tests, pool = 0, 0, 1  # The pool starts with the empty set.
     listed_for = np.full(len(low), -1)
     for job in range(len(roots)):
         depth = 0
-        path[0, _ONE], path[0, _TWO], path[0, _SIDE] = roots[job], roots[job], 0
+        path[0, _ONE], path[0, _TWO], path[0, _SIDE] = firsts[job], roots[job], 0
         while depth >= 0:
             one, two, side = path[depth, _ONE], path[depth, _TWO], path[depth, _SIDE]
             is_same = copy == DIFFERENCE and one == two and not splits.varies[one]

@@ -32,10 +32,21 @@ class Link:
     """Whether one margin gives the two outputs 1 - p and p."""
     pick: Pick | None = None
     """What gives one more output, after those that this makes."""
+    labels: tuple[float, ...] = ()
+    """Or else that output is the best class's, among these. Its model gives it before the rest."""
 
     @property
     def is_curve(self) -> bool:
         return self.kind in _CURVES
+
+    @property
+    def decides(self) -> bool:
+        """Whether the last output is a class, and no score."""
+        return bool(self.pick or self.labels)
+
+    def class_weights(self, width: int) -> np.ndarray:
+        """For each class: the weights of the margins in its score."""
+        return np.array([[0.0], [1.0]]) if self.pair else np.eye(width)
 
     def source(self, output: int) -> tuple[Any, int]:
         """The margin behind an output, and 1 if they rise together or else -1."""
@@ -50,8 +61,10 @@ class Link:
         return self.curve(np.hstack([-margins, margins]) if self.pair else margins)
 
     def all_outputs(self, margins: np.ndarray) -> np.ndarray:
-        """The outputs, and then the pick if there is one."""
+        """The outputs, and then the pick or the label if there is one."""
         scores = self.outputs(margins)
+        if self.labels:
+            return np.column_stack([scores, np.take(self.labels, scores.argmax(axis=1))])
         return (
             np.column_stack([scores, self.pick.positions(margins, scores)]) if self.pick else scores
         )

@@ -1,7 +1,10 @@
 """Read a model's trees, and refuse them unless they give what the library gives."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
+from fuzzer.errors import InputError
 from fuzzer.properties.formula import TRUE
 from fuzzer.properties.region import Region
 from fuzzer.targets import Target
@@ -9,18 +12,32 @@ from fuzzer.targets.boosters.adapter import LightGbmTarget, XGBoostTarget
 from fuzzer.targets.model import Model
 from fuzzer.verification.points import random_rows
 from fuzzer.verification.trees.agreement import require_agreement
-from fuzzer.verification.trees.ensemble import Ensemble
+from fuzzer.verification.trees.ensemble import LEAF, Ensemble
+from fuzzer.verification.trees.feeding import through_casts, through_pairing
 from fuzzer.verification.trees.read_lightgbm import read_lightgbm
 from fuzzer.verification.trees.read_xgboost import read_xgboost
+from mutators.domain import Domain
 
 _ROWS_COMPARED = 1024
+_READ: WeakKeyDictionary[Model, tuple[Domain, Ensemble]] = WeakKeyDictionary()
 
 
 def load_ensemble(model: Model, region: Region) -> Ensemble:
-    ensemble = _read(model.target, region)
-    rows = np.vstack([_rows_at_thresholds(ensemble, region), *ensemble.telling_rows])
+    ensemble = _as_given(model, region)
+    rows = np.vstack([rows_at_thresholds(ensemble, region, _ROWS_COMPARED), *ensemble.telling_rows])
     require_agreement(model, region, ensemble, rows, (ensemble.margins(rows), ensemble.error))
     return ensemble
+
+
+def thresholds_of(model: Model, domain: Domain) -> dict[int, np.ndarray]:
+    """By column: the last value left of each split. It is empty if no trees can be read."""
+    try:
+        nodes = _as_given(model, Region.of(domain)).nodes
+    except InputError:
+        return {}
+    is_cut = (nodes.column != LEAF) & np.isfinite(nodes.threshold)
+    columns, limits = nodes.column[is_cut], nodes.threshold[is_cut]
+    return {column: np.unique(limits[columns == column]) for column in np.unique(columns).tolist()}
 
 
 def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
@@ -46,6 +63,22 @@ def sparse_doubt(ensemble: Ensemble, region: Region) -> str:
     return ""
 
 
+def _as_given(model: Model, region: Region) -> Ensemble:
+    """Read the trees as they split the region's columns, before any conversion."""
+    if model in _READ and _READ[model][0] is region.domain:
+        return _READ[model][1]
+    if model.target.environment["runtime"] == "onnxruntime":
+        from fuzzer.verification.trees.through_onnx import onnx_ensemble
+
+        ensemble = onnx_ensemble(model, region)
+    elif model.pairing:
+        ensemble = through_pairing(_read(model.target, region), model, region)
+    else:
+        ensemble = through_casts(_read(model.target, region), model, region)
+    _READ[model] = region.domain, ensemble
+    return ensemble
+
+
 def _read(target: Target, region: Region) -> Ensemble:
     if isinstance(target, XGBoostTarget):
         return read_xgboost(target.booster, target.rounds)
@@ -60,10 +93,10 @@ def _read(target: Target, region: Region) -> Ensemble:
     return Parts.of(target).ensemble(region)
 
 
-def _rows_at_thresholds(ensemble: Ensemble, region: Region) -> np.ndarray:
+def rows_at_thresholds(ensemble: Ensemble, region: Region, count: int) -> np.ndarray:
     """Each number is the last value on one side of a split, or the first on the other."""
     generator, nodes = np.random.default_rng(0), ensemble.nodes
-    rows = random_rows(region, TRUE, _ROWS_COMPARED, generator)
+    rows = random_rows(region, TRUE, count, generator)
     order = np.argsort(nodes.column.astype(np.int32), kind="stable")
     starts = np.searchsorted(nodes.column[order], np.arange(len(region.low) + 1))
     for column in np.flatnonzero(np.diff(starts)).tolist():

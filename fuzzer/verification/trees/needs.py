@@ -90,12 +90,16 @@ class Needs:
     def __init__(self, ensemble: Scorer, region: Region) -> None:
         self._ensemble, self._region, self._link = ensemble, region, ensemble.link
         self._width, self._outputs = len(ensemble.error), ensemble.output_count
-        self._scores = self._outputs - bool(self._link.pick)
+        self._scores = self._outputs - self._link.decides
         self._epsilon = float(np.finfo(ensemble.dtype).eps)
 
     def of(self, atom: Compare) -> Options:
         if self._link.pick and self._reads_pick(atom):
             return self._picked(atom, self._link.pick)
+        if self._link.labels and self._reads_pick(atom):
+            read = [f.index for f, _ in atom.sum.terms if isinstance(f, Output)]
+            labels = [index for index in read if index % self._outputs == self._scores]
+            return self._classes(atom, labels) if len(labels) == len(atom.sum.terms) else ANYTHING
         if not atom.sum.is_linear:
             return self._curved(atom) if reads_outputs(atom) else [[Table(atom)]]
         inputs = {f.index: float(w) for f, w in atom.sum.terms if isinstance(f, Input)}
@@ -133,7 +137,8 @@ class Needs:
         limit = options[0][0] if len(options) == 1 == len(options[0]) else None
         if not isinstance(limit, Limit) or limit.inputs or not limit.margins.any():
             return ANYTHING
-        is_direct = atom.relation in ("<", "<=") and self._link.kind != "argmax"
+        is_class = self._link.kind == "argmax" or (self._link.labels and self._reads_pick(atom))
+        is_direct = atom.relation in ("<", "<=") and not is_class
         return [[self._drop(-limit.margins[0])]] if is_direct else ANYTHING
 
     def weights(self, outputs: Mapping[int, float]) -> np.ndarray:
@@ -305,18 +310,20 @@ class Needs:
         tiny = float(np.finfo(self._ensemble.dtype).tiny) * abs(weights).sum()
         return [[Shares(weights - blur * abs(weights) + constant - tiny)]]
 
-    def _classes(self, atom: Compare, copies: Iterable[int]) -> Options:
-        """The needs on a model whose only output is the number of the greatest margin."""
-        copies, units = sorted(copies), np.eye(2 * self._width).reshape(2, self._width, 2, -1)
-        classes = np.array(list(product(range(self._width), repeat=len(copies))))
-        outputs = np.zeros((len(classes), 2))
-        outputs[:, copies] = classes
+    def _classes(self, atom: Compare, read: Iterable[int]) -> Options:
+        """The needs on outputs that each name the class with the greatest score."""
+        read, scores = sorted(read), self._link.class_weights(self._width)
+        copies = [index // self._outputs for index in read]
+        units = np.einsum("cd,km->ckdm", np.eye(2), scores)
+        classes = np.array(list(product(range(len(scores)), repeat=len(copies))))
+        outputs = np.zeros((len(classes), 2 * self._outputs))
+        outputs[:, read] = np.take(self._link.labels or range(len(scores)), classes)
         options = []
         for winners in classes[evaluate(atom, outputs, outputs).holds].tolist():
             gaps = [
                 units[copy, rival] - units[copy, winner]
                 for copy, winner in zip(copies, winners, strict=True)
-                for rival in range(self._width)
+                for rival in range(len(scores))
                 if rival != winner
             ]
             needs: list[Need] = [Limit(gap, self.error(gap)) for gap in gaps]

@@ -13,7 +13,14 @@ from fuzzer.errors import InputError
 from fuzzer.inputs import Entry
 from fuzzer.inputs.spaces import category_numbers
 from fuzzer.targets.opening import is_instance
-from fuzzer.verification.trees.ensemble import LEAF, Ensemble, Nodes, joined, last_cast_to, set_bits
+from fuzzer.verification.trees.ensemble import (
+    LEAF,
+    Ensemble,
+    Nodes,
+    joined,
+    last_cast_below,
+    set_bits,
+)
 from fuzzer.verification.trees.links import Link
 from fuzzer.verification.trees.read_lightgbm import read_lightgbm
 from fuzzer.verification.trees.read_xgboost import read_xgboost
@@ -137,11 +144,11 @@ def _in_rounds(estimator: Any, trees: Sequence[Nodes], base: np.ndarray) -> Ense
 
 
 def _tree(fitted: Any, values: np.ndarray) -> Nodes:
-    nearest = fitted.threshold.astype(np.float32)
-    below = np.where(nearest > fitted.threshold, np.nextafter(nearest, -np.inf), nearest)
     left, right = fitted.children_left, fitted.children_right
     column = np.where(left < 0, LEAF, fitted.feature)
-    return Nodes(column, last_cast_to(below), left, right, fitted.missing_go_to_left, values)
+    return Nodes(
+        column, last_cast_below(fitted.threshold), left, right, fitted.missing_go_to_left, values
+    )
 
 
 def _predictor(predictor: Any, columns: np.ndarray, known: Sequence[np.ndarray]) -> Nodes:
