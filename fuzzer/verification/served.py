@@ -1,6 +1,6 @@
 """Whether a proof about the written graph carries over to the graph that its runtime serves."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -15,12 +15,19 @@ _NUDGES = 4
 
 def rewritten(trace: Trace, ops: Collection[Op]) -> Iterator[tuple[Op, str]]:
     """List the operations for which it does not, each with a text that completes 'it ...'."""
+    return objections(trace, rewrites_of(trace, ops))
+
+
+def rewrites_of(trace: Trace, ops: Collection[Op]) -> list[Rewrite]:
     if not isinstance(trace.target, Optimises):
-        return
+        return []
     try:
-        rewrites = trace.target.rewrites(trace.graph, trace.values, ops)
+        return trace.target.rewrites(trace.graph, trace.values, ops)
     except Exception as error:
         raise Unsupported(f"is served as a graph that cannot be read: {reason(error)}") from error
+
+
+def objections(trace: Trace, rewrites: Iterable[Rewrite]) -> Iterator[tuple[Op, str]]:
     for rewrite in rewrites:
         if why := _objection(trace, rewrite):
             why = f"is rewritten by its runtime's default session into {why}"

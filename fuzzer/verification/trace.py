@@ -1,7 +1,7 @@
 """What two runs show of a model, and the operations for which no run can speak."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -68,16 +68,17 @@ class Trace:
             found |= zip(op.outputs, self.native(op).run(given), strict=False)
         return found
 
-    def doubts(self, ops: Collection[Op]) -> dict[Op, str]:
+    def doubts(self, ops: Collection[Op], steerable: Container[Op] = ()) -> dict[Op, str]:
         """Those of the operations for which even a right rule proves nothing, each with a text
-        that completes 'it ...'. The caller answers for the sizes of their own results."""
+        that completes 'it ...'. The caller answers for the sizes of their own results, and
+        for the positions or masks that the `steerable` ones read."""
         unsteady = self._unsteady(ops)
         found = {op: unsteady[t] for op in ops for t in op.inputs if t in unsteady}
         found |= {op: "is random" for op in ops if op.kind == "random"}
         found |= {
             op: "has sizes or positions that depend on the input"
             for op in ops
-            if self._is_steered(op)
+            if op not in steerable and self._is_steered(op)
         }
         return found
 

@@ -1,6 +1,7 @@
 """TFLite files, run by LiteRT. Values are real numbers on our side, whatever the model stores."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.metadata import version
@@ -13,6 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from fuzzer.errors import InputError, as_input_error
 from fuzzer.graph import Graph, Op
+from fuzzer.graph.forms import Form, Native, Unsupported
 from fuzzer.graph.kinds import kinds_by_native_name
 from fuzzer.inputs import InputSpec
 from fuzzer.processes.machine import cores
@@ -20,7 +22,8 @@ from fuzzer.processes.settings import native_logs_silenced
 from fuzzer.targets import Options, Traits
 from fuzzer.targets.batching import batch_specs
 from fuzzer.targets.signatures import UNRECORDED, chosen_signature, signature_facts
-from fuzzer.targets.tflite import compat
+from fuzzer.targets.tflite import compat, forms
+from fuzzer.targets.tflite.kernels import OperatorKernel
 from mutators.device import HOST, Batch
 
 _KINDS = kinds_by_native_name(
@@ -75,9 +78,12 @@ class TfliteTarget:
         )
 
     def describe(self, row: Batch) -> Graph:
-        ops = tuple(map(self._op, self._model.subgraphs[0].operators))
+        operators = self._model.subgraphs[0].operators
+        ops = tuple(map(self._op, operators))
+        self._operators = dict(zip(ops, operators, strict=True))
         self._computed = {tensor for op in ops for tensor in op.outputs}
-        return Graph(ops, self._inputs, self._outputs)
+        self._graph = Graph(ops, self._inputs, self._outputs)
+        return self._graph
 
     def run(self, batch: Batch, names: tuple[str, ...], as_written: bool) -> Batch:
         names = tuple(
@@ -115,6 +121,36 @@ class TfliteTarget:
 
         operators = list(map(_operator, self._model.operatorCodes))
         return tflite_program(self._model, self._content, operators, self._threads)
+
+    def native(self, op: Op) -> Native:
+        return Native.of(self._name(op), forms.options_of(self._operators[op]), self._kernel(op))
+
+    def form(self, op: Op, values: Mapping[str, np.ndarray]) -> Form:
+        native, name = self.native(op), self._name(op)
+        unfused, operands = replace(op, kind=_KINDS.get(name, name)), [values[t] for t in op.inputs]
+        return forms.operator_form(unfused, name, native.attributes, operands, native.run)
+
+    def _name(self, op: Op) -> str:
+        return _operator(self._model.operatorCodes[self._operators[op].opcodeIndex])
+
+    def _kernel(self, op: Op) -> OperatorKernel:
+        if self._obstacle:
+            raise Unsupported(f"is in a file that {self._obstacle}")
+        varies = [tensor in self._graph.varying for tensor in op.inputs]
+        return OperatorKernel(self._model, self._operators[op], varies)
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Say why the file's operators are not the float32 functions that their forms stand for."""
+        tensors = self._model.subgraphs[0].tensors
+        scales = (each.quantization.scale for each in tensors if each.quantization)
+        if any(each is not None and len(each) for each in scales):
+            return "is quantized"
+        if self._has_variables or any(each.isVariable for each in tensors):
+            return "keeps state"
+        if any(each.name == b"reduced_precision_support" for each in self._model.metadata or ()):
+            return "may be run in 16 bits"
+        return None
 
     def _by_tensor(self, batch: Batch) -> Batch:
         return {tensor: batch[name] for name, tensor in self._inputs.items()}

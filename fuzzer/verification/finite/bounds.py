@@ -17,7 +17,8 @@ _EXACT_INTEGERS = 2.0**53
 class Bounds(NamedTuple):
     """Intervals in float64. An unproved element has NaN ends, which spread to all that read it.
 
-    The only infinite elements are masks: constants, with both ends the same.
+    The only infinite elements are masks. A constant one has both ends the same. One that the input
+    switches on and off has minus infinity as its low end alone.
     """
 
     low: np.ndarray
@@ -121,5 +122,7 @@ class Precision:
         fits = (low >= self.least) & (high <= self.largest)
         if not self.is_float:
             return Bounds.of(np.floor(low), np.ceil(high)).provided(fits)
-        fits = fits | (masks & (low == high))
+        # A switched mask has lost its least finite value, which in 16 bits might overflow unseen.
+        is_switched = (low == -inf) & (high <= self.largest) & (self.dtype.itemsize >= 4)
+        fits = fits | (masks & ((low == high) | is_switched))
         return self.flushed(Bounds(*rounding.rounded_outward(low, high, self.dtype))).provided(fits)

@@ -13,6 +13,7 @@ from fuzzer.verification.finite.bounds import Bounds, Precision
 
 Fused = Callable[..., Bounds]
 """Takes the result's precision, and then the operands."""
+ATTENTION = "scaleddotproductattention"
 _NORMS = ("reducel1", "reducel2", "euclideannorm", "norm", "linalgnorm", "linalgvectornorm", "std")
 _SUMS_OF_SQUARES = ("reducesumsquare", "var")
 _AXES = ("axis", "axes", "dim", "noop_with_empty_axes", "select_last_index", "index_dtype")
@@ -37,9 +38,17 @@ def fused_rule(kind: str, native: Native, operands: Operands, result: np.ndarray
         return _one_hot
     if name in ("logsumexp", "reducelogsumexp"):
         return _log_sum_exp
-    if name == "scaleddotproductattention" and len(operands) == 3 and not settings.get("dropout_p"):
-        settings.dismiss("is_causal", "enable_gqa")  # Each row keeps a position.
-        return partial(_attention, max(abs(settings.get("scale", 1)), 1))
+    if name == ATTENTION and not settings.get("dropout_p"):
+        mask = settings.get("attn_mask")
+        if len(operands) != 3 + (mask is not None) or not np.array_equal(
+            mask, (*operands, None)[3]
+        ):
+            raise Unsupported("is given its operands in another order")
+        settings.dismiss("enable_gqa")
+        if settings.get("is_causal") and mask is not None:  # Alone, it leaves each row a position.
+            raise Unsupported("has two masks")
+        is_switch = mask is not None and mask.dtype == bool
+        return partial(_attention, max(abs(settings.get("scale", 1)), 1), is_switch)
     if name in ("argmax", "argmin"):
         return lambda precision, x, *_: Bounds.of(0, x.low.size).provided(x.is_finite)
     if name in (*_NORMS, *_SUMS_OF_SQUARES) and is_euclidean and result.size:
@@ -87,17 +96,21 @@ def _possible_rows(probabilities: np.ndarray) -> list[Lengths]:
 
 
 def _softmax(rows: Sequence[Lengths], in_logs: bool, precision: Precision, x: Bounds) -> Bounds:
-    is_open = x.high != -np.inf
-    size = x.size[is_open].max(initial=0)
+    is_open, is_unmasked = np.isfinite(x.low), x.high != -np.inf
+    size = x.size[is_unmasked].max(initial=0)
     count = max(prod(x.low.shape[axis] for axis in axes) for axes in rows)
     error = 8 * size * precision.unit + 4 * precision.approximation + 2 * count * precision.unit
     least = np.min([x.low - logsumexp(x.high, axes, keepdims=True) for axes in rows], 0) - error
     spread = x.high.max() - x.low[is_open].min(initial=np.inf)
-    holds = spread < precision.largest and count < precision.largest / 2
+    # In float64, a mask of the lowest float32 absorbs only what float32 would absorb too.
+    fits = (
+        spread <= precision.largest if precision.dtype.itemsize == 4 else spread < precision.largest
+    )
+    holds = fits and count < precision.largest / 2
     holds = holds and all(is_open.any(axes).all() for axes in rows)
     if in_logs:
         most = 4 * (size * precision.unit + precision.approximation)
-        return Bounds.of(least, most).provided(holds)
+        return Bounds.of(least, most).provided(holds and (is_open == is_unmasked).all())
     lowest = np.where(least > _SURELY_ABOVE_ZERO, np.exp(least), 0)
     return Bounds.of(lowest, precision.approximated("softmax", Bounds.of(1, 1)).high).provided(
         holds
@@ -119,13 +132,18 @@ def _log_sum_exp(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
     return result.provided(max(x.size.max(), count) < precision.largest / 2)
 
 
-def _attention(scale: float, precision: Precision, *operands: Bounds) -> Bounds:
-    """Bound attention. Without a mask, each result is a weighted mean of values."""
-    size = np.max([each.size.max() for each in operands])
-    count = max(max(each.low.shape[-2:]) for each in operands)
+def _attention(scale: float, is_switch: bool, precision: Precision, *operands: Bounds) -> Bounds:
+    """Bound attention. If its mask leaves each row a position, a result is a mean of values."""
+    size = np.max([each.size.max() for each in operands[:3]])
+    count = max(max(each.low.shape[-2:]) for each in operands[:3])
     growth = precision.growth(4 * count + 16)
     peak = 2 * count * (size + 1) ** 2 * scale * growth
-    return Bounds.of(-size, size).widened(2 * growth - 1).provided(peak < precision.largest)
+    holds = peak < precision.largest
+    for mask in operands[3:]:
+        is_open = mask.low > 0 if is_switch else mask.low - peak >= -precision.largest
+        holds &= np.atleast_1d(is_open).any(axis=-1).all()
+        holds &= mask.high.max() + peak < precision.largest
+    return Bounds.of(-size, size).widened(2 * growth - 1).provided(holds)
 
 
 def _squares(count: int, precision: Precision, x: Bounds) -> float:

@@ -12,12 +12,12 @@ from fuzzer.gradients.layers import dequantized, per_channel, quantized
 from fuzzer.gradients.program import Program, Step
 from fuzzer.gradients.tape import Value
 from fuzzer.graph.forms import Unsupported
+from fuzzer.targets.tflite.forms import FOR_INTEGERS
 from fuzzer.targets.tflite.gradients import moves, networks, numbers
 from fuzzer.targets.tflite.gradients.calls import Call, activation
 
 RULES = moves.RULES | networks.RULES | numbers.RULES
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-_KERNEL_SETTINGS = ("potScaleInt16", "asymmetricQuantizeInputs", "quantizedBiasType")
 
 
 def tflite_program(model: Any, content: bytes, operators: Sequence[str], threads: int) -> Program:
@@ -60,7 +60,7 @@ def _apply(
     results = RULES[name](call, *operands)
     if name not in networks.RECURRENT and "fusedActivationFunction" in call:
         results = activation(call)(results)
-    call.dismiss(*_KERNEL_SETTINGS)
+    call.dismiss(*FOR_INTEGERS)
     call.require_all_read()
     return tuple(map(_rounded, results if isinstance(results, tuple) else [results], tensors))
 

@@ -12,6 +12,7 @@ from fuzzer.gradients.moves import resampled
 from fuzzer.gradients.tape import Value
 from fuzzer.gradients.windows import deconvolved
 from fuzzer.graph.forms import Convolve, Lengths, Pool, Unsupported, Window
+from fuzzer.targets.tflite.forms import KERNEL_AXES, window_of
 from fuzzer.targets.tflite.gradients.calls import Call, Rule, activation
 
 RECURRENT = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN")
@@ -20,15 +21,10 @@ RECURRENT = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN")
 
 def _window(call: Call, lengths: Lengths, size: Lengths) -> tuple[Window, Lengths]:
     """Give the window, and the lengths of the result."""
-    letters = "DHW"[-len(size) :]
-    strides = tuple(call[f"stride{each}"] for each in letters)
-    dilations = tuple(call[f"dilation{each}Factor"] or 1 for each in letters)
-    if call["padding"] == Padding.SAME:
-        window, room = Window.same(lengths, size, strides, dilations), np.array(lengths)
-    else:
-        window = Window(size, strides, (0,) * len(size), dilations)
-        room = lengths - np.subtract(size, 1) * dilations
-    return window, tuple((-(-room // strides)).tolist())
+    window, room = window_of(call, lengths, size), np.array(lengths)
+    if call["padding"] != Padding.SAME:
+        room = room - np.subtract(size, 1) * window.dilations
+    return window, tuple((-(-room // window.strides)).tolist())
 
 
 def _convolved(call: Call, x: Value, kernel: np.ndarray, bias: Value) -> Value:
@@ -117,9 +113,7 @@ def _rnn(call: Call, x: Value, weights: Value, looped: Value, bias: Value, _: Va
 
 
 RULES: dict[str, Rule] = {
-    "CONV_2D": _convolution(0, 3, 1, 2),
-    "CONV_3D": _convolution(4, 3, 0, 1, 2),
-    "DEPTHWISE_CONV_2D": _convolution(3, 0, 1, 2),
+    **{name: _convolution(*axes) for name, axes in KERNEL_AXES.items()},
     "TRANSPOSE_CONV": _deconvolution,
     "MAX_POOL_2D": _pooling("max"),
     "AVERAGE_POOL_2D": _pooling("mean"),
