@@ -58,15 +58,21 @@ def torch_twin(path):
 
 
 def auto_lirpa(model, method, norm):
+    import torch
+
+    data, first = np.load(FOLDER / "images.npz"), {"inf": 0.03, "2": 0.3, "1": 3.0}[norm]
+    images = torch.tensor(data["x"])
+    return bisected(torch_twin(FOLDER / model), images, data["y"], method, norm, first)
+
+
+def bisected(module, images, labels, method, norm, first, options=None):
     """Bisection to our tolerance, timed without loading. alpha-CROWN starts from CROWN's radius."""
     import torch
     from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    data = np.load(FOLDER / "images.npz")
-    images = torch.tensor(data["x"])
-    bounded = BoundedModule(torch_twin(FOLDER / model), images[:1])
+    bounded = BoundedModule(module, images[:1], options)
 
     def radius(image, label, method, low, high):
         rows = (torch.eye(10)[label] - torch.eye(10))[torch.arange(10) != label][None]
@@ -90,8 +96,7 @@ def auto_lirpa(model, method, norm):
         )
 
     tuned, start = method != "CROWN", time.process_time()
-    first = {"inf": 0.03, "2": 0.3, "1": 3.0}[norm]
-    radii = [radius(x, int(y), "CROWN", 0, first) for x, y in zip(images, data["y"], strict=True)]
+    radii = [radius(x, int(y), "CROWN", 0, first) for x, y in zip(images, labels, strict=True)]
     return np.array(radii), time.process_time() - start
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from fuzzer.graph.rounding import UNIT
 from fuzzer.verification.deadline import Deadline
 from fuzzer.verification.networks.accelerated import Accelerated
+from fuzzer.verification.networks.cuts import FIELDS, MOST_CUTS, NO_CUTS, Cuts
 from fuzzer.verification.networks.lanes import lane_array
 from fuzzer.verification.networks.network import PRODUCT, ZERO, Affine, Network, Rows
 from fuzzer.verification.networks.regions import Regions
@@ -25,7 +26,7 @@ from fuzzer.verification.networks.relaxations import (
     relax,
     undecided,
 )
-from fuzzer.verification.networks.substitution import FIELDS, Found, Tuning, substitute
+from fuzzer.verification.networks.substitution import Found, Tuning, substitute
 from fuzzer.verification.networks.sweeps import UNSTABLE, Scratch, lanes_of, tiles_of
 from mutators.device import HOST, Device
 
@@ -111,9 +112,9 @@ class Bounder:
         rows: Rows,
         schedule: Schedule = UNTUNED,
         watched: np.ndarray = _NOTHING,
-        warm: tuple[np.ndarray, np.ndarray] | None = None,
+        warm: tuple[np.ndarray, np.ndarray, Cuts] | None = None,
     ) -> Bounds:
-        """A lower bound on each row. `warm` is the `slots` and `alpha_beta` of `Tuning`."""
+        """A lower bound on each row. `warm` is the `slots`, `alpha_beta` and `cuts` of `Tuning`."""
         tiles = tiles_of(rows)
         count = len(tiles) - 1
         totals, watching = lane_array(2, count), lane_array(2, count, len(watched))
@@ -210,19 +211,19 @@ class Bounder:
         rows: Rows,
         tiles: np.ndarray,
         schedule: Schedule,
-        warm: tuple[np.ndarray, np.ndarray] | None,
+        warm: tuple[np.ndarray, np.ndarray, Cuts] | None,
         found: Found,
     ) -> None:
         network, count = self.network, len(tiles) - 1
         work = network.products * (1 + 2 * schedule.steps)
         threads = max(1, min(self.threads, count, count * work // _WORK_PER_THREAD))
         while len(self._spaces) < threads:
-            size = len(network.activations) * FIELDS
+            size = (len(network.activations) + MOST_CUTS) * FIELDS
             self._spaces.append((Scratch.of(network), lane_array(1, size), lane_array(2 * size)))
 
         def run(thread: int) -> None:
             scratch, alpha_beta, moments = self._spaces[thread]
-            start = warm or (network.packed.slots, alpha_beta)
+            start = warm or (network.packed.slots, alpha_beta, NO_CUTS)
             own, at_once = np.arange(thread, count, threads), max(1, _WORK_PER_CALL // work)
             for first in range(0, len(own), at_once):
                 self.deadline.check()

@@ -55,6 +55,21 @@ def evaluate(network: Network, points: np.ndarray, neurons: np.ndarray) -> np.nd
     return found.transpose(0, 2, 1).reshape(tiles * LANES, len(neurons))[: len(points)]
 
 
+def activated(kinds: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The values of curves and products, from operands that are shaped [point, activation]."""
+    found = np.array(left, np.float32, order="C")
+    _activate(kinds, found, np.ascontiguousarray(right, np.float32))
+    return found
+
+
+@kernel()
+def _activate(kinds: np.ndarray, values: np.ndarray, right: np.ndarray) -> None:
+    for point in range(len(values)):
+        for place, kind in enumerate(kinds):
+            x, y = values[point, place], right[point, place]
+            values[point, place] = x * y if kind == PRODUCT else _curve(kind, x, y)[0]
+
+
 @kernel()
 def _read_neurons(
     net: Packed,

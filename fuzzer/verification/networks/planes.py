@@ -63,10 +63,14 @@ def max_planes(
 def product_planes(planes: np.ndarray, a: float, b: float, c: float, d: float) -> None:
     """Relax x * y on [a, b] x [c, d] by McCormick's planes.
 
-    The alphas start halfway, where both sides have the same slopes, so that terms can cancel.
+    Each alpha starts where the slopes are least, as they pass on what the operands' own planes
+    have lost. The slope on y counts more: x is a gate if either is.
     """
-    _set(planes, BELOW, c, a, -a * c, d, b, -b * d, 0.5)
-    _set(planes, ABOVE, d, a, -a * d, c, b, -b * c, 0.5)
+    for side, (first, last) in enumerate(((c, d), (d, c))):
+        flat_in_x = first / (first - last) if c < d else 0.5
+        flat_in_y = a / (a - b) if a < b else 0.5
+        alpha = min(max(0.5 * flat_in_x + 1.5 * flat_in_y - 0.5, 0.0), 1.0)
+        _set(planes, side, first, a, -a * first, last, b, -b * last, alpha)
 
 
 @inner

@@ -1,7 +1,8 @@
-"""Branch and bound over unstable ReLUs and maxima (beta-CROWN), for networks with many inputs.
+"""Branch and bound over unstable neurons (beta-CROWN), for networks with many inputs.
 
 All branches share the root's intervals. They differ in their splits, which enter the bound through
 Lagrange multipliers, the betas. A branch's alphas and betas start where its parent's ended.
+ReLUs and maxima are split here, and the operands of curves and products are cut by `cutting`.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,6 +11,16 @@ import numpy as np
 
 from fuzzer.verification.deadline import Undecided
 from fuzzer.verification.networks.bounds import UNTUNED, Bounder, Bounds, Schedule
+from fuzzer.verification.networks.cuts import (
+    BETA,
+    FIELDS,
+    MOST_CUTS,
+    NO_CUTS,
+    SPLIT,
+    Cuts,
+    Operands,
+)
+from fuzzer.verification.networks.cutting import Cutter
 from fuzzer.verification.networks.evaluation import evaluate
 from fuzzer.verification.networks.frontier import Frontier
 from fuzzer.verification.networks.lanes import LANES, lane_array
@@ -17,7 +28,6 @@ from fuzzer.verification.networks.network import MAX, Rows
 from fuzzer.verification.networks.planes import ABOVE, BELOW, START
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.relaxations import Relaxation
-from fuzzer.verification.networks.substitution import BETA, FIELDS, SPLIT
 from fuzzer.verification.networks.sweeps import UNSTABLE
 
 _ROOT = Schedule(steps=40, rate=0.3, decay=0.93)
@@ -26,6 +36,7 @@ _STALLED = Schedule(steps=20, rate=0.3, decay=0.93)
 _CANDIDATES = 4
 _MOST_DIALS = 2**21
 _LARGEST_BATCH = 128
+_CUTS_PER_LP = 8
 _PATIENCE = 20
 """Rounds in which a point meets the goal without replaying. No split can prove such a point."""
 _BELOW_WEIGHT = 0.05
@@ -53,12 +64,18 @@ class ReluSplitting:
         below, above = known.gap_low[0, own], known.gap_high[0, own]
         with np.errstate(all="ignore"):  # A curve, which is never split, may have no width.
             self._heights = (-below * above / (above - below)).astype(np.float32)
+        self._cutter = None
+        if not self._can_split.all() and np.isfinite(known.low).all():
+            self._operands = Operands.of(network, known, self._neurons)
+            self._cutter = Cutter(self._operands, self._planes)
+            self._watched = np.concatenate([self._watched, self._cutter.watched])
 
     def rounds(self, goal: int) -> Iterator[None]:
         """Split neurons a round at a time, until the goal is proved out of reach."""
         self._goal, self._pair = goal, self._problem.joined[1][goal]
-        root = np.zeros((1, len(self._neurons), FIELDS), np.float32)
-        root[0, :, BELOW], root[0, :, ABOVE] = self._planes[:, :, START].T
+        count = len(self._neurons)
+        root = np.zeros((1, count + MOST_CUTS * bool(self._cutter), FIELDS), np.float32)
+        root[0, :count, BELOW], root[0, :count, ABOVE] = self._planes[:, :, START].T
         batch = min(max(_MOST_DIALS // (root.size * _CANDIDATES + 1), LANES), _LARGEST_BATCH)
         frontier, schedule, self._false_alarms = Frontier(root, np.array([-np.inf])), _ROOT, 0
         while frontier:
@@ -88,22 +105,40 @@ class ReluSplitting:
         self._false_alarms += margins.min() <= problem.margin
         if self._false_alarms > _PATIENCE:
             raise Undecided("it fails only between valid inputs, or within rounding error")
-        is_free = self._can_split & (alpha_beta[:, :, SPLIT] == 0)
-        is_leaf = ~is_free.any(axis=1)
-        for leaf in alpha_beta[is_leaf]:
-            if not self._settle(self._goal, np.sign(leaf[:, SPLIT])):
-                raise Undecided("a fully split case could be neither proved nor broken")
-        if not is_leaf.all():
-            pulls = np.nan_to_num(found.coefficients[is_open, inputs:][~is_leaf])
-            children = self._split(alpha_beta[~is_leaf], pulls, is_free[~is_leaf])
-            inherited = np.tile(bounds[~is_leaf], 2)
-            frontier.push(inherited, children, inherited)
+        pulls, values = (np.nan_to_num(each[is_open, inputs:]) for each in found[2:])
+        parents, children = self._branch(alpha_beta, pulls[:, : len(self._neurons)], values)
+        frontier.push(bounds[parents], children, bounds[parents])
 
-    def _split(self, alpha_beta: np.ndarray, pulls: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-        """Try the few neurons that cost the bound most, and keep the one with the best child."""
+    def _branch(
+        self, alpha_beta: np.ndarray, pulls: np.ndarray, values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Split or cut each branch, whichever gains more. Give each child's parent, and itself."""
+        count = len(self._neurons)
+        is_free = self._can_split & (alpha_beta[:, :count, SPLIT] == 0)
         costs = np.where(pulls < 0, -pulls, _BELOW_WEIGHT * pulls) * self._heights
-        costs = np.where(is_free, costs, -1)
-        count = min(_CANDIDATES, int(is_free.sum(axis=1).min()))
+        costs, is_split = np.where(is_free, costs, -1), is_free.any(axis=1)
+        cuts, is_cut = alpha_beta[:, count:], np.zeros(len(alpha_beta), bool)
+        if self._cutter:
+            choice = self._cutter.choose(cuts, pulls, values[:, :count], values[:, count:])
+            is_cut = choice.gain > costs.max(axis=1).clip(0)
+        # An LP sees splits that contradict each other, which no cut does.
+        is_due = np.count_nonzero(cuts[:, :, SPLIT], axis=1) % _CUTS_PER_LP == 0
+        for leaf in np.flatnonzero(~is_split & (~is_cut | is_due & self._can_split.any())):
+            if self._settle(self._goal, np.sign(alpha_beta[leaf, :count, SPLIT])):
+                is_cut[leaf] = False
+            elif not is_cut[leaf]:
+                raise Undecided("a fully split case could be neither proved nor broken")
+        split, cut = np.flatnonzero(is_split & ~is_cut), np.flatnonzero(is_cut)
+        children = [alpha_beta[np.tile(cut, 2)]]
+        if len(cut):
+            children[0][:, count:] = np.concatenate(choice.take(cut).applied(cuts[cut]))
+        if len(split):
+            children.append(self._split(alpha_beta[split], pulls[split], costs[split]))
+        return np.r_[cut, cut, split, split], np.concatenate(children) if len(cut) else children[-1]
+
+    def _split(self, alpha_beta: np.ndarray, pulls: np.ndarray, costs: np.ndarray) -> np.ndarray:
+        """Try the few neurons that cost the bound most, and keep the one with the best child."""
+        count = min(_CANDIDATES, int((costs != -1).sum(axis=1).min()))
         candidates = np.argpartition(-costs, count - 1, axis=1)[:, :count]
         parents = np.arange(len(alpha_beta))
         tried = self._children(alpha_beta, pulls, np.repeat(parents, count), candidates.ravel())
@@ -138,18 +173,21 @@ class ReluSplitting:
     ) -> tuple[Bounds, np.ndarray]:
         """Bound each branch, and give its alphas and betas as tuning left them."""
         count, tiles = len(alpha_beta), -(-len(alpha_beta) // LANES)
-        flat = alpha_beta.reshape(count, len(self._neurons) * FIELDS)
+        flat = alpha_beta.reshape(count, alpha_beta.shape[1] * FIELDS)
         lanes = lane_array(tiles, flat.shape[1])
         for tile in range(tiles):
             part = flat[tile * LANES : (tile + 1) * LANES]
             lanes[tile, :, : len(part)] = part.T
+        cuts, fan_out = NO_CUTS, self._bounder.network.fan_out
+        if self._cutter:
+            cuts = Cuts.of(self._operands, self._planes, lanes, fan_out)
         found = self._bounder.bound(
             self._problem.region,
             self._known,
             Rows.of(np.zeros(count), *self._pair),
             schedule._replace(enough=self._problem.margin),
             watched,
-            (self._slots, lanes),
+            (self._slots, lanes, cuts),
         )
         if schedule.steps:
             alpha_beta = lanes.transpose(0, 2, 1).reshape(tiles * LANES, *alpha_beta.shape[1:])[

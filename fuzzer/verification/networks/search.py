@@ -168,9 +168,6 @@ class Search:
         if self.bound(THOROUGH):
             return
         self._propose()
-        kinds = self._bounder.network.kinds[self.known.state[0] == UNSTABLE]
-        if (kinds != MAX).sum() > len(kinds) / 2:
-            raise Undecided("the bounds on its curves are too loose")
         splitting = ReluSplitting(self.problem, self._bounder, self.known, self._settle)
         for goal in self.open_goals:
             yield from splitting.rounds(goal)

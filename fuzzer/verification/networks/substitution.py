@@ -11,7 +11,9 @@ import numpy as np
 
 from fuzzer.graph.rounding import UNIT
 from fuzzer.verification.compiling import inner, kernel
+from fuzzer.verification.networks.cuts import BETA, FIELDS, LIMIT, OPERAND, SPLIT, Cuts
 from fuzzer.verification.networks.lanes import (
+    LANES,
     Lanes,
     any_lane,
     greater,
@@ -24,8 +26,8 @@ from fuzzer.verification.networks.lanes import (
     where,
     wide,
 )
-from fuzzer.verification.networks.network import AFFINE, LOG_ADD_EXP, ZERO, Packed, Rows
-from fuzzer.verification.networks.planes import ABOVE, BELOW, FALL, RISE, START
+from fuzzer.verification.networks.network import AFFINE, LOG_ADD_EXP, MAX, ZERO, Packed, Rows
+from fuzzer.verification.networks.planes import ABOVE, BELOW, FALL, PLANE_FIELDS, RISE, START
 from fuzzer.verification.networks.regions import Regions, least
 from fuzzer.verification.networks.relaxations import Relaxation
 from fuzzer.verification.networks.sweeps import (
@@ -42,8 +44,6 @@ from fuzzer.verification.networks.sweeps import (
     sweep_affine,
 )
 
-BETA, SPLIT, FIELDS = 2, 3, 4
-"""The fields after the alphas BELOW and ABOVE. A split w says that w * (left - right) >= 0."""
 _MOMENTUM, _MEMORY = 0.6, 0.9
 
 
@@ -59,6 +59,7 @@ class Tuning(NamedTuple):
     """Each unstable neuron's place in `alpha_beta`."""
     alpha_beta: np.ndarray
     """[tile, slot * FIELDS + field, lane]"""
+    cuts: Cuts
     moments: np.ndarray
 
 
@@ -94,7 +95,8 @@ def substitute(
         store(found.best, tile, -np.inf)
         for step in range(tuning.steps + 1):
             seed(scratch, rows, first, end)
-            total = _backward(net, known, region, tuning, alpha_beta, step, scratch)
+            total = wide(0) + _seed_cuts(tuning.cuts, alpha_beta, scratch)
+            total += _backward(net, known, region, tuning, tile, step, scratch)
             inputs = scratch.ends[0]
             length = follow_marks(scratch, np.int64(1), net.layers[0, 1], inputs, tuning.steps > 0)
             total = narrow(total + least(regions, region, radius, scratch, inputs, length))
@@ -104,7 +106,7 @@ def substitute(
             is_last = step == tuning.steps or _are_above(found.best, tile, end - first, tuning)
             if tuning.steps and (not is_last or len(found.watched)):
                 rate = 0.0 if is_last else tuning.rate * tuning.decay**step
-                _forward(net, known, region, tuning, alpha_beta, step, rate, scratch)
+                _forward(net, known, region, tuning, tile, step, rate, scratch)
             if is_last:
                 for place, neuron in enumerate(found.watched):
                     store(found.coefficients[tile], place, load(scratch.coefficients, neuron))
@@ -124,18 +126,38 @@ def _are_above(best: np.ndarray, tile: int, lanes: int, tuning: Tuning) -> bool:
 
 
 @inner
+def _seed_cuts(cuts: Cuts, alpha_beta: np.ndarray, scratch: Scratch) -> Lanes:
+    """Add each cut to its row, times its multiplier, and return their constants."""
+    total, spare = wide(0), scratch.values
+    for at in range(cuts.first * FIELDS, (cuts.first + cuts.depth) * FIELDS, FIELDS):
+        force = load(alpha_beta, at + SPLIT) * load(alpha_beta, at + BETA)
+        for lane in range(LANES):
+            operand = np.int64(alpha_beta[at + OPERAND, lane])
+            plus, minus = cuts.plus[operand], cuts.minus[operand]
+            own = alpha_beta[at + SPLIT, lane] * alpha_beta[at + BETA, lane]
+            scratch.coefficients[plus, lane] -= own
+            scratch.coefficients[minus, lane] += own
+            scratch.marks[plus] = scratch.marks[minus] = 1
+            spare[ZERO, lane] = cuts.rounding[operand]
+        total += wide(force) * load(alpha_beta, at + LIMIT) - magnitude(force) * load(spare, ZERO)
+    store(spare, ZERO, 0)
+    return total
+
+
+@inner
 def _backward(
     net: Packed,
     known: Relaxation,
     region: int,
     tuning: Tuning,
-    alpha_beta: np.ndarray,
+    tile: int,
     step: int,
     scratch: Scratch,
 ) -> Lanes:
     """Move the coefficients to the inputs, and return the constant that they leave behind."""
     state, noise, coefficients = known.state[region], known.noise[region], scratch.coefficients
-    is_tuned = tuning.steps > 0 or tuning.is_warm
+    is_tuned, cuts = tuning.steps > 0 or tuning.is_warm, tuning.cuts
+    alpha_beta = tuning.alpha_beta[tile if tuning.is_warm else 0]
     total, length = wide(0), np.int64(0)
     for layer in range(len(net.layers) - 1, -1, -1):
         kind, start, end = net.layers[layer, 0], net.layers[layer, 1], net.layers[layer, 2]
@@ -156,11 +178,11 @@ def _backward(
                 at = np.int64(tuning.slots[neuron]) * FIELDS
                 if tuning.is_warm or step:
                     below, above = load(alpha_beta, at + BELOW), load(alpha_beta, at + ABOVE)
-                on_left = own * _plane(planes, 0, own, below, above)
-                on_right = own * _plane(planes, 1, own, below, above)
-                intercept = own * _plane(planes, 2, own, below, above)
-                if kind >= LOG_ADD_EXP:
-                    intercept += own * _bulge(planes, own, below, above)
+                if place := (cuts.places[tile, tuning.slots[neuron]] if cuts.depth else 0):
+                    line = _line(cuts.planes[place], kind, own, below, above)
+                else:
+                    line = _line(planes, kind, own, below, above)
+                on_left, on_right, intercept = own * line[0], own * line[1], own * line[2]
                 if tuning.is_warm and any_lane(magnitude(load(alpha_beta, at + SPLIT)) > 0):
                     split = load(alpha_beta, at + SPLIT)
                     is_split, force = magnitude(split) > 0, split * load(alpha_beta, at + BETA)
@@ -180,35 +202,68 @@ def _backward(
 
 
 @inner
-def _plane(planes: np.ndarray, part: int, own: Lanes, below: Lanes, above: Lanes) -> Lanes:
-    """A slope or the intercept, from the side that a coefficient of that sign needs."""
-    return where(
-        own < 0,
-        planes[ABOVE, part] + above * planes[ABOVE, part + 3],
-        planes[BELOW, part] + below * planes[BELOW, part + 3],
+def _field(planes: np.ndarray, side: int, field: int) -> Lanes:
+    """Read planes that all lanes share, or that have an axis of lanes."""
+    if planes.ndim == 2:
+        return narrow(planes[side, field])
+    return load(planes, side * PLANE_FIELDS + field)
+
+
+@inner
+def _line(
+    planes: np.ndarray, kind: int, own: Lanes, below: Lanes, above: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """The slopes and the intercept, from the side that a coefficient of that sign needs."""
+    lower, upper = _on_side(planes, kind, BELOW, below), _on_side(planes, kind, ABOVE, above)
+    return (
+        where(own < 0, upper[0], lower[0]),
+        where(own < 0, upper[1], lower[1]),
+        where(own < 0, upper[2], lower[2]),
     )
 
 
 @inner
-def _bulge(planes: np.ndarray, own: Lanes, below: Lanes, above: Lanes) -> Lanes:
-    """What a curve's intercept gains beyond `_plane`."""
-    return where(
-        own < 0,
-        0 - lesser(above * planes[ABOVE, RISE], (1 - above) * planes[ABOVE, FALL]),
-        lesser(below * planes[BELOW, RISE], (1 - below) * planes[BELOW, FALL]),
+def _on_side(planes: np.ndarray, kind: int, side: int, alpha: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    intercept = _field(planes, side, 2) + alpha * _field(planes, side, 5)
+    if kind >= LOG_ADD_EXP:
+        bulge = lesser(alpha * _field(planes, side, RISE), (1 - alpha) * _field(planes, side, FALL))
+        intercept += bulge if side == BELOW else 0 - bulge
+    return (
+        _field(planes, side, 0) + alpha * _field(planes, side, 3),
+        _field(planes, side, 1) + alpha * _field(planes, side, 4),
+        intercept,
     )
 
 
 @inner
-def _with_bulge(gain: Lanes, planes: np.ndarray, side: int, alpha: Lanes) -> Lanes:
-    """Add the bulge's part to how fast a plane nears its curve. At its top, both ways may lose."""
-    rise, fall = narrow(planes[side, RISE]), narrow(planes[side, FALL])
-    past, close = alpha * (rise + fall) - fall, fall * 1e-4
-    onward, back = (
-        gain + where(past + close < 0, rise, 0 - fall),
-        gain + where(past > close, 0 - fall, rise),
+def _gain(
+    planes: np.ndarray, kind: int, side: int, alpha: Lanes, left: Lanes, right: Lanes
+) -> Lanes:
+    """How fast a plane nears its activation at those operands, as its alpha grows."""
+    gain = (
+        left * _field(planes, side, 3) + right * _field(planes, side, 4) + _field(planes, side, 5)
     )
+    gain = gain if side == BELOW else 0 - gain
+    if kind < LOG_ADD_EXP:
+        return gain
+    rise, fall = _field(planes, side, RISE), _field(planes, side, FALL)
+    past, close = alpha * (rise + fall) - fall, fall * 1e-4  # At the top, both ways may lose.
+    onward = gain + where(past + close < 0, rise, 0 - fall)
+    back = gain + where(past > close, 0 - fall, rise)
     return greater(onward, 0) + lesser(back, 0)
+
+
+@inner
+def _followed(
+    planes: np.ndarray, kind: int, own: Lanes, below: Lanes, above: Lanes, left: Lanes, right: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """An activation's value on its planes, and the bound's gradient in each alpha."""
+    on_left, on_right, intercept = _line(planes, kind, own, below, above)
+    return (
+        intercept + on_left * left + on_right * right,
+        _gain(planes, kind, BELOW, below, left, right) * greater(own, 0),
+        _gain(planes, kind, ABOVE, above, left, right) * greater(0 - own, 0),
+    )
 
 
 @inner
@@ -217,13 +272,14 @@ def _forward(
     known: Relaxation,
     region: int,
     tuning: Tuning,
-    alpha_beta: np.ndarray,
+    tile: int,
     step: int,
     rate: float,
     scratch: Scratch,
 ) -> None:
     """Follow the bound's worst input through the planes, and step each alpha and beta uphill."""
     state, values, moments = known.state[region], scratch.values, tuning.moments
+    alpha_beta, cuts = tuning.alpha_beta[tile if tuning.is_warm else 0], tuning.cuts
     rate *= np.sqrt(1 - _MEMORY ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
     for layer in range(len(net.layers)):
         kind = net.layers[layer, 0]
@@ -245,25 +301,32 @@ def _forward(
                     store(alpha_beta, at + BELOW, planes[BELOW, START])
                     store(alpha_beta, at + ABOVE, planes[ABOVE, START])
             below, above = load(alpha_beta, at + BELOW), load(alpha_beta, at + ABOVE)
-            value = _plane(planes, 2, own, below, above)
-            value += _plane(planes, 0, own, below, above) * left
-            value += _plane(planes, 1, own, below, above) * right
-            if kind >= LOG_ADD_EXP:
-                value += _bulge(planes, own, below, above)
+            if place := (cuts.places[tile, tuning.slots[neuron]] if cuts.depth else 0):
+                found = _followed(cuts.planes[place], kind, own, below, above, left, right)
+            else:
+                found = _followed(planes, kind, own, below, above, left, right)
+            value = found[0]
             if tuning.is_warm and any_lane(magnitude(load(alpha_beta, at + SPLIT)) > 0):
                 split = load(alpha_beta, at + SPLIT)
                 value = where(split > 0, left, where(split < 0, right, value))
                 _adam_step(alpha_beta, moments, at + BETA, split * (right - left), rate, np.inf)
             store(values, neuron, value)
-            gain = left * planes[BELOW, 3] + right * planes[BELOW, 4] + planes[BELOW, 5]
-            if kind >= LOG_ADD_EXP:
-                gain = _with_bulge(gain, planes, BELOW, below)
-            _adam_step(alpha_beta, moments, at + BELOW, gain * greater(own, 0), rate, 1.0)
-            if planes[BELOW, 4] == 0 or net.right[neuron] != ZERO:  # A ReLU has one plane above.
-                gain = left * planes[ABOVE, 3] + right * planes[ABOVE, 4] + planes[ABOVE, 5]
-                if kind >= LOG_ADD_EXP:
-                    gain = 0 - _with_bulge(0 - gain, planes, ABOVE, above)
-                _adam_step(alpha_beta, moments, at + ABOVE, gain * lesser(own, 0), rate, 1.0)
+            _adam_step(alpha_beta, moments, at + BELOW, found[1], rate, 1.0)
+            if kind != MAX or net.right[neuron] != ZERO:  # A ReLU has one plane above.
+                _adam_step(alpha_beta, moments, at + ABOVE, found[2], rate, 1.0)
+    for at in range(cuts.first * FIELDS, (cuts.first + cuts.depth) * FIELDS, FIELDS):
+        for lane in range(LANES):  # The first moments of a cut's slot are spare.
+            operand = np.int64(alpha_beta[at + OPERAND, lane])
+            moments[2 * at, lane] = (
+                values[cuts.plus[operand], lane] - values[cuts.minus[operand], lane]
+            )
+        if step == 0:
+            store(moments, 2 * (at + BETA), 0)
+            store(moments, 2 * (at + BETA) + 1, 0)
+        excess = load(alpha_beta, at + SPLIT) * (
+            load(alpha_beta, at + LIMIT) - load(moments, 2 * at)
+        )
+        _adam_step(alpha_beta, moments, at + BETA, excess, rate, np.inf)
 
 
 @inner
