@@ -1,4 +1,4 @@
-"""alpha,beta-CROWN's MNIST CNN-A-Adv at epsilon 0.3: 200 digits to prove, and 20 hard ones to break.
+"""alpha,beta-CROWN's MNIST CNN-A-Adv at epsilon 0.3: 200 digits to prove, and 20 to break.
 
 FOLDER is a clone of Verified-Intelligence/alpha-beta-CROWN. Each digit is one call of `verify`, on
 one thread.

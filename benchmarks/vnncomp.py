@@ -64,12 +64,17 @@ def earlier_years(options):
         row(name, *counts, f"{part.seconds[part.decided].median():.2f}", verdict(is_met))
 
 
+def is_pointer(path):
+    """Whether a clone holds only the address of a large model."""
+    return ".onnx" in path.suffixes and path.stat().st_size < 200
+
+
 def published(folder):
     """Give the instances of 2024 whose files are there, plain or gzipped."""
 
     def present(name):
         paths = folder / name, folder / f"{name}.gz"
-        return next((path for path in paths if path.exists()), None)
+        return next((path for path in paths if path.exists() and not is_pointer(path)), None)
 
     columns = "family", "onnx", "vnnlib", "setup", "word", "their_seconds"
     table = pd.read_csv(folder / "vnncomp2024_results/alpha_beta_crown/results.csv", names=columns)

@@ -15,6 +15,8 @@ _Values = dict[tuple[str, int], np.ndarray]
 
 
 class Thresholds:
+    is_aimed = True
+
     def __init__(self, domain: Domain, models: Sequence[Mapping[int, np.ndarray]]) -> None:
         """Each model has, by column of the flat inputs, the last value left of each split."""
         self._reaches = {s.name: np.broadcast_to(s.reaches, s.size) for s in domain.mutable}

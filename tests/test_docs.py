@@ -32,6 +32,7 @@ CLEAN = (
     "--model repaired.keras",
     "--epsilon 0.045 --oracle branch",
     "grade >= 7",
+    "--seeds applicants.csv",
     "E<> Handler.Succeeded",
     "queue.xta",
     "A[] not deadlock",

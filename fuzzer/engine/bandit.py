@@ -6,6 +6,9 @@ import numpy as np
 
 _MEMORY = 0.8
 _SHARED_EVENLY = 0.2
+_FADED = 0.1
+"""A gain over the whole campaign. A lower yield takes little of the others' turns, even if they
+have none."""
 
 
 class Bandit:
@@ -62,11 +65,8 @@ class Bandit:
 
     def _charge(self, due: np.ndarray, arm: int, executions: int, prior: float) -> None:
         yields = self._gains / np.maximum(self._costs, 1)
-        share = (
-            _SHARED_EVENLY / len(self.strategies)
-            + prior
-            + (yields[arm] / yields.sum() if yields[arm] else 0)
-        )
+        faded = _FADED / max(self._executions.sum(), 1)
+        share = _SHARED_EVENLY / len(self.strategies) + prior + yields[arm] / (yields.sum() + faded)
         # A strategy that had to pass saves up no turns.
         np.maximum(due, due[arm], out=due)
         due[arm] += executions / share

@@ -185,12 +185,11 @@ class Finiteness:
 
     def __init__(self, components: Components, objective: WatchesRisks) -> None:
         from fuzzer.verification.finite import FinitenessProver
+        from fuzzer.verification.finite.tokens import enclosing_region, has_tokens
 
-        self._components, self._risks, self._region = (
-            components,
-            objective.risks,
-            Region.of(components.domain),
-        )
+        self._components, self._risks = components, objective.risks
+        self._has_tokens = has_tokens(components.domain)
+        self._region = (enclosing_region if self._has_tokens else Region.of)(components.domain)
         self._prover = FinitenessProver(
             components.model, take_rows(components.context.seeds, slice(_SAMPLES))
         )
@@ -200,7 +199,7 @@ class Finiteness:
 
     def decide(self, seeds: np.ndarray, seconds: float) -> Iterator[tuple[int, Answer]]:
         deadline = Deadline(seconds)
-        is_narrower = any(
+        is_narrower = not self._has_tokens and any(
             s.epsilon is not None or not s.varies for s in self._components.domain.inputs
         )
         for seed in seeds.tolist():
@@ -211,7 +210,7 @@ class Finiteness:
                     continue
                 result = self._prover.over(self._around(seed), self._risks)
             if (row := result.refutation) is not None:
-                is_near = self._around(seed).contains(row[None])[0]
+                is_near = not self._has_tokens and self._around(seed).contains(row[None])[0]
                 yield seed, Answer("violated" if is_near else "unknown", row, is_fault=True)
                 continue
             self.safe_goals = {

@@ -254,7 +254,8 @@ class Activated:
     """An operation with an activation fused after it."""
 
     inner: "Form"
-    activation: "Form"
+    activation: "Clip | Elementwise"
+    """A clip or a ReLU."""
 
 
 Composite = Curve | Softmax | Standardise | Attend | Recur | Resample

@@ -27,7 +27,7 @@ class Trace:
 
     def __init__(self, model: Model, samples: Batch) -> None:
         if not isinstance(model.target, HasForms) or not model.graph.ops:
-            raise Unsupported("is not a Keras, ONNX or PyTorch network")
+            raise Unsupported("is not a Keras, ONNX, TFLite or PyTorch network")
         if any((spec.batch or 1) > 1 for spec in model.target.inputs):
             raise Unsupported("takes a fixed batch of several rows, and not one or any number")
         if model.target.traits.has_fast_path:

@@ -31,6 +31,12 @@ def test_it_turns_away_from_a_strategy_that_has_dried_up():
     assert shares(bandit, gains={"b": 1}, steps=200)["b"] > 0.75
 
 
+def test_an_old_yield_fades_though_the_others_have_none():
+    bandit = Bandit("ab")
+    bandit.update("a", 1, 100)
+    assert shares(bandit, steps=400)["b"] > 0.4
+
+
 def test_a_prior_is_owed_without_any_yield():
     assert shares(Bandit("ab"), priors={"b": 2})["b"] == pytest.approx(2.1 / 2.2, abs=0.01)
 

@@ -18,7 +18,7 @@ from fuzzer.reporting.narrator import Narrator
 @pytest.fixture
 def wait(capsys, monkeypatch):
     """Let seconds pass for a narrator, and give what it printed."""
-    now, narrators = [0.0], []
+    now, narrators = [-1e4], []  # Before any reading of the real clock.
 
     def wait(seconds):
         narrators[:] = narrators or [Narrator(lambda: now[0])]

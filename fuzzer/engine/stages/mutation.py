@@ -20,8 +20,9 @@ FANOUT = 32
 FIRST_BATCH = 64  # So that every mutator has had a turn before a short budget ends.
 _LEAST_PARENTS = 16  # In a small batch, or a rarely chosen mutator would meet too few of them.
 _MOST_PARENTS = 256  # In a GPU's batch, or choosing them would take as long as running it.
-_PIPELINE_BATCH, _STEPS = 1024, 8
+_TABLE_BATCH, _STEPS = 512, 8
 _REDRAWS = 4
+_AIMED_SHARE = 0.5
 _COSTLY_ROWS, _COSTLY_SHARE = 2, 0.002  # For a step, and of all executions.
 
 
@@ -67,8 +68,10 @@ class MutationStage(Stage):
         # The seeds' first mutants are no turn, and must not let one mutator spend a whole budget.
         if turn.spent[strategy] < 2 * self._first_batch or not all(map(turn.spent.get, usual)):
             return self._plan(strategy, min(turn.rows, self._first_batch), turn)
-        if self.components.model.graph.steps:  # Its batch is large, and so grows with the campaign.
-            grown = padded_length(max(int(sum(turn.spent.values())) // _STEPS, _PIPELINE_BATCH))
+        model = self.components.model
+        if model.graph.steps or model.target.traits.may_be_trees:
+            # Their batches are large, and so grow with the campaign.
+            grown = padded_length(max(int(sum(turn.spent.values())) // _STEPS, _TABLE_BATCH))
             return self._plan(strategy, min(turn.rows, grown), turn)
         return self._plan(strategy, turn.rows, turn)
 
@@ -79,7 +82,10 @@ class MutationStage(Stage):
         if task.quota and not self.manager.coverage_map:
             gaps = result.candidates.gaps
             self.threshold.update(gaps[gaps > 0], task.inputs, self.manager.grown)
-        return None if was_opening else 0.0
+        return None if was_opening else self.prior(task)
+
+    def prior(self, task: Task) -> float:
+        return _AIMED_SHARE if self._is_aimed(task.stage) else 0.0
 
     def state(self) -> State:
         return {"mutated": np.array(self.mutated)}
@@ -92,6 +98,8 @@ class MutationStage(Stage):
         first, waiting = corpus.seed_count - unmutated, min(unmutated, rows)
         fanout = min(FANOUT, max(turn.batch_size // _LEAST_PARENTS, 1))
         fanout = max(fanout, turn.batch_size // _MOST_PARENTS)
+        if self._is_aimed(mutator):  # A parent has only a few places to go.
+            fanout = max(rows // _MOST_PARENTS, 1)
         # A power of two divides the batch, so that its shape stays the same.
         count = min(rows, padded_length(max(waiting, rows // fanout, 2)))
         parents = self._scheduled(count, turn.generator)
@@ -108,6 +116,10 @@ class MutationStage(Stage):
         return self.task(
             turn, mutator, inputs, parents, threshold=self.threshold.value, quota=quota
         )
+
+    def _is_aimed(self, mutator: str) -> bool:
+        """Whether it goes straight for rare faults, and so yields nothing until it hits one."""
+        return getattr(self.components.mutators[mutator], "is_aimed", False)
 
     def _scheduled(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """Give the scheduler's choice, without the entries of seeds that have left the search."""

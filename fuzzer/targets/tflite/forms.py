@@ -11,7 +11,7 @@ from fuzzer.graph.forms import Attributes, Form, Kernel, Lengths, Operands, Unsu
 
 _MOVES = """PAD PADV2 MIRROR_PAD DEPTH_TO_SPACE SPACE_TO_DEPTH SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND
     REVERSE_V2 RESIZE_NEAREST_NEIGHBOR""".split()  # noqa: SIM905
-_ACTIVATIONS: dict[str, Form] = {
+_ACTIVATIONS: dict[str, forms.Clip | forms.Elementwise] = {
     "RELU": forms.Elementwise("relu"),
     "RELU6": forms.Clip(0, 6),
     "RELU_N1_TO_1": forms.Clip(-1, 1),

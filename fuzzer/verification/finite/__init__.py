@@ -129,6 +129,8 @@ class FinitenessProver:
         invalid, info = kind_of(op).invalid, self._model.info
         if not all(known[tensor].is_finite for tensor in op.inputs):
             return "may get an operand that is not finite"
+        if (lookup := self._plan.lookups.get(op)) and not lookup.has_rows_for(known):
+            return f"may get an id outside its table of {len(lookup.table):,} rows"
         for slot, region in invalid([info[t] for t in op.inputs], False) if invalid else ():
             low, high = known[op.inputs[slot]]
             if region.touches((low.min(), high.max())):

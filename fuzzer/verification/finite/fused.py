@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from fuzzer.graph import forms
-from fuzzer.graph.forms import Lengths, Native, Operands, Unsupported
+from fuzzer.graph.forms import Attributes, Lengths, Native, Operands, Unsupported
 from fuzzer.verification.finite.bounds import Bounds, Precision
 
 Fused = Callable[..., Bounds]
@@ -39,16 +39,7 @@ def fused_rule(kind: str, native: Native, operands: Operands, result: np.ndarray
     if name in ("logsumexp", "reducelogsumexp"):
         return _log_sum_exp
     if name == ATTENTION and not settings.get("dropout_p"):
-        mask = settings.get("attn_mask")
-        if len(operands) != 3 + (mask is not None) or not np.array_equal(
-            mask, (*operands, None)[3]
-        ):
-            raise Unsupported("is given its operands in another order")
-        settings.dismiss("enable_gqa")
-        if settings.get("is_causal") and mask is not None:  # Alone, it leaves each row a position.
-            raise Unsupported("has two masks")
-        is_switch = mask is not None and mask.dtype == bool
-        return partial(_attention, max(abs(settings.get("scale", 1)), 1), is_switch)
+        return _attention_rule(settings, operands)
     if name in ("argmax", "argmin"):
         return lambda precision, x, *_: Bounds.of(0, x.low.size).provided(x.is_finite)
     if name in (*_NORMS, *_SUMS_OF_SQUARES) and is_euclidean and result.size:
@@ -132,6 +123,17 @@ def _log_sum_exp(precision: Precision, x: Bounds, *_: Bounds) -> Bounds:
     return result.provided(max(x.size.max(), count) < precision.largest / 2)
 
 
+def _attention_rule(settings: Attributes, operands: Operands) -> Fused:
+    masks = [] if (mask := settings.get("attn_mask")) is None else [mask]
+    if len(operands) != 3 + len(masks) or not all(map(np.array_equal, masks, operands[3:])):
+        raise Unsupported("is given its operands in another order")
+    settings.dismiss("enable_gqa")
+    if settings.get("is_causal") and masks:  # Alone, it leaves each row a position.
+        raise Unsupported("has two masks")
+    is_switch = any(mask.dtype == bool for mask in masks)
+    return partial(_attention, max(abs(settings.get("scale", 1)), 1), is_switch)
+
+
 def _attention(scale: float, is_switch: bool, precision: Precision, *operands: Bounds) -> Bounds:
     """Bound attention. If its mask leaves each row a position, a result is a mean of values."""
     size = np.max([each.size.max() for each in operands[:3]])
@@ -165,6 +167,14 @@ def _unit_length(epsilon: float, precision: Precision, x: Bounds) -> Bounds:
     return Bounds.of(-most, most).provided(fits and epsilon >= precision.tiny)
 
 
+def flat_row_excess(count: int, epsilon: float, precision: Precision, size: float) -> float:
+    """How far a fused layer norm can pass sqrt(count), for operands up to that size.
+
+    On a nearly flat row, a running variance can be 0 while an element is off the mean.
+    """
+    return 4 * (precision.growth(count + 8) - 1) * size / sqrt(epsilon)
+
+
 def _layer_norm(
     count: int, epsilon: float, precision: Precision, x: Bounds, *weights: Bounds
 ) -> Bounds:
@@ -174,7 +184,7 @@ def _layer_norm(
     """
     growth, floor = precision.growth(count + 8), max(epsilon, precision.tiny)
     size = x.size.max()
-    most = 2 * sqrt(count) * growth + 4 * (growth - 1) * size / sqrt(floor)
+    most = 2 * sqrt(count) * growth + flat_row_excess(count, floor, precision, size)
     # Which weight is the scale and which the offset makes little difference.
     factor = max([1.0, *(float(each.size.max()) for each in weights)])
     peak = max(_squares(count, precision, x), 2 * (size + 1) * factor / sqrt(floor))

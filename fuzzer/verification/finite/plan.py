@@ -12,10 +12,12 @@ from fuzzer.graph.forms import Form, Native, NoForm, RuleMismatch, Unsupported
 from fuzzer.verification.finite import elementwise, fused
 from fuzzer.verification.finite.bounds import Bounds, Known, Precision, Rule
 from fuzzer.verification.finite.layers import LoweredOp
+from fuzzer.verification.finite.lookups import TableLookup
 from fuzzer.verification.finite.selection import Selection, Test
 from fuzzer.verification.finite.shifts import Shifts
+from fuzzer.verification.finite.spreads import Spreads
 from fuzzer.verification.networks.rules import data_operands
-from fuzzer.verification.served import rewritten
+from fuzzer.verification.served import objections, rewrites_of
 from fuzzer.verification.trace import Trace, Values
 
 
@@ -44,7 +46,11 @@ class Plan:
         self.ops = dict.fromkeys(
             op for op in graph.active_ops if op.outputs[0] not in graph.inputs.values()
         )
-        self.refusals = dict(rewritten(trace, self.ops)) | trace.doubts(self.ops)
+        self.lookups = {op: each for op in self.ops if (each := TableLookup.of(op, trace))}
+        steerable = {*self.lookups, *filter(self._is_attention, self.ops)}
+        rewrites = rewrites_of(trace, self.ops)
+        self._spreads = Spreads(graph, self._values, {op for each in rewrites for op in each.ops})
+        self.refusals = dict(objections(trace, rewrites)) | trace.doubts(self.ops, steerable)
         """For each operation without a rule, a text that completes 'it ...'."""
         unsized: set[str] = set()
         points = [Points(run, graph.varying) for run in trace.runs]
@@ -73,7 +79,7 @@ class Plan:
             raise Unsupported("works on something other than arrays of real numbers")
         if not all(values[t].size for t in (op.outputs[0], *graph.varying & {*op.inputs})):
             raise Unsupported("works on an empty tensor")
-        form = self._form(op)
+        form = None if op in self.lookups else self._form(op)
         if op.kind == "IdentityN":  # TensorFlow wraps a function with its own gradient in one.
             return lambda known: [known[tensor] for tensor in op.inputs]
         others = (t for t in op.outputs[1:] if graph.consumers[t] or t in graph.outputs.values())
@@ -81,22 +87,19 @@ class Plan:
             raise Unsupported("gives a second result, such as positions, which is used")
         native = self._trace.native(op)
         precision, result = Precision(values[op.outputs[0]].dtype), op.outputs[0]
-        if op.kind == "where":
-            rule = self._selection(op, native)
-        elif form is None or isinstance(form, forms.Elementwise):
-            rule = self._without_weights(op, form, native)
-        else:
-            rule = self._with_weights(op, form)
+        rule = self._for_form(op, form, native)
         if form is None:
             native.attributes.require_all_read()
         # A selection's own rule knows how its operands are related, which probes are not.
         is_selection = isinstance(rule, Selection)
         self._probe(op, Selection(op, precision, None, {}) if is_selection else rule)
         self._shifts.note(op, form)
+        self._spreads.note(op, form)
 
         def finished(known: Known) -> list[Bounds]:
             first, *rest = rule(known)
             first = self._shifts.tightened(result, first, known, precision)
+            first = self._spreads.tightened(result, first, known, precision)
             return [
                 bounds.spread(values[tensor].shape)
                 for tensor, bounds in zip(op.outputs, (first, *rest), strict=False)
@@ -105,6 +108,19 @@ class Plan:
         if isinstance(rule, _ElementwiseRule | Selection):
             self._elementwise[result] = op, finished
         return finished
+
+    def _for_form(self, op: Op, form: Form | None, native: Native) -> Rule:
+        if op in self.lookups:
+            return self.lookups[op]
+        if op.kind == "where":
+            return self._selection(op, native)
+        if isinstance(form, forms.Activated):
+            inner, clip = self._for_form(op, form.inner, native), form.activation
+            limits = (clip.low, clip.high) if isinstance(clip, forms.Clip) else (0.0,)
+            return lambda known: [inner(known)[0].limited(*limits)]
+        if form is None or isinstance(form, forms.Elementwise):
+            return self._without_weights(op, form, native)
+        return self._with_weights(op, form)
 
     def _probe(self, op: Op, rule: Rule) -> None:
         """Check the operation by itself, on operands that the seeds may never give it."""
@@ -119,6 +135,12 @@ class Plan:
         for probe in trace.each_probe(probes):
             found = trace.run([op], probe)
             _check(rule(Points(ChainMap(found, self._values))), list(map(found.get, op.outputs)))
+
+    def _is_attention(self, op: Op) -> bool:
+        try:
+            return self._trace.native(op).name == fused.ATTENTION
+        except Unsupported:
+            return False
 
     def _form(self, op: Op) -> Form | None:
         try:

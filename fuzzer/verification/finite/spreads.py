@@ -3,7 +3,7 @@
 Without it, each layer norm that is written out would multiply the bounds by 1 / sqrt(epsilon).
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from math import prod, sqrt
 
@@ -12,11 +12,11 @@ import numpy as np
 from fuzzer.graph import Graph, Op, forms
 from fuzzer.graph.forms import Form, Lengths
 from fuzzer.verification.finite.bounds import Bounds, Known, Precision
+from fuzzer.verification.finite.fused import flat_row_excess
 
 _ROOM = 3.0
-"""For squares that are flushed, and for a variance about the mean before it was rounded."""
+"""For squares that are flushed, and for values that reach some readers unrounded."""
 _LEAST_SQUARE = 8  # In units of the smallest normal number.
-_FLAT_ROWS = 128
 _ROOTS = {"sqrt": 0.5, "rsqrt": -0.5}
 
 
@@ -31,10 +31,13 @@ class Spread:
 
 
 class Spreads:
-    def __init__(self, graph: Graph, values: Mapping[str, np.ndarray]) -> None:
-        self._graph, self._values = graph, values
+    def __init__(
+        self, graph: Graph, values: Mapping[str, np.ndarray], fused: Container[Op]
+    ) -> None:
+        """The runtime serves the `fused` operations by kernels of its own choice."""
+        self._graph, self._values, self._fused = graph, values, fused
         self._spreads: dict[str, Spread] = {}
-        self.quotients: dict[str, tuple[str, Spread]] = {}
+        self._quotients: dict[str, tuple[str, Spread]] = {}
         """For each normalised tensor, the spread that it was scaled by."""
 
     def note(self, op: Op, form: Form | None) -> None:
@@ -52,17 +55,22 @@ class Spreads:
             for top, scale in (op.inputs, op.inputs[::-1])[: 1 + (op.kind == "mul")]:
                 spread = self._spreads.get(scale)
                 if spread and (spread.values, spread.power) == (top, power):
-                    self.quotients[result] = scale, spread
+                    self._quotients[result] = scale, spread
 
     def tightened(self, tensor: str, bounds: Bounds, known: Known, precision: Precision) -> Bounds:
-        if tensor not in self.quotients:
+        if tensor not in self._quotients:
             return bounds
-        scale, spread = self.quotients[tensor]
+        scale, spread = self._quotients[tensor]
         least = np.minimum(*(end ** (1 / spread.power) for end in known[scale])).min()
         if not least >= _LEAST_SQUARE * precision.tiny:
             return bounds
         count = prod(self._values[spread.values].shape[axis] for axis in spread.axes)
         most = _ROOM * sqrt(spread.divisor) * precision.growth(count + 32)
+        if self._graph.producers[tensor] in self._fused:
+            centring = self._graph.producers.get(spread.values)
+            operands = centring.inputs if centring and centring.kind == "sub" else ()
+            size = np.max([known[each].size.max() for each in (spread.values, *operands)])
+            most += flat_row_excess(count, least, precision, size)
         return bounds.limited(-most, most)
 
     def _spread_of(self, op: Op, form: Form | None, x: str) -> Spread | None:
@@ -87,22 +95,3 @@ class Spreads:
         if op.kind in _ROOTS:
             return replace(spread, power=_ROOTS[op.kind])
         return spread if op.kind == "add" and all((each >= 0).all() for each in fixed) else None
-
-
-def nearly_flat_rows(like: np.ndarray, axes: Lengths) -> Iterator[np.ndarray]:
-    """Give operands whose large elements differ in the last place at most.
-
-    A one-pass variance, even Welford's, can be 0 for them while an element is off their mean.
-    """
-    generator, last = np.random.default_rng(0), range(-len(axes), 0)
-    shape, count = np.moveaxis(like, axes, last).shape, prod(like.shape[axis] for axis in axes)
-    rows = like.size // count
-    total = -(-_FLAT_ROWS // rows) * rows
-    levels = (np.finfo(like.dtype).max ** generator.uniform(0.2, 0.3, (total, 1))).astype(
-        like.dtype
-    )
-    is_odd = generator.random((total, count)) < generator.random((total, 1)) ** 4
-    is_odd[::2] = np.arange(count) < generator.choice([1, 8, 16], (len(is_odd[::2]), 1))
-    others = np.nextafter(levels, generator.choice([0, np.inf], (total, 1)).astype(like.dtype))
-    for part in np.where(is_odd, others, levels).reshape(-1, *shape):
-        yield np.ascontiguousarray(np.moveaxis(part, last, axes))

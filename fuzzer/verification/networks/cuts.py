@@ -164,7 +164,7 @@ def _apply_cuts(
 def _relax_reader(
     slot: np.ndarray, low: np.ndarray, high: np.ndarray, planes: np.ndarray, fan_out: int
 ) -> tuple[float, float]:
-    """Write an activation's planes, with the allowance for their own rounding. Give its interval."""
+    """Write an activation's planes, allowing for their own rounding, and give its interval."""
     kind, left, right = slot[0], slot[1], slot[2]
     least, most = -np.inf, np.inf
     if kind == LOG_ADD_EXP:  # Its slopes lie from 0 to 1, which the root's noise allows for.

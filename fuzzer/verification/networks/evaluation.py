@@ -3,13 +3,15 @@
 import numpy as np
 
 from fuzzer.verification.compiling import inner, kernel
-from fuzzer.verification.networks.curves import SOFTPLUS, value_and_slope
+from fuzzer.verification.networks.curves import FLOOR, SIGN, SOFTPLUS, value_and_slope
 from fuzzer.verification.networks.lanes import (
     LANES,
+    Lanes,
     any_lane,
     greater,
     lane_array,
     load,
+    magnitude,
     narrow,
     store,
     where,
@@ -39,6 +41,8 @@ from fuzzer.verification.networks.sweeps import (
     seed,
     sweep_affine,
 )
+
+_STEP_WIDTH, _TINY = 0.2, 1e-20
 
 
 def evaluate(network: Network, points: np.ndarray, neurons: np.ndarray) -> np.ndarray:
@@ -111,6 +115,7 @@ def differentiate(
             if kind == AFFINE:
                 sweep_affine(net, layer, state, scratch, BACKWARD)
                 continue
+            widths = _step_widths(net, values, start, end) if kind == SIGN else narrow(1)
             for neuron in scratch.trail[before:length]:
                 own, left, right = load(coefficients, neuron), net.left[neuron], net.right[neuron]
                 scratch.marks[left] = scratch.marks[right] = 1
@@ -123,6 +128,10 @@ def differentiate(
                     add_to(coefficients, left, own * load(values, right))
                     add_to(coefficients, right, own * load(values, left))
                     continue
+                if kind in (SIGN, FLOOR):  # Their own slope is 0, so a smooth one stands in.
+                    far = load(values, left) / widths if kind == SIGN else narrow(0)
+                    add_to(coefficients, left, own / (widths * (1 + far * far)))
+                    continue
                 for lane in range(LANES):
                     slope = _curve(kind, values[left, lane], values[right, lane])[1]
                     coefficients[left, lane] += slope * coefficients[neuron, lane]
@@ -130,6 +139,15 @@ def differentiate(
         for neuron in range(points.shape[1]):
             store(gradients[tile], neuron, load(coefficients, neuron + 1))
         clear(scratch, follow_marks(scratch, np.int64(ZERO), net.layers[0, 1], length, WITH_ZEROS))
+
+
+@inner
+def _step_widths(net: Packed, values: np.ndarray, start: int, end: int) -> Lanes:
+    """How near to 0 a sign's operand counts as about to flip: a share of its layer's mean size."""
+    total = narrow(_TINY)
+    for neuron in range(start, end):
+        total += magnitude(load(values, net.left[neuron]))
+    return total * narrow(_STEP_WIDTH / (end - start))
 
 
 @kernel()

@@ -64,14 +64,19 @@ class Search:
     def is_proved(self) -> bool:
         return not len(self.open_goals)
 
-    def bound(self, schedule: Schedule = UNTUNED) -> bool:
-        """Run alpha-CROWN to that schedule, and return whether everything is proved."""
+    def bound(self, schedule: Schedule = UNTUNED, *, attacks: bool = False) -> bool:
+        """Run alpha-CROWN to that schedule, and return whether everything is proved.
+
+        If it `attacks`, it does so before tuning the last bounds, which costs more.
+        """
         if self.is_proved or schedule in self._done:
             return self.is_proved
         region, goals = self.problem.region, self.open_goals
         self.known = self._bounder.relax(region, schedule)
         vars(self).pop("equations", None)
         for last in (UNTUNED, FINAL._replace(enough=self.problem.margin)):
+            if attacks and last.steps:
+                self.attack()
             found = self._bounder.bound(region, self.known, self._rows.take(goals), last)
             self.bounds[goals] = np.maximum(self.bounds[goals], found.best)
             if self.is_proved:
@@ -96,9 +101,7 @@ class Search:
 
     def glance(self) -> bool:
         """Try the cheapest bounds and attack, and return whether everything is proved."""
-        if UNTUNED not in self._done and not self.bound():
-            self.attack()
-        return self.is_proved
+        return self.bound(attacks=True)
 
     def attack(self, is_long: bool = False) -> None:
         network, steps = self._bounder.network, _ATTACK_STEPS * (1 + 2 * is_long)

@@ -314,6 +314,19 @@ def _forward(
             _adam_step(alpha_beta, moments, at + BELOW, found[1], rate, 1.0)
             if kind != MAX or net.right[neuron] != ZERO:  # A ReLU has one plane above.
                 _adam_step(alpha_beta, moments, at + ABOVE, found[2], rate, 1.0)
+    _step_cuts(cuts, alpha_beta, moments, values, step, rate)
+
+
+@inner
+def _step_cuts(
+    cuts: Cuts,
+    alpha_beta: np.ndarray,
+    moments: np.ndarray,
+    values: np.ndarray,
+    step: int,
+    rate: float,
+) -> None:
+    """Raise the beta of each cut that the worst input breaks, and lower the others."""
     for at in range(cuts.first * FIELDS, (cuts.first + cuts.depth) * FIELDS, FIELDS):
         for lane in range(LANES):  # The first moments of a cut's slot are spare.
             operand = np.int64(alpha_beta[at + OPERAND, lane])

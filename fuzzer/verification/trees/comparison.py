@@ -67,7 +67,8 @@ class Comparison:
 
     def compile(self, region: Region) -> None:
         """Search once, so that Numba loads its kernels."""
-        anything = self._limit(*np.eye(2, 2 * self._width)[0].reshape(2, -1), np.inf)
+        first = np.eye(self._width)[0]
+        anything = self._limit(first, 0 * first, np.inf)
         next(Search(self.grid, region, [anything]).boxes(Deadline(np.inf)), None)
 
     def find(self, region: Region, confirm: Confirm, deadline: Deadline) -> np.ndarray | None:
@@ -80,28 +81,33 @@ class Comparison:
             raise Undecided(trial.doubt)
         return None
 
-    def _steps_of(self, trial: "_Trial") -> Iterator[object]:
+    def _steps_of(self, trial: "_Trial") -> Iterator[None]:
         """Settle needs, one after another, of which every disagreement meets some."""
         if self._rule.absolute is not None and self._link.kind == "softmax":
             # No probability moves by more than a quarter of the largest change in a lead.
             step = 4 * (self._rule.absolute.min() - _BLUR)
             for one, other in permutations(np.eye(self._width), 2):
                 limit = self._allowance(one - other) - step
-                yield trial.settle([self._limit(0 * one, one - other, limit)], _NEAR)
+                trial.settle([self._limit(0 * one, one - other, limit)], _NEAR)
+                yield
         elif self._rule.absolute is not None:
             slabs = [_Slab(n, s, *self._span[:, n]) for n in range(self._width) for s in (1, -1)]
             while slabs:
                 needs, is_even = self._drift(slab := slabs.pop())
                 if is_even:
-                    yield trial.settle(needs, _NEAR)
+                    trial.settle(needs, _NEAR)
                 elif trial.sample(needs, 1):
                     middle = (slab.low + slab.high) / 2
                     halves = replace(slab, low=middle), replace(slab, high=middle)
                     slabs += sorted(halves, key=lambda each: -abs(each.low + each.high))
-                    yield None
+                yield
         if self._rule.cuts:
-            yield from (trial.sample(needs, _SAMPLED_BOXES) for needs in self._flips(True))
-            yield from (trial.settle(needs, _LEVEL) for needs in self._flips(False))
+            for needs in self._flips(is_clear=True):
+                trial.sample(needs, _SAMPLED_BOXES)
+                yield
+            for needs in self._flips(is_clear=False):
+                trial.settle(needs, _LEVEL)
+                yield
 
     def _drift(self, slab: _Slab) -> tuple[list[Limit], bool]:
         """The needs of a drift in a slab, and whether they could hardly be tighter in a part."""
@@ -214,7 +220,8 @@ def _with_differences(first: Ensemble, second: Ensemble) -> Ensemble:
     if first.nodes.values.shape[1] != second.nodes.values.shape[1]:
         first, second = _with_vector_leaves(first), _with_vector_leaves(second)
     parts = [replace(e.nodes, values=e.nodes.values / e.link.divisor) for e in (first, second)]
-    zero = Nodes(np.array([LEAF]), *np.zeros((4, 1)), 0 * first.nodes.values[:1])
+    unused = np.zeros(1)
+    zero = Nodes(np.array([LEAF]), unused, unused, unused, unused, 0 * first.nodes.values[:1])
     nodes, starts = joined([*parts, zero])
     by_margin: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, each in enumerate((first, second)):

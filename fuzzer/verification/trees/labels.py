@@ -1,7 +1,7 @@
 """An ONNX classifier gives its label before its scores, and the proofs have a class after them."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import overload
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from fuzzer.properties.formula import (
 )
 from fuzzer.verification.trees.links import Scorer
 
-_Part = TypeVar("_Part", Formula, Sum)
-
 
 def in_own_order(outputs: np.ndarray, read: Scorer) -> np.ndarray:
     """Reorder the model's outputs, for one copy or two."""
@@ -26,7 +24,11 @@ def in_own_order(outputs: np.ndarray, read: Scorer) -> np.ndarray:
     return np.roll(outputs.reshape(-1, read.output_count), -1, axis=1).reshape(outputs.shape)
 
 
-def renumbered(part: _Part, read: Scorer) -> _Part:
+@overload
+def renumbered(part: Sum, read: Scorer) -> Sum: ...
+@overload
+def renumbered(part: Formula, read: Scorer) -> Formula: ...
+def renumbered(part: Sum | Formula, read: Scorer) -> Sum | Formula:
     """Say of the reordered outputs what `part` says of the model's."""
     if not read.link.labels:
         return part

@@ -3,9 +3,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from models import elementwise, load
+from models import elementwise, load, onnx_file
 from verification.networks.nets import cnn, mlp, on_box, run
 
+import fuzzer
 from fuzzer.oracles import ask
 from fuzzer.oracles.network_seeds import SeedOracle
 from fuzzer.oracles.networks import NetworkBranch, NetworkCert, NetworkSmt
@@ -210,3 +211,13 @@ def test_seeds_by_smt_agree_with_branching():
     )
     assert smt == branch
     assert set(smt.values()) == {"holds", "violated"}
+
+
+def test_the_attack_breaks_a_binarised_network_that_random_corners_do_not():
+    generator = np.random.default_rng(0)
+    w = generator.choice([-1, 1], (200, 64)).astype("f")
+    graph = "(float[N, 200] x) => (float[N, 1] y) { a = MatMul(x, w) b = Sign(a) y = MatMul(b, v) }"
+    path = onnx_file("signs.onnx", graph, w=w, v=np.ones((64, 1), "f"))
+    assert run(path, generator.choice([-1, 1], (10_000, 200))).max() < 50
+    found = fuzzer.verify(path, range=(-1, 1), property="y < 60", oracle="branch", timeout=20)
+    assert found.verdict == "violated"

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 import pytest
 from models import elementwise, onnx_file
-from verification.networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run
+from verification.networks.nets import ACTIVATIONS, cnn, lower_bounds, lowered, mlp, run, weights
 
 import fuzzer
 from fuzzer.verification.deadline import Deadline, Undecided
@@ -16,7 +16,7 @@ from fuzzer.verification.networks.bounds import Bounder
 from fuzzer.verification.networks.network import ZERO, Rows
 from fuzzer.verification.networks.problem import Problem
 from fuzzer.verification.networks.regions import Regions
-from fuzzer.verification.networks.search import Search
+from fuzzer.verification.networks.search import THOROUGH, Search
 from mutators.device import HOST, JaxDevice, TorchDevice
 
 
@@ -94,6 +94,38 @@ def test_no_branching_proves_more_than_is_true(activation):
             search = Search(problem, Deadline(0.3), 1)
             with pytest.raises(Undecided):
                 list(way(search))
+
+
+def gated(seed):
+    """A product, a softmax and a ReLU, whose operands are all cut or split."""
+    graph = """(float[N, 3] x) => (float[N, 1] y) {
+        a = MatMul(x, u)  b = MatMul(x, v)  c = Sigmoid(a)  d = Mul(c, b)  e = Softmax(d)
+        f = Relu(b)  g = Add(e, f)  y = MatMul(g, w)
+    }"""
+    drawn = weights(np.random.default_rng(seed), u=(3, 4), v=(3, 4), w=(4, 1))
+    return onnx_file("gated.onnx", graph, **drawn)
+
+
+@pytest.mark.parametrize("kind", ["sigmoid", "gelu", "gated"])
+def test_cuts_close_half_the_gap_and_prove_no_more_than_is_true(kind):
+    for seed in range(2):
+        path = gated(seed) if kind == "gated" else mlp(seed, [3, 5, 5, 1], kind)
+        found, box = lowered(path, np.zeros((1, 3), "f")), Regions.boxes(-np.ones(3), np.ones(3))
+        least = run(path, list(product(np.linspace(-1, 1, 41), repeat=3))).min()
+        goal = np.array([[found.outputs["y"][0], ZERO]])
+
+        def search(limit, seconds, found=found, box=box, goal=goal):
+            problem = Problem(found.network, box, [goal], np.zeros(3, bool), lambda _: None, limit)
+            return Search(problem, Deadline(seconds), 1)
+
+        too_much = search(least + 1e-5, 60)
+        assert not too_much.bound(THOROUGH)
+        halfway = search((too_much.bounds[0] + least) / 2, 60)
+        assert not halfway.bound(THOROUGH)
+        list(halfway._split_relus())
+        assert halfway.is_proved
+        with pytest.raises(Undecided):
+            list(search(least + 1e-5, 0.3)._split_relus())
 
 
 def test_one_region_leaves_nothing_behind_for_the_next():

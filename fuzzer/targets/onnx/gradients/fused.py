@@ -164,6 +164,10 @@ def _gelu(call: Call, x: Value) -> Value:
     return call.site.by_form(x) if call.get("approximate") else layers.gelu(x)
 
 
+def _quick_gelu(call: Call, x: Value) -> Value:
+    return x * layers.sigmoid(call.get("alpha", 1.702) * x)
+
+
 RULES: dict[str, Rule] = {
     "FusedConv": _convolution,
     "FusedGemm": lambda call, *operands: _activated(call, call.as_standard("Gemm", *operands)),
@@ -171,7 +175,7 @@ RULES: dict[str, Rule] = {
     "Gelu": _gelu,
     "BiasGelu": without_attributes(lambda x, bias: layers.gelu(x + bias)),
     "FastGelu": without_attributes(lambda x, bias=None: layers.tanh_gelu(plus(x, bias))),
-    "QuickGelu": lambda call, x: x * layers.sigmoid(call.get("alpha", 1.702) * x),
+    "QuickGelu": _quick_gelu,
     "SkipLayerNormalization": _skip_layer_norm,
     "SkipSimplifiedLayerNormalization": _skip_rms_norm,
     "Attention": _attention,
