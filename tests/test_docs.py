@@ -32,7 +32,7 @@ CLEAN = (
     "--model repaired.keras",
     "--epsilon 0.045 --oracle branch",
     "grade >= 7",
-    "--seeds applicants.csv",
+    "--epsilon inf --oracle branch",
     "E<> Handler.Succeeded",
     "queue.xta",
     "A[] not deadlock",

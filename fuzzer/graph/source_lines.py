@@ -47,7 +47,8 @@ def calling_line(stack: Iterable[Frame]) -> SourceLine | None:
 
 
 def recorded_line(trace: str) -> SourceLine | None:
-    """Choose from a stack trace that an exporter kept. The files that it names are not read."""
+    """Choose from a stack trace that a graph kept. The files that it names are not read."""
+    trace = trace.rpartition(_OURS[0])[2]  # What called us is no part of the model.
     frames = _PYTHON_FRAME.findall(trace)[::-1] or _TORCHSCRIPT_FRAME.findall(trace)
     if not frames:
         return None

@@ -26,7 +26,7 @@ from fuzzer.objectives.comparison import (
 from fuzzer.objectives.context import ObjectiveContext
 from fuzzer.objectives.divergence import Divergence
 from fuzzer.objectives.gross import (
-    ANOTHER_LENGTH,
+    ANOTHER_MAGNITUDE,
     GROSS,
     GROSS_FOR_TWINS,
     magnitudes,
@@ -168,7 +168,7 @@ class _Disagreement(Checklist):
                 share, goal = FAITHFUL, way + where
             measure = self._rules.differences(f"of scores {key}", numbers[0], share)
         elif numbers := magnitudes(first.head, second.head, options, self._twins):
-            way = ANOTHER_LENGTH
+            way = ANOTHER_MAGNITUDE
             measure = Differences(device, *(device.put(np.full(1, n, "f")) for n in (0, share)))
         else:
             return

@@ -14,7 +14,7 @@ from fuzzer.outputs.heads import Head, Probabilities, Scores
 from fuzzer.outputs.segmentation import LABELS, Segments
 from mutators.device import Array, Batch, flat
 
-ANOTHER_LENGTH = "another length"
+ANOTHER_MAGNITUDE = "another magnitude"
 GROSS, GROSS_FOR_TWINS = 0.1, 0.45
 """Shares of the scores' spread."""
 _CLEARLY_CLOSER = 0.5

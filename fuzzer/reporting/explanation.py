@@ -55,7 +55,7 @@ def effect_lines(details: dict[str, Any]) -> Iterator[str]:
         yield f"These overflow: {', '.join(others)}."
     if "message" in details:
         verb = f"{details.get('raised_by', 'It')} raises:" if effect == "exception" else "It"
-        yield f"{verb} {details['message']}."
+        yield f"{verb} {details['message']}" + "." * (not details["message"].endswith("..."))
     elif effect == "output":
         yield f"Non-finite output: {', '.join(details['outputs'])}."
     elif effect == "swallowed":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.errors import InputError, ModelError, reason
-from fuzzer.graph.source_lines import calling_line, source_details
+from fuzzer.graph.source_lines import calling_line, recorded_line, source_details
 from fuzzer.processes import ProcessFailure
 from fuzzer.targets import RAISED
 from fuzzer.targets.batching import joined_rows
@@ -21,6 +21,10 @@ from mutators.device import Batch, row_count, take_rows
 Presume = Callable[[ModelError, Batch], np.ndarray]
 # ONNX Runtime raises everything from one line of Python, and names the node in its message.
 _FAILED_NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
+# So does TensorFlow, after the stack that made the node.
+_FAILED_GRAPH = re.compile(
+    r"Graph execution error:(?P<stack>.*)\n\n(?P<message>.*?)\s*\[\[\{\{node (?P<node>[^}]*)", re.S
+)
 
 
 @contextmanager
@@ -33,6 +37,10 @@ def as_model_error() -> Iterator[None]:
     except Exception as error:
         if shortage(error) or is_gpu_fault(error):
             raise
+        if graph := _FAILED_GRAPH.match(str(error)):
+            site = f"{type(error).__name__} in {graph['node'].rpartition('/')[2]}"
+            source = source_details(recorded_line(graph["stack"]))
+            raise ModelError(site, reason(Exception(graph["message"])), source) from error
         frames = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
         source = source_details(calling_line(reversed(frames)))
         raise ModelError(_site(error), reason(error), source) from error

@@ -182,7 +182,7 @@ def test_a_softmax_over_pixels_is_a_segmenter_at_every_size():
     sound = run(model, "float16", PICTURES, executions=600)
     assert sound.verdict == "pass" and "share of changed pixels in y" in sound.largest_differences
     tripled = segmenter_file("tripled.onnx", tasks.KERNEL, 3)
-    assert causes(run(model, tripled, PICTURES, executions=20)) == {"another length"}
+    assert causes(run(model, tripled, PICTURES, executions=20)) == {"another magnitude"}
 
 
 def test_a_task_that_the_outputs_cannot_have_is_refused():

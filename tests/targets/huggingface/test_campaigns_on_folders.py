@@ -84,6 +84,16 @@ def test_a_twin_differs_and_is_made_again_on_resuming(kind, twin):
         assert max(first.largest_differences.values()) > 0
 
 
+def test_an_export_that_names_no_pooling_is_pooled_as_its_original():
+    tiny.embedder("original", "cls_token", "Normalize")
+    shutil.copytree("original", "bare"), shutil.copytree("original", "mean")
+    Path("bare/modules.json").unlink()
+    Path("mean/1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    options = {"objective": "differential", "executions": 60}
+    assert not run("original", against="bare", **options).findings
+    assert run("original", against="mean", **options).findings
+
+
 def test_each_compared_model_has_its_own_processor():
     (_, processor), _ = tiny.vit("small"), tiny.vit("large", side=24)
     shutil.copytree("small", "same"), shutil.copytree("small", "other")

@@ -18,8 +18,11 @@ def test_loops_branches_and_matrices_are_looked_into(name):
     model = nan_bodies.keras_model(name, safe=False)
     finding, *_ = fuzzer.run(model, **OPTIONS).findings
     assert re.search(nan_bodies.KERAS_CASES[name][0], finding.cause)
-    assert "inside this operation" not in finding.details["repair"]
-    if "message" not in finding.details:
+    if "message" in finding.details:
+        assert "File" not in finding.details["message"]
+        assert finding.details["source"].startswith("nan_bodies.py:")
+    else:
+        assert "inside this operation" not in finding.details["repair"]
         (row,) = finding.inputs.values()
         assert not np.isfinite(model.predict_on_batch(row[None])).all()
 
