@@ -161,6 +161,7 @@ def export(name, folder):
     if path.exists():
         return
     rows = seeds(name)
+    folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / f"{name}.seeds.npz", **rows)
     if name == "mlp":
         _export_mlp(unfinished)
