@@ -116,9 +116,10 @@ class Binder:
 
     def find(self, node: Node) -> list[Variable]:
         """Find a name's variables in the first row."""
-        if node.data not in ("name", "element"):
+        if node.data not in ("name", "element", "string"):
             raise self.line.error(node, "a feature's name is needed here.")
         name, *position = (str(each).strip("`") for each in node.children)
+        name = name[1:-1] if node.data == "string" else name
         if not position:
             found = self.names.find(name)
         else:

@@ -29,8 +29,11 @@ class Scope:
     device: str
 
     @classmethod
-    def of(cls, model: "Model", domain: "Domain") -> "Scope":
-        environment = model.target.environment
+    def of(cls, model: "Model", domain: "Domain", *others: "Model") -> "Scope":
+        """The `others` are those that the model is compared with."""
+        environment = dict(model.target.environment)
+        for other in others:
+            environment = {**other.target.environment, **environment}
         free = {
             spec.name: [axis for axis, length in enumerate(spec.shape) if length is None]
             for spec in model.target.inputs

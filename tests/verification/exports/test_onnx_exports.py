@@ -226,7 +226,7 @@ def test_an_exported_pipeline_is_proved_in_its_own_columns(tmp_path):
     assert found.counterexample.named_inputs["home"] == "OWN"
     for home, rows_at_home in table.groupby("home"):
         changes = rows_at_home.groupby(["net-income", "age"], dropna=False).y.nunique().max() > 1
-        found = verify("independent(y[1], sex)", f'home == "{home}"')
+        found = verify('independent(y[1], "sex")', f'home == "{home}"')
         assert (found.verdict, found.fault) == ("violated" if changes else "holds", False)
 
 
@@ -234,7 +234,9 @@ def test_an_exported_pipeline_is_proved_in_its_own_columns(tmp_path):
 def test_a_pipeline_is_compared_with_its_export(width, tmp_path):
     model, path = exported_pipeline(tmp_path, tuple(VALUES)[:width])
     seeds = TABLE.iloc[::41, :width]
-    assert compare(model, path, seeds).seeds.proved == len(seeds)
+    faithful = compare(model, path, seeds)
+    assert faithful.seeds.proved == len(seeds)
+    assert {"sklearn", "onnxruntime"} <= faithful.covers.versions.keys()
     attribute(graph := onnx.load(path), "imputed_value_floats").floats[0] = -3
     findings = compare(model, saved(graph, tmp_path), seeds).findings
     assert findings and all(np.isnan(each.inputs["x"][0]) for each in findings)
