@@ -22,9 +22,11 @@ from fuzzer.targets.model import Model
 _LARGE = 1e4
 _ROUNDING = 1e-6  # A kernel and its decomposition may differ by this much.
 _GUARDING = ("add", "sub", "max", "min", "clip")
+_WEIGHTED = ("gather", "linear", "norm")
 _PASSING = ("identity", "reshape", "cast", "to_float16", "sqrt", "neg", *_GUARDING)
 
 _WEIGHTS = "The model holds a NaN weight or constant: retrain it, or restore a checkpoint."
+_LARGE_WEIGHT = "A weight is too large for {}: keep this layer in float32, or rescale it."
 _NO_ELEMENTS = "It averages over nothing: handle an empty selection, or divide a sum by at least 1."
 _ONE_ELEMENT = "The unbiased spread of one element is 0 / 0: pass correction=0, or require two."
 _NORM_AT_ZERO = "A norm has no gradient at zero: write it as sqrt(sum(x * x) + epsilon)."
@@ -140,6 +142,9 @@ class Diagnosis:
         risks = Risks(self.exact.graph, self.exact.info, gradients=False)
         if written is None or any(map(risks.is_masked, written.inputs)):
             return None
+        fixed = (tensor for tensor in op.inputs if tensor not in self.model.graph.varying)
+        if op.kind in _WEIGHTED and any(map(self.risks.is_masked, fixed)):
+            return _LARGE_WEIGHT.format(self._precision(op))
         return (
             f"The mask value is finite as written, but -inf in {self._precision(op)}. Use one "
             "that fits, such as -1e4, or half of the type's minimum."

@@ -26,6 +26,8 @@ class Trace:
     """Two runs of a model. It raises `Unsupported` for one that no proof can read."""
 
     def __init__(self, model: Model, samples: Batch) -> None:
+        if not model.outputs:
+            raise Unsupported("has no output that can be read as numbers")
         if not isinstance(model.target, HasForms) or not model.graph.ops:
             raise Unsupported("is not a Keras, ONNX, TFLite or PyTorch network")
         if any((spec.batch or 1) > 1 for spec in model.target.inputs):

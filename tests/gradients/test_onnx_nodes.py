@@ -16,7 +16,7 @@ from verification.soundness.test_onnx_nodes import IR, newest_opset
 from fuzzer.gradients import NoGradient
 from fuzzer.targets.onnx.gradients import standard
 
-SKIPPED = re.compile("uantize|round|sign|cast|large_number|attention.*(expanded|scaled)")
+SKIPPED = re.compile("uantize|round|_sign|cast|large_number|attention.*(expanded|scaled)")
 """Finite differences miss a slope that passes straight through, or that float32 cannot resolve."""
 
 

@@ -24,8 +24,7 @@ def test_its_rules_and_its_served_graph_pass_until_a_rule_is_wrong(monkeypatch):
     ids = np.random.default_rng(0).integers(1000, 9000, (2, 8))
     seeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
     model = load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), **seeds)
-    # No rule bounds an embedding, and the reshapes take their sizes from one.
-    assert {op.kind for op in refusals(model, seeds)} == {"gather", "reshape"}
+    assert not refusals(model, seeds)
 
     def misread(*given, right=adapter.node_form):
         form = right(*given)

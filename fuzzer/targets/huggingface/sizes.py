@@ -2,7 +2,7 @@
 
 A batch runs at its own length, which is faster and is what users do. A tensor is then stretched to
 the size at which it was described by repeating its last position, so that no new value appears. A
-longer one keeps its start and its last position, which any earlier NaN has reached.
+longer one keeps its start and its last position, into which any NaN or overflow between is moved.
 """
 
 import numpy as np
@@ -26,8 +26,17 @@ def resized(values: np.ndarray, alone: Shape, rows: int) -> np.ndarray:
 def stretched(values: np.ndarray, shape: Shape) -> np.ndarray:
     for axis, (have, want) in enumerate(zip(values.shape, shape, strict=True)):
         if have != want:
-            values = values.take(_places(have, want), axis)
+            whole, values = values, values.take(_places(have, want), axis)
+            if have > want and values.dtype.kind not in "biu":
+                _keep_faults(np.moveaxis(whole, axis, 0)[want - 1 :], np.moveaxis(values, axis, 0))
     return values
+
+
+def _keep_faults(dropped: np.ndarray, kept: np.ndarray) -> None:
+    """Minus infinity is left out, as it is most often a mask."""
+    with np.errstate(invalid="ignore"):
+        worst = dropped.max(axis=0)
+    kept[-1] = np.where(worst < np.inf, kept[-1], worst)
 
 
 def shrunk(cotangent: np.ndarray, shape: Shape, rows: int) -> np.ndarray:

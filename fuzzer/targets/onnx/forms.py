@@ -36,6 +36,8 @@ def node_form(op: Op, node: Any, operands: Operands, run_alone: Kernel) -> Form:
         return forms.Move.of(op, operands, run_alone)
     if node.op_type in ("Resize", "Upsample"):
         is_copied = _attributes(node).get("mode", b"nearest") == b"nearest"
+        if not is_copied and _attributes(node).get("extrapolation_value"):
+            raise Unsupported("has a rule only where 'extrapolation_value' is 0")
         return forms.Move(run_alone) if is_copied else forms.Resample(run_alone)
     # Further operands go by their places in the node, where one that is left out has no name.
     places = (place for place, name in enumerate(node.input) if name)

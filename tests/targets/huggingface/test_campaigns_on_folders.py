@@ -37,6 +37,7 @@ def test_a_nan_is_found_as_text_and_blamed_and_replays_from_a_bundle():
     assert run("m").findings == []
     summary = run("m", precision="float16", out="m/run")
     assert summary.findings and all("embeddings" in each.cause for each in summary.findings)
+    assert all("A weight is too large" in each.details["repair"] for each in summary.findings)
     Path("m/notes.md").write_text("Only the model's own files count.")
     assert fuzzer.resume("m/run", executions=400).warnings == []
     fuzzer.export("m/run", bundle="b.zip")

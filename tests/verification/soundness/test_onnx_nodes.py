@@ -29,6 +29,10 @@ INTERVALS = """Acos ArgMax ArgMin Asin Atanh Ceil Cos Cosh Elu Erf Exp Floor Gre
 IR = 10
 MISREAD = re.compile("other values|could not be read|differs between|which no rule reads")
 """A refusal that shows a wrong or incomplete rule, where the operation has one."""
+NOT_FINITE = re.compile(
+    "test_pow$|test_mvn_zero_variance_exp|test_reduce_log_sum_exp_float16_large"
+)
+"""The runtime gives a NaN or an infinity near these inputs, or on a probe, so nothing is known."""
 
 
 @cache
@@ -100,6 +104,12 @@ def test_each_is_bounded_soundly_or_refused_by_name():
             assert re.search(
                 "no numeric output|raised an error|No corresponding Numpy", str(error)
             ), case.name
+            continue
+        if not names:  # Such as float8.
+            assert "has no output that can be read" in subject.check_intervals()[1]
+            continue
+        if NOT_FINITE.match(case.name):
+            assert subject.check_intervals()[1], case.name
             continue
         try:
             subject.check_network(names)
