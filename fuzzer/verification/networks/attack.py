@@ -7,15 +7,18 @@ ball and an L1 ball need no projection.
 import numpy as np
 
 from fuzzer.verification.deadline import Deadline
-from fuzzer.verification.networks.evaluation import differentiate, lowest_points
+from fuzzer.verification.networks.evaluation import differentiate, evaluate, lowest_points
 from fuzzer.verification.networks.lanes import lane_array
-from fuzzer.verification.networks.network import Network, Rows
+from fuzzer.verification.networks.network import MAX, Network, Rows
 from fuzzer.verification.networks.regions import Regions
 from fuzzer.verification.networks.sweeps import LIVE, Scratch, lanes_of, tiles_of
 
 _MOMENTUM = 0.6
 _FIRST_STRIDES, _LAST_STRIDES = (0.5, 1.0, 1.0), (0.01, 0.03, 0.1, 0.3)
 _TINY = 1e-30
+_BLURS, _BLURRED_SHARE = (0.0, 0.3, 0.6, 1.0), 0.85
+"""What a row's blur may start at, and the share of its steps over which that fades."""
+_SHARP = np.zeros(0, np.float32)
 
 
 class _Descent:
@@ -34,11 +37,13 @@ class _Descent:
         self.margins, self.radii, self.scores = lane_array(3, len(self._owners), 1)
         self.points[:], self.best[:], self.scores[:] = self.centre, self.centre, np.inf
         self.radii[:] = regions.radius[self._owners, None, None]
+        self.spreads, self.blurs = _SHARP, lane_array(len(self._owners))
 
     def measure(self) -> None:
         rows = self._rows, self._tiles, self.points
         margins = self.margins.reshape(len(self.margins), -1)
-        differentiate(self._net, *rows, self._state, self._scratch, margins, self.gradients)
+        found, blur = (margins, self.gradients), (self.spreads, self.blurs)
+        differentiate(self._net, *rows, self._state, self._scratch, *found, *blur)
 
     def lowest(self, slopes: np.ndarray) -> np.ndarray:
         lowest_points(self._regions, self._owners, self.radii, slopes, self._scratch, self._lowest)
@@ -62,17 +67,26 @@ def least_margins(
     steps: int,
     generator: np.random.Generator,
     deadline: Deadline,
+    is_blurred: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Minimise each row from a random start, and give the best point and its value."""
+    """Minimise each row from a random start, and give the best point and its value.
+
+    If it `is_blurred`, most rows first follow smoothed slopes, and so pass the shallow minima that
+    adversarial training leaves.
+    """
     descent = _Descent(network, regions, rows)
     points = descent.points
     corners = descent.lowest(generator.random(points.shape, np.float32) - np.float32(0.5))
+    if is_blurred:
+        descent.spreads = _spreads(network, corners[0].T)
+    blurs = generator.choice(_BLURS, descent.blurs.shape) if is_blurred else 0.0
     points += (corners - points) * generator.random(points.shape, np.float32) ** 0.5
     heading = np.zeros_like(points)
     # Long strides leave shallow minima, and short ones reach the bottom, so each row has its own.
     ends = (generator.choice(each, descent.radii.shape) for each in (_FIRST_STRIDES, _LAST_STRIDES))
-    for stride in np.geomspace(next(ends), next(ends), steps, dtype=np.float32):
+    for step, stride in enumerate(np.geomspace(next(ends), next(ends), steps, dtype=np.float32)):
         deadline.check()
+        descent.blurs[:] = blurs * max(1 - step / (_BLURRED_SHARE * steps), 0) ** 1.5
         descent.measure()
         descent.keep(descent.margins)
         heading *= _MOMENTUM
@@ -81,6 +95,18 @@ def least_margins(
     descent.measure()
     descent.keep(descent.margins)
     return descent.results()
+
+
+def _spreads(network: Network, corners: np.ndarray) -> np.ndarray:
+    """For each maximum, how much the gap between its operands varies over some corners."""
+    net, spreads = network.packed, np.zeros(network.size, np.float32)
+    maxima = network.activations[network.kinds[network.activations] == MAX]
+    left, right = np.split(
+        evaluate(network, corners, np.r_[net.left[maxima], net.right[maxima]]), 2, 1
+    )
+    with np.errstate(all="ignore"):
+        spreads[maxima] = np.nan_to_num((left - right).std(axis=0))
+    return spreads
 
 
 def nearest_crossings(

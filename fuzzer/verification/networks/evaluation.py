@@ -13,6 +13,7 @@ from fuzzer.verification.networks.lanes import (
     load,
     magnitude,
     narrow,
+    root,
     store,
     where,
 )
@@ -99,11 +100,19 @@ def differentiate(
     scratch: Scratch,
     margins: np.ndarray,
     gradients: np.ndarray,
+    spreads: np.ndarray,
+    blurs: np.ndarray,
 ) -> None:
-    """Each row's value and gradient at its own point. Points are [tile, input, lane]."""
+    """Each row's value and gradient at its own point. Points are [tile, input, lane].
+
+    If each neuron has one of `spreads`, the slope of a maximum is smoothed over that, times its
+    lane's blur. It then also shows the neurons that are nearly on.
+    """
     values, coefficients = scratch.values, scratch.coefficients
     for tile in range(len(points)):
         _forward(net, points[tile], state, scratch)
+        if len(spreads):
+            state[1:] = LIVE
         for lane, row in enumerate(range(tiles[tile], tiles[tile + 1])):
             margins[tile, lane] = values[rows.plus[row], lane] - values[rows.minus[row], lane]
         seed(scratch, rows, tiles[tile], tiles[tile + 1])
@@ -121,8 +130,12 @@ def differentiate(
                 scratch.marks[left] = scratch.marks[right] = 1
                 if kind == MAX:
                     gap = load(values, left) - load(values, right)
-                    add_to(coefficients, left, where(gap > 0, own, 0))
-                    add_to(coefficients, right, where(gap > 0, 0, own))
+                    share = where(gap > 0, own, 0)
+                    if len(spreads):
+                        width = load(blurs, tile) * spreads[neuron]
+                        share = own * (0.5 + 0.5 * gap / root(gap * gap + width * width + _TINY))
+                    add_to(coefficients, left, share)
+                    add_to(coefficients, right, own - share)
                     continue
                 if kind == PRODUCT:
                     add_to(coefficients, left, own * load(values, right))

@@ -31,7 +31,9 @@ QUICK = Schedule(steps=4, rate=0.5, decay=0.7)
 THOROUGH = Schedule(steps=20, rate=0.4, decay=0.88)
 FINAL = Schedule(steps=50, rate=0.3, decay=0.94)
 _FEW_INPUTS, MANY_INPUTS = 6, 20
-_ATTACK_STEPS = 25
+_ATTACK_STEPS, _LONG_ATTACK_STEPS = 25, 150
+_FAVOURED_RANKS = 0, 0, 1, 0, 0, 1, 0, 2
+_NEAR, _NEAR_SHARE = 0.01, 1.0
 _ATTACK_WORK = 2**28
 _MOST_ATTACK_TILES = 8
 _ATTACK_SHARE, _ATTACK_DELAY = 0.1, 0.05
@@ -52,6 +54,8 @@ class Search:
         self._generator = np.random.default_rng(seed)
         self._rows = problem.rows()
         self.bounds = np.full(len(problem.goals), -inf)
+        self._misses = np.full(len(problem.goals), inf)
+        """For each goal, the least margin that an attack has come to."""
         self._done: set[Schedule] = set()
 
     @property
@@ -104,11 +108,29 @@ class Search:
         return self.bound(attacks=True)
 
     def attack(self, is_long: bool = False) -> None:
-        network, steps = self._bounder.network, _ATTACK_STEPS * (1 + 2 * is_long)
+        network, steps = self._bounder.network, _LONG_ATTACK_STEPS if is_long else _ATTACK_STEPS
         tiles = np.clip(_ATTACK_WORK // (network.products * steps * 2), 1, _MOST_ATTACK_TILES)
-        rows = self._rows.take(np.resize(self.open_goals, LANES * (tiles if is_long else 1)))
-        settings = steps, self._generator, self.deadline
-        self.problem.try_points(*least_margins(network, self.problem.region, rows, *settings))
+        goals = self._aimed_at(LANES * tiles) if is_long else np.resize(self.open_goals, LANES)
+        rows, settings = self._rows.take(goals), (steps, self._generator, self.deadline, is_long)
+        points, margins = least_margins(network, self.problem.region, rows, *settings)
+        np.fmin.at(self._misses, goals, margins)
+        self.problem.try_points(points, margins)
+
+    def _aimed_at(self, count: int) -> np.ndarray:
+        """Give half of the rows to the goals that came closest, and the rest to untried ones first."""
+        goals = self.open_goals
+        closest = goals[np.argsort(self._misses[goals], kind="stable")]
+        others = self._generator.permutation(goals)
+        others = others[np.argsort(np.isfinite(self._misses[others]), kind="stable")]
+        favoured = closest.take(np.resize(_FAVOURED_RANKS, count // 2), mode="clip")
+        return np.r_[favoured, np.resize(others, count // 2)]
+
+    @property
+    def _attack_share(self) -> float:
+        """It is larger where an attack has come far closer to a goal than its bound has."""
+        goals = self.open_goals
+        is_near = (self._misses[goals] - self.problem.margin < -_NEAR * self.bounds[goals]).any()
+        return _NEAR_SHARE if is_near else _ATTACK_SHARE
 
     def branch(self) -> None:
         """Branch and bound until everything is proved.
@@ -128,7 +150,7 @@ class Search:
             way, start = min(spent, key=spent.__getitem__), time.monotonic()
             if attacking < spent[way]:
                 self.attack(is_long=True)
-                attacking += (time.monotonic() - start) / _ATTACK_SHARE
+                attacking += (time.monotonic() - start) / self._attack_share
                 continue
             try:
                 next(way, None)

@@ -96,6 +96,21 @@ def test_no_branching_proves_more_than_is_true(activation):
                 list(way(search))
 
 
+def test_a_blurred_attack_finds_a_neuron_that_is_off_at_every_start():
+    graph = """(float[N, 40] x) => (float[N, 1] y) {
+        a = Gemm(x, w, bias)  b = Relu(a)  y = Neg(b)
+    }"""
+    path = onnx_file("off.onnx", graph, w=np.ones((40, 1), "f"), bias=np.float32([-35]))
+    found, box = lowered(path, np.zeros((1, 40), "f")), Regions.boxes(-np.ones(40), np.ones(40))
+    rows = Rows.of(np.zeros(16), found.outputs["y"][0], ZERO)
+
+    def least(is_blurred):
+        settings = 50, np.random.default_rng(0), Deadline(inf), is_blurred
+        return run(path, least_margins(found.network, box, rows, *settings)[0]).min()
+
+    assert least(False) == 0 and least(True) < -4
+
+
 def gated(seed):
     """A product, a softmax and a ReLU, whose operands are all cut or split."""
     graph = """(float[N, 3] x) => (float[N, 1] y) {
