@@ -80,8 +80,8 @@ class Coordinator:
         self._inheritance = Inheritance.kept_in(store.directory, record.inherited)
         self._planner = Planner(components, self._manager, self._inheritance)
         self._triage = Triage(components, corpus, store.findings(), self._clock, self._may_replay)
-        covered = components.model, components.domain, *components.context.others
-        self._proofs = Proofs(provers, corpus, Scope.of(*covered)) if provers else None
+        covers = Scope.of(components.model, components.domain, *components.context.others)
+        self._proofs = Proofs(provers, corpus, covers) if provers else None
         self._stats = Stats(store, record)
         self._stats.record_crashes(execution.accidents)
         self._flights: deque[_Flight] = deque()

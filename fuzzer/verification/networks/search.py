@@ -117,7 +117,7 @@ class Search:
         self.problem.try_points(points, margins)
 
     def _aimed_at(self, count: int) -> np.ndarray:
-        """Give half of the rows to the goals that came closest, and the rest to untried ones first."""
+        """Give half of the rows to the closest goals, and the rest to untried ones first."""
         goals = self.open_goals
         closest = goals[np.argsort(self._misses[goals], kind="stable")]
         others = self._generator.permutation(goals)
