@@ -83,4 +83,8 @@ def _lasting(source: Source, directory: Path, is_temporary: bool = False) -> Sou
                 warnings.warn(f"The model cannot be saved with its campaign: {error}", stacklevel=2)
                 return source
         kept = directory / f"{draft.stem}-{file_hash(draft)[:HASH_IN_NAME]}{draft.suffix}"
+        if source.path and (weights := source.path.with_name(f"{draft.name}.data")).exists():
+            # A twin that is too large for one file names this one, so the two get a folder.
+            (kept := kept.with_suffix("") / kept.name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(weights, kept.with_name(weights.name))
         return Source(draft.replace(kept), processor=source.processor)

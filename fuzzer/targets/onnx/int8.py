@@ -14,11 +14,12 @@ from onnxruntime.quantization import QuantType
 
 from fuzzer.processes.scratch import Scratch
 from fuzzer.targets import Conversion
-from fuzzer.targets.onnx.files import load_model, load_weights
+from fuzzer.targets.onnx.files import external_files, load_model, load_weights
 from fuzzer.targets.onnx.weights import Weights, load_apart
 from mutators.device import Batch
 
 _FIRST_WITH_CHANNELS = 13
+_LARGEST_FILE = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,19 @@ def usual_twin(original: Path, feeds: Iterator[Batch], path: Path) -> Conversion
         re.search("Quantize|^QLinear", each.op_type) for each in load_model(path).graph.node
     ):
         raise ValueError("it has no operation that ONNX Runtime quantizes")
+    _join_if_it_fits(path)
     return Conversion(path, str(recipe))
+
+
+def _join_if_it_fits(path: Path) -> None:
+    """Bring the weights into the file, which a campaign can then keep and merge like any other."""
+    model = load_model(path)
+    parts = [path.with_name(name) for name in external_files(model, path)]
+    if parts and sum(each.stat().st_size for each in (path, *parts)) < _LARGEST_FILE:
+        load_weights(model, path)
+        onnx.save(model, path, "protobuf")
+        for each in parts:
+            each.unlink()
 
 
 def _save(weights: Weights, original: Path, path: Path) -> None:

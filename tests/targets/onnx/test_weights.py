@@ -103,10 +103,14 @@ def test_a_fixed_batch_of_one_is_still_served():
     np.testing.assert_allclose(model.predict({"x": ROWS[:1]})["y"], ROWS[:1] @ RAW, atol=1e-5)
 
 
-@pytest.mark.parametrize("is_external", [False, True])
-def test_an_int8_twin_is_made_of_weights_on_disk(is_external):
+@pytest.mark.parametrize(("is_external", "fits"), [(False, True), (True, True), (True, False)])
+def test_an_int8_twin_is_made_of_weights_on_disk_and_kept_whole(is_external, fits, monkeypatch):
+    monkeypatch.setattr("fuzzer.targets.onnx.int8._LARGEST_FILE", 10**9 * fits)
     path = onnx_file("m.onnx", "(float[N, 128] x) => (float[N, 128] y) { y = MatMul(x, w) }", w=RAW)
     onnx.save(onnx.load(path), path, save_as_external_data=is_external)
     options = {"objective": "quantization", "against": "int8", "task": "regression"}
     summary = fuzzer.run(path, seeds=ROWS, executions=4, **options)
     assert 0 < summary.largest_differences["y"] < 0.1
+    assert len([*summary.directory.rglob("int8*.*")]) == 2 - fits
+    moved = summary.directory.rename("moved")
+    assert fuzzer.resume(moved, executions=8).executions == 8
