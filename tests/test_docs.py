@@ -21,7 +21,7 @@ WRITES = ("--out", "--write-spec", "merge")
 
 # These need a download, a GPU or a cluster. Here they are parsed; `pretrained` runs the pages.
 PARSED_PAGES = ("docs/huggingface.md", "examples/distilbert/README.md")
-PARSED_OPTIONS = ("--device gpu", "--ray")
+PARSED_OPTIONS = ("--device gpu", "--ray", "runs/minilm")
 
 # The stand-ins are faulty, so a verb that judges exits with 1, unless its line has one of these.
 JUDGES = ("run", "resume", "reproduce", "verify", "check")
