@@ -9,6 +9,7 @@ RESOLUTION_lowest := lowest-direct
 RESOLUTION_newest := highest
 UV := $(VERSIONS)/tools/bin/uv
 RUNTIMES := jax torch trees sklearn flann ray
+MARKS ?= not slow
 
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -23,8 +24,9 @@ test: .venv/installed-dev
 	$(MAKE) -j 2 lint test-keras-jax test-keras-torch
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2
 
-# Pretrained models, which it downloads, and the sabotage matrix.
+# Pretrained models, which it downloads, the sabotage matrix and the other long tests.
 test-slow: .venv/installed-slow
+	$(MAKE) -j 2 test-keras-jax test-keras-torch MARKS=slow
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
 
 lint:
@@ -34,7 +36,7 @@ lint:
 	$(BIN)/lint-imports --no-logo
 
 test-keras-%:
-	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider tests/targets/keras
+	KERAS_BACKEND=$* $(BIN)/pytest -q -p no:cacheprovider -m "$(MARKS)" tests/targets/keras
 
 # The suite at both ends of the versions that pyproject.toml allows. CI does not run it.
 test-versions: test-versions-lowest test-versions-newest

@@ -112,7 +112,7 @@ def test_nothing_outlives_a_killed_command(faulty):
         ("segfault", "crash (SIGSEGV)", "--workers 2"),
         ("exits", "crash (exit code 4)", ""),
         ("hangs", "hang", "--timeout 0.3"),
-        ("hoards", "out of memory", "--max-memory 300MB"),
+        pytest.param("hoards", "out of memory", "--max-memory 300MB", marks=pytest.mark.slow),
         ("overreaches", "out of memory", ""),
     ],
 )

@@ -153,6 +153,7 @@ def cluster(monkeypatch):
         shutil.rmtree(home, ignore_errors=True)
 
 
+@pytest.mark.slow
 def test_a_cluster_gets_the_model_and_replaces_a_lost_worker(cluster):
     files = survives_a_lost_worker(f"--ray {cluster}")
     assert not any(Path(each).is_relative_to(Path.cwd()) or each == "marking.py" for each in files)

@@ -135,6 +135,7 @@ def test_the_body_of_a_branch_is_blamed_as_a_whole():
     assert causes(summary) == {"If in y"}
 
 
+@pytest.mark.slow
 def test_the_reference_faults(data):
     with (data / "faults/cases.csv").open() as file:
         cases = list(csv.DictReader(file))

@@ -86,6 +86,7 @@ def test_a_nan_that_an_optimiser_or_a_pool_would_hide_is_found():
     assert (finding.details["effect"] == "swallowed") == np.isfinite(call(model, finding)).all()
 
 
+@pytest.mark.slow
 def test_standard_layers_raise_no_false_alarm():
     tokens = keras.Input((None,), dtype="int32", name="tokens")
     hidden = layers.Embedding(20, 8, mask_zero=True)(tokens)

@@ -13,7 +13,7 @@ def test_a_classifier_with_a_clipped_log():
     x = layers.GlobalAveragePooling2D()(x + layers.Conv2D(4, 1, activation="gelu")(x))
     centred = x - ops.mean(x, axis=1, keepdims=True)
     x = centred / ops.sqrt(ops.mean(ops.square(centred), axis=1, keepdims=True) + 1e-5)
-    probabilities = layers.Dense(3, activation="softmax")(x)
+    probabilities = layers.Dense(3, activation="softmax")(200 * x)
     safe, unsafe = (ops.log(p) for p in (ops.clip(probabilities, 1e-7, 1), probabilities))
     result = proof(keras.Model(image, safe), 0, 255, (8, 8, 2), count=32)
     assert result.is_finite, result.reason
