@@ -1,8 +1,10 @@
 """What is read from a jaxpr's internals, which JAX may change in any release."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 from jax.extend.core import Literal
 
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
@@ -35,6 +37,8 @@ def file_of(body: Any) -> str:
 def native_name(equation: Any) -> str:
     """Name an equation's primitive, or the function behind one that has its own gradient."""
     name = equation.primitive.name
+    if _is_softplus(equation):
+        return "softplus"
     if name != "custom_jvp_call":
         return name
     inner = equation.params["call_jaxpr"].jaxpr.eqns
@@ -47,7 +51,14 @@ def call_body(equation: Any) -> Any:
     if name == "custom_jvp_call":  # Newer versions wrap softmax, with the gradient that it had.
         is_softmax = params["call_jaxpr"].jaxpr.debug_info.func_name == "_softmax"
         return params["call_jaxpr"] if is_softmax else None
-    return params[_CALLS[name]] if name in _CALLS else None
+    return params[_CALLS[name]] if name in _CALLS and not _is_softplus(equation) else None
+
+
+def _is_softplus(equation: Any) -> bool:
+    """Tell a call of JAX's own softplus, whose body is a `logaddexp` that has no bounds."""
+    body = equation.params.get("jaxpr")
+    is_named = equation.primitive.name in _CALLS and equation.params.get("name") == "softplus"
+    return is_named and file_of(body).startswith(jax.__path__[0] + os.sep)
 
 
 def bodies_of(equation: Any) -> list[Any]:

@@ -28,6 +28,8 @@ def equation_native(op: Op, equation: Any, run_alone: Kernel) -> Native:
     if name == "custom_jvp_call":
         function = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
         name = function if op.kind == name else op.kind
+    elif op.kind == "softplus":
+        name = op.kind
     # The graph has the operands of a selection in another order, and an exponent among them.
     order = (0, 2, 1) if op.kind == "where" else range(len(equation.invars))
     return Native.of(
@@ -38,7 +40,8 @@ def equation_native(op: Op, equation: Any, run_alone: Kernel) -> Native:
 def _attributes(equation: Any) -> Attributes:
     given, native = Attributes(equation.params), equation.primitive.name
     given.dismiss(*_HINTS, *_RESULT_TYPES)
-    if native in ("custom_jvp_call", "integer_pow"):  # A body to run, and an operand.
+    # These have a body to run, or an exponent that the graph has as an operand.
+    if native in ("custom_jvp_call", "jit", "pjit", "integer_pow"):
         given.dismiss_all()
     # On the CPU all levels of precision are the same, but a named algorithm can round more.
     if isinstance(equation.params.get("precision"), tuple):
