@@ -80,7 +80,7 @@ class _Disagreement(Checklist):
                 lines.append(f"{column[0].name}: no other model has it")
         for name, reading, own in zip(self.names[1:], rest, theirs, strict=True):
             lines += extra_outputs(name, reading, own)
-            lines += () if twins else other_forms(name, heads, own)
+            lines += other_forms(name, heads, own, twins)
         notes = [("Outputs", line) for line in lines]
         if context.is_searching and not context.usual_calibration:
             notes += overflow_notes(self.names[1:], context.others, context.model.row)

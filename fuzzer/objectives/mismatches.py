@@ -19,14 +19,19 @@ def extra_outputs(name: str, reading: Reading, heads: Sequence[Head | None]) -> 
         yield f"{output}: only {name} has it, so it is not compared"
 
 
-def other_forms(name: str, heads: Sequence[Head], theirs: Sequence[Head | None]) -> Iterator[str]:
+def other_forms(
+    name: str, heads: Sequence[Head], theirs: Sequence[Head | None], is_twin: bool
+) -> Iterator[str]:
     """Say where one model gives logits and the other probabilities."""
+    outcome = (
+        "so it cannot replace its original" if is_twin else "which are converted to compare them"
+    )
     for one, other in zip(heads, theirs, strict=True):
         if not (isinstance(one, Scores) and isinstance(other, Scores) and other.has_margins):
             continue
         if one.are_probabilities != other.are_probabilities:
             form = "probabilities" if other.are_probabilities else "logits"
-            yield f"{other.name}: {name} gives {form} instead, which are converted to compare them"
+            yield f"{other.name}: {name} gives {form} instead, {outcome}"
 
 
 def constant_outputs(pairs: Sequence[Pair], readings: Sequence[Reading]) -> Iterator[str]:
