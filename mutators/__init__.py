@@ -66,8 +66,13 @@ class EachInput:
     changes: list[tuple[InputDomain, Change]]
     from_seeds: bool = False
     """Whether its parents are always the seeds themselves, so that its changes never pile up."""
-    is_costly: bool = False
-    """Whether its children are so slow to run that there should be only a few."""
+    cost: int = 1
+    """How many seeds can be run in the time that one of its children may take."""
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether its children are so slow to run that there should be only a few."""
+        return self.cost > 1
 
     def __call__(self, parents: Batch, draws: Draws) -> Batch:
         everything = range(len(self.changes))
@@ -86,7 +91,11 @@ def built_in_mutators(domain: Domain) -> dict[str, Mutator]:
         for name, view, change in _changes_for(space):
             changes[name].append((view, change))
     found: dict[str, Mutator] = {
-        name: EachInput(each, name in _FROM_SEEDS or domain.is_natural, name == text.LENGTHEN)
+        name: EachInput(
+            each,
+            name in _FROM_SEEDS or domain.is_natural,
+            text.cost_of_longest(domain.mutable) if name == text.LENGTHEN else 1,
+        )
         for name, each in changes.items()
     }
     if (copy_input := special.CopyInput(domain)).pairs and not domain.is_natural:

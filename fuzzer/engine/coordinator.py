@@ -180,7 +180,7 @@ class Coordinator:
         allowance -= sum(task.inputs for task in tasks)
         pace, step = self.pace, self._step + len(tasks)
         allowance = min(allowance, pace.allowance)
-        if planned := allowance > 0 and self._planner.plan(step, allowance, pace.rows, tasks):
+        if planned := allowance > 0 and self._planner.plan(step, allowance, pace, tasks):
             task = replace(planned[0], seconds=pace.seconds_for_a_step)
             future = self._executor.submit(task)
             flights.append(_Flight(task, planned[1], len(self._corpus), future))

@@ -11,6 +11,7 @@ from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.components import Components
 from fuzzer.engine.corpus_manager import CorpusManager
 from fuzzer.engine.inheritance import Inheritance
+from fuzzer.engine.pace import Pace
 from fuzzer.engine.stages import Plan, Stage, State, Turn
 from fuzzer.engine.stages.attack import AttackStage
 from fuzzer.engine.stages.coverage import CoverageStage
@@ -60,14 +61,14 @@ class Planner:
     def _is_done_at_usual_size(self) -> bool:
         return self._manager.grown >= 0 and any(stage.is_done for stage in self._stages)
 
-    def plan(self, step: int, allowance: int, rows: int, running: Sequence[Task]) -> Plan | None:
-        """Plan a task that tries at most `allowance` inputs, about `rows` at a time.
+    def plan(self, step: int, allowance: int, pace: Pace, running: Sequence[Task]) -> Plan | None:
+        """Plan a task that tries at most `allowance` inputs, and keeps to the `pace`.
 
         It leaves to the `running` tasks what they have taken on. None if it needs their results.
         """
         generator = np.random.default_rng([self._components.settings.seed, step, 1])
-        rows = min(rows, self._batch_size)
-        turn = Turn(step, allowance, rows, running, generator, self.bandit.spent)
+        rows = min(pace.rows, self._batch_size)
+        turn = Turn(step, allowance, rows, running, generator, self.bandit.spent, pace.allowance)
         if self._manager.grown < 0:
             return self._seeds.opening(turn)
         if self._is_done_at_usual_size and self.sizes.has_untried:

@@ -6,6 +6,7 @@ from fuzzer.record import Record
 from fuzzer.reporting.wording import counted
 
 _FEWEST_MUTANTS = 100
+_LONG_TEXTS = "lengthen"  # To import the mutator would slow `status` down.
 
 
 def doubts(record: Record, unmutated: int, unexplained: Sequence[str]) -> Iterator[str]:
@@ -26,6 +27,11 @@ def doubts(record: Record, unmutated: int, unexplained: Sequence[str]) -> Iterat
         yield f"{how} before it had spent its budget."
     elif ended_by in ("time", "signal") and mutants < _FEWEST_MUTANTS:
         yield f"The time allowed only {counted(max(mutants, 0), 'input')} beyond the seeds."
+    elif ended_by == "time" and record.stages.get(_LONG_TEXTS) == 0:
+        yield (
+            "The time had no room for a very long text. "
+            'Give more --time, or a lower "max_length" in --spec.'
+        )
     yield from map(unjudged_line, record.sizes.unjudged.items())
     if not record.is_test_set:
         yield from map(uncompared_line, record.uncompared)

@@ -1,6 +1,6 @@
 """Edits of a text as people write it: by its words, its keys and its characters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from random import Random
 
@@ -17,6 +17,7 @@ LENGTHEN = "lengthen"
 BOLD = ("word", "babble", "unicode", "blank", "foreign")
 """The mutators that change more of what a model reads than a slip does."""
 _TRIES = 8
+_TOKEN_CHARACTERS = 4  # In ordinary text.
 
 
 def rewrites_for(space: TextDomain) -> dict[str, Rewrite]:
@@ -35,6 +36,13 @@ def rewrites_for(space: TextDomain) -> dict[str, Rewrite]:
     if space.usual_length:
         found[LENGTHEN] = unusual.lengthen
     return found
+
+
+def cost_of_longest(spaces: Iterable[object]) -> int:
+    """Estimate how many times as many tokens as a seed the longest text can have."""
+    texts = (each for each in spaces if isinstance(each, TextDomain) and each.usual_length)
+    # The usual length is twice a seed's, and a token of a long text may be one character.
+    return max(2 * _TOKEN_CHARACTERS * each.max_length // each.usual_length for each in texts)
 
 
 def slipped(slip: slips.Slip, text: str, space: TextDomain, random: Random) -> str:

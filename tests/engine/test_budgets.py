@@ -71,6 +71,21 @@ def test_search_replay_and_minimising_end_in_time(slow, function, per_row, secon
     assert summary.verdict != "pass" or (function, seconds) == (sturdy, 60)
 
 
+@pytest.mark.parametrize(("seconds", "verdict"), [(30, "undecided"), (200, "pass")])
+def test_a_very_long_text_waits_for_a_time_that_has_room_for_it(slow, seconds, verdict):
+    lengths = []
+
+    def model(texts):
+        lengths.extend(map(len, texts))
+        slow.now += 0.01 * sum(max(len(text), 8) for text in texts)
+        return np.ones((len(texts), 2), "f")
+
+    summary = fuzzer.run(model, seeds=["one line", "two more"], time=seconds)
+    assert slow.now - slow.began <= 1.1 * seconds and summary.verdict == verdict
+    assert (max(lengths) == 2048) == (verdict == "pass")
+    assert any("very long text" in each for each in summary.doubts) == (verdict != "pass")
+
+
 def test_time_still_holds_beside_a_count_of_executions(slow):
     model = slow.model(sturdy, 0.1)
     fuzzer.run(model, seeds=seeds(8), time=20, executions=10**6, **ROBUSTNESS)

@@ -4,6 +4,7 @@ import pytest
 from models import causes, elementwise, found, mlp, onnx_file, predict, uniform
 
 import fuzzer
+from fuzzer.cli import app
 
 SEEDS = uniform(10, 6)
 OPTIONS = {"seeds": SEEDS, "range": (0, 1), "epsilon": 0.5, "executions": 15_000}
@@ -26,6 +27,16 @@ def test_quantization_ranks_by_the_originals_confidence_and_goes_past_the_bounda
     assert not fuzzer.run(
         model, objective="quantization", against=twin, min_margin=5, **OPTIONS
     ).findings
+
+
+def test_a_twin_without_its_softmax_fails_and_is_told_why(capsys):
+    (model, _), (twin, _) = mlp(last="Softmax"), mlp("twin.onnx")
+    np.save("seeds.npy", SEEDS)
+    words = f"run {model} --objective quantization --against {twin} --seeds seeds.npy"
+    with pytest.raises(SystemExit) as ended:
+        app([*words.split(), "--executions", "200"])
+    assert ended.value.code == 1
+    assert "twin.onnx gives logits instead, so it cannot replace" in capsys.readouterr().out
 
 
 def test_the_layer_where_they_part_is_named():

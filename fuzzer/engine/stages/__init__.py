@@ -32,6 +32,8 @@ class Turn:
     generator: np.random.Generator
     spent: Mapping[str, float]
     """The executions that each strategy has had."""
+    time_for: int
+    """The inputs of the usual cost for which a time limit leaves room."""
 
     @property
     def rows(self) -> int:

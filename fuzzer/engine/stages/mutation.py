@@ -59,10 +59,11 @@ class MutationStage(Stage):
         return self._plan(self.strategies[0], min(padded_length(waiting), turn.rows), turn)
 
     def plan(self, strategy: str, turn: Turn) -> Plan | None:
-        if getattr(self.components.mutators[strategy], "is_costly", False):
-            is_due = turn.spent[strategy] <= _COSTLY_ROWS + _COSTLY_SHARE * sum(turn.spent.values())
-            is_due |= len(self.strategies) == 1
-            return self._plan(strategy, min(turn.rows, _COSTLY_ROWS), turn) if is_due else None
+        if (
+            isinstance(mutator := self.components.mutators[strategy], EachInput)
+            and mutator.is_costly
+        ):
+            return self._plan_costly(strategy, mutator.cost, turn)
         mutators = self.components.mutators.items()
         usual = (name for name, each in mutators if not getattr(each, "is_costly", False))
         # The seeds' first mutants are no turn, and must not let one mutator spend a whole budget.
@@ -92,6 +93,14 @@ class MutationStage(Stage):
 
     def restore(self, state: State) -> None:
         self.mutated = int(state.get("mutated", 0))
+
+    def _plan_costly(self, mutator: str, cost: int, turn: Turn) -> Plan | None:
+        """Plan a few slow rows, if they are due and would end before the time does."""
+        rows = min(turn.rows, _COSTLY_ROWS, turn.time_for // cost)
+        if len(self.strategies) == 1:
+            return self._plan(mutator, max(rows, 1), turn)
+        is_due = turn.spent[mutator] <= _COSTLY_ROWS + _COSTLY_SHARE * sum(turn.spent.values())
+        return self._plan(mutator, rows, turn) if is_due and rows else None
 
     def _plan(self, mutator: str, rows: int, turn: Turn) -> Plan:
         corpus, unmutated = self.corpus, self.reserved(turn.running)
