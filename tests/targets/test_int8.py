@@ -72,6 +72,21 @@ def test_a_masked_attention_keeps_its_answers():
     np.testing.assert_allclose(predict(twin, seeds), predict(path, seeds), atol=0.05)
 
 
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_a_static_twin_does_not_saturate_on_this_processor(is_forced, monkeypatch):
+    if is_forced:
+        monkeypatch.setattr("fuzzer.targets.onnx.int8._products_saturate", lambda: True)
+    graph = "(float[N, 64] x) => (float[N, 8] y) { y = MatMul(x, w) }"
+    # Inputs and weights near the top of their ranges give the largest products.
+    path, seeds = onnx_file("m.onnx", graph, w=1 + uniform(64, 8) / 9), 1 + uniform(8, 64) / 9
+    options = {"objective": "quantization", "against": "int8", "task": "regression"}
+    (twin,) = fuzzer.run(path, seeds=seeds, executions=8, **options).directory.glob("int8-*.onnx")
+    np.testing.assert_allclose(predict(twin, seeds), predict(path, seeds), rtol=0.02)
+    if is_forced:
+        stored = map(onnx.numpy_helper.to_array, onnx.load(twin).graph.initializer)
+        assert max(each.max() for each in stored if each.shape == (64, 8)) == 64
+
+
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_a_model_with_nothing_to_round_is_refused(runtime):
     graph = "(float[N, 3] x) => (float[N, 3] y) { y = Sin(x) }"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx.version_converter
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantType
@@ -15,6 +16,7 @@ from onnxruntime.quantization import QuantType
 from fuzzer.processes.scratch import Scratch
 from fuzzer.targets import Conversion
 from fuzzer.targets.onnx.files import external_files, load_model, load_weights
+from fuzzer.targets.onnx.kernels import NodeKernel
 from fuzzer.targets.onnx.weights import Weights, load_apart
 from mutators.device import Batch
 
@@ -29,7 +31,6 @@ class Recipe:
     is_dynamic: bool = False
     has_signed_weights: bool = True
     has_7_bit_weights: bool = False
-    """Without VNNI, an x86 processor saturates on products of 8 bits."""
     is_16_bit: bool = False
 
     def __str__(self) -> str:
@@ -43,11 +44,23 @@ class Recipe:
 
 def recipes_for(model: Any) -> list[Recipe]:
     """List the recipes that suit a model, the usual one first."""
+    is_narrow = _products_saturate()
     if not _reads_sequences(model.graph):
-        return [Recipe(), Recipe(has_7_bit_weights=True), Recipe(is_16_bit=True)]
+        whole = [] if is_narrow else [Recipe()]
+        return [*whole, Recipe(has_7_bit_weights=True), Recipe(is_16_bit=True)]
     has_convolutions = any(node.op_type == "Conv" for node in model.graph.node)
     unsigned = Recipe(is_dynamic=True, has_signed_weights=False)  # ConvInteger takes only these.
-    return [unsigned] if has_convolutions else [unsigned, Recipe(is_dynamic=True)]
+    signed = Recipe(is_dynamic=True, has_7_bit_weights=is_narrow)
+    return [unsigned] if has_convolutions else [unsigned, signed]
+
+
+def _products_saturate() -> bool:
+    """Whether this processor clips sums of products with int8 weights, as x86 does without VNNI."""
+    node = onnx.helper.make_node("MatMulInteger", ["x", "weights"], ["y"])
+    opsets = onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", _FIRST_WITH_CHANNELS)])
+    x, weights = np.full((16, 16), 255, np.uint8), np.full((16, 16), 127, np.int8)
+    (y,) = NodeKernel(node, opsets, ["CPUExecutionProvider"])([x, weights])
+    return not np.array_equal(y, x.astype(np.int32) @ weights)
 
 
 def for_channels(model: Any) -> Any:
