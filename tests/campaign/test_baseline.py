@@ -79,6 +79,7 @@ def test_one_nan_in_a_new_place_fails_beside_a_known_one():
     assert any(kind == "new cause" and "Sqrt" in cause for kind, cause in failures(later))
 
 
+@pytest.mark.slow
 def test_a_renamed_twin_passes_and_a_coarser_one_fails():
     options = NEARBY | {"objective": "quantization", "task": "classification", "epsilon": 0.5}
     twin = mlp("twin.onnx", nudge=0.01)[0]

@@ -167,6 +167,7 @@ def test_scikit_learn_is_imported_only_for_the_users_own_code(model, needs_sklea
     assert ("sklearn.base" in done.stderr) == needs_sklearn
 
 
+@pytest.mark.slow
 def test_scipy_signal_still_works_after_keras_was_spared_it():
     script = """
 import sys

@@ -69,6 +69,7 @@ def fatal():
     return "--seeds seeds.npy --range 0 1 --out out --json"
 
 
+@pytest.mark.slow
 def test_a_campaign_that_is_killed_again_and_again_equals_one_that_ran_straight(faulty):
     straight = fuzzer.run(**faulty, threads=1, max_corpus=150, executions=600_000)
     line, executions = f"{RUN} {EVICTING} --out out", 0
@@ -95,6 +96,7 @@ def test_sigterm_stops_as_cleanly_as_ctrl_c(faulty, send):
     assert Path("out/report.html").exists() and not Path("out/campaign.sqlite-wal").exists()
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_command(faulty):
     process = started(f"{RUN} --time forever --workers 2 --out out")
     wait_for(lambda: fuzzer.status("out").executions)
@@ -109,11 +111,11 @@ def test_nothing_outlives_a_killed_command(faulty):
     ("name", "cause", "options"),
     [
         ("segfault", "crash (SIGSEGV)", ""),
-        ("segfault", "crash (SIGSEGV)", "--workers 2"),
+        pytest.param("segfault", "crash (SIGSEGV)", "--workers 2", marks=pytest.mark.slow),
         ("exits", "crash (exit code 4)", ""),
-        ("hangs", "hang", "--timeout 0.3"),
+        pytest.param("hangs", "hang", "--timeout 0.3", marks=pytest.mark.slow),
         pytest.param("hoards", "out of memory", "--max-memory 300MB", marks=pytest.mark.slow),
-        ("overreaches", "out of memory", ""),
+        pytest.param("overreaches", "out of memory", "", marks=pytest.mark.slow),
     ],
 )
 def test_an_input_that_kills_the_model_is_a_finding(fatal, name, cause, options):
@@ -129,6 +131,7 @@ def test_an_input_that_kills_the_model_is_a_finding(fatal, name, cause, options)
     assert [each["cause_now"] for each in replays] == [each.cause for each in findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "said"), [("crowded", "SIGSEGV"), ("leaks", "many calls")])
 def test_a_death_that_no_input_explains_is_no_pass(fatal, name, said):
     executions = {"crowded": 60, "leaks": 12_000}[name]
@@ -184,6 +187,7 @@ def test_isolation_changes_no_result(faulty, options):
     assert here.findings and contents(here.directory) == contents(apart.directory)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_leaves_a_store_that_resumes(faulty):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
@@ -195,6 +199,7 @@ def test_a_disk_that_fills_leaves_a_store_that_resumes(faulty):
     assert contents(fuzzer.resume("out").directory) == contents(straight.directory)
 
 
+@pytest.mark.slow
 def test_the_store_stays_under_its_limit(faulty):
     summary = fuzzer.run(**faulty, threshold=0, max_disk="1.1MB", executions=1_500_000)
     assert summary.corpus_size > 500

@@ -242,6 +242,7 @@ def test_a_lambda_layer_needs_trust():
     assert causes(fuzz("m.keras", trust=True)) == {"Div in inverse"}
 
 
+@pytest.mark.slow
 def test_a_saved_custom_layer_is_loaded_from_the_file_that_defines_it():
     Path("own.py").write_text(
         "import keras\n"
