@@ -42,6 +42,17 @@ def restaged(summary, space, seed, rows, **fields):
     return read(fuzzer.report("staged"))
 
 
+def test_a_hub_models_commit_is_in_the_setup_and_not_in_the_headline(summary):
+    name = "hf:owner/name@" + "c" * 40
+    with Store(summary.directory) as store:
+        meta = store.meta()
+    meta["model"]["path"] = name
+    with Store.create(Path("staged"), {"x": summary.findings[0].inputs["x"][None]}, meta) as store:
+        store.commit({}, findings=[replace(summary.findings[0], seed=0)])
+    page = read(fuzzer.report("staged"))
+    assert page.texts("h1") == ["hf:owner/name gives NaN or infinity"] and name in page.text
+
+
 def test_the_first_screen_says_what_broke_and_its_commands_replay(summary):
     page = read(fuzzer.report(summary.directory))
     assert page.texts("h1") == ["faulty.onnx gives NaN or infinity"]

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from corpus.history import History
 from corpus.store import Store
+from fuzzer.inputs.hub import HubName, is_on_hub
 from fuzzer.record import Record
 from fuzzer.record.models import HASH_IN_NAME, ModelFile
 from fuzzer.reporting.differences import difference_table
@@ -75,9 +76,17 @@ def campaign_page(store: Store, summary: Summary, *, unfinished: bool = False) -
 def _model_name(file: ModelFile | None) -> str:
     if not file:
         return "The model"
+    if is_on_hub(file.path):
+        return HubName.of(file.path).title
     # A copy in the campaign's folder has its hash in its name.
     name = PurePath(file.path).name.replace(f"-{file.sha256[:HASH_IN_NAME]}", "")
     return f"{name}:{file.attribute}" if file.attribute else name
+
+
+def _exact_name(file: ModelFile) -> str:
+    if is_on_hub(file.path):
+        return file.path  # It ends in a commit.
+    return f"{_model_name(file)} (SHA-256 {file.sha256[:HASH_IN_NAME]})"
 
 
 def _verdict(summary: Summary, model: str) -> Verdict:
@@ -101,10 +110,10 @@ def _verdict(summary: Summary, model: str) -> Verdict:
 
 def _setup(record: Record, summary: Summary, domain: Domain) -> Iterator[tuple[str, str]]:
     settings, file, asked = record.settings, record.model.file, record.settings.objective_options
-    named = f"{_model_name(file)} (SHA-256 {file.sha256[:HASH_IN_NAME]})" if file else "In memory"
+    named = _exact_name(file) if file else "In memory"
     yield "Model", f"{named}; {runtime_text(record.model.environment, True)}"
     for other in record.against:
-        name = other.twin or _model_name(other.file)
+        name = other.twin or (_exact_name(other.file) if other.file else "In memory")
         yield "Against", f"{name}; {runtime_text(other.environment, True)}"
     yield "Objective", summary.objective + (", with gradients" if settings.gradients else "")
     options = {
