@@ -29,7 +29,7 @@ FURTHER = "(further fields)"
 """An output that sums whatever a function's records hold beyond the fields of the first."""
 GIVEN_TOKENS = "(given tokens)"
 """An output of a target that tokenises for itself: the token at each position, or -1 at padding."""
-GENERATED, LEADS = "generated", "(leads)"
+GENERATED, LEADS = "generated", "(token margins)"
 """The outputs of a target that generates: each token that it wrote, or -1 after the end; and by how
 many logits that token led the next best, which is NaN if the scores were."""
 

@@ -280,6 +280,8 @@ class Blame:
         found = self._diagnosis.of_value(
             op, float(sample["result"]), float(sample.get("operand", 0))
         )
+        if op.kind == "linear":
+            sample.pop("operand", None)  # No one element is to blame for a sum of products.
         details = self._details(op) | effect | sample | found | self._all_overflows()
         return Cause(self._graph.labels[op] + suffix, _without_blanks(details), self._goals(op))
 

@@ -116,6 +116,13 @@ def test_overflow_in_plain_arithmetic_is_found():
     assert causes(summary) == {"Mul in y"}
 
 
+def test_an_overflowing_sum_of_products_blames_no_single_operand():
+    graph = "(float[N, 4] x) => (float[N, 1] y) { y = MatMul(x, w) }"
+    path = onnx_file("m.onnx", graph, w=np.full((4, 1), 1e38, "f"))
+    (finding,) = fuzzer.run(path, seeds=SEEDS[:1], range=(0, 1), max_findings=1).findings
+    assert finding.details["result"] == "inf" and "operand" not in finding.details
+
+
 def test_an_integer_beside_a_float_is_frozen_unless_named():
     path = onnx_file(
         "m.onnx",
