@@ -70,7 +70,7 @@ def run_command(command, capsys):
     for before, word in zip(["", *words], words, strict=False):
         if before not in WRITES:
             supply(word)
-    if words[1] in ("run", "resume") and not command.shown:
+    if words[1] in ("run", "resume") and (not command.shown or "forever" in words):
         words = with_small_budget(words)
     capsys.readouterr()
     with pytest.raises(SystemExit) as ended:
