@@ -1,8 +1,7 @@
 """What an operation computes, with its attributes and weights, in terms that no runtime owns.
 
-Only a verifier needs this much, so a target works out an operation's form when asked for it.
-
-A target gives a form only when asked, so campaigns never pay for them and `Op` stays small.
+Only a verifier needs this much, so a target works out a form when asked. Campaigns never pay for
+them, and `Op` stays small.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence

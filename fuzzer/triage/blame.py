@@ -275,13 +275,11 @@ class Blame:
 
     def _cause(self, origin: _Origin, suffix: str, **effect: Any) -> Cause:
         op, sample = self._as_written(origin.op), self._sample(origin)
-        if op is not origin.op:
+        if op is not origin.op or op.kind == "linear":  # No one term of a sum is to blame.
             sample.pop("operand", None)
         found = self._diagnosis.of_value(
             op, float(sample["result"]), float(sample.get("operand", 0))
         )
-        if op.kind == "linear":
-            sample.pop("operand", None)  # No one element is to blame for a sum of products.
         details = self._details(op) | effect | sample | found | self._all_overflows()
         return Cause(self._graph.labels[op] + suffix, _without_blanks(details), self._goals(op))
 

@@ -83,7 +83,9 @@ def _model_name(file: ModelFile | None) -> str:
     return f"{name}:{file.attribute}" if file.attribute else name
 
 
-def _exact_name(file: ModelFile) -> str:
+def _exact_name(file: ModelFile | None) -> str:
+    if not file:
+        return "In memory"
     if is_on_hub(file.path):
         return file.path  # It ends in a commit.
     return f"{_model_name(file)} (SHA-256 {file.sha256[:HASH_IN_NAME]})"
@@ -109,11 +111,11 @@ def _verdict(summary: Summary, model: str) -> Verdict:
 
 
 def _setup(record: Record, summary: Summary, domain: Domain) -> Iterator[tuple[str, str]]:
-    settings, file, asked = record.settings, record.model.file, record.settings.objective_options
-    named = _exact_name(file) if file else "In memory"
+    settings, asked = record.settings, record.settings.objective_options
+    named = _exact_name(record.model.file)
     yield "Model", f"{named}; {runtime_text(record.model.environment, True)}"
     for other in record.against:
-        name = other.twin or (_exact_name(other.file) if other.file else "In memory")
+        name = other.twin or _exact_name(other.file)
         yield "Against", f"{name}; {runtime_text(other.environment, True)}"
     yield "Objective", summary.objective + (", with gradients" if settings.gradients else "")
     options = {
