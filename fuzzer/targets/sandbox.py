@@ -55,7 +55,7 @@ class Sandbox(Runner):
         self._child: Child | None = None
         self._safe_row: Batch = {}
         self._hung_seeds = 0
-        self._waits_in_full = False
+        self._waits_in_full = self._has_pulled_back = False
         self.spare_seconds = math.inf
         """For running fatal batches row by row. Past that, the rest of such a batch is skipped."""
         self.failures: dict[int, ProcessFailure] = {}
@@ -84,8 +84,11 @@ class Sandbox(Runner):
         return self.survive(partial(self._call, "predict"), row)
 
     def pullback(self, batch: Batch, cotangents: Batch) -> Batch:
+        # The first one imports or compiles, which the forward calls' times do not foretell.
+        seconds = 0 if self._has_pulled_back else self._heartbeat.for_a_first_call
+        kind, self._has_pulled_back = ("pullback", *cotangents), True
         try:
-            return self._call("pullback", batch, cotangents, kind=("pullback", *cotangents))
+            return self._call("pullback", batch, cotangents, kind=kind, seconds=seconds)
         except ProcessFailure:
             return {n: np.zeros_like(rows) for n, rows in batch.items() if rows.dtype.kind == "f"}
 

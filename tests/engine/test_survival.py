@@ -18,6 +18,10 @@ from models import causes
 
 import fuzzer
 from corpus.store import Store
+from fuzzer.graph import Graph, Op
+from fuzzer.inputs import InputSpec
+from fuzzer.targets import Traits
+from mutators.device import HOST
 
 RUN = "run faulty.onnx --seeds seeds.npy --range 0 1 --threads 1"
 EVICTING = "--max-corpus 150 --executions 600000"
@@ -237,3 +241,31 @@ def test_a_damaged_store_is_named_and_left_as_it_is(faulty, damage):
 def test_a_size_that_is_none_is_refused(faulty, size):
     with pytest.raises(fuzzer.InputError, match="--max-memory"):
         fuzzer.run(**faulty, max_memory=size)
+
+
+def test_a_slow_first_gradient_is_no_hang_in_isolation():
+    class SlowToDifferentiate:
+        traits, inputs = Traits(), (InputSpec("x", "float32", (2,)),)
+        environment, device, delay = {"runtime": "test", "device": "cpu"}, HOST, 0.5
+
+        def describe(self, row):
+            return Graph((Op("log", "log", ("x",), ("y",)),), {"x": "x"}, {"y": "y"})
+
+        def run(self, batch, names, as_written=True):
+            with np.errstate(all="ignore"):
+                tensors = {"x": batch["x"], "y": np.log(batch["x"])}
+            return {name: tensors[name] for name in names}
+
+        def predict(self, row):
+            return self.run(row, ("y",))
+
+        def pullback(self, batch, slopes):
+            time.sleep(self.delay)
+            self.delay = 0
+            return {"x": slopes.get("x", 0) + slopes.get("y", 0) / batch["x"]}
+
+    options = {"seeds": np.full((1, 2), 0.5, "f"), "range": (0.1, 1), "executions": 600}
+    here, apart = (
+        fuzzer.run(SlowToDifferentiate(), **options, isolate=each) for each in (False, True)
+    )
+    assert contents(here.directory) == contents(apart.directory)
